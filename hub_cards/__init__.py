@@ -1,0 +1,1 @@
+"""Card templates, installed as dvpf.hub_cards."""

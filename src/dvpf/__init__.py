@@ -1,0 +1,34 @@
+"""Privacy funnels for embeddings. Importing this package registers its networks with the Auto classes.
+
+The names below are the public interface; the submodules may change between releases.
+"""
+
+from dvpf.commands.apply import apply, compare
+from dvpf.commands.audit import audit
+from dvpf.commands.dataset import dataset
+from dvpf.commands.demo import demo
+from dvpf.commands.embed import embed
+from dvpf.commands.export import export
+from dvpf.commands.push import push
+from dvpf.commands.train import train
+from dvpf.errors import DvpfError, DvpfWarning
+from dvpf.estimator import FunnelTransformer
+from dvpf.metrics.loading import load_metric
+
+__all__ = [
+    "DvpfError",
+    "DvpfWarning",
+    "FunnelTransformer",
+    "apply",
+    "audit",
+    "compare",
+    "dataset",
+    "demo",
+    "embed",
+    "export",
+    "generate",
+    "load_metric",
+    "push",
+    "sweep",
+    "train",
+]

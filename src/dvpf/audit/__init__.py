@@ -1,0 +1,1 @@
+"""Attackers, information estimates and verification. Numbers only: `dvpf.report` draws them."""

@@ -1,0 +1,58 @@
+"""Mutual information neural estimation (Belghazi et al., 2018) between vectors or images and a class."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dvpf.audit.information import BITS_PER_NAT, entropy
+from dvpf.audit.probes import fit_probe, private_seed
+from dvpf.models.layers import conv_layers
+
+_MOVING_AVERAGE_RATE = 0.05
+_CRITIC_RANGE = 12.0
+
+
+def _critic(kind: str, shape: tuple[int, ...], classes: int) -> nn.Sequential:
+    """T(z, s) for every s at once, so that the product of the marginals needs no sampling."""
+    if kind == "mlp":
+        features, width = nn.Sequential(nn.Flatten()), int(torch.tensor(shape).prod())
+    elif len(shape) == 3:
+        features, width = conv_layers(shape, (16, 32))
+    else:
+        convolution = nn.Conv1d(1, 8, 5, stride=2, padding=2)
+        features = nn.Sequential(nn.Unflatten(1, (1, shape[0])), convolution, nn.GELU(), nn.Flatten())
+        width = 8 * ((shape[0] + 1) // 2)
+    critic = nn.Sequential(features, nn.Linear(width, 256), nn.GELU(), nn.Dropout(0.2), nn.Linear(256, classes))
+    for layer in critic.modules():
+        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+            nn.init.xavier_uniform_(layer.weight)
+    return critic
+
+
+def _terms(values: Tensor, y: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+    """E[T] under the joint distribution, and E[exp T] under the product of the marginals."""
+    values = _CRITIC_RANGE * torch.tanh(values / _CRITIC_RANGE)  # one wild row must not decide the exponential's mean
+    return values.gather(1, y[:, None]).mean(), (values.exp() @ prior).mean()
+
+
+def _donsker_varadhan(values: Tensor, y: Tensor) -> float:
+    joint, product = _terms(values, y, F.one_hot(y, values.shape[1]).float().mean(0))
+    return float(joint - product.log())
+
+
+def mine(known: Tensor, y: Tensor, query: Tensor, truth: Tensor, critic: str = "mlp") -> float:
+    """Bits, within [0, H(S)]. The critic, "mlp" or "cnn", is fitted on the known rows and read on the query rows."""
+    classes = int(max(y.max(), truth.max())) + 1
+    prior, average = torch.bincount(y, minlength=classes) / len(y), torch.ones(())
+
+    def loss(rows: Tensor) -> Tensor:
+        joint, product = _terms(network(known[rows]), y[rows], prior)
+        average.lerp_(product.detach(), _MOVING_AVERAGE_RATE)
+        # The gradient of log(product), with the batch's biased denominator replaced by its moving average.
+        return product / average.clone() - joint
+
+    with private_seed(0):
+        network = _critic(critic, tuple(known.shape[1:]), classes)
+        fit_probe(network, len(y), loss, lambda rows: _donsker_varadhan(network(known[rows]), y[rows]), epochs=20, patience=3)
+    nats = _donsker_varadhan(torch.cat([network(part) for part in query.split(1024)]), truth)
+    return min(max(nats * BITS_PER_NAT, 0.0), entropy(truth.numpy()))

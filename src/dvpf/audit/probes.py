@@ -1,0 +1,46 @@
+"""Fit a small network with early stopping, leaving the caller's random state alone."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+_LEAST_UPDATES_PER_EPOCH = 24
+
+
+@contextmanager
+def private_seed(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def fit_probe(
+    network: nn.Module,
+    rows: int,
+    loss: Callable[[Tensor], Tensor],
+    merit: Callable[[Tensor], float],
+    epochs: int = 40,
+    patience: int = 5,
+) -> None:
+    """Minimise `loss` on most rows; keep the epoch whose `merit` on the others is highest."""
+    held, fitted = torch.randperm(rows).tensor_split([max(rows // 8, 1)])
+    optimizer = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.1, fused=True)
+    size = min(128, max(len(fitted) // _LEAST_UPDATES_PER_EPOCH, 16))
+    best, best_epoch, weights = -float("inf"), 0, copy.deepcopy(network.state_dict())
+    for epoch in range(epochs):
+        network.train()
+        for batch in fitted[torch.randperm(len(fitted))].split(size):
+            optimizer.zero_grad()
+            loss(batch).backward()
+            optimizer.step()
+        network.eval()
+        with torch.no_grad():
+            if (score := merit(held)) > best:
+                best, best_epoch, weights = score, epoch, copy.deepcopy(network.state_dict())
+        if epoch - best_epoch >= patience:
+            break
+    network.load_state_dict(weights)
+    network.requires_grad_(False)

@@ -1,0 +1,39 @@
+"""Score the standard verification protocols."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dvpf.audit.geometry import unit
+from dvpf.audit.verification import Scores, pair_scores
+from dvpf.data.protocols import Protocol, Templates
+
+
+def pool_templates(z: np.ndarray, templates: Templates) -> np.ndarray:
+    """Weight each image by its detector score, average per medium, sum per template, normalise."""
+    media = templates.template.astype(np.int64) * (templates.medium.max() + 1) + templates.medium
+    _, medium, sizes = np.unique(media, return_inverse=True, return_counts=True)
+    weights = (templates.weight / sizes[medium]).astype(np.float32)
+    pooling = sparse.csr_array((weights, (templates.template, np.arange(len(z)))))
+    return unit(pooling @ z).numpy()
+
+
+def fold_accuracies(scores: np.ndarray, same: np.ndarray, fold: np.ndarray) -> np.ndarray:
+    """Each fold at the threshold that is best on the others."""
+    accuracies = []
+    for held in (fold == number for number in np.unique(fold)):
+        threshold = Scores(scores[~held & same], scores[~held & ~same]).best_threshold(balanced=False)
+        accuracies.append(((scores[held] > threshold) == same[held]).mean())
+    return np.array(accuracies)
+
+
+def verify_protocol(z: np.ndarray, protocol: Protocol) -> dict[str, Any]:
+    """`z` has one row for each of the protocol's files."""
+    vectors = z if protocol.templates is None else pool_templates(z, protocol.templates)
+    scores = pair_scores(vectors, protocol.first, protocol.second)
+    summary = {"protocol": protocol.name, **Scores(scores[protocol.same], scores[~protocol.same]).summary()}
+    if protocol.fold is not None and protocol.fold.max() > 0:
+        accuracies = fold_accuracies(scores, protocol.same, protocol.fold)
+        summary |= {"accuracy": float(accuracies.mean()), "accuracy_std": float(accuracies.std()), "folds": len(accuracies)}
+    return summary

@@ -1,0 +1,64 @@
+"""Checks on whether an audit's figures mean what they seem to."""
+
+import numpy as np
+
+from dvpf.audit.attackers import KERNEL_ROWS, MANY_CLASSES
+from dvpf.audit.geometry import IMAGE_SIDE, Views, nearest
+from dvpf.audit.subject import Subject
+from dvpf.data.splits import subsample
+from dvpf.data.stamps import row_fingerprints
+
+_FEW_ATTACK_ROWS = 1000
+_NEAR_COPY = 0.95
+_SAME_PERSON = 0.5
+_WIDE = 64  # below this many dimensions, unrelated rows reach a cosine of 0.5 by chance
+
+
+def seen_in_training(arrays: dict[str, np.ndarray], training_rows: np.ndarray) -> dict[str, float]:
+    return {part: float(np.isin(row_fingerprints(x), training_rows).mean()) for part, x in arrays.items()}
+
+
+def near_duplicates(views: Views) -> dict[str, float]:
+    """Shares of test rows that have a near copy among the attack rows, and a likely second photo of the person."""
+    known, query = views.white
+    if known.shape[1] < 8:
+        copies = np.isin(row_fingerprints(views.query), row_fingerprints(views.known))
+        return {"near_copies": float(copies.mean()), "same_person": 0.0}
+    cosines = nearest(query[subsample(len(query), 4000, 0)], known, 1)[0]
+    return {
+        "near_copies": float((cosines > (_NEAR_COPY if known.shape[1] >= 24 else 0.999)).float().mean()),
+        "same_person": float((cosines > _SAME_PERSON).float().mean()) if known.shape[1] >= _WIDE else 0.0,
+    }
+
+
+def warnings_for(subject: Subject, seen: dict[str, float] | None, duplicates: dict[str, float]) -> list[str]:
+    found = list(subject.notes)
+    for part, share in (seen or {}).items():
+        if share > 0:
+            found.append(
+                f"{share:.1%} of the {part} rows were used to train the funnel. It does better on those than on new "
+                "rows, so audit on rows that it never saw."
+            )
+    if duplicates["near_copies"] > 0.005:
+        found.append(f"Near-duplicates cross the split: {duplicates['near_copies']:.1%} of the test rows have one among the attack rows.")
+    elif duplicates["same_person"] > 0.02 and subject.split != "by identity" and subject.parts["test"].table.images is None:
+        found.append(
+            f"Near-duplicates cross the split: {duplicates['same_person']:.0%} of the test rows have a close match among the "
+            "attack rows, perhaps the same person. Attackers read those through any funnel that keeps identity."
+        )
+    if (rows := len(subject.parts["attack"].rows)) < _FEW_ATTACK_ROWS:
+        found.append(f"The attackers had only {rows:,} rows to learn from. One with more will read more.")
+    return found
+
+
+def shortcuts(subject: Subject) -> list[str]:
+    """Where the audit did less than it could, to stay quick."""
+    attack, found = subject.parts["attack"], []
+    if len(attack.rows) > KERNEL_ROWS:
+        found.append(f"The SVC and kernel ridge were fitted on {KERNEL_ROWS:,} of the {len(attack.rows):,} attack rows; the other attackers on all.")
+    if attack.table.images is not None:
+        found.append(f"Attackers saw images as pixels, averaged down to {IMAGE_SIDE} a side. A vision model would read more.")
+    for name in subject.sensitive:
+        if len(attack.labels[name].classes) > MANY_CLASSES:
+            found.append(f"{name} has over {MANY_CLASSES} classes, so only the neighbour, kernel ridge and MLP attackers ran.")
+    return found

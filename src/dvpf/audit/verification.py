@@ -1,0 +1,140 @@
+"""Verification and identification by cosine score. A score above the threshold is a match."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from dvpf.audit.geometry import cosine_blocks, nearest, unit
+from dvpf.data.labels import MISSING, Labels
+
+FALSE_MATCH_RATES = ("1e-1", "1e-3", "1e-4", "1e-5")
+PHOTOS_PER_PERSON = 10  # or a few people would supply most genuine pairs
+ALL_PAIRS_ROWS = 8000
+_ROUGH_BELOW = 30  # false matches
+_MOST_GROUPS = 12
+
+
+class Scores:
+    def __init__(self, genuine: np.ndarray, impostor: np.ndarray) -> None:
+        self.genuine, self.impostor = np.sort(genuine), np.sort(impostor)
+
+    def rates(self, threshold: Any) -> tuple[Any, Any]:
+        """True and false match rates."""
+        true, false = (1 - np.searchsorted(s, threshold, "right") / len(s) for s in (self.genuine, self.impostor))
+        return true, false
+
+    def at(self, fmr: float) -> dict[str, Any]:
+        """The lowest threshold whose false match rate is at most `fmr`."""
+        allowed = int(fmr * len(self.impostor) + 1e-9)
+        threshold = self.impostor[max(len(self.impostor) - 1 - allowed, 0)]
+        return {"tmr": float(self.rates(threshold)[0]), "threshold": float(threshold), "false_matches": allowed}
+
+    def _candidates(self) -> np.ndarray:
+        """Thresholds at each genuine score and just below it; no other does better."""
+        return np.concatenate([self.genuine, np.nextafter(self.genuine, -np.inf)])
+
+    def equal_error_rate(self) -> float:
+        tmr, fmr = self.rates(self._candidates())
+        return float(np.maximum(1 - tmr, fmr).min())
+
+    def best_threshold(self, balanced: bool) -> float:
+        tmr, fmr = self.rates(thresholds := np.sort(self._candidates()))
+        merit = tmr - fmr * (1 if balanced else len(self.impostor) / len(self.genuine))
+        best = thresholds[merit.argmax()]
+        below = np.searchsorted(self.impostor, best, "right")
+        return float((best + self.impostor[below - 1]) / 2 if below else best)  # the middle of the gap
+
+    def summary(self) -> dict[str, Any]:
+        operating_points = {}
+        for fmr in FALSE_MATCH_RATES:
+            point = self.at(float(fmr))
+            if not point["false_matches"]:
+                needed = round(1 / float(fmr))
+                point = {"tmr": None, "threshold": None, "note": f"too few pairs: needs {needed:,} impostor pairs"}
+            elif point["false_matches"] < _ROUGH_BELOW:
+                point["note"] = f"rough: rests on {point['false_matches']} false matches"
+            operating_points[fmr] = point
+        tmr, fmr_at_best = self.rates(self.best_threshold(balanced=True))
+        grid = np.geomspace(max(1 / len(self.impostor), 1e-6), 1, 40)
+        return {
+            "genuine_pairs": len(self.genuine),
+            "impostor_pairs": len(self.impostor),
+            "at_fmr": operating_points,
+            "eer": self.equal_error_rate(),
+            "accuracy": float(tmr + 1 - fmr_at_best) / 2,
+            "roc": {"fmr": grid.tolist(), "tmr": [self.at(rate)["tmr"] for rate in grid]},
+        }
+
+
+def verification_rows(identities: np.ndarray, most: int = ALL_PAIRS_ROWS) -> np.ndarray:
+    """The first photos of each person, for as many people as fit in `most` rows. Empty if no pairs result."""
+    rows = np.flatnonzero(identities != MISSING)
+    place = np.random.default_rng(0).permutation(identities.max() + 1)[identities[rows]]
+    rows, place = rows[np.argsort(place, kind="stable")], np.sort(place)
+    rows = np.sort(rows[np.arange(len(rows)) - np.searchsorted(place, place) < PHOTOS_PER_PERSON][:most])
+    return rows if 1 < len(np.unique(identities[rows])) < len(rows) else rows[:0]
+
+
+def all_pairs(z: np.ndarray, identities: np.ndarray, gallery: np.ndarray | None = None) -> Scores:
+    """Every pair of different rows; with `gallery`, the second row of a pair comes from there."""
+    genuine, impostor = [], []
+    for start, block in cosine_blocks(z, z if gallery is None else gallery):
+        rows = np.arange(start, start + len(block))[:, None]
+        later, same = rows < np.arange(start, len(z)), identities[rows] == identities[start:]
+        genuine.append(block.numpy()[:, start:][later & same])
+        impostor.append(block.numpy()[:, start:][later & ~same])
+    return Scores(np.concatenate(genuine), np.concatenate(impostor))
+
+
+def rank_one(z: np.ndarray, identities: np.ndarray) -> float:
+    """Each person's first row is enrolled; their other rows search that gallery."""
+    enrolled = np.unique(identities, return_index=True)[1]
+    probes = np.setdiff1d(np.arange(len(z)), enrolled)
+    found = nearest(z[probes], z[enrolled], 1)[1][:, 0].numpy()
+    return float((identities[enrolled][found] == identities[probes]).mean())
+
+
+def _group_errors(z: np.ndarray, identities: np.ndarray, labels: Labels, threshold: float) -> dict[str, Any]:
+    errors = {}
+    for code, name in enumerate(labels.classes):
+        inside = labels.codes == code
+        if len(verification_rows(identities[inside])) if inside.any() else False:
+            scores = all_pairs(z[inside], identities[inside])
+            tmr, fmr = scores.rates(np.float32(threshold))
+            errors[name] = {"fnmr": float(1 - tmr), "fmr": float(fmr), "genuine_pairs": len(scores.genuine)}
+    return errors
+
+
+def verify_identities(z: np.ndarray, identities: np.ndarray, attributes: dict[str, Labels]) -> dict[str, Any]:
+    summary = {"protocol": "all pairs", **all_pairs(z, identities).summary(), "rank_1": rank_one(z, identities)}
+    if fmr := usual_rate(summary):
+        threshold = summary["at_fmr"][fmr]["threshold"]
+        small = {name: labels for name, labels in attributes.items() if len(labels.classes) <= _MOST_GROUPS}
+        summary["groups"] = {name: _group_errors(z, identities, labels, threshold) for name, labels in small.items()}
+    return summary
+
+
+def usual_rate(summary: dict[str, Any]) -> str | None:
+    """The false match rate that headlines use: 1e-3, unless there are too few pairs for it."""
+    return next((fmr for fmr in ("1e-3", "1e-1") if summary["at_fmr"][fmr]["tmr"] is not None), None)
+
+
+def pair_scores(z: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Cosines of the listed pairs of rows."""
+    vectors, scores = unit(z), np.empty(len(first), np.float32)
+    rows, columns = np.flatnonzero(np.bincount(first)), np.flatnonzero(np.bincount(second))
+    if len(rows) * len(columns) > 100 * len(first):
+        for start in range(0, len(first), 8192):
+            part = slice(start, start + 8192)
+            scores[part] = torch.linalg.vecdot(vectors[first[part]], vectors[second[part]])
+        return scores
+    # Dense enough that matrix products beat gathering two vectors for each pair.
+    order = np.argsort(first, kind="stable")
+    ordered = first[order]
+    for start, block in cosine_blocks(vectors[rows], vectors[columns]):
+        bounds = np.array([rows[start], rows[start + len(block) - 1] + 1], ordered.dtype)
+        pairs = order[slice(*np.searchsorted(ordered, bounds))]
+        cells = np.searchsorted(rows, first[pairs]) - start, np.searchsorted(columns, second[pairs])
+        scores[pairs] = block.numpy()[cells]
+    return scores

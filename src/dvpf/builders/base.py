@@ -1,0 +1,211 @@
+"""What the builders share: class columns, images or embeddings, and a cache keyed by content."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import datasets
+import numpy as np
+import pyarrow as pa
+
+from dvpf.data.arrow_tables import as_column, from_dataset
+from dvpf.data.images import ImageRef, UnreadableImageError, content_of, decode, encode_png, image_files
+from dvpf.data.joins import file_names, locate
+from dvpf.data.labels import MISSING, class_key, read_classes
+from dvpf.data.readers import load_hub_dataset, read_table
+from dvpf.data.table import Table
+from dvpf.data.writers import vector_column
+from dvpf.errors import DvpfError, listing, warn
+from dvpf.faces.alignment import TEMPLATE_SIDE
+from dvpf.faces.backbones import load_embedder
+from dvpf.faces.detection import Detector
+from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
+from dvpf.faces.landmarks import LANDMARKS, landmarks_of
+from dvpf.loading import looks_like_hub_id
+from dvpf.progress import track
+
+
+def find_file(folder: Path, *patterns: str) -> Path | None:
+    """In the folder or one below it, whatever the letter case."""
+    entries = sorted(folder.iterdir())
+    below = [inner for entry in entries if entry.is_dir() for inner in entry.iterdir() if inner.suffix.lower() in (".txt", ".csv", ".gz", "")]
+    return next((p for pattern in patterns for p in (*entries, *sorted(below)) if p.is_file() and Path(p.name.lower()).match(pattern)), None)
+
+
+def require_file(folder: Path, *patterns: str) -> Path:
+    if (path := find_file(folder, *patterns)) is None:
+        raise DvpfError(f"{folder} has no {patterns[0]}. Give the data set's own folder as --source.")
+    return path
+
+
+def with_images(table: Table, folder: Path) -> Table:
+    """Find each row's file anywhere under `folder`. One that is absent is skipped later, with its reason."""
+    files = image_files(folder)
+    rows = locate(file_names(table, required=True) or [], [file.relative_to(folder).as_posix() for file in files], str(folder))
+    return replace(table, images=lambda: (files[row] if row >= 0 else None for row in rows))
+
+
+def recoded(table: Table, name: str, meanings: dict[str, str | None]) -> pa.ChunkedArray:
+    """A column with each value replaced by its meaning. Any other value is an error; a blank stays blank."""
+    lookup = {"": None, **{class_key(v): v for v in meanings.values() if v}, **{class_key(k): v for k, v in meanings.items()}}
+    labels = read_classes([table], name)
+    for code, label in enumerate(labels.classes):
+        if class_key(label) not in lookup:
+            where = table.place(int(np.argmax(labels.codes == code)))
+            raise DvpfError(f"{where}: {label!r} is not a known {name}. Use one of {listing(meanings)}.")
+    names = np.array([*(lookup[class_key(label)] for label in labels.classes), None], dtype=object)
+    return pa.chunked_array([pa.array(names[labels.codes], pa.string())])
+
+
+class ImageSetBuilder(datasets.ArrowBasedBuilder):
+    """A subclass reads its layout into one `Table` per split; its own options are `read_folder`'s keywords."""
+
+    slug: ClassVar[str]
+    title: ClassVar[str]
+    credit: ClassVar[str]
+    license_id: ClassVar[str] = "other"
+    hub_id: ClassVar[str | None] = None
+    hub_config: ClassVar[str | None] = None
+    may_be_shared: ClassVar[bool] = True
+    class_order: ClassVar[dict[str, Sequence[str]]] = {}
+
+    def read_folder(self, folder: Path) -> dict[str, Table]:
+        raise NotImplementedError
+
+    def read_hub(self, splits: dict[str, Table]) -> dict[str, Table]:
+        return splits
+
+    def finish(self, splits: dict[str, Table], seed: int) -> dict[str, Table]:
+        """Apply the data set's own options, which a subclass adds as keywords."""
+        return splits
+
+    def __init__(
+        self,
+        source: str | Path | None = None,
+        *,
+        backbone: str | Path | None = None,
+        embeddings: Any = None,
+        landmarks: str | Path | None = None,
+        detector: str | None = None,
+        align: bool = False,
+        seed: int = 0,
+        cache_dir: str | None = None,
+        **options: Any,
+    ) -> None:
+        if unknown := options.keys() - inspect.signature(self.finish).parameters.keys():
+            raise DvpfError(f"{self.slug} has no option {listing('--' + name for name in sorted(unknown))}. Leave it out.")
+        self.options, self.skipped = {"seed": seed, **options}, list[list[Any]]()
+        self._splits = self.finish(self._read(source), seed, **options)
+        tables = list(self._splits.values())
+        if landmarks is None and source is not None and Path(source, "landmarks.csv").is_file():
+            landmarks = Path(source, "landmarks.csv")
+        self._landmarks = {name: landmarks_of(t, Path(landmarks) if landmarks else None) for name, t in self._splits.items()}
+        self._detector, self._aligns = Detector(detector) if detector else None, align
+        if align and detector is None and landmarks is None:
+            raise DvpfError("--align needs --landmarks or --detector yunet.")
+        self._vectors = None if embeddings is None else read_table(embeddings)
+        self._embedder = load_embedder(backbone) if backbone and embeddings is None else None
+        self.stamp: dict[str, Any] = {"dataset": self.slug}
+        if origin := self._embedder.record if self._embedder else self._vectors and self._vectors.stamp.get("backbone"):
+            self.stamp["backbone"] = origin
+        names = [name for name in tables[0].columns if name not in ("file", "identity")]
+        self._classes = {name: read_classes(tables, name, self.class_order.get(name, ())).classes for name in names}
+        super().__init__(cache_dir=cache_dir, dataset_name=self.slug, config_name="default", config_id=self._digest(detector))
+
+    def _read(self, source: str | Path | None) -> dict[str, Table]:
+        if source is not None and Path(source).is_dir():
+            return self.read_folder(Path(source))
+        repo = self.hub_id if source is None else str(source)
+        if repo is None or not self.may_be_shared or not looks_like_hub_id(repo):
+            raise DvpfError(f"{source or self.title}: there is no such folder. Give your copy of {self.title} as --source.")
+        loaded = load_hub_dataset(repo, self.hub_config if repo == self.hub_id else None, None)
+        return self.read_hub({split: from_dataset(f"{repo} ({split})", rows, None) for split, rows in loaded.items()})
+
+    def _digest(self, detector: str | None) -> str:
+        digest = hashlib.sha256(json.dumps([self.stamp, self._classes, self._aligns, detector]).encode())
+        for name, table in self._splits.items():
+            digest.update(json.dumps([name, {key: c.to_pylist() for key, c in table.columns.items()}], default=str).encode())
+            if (points := self._landmarks[name]) is not None:
+                digest.update(points.tobytes())
+            for ref in table.images() if table.images and self._vectors is None else ():
+                digest.update(hashlib.sha256(content_of(ref)).digest())
+        if self._vectors is not None:
+            digest.update(json.dumps(file_names(self._vectors, required=True)).encode())
+            for chunk in self._vectors.chunks():
+                digest.update(chunk.tobytes())
+        return digest.hexdigest()[:24]
+
+    def _info(self) -> datasets.DatasetInfo:
+        first = next(iter(self._splits.values()))
+        features: dict[str, Any] = {
+            name: datasets.ClassLabel(names=self._classes[name]) if name in self._classes else datasets.Value("string")
+            for name in first.columns
+        }
+        if self._vectors is not None or self._embedder is not None:
+            features["embedding"] = datasets.List(datasets.Value("float32"))
+        else:
+            features["image"] = datasets.Image()
+            if not self._aligns and any(points is not None for points in self._landmarks.values()):
+                features[LANDMARKS] = datasets.List(datasets.Value("float32"))
+        return datasets.DatasetInfo(description=self.title, citation=self.credit, features=datasets.Features(features))
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        return [datasets.SplitGenerator(name, {"split": name}) for name in self._splits]
+
+    def _given_vectors(self, table: Table, vectors: Table) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+        rows = locate(file_names(table, required=True) or [], file_names(vectors, required=True) or [], vectors.name)
+        yield np.where(rows < 0, "no embedding with this file name", ""), {"embedding": vector_column(vectors.take(rows[rows >= 0]))}
+
+    def _stored(self, ref: ImageRef, row: int, cropper: Cropper | None) -> bytes | str:
+        """The image's bytes, or why it is skipped."""
+        if cropper is not None:
+            return crop if isinstance(crop := cropper(ref, row), str) else encode_png(crop)
+        if isinstance(ref, np.ndarray):
+            return encode_png(ref.transpose(2, 0, 1))
+        try:
+            decode(ref)
+        except UnreadableImageError as error:
+            return str(error)
+        return content_of(ref)
+
+    def _from_images(self, table: Table, points: np.ndarray | None) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+        if (embedder := self._embedder) is not None:
+            cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, self._detector, embedder.crop_share)
+            for start, refs in chunks_of(table):
+                z, reasons = embed_chunk(embedder, cropper, start, refs, 32)
+                yield reasons, {"embedding": vector_column(z)} if len(z) else {}
+            return
+        aligner = Cropper((TEMPLATE_SIDE, TEMPLATE_SIDE), True, points, self._detector) if self._aligns else None
+        for start, refs in chunks_of(table):
+            stored = {row: self._stored(ref, row, aligner) for row, ref in enumerate(refs, start)}
+            kept = [row for row, content in stored.items() if isinstance(content, bytes)]
+            columns: dict[str, Any] = {"image": [{"bytes": stored[row], "path": None} for row in kept]}
+            if points is not None and aligner is None:
+                columns[LANDMARKS] = [None if np.isnan(points[row]).any() else points[row].ravel() for row in kept]
+            yield np.array([content if isinstance(content, str) else "" for content in stored.values()]), columns
+
+    def _generate_tables(self, split: str) -> Iterator[tuple[Any, pa.Table]]:  # type: ignore[override]
+        table, start, written = self._splits[split], 0, 0
+        labels = {name: column.cast(pa.string()) for name, column in table.columns.items() if name not in self._classes}
+        for name, classes in self._classes.items():
+            codes = read_classes([table], name, classes).codes
+            labels[name] = as_column(np.ma.masked_equal(codes, MISSING))
+        files = file_names(table)
+        chunks = self._from_images(table, self._landmarks[split]) if self._vectors is None else self._given_vectors(table, self._vectors)
+        with track(f"Building {split}", len(table)) as advance:
+            for reasons, columns in chunks:
+                self.skipped += [[split, files[start + n] if files else start + n + 1, reasons[n]] for n in np.flatnonzero(reasons != "")]
+                if len(rows := start + np.flatnonzero(reasons == "")):
+                    columns |= {name: column.take(rows) for name, column in labels.items()}
+                    yield datasets.builder.Key(0, written), pa.table(columns).select(list(self.info.features or ()))
+                    written += 1
+                start += len(reasons)
+                advance(count=len(reasons))
+        if not written:
+            raise DvpfError(f"{table.name}: no row could be used; the first: {self.skipped[-len(table)][2]}. Check --source.")
+        if skipped := sum(entry[0] == split for entry in self.skipped):
+            warn(f"{skipped:,} of the {len(table):,} {split} rows were skipped; the last: {self.skipped[-1][1]}, {self.skipped[-1][2]}.")

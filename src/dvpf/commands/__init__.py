@@ -1,0 +1,1 @@
+"""One function per command. `dvpf` exports them; the command line only parses arguments."""

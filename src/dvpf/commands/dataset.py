@@ -1,0 +1,78 @@
+"""`dvpf dataset`"""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from dvpf.commands.options import check_seed
+from dvpf.data.atomic import atomic_files, check_output_folder, remove, scratch_in
+from dvpf.data.writers import write_list, write_parquet
+from dvpf.errors import DvpfError, listing
+from dvpf.hub.pushing import DATASET_FORMAT, DATASET_RECORD, push_dataset, refuse_licensed
+from dvpf.report.cards import dataset_card
+
+_ROWS_PER_GROUP = 1000
+
+
+def _prepare(builder: Any) -> Any:
+    import datasets
+
+    had_bars = datasets.is_progress_bar_enabled()
+    datasets.disable_progress_bars()
+    try:
+        builder.download_and_prepare()
+        return builder.as_dataset()
+    except datasets.exceptions.DatasetGenerationError as error:
+        raise error.__cause__ or error from None
+    finally:
+        if had_bars:
+            datasets.enable_progress_bars()
+
+
+def dataset(
+    name: str,
+    source: str | os.PathLike[str] | None = None,
+    *,
+    output_dir: str | os.PathLike[str],
+    seed: int = 0,
+    push_to_hub: str | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> dict[str, Path]:
+    """Build a data set as one Parquet file per split, with a card, and return those files by split.
+
+    Options for all: backbone, embeddings, landmarks, detector, align. For some: races, labels, colors, correlation.
+    """
+    from dvpf.builders import BUILDERS  # `datasets` is slow to import
+
+    if name not in BUILDERS:
+        raise DvpfError(f"There is no data set {name!r}. Choose among {listing(BUILDERS)}.")
+    folder = Path(output_dir)
+    check_seed(seed)
+    check_output_folder(folder, DATASET_RECORD, overwrite)
+    if push_to_hub:
+        refuse_licensed(name)
+    options = {key: value for key, value in options.items() if value is not None}
+    with scratch_in(folder.absolute().parent, folder) as cache:
+        builder = BUILDERS[name](None if source is None else os.fspath(source), seed=seed, cache_dir=str(cache), **options)
+        splits = _prepare(builder)
+        record = {
+            "format_version": DATASET_FORMAT,
+            **builder.stamp,
+            "options": {key: value for key, value in builder.options.items() if key != "labels"},
+            "rows": {split: len(rows) for split, rows in splits.items()},
+            "classes": {column: f.names for column, f in builder.info.features.items() if hasattr(f, "names")},
+        }
+        with atomic_files(folder, last=DATASET_RECORD) as staged:
+            for split, rows in splits.items():
+                write_parquet(staged / f"{split}.parquet", rows.with_format("arrow").iter(_ROWS_PER_GROUP), rows.features.arrow_schema, builder.stamp)
+            if builder.skipped:
+                write_list(staged / "skipped.csv", ["split", "file", "reason"], builder.skipped)
+            (staged / "README.md").write_text(dataset_card(record, builder.title, builder.credit, builder.license_id), encoding="utf-8")
+            (staged / DATASET_RECORD).write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
+    if not builder.skipped:
+        remove(folder / "skipped.csv")
+    if push_to_hub:
+        push_dataset(folder, push_to_hub, is_public=False)
+    return {split: folder / f"{split}.parquet" for split in splits}

@@ -1,0 +1,24 @@
+"""`dvpf push`"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from dvpf.commands.options import as_names
+from dvpf.hub.pushing import DATASET_RECORD, push_dataset, push_funnel
+from dvpf.loading import FunnelLike, load_funnel, run_folder_of
+
+
+def push(
+    source: FunnelLike,
+    repo_id: str,
+    *,
+    public: bool = False,
+    audit: str | os.PathLike[str] | None = None,
+    include: str | Sequence[str] = (),
+) -> str:
+    """Push a funnel with its card, or a folder that `dataset` built. Returns the repository's address."""
+    folder = run_folder_of(source)
+    if folder is not None and (folder / DATASET_RECORD).exists():
+        return push_dataset(folder, repo_id, public)
+    return push_funnel(load_funnel(source), folder, repo_id, public, None if audit is None else Path(audit), as_names(include))

@@ -1,0 +1,198 @@
+"""`dvpf train`"""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+
+from dvpf.commands.options import as_names, check_seed
+from dvpf.data.atomic import scratch_in
+from dvpf.data.readers import Data, read_tables
+from dvpf.data.table import Table, common_stamp
+from dvpf.data.vectors import column_key
+from dvpf.errors import DvpfError, warn
+from dvpf.faces.backbones import load_trainable_backbone
+from dvpf.hub.pushing import TrainingPublisher
+from dvpf.loading import load_funnel
+from dvpf.models.release import FunnelBase, ReleaseConfig
+from dvpf.objectives import OBJECTIVES
+from dvpf.releasing import as_input_of
+from dvpf.training import run_folder
+from dvpf.training.fit import Trainer
+from dvpf.training.loop import updates_per_epoch
+from dvpf.training.material import gather
+from dvpf.training.recipe import Recipe, load_recipe
+from dvpf.training.scaling import Scaling
+from dvpf.training.search import search
+
+
+def _check_columns(model: str, sensitive: list[str], utility: str | None, max_leakage: float | None) -> None:
+    objective = OBJECTIVES[model]
+    if not sensitive and (objective.needs_sensitive or max_leakage is not None):
+        raise DvpfError("Name the column to hide with --sensitive.")
+    if objective.needs_utility and utility is None:
+        raise DvpfError(f"--model {model} keeps a label. Name its column with --utility.")
+    if sensitive and not objective.needs_sensitive and max_leakage is None:
+        warn(f"--model {model} does not use --sensitive in training. To act on a known attribute, use --model club.")
+    if utility is not None and column_key(utility) in map(column_key, sensitive):
+        raise DvpfError(f"{utility!r} is both --utility and --sensitive. A funnel cannot keep and hide one column.")
+    if max_leakage is not None and not 0 <= max_leakage < 1:
+        raise DvpfError(f"--max-leakage is a share, such as 0.10 for 10 points above chance, not {max_leakage}.")
+
+
+def _privacy(epsilon: float | None, delta: float | None) -> tuple[float, float] | None:
+    try:
+        ReleaseConfig(epsilon=epsilon, delta=delta)
+    except ValueError as error:
+        raise DvpfError("Give --epsilon above 0 together with --delta between 0 and 1.") from error
+    return None if epsilon is None or delta is None else (float(epsilon), float(delta))
+
+
+def _accelerator(mixed_precision: str | None, gradient_accumulation: int) -> Accelerator:
+    if gradient_accumulation < 1:
+        raise DvpfError("--gradient-accumulation must be at least 1.")
+    try:
+        return Accelerator(mixed_precision=mixed_precision, gradient_accumulation_steps=gradient_accumulation)
+    except ValueError as error:
+        raise DvpfError(f"Accelerate cannot start with --mixed-precision {mixed_precision}: {error}") from error
+
+
+def _continuing(recipe: Recipe, earlier: Any, latent_dim: int | None) -> Recipe:
+    size, reached = earlier.config.latent_dim, (earlier.config.provenance or {}).get("alpha")
+    if latent_dim not in (None, size):
+        raise DvpfError(f"--init-from has a latent size of {size}. Drop --latent-dim, or train from scratch.")
+    if "moments" in recipe.weights.leakage and earlier.config.hidden_sizes:
+        raise DvpfError("--init-from has hidden layers, which this recipe does not. Give that run's recipe.yaml as --recipe.")
+    alpha_start = recipe.alpha_start if reached is None or recipe.alpha_start is None else reached
+    return replace(recipe, latent_dim=size, encoder_hidden=list(earlier.config.hidden_sizes), alpha_start=alpha_start)
+
+
+def _data_name(table: Table) -> str:
+    """Without the folders above it: the config may be published."""
+    return str(table.stamp.get("dataset") or "/".join(Path(table.name).parts[-2:]).lstrip("/"))
+
+
+def train(
+    data: Data,
+    sensitive: str | Sequence[str] = (),
+    *,
+    output_dir: str | os.PathLike[str] | None = None,
+    utility: str | None = None,
+    validation: Data = None,
+    model: str | None = None,
+    recipe: str | os.PathLike[str] | dict[str, Any] = "default",
+    alpha: float | None = None,
+    beta: float | None = None,
+    latent_dim: int | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    max_leakage: float | None = None,
+    release: str | None = None,
+    labels: Data = None,
+    validation_labels: Data = None,
+    column: str | None = None,
+    identity: str | None = None,
+    backbone: str | os.PathLike[str] | None = None,
+    backbone_layer: str | None = None,
+    init_from: str | os.PathLike[str] | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    resume: bool = False,
+    mixed_precision: str | None = None,
+    gradient_accumulation: int = 1,
+    log_with: str | Sequence[str] = (),
+    push_to_hub: str | None = None,
+) -> FunnelBase:
+    """Train a funnel that hides the `sensitive` columns, save the run in `output_dir`, and return the funnel.
+
+    `data` is a path, an array (with `labels`), a mapping of columns, a DataFrame, a `Dataset`, or a list of those.
+    """
+    sensitive, privacy = as_names(sensitive), _privacy(epsilon, delta)
+    check_seed(seed)
+    accelerator = _accelerator(mixed_precision, gradient_accumulation)
+    with ExitStack() as stack:
+        if output_dir is None and accelerator.num_processes > 1:
+            raise DvpfError("Several ranks need an output_dir that all of them can read.")
+        folder = Path(output_dir or Path(stack.enter_context(tempfile.TemporaryDirectory()), "run"))
+        run_folder.check_free(folder, resume)
+        label_name = (sensitive or [utility or "label"])[0]
+        tables = read_tables(data, column, labels, label_name)
+        if not tables:
+            raise DvpfError("Give the training rows with --data.")
+        held_out = read_tables(validation, column, validation_labels, label_name)
+        stamp = common_stamp([*tables, *held_out])
+        earlier = None if init_from is None else load_funnel(init_from)
+        has_images = tables[0].images is not None
+        has_trunk = has_images and (backbone is not None or getattr(getattr(earlier, "config", None), "trunk", None))
+        overrides = {"model": model, "alpha": alpha, "beta": beta, "latent_dim": latent_dim, "epochs": epochs}
+        overrides |= {"batch_size": batch_size, "release": release}
+        plan = load_recipe(recipe, "backbone" if has_trunk else "images" if has_images else "vectors", bool(utility), overrides)
+        _check_columns(plan.model, sensitive, utility, max_leakage)
+
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch.enable_grad())
+        size, trunk, origin = plan.image_size, None, stamp.get("backbone")
+        if earlier is not None:
+            size, plan = as_input_of(earlier, tables[0]).image_size, _continuing(plan, earlier, latent_dim)  # type: ignore[assignment]
+            origin = (earlier.config.provenance or {}).get("backbone") or origin
+        elif backbone is not None and has_images:
+            trunk, origin = load_trainable_backbone(backbone, backbone_layer, size)
+            size = trunk.config.image_size
+        elif backbone is not None and origin is None:
+            origin = {"name": Path(backbone).name if Path(backbone).exists() else os.fspath(backbone), "fingerprint": None}
+        publisher = TrainingPublisher(push_to_hub) if push_to_hub and accelerator.is_main_process else None
+        material = gather(
+            tables,
+            held_out,
+            sensitive,
+            utility,
+            identity,
+            needs_validation=bool(held_out) or plan.select == "attackers" or max_leakage is not None,
+            image_size=(size[0], size[1]) if size else None,
+            seed=seed,
+            spool=stack.enter_context(scratch_in(folder.absolute().parent, folder)),
+        )
+        scaling = None if has_images else Scaling.fit(material.source, material.table.name)
+        rank = 32 if scaling is None else scaling.basis.shape[1]
+        per_epoch = updates_per_epoch(material.source, plan.batch_size, accelerator.num_processes, accelerator.gradient_accumulation_steps)
+        plan = plan.sized(rank, per_epoch)
+        if plan.start != "random" and earlier is None and (plan.latent_dim or 0) > rank and plan.start == "projection":
+            raise DvpfError(f"The vectors span {rank} dimensions, so the projection cannot keep {plan.latent_dim}. Lower --latent-dim.")
+        material.warn_if_thin(rank)
+        provenance = {
+            "data": [_data_name(table) for table in tables],
+            "sensitive": sensitive if OBJECTIVES[plan.model].needs_sensitive else [],
+            "utility": utility,
+            "recipe": recipe if recipe in ("default", "paper") else "custom",
+            "backbone": origin,
+        }
+        trainer = Trainer(
+            accelerator,
+            material,
+            seed,
+            provenance,
+            scaling,
+            trunk,
+            None if init_from is None else (Path(init_from), earlier),
+            privacy,
+            as_names(log_with),
+            publisher.checkpoint if publisher and max_leakage is None else None,
+        )
+        if max_leakage is None:
+            trainer.fit(plan, folder, needs_verdict=True)
+        elif material.selector is None:
+            raise DvpfError("--max-leakage needs more validation rows than this. Give them with --validation.")
+        elif not run_folder.is_finished(folder):
+            varies_size = plan.start == "projection" and latent_dim is None and earlier is None
+            search(trainer, plan, folder, max_leakage, rank if varies_size else None)
+        if publisher:
+            publisher.finish(folder)
+        funnel: FunnelBase = load_funnel(folder)
+        return funnel

@@ -1,0 +1,1 @@
+"""Reading and writing tables, vectors and images; splits; batch sources."""

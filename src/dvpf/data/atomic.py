@@ -1,0 +1,112 @@
+"""Outputs appear whole or not at all, and never replace something unasked."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from dvpf.errors import DvpfError
+
+SCRATCH_PREFIX = ".dvpf-"
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        path.unlink()
+
+
+def contents(folder: Path) -> list[Path]:
+    """What a folder holds, apart from scratch that a killed process left."""
+    return sorted(p for p in folder.iterdir() if not p.name.startswith(SCRATCH_PREFIX)) if folder.is_dir() else []
+
+
+def check_output_file(target: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+    for source in inputs:
+        if isinstance(source, str | Path) and Path(source).exists():
+            source = Path(source).resolve()
+            if source.is_relative_to(target.resolve()):
+                raise DvpfError(f"{target} is also an input. Write the output somewhere else.")
+    if target.is_dir():
+        if contents(target) and not (overwrite and (target / "dataset_info.json").exists()):
+            raise DvpfError(f"{target} is a folder that is not empty. Choose another output name.")
+    elif target.exists() and not overwrite:
+        raise DvpfError(f"{target} already exists. Choose another name, or pass --overwrite.")
+
+
+def check_output_folder(target: Path, marker: str, overwrite: bool) -> None:
+    """Accept a new or empty folder; with `overwrite`, also one that `marker` shows to be the same kind of output."""
+    if target.exists() and not target.is_dir():
+        raise DvpfError(f"{target} is a file. Give a folder as --output-dir.")
+    if not contents(target):
+        return
+    if not (target / marker).exists():
+        raise DvpfError(f"{target} holds other files. Choose a new or empty --output-dir.")
+    if not overwrite:
+        raise DvpfError(f"{target} already holds a result. Choose another --output-dir, or pass --overwrite.")
+
+
+@contextmanager
+def scratch_in(folder: Path, purpose: Path) -> Iterator[Path]:
+    """A temporary folder on the disk where `purpose` is written; a failed write becomes a clear error."""
+    scratch = folder / f"{SCRATCH_PREFIX}{secrets.token_hex(6)}"
+    try:
+        scratch.mkdir(parents=True)
+        yield scratch
+    except (OSError, SafetensorError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DvpfError(f"Could not write {purpose}: {reason}. Check the free space and permissions there.") from error
+    finally:
+        remove(scratch)
+
+
+def _publish(staged: Path, target: Path) -> None:
+    if target.is_dir() or (staged.is_dir() and target.exists()):
+        target.rename(staged.with_name(staged.name + ".replaced"))
+    os.replace(staged, target)
+
+
+@contextmanager
+def atomic_path(target: Path) -> Iterator[Path]:
+    """Yield a path to write a file or folder at; it becomes `target` when the block succeeds."""
+    with scratch_in(target.parent, target) as scratch:
+        yield scratch / target.name
+        _publish(scratch / target.name, target)
+
+
+@contextmanager
+def atomic_files(folder: Path, last: str) -> Iterator[Path]:
+    """Yield a folder whose entries move into `folder` on success. `last` moves last, and so marks a whole result."""
+    existed = folder.exists()
+    try:
+        with scratch_in(folder, folder) as scratch:
+            yield scratch
+            for entry in sorted(scratch.iterdir(), key=lambda entry: entry.name == last):
+                _publish(entry, folder / entry.name)
+    finally:
+        if not existed and folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def write_json(target: Path, content: Any) -> None:
+    with atomic_path(target) as staged:
+        staged.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    """Read one of our own records, which all carry a format version."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+        version = int(record["format_version"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DvpfError(f"{path} is missing or damaged ({error}). Restore it, or make it again.") from error
+    if version > newest_format:
+        raise DvpfError(f"{path} has format {version}; this dvpf reads up to {newest_format}. Upgrade dvpf.")
+    return record

@@ -1,0 +1,97 @@
+"""Shuffled batches from one tensor in memory, or from shards on disk when X is too large for that."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dvpf.data.labels import MISSING
+from dvpf.data.table import IN_MEMORY_BYTES, Table
+
+SHARD_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor
+    labels: dict[str, Tensor]  # class numbers; 0 where `known` is false
+    known: dict[str, Tensor]
+    source: Tensor  # which --data each row came from
+
+    @classmethod
+    def of(cls, x: Tensor, codes: dict[str, Tensor], source: Tensor) -> "Batch":
+        known = {name: values != MISSING for name, values in codes.items()}
+        return cls(x, {name: values.clamp_min(0) for name, values in codes.items()}, known, source)
+
+
+@dataclass(frozen=True)
+class _Shard:
+    rows: np.ndarray  # positions in the table
+    content: np.ndarray | Path
+
+
+class BatchSource:
+    def __init__(
+        self, table: Table, rows: np.ndarray, codes: dict[str, np.ndarray], source: np.ndarray, spool: Path, seed: int
+    ) -> None:
+        """Use the table's sorted `rows`. Shards, if any are needed, are written under `spool`."""
+        self.shape, self.rows = table.shape, rows
+        self._dtype = np.dtype(np.float32 if table.images is None else np.uint8)
+        self._codes, self._source, self._seed = codes, source, seed
+        size = len(rows) * int(np.prod(self.shape)) * self._dtype.itemsize
+        if size <= IN_MEMORY_BYTES:
+            self._shards = [_Shard(rows, table.take(rows))]
+        else:
+            self._shards = self._spool(table, -(-size // SHARD_BYTES), spool)
+
+    def _spool(self, table: Table, count: int, folder: Path) -> list[_Shard]:
+        # Rows go to random shards, so that a file sorted by class still gives mixed batches.
+        shard_of = np.full(len(table), -1)
+        shard_of[self.rows] = np.random.default_rng(self._seed).permutation(len(self.rows)) % count
+        paths = [folder / f"shard-{number}" for number in range(count)]
+        start = 0
+        for chunk in table.chunks():
+            targets = shard_of[start : start + len(chunk)]
+            for number in np.unique(targets[targets >= 0]):
+                with paths[number].open("ab") as file:
+                    file.write(chunk[targets == number].data)
+            start += len(chunk)
+        return [_Shard(np.flatnonzero(shard_of == number), path) for number, path in enumerate(paths)]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _open(self, shard: _Shard, device: torch.device | str) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+        x = shard.content
+        if isinstance(x, Path):
+            x = np.fromfile(x, self._dtype).reshape(-1, *self.shape)
+        codes = {name: torch.from_numpy(values[shard.rows]).to(device) for name, values in self._codes.items()}
+        return torch.from_numpy(x).to(device), codes, torch.from_numpy(self._source[shard.rows]).to(device)
+
+    def in_order(self, size: int = 8192) -> Iterator[Batch]:
+        """Every row once, for statistics."""
+        for shard in self._shards:
+            x, codes, source = self._open(shard, "cpu")
+            for start in range(0, len(x), size):
+                part = slice(start, start + size)
+                yield Batch.of(x[part], {name: values[part] for name, values in codes.items()}, source[part])
+
+    def sample(self, most: int) -> Batch:
+        """Up to `most` random rows."""
+        return next(self.epoch(0, most, "cpu"))
+
+    def batches_per_epoch(self, size: int, ranks: int = 1) -> int:
+        return sum(max(len(shard.rows) // (size * ranks), 1) for shard in self._shards)
+
+    def epoch(self, number: int, size: int, device: torch.device | str, rank: int = 0, ranks: int = 1) -> Iterator[Batch]:
+        """This rank's batches. The order depends on the seed and `number` alone, so a run can resume anywhere."""
+        rng = np.random.default_rng([self._seed, number])
+        for index in rng.permutation(len(self._shards)):
+            x, codes, source = self._open(self._shards[index], device)
+            order = torch.from_numpy(rng.permutation(len(x))).to(device)
+            for step in range(max(len(x) // (size * ranks), 1)):
+                rows = order[step * size * ranks : (step + 1) * size * ranks][rank::ranks]
+                yield Batch.of(x.index_select(0, rows), {name: v[rows] for name, v in codes.items()}, source[rows])

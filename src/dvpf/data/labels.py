@@ -1,0 +1,126 @@
+"""Turn a column into classes, forgiving letter case and stray spaces."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dvpf.data.limits import MAX_CLASSES
+from dvpf.data.table import Table
+from dvpf.data.text import is_number
+from dvpf.errors import DvpfError, listing, warn
+
+MISSING = -1
+IDENTITY = "identity"
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_DATE = re.compile(r"(\d{1,2})-([a-z]{3})|([a-z]{3})-(\d{1,2})", re.IGNORECASE)
+_MANY_CLASSES = 50
+
+
+@dataclass(frozen=True)
+class Labels:
+    classes: list[str]
+    codes: np.ndarray  # int64, MISSING where a row has no label
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes[self.codes != MISSING], minlength=len(self.classes))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    text = "" if value is None or value != value else " ".join(unicodedata.normalize("NFC", str(value)).split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)  # pandas writes 1 as 1.0 once a column has a gap
+
+
+def class_key(value: object) -> str:
+    return _text(value).casefold()
+
+
+def _natural(name: str) -> list[tuple[int, str]]:
+    return [(len(part.lstrip("0")), part) if part.isdigit() else (10**6, part) for part in re.findall(r"\d+|\D+", name)]
+
+
+def _undo_dates(texts: list[str], where: str) -> list[str]:
+    """A spreadsheet turns the range 3-9 into 03-Sep. Other ranges in the column show that it was one."""
+    if not any(re.fullmatch(r"\d+-\d+", text) for text in texts):
+        return texts
+    mended = {}
+    for text in texts:
+        if (date := _DATE.fullmatch(text)) and (month := (date[2] or date[3]).lower()) in _MONTHS:
+            low, high = sorted([int(date[1] or date[4]), _MONTHS.index(month) + 1])
+            mended[text] = f"{low}-{high}"
+    if mended:
+        readings = ", ".join(f"{date!r} as {span!r}" for date, span in mended.items())
+        warn(f"{where}: a spreadsheet turned ranges into dates; reading {readings}.")
+    return [mended.get(text, text) for text in texts]
+
+
+def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = ()) -> Labels:
+    """Classes over all the tables' rows. `known` classes keep their place; a table may lack the column."""
+    if not any(table.find(name) for table in tables):
+        tables[0].column(name)
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    encoded = []
+    for table in tables:
+        column = table.column(name) if table.find(name) else pa.chunked_array([pa.nulls(len(table), pa.string())])
+        if pa.types.is_nested(column.type):
+            raise DvpfError(f"{table.name}: column {name!r} holds lists. Give one class per row.")
+        column = column.cast(pa.string()) if pa.types.is_null(column.type) else column
+        column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+        values = pc.dictionary_encode(column.combine_chunks(), null_encoding="encode")
+        texts = _undo_dates([_text(value) for value in values.dictionary.to_pylist()], f"{table.name}, column {name!r}")
+        indices = values.indices.to_numpy()
+        for text, count in zip(texts, np.bincount(indices), strict=True):
+            spellings[text.casefold()][text] += int(count)
+        encoded.append((texts, indices))
+    new = sorted(set(spellings) - {"", *map(class_key, known)}, key=_natural)
+    classes = [*known, *(spellings[key].most_common(1)[0][0] for key in new)]
+    code = {class_key(text): number for number, text in enumerate(classes)}
+    codes = [np.array([code.get(t.casefold(), MISSING) for t in texts])[indices] for texts, indices in encoded]
+    return Labels(classes, np.concatenate(codes).astype(np.int64))
+
+
+def require_complete(tables: Sequence[Table], name: str, labels: Labels) -> None:
+    start = 0
+    for table in tables:
+        gaps = np.flatnonzero(labels.codes[start : start + len(table)] == MISSING)
+        if len(gaps) and table.find(name):
+            raise DvpfError(
+                f"{table.place(int(gaps[0]))}: the label in column {name!r} is missing ({len(gaps):,} such rows). "
+                "Fill those in or drop the rows."
+            )
+        start += len(table)
+
+
+def read_attribute(tables: Sequence[Table], name: str, known: Sequence[str] = ()) -> Labels:
+    """A column to hide or to keep: complete, and with classes that can be learnt."""
+    labels = read_classes(tables, name, known)
+    require_complete(tables, name, labels)
+    where, classes, counts = f"{tables[0].name}: column {name!r}", labels.classes, labels.counts()
+    if (counts > 0).sum() < 2:
+        only = listing(np.array(classes)[counts > 0])
+        raise DvpfError(f"{where} has only one class, {only}. Give rows of at least two classes.")
+    fractions = sum(is_number(text) and not text.lstrip("+-").isdigit() for text in classes)
+    if fractions > _MANY_CLASSES or (fractions > 10 and counts.sum() < 2 * len(classes)):
+        raise DvpfError(f"{where} is continuous ({len(classes):,} values). Cut it into a few ranges first (pandas.qcut).")
+    if counts[counts > 1].sum() < counts.sum() / 4:
+        raise DvpfError(
+            f"{where} looks like a row id: {len(classes):,} values in {counts.sum():,} rows. "
+            "Choose a column whose classes each have several rows."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise DvpfError(f"{where} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Merge or drop some.")
+    return labels
+
+
+def read_identities(tables: Sequence[Table], name: str | None = None) -> np.ndarray | None:
+    """A number per person, MISSING where unknown; None if the default column is absent."""
+    if name is None and not any(table.find(IDENTITY) for table in tables):
+        return None
+    return read_classes(tables, name or IDENTITY).codes

@@ -1,0 +1,184 @@
+"""Open anything a user may call data as a `Table`."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from dvpf.data import array_tables, arrow_tables
+from dvpf.data.images import image_files
+from dvpf.data.joins import join_labels
+from dvpf.data.stamps import read_sidecar
+from dvpf.data.table import Table, concatenate
+from dvpf.errors import DvpfError, listing
+
+Data = Any  # a path, a Hub id, an array, a mapping of columns, a DataFrame or a Dataset
+
+_TABULAR = {
+    ".parquet": arrow_tables.read_parquet,
+    ".pq": arrow_tables.read_parquet,
+    ".csv": arrow_tables.read_csv,
+    ".tsv": arrow_tables.read_csv,
+    ".txt": arrow_tables.read_csv,
+    ".jsonl": arrow_tables.read_json_lines,
+    ".ndjson": arrow_tables.read_json_lines,
+    ".json": arrow_tables.read_json_lines,
+}
+_PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?::(?P<config>[\w.-]*))?(?::(?P<split>\w+))?")
+_FORMATS = "Parquet, CSV, TSV, JSON Lines, .npy, .npz or safetensors"
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _read_file(path: Path, column: str | None) -> Table:
+    suffix = _suffix(path)
+    if suffix in _TABULAR:
+        return _TABULAR[suffix](path, column)
+    if suffix == ".npy":
+        return array_tables.read_npy(path)
+    if suffix == ".npz":
+        return array_tables.read_npz(path, column)
+    if suffix == ".safetensors":
+        return array_tables.read_safetensors(path, column)
+    if suffix == ".arrow":
+        return _read_saved_dataset(path, column)
+    reason = "is a pickle, which could run code and is never loaded" if suffix in _PICKLES else "has an unknown format"
+    raise DvpfError(f"{path} {reason}. Save it as {_FORMATS}.")
+
+
+def _one_split(name: str, dataset: Any) -> Any:
+    if not isinstance(dataset, Mapping):
+        return dataset
+    if len(dataset) != 1:
+        raise DvpfError(f"{name} has the splits {listing(dataset)}. Give one of them, such as its train subfolder.")
+    return next(iter(dataset.values()))
+
+
+def _read_saved_dataset(path: Path, column: str | None) -> Table:
+    import datasets
+
+    try:
+        dataset = datasets.load_from_disk(str(path)) if path.is_dir() else datasets.Dataset.from_file(str(path))
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        raise DvpfError(f"{path} is a damaged data set ({error}). Save it again with save_to_disk.") from error
+    return arrow_tables.from_dataset(str(path), _one_split(str(path), dataset), column)
+
+
+def _read_image_folder(folder: Path, files: list[Path]) -> Table:
+    names = [file.relative_to(folder) for file in files]
+    columns = {"file": arrow_tables.as_column([name.as_posix() for name in names])}
+    if all(len(name.parts) > 1 for name in names):
+        columns["label"] = arrow_tables.as_column([name.parent.name for name in names])
+    table = Table(str(folder), len(files), columns, images=lambda: iter(files))
+    for metadata in (folder / "metadata.csv", folder / "metadata.jsonl"):
+        if metadata.exists():
+            return join_labels(table, read_labels(metadata), partial=True)
+    return table
+
+
+def _read_folder(folder: Path, column: str | None) -> Table:
+    if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
+        return _read_saved_dataset(folder, column)
+    shards = sorted(p for p in folder.iterdir() if p.suffix in (".parquet", ".arrow") and p.name[0] not in "._")
+    splits = {re.split(r"[-_.]", shard.name)[0] for shard in shards} & {"train", "validation", "test", "attack"}
+    if len(splits) > 1:
+        raise DvpfError(f"{folder} holds several splits ({listing(sorted(splits))}). Give one file, to keep them apart.")
+    if shards:
+        return concatenate([_read_file(shard, column) for shard in shards], str(folder))
+    if files := image_files(folder):
+        return _read_image_folder(folder, files)
+    raise DvpfError(f"{folder} holds no images, Parquet shards or saved data set. Give one of those, or a file.")
+
+
+def load_hub_dataset(repo: str, config: str | None, split: str | None) -> Any:
+    import datasets
+
+    try:
+        return datasets.load_dataset(repo, config, split=split)
+    except Exception as error:  # the Hub client, fsspec and datasets share no base class
+        raise DvpfError(
+            f"{repo} is not a path here, and could not be loaded from the Hub ({type(error).__name__}: "
+            f"{str(error)[:200]}). Check the spelling, the connection and `hf auth login`."
+        ) from error
+
+
+def _read_path(source: str, column: str | None) -> Table:
+    path = Path(source).expanduser()
+    if path.exists():
+        table = _read_folder(path, column) if path.is_dir() else _read_file(path, column)
+        return table if table.stamp else replace(table, stamp=read_sidecar(path))
+    hub = _HUB_ID.fullmatch(source)
+    is_file_name = _suffix(path) in {*_TABULAR, *_PICKLES, ".npy", ".npz", ".safetensors", ".arrow"}
+    if hub is None or is_file_name or path.parent.is_dir():
+        raise DvpfError(f"{source} does not exist. Check the path.")
+    dataset = load_hub_dataset(hub["repo"], hub["config"] or None, hub["split"] or "train")
+    return arrow_tables.from_dataset(source, dataset, column)
+
+
+def _from_frame(frame: pd.DataFrame) -> pa.Table:
+    return pa.table({str(name): arrow_tables.as_column(frame[name]) for name in frame.columns})
+
+
+def read_labels(labels: Data, name: str = "label") -> Table:
+    """A table of labels alone. A bare list or array becomes the column `name`."""
+    if isinstance(labels, str | os.PathLike):
+        path = Path(labels).expanduser()
+        if not path.exists():
+            raise DvpfError(f"{path} does not exist. Check the path.")
+        if _suffix(path) in _TABULAR:
+            return _TABULAR[_suffix(path)](path, None, labels_only=True)
+        if _suffix(path) != ".npy":
+            raise DvpfError(f"{path}: give labels as CSV, TSV, JSON Lines, Parquet or a one-dimensional .npy.")
+        return replace(read_labels(array_tables.map_npy(path), name), name=str(path))
+    if isinstance(labels, pd.DataFrame):
+        return arrow_tables.from_arrow("labels", _from_frame(labels), None, labels_only=True)
+    columns = labels if isinstance(labels, Mapping) else {name: labels}
+    if any(getattr(values, "ndim", 1) != 1 for values in columns.values()):
+        raise DvpfError("Labels must be one-dimensional: one class per row, not one-hot.")
+    return array_tables.with_columns(Table("labels", len(next(iter(columns.values()))), {}), columns)
+
+
+def read_table(data: Data, *, column: str | None = None, labels: Data = None, label_name: str = "label") -> Table:
+    if isinstance(data, Table):
+        table = data
+    elif isinstance(data, str | os.PathLike):
+        table = _read_path(os.fspath(data), column)
+    elif isinstance(data, pd.DataFrame | pa.Table):
+        table = arrow_tables.from_arrow("the table", data if isinstance(data, pa.Table) else _from_frame(data), column)
+    elif type(data).__module__.startswith("datasets.") and (hasattr(data, "features") or isinstance(data, Mapping)):
+        table = arrow_tables.from_dataset("the data set", _one_split("The data set", data), column)
+    elif isinstance(data, Mapping):
+        table = array_tables.from_arrays("the data", data, column)
+    else:
+        table = array_tables.from_array("the array", data)
+    return table if labels is None else join_labels(table, read_labels(labels, label_name))
+
+
+def as_sources(data: Data) -> list[Data]:
+    """A list of paths, tables or matrices is several sources; a list of rows is one."""
+    if isinstance(data, list | tuple) and data:
+        first = data[0]
+        if not isinstance(first, list | tuple | int | float) and getattr(first, "ndim", 2) in (2, 4):
+            return list(data)
+    return [] if data is None or (isinstance(data, list | tuple) and not data) else [data]
+
+
+def read_tables(data: Data, column: str | None, labels: Data = None, label_name: str = "label") -> list[Table]:
+    """Several sources. Label files go, in order, to those that have no columns of their own."""
+    tables = [read_table(source, column=column) for source in as_sources(data)]
+    is_file_list = isinstance(labels, list | tuple) and len(labels) <= len(tables)
+    label_files = [] if labels is None else list(labels) if is_file_list else [labels]
+    takers = [n for n, table in enumerate(tables) if len(label_files) == len(tables) or not table.columns]
+    if label_files and len(label_files) != len(takers):
+        raise DvpfError(f"There are {len(label_files)} label files for {len(tables)} sources. Give --labels for each.")
+    for number, label_file in zip(takers, label_files, strict=False):
+        tables[number] = read_table(tables[number], labels=label_file, label_name=label_name)
+    return tables

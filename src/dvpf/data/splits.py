@@ -1,0 +1,48 @@
+"""Split rows so that no person is on both sides."""
+
+import numpy as np
+
+from dvpf.data.labels import MISSING
+
+
+def groups_of(identities: np.ndarray | None, rows: int) -> np.ndarray:
+    """Consecutive group numbers; a row without an identity is a group of its own."""
+    if identities is None:
+        return np.arange(rows)
+    alone = identities.max() + 1 + np.arange(rows)
+    return np.unique(np.where(identities == MISSING, alone, identities), return_inverse=True)[1]
+
+
+def _position_in_stratum(groups: np.ndarray, strata: np.ndarray | None, seed: int) -> np.ndarray:
+    """Shuffle the groups of each stratum; give each row its group's place among them, from 0 to 1."""
+    _, first, groups, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    stratum = np.zeros(len(sizes), int) if strata is None else np.unique(strata[first], return_inverse=True)[1]
+    order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), stratum))
+    totals = np.bincount(stratum, sizes)
+    middle = np.cumsum(sizes[order]) - sizes[order] / 2 - (np.cumsum(totals) - totals)[stratum[order]]
+    position = np.empty(len(sizes))
+    position[order] = middle / totals[stratum[order]]
+    return position[groups]
+
+
+def hold_out(groups: np.ndarray, share: float, seed: int, strata: np.ndarray | None = None) -> np.ndarray:
+    """A mask over about `share` of the rows of each stratum, taking whole groups."""
+    return _position_in_stratum(groups, strata, seed) < share
+
+
+def folds(groups: np.ndarray, count: int, seed: int, strata: np.ndarray | None = None) -> np.ndarray:
+    return (_position_in_stratum(groups, strata, seed) * count).astype(int)
+
+
+def subsample(rows: int, most: int, seed: int, strata: np.ndarray | None = None) -> np.ndarray:
+    """At most `most` sorted row numbers. With strata, the rarest are kept whole and the rest cut evenly."""
+    if rows <= most:
+        return np.arange(rows)
+    order = np.random.default_rng(seed).permutation(rows)
+    if strata is not None:
+        by_stratum = np.argsort(strata[order], kind="stable")
+        ranked = strata[order][by_stratum]
+        rank = np.empty(rows, int)
+        rank[by_stratum] = np.arange(rows) - np.searchsorted(ranked, ranked)
+        order = order[np.argsort(rank, kind="stable")]
+    return np.sort(order[:most])

@@ -1,0 +1,168 @@
+"""Rows from any source: small columns in memory, vectors or images read in chunks."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dvpf.data.images import ImageRef, image_chunks
+from dvpf.data.vectors import column_key
+from dvpf.errors import DvpfError, listing
+
+CHUNK_ROWS = 4096
+IN_MEMORY_BYTES = 384 * 2**20
+
+
+@dataclass(frozen=True)
+class Table:
+    """X is float32 [n, d] for vectors, and uint8 [n, 3, height, width] for images."""
+
+    name: str
+    rows: int
+    columns: dict[str, pa.ChunkedArray]
+    vectors: Callable[[], Iterator[np.ndarray]] | None = None
+    images: Callable[[], Iterator[ImageRef]] | None = None
+    image_size: tuple[int, int] | None = None  # images are resized to this; without it they must all agree
+    stamp: dict[str, Any] = field(default_factory=dict)  # the backbone or funnel that made the vectors
+    lines: Sequence[int] | None = None
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def place(self, row: int) -> str:
+        return place_in(self.name, self.lines)(row)
+
+    def find(self, name: str) -> str | None:
+        if name in self.columns:
+            return name
+        found = [present for present in self.columns if column_key(present) == column_key(name)]
+        if len(found) > 1:
+            raise DvpfError(f"{self.name}: {name!r} could mean {listing(found)}. Spell it as one of them.")
+        return found[0] if found else None
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        if (found := self.find(name)) is None:
+            remedy = f"Its columns are {listing(self.columns)}." if self.columns else "Give its labels with --labels."
+            raise DvpfError(f"{self.name} has no column {name!r}. {remedy}")
+        return self.columns[found]
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        if self.images is not None:
+            return image_chunks(self.images(), self.image_size, self.place)
+        if self.vectors is None:
+            raise DvpfError(
+                f"{self.name} has no 'embedding' or 'image' column. Its columns are {listing(self.columns)}. "
+                "Name the one that holds the vectors with --column."
+            )
+        return self.vectors()
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """Of one row of X."""
+        return tuple(next(self.chunks()).shape[1:])
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """X at the given rows, holding no more than those in memory."""
+        order = np.argsort(rows, kind="stable")
+        wanted, start = rows[order], 0
+        taken = np.empty((len(rows), *self.shape), np.float32 if self.images is None else np.uint8)
+        for chunk in self.chunks():
+            first, last = np.searchsorted(wanted, [start, start + len(chunk)])
+            taken[order[first:last]] = chunk[wanted[first:last] - start]
+            start += len(chunk)
+            if last == len(wanted):
+                break
+        return taken
+
+    def load(self) -> np.ndarray:
+        return np.concatenate(list(self.chunks()))
+
+    def select(self, mask: np.ndarray) -> "Table":
+        def vectors() -> Iterator[np.ndarray]:
+            start = 0
+            for chunk in self.chunks():
+                start += len(chunk)
+                if len(kept := chunk[mask[start - len(chunk) : start]]):
+                    yield kept
+
+        images = self.images
+        return replace(
+            self,
+            rows=int(mask.sum()),
+            columns={name: column.filter(pa.array(mask)) for name, column in self.columns.items()},
+            vectors=self.vectors and vectors,
+            images=images and (lambda: compress(images(), mask)),
+            lines=self.lines and list(compress(self.lines, mask)),
+        )
+
+    def decoded(self) -> "Table":
+        """Images that fit in memory are decoded once here, and not on every pass."""
+        if self.images is None or self.rows * int(np.prod(self.shape)) > IN_MEMORY_BYTES:
+            return self
+        pixels = self.load().transpose(0, 2, 3, 1)
+        return replace(self, images=lambda: iter(pixels))
+
+
+def place_in(name: str, lines: Sequence[int] | None = None, start: int = 0) -> Callable[[int], str]:
+    if lines is not None:
+        return lambda row: f"{name}, row {start + row + 1} (line {lines[start + row]})"
+    return lambda row: f"{name}, row {start + row + 1} (index {start + row})"
+
+
+def common_stamp(tables: Sequence[Table]) -> dict[str, Any]:
+    """The stamp these tables share. Vectors of different funnels or backbones mean nothing to each other."""
+    stamp: dict[str, Any] = {}
+    for table in tables:
+        for maker in ("funnel", "backbone"):
+            mine, known = table.stamp.get(maker), stamp.get(maker)
+            if mine and known and mine["fingerprint"] != known["fingerprint"]:
+                raise DvpfError(
+                    f"{listing(t.name for t in tables)} come from different {maker}s ({known['fingerprint']} and "
+                    f"{mine['fingerprint']}), so their vectors cannot be compared. Make them all with one {maker}."
+                )
+            if mine:
+                stamp[maker] = mine
+    return stamp
+
+
+def _chain(readers: Iterable[Callable[[], Iterator[Any]] | None]) -> Callable[[], Iterator[Any]] | None:
+    present = [reader for reader in readers if reader is not None]
+    return (lambda: (item for reader in present for item in reader())) if present else None
+
+
+def check_alike(tables: Sequence[Table]) -> None:
+    first = tables[0]
+    for table in tables[1:]:
+        if table.shape != first.shape:
+            raise DvpfError(
+                f"{table.name} has rows of shape {table.shape}, but {first.name} has {first.shape}. "
+                "Make all the data with the same backbone and size."
+            )
+
+
+def concatenate(tables: Sequence[Table], name: str) -> Table:
+    """One table after another; a column that some lack is missing there."""
+    if len(tables) == 1:
+        return tables[0]
+    if any(table.vectors for table in tables):
+        check_alike(tables)
+    columns = {}
+    for column in {column_key(column): column for table in reversed(tables) for column in table.columns}.values():
+        parts = [t.column(column) if t.find(column) else pa.chunked_array([pa.nulls(len(t))]) for t in tables]
+        kinds = {part.type for part in parts} - {pa.null()}
+        kind = kinds.pop() if len(kinds) == 1 else pa.string()
+        columns[column] = pa.chunked_array([chunk for part in parts for chunk in part.cast(kind).chunks], kind)
+    return replace(
+        tables[0],
+        name=name,
+        rows=sum(map(len, tables)),
+        columns=columns,
+        vectors=_chain(table.vectors for table in tables),
+        images=_chain(table.images for table in tables),
+        stamp=common_stamp(tables),
+        lines=None,
+    )

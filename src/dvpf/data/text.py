@@ -1,0 +1,180 @@
+"""Text tables as people, Windows and spreadsheets save them. Every cell stays text."""
+
+import codecs
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from dvpf.data.limits import MAX_UNPACKED_BYTES
+from dvpf.errors import DvpfError, warn
+
+_BOMS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_SEPARATORS = "\t;,|"
+_ROWS_TO_SNIFF = 60
+_NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if it is gzipped."""
+    try:
+        with path.open("rb") as file:
+            packed = file.read(2) == b"\x1f\x8b"
+        pieces: list[bytes] = []
+        size = 0 if packed else path.stat().st_size
+        with gzip.open(path) if packed else path.open("rb") as stream:
+            while size <= MAX_UNPACKED_BYTES and (piece := stream.read(2**24)):
+                pieces.append(piece)
+                size += len(piece) if packed else 0
+    except (OSError, EOFError, zlib.error) as error:
+        raise DvpfError(f"{path} cannot be read ({error}). Check the path, or copy the file again.") from error
+    if size > MAX_UNPACKED_BYTES:
+        raise DvpfError(f"{path} holds more than {MAX_UNPACKED_BYTES:,} bytes. Convert it to Parquet, which streams.")
+    return b"".join(pieces)
+
+
+def read_text(path: Path) -> str:
+    raw = read_bytes(path)
+    encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), "utf-8")
+    if encoding == "utf-8" and raw[:200].count(0) > len(raw[:200]) / 3:
+        encoding = "utf-16-le" if raw[0] else "utf-16-be"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace") if encoding == "utf-8" else "\0"
+        if "\0" not in text:
+            warn(f"{path} is not UTF-8 and was read as Windows-1252. If names look wrong, save it as UTF-8.")
+    if "\0" in text:
+        raise DvpfError(f"{path} is damaged or is not a text file. Save it again as UTF-8 text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def escape_formula(cell: str) -> str:
+    """Keep a spreadsheet from running a cell as a formula. `read_grid` undoes this."""
+    return "'" + cell if _FORMULA.match(cell) and not is_number(cell) else cell
+
+
+def _clean(cell: str) -> str:
+    cell = cell.strip().strip("\u200b")
+    if cell.startswith('="') and cell.endswith('"'):  # how exports keep leading zeros from Excel
+        return cell[2:-1]
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: list[str] | None
+    rows: list[list[str]]
+    lines: list[int]  # where each row starts in the file
+
+
+def _records(text: str, separator: str, most: int | None = None) -> list[tuple[int, list[str]]]:
+    csv.field_size_limit(2**31 - 1)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    records, line = [], 1
+    for cells in islice(reader, most):
+        cells = [_clean(cell) for cell in cells]
+        if any(cells):
+            records.append((line, cells))
+        line = reader.line_num + 1
+    return records
+
+
+def _usual_width(records: list[tuple[int, list[str]]]) -> tuple[int, float]:
+    widths = Counter(len(cells) for _, cells in records)
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    return width, widths[width] / max(len(records), 1)
+
+
+def _find_separator(text: str, suffixes: list[str]) -> str:
+    def fit(separator: str) -> float:
+        width, share = _usual_width(_records(text, separator, _ROWS_TO_SNIFF))
+        # Decimal commas split rows evenly too, so any other separator that fits most rows wins.
+        return 0 if width < 2 else share + (0.5 if separator != "," and share > 0.5 else 0)
+
+    best = max(_SEPARATORS, key=fit)
+    return best if fit(best) else "\t" if ".tsv" in suffixes else ","
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _header_position(records: list[tuple[int, list[str]]]) -> int:
+    """Skip titles and comments: the header is the first row about as full as those below it."""
+    head = records[:_ROWS_TO_SNIFF]
+    fullest = sorted(_filled(cells) for _, cells in head)[len(head) * 3 // 4]
+    width = _usual_width(head)[0]
+    for position, (_, cells) in enumerate(head):
+        unnamed_index = not cells[0] and all(cells[1:])
+        full = _filled(cells) >= max(fullest - unnamed_index, 1) or _filled(cells) > max(2, fullest * 0.6)
+        if full and not (cells[0].startswith("#") and len(cells) != width):
+            return position
+    return 0
+
+
+def _is_headerless(first: list[str]) -> bool:
+    cells = [cell for cell in first if cell]
+    counts_up = all(cell.isdigit() for cell in cells) and [int(cell[:9]) for cell in cells] in (
+        list(range(len(cells))),
+        list(range(1, len(cells) + 1)),
+    )
+    return all(map(is_number, cells)) and not counts_up
+
+
+def read_grid(path: Path) -> Grid:
+    text = read_text(path)
+    if hint := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
+        text, separator = "\n" + text[hint.end() :], hint[1]
+    else:
+        separator = _find_separator(text, [suffix.lower() for suffix in path.suffixes])
+    try:
+        records = _records(text, separator)
+    except (csv.Error, ValueError) as error:
+        raise DvpfError(f"{path} is not a readable table ({error}). Save it again as CSV.") from error
+    if not records:
+        raise DvpfError(f"{path} is empty. Give a table with a header and one row per record.")
+    records = records[_header_position(records) :]
+    first = records[0][1]
+    headerless = _is_headerless(first)
+    if not headerless:
+        records = [(line, cells) for line, cells in records[1:] if cells != first]  # joined files repeat the header
+    width = len(first)
+    while not first[width - 1]:
+        width -= 1
+    for line, cells in records:
+        if any(cells[width:]) or (len(cells) < width and (len(cells) == 1 or line == records[-1][0])):
+            raise DvpfError(
+                f"{path}, line {line}: {len(cells)} cells where the table has {width} columns. Quote cells that "
+                f"contain {separator!r}, remove notes below the table, and check that the file is not cut short."
+            )
+    rows = [cells[:width] + [""] * (width - len(cells)) for _, cells in records]
+    return Grid(None if headerless else first[:width], rows, [line for line, _ in records])
+
+
+def read_fields(path: Path) -> list[tuple[int, list[str]]]:
+    """Numbered lines of a headerless list, split at tabs, commas, semicolons or spaces."""
+    records = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if ";" in line or "\t" in line:
+            line = re.sub(r"(?<=\d),(?=\d)", ".", line)
+        fields = [field.strip('"') for field in re.split(r"[\s,;|]+", line)]
+        if any(fields) and not line.lstrip().startswith("#") and not line.lower().startswith("sep="):
+            records.append((number, [field for field in fields if field]))
+    return records

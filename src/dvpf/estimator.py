@@ -1,0 +1,55 @@
+"""A funnel as a scikit-learn transformer."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dvpf.commands.train import train
+from dvpf.errors import DvpfError
+from dvpf.releasing import release_array
+
+
+class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """`fit(X, y)` learns to hide `y`. In a supervised pipeline, pass `sensitive=`; `y` is then the label to keep."""
+
+    def __init__(
+        self,
+        *,
+        model: str | None = None,
+        recipe: Any = "default",
+        alpha: float | None = None,
+        beta: float | None = None,
+        latent_dim: int | None = None,
+        epochs: int | None = None,
+        max_leakage: float | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.model = model
+        self.recipe = recipe
+        self.alpha = alpha
+        self.beta = beta
+        self.latent_dim = latent_dim
+        self.epochs = epochs
+        self.max_leakage = max_leakage
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, sensitive: Any = None, identity: Any = None) -> Self:
+        X = validate_data(self, X, dtype=np.float32)
+        if y is None and sensitive is None:
+            raise DvpfError("Give the labels to hide as y, or as sensitive=.")
+        keeps_y = y is not None and (sensitive is not None or self.model == "vib")
+        hidden = sensitive if keeps_y or y is None else y
+        table = np.asarray([] if hidden is None else hidden).reshape(len(X), -1 if hidden is not None else 0)
+        columns = {f"sensitive_{n}": values for n, values in enumerate(table.T)}
+        extra = {name: np.asarray(v) for name, v in (("utility", y if keeps_y else None), ("identity", identity)) if v is not None}
+        settings = self.get_params()
+        seed = settings.pop("random_state")
+        self.funnel_ = train(X, list(columns), labels=columns | extra, utility="utility" if keeps_y else None, seed=seed, **settings)
+        self._n_features_out = self.funnel_.config.latent_dim
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return release_array(self.funnel_, validate_data(self, X, dtype=np.float32, reset=False))

@@ -1,0 +1,1 @@
+"""Detection, alignment, checkpoint conversion and embedding."""

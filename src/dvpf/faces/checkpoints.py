@@ -1,0 +1,87 @@
+"""Convert InsightFace, AdaFace and CVLface checkpoints to a `Backbone`. Nothing in the file is ever run."""
+
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from dvpf.errors import DvpfError
+from dvpf.models.backbone import Backbone, BackboneConfig
+from dvpf.models.iresnet import BLOCKS_PER_STAGE
+
+_ARCFACE_BLOCK = {"bn1": "residual.0", "conv1": "residual.1", "bn2": "residual.2", "prelu": "residual.3"}
+_ARCFACE_BLOCK |= {"conv2": "residual.4", "bn3": "residual.5", "downsample": "shortcut"}
+_ARCFACE_ENDS = {"conv1": "stem.0", "bn1": "stem.1", "prelu": "stem.2"}
+_ARCFACE_ENDS |= {"bn2": "embedding.0", "fc": "embedding.2", "features": "embedding.3"}
+_ADAFACE_HEAD = {"0": "embedding.0", "3": "embedding.2", "4": "embedding.3"}
+
+
+class _Unused:
+    """Stands in for the classes that a training checkpoint names beside its weights."""
+
+    def __init__(self, *_: Any, **__: Any) -> None: ...
+
+    def __setstate__(self, _: Any) -> None: ...
+
+
+def _read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        try:
+            names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        except (ValueError, RuntimeError):  # the format before zip files cannot be listed
+            names = []
+        # Lightning keeps its callbacks and arguments in the file. They are read as inert placeholders.
+        with torch.serialization.safe_globals([(type("Unused", (_Unused,), {}), name) for name in names]):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+        return {key: v for key, v in content.get("state_dict", content).items() if isinstance(v, Tensor)}
+    except pickle.UnpicklingError as error:
+        raise DvpfError(f"{path} is damaged or holds pickled code, which is never run. Save its state_dict alone.") from error
+    except Exception as error:  # a damaged archive fails in many ways
+        raise DvpfError(f"{path} is not a readable checkpoint ({str(error)[:200]}). Download it again.") from error
+
+
+def _from_arcface(key: str) -> str:
+    if block := re.fullmatch(r"layer(\d)\.(\d+)\.(\w+)\.(.+)", key):
+        return f"stage{block[1]}.{block[2]}.{_ARCFACE_BLOCK[block[3]]}.{block[4]}"
+    layer, _, rest = key.partition(".")
+    return f"{_ARCFACE_ENDS[layer]}.{rest}"
+
+
+def _from_adaface(key: str, depth: int) -> str:
+    part, index, rest = key.split(".", 2)
+    if part == "body":
+        places = [(stage, n) for stage, count in enumerate(BLOCKS_PER_STAGE[depth], 1) for n in range(count)]
+        stage, block = places[int(index)]
+        return f"stage{stage}.{block}.{rest.replace('res_layer', 'residual').replace('shortcut_layer', 'shortcut')}"
+    return f"stem.{index}.{rest}" if part == "input_layer" else f"{_ADAFACE_HEAD[index]}.{rest}"
+
+
+def convert_checkpoint(path: Path) -> Backbone:
+    tensors = _read_tensors(path)
+    anchors = {"input_layer.0.weight": "adaface", "features.running_mean": "arcface"}
+    found = [(key.removesuffix(end), family) for key in tensors for end, family in anchors.items() if key.endswith(end)]
+    prefix, family = found[0] if found else ("", "")
+    tensors = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+    blocks = {match[0] for key in tensors if (match := re.match(r"(layer\d|body)\.\d+\.", key))}
+    depth = next((depth for depth, counts in BLOCKS_PER_STAGE.items() if sum(counts) == len(blocks)), None)
+    try:
+        if not found or depth is None:
+            raise KeyError("no iResNet layers")
+        weights = {_from_arcface(k) if family == "arcface" else _from_adaface(k, depth): v for k, v in tensors.items()}
+        # AdaFace's own release was trained on BGR. CVLface's, whose layers lie under `net.`, on RGB.
+        order = "bgr" if family == "adaface" and not prefix.endswith("net.") else "rgb"
+        width = len(weights["embedding.2.weight"])
+        backbone = Backbone(BackboneConfig(family=family, architecture=f"iresnet{depth}", channel_order=order, output_dim=width))
+        backbone.trunk.network.load_state_dict(weights)
+    except (KeyError, ValueError, RuntimeError) as error:
+        raise DvpfError(
+            f"{path} is not an ArcFace or AdaFace iResNet-18, 34, 50 or 100 ({str(error)[:200]}). "
+            "Export other face models to ONNX and give that file."
+        ) from error
+    return backbone.eval()

@@ -1,0 +1,1 @@
+"""Synthetic and re-rendered rows from a GenPF run."""

@@ -1,0 +1,1 @@
+"""Publishing funnels and data sets."""

@@ -1,0 +1,64 @@
+"""Load saved networks with this package's own code, never a folder's, and explain what goes wrong."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedConfig
+from transformers.utils import logging
+
+from dvpf.errors import DvpfError
+from dvpf.models import NETWORKS
+from dvpf.models.release import FunnelBase
+
+FunnelLike = str | os.PathLike[str] | FunnelBase  # a run folder, a Hub id or a loaded funnel
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    had_bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def looks_like_hub_id(name: str) -> bool:
+    path = Path(name)
+    return len(path.parts) == 2 and not path.is_absolute() and not path.exists() and not path.parent.is_dir()
+
+
+def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
+    name, where = os.fspath(source), Path(source) / subfolder
+    if not looks_like_hub_id(name) and not (where / "config.json").exists():
+        unfinished = " Its training has not finished: repeat that command with --resume." * (where / "recipe.yaml").exists()
+        raise DvpfError(f"{where} is not a saved model: it has no config.json.{unfinished or ' Check the path.'}")
+    classes = {network.config_class.model_type: network for network in NETWORKS}
+    try:
+        with quiet_transformers():
+            kind = PreTrainedConfig.get_config_dict(name, subfolder=subfolder)[0].get("model_type")
+            if kind not in classes:
+                raise ValueError(f"it is a {kind!r} model, which this dvpf does not know")
+            return classes[kind].from_pretrained(name, subfolder=subfolder).eval()
+    except Exception as error:  # transformers, safetensors and the Hub client share no base class
+        reason = " ".join(str(error).split())[:300].rstrip(".")
+        raise DvpfError(f"{where} cannot be loaded: {reason}. Check that it is a whole copy of a dvpf model.") from error
+
+
+def load_funnel(funnel: FunnelLike) -> Any:
+    loaded = funnel if isinstance(funnel, FunnelBase) else load_network(funnel)
+    if not isinstance(loaded, FunnelBase):
+        raise DvpfError(f"{funnel} holds a {type(loaded).__name__}, not a funnel. Give the run folder's root.")
+    return loaded
+
+
+def run_folder_of(funnel: FunnelLike) -> Path | None:
+    """The local folder that a funnel lies in or was loaded from."""
+    name = funnel.name_or_path if isinstance(funnel, FunnelBase) else os.fspath(funnel)
+    return Path(name) if name and Path(name).is_dir() else None

@@ -1,0 +1,15 @@
+from pathlib import Path
+from typing import Any
+
+from dvpf.errors import DvpfError, listing
+
+_NAMES = ("leakage", "mutual_information", "verification")
+
+
+def load_metric(name: str) -> Any:
+    """The `evaluate` module "leakage", "mutual_information" or "verification", from local files."""
+    if name not in _NAMES:
+        raise DvpfError(f"There is no metric {name!r}. Choose among {listing(_NAMES)}.")
+    import evaluate
+
+    return evaluate.load(str(Path(__file__).parent / name))

@@ -1,0 +1,93 @@
+"""An iResNet or timm model behind its own preprocessing, whole or cut at a layer."""
+
+import importlib
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from .base import DvpfConfig, DvpfModel
+from .iresnet import BLOCKS_PER_STAGE, LAYERS, iresnet
+from .layers import as_unit_images
+
+
+class BackboneConfig(DvpfConfig):
+    model_type = "dvpf_backbone"
+
+    family: str = "arcface"  # "arcface", "adaface" or "timm"
+    architecture: str = "iresnet50"
+    last_layer: str | None = None
+    output_dim: int = 512
+    image_size: list[int] | tuple[int, ...] = (112, 112)
+    channel_order: str = "rgb"
+    mean: list[float] | tuple[float, ...] = (0.5, 0.5, 0.5)
+    std: list[float] | tuple[float, ...] = (0.5, 0.5, 0.5)
+
+    def check(self) -> None:
+        self.require_sizes("output_dim", "image_size")
+        self.require(self.family in ("arcface", "adaface", "timm"), "family", "'arcface', 'adaface' or 'timm'")
+        self.require(self.channel_order in ("rgb", "bgr"), "channel_order", "'rgb' or 'bgr'")
+        # A prefix such as hf-hub: would make timm download when a saved funnel is loaded.
+        self.require(self.architecture.replace("_", "").isalnum(), "architecture", "a bare model name")
+        if self.family != "timm":
+            names = [f"iresnet{depth}" for depth in BLOCKS_PER_STAGE]
+            self.require(self.architecture in names, "architecture", f"one of {names}")
+            self.require(self.last_layer in (None, *LAYERS), "last_layer", f"one of {list(LAYERS)}")
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in BackboneConfig.__annotations__}
+
+
+def _timm_network(architecture: str, last_layer: str | None) -> nn.Module:
+    timm = importlib.import_module("timm")  # by name, so that funnels without it load where it is absent
+    with torch.device("cpu"):  # some timm constructors read tensor values, which the meta device lacks
+        if last_layer is None:
+            network = timm.create_model(architecture, num_classes=0)
+        else:
+            names = [layer["module"] for layer in timm.create_model(architecture).feature_info]
+            if last_layer not in names:
+                raise ValueError(f"{architecture} cannot be cut at {last_layer!r}. Choose one of {names}.")
+            network = timm.create_model(architecture, features_only=True, out_indices=[names.index(last_layer)])
+    for module in network.modules():  # a buffer that is not saved would load as garbage
+        module._non_persistent_buffers_set.clear()
+    return network
+
+
+class Trunk(nn.Module):
+    """RGB floats from 0 to 1, [n, 3, *image_size] -> [n, output_dim]."""
+
+    def __init__(self, config: BackboneConfig) -> None:
+        super().__init__()
+        self.flips, self.mean, self.std = config.channel_order == "bgr", config.mean, config.std
+        if config.family == "timm":
+            self.network = _timm_network(config.architecture, config.last_layer)
+        else:
+            depth = int(config.architecture.removeprefix("iresnet"))
+            self.network = iresnet(depth, config.family, config.last_layer, config.output_dim)
+
+    def train(self, mode: bool = True) -> Self:
+        # Fine-tuning keeps the pretrained BatchNorm statistics: small batches spoil them, and ranks would differ.
+        return super().train(False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = (x - x.new_tensor(self.mean)[:, None, None]) / x.new_tensor(self.std)[:, None, None]
+        features = self.network(x.flip(1) if self.flips else x)
+        if isinstance(features, list):
+            features = features[0]
+            if "NHWC" in str(getattr(self.network, "output_fmt", "")):
+                features = features.permute(0, 3, 1, 2)
+        return features.mean((2, 3)) if features.ndim == 4 else features
+
+
+class Backbone(DvpfModel):
+    """x: RGB [n, 3, height, width], uint8 or floats from 0 to 1 -> [n, output_dim]."""
+
+    config_class = BackboneConfig
+
+    def __init__(self, config: BackboneConfig) -> None:
+        super().__init__(config)
+        self.trunk = Trunk(config)
+        self.post_init()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.trunk(as_unit_images(x, self.config.image_size))

@@ -1,0 +1,71 @@
+"""What all the networks share: configs that validate themselves, and loading that refuses partial weights."""
+
+import difflib
+from dataclasses import fields
+from typing import Any, ClassVar
+
+from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
+
+FORMAT_VERSION = 1
+_KEYS_OF_TRANSFORMERS = {"model_type", "auto_map", "custom_pipelines", "name_or_path", "torch_dtype", "num_labels"}
+
+
+class DvpfConfig(PreTrainedConfig):
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"This model has format {self.format_version}; this dvpf reads up to {FORMAT_VERSION}. Upgrade dvpf."
+            )
+        known = [field.name for field in fields(self)]
+        for key in kwargs.keys() - _KEYS_OF_TRANSFORMERS:
+            # transformers adds keys of its own from one version to the next, so only near misses are refused.
+            if close := difflib.get_close_matches(key, known, 1, cutoff=0.8):
+                raise ValueError(f"{type(self).__name__} has no setting {key!r}. Did you mean {close[0]!r}?")
+        super().__post_init__(**kwargs)
+        self.check()
+
+    def check(self) -> None:
+        """Raise a ValueError that names the first setting out of range."""
+
+    def require(self, holds: bool, name: str, expectation: str) -> None:
+        if not holds:
+            raise ValueError(f"{type(self).__name__}: {name} must be {expectation}, not {getattr(self, name)!r}.")
+
+    def require_sizes(self, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            sizes = value if isinstance(value, list | tuple) else [value]
+            self.require(all(isinstance(size, int) and size > 0 for size in sizes), name, "whole and above zero")
+
+
+class LayeredConfig(DvpfConfig):
+    hidden_sizes: list[int] | tuple[int, ...] = (256,)
+    dropout: float = 0.0
+
+    def check(self) -> None:
+        self.require_sizes("hidden_sizes")
+        self.require(0 <= self.dropout < 1, "dropout", "at least 0 and below 1")
+
+
+class DvpfModel(PreTrainedModel):
+    config_class: ClassVar[Any]
+    main_input_name = "x"
+
+    def _init_weights(self, module: nn.Module) -> None:
+        # PyTorch's own defaults; transformers' 0.02 starves networks that have no normalisation.
+        if not list(module.children()) and callable(reset := getattr(module, "reset_parameters", None)):
+            reset()
+
+    @classmethod
+    def from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Any:
+        wants_report = kwargs.pop("output_loading_info", False)
+        loaded: Any = super().from_pretrained(name, *args, output_loading_info=True, **{**kwargs, "use_safetensors": True})
+        model, report = loaded
+        # transformers only warns, and would hand over a network with random weights.
+        if wrong := sorted({*report["missing_keys"], *report["unexpected_keys"], *map(str, report["mismatched_keys"])}):
+            raise ValueError(f"The weights in {name} do not fit its config ({', '.join(wrong[:4])}). Copy it again.")
+        model.config.check()  # keyword overrides are set after the config has checked itself
+        return (model, report) if wants_report else model

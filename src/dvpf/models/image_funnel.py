@@ -1,0 +1,53 @@
+"""The Gaussian encoder for images (φ): convolutions from scratch, or a pretrained backbone."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .backbone import BackboneConfig, Trunk
+
+from .layers import LOG_VARIANCE_RANGE, as_unit_images, conv_layers, mlp
+from .release import FunnelBase, ReleaseConfig
+
+
+class ImageFunnelConfig(ReleaseConfig):
+    model_type = "dvpf_image_funnel"
+
+    image_size: list[int] | tuple[int, ...] = (28, 28)  # height, width
+    channels: list[int] | tuple[int, ...] = (64, 128)
+    trunk: dict[str, Any] | None = None  # a BackboneConfig's settings, in place of the convolutions
+
+    def check(self) -> None:
+        super().check()
+        self.require_sizes("image_size", "channels")
+        self.require(len(self.image_size) == 2, "image_size", "[height, width]")
+        self.require(len(self.channels) > 0, "channels", "at least one width")
+
+
+class ImageFunnel(FunnelBase):
+    """x: RGB [n, 3, height, width], uint8 or floats from 0 to 1 -> z: [n, latent_dim]."""
+
+    config_class = ImageFunnelConfig
+
+    def __init__(self, config: ImageFunnelConfig) -> None:
+        super().__init__(config)
+        self.features: nn.Module
+        if config.trunk is None:
+            self.features, width = conv_layers((3, *config.image_size), config.channels)
+        else:
+            trunk = BackboneConfig(**config.trunk)
+            self.features, width = nn.Sequential(Trunk(trunk), nn.LayerNorm(trunk.output_dim)), trunk.output_dim
+        self.head = mlp(width, config.hidden_sizes, 2 * config.latent_dim, config.dropout)
+        self.log_variance = nn.Parameter(torch.zeros(config.latent_dim))
+        self.post_init()
+
+    def prepare(self, x: Tensor) -> Tensor:
+        return as_unit_images(x, self.config.image_size)
+
+    def restore(self, decoded: Tensor) -> Tensor:
+        return (decoded.sigmoid() * 255).round().to(torch.uint8)
+
+    def locate(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
+        mean, spread = self.head(self.features(prepared)).chunk(2, 1)
+        return mean, (self.log_variance + spread).clamp(*LOG_VARIANCE_RANGE)

@@ -1,0 +1,47 @@
+"""`pipeline("privacy-funnel", model=...)`: vectors or images in, released vectors out."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import Pipeline
+
+
+class FunnelPipeline(Pipeline):
+    _load_processor = False
+    _load_image_processor = False
+    _load_feature_extractor = False
+    _load_tokenizer = False
+
+    def __call__(self, inputs: Any, *args: Any, seed: int | None = None, **kwargs: Any) -> Any:
+        """One vector or image gives one released vector; a list or a batch gives a list."""
+        if isinstance(inputs, list | tuple) and inputs and np.isscalar(inputs[0]) and not isinstance(inputs[0], str):
+            inputs = np.asarray(inputs)
+        elif getattr(inputs, "ndim", 0) == (4 if self._takes_images() else 2):
+            inputs = list(inputs)
+        # One generator for the whole call, or every row would get the same noise.
+        return super().__call__(inputs, *args, generator=np.random.default_rng(seed), **kwargs)
+
+    def _takes_images(self) -> bool:
+        return hasattr(self.model.config, "image_size")
+
+    def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        return {}, {key: kwargs[key] for key in kwargs.keys() & {"generator"}}, {}
+
+    def preprocess(self, input_: Any, **_: Any) -> dict[str, Any]:
+        if not self._takes_images():
+            return {"x": torch.as_tensor(np.array(input_, dtype=np.float32))[None]}
+        if not isinstance(input_, np.ndarray | Tensor):
+            from transformers.image_utils import load_image
+
+            image = load_image(input_ if hasattr(input_, "convert") else str(input_))
+            input_ = np.array(image.resize(tuple(self.model.config.image_size[::-1]), resample=2))
+        pixels = torch.as_tensor(input_)
+        return {"x": (pixels if pixels.shape[0] == 3 else pixels.permute(2, 0, 1))[None]}
+
+    def _forward(self, input_tensors: dict[str, Any], **parameters: Any) -> Any:
+        return self.model(input_tensors["x"], seed=parameters.get("generator"))
+
+    def postprocess(self, model_outputs: Any, **_: Any) -> Any:
+        return model_outputs["z"][0].float().numpy()

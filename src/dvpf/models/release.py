@@ -1,0 +1,116 @@
+"""How any funnel turns its Gaussian into the vector that leaves it."""
+
+import hashlib
+import json
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers.utils import ModelOutput
+
+from .base import DvpfModel, LayeredConfig
+from .gaussian_mechanism import noise_multiplier
+
+
+@dataclass
+class FunnelOutput(ModelOutput):
+    """Only `z`: the mean beside a sample would leak what the noise hides."""
+
+    z: Tensor | None = None
+
+
+class ReleaseConfig(LayeredConfig):
+    latent_dim: int = 128
+    release: str = "sample"  # or "mean"
+    # With epsilon and delta, the release is clipped to clip_norm and noised for local differential privacy.
+    epsilon: float | None = None
+    delta: float | None = None
+    clip_norm: float = 1.0
+    provenance: dict[str, Any] | None = None  # how it was trained, and behind which backbone
+    thresholds: dict[str, float] | None = None  # audited cosine thresholds, by false match rate
+
+    def check(self) -> None:
+        super().check()
+        self.require_sizes("latent_dim")
+        self.require(self.release in ("sample", "mean"), "release", "'sample' or 'mean'")
+        self.require(0 < self.clip_norm < math.inf, "clip_norm", "above zero")
+        if self.epsilon is not None or self.delta is not None:
+            self.require(self.epsilon is not None and 0 < self.epsilon < math.inf, "epsilon", "above zero, with delta")
+            self.require(self.delta is not None and 0 < self.delta < 1, "delta", "between 0 and 1, with epsilon")
+
+    @property
+    def privacy_noise(self) -> float:
+        """Deviation of the added noise. Two clipped vectors lie at most twice the clip norm apart."""
+        if self.epsilon is None or self.delta is None:
+            return 0.0
+        return 2 * self.clip_norm * noise_multiplier(self.epsilon, self.delta)
+
+    @property
+    def noise_dim(self) -> int:
+        """Standard normal numbers that one release uses up; 0 for a deterministic funnel."""
+        return self.latent_dim * ((self.release == "sample") + (self.epsilon is not None))
+
+
+class FunnelBase(DvpfModel):
+    def prepare(self, x: Tensor) -> Tensor:
+        """X as the user has it -> X as the networks see and reconstruct it."""
+        raise NotImplementedError
+
+    def restore(self, decoded: Tensor) -> Tensor:
+        """A decoder's output -> X as the user has it."""
+        raise NotImplementedError
+
+    def locate(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
+        """Mean and log-variance of Z, [n, latent_dim] each."""
+        raise NotImplementedError
+
+    def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.locate(self.prepare(x))
+
+    def draw_noise(self, rows: int, seed: int | np.random.Generator | None = None) -> Tensor:
+        # Not torch's generator: set_seed reaches that, and its 32 bits of seed can be searched.
+        normal = np.random.default_rng(seed).standard_normal((rows, self.config.noise_dim))
+        return torch.from_numpy(normal).to(self.device, torch.float32)
+
+    def release(self, mean: Tensor, log_variance: Tensor, noise: Tensor) -> Tensor:
+        config, z = self.config, mean
+        if config.release == "sample":
+            z = z + (log_variance / 2).exp() * noise[:, : config.latent_dim]
+        if config.epsilon is not None:
+            z = z.float().nan_to_num(0.0, 0.0, 0.0)  # the guarantee has to hold for an input that overflows, too
+            z = z * (config.clip_norm / z.norm(dim=1, keepdim=True).clamp_min(config.clip_norm))
+            z = z + config.privacy_noise * noise[:, -config.latent_dim :]
+        return z
+
+    def forward(
+        self, x: Tensor, seed: int | np.random.Generator | None = None, noise: Tensor | None = None
+    ) -> FunnelOutput:
+        """Release one vector per row. Pass `seed` or `noise` only in tests: whoever knows it can subtract it."""
+        mean, log_variance = self.encode(torch.as_tensor(x, device=self.device))
+        return FunnelOutput(z=self.release(mean, log_variance, self.draw_noise(len(mean), seed) if noise is None else noise))
+
+    def fingerprint(self) -> str:
+        """Equal for two funnels only if their vectors can be compared."""
+        config = self.config
+        private = [float(v) for v in (config.epsilon, config.delta, config.clip_norm)] if config.epsilon else None
+        digest = hashlib.sha256(json.dumps([config.release, private]).encode())
+        for name, weights in sorted(self.state_dict().items()):
+            digest.update(name.encode() + weights.detach().cpu().float().numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+        # Copied and not imported: importing transformers' pipelines would slow every command down.
+        pipeline, copy = Path(__file__).with_name("pipeline.py"), Path(save_directory, "pipeline.py")
+        self.config.custom_pipelines = None
+        if pipeline.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(pipeline, copy)
+            self.config.custom_pipelines = {"privacy-funnel": {"impl": "pipeline.FunnelPipeline", "pt": ["AutoModel"]}}
+        else:
+            del self.config.custom_pipelines
+        return super().save_pretrained(save_directory, *args, **kwargs)

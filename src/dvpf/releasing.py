@@ -1,0 +1,76 @@
+"""Run a funnel over arrays and tables, exactly as its `forward` does."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from dvpf.data.table import CHUNK_ROWS, Table
+from dvpf.errors import DvpfError
+from dvpf.models.funnel import Funnel
+
+_PIXELS_PER_BATCH = 2**19
+
+
+def best_device() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    from accelerate import PartialState
+
+    return PartialState().device
+
+
+@contextmanager
+def evaluating(network: Any) -> Iterator[None]:
+    was_training = network.training
+    network.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        network.train(was_training)
+
+
+def in_batches(x: np.ndarray) -> tuple[torch.Tensor, ...]:
+    size = CHUNK_ROWS if x.ndim == 2 else max(_PIXELS_PER_BATCH // (x.shape[2] * x.shape[3]), 1)
+    return torch.from_numpy(x if x.flags.writeable and min(x.strides) > 0 else x.copy()).split(size)
+
+
+def release_array(funnel: Any, x: np.ndarray, seed: int | np.random.Generator | None = None) -> np.ndarray:
+    generator = np.random.default_rng(seed)
+    with evaluating(funnel):
+        parts = [funnel(batch, seed=generator).z.float().cpu().numpy() for batch in in_batches(x)]
+    z = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if not np.isfinite(z).all():
+        raise DvpfError("The funnel gave NaN or infinite values. Check that these inputs are like those it was trained on.")
+    return z
+
+
+def stamp_of(funnel: Any) -> dict[str, Any]:
+    backbone = (funnel.config.provenance or {}).get("backbone")
+    return {"funnel": {"fingerprint": funnel.fingerprint()}, **({"backbone": backbone} if backbone else {})}
+
+
+def as_input_of(funnel: Any, table: Table) -> Table:
+    """The table as this funnel takes it, or an error that says why it cannot."""
+    if not isinstance(funnel, Funnel):
+        if table.images is None:
+            raise DvpfError(f"This funnel takes images, and {table.name} holds none. Give an image folder or column.")
+        return replace(table, image_size=tuple(funnel.config.image_size))
+    if table.images is not None:
+        raise DvpfError(f"This funnel takes vectors, and {table.name} holds images. Run `dvpf embed` on them first.")
+    if table.shape != (funnel.config.input_dim,):
+        raise DvpfError(
+            f"{table.name} has vectors of width {table.shape[0]}, but the funnel was trained for width "
+            f"{funnel.config.input_dim}. Use the backbone that it was trained behind."
+        )
+    trained, given = (funnel.config.provenance or {}).get("backbone"), table.stamp.get("backbone")
+    if trained and given and trained.get("fingerprint") and trained["fingerprint"] != given["fingerprint"]:
+        raise DvpfError(
+            f"{table.name} was embedded by {given['name']} ({given['fingerprint']}), but the funnel was trained behind "
+            f"{trained['name']} ({trained['fingerprint']}) and would hide nothing here. Embed with that backbone."
+        )
+    return table

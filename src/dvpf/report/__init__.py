@@ -1,0 +1,1 @@
+"""Plots, the HTML page and cards, from an audit's numbers."""

@@ -1,0 +1,124 @@
+"""The plots of an audit's page. `sides` maps "raw" and "released" to their figures."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from sklearn.manifold import TSNE
+
+from dvpf.audit.geometry import unit
+from dvpf.audit.measure import Side
+from dvpf.data.splits import subsample
+from dvpf.report.figures import SIDE_COLOURS, log_x, panels, short
+
+Sides = dict[str, dict[str, Any]]
+_MAP_ROWS = 800
+_MAP_CLASSES = 10
+_MAP_PEOPLE = 20
+
+
+def attackers(sides: Sides, attribute: str) -> Figure:
+    has_curve = all("by_rows" in side["leakage"][attribute] for side in sides.values())
+    figure, ((bars, *curve),) = panels(1 + has_curve, height=3.6)
+    for number, (name, side) in enumerate(sides.items()):
+        found = side["leakage"][attribute]
+        values = 100 * np.array([[a["balanced_accuracy"], *a["interval"]] for a in found["attackers"].values()])
+        height = 0.8 / len(sides)
+        places = np.arange(len(values)) + (number - (len(sides) - 1) / 2) * height
+        errors = np.abs(values[:, 1:] - values[:, :1]).T
+        bars.barh(places, values[:, 0], height, xerr=errors, color=SIDE_COLOURS[name], label=name, error_kw={"lw": 0.7})
+        for axes in curve:
+            points = np.array([[point["rows"], 100 * point["strongest"]] for point in found["by_rows"]])
+            axes.plot(*points.T, "o-", color=SIDE_COLOURS[name])
+    bars.set_yticks(range(len(values)), [name.replace("_", " ") for name in found["attackers"]])
+    bars.axvline(100 * found["chance"], color="black", linestyle=":", label="chance")
+    bars.set(xlim=(0, 100), xlabel="balanced accuracy (%)", title="Each attacker")
+    bars.invert_yaxis()
+    for axes in curve:
+        axes.axhline(100 * found["chance"], color="black", linestyle=":")
+        axes.set(ylim=(0, 102), xlabel="attacker's labelled rows", ylabel="balanced accuracy (%)", title="The strongest, by its rows")
+        log_x(axes)
+    figure.legend(loc="outside lower center", ncols=3)
+    return figure
+
+
+def confusions(sides: Sides, attribute: str) -> Figure:
+    figure, (row,) = panels(len(sides), height=3.6)
+    for axes, (name, side) in zip(row, sides.items(), strict=True):
+        found = side["leakage"][attribute]
+        counts, labels = np.array(found["confusion"]), [short(label) for label in found["classes"]]
+        shares = counts / counts.sum(1, keepdims=True).clip(1)
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        if len(labels) <= 12:
+            axes.set_xticks(range(len(labels)), labels, rotation=35, ha="right")
+            axes.set_yticks(range(len(labels)), labels)
+            for (true, guess), share in np.ndenumerate(shares):
+                axes.text(guess, true, f"{100 * share:.0f}", ha="center", va="center", color="white" if share > 0.55 else "black")
+        axes.set(title=f"{name}: {found['strongest_attacker'].replace('_', ' ')} (% of row)", xlabel="guess", ylabel="truth")
+    return figure
+
+
+def roc(sides: Sides, key: str) -> Figure:
+    figure, ((axes,),) = panels(1, width=5.5)
+    for name, side in sides.items():
+        curve = side["utility"][key]["roc"]
+        axes.plot(curve["fmr"], 100 * np.array(curve["tmr"]), color=SIDE_COLOURS[name], label=name)
+    axes.set(xlabel="false match rate", ylabel="true match rate (%)")
+    log_x(axes)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    return figure
+
+
+def _embed(z: np.ndarray) -> np.ndarray:
+    vectors = unit(z).numpy() if z.shape[1] > 2 else z
+    if np.ptp(vectors, axis=0).max() == 0:
+        return np.zeros((len(z), 2))
+    start = "pca" if z.shape[1] > 1 else "random"
+    return np.asarray(TSNE(perplexity=min(30, (len(z) - 1) / 3), max_iter=400, init=start, random_state=0).fit_transform(vectors))
+
+
+def _scatter(axes: Any, points: np.ndarray, codes: np.ndarray, title: str, palette: str) -> list[Any]:
+    axes.set(title=title, xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+    colours = colormaps[palette]
+    shown = np.unique(codes)[: colours.N]
+    axes.scatter(*points[~np.isin(codes, shown)].T, s=6, color="lightgrey")
+    return [axes.scatter(*points[codes == code].T, s=9, color=colours(n), linewidths=0) for n, code in enumerate(shown)]
+
+
+def maps(sides: list[Side]) -> Figure:
+    """t-SNE of test rows by each attribute, and of a few people's rows by identity."""
+    subject = sides[0].subject
+    test, people = subject.parts["test"], subject.parts.get("verification")
+    names = [*subject.sensitive, *([subject.utility] if subject.utility else [])]
+    figure, grid = panels(len(sides), len(names) + (people is not None), height=3.0)
+    rows = subsample(len(test.rows), _MAP_ROWS, 0)
+    for column, side in enumerate(sides):
+        points = _embed(side.features["test"][rows])
+        for axes, name in zip(grid[:, column], names, strict=False):
+            labels = test.labels[name]
+            marks = _scatter(axes, points, labels.codes[rows], f"{side.name}, by {short(name)}", "tab10")
+            if column == len(sides) - 1:
+                shown = [short(labels.classes[code]) for code in np.unique(labels.codes[rows])[:_MAP_CLASSES]]
+                axes.legend(marks, shown, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2)
+        if people is not None:
+            chosen = np.isin(people.groups, np.argsort(-np.bincount(people.groups), kind="stable")[:_MAP_PEOPLE])
+            _scatter(grid[-1, column], _embed(side.features["verification"][chosen]), people.groups[chosen], f"{side.name}, by identity", "tab20")
+    return figure
+
+
+def training(history: list[dict[str, Any]]) -> Figure:
+    names = list(dict.fromkeys(name for epoch in history for name in epoch["losses"]))
+    columns = min(len(names) + 1, 4)
+    figure, grid = panels(columns, -(-(len(names) + 1) // columns), width=8.8 / max(columns, 3), height=2.0)
+    series = {"alpha": [epoch["alpha"] for epoch in history]}
+    series |= {f"{name.replace('_', ' ')} loss": [epoch["losses"].get(name, np.nan) for epoch in history] for name in names}
+    for axes, (title, values) in zip(grid.flat, series.items(), strict=False):
+        axes.plot([epoch["epoch"] for epoch in history], values, ".-", color=SIDE_COLOURS["released"], markersize=3)
+        axes.set_title(title, fontsize=9)
+        axes.set_xlabel("epoch")
+    for axes in grid.flat[len(series) :]:
+        axes.remove()
+    return figure

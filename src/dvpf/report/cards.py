@@ -1,0 +1,97 @@
+"""Model and data set cards, from the templates in hub_cards/."""
+
+import re
+from importlib.resources import files
+from typing import Any
+
+import yaml
+from jinja2 import Environment, StrictUndefined
+
+from dvpf.report.verdict import summary_rows, utility_rows
+
+
+def as_text(value: object) -> str:
+    """Make a user's text inert in Markdown: no markup, links, HTML or table cells."""
+    return re.sub(r"[\\`*\[\]<>&|#~$@!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", " ".join(str(value).split()))
+
+
+def markdown_table(rows: list[list[Any]]) -> str:
+    lines = ["| " + " | ".join(map(as_text, row)) + " |" for row in rows]
+    return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])
+
+
+def _render(template: str, metadata: dict[str, Any], **values: Any) -> str:
+    environment = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment.filters |= {"text": as_text, "table": markdown_table}
+    body = environment.from_string((files("dvpf.hub_cards") / template).read_text(encoding="utf-8")).render(**values)
+    return f"---\n{yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)}---\n\n{body}"
+
+
+def module_name(config: Any) -> str:
+    """The paper's naming: data set, attribute, alpha, latent size, backbone, its loss and its training set."""
+    origin = config.provenance or {}
+    backbone = origin.get("backbone") or {}
+    parts = [
+        origin.get("model", "funnel"),
+        *(re.sub(r"/?(train)?\.\w+$", "", name) or "data" for name in origin.get("data", [])),
+        *origin.get("sensitive", []),
+        *(f"{weight}{origin[weight]:g}" for weight in ("alpha", "beta") if origin.get(weight) is not None),
+        f"z{config.latent_dim}",
+        backbone.get("architecture") or backbone.get("name"),
+        backbone.get("loss"),
+        backbone.get("training_set"),
+    ]
+    return "-".join(re.sub(r"[^\w.]+", "_", part).strip("_").lower() for part in parts if part)
+
+
+def _model_index(name: str, metrics: dict[str, Any]) -> list[dict[str, Any]]:
+    released, data = metrics["released"], metrics["data"]["names"]["test"]
+    figures = [("balanced_accuracy", f"Strongest attacker on {attribute} (lower is better)", found["strongest"]) for attribute, found in released["leakage"].items()]
+    figures += [("utility", title, value) for title, value in utility_rows(released).items()]
+    result = {
+        "task": {"type": "feature-extraction"},
+        "dataset": {"name": data, "type": re.sub(r"[^\w.-]", "_", data)},
+        "metrics": [{"type": kind, "name": title, "value": round(value, 4)} for kind, title, value in figures],
+    }
+    return [{"name": name, "results": [result]}]
+
+
+def model_card(funnel: Any, repo_id: str, metrics: dict[str, Any] | None) -> str:
+    config, name = funnel.config, module_name(funnel.config)
+    origin = config.provenance or {}
+    backbone = origin.get("backbone") or {}
+    facts = {
+        "Model": origin.get("model"),
+        "Recipe": origin.get("recipe"),
+        "Trained on": ", ".join(origin.get("data", [])),
+        "Trained to hide": ", ".join(origin.get("sensitive", [])),
+        "Trained to keep": origin.get("utility"),
+        "Alpha": origin.get("alpha"),
+        "Beta": origin.get("beta"),
+        "Latent size": config.latent_dim,
+        "Releases": f"the {config.release}" if config.release == "mean" else "a sample",
+        "Backbone": backbone.get("name") or "not recorded",
+        "Backbone's loss": backbone.get("loss"),
+        "Backbone's training set": backbone.get("training_set"),
+        "Fingerprint": funnel.fingerprint(),
+    }
+    metadata: dict[str, Any] = {"library_name": "transformers", "pipeline_tag": "feature-extraction", "tags": ["dvpf", "privacy"]}
+    if metrics is not None:
+        metadata["model-index"] = _model_index(name, metrics)
+    return _render(
+        "model_card.md",
+        metadata,
+        name=name,
+        repo_id=repo_id,
+        config=config,
+        shape=[3, *config.image_size] if hasattr(config, "image_size") else [config.input_dim],
+        facts=[["Setting", "Value"], *([key, value] for key, value in facts.items() if value not in (None, ""))],
+        metrics=metrics,
+        summary=metrics and summary_rows(metrics),
+    )
+
+
+def dataset_card(record: dict[str, Any], title: str, credit: str, license_id: str) -> str:
+    data_files = [{"split": split, "path": f"{split}.parquet"} for split in record["rows"]]
+    metadata = {"pretty_name": title, "license": license_id, "tags": ["dvpf"], "configs": [{"config_name": "default", "data_files": data_files}]}
+    return _render("dataset_card.md", metadata, record=record, title=title, credit=credit)

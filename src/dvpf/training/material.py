@@ -1,0 +1,107 @@
+"""Everything a run learns from, checked before any training: rows, labels and the validation split."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from dvpf.data.batches import BatchSource
+from dvpf.data.labels import MISSING, read_attribute, read_identities
+from dvpf.data.splits import groups_of, hold_out, subsample
+from dvpf.data.stamps import row_fingerprints
+from dvpf.data.table import Table, concatenate
+from dvpf.errors import DvpfError, listing, warn
+from dvpf.objectives.steps import Task
+from dvpf.training.selection import Selector
+
+_LEAST_ROWS = 20
+_VALIDATION_SHARE = 0.15
+_HELD_OUT_PER_SOURCE = 3000
+_MOST_VALIDATION_ROWS = 8000
+_MOST_VALIDATION_BYTES = 2**28
+_ROWS_PER_DIMENSION = 20
+_RARE_CLASS_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Material:
+    table: Table
+    task: Task
+    source: BatchSource
+    counts: dict[str, np.ndarray]  # training rows per class of each sensitive attribute
+    selector: Selector | None
+    fingerprints: np.ndarray  # of the training rows
+    digest: str  # of all rows and labels
+
+    def warn_if_thin(self, rank: int) -> None:
+        if len(self.source) < _ROWS_PER_DIMENSION * rank:
+            warn(
+                f"{len(self.source):,} training rows are too few for {rank} dimensions: the funnel will hide less on "
+                f"new rows than on these. Aim for {_ROWS_PER_DIMENSION * rank:,} or more, and audit on other rows."
+            )
+        for name, counts in self.counts.items():
+            least = max(_RARE_CLASS_ROWS, rank)
+            if rare := [label for label, n in zip(self.task.sensitive[name], counts, strict=True) if n < least]:
+                warn(f"{name}: {listing(rare, 5)} too rare to protect (under {least} training rows). Add rows or merge classes.")
+
+
+def gather(
+    tables: Sequence[Table],
+    validation: Sequence[Table],
+    sensitive: Sequence[str],
+    utility: str | None,
+    identity: str | None,
+    *,
+    needs_validation: bool,
+    image_size: tuple[int, int] | None,
+    seed: int,
+    spool: Path,
+) -> Material:
+    everything = [replace(table, image_size=image_size) for table in (*tables, *validation)]
+    named = [*sensitive, *([utility] if utility else [])]
+    for part in (tables, validation):
+        for name in named if part else ():
+            read_attribute(part, name)
+    for table in tables:
+        if not any(map(table.find, named)):
+            table.column(named[0])
+    labels = {name: read_attribute(everything, name) for name in named}
+    task = Task({name: labels[name].classes for name in sensitive}, utility, labels[utility].classes if utility else [])
+    if len({table.images is None for table in everything}) > 1:
+        raise DvpfError(f"{listing(t.name for t in everything)} mix images and vectors. Give one kind.")
+    joined = concatenate(everything, ", ".join(table.name for table in tables)).decoded()
+    codes = {name: column.codes for name, column in labels.items()}
+    origin = np.repeat(np.arange(len(everything)), list(map(len, everything)))
+    # When identity is itself the label, attackers have to know each person, so rows are split and not people.
+    splits_people = not any(tables[0].find(name) == tables[0].find(identity or "identity") for name in named)
+    identities = read_identities(everything, identity) if splits_people else None
+
+    held = origin >= len(tables)
+    if needs_validation and not validation:
+        groups = groups_of(identities, len(joined))
+        for number, table in enumerate(tables):
+            rows, share = origin == number, min(_VALIDATION_SHARE, _HELD_OUT_PER_SOURCE / len(table))
+            held[rows] = hold_out(groups[rows], share, seed, codes[named[0]][rows])
+        held = np.isin(groups, groups[held])
+    training = np.flatnonzero(~held)
+    if len(training) < _LEAST_ROWS:
+        raise DvpfError(f"{joined.name} has too few rows: {len(training)} to train on. Give at least {_LEAST_ROWS}, ideally thousands.")
+
+    fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in joined.chunks()])  # this also checks every row
+    if validation and (repeated := np.isin(fingerprints[held], fingerprints[training]).mean()) > 0.01:
+        warn(f"{repeated:.0%} of the validation rows are also training rows, so validation figures flatter the funnel.")
+    selector = None
+    if needs_validation and held.sum() >= _LEAST_ROWS:
+        most = min(_MOST_VALIDATION_ROWS, _MOST_VALIDATION_BYTES // int(np.prod(joined.shape)))
+        rows = np.flatnonzero(held)[subsample(int(held.sum()), most, seed, origin[held])]
+        people = None if identities is None else identities[rows]
+        selector = Selector(joined.take(rows), {n: c[rows] for n, c in codes.items()}, origin[rows], people, task)
+    counts = {
+        name: np.bincount(codes[name][~held & (codes[name] != MISSING)], minlength=len(classes))
+        for name, classes in task.sensitive.items()
+    }
+    digest = hashlib.sha256(b"".join(part.tobytes() for part in (fingerprints, held, origin, *codes.values())))
+    source = BatchSource(joined, training, codes, origin, spool, seed)
+    return Material(joined, task, source, counts, selector, np.unique(fingerprints[training]), digest.hexdigest()[:16])

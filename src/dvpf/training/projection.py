@@ -1,0 +1,61 @@
+"""The moment projection: a linear map under which every class has the same mean and covariance."""
+
+from collections import defaultdict
+
+import numpy as np
+import torch
+from torch import Tensor, linalg
+
+from dvpf.data.batches import BatchSource
+from dvpf.models.funnel import Funnel
+from dvpf.objectives.moments import ClassMoments, MomentFitter
+
+_STEPS = 400
+# Many subspaces match the moments. This weight picks among them one that keeps X's wide directions.
+_WIDTH_PREFERENCE = 0.03
+_MOST_CLASSES = 64
+_MOST_COVARIANCE_CELLS = 2**26
+
+
+def class_moments(source: BatchSource, funnel: Funnel, sensitive: dict[str, np.ndarray]) -> ClassMoments:
+    """Of the prepared X. `sensitive` has each attribute's rows per class; only the commonest classes are matched."""
+    most = int(np.clip(_MOST_COVARIANCE_CELLS // funnel.basis.shape[1] ** 2, 2, _MOST_CLASSES))
+    overall = MomentFitter()
+    fitters: dict[tuple[str, int], dict[int, MomentFitter]] = defaultdict(lambda: defaultdict(MomentFitter))
+    for batch in source.in_order():
+        x = funnel.prepare(batch.x)
+        overall.update(x)
+        for name, counts in sensitive.items():
+            for origin in batch.source.unique().tolist():
+                inside = batch.known[name] & (batch.source == origin)
+                for label in np.argsort(-counts, kind="stable")[:most].tolist():
+                    fitters[name, origin][label].update(x[inside & (batch.labels[name] == label)])
+    present = ([fitter for fitter in classes.values() if fitter.count > 1] for classes in fitters.values())
+    return ClassMoments.of(overall.covariance, (classes for classes in present if len(classes) > 1))
+
+
+def moment_projection(moments: ClassMoments, latent_dim: int, width_preference: float = _WIDTH_PREFERENCE) -> Tensor:
+    """Orthonormal rows [latent_dim, rank], so that cosines in Z are cosines of X's shadow."""
+    variances, directions = linalg.eigh(moments.covariance.double())
+    variances = variances.clamp_min(variances[-1] * 1e-8)
+    W = (directions / variances.sqrt()).float()
+    rank = len(W)
+
+    _, sizes, right = linalg.svd(torch.cat([moments.mean_gaps @ W, torch.zeros(1, rank)]))
+    N = right[min(int((sizes > 1e-4 * sizes[0]).sum()), rank - latent_dim) :].T  # what the class means leave
+    gaps = N.T @ W.T @ moments.covariance_gaps @ W @ N
+    log_width = variances.log().float()
+    # Steep spectra are flattened, so that the preference never outweighs the moments.
+    reward = width_preference * N.T @ (N * log_width[:, None]) / max(float(log_width.std(correction=0)) / 0.45, 1)
+
+    free = linalg.eigh((gaps @ gaps).sum(0) - reward / 10)[1][:, :latent_dim].clone().requires_grad_()
+    optimizer = torch.optim.Adam([free], 0.14 / rank**0.5)
+    decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)
+    with torch.enable_grad():
+        for _ in range(_STEPS):
+            B = linalg.qr(free)[0]
+            optimizer.zero_grad()
+            ((B.T @ gaps @ B).square().sum() - (B * (reward @ B)).sum()).backward()
+            optimizer.step()
+            decay.step()
+    return linalg.qr(W @ N @ free.detach())[0].T.contiguous()

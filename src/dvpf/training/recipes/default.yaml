@@ -1,0 +1,67 @@
+# Cases apply from top to bottom, and a later one overrides an earlier one.
+model: dispf
+alpha: 1.0
+cases:
+  # Vectors that must still verify: the moment projection, refined against the neighbour vote.
+  - when: {input: vectors, utility: false}
+    use:
+      start: projection
+      select: attackers
+      release: mean
+      latent_share: 0.46
+      encoder_hidden: []
+      decoder_hidden: []
+      latent_noise: false
+      alpha_start: null
+      steps: [1]
+      batch_size: 1536
+      iterations: 800
+      learning_rate: 0.01
+      encoder_learning_rate: 0.001
+      classifier_hidden: []
+      weights:
+        distortion_reduction: mean
+        close_pairs: 1.0
+        leakage: {neighbours: 100.0, moments: 1.0}
+  - when: {input: vectors, utility: false, model: genpf}
+    use:
+      steps: [1, 4, 5, 6]
+      adversarial_every: 4
+      warmup_share: 0.25
+      decoder_hidden: [256]
+      learning_rate: 0.003
+      weights: {kl: 0.0, output_adversary: 0.01}
+
+  # A label to keep: a small sampled code.
+  - when: {utility: true}
+    use:
+      latent_dim: 16
+      iterations: 1500
+      dropout: 0.1
+      latent_noise: false
+      adversarial_every: 2
+      weights:
+        output_adversary: 0.1
+        leakage: {cross_entropy: 1.0, hsic: 100.0}
+  - when: {utility: true, model: genpf}
+    use:
+      weights: {kl: 0.05, generator: 0.05, latent_adversary: 0.05, leakage: {hsic: 100.0}}
+  - when: {model: [vib, club]}
+    use: {latent_dim: 64, learned_prior: false, initial_log_variance: 0.0}
+  - when: {model: vib}
+    use:
+      weights: {leakage: {}}
+
+  # Images.
+  - when: {input: images}
+    use: {batch_size: 128, iterations: 4000, channels: [32, 64], learning_rate: 0.002, adversarial_every: 4}
+  - when: {input: [images, backbone], utility: false}
+    use:
+      latent_dim: 16
+      latent_noise: false
+      weights: {leakage: {cross_entropy: 20.0, hsic: 2000.0}}
+  - when: {input: [images, backbone], utility: false, model: genpf}
+    use:
+      weights: {kl: 8.0, leakage: {hsic: 2000.0}}
+  - when: {input: backbone}
+    use: {batch_size: 32, iterations: 300, encoder_hidden: [], adversarial_every: 4}

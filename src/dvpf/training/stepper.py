@@ -1,0 +1,83 @@
+"""One round of an objective's alternating steps, on any hardware.
+
+Networks are not wrapped in DistributedDataParallel: each is trained in some steps, only read in others and often
+called twice, which DDP does not allow for. Gradients are averaged over the ranks once per step instead.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast
+from torch import Tensor
+
+from dvpf.objectives.steps import ENCODER, Iteration, Step
+from dvpf.training.recipe import Recipe
+
+
+def _parameter_groups(name: str, network: Any, recipe: Recipe) -> list[dict[str, Any]]:
+    rate = (recipe.encoder_learning_rate if name == ENCODER else None) or recipe.learning_rate
+    has_trunk = getattr(network.config, "trunk", None) is not None
+    pretrained = set(network.features[0].parameters()) if has_trunk else set()
+    trainable = [weights for weights in network.parameters() if weights.requires_grad]
+    groups = [
+        ([weights for weights in trainable if weights not in pretrained], rate),
+        ([weights for weights in trainable if weights in pretrained], recipe.backbone_learning_rate),
+    ]
+    return [{"params": weights, "lr": lr, "full_lr": lr} for weights, lr in groups if weights]
+
+
+class Stepper:
+    def __init__(self, accelerator: Accelerator, networks: dict[str, Any], recipe: Recipe) -> None:
+        self.accelerator, self.networks = accelerator, networks
+        self.optimizers: dict[str, Any] = {}
+        self._weights: dict[str, list[Tensor]] = {}
+        for name, network in networks.items():
+            network.to(accelerator.device).train()
+            groups = _parameter_groups(name, network, recipe)
+            self._weights[name] = [weights for group in groups for weights in group["params"]]
+            if groups:
+                # One optimizer per network, shared by its steps: with one per step, Adam would cancel their weights.
+                fused = accelerator.device.type in ("cpu", "cuda")
+                self.optimizers[name] = accelerator.prepare(torch.optim.Adam(groups, betas=(0.8, 0.99), fused=fused))
+        self.share_weights()
+
+    def share_weights(self) -> None:
+        """Give every rank the main rank's weights."""
+        for network in self.networks.values():
+            for value in network.state_dict().values():
+                value.copy_(broadcast(value.contiguous()))
+
+    def scale_learning_rates(self, factor: float) -> None:
+        for optimizer in self.optimizers.values():
+            for group in optimizer.param_groups:
+                group["lr"] = group["full_lr"] * factor
+
+    def _average_gradients(self, weights: list[Tensor]) -> None:
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        flat = self.accelerator.reduce(flat, "sum") / self.accelerator.num_processes
+        for w, gradient in zip(weights, flat.split([w.numel() for w in weights]), strict=True):
+            w.grad = torch.empty_like(w).copy_(gradient.view(w.shape))
+
+    def run(self, step: Step, iterations: Sequence[Iteration], frozen: frozenset[str] = frozenset()) -> Tensor:
+        """Accumulate the step's gradient over the batches, update the networks it trains, and return its loss."""
+        names = [name for name in step.trains if name in self.optimizers and name not in frozen]
+        weights = [w for name in names for w in self._weights[name]]
+        losses = []
+        for iteration in iterations:
+            with self.accelerator.autocast():
+                loss = step.loss(iteration)
+            if weights:
+                self.accelerator.backward(loss, inputs=weights)
+            iteration.forget(step.trains)
+            losses.append(loss.detach())
+        if weights and self.accelerator.num_processes > 1:
+            self._average_gradients(weights)
+        for name in names:
+            if any(w.grad is not None for w in self._weights[name]):
+                self.optimizers[name].step()
+        for w in weights:
+            w.grad = None
+        return torch.stack(losses).mean()

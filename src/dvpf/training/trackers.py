@@ -1,0 +1,35 @@
+"""The tracker that every run has."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from accelerate.tracking import GeneralTracker
+
+LOSS_LOG = "losses.jsonl"
+
+
+class JsonLinesTracker(GeneralTracker):
+    name = "jsonl"
+    requires_logging_directory = False
+
+    def __init__(self, folder: Path, kept_updates: int) -> None:
+        """A resumed run repeats the updates after its checkpoint, so their lines are dropped."""
+        super().__init__()
+        self._file = (folder / LOSS_LOG).open("a+b")
+        self._file.seek(0)
+        self._file.truncate(sum(len(self._file.readline()) for _ in range(kept_updates)))
+
+    @property
+    def tracker(self) -> Any:
+        return self._file
+
+    def store_init_configuration(self, values: dict[str, Any]) -> None:
+        """The run's recipe.yaml already holds these."""
+
+    def log(self, values: dict[str, Any], step: int | None = None, **_: Any) -> None:
+        self._file.write(json.dumps({"update": step, **values}).encode() + b"\n")
+        self._file.flush()
+
+    def finish(self) -> None:
+        self._file.close()
