@@ -9,7 +9,9 @@ from dvpf.commands.dataset import dataset
 from dvpf.commands.demo import demo
 from dvpf.commands.embed import embed
 from dvpf.commands.export import export
+from dvpf.commands.generate import generate
 from dvpf.commands.push import push
+from dvpf.commands.sweep import sweep
 from dvpf.commands.train import train
 from dvpf.errors import DvpfError, DvpfWarning
 from dvpf.estimator import FunnelTransformer

@@ -43,10 +43,16 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         hidden = sensitive if keeps_y or y is None else y
         table = np.asarray([] if hidden is None else hidden).reshape(len(X), -1 if hidden is not None else 0)
         columns = {f"sensitive_{n}": values for n, values in enumerate(table.T)}
-        extra = {name: np.asarray(v) for name, v in (("utility", y if keeps_y else None), ("identity", identity)) if v is not None}
+        extra = {
+            name: np.asarray(v)
+            for name, v in (("utility", y if keeps_y else None), ("identity", identity))
+            if v is not None
+        }
         settings = self.get_params()
         seed = settings.pop("random_state")
-        self.funnel_ = train(X, list(columns), labels=columns | extra, utility="utility" if keeps_y else None, seed=seed, **settings)
+        self.funnel_ = train(
+            X, list(columns), labels=columns | extra, utility="utility" if keeps_y else None, seed=seed, **settings
+        )
         self._n_features_out = self.funnel_.config.latent_dim
         return self
 

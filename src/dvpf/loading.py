@@ -37,7 +37,9 @@ def looks_like_hub_id(name: str) -> bool:
 def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
     name, where = os.fspath(source), Path(source) / subfolder
     if not looks_like_hub_id(name) and not (where / "config.json").exists():
-        unfinished = " Its training has not finished: repeat that command with --resume." * (where / "recipe.yaml").exists()
+        unfinished = (
+            " Its training has not finished: repeat that command with --resume." * (where / "recipe.yaml").exists()
+        )
         raise DvpfError(f"{where} is not a saved model: it has no config.json.{unfinished or ' Check the path.'}")
     classes = {network.config_class.model_type: network for network in NETWORKS}
     try:
@@ -48,7 +50,9 @@ def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
             return classes[kind].from_pretrained(name, subfolder=subfolder).eval()
     except Exception as error:  # transformers, safetensors and the Hub client share no base class
         reason = " ".join(str(error).split())[:300].rstrip(".")
-        raise DvpfError(f"{where} cannot be loaded: {reason}. Check that it is a whole copy of a dvpf model.") from error
+        raise DvpfError(
+            f"{where} cannot be loaded: {reason}. Check that it is a whole copy of a dvpf model."
+        ) from error
 
 
 def load_funnel(funnel: FunnelLike) -> Any:

@@ -33,7 +33,13 @@ def status(message: str) -> Iterator[None]:
 @contextmanager
 def track(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(note, count)`."""
-    columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
+    columns = (
+        TextColumn(title),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}"),
+    )
     shows_bar = _console.is_terminal and not _is_silent()
     with Progress(*columns, console=_console) if shows_bar else nullcontext() as bar:
         task = bar.add_task("", total=total, completed=done) if bar else None

@@ -45,7 +45,9 @@ def release_array(funnel: Any, x: np.ndarray, seed: int | np.random.Generator | 
         parts = [funnel(batch, seed=generator).z.float().cpu().numpy() for batch in in_batches(x)]
     z = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if not np.isfinite(z).all():
-        raise DvpfError("The funnel gave NaN or infinite values. Check that these inputs are like those it was trained on.")
+        raise DvpfError(
+            "The funnel gave NaN or infinite values. Check that these inputs are like those it was trained on."
+        )
     return z
 
 

@@ -151,7 +151,9 @@ _FOR_MANY_CLASSES = ("kernel_ridge", "neighbours", "weighted_neighbours", "tuned
 _ENSEMBLE = ("kernel_ridge", "weighted_neighbours", "mlp")
 
 
-def attack(views: Views, labels: np.ndarray, classes: int, names: Sequence[str] = (*ATTACKERS,)) -> dict[str, np.ndarray]:
+def attack(
+    views: Views, labels: np.ndarray, classes: int, names: Sequence[str] = (*ATTACKERS,)
+) -> dict[str, np.ndarray]:
     """Each attacker's scores, [query rows, classes]. A class that no known row has is never guessed."""
     present, y = torch.from_numpy(labels).unique(return_inverse=True)
     names = [name for name in names if len(present) <= MANY_CLASSES or name in _FOR_MANY_CLASSES]
@@ -161,7 +163,9 @@ def attack(views: Views, labels: np.ndarray, classes: int, names: Sequence[str] 
         scores = {name: ATTACKERS[name](views, y) if len(present) > 1 else blind for name in names}
     if all(name in scores for name in _ENSEMBLE):
         centered = [scores[name] - scores[name].mean(1, keepdim=True) for name in _ENSEMBLE]
-        scores["ensemble"] = torch.stack([part / part.square().mean().sqrt().clamp_min(1e-12) for part in centered]).sum(0)
+        scores["ensemble"] = torch.stack(
+            [part / part.square().mean().sqrt().clamp_min(1e-12) for part in centered]
+        ).sum(0)
     widened = {}
     for name, part in scores.items():
         widened[name] = np.full((len(part), classes), float(part.min()) - 1, np.float32)

@@ -33,7 +33,10 @@ def _tempered(scores: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray
     logits = torch.from_numpy(scores - scores.mean(1, keepdims=True))
     logits = logits / logits.std().clamp_min(1e-12)
     temperatures = [0.0, *np.geomspace(0.01, 10, 16)]
-    best = min(temperatures, key=lambda t: float(torch.nn.functional.cross_entropy(t * logits[~held], torch.from_numpy(y[~held]))))
+    best = min(
+        temperatures,
+        key=lambda t: float(torch.nn.functional.cross_entropy(t * logits[~held], torch.from_numpy(y[~held]))),
+    )
     return (best * logits[held]).softmax(1).numpy()
 
 
@@ -88,7 +91,9 @@ def posterior_information(scores: dict[str, np.ndarray], truth: np.ndarray, grou
     for name in F_DIVERGENCES:
         value = max(float(f_information(name, posterior, prior)), 0)
         is_kl = name == "kl"
-        figures[f"f_{name}"] = figure(min(value * BITS_PER_NAT, ceiling) if is_kl else value, PLUG_IN, "bits" if is_kl else "")
+        figures[f"f_{name}"] = figure(
+            min(value * BITS_PER_NAT, ceiling) if is_kl else value, PLUG_IN, "bits" if is_kl else ""
+        )
     return figures
 
 

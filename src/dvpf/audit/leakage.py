@@ -50,7 +50,9 @@ def strongest(truth: np.ndarray, scores: dict[str, np.ndarray]) -> tuple[str, fl
     return max(readings.items(), key=lambda reading: reading[1])
 
 
-def summarise(truth: np.ndarray, scores: dict[str, np.ndarray], classes: list[str], groups: np.ndarray) -> dict[str, Any]:
+def summarise(
+    truth: np.ndarray, scores: dict[str, np.ndarray], classes: list[str], groups: np.ndarray
+) -> dict[str, Any]:
     def by_class(values: Any) -> dict[str, float | None]:
         return {name: None if v is None or np.isnan(v) else float(v) for name, v in zip(classes, values, strict=True)}
 

@@ -41,11 +41,15 @@ class Side:
     def _mine(self, name: str) -> dict[str, Any]:
         y, truth = (torch.from_numpy(self.subject.parts[part].labels[name].codes) for part in ("attack", "test"))
         rows = subsample(len(y), _MINE_ROWS, 0)
-        flat = grid = self.views.plain if self.views.plain[0].shape[1] == self.views.white[0].shape[1] else self.views.white
+        flat = grid = (
+            self.views.plain if self.views.plain[0].shape[1] == self.views.white[0].shape[1] else self.views.white
+        )
         if self.arrays["attack"].ndim == 4:
             size = [min(side, _MINE_IMAGE_SIDE) for side in self.arrays["attack"].shape[2:]]
             known, query = (
-                torch.cat([F.adaptive_avg_pool2d(few / 255, size) for few in torch.from_numpy(self.arrays[part]).split(256)])
+                torch.cat(
+                    [F.adaptive_avg_pool2d(few / 255, size) for few in torch.from_numpy(self.arrays[part]).split(256)]
+                )
                 for part in ("attack", "test")
             )
             grid = known, query
@@ -65,7 +69,9 @@ class Side:
             found["several_photos"] = scenarios.several_photos(scores, truth, test.groups)
             second = self.subject.parts.get("second")
             if second is not None and name in second.labels:
-                found["second_data"] = scenarios.second_data_set(self.features["attack"], known, self.features["second"], second, name)
+                found["second_data"] = scenarios.second_data_set(
+                    self.features["attack"], known, self.features["second"], second, name
+                )
         return found
 
     def _task(self, name: str) -> dict[str, Any]:
@@ -81,7 +87,7 @@ class Side:
             "information": {key: information[key] for key in ("entropy", "classifier_bound")} | self._mine(name),
         }
 
-    def _utility(self) -> dict[str, Any]:
+    def utility(self) -> dict[str, Any]:
         subject, found = self.subject, {}
         if (part := subject.parts.get("verification")) is not None and part.identities is not None:
             found["verification"] = verify_identities(self.features["verification"], part.identities, part.labels)
@@ -93,14 +99,20 @@ class Side:
 
     def measure(self, is_thorough: bool) -> dict[str, Any]:
         attack_rows, test = self.subject.parts["attack"], self.subject.parts["test"]
-        found: dict[str, Any] = {"width": int(np.prod(self.arrays["test"].shape[1:])), "leakage": {}, "other_attributes": {}}
+        found: dict[str, Any] = {
+            "width": int(np.prod(self.arrays["test"].shape[1:])),
+            "leakage": {},
+            "other_attributes": {},
+        }
         for name in self.subject.sensitive:
             with status(f"Attacking {name} in the {self.name} rows"):
                 found["leakage"][name] = self.attribute(name, is_thorough)
         with status(f"Measuring what else the {self.name} rows keep"):
             for name in self.subject.others if is_thorough else ():
-                found["other_attributes"][name] = scenarios.side_attack(self.views, attack_rows.labels[name], test.labels[name].codes)
-            found["utility"] = self._utility()
+                found["other_attributes"][name] = scenarios.side_attack(
+                    self.views, attack_rows.labels[name], test.labels[name].codes
+                )
+            found["utility"] = self.utility()
         return found
 
 
@@ -108,7 +120,9 @@ def implied_by_utility(subject: Subject, name: str) -> dict[str, Any] | None:
     """What the utility label alone tells of an attribute: a funnel that keeps U whole cannot leak less."""
     if subject.utility is None:
         return None
-    (u, s), (u_test, truth) = ((p.labels[subject.utility], p.labels[name]) for p in (subject.parts["attack"], subject.parts["test"]))
+    (u, s), (u_test, truth) = (
+        (p.labels[subject.utility], p.labels[name]) for p in (subject.parts["attack"], subject.parts["test"])
+    )
     if max(len(u.classes), len(s.classes)) > MANY_CLASSES**2:
         return None
     counts = np.full((len(u.classes), len(s.classes)), 0.5)

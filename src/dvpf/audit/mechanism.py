@@ -30,13 +30,19 @@ def _complexity(funnel: Any, raw: Side) -> dict[str, Any] | None:
     """None for a deterministic funnel, whose I(X;Z) has no such bound."""
     config, bounds = funnel.config, []
     if config.release == "sample":
-        bounds.append(complexity_bound(_posterior(funnel, raw.arrays["attack"]), _posterior(funnel, raw.arrays["test"])))
+        bounds.append(
+            complexity_bound(_posterior(funnel, raw.arrays["attack"]), _posterior(funnel, raw.arrays["test"]))
+        )
     if config.epsilon is not None:  # the capacity of the Gaussian channel
-        bounds.append(config.latent_dim / 2 * math.log2(1 + (config.clip_norm / config.privacy_noise) ** 2 / config.latent_dim))
+        bounds.append(
+            config.latent_dim / 2 * math.log2(1 + (config.clip_norm / config.privacy_noise) ** 2 / config.latent_dim)
+        )
     return figure(min(bounds), "estimate of an upper bound") if bounds else None
 
 
-def add_mechanism_figures(found: dict[str, Any], funnel: Any, raw: Side, released: Side, rng: np.random.Generator, is_thorough: bool) -> None:
+def add_mechanism_figures(
+    found: dict[str, Any], funnel: Any, raw: Side, released: Side, rng: np.random.Generator, is_thorough: bool
+) -> None:
     subject = raw.subject
     found["complexity"] = _complexity(funnel, raw)
     found["utility"]["similarity"] = similarity_kept(raw.features["test"], released.features["test"])
@@ -47,9 +53,12 @@ def add_mechanism_figures(found: dict[str, Any], funnel: Any, raw: Side, release
     found["inversion"] = scenarios.inversion(raw.features, released.features, subject.parts.get("verification"))
     if funnel.config.noise_dim:
         known, query = (
-            np.mean([release_array(funnel, raw.arrays[part], rng) for _ in range(scenarios.REPEATS)], 0) for part in ("attack", "test")
+            np.mean([release_array(funnel, raw.arrays[part], rng) for _ in range(scenarios.REPEATS)], 0)
+            for part in ("attack", "test")
         )
         views = Views(known, query)
         for name in subject.sensitive:
-            read = scenarios.side_attack(views, subject.parts["attack"].labels[name], subject.parts["test"].labels[name].codes)
+            read = scenarios.side_attack(
+                views, subject.parts["attack"].labels[name], subject.parts["test"].labels[name].codes
+            )
             found["leakage"][name]["repeated_releases"] = {**read, "releases": scenarios.REPEATS}

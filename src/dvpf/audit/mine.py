@@ -53,6 +53,8 @@ def mine(known: Tensor, y: Tensor, query: Tensor, truth: Tensor, critic: str = "
 
     with private_seed(0):
         network = _critic(critic, tuple(known.shape[1:]), classes)
-        fit_probe(network, len(y), loss, lambda rows: _donsker_varadhan(network(known[rows]), y[rows]), epochs=20, patience=3)
+        fit_probe(
+            network, len(y), loss, lambda rows: _donsker_varadhan(network(known[rows]), y[rows]), epochs=20, patience=3
+        )
     nats = _donsker_varadhan(torch.cat([network(part) for part in query.split(1024)]), truth)
     return min(max(nats * BITS_PER_NAT, 0.0), entropy(truth.numpy()))

@@ -24,7 +24,9 @@ def _side(z: Any, labels: Any, identities: Any, seed: int) -> Side:
 def leakage(z: Any, labels: Any, identities: Any = None, seed: int = 0) -> dict[str, Any]:
     side = _side(z, labels, identities, seed)
     known, test = side.subject.parts["attack"].labels[_LABEL], side.subject.parts["test"]
-    return summarise(test.labels[_LABEL].codes, attack(side.views, known.codes, len(known.classes)), known.classes, test.groups)
+    return summarise(
+        test.labels[_LABEL].codes, attack(side.views, known.codes, len(known.classes)), known.classes, test.groups
+    )
 
 
 def mutual_information(z: Any, labels: Any, identities: Any = None, seed: int = 0) -> dict[str, Any]:

@@ -35,5 +35,9 @@ def verify_protocol(z: np.ndarray, protocol: Protocol) -> dict[str, Any]:
     summary = {"protocol": protocol.name, **Scores(scores[protocol.same], scores[~protocol.same]).summary()}
     if protocol.fold is not None and protocol.fold.max() > 0:
         accuracies = fold_accuracies(scores, protocol.same, protocol.fold)
-        summary |= {"accuracy": float(accuracies.mean()), "accuracy_std": float(accuracies.std()), "folds": len(accuracies)}
+        summary |= {
+            "accuracy": float(accuracies.mean()),
+            "accuracy_std": float(accuracies.std()),
+            "folds": len(accuracies),
+        }
     return summary

@@ -41,15 +41,23 @@ def learning_curve(views: Views, known: Labels, truth: np.ndarray, full: float) 
 
 def several_photos(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.ndarray) -> dict[str, Any] | None:
     """Attackers add up their scores over each person's rows. None if too few people have several."""
-    _, first, person, sizes = np.unique(groups * (truth.max() + 1) + truth, return_index=True, return_inverse=True, return_counts=True)
+    _, first, person, sizes = np.unique(
+        groups * (truth.max() + 1) + truth, return_index=True, return_inverse=True, return_counts=True
+    )
     several = sizes > 1
     if several.sum() < _LEAST_ROWS or len(np.unique(truth[first][several])) < 2:
         return None
     summed = {}
     for name, values in scores.items():
-        totals = torch.zeros(len(sizes), values.shape[1]).index_add_(0, torch.from_numpy(person), torch.from_numpy(values))
+        totals = torch.zeros(len(sizes), values.shape[1]).index_add_(
+            0, torch.from_numpy(person), torch.from_numpy(values)
+        )
         summed[name] = totals.numpy()[several]
-    return {**reading(truth[first][several], summed), "people": int(several.sum()), "mean_photos": float(sizes[several].mean())}
+    return {
+        **reading(truth[first][several], summed),
+        "people": int(several.sum()),
+        "mean_photos": float(sizes[several].mean()),
+    }
 
 
 def second_data_set(known_z: np.ndarray, known: Labels, z: np.ndarray, part: Rows, name: str) -> dict[str, Any] | None:

@@ -40,8 +40,14 @@ def warnings_for(subject: Subject, seen: dict[str, float] | None, duplicates: di
                 "rows, so audit on rows that it never saw."
             )
     if duplicates["near_copies"] > 0.005:
-        found.append(f"Near-duplicates cross the split: {duplicates['near_copies']:.1%} of the test rows have one among the attack rows.")
-    elif duplicates["same_person"] > 0.02 and subject.split != "by identity" and subject.parts["test"].table.images is None:
+        found.append(
+            f"Near-duplicates cross the split: {duplicates['near_copies']:.1%} of the test rows have one among the attack rows."
+        )
+    elif (
+        duplicates["same_person"] > 0.02
+        and subject.split != "by identity"
+        and subject.parts["test"].table.images is None
+    ):
         found.append(
             f"Near-duplicates cross the split: {duplicates['same_person']:.0%} of the test rows have a close match among the "
             "attack rows, perhaps the same person. Attackers read those through any funnel that keeps identity."
@@ -55,10 +61,16 @@ def shortcuts(subject: Subject) -> list[str]:
     """Where the audit did less than it could, to stay quick."""
     attack, found = subject.parts["attack"], []
     if len(attack.rows) > KERNEL_ROWS:
-        found.append(f"The SVC and kernel ridge were fitted on {KERNEL_ROWS:,} of the {len(attack.rows):,} attack rows; the other attackers on all.")
+        found.append(
+            f"The SVC and kernel ridge were fitted on {KERNEL_ROWS:,} of the {len(attack.rows):,} attack rows; the other attackers on all."
+        )
     if attack.table.images is not None:
-        found.append(f"Attackers saw images as pixels, averaged down to {IMAGE_SIDE} a side. A vision model would read more.")
+        found.append(
+            f"Attackers saw images as pixels, averaged down to {IMAGE_SIDE} a side. A vision model would read more."
+        )
     for name in subject.sensitive:
         if len(attack.labels[name].classes) > MANY_CLASSES:
-            found.append(f"{name} has over {MANY_CLASSES} classes, so only the neighbour, kernel ridge and MLP attackers ran.")
+            found.append(
+                f"{name} has over {MANY_CLASSES} classes, so only the neighbour, kernel ridge and MLP attackers ran."
+            )
     return found

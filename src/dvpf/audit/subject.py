@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from dvpf.audit.verification import verification_rows
 from dvpf.data.joins import file_names, locate
 from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_classes, read_identities
 from dvpf.data.protocols import Protocol
 from dvpf.data.splits import groups_of, hold_out, subsample
 from dvpf.data.table import Table, check_alike, concatenate
-from dvpf.audit.verification import verification_rows
 from dvpf.errors import DvpfError, listing
 
 MOST_ROWS = 150_000
@@ -50,6 +50,9 @@ class Subject:
     split: str
     protocol: Protocol | None = None
     notes: list[str] = field(default_factory=list)
+
+    def load(self) -> dict[str, np.ndarray]:
+        return {name: part.table.take(part.rows) for name, part in self.parts.items()}
 
 
 def _other_attributes(table: Table, named: Sequence[str]) -> dict[str, Labels]:
@@ -107,7 +110,9 @@ def assemble(
     if len(others) > _MOST_OTHER_ATTRIBUTES:
         notes.append(f"These columns were not attacked: {listing(list(others)[_MOST_OTHER_ATTRIBUTES:])}.")
         others = dict(list(others.items())[:_MOST_OTHER_ATTRIBUTES])
-    named_elsewhere = identity is not None and verification is not None and verification.find(identity) and not joined.find(identity)
+    named_elsewhere = (
+        identity is not None and verification is not None and verification.find(identity) and not joined.find(identity)
+    )
     identities = None if named_elsewhere else read_identities(tables, identity)
     is_label = identities is not None and joined.find(identity or IDENTITY) in map(joined.find, named)
     people = None if is_label else identities
@@ -116,15 +121,23 @@ def assemble(
     if len(tables) == 2:
         is_test, split = np.arange(len(joined)) >= len(tables[0]), "as given"
         if shared := len(np.intersect1d(groups[is_test], groups[~is_test])):
-            notes.append(f"{shared:,} identities are in both the attack and the test rows, so attackers can recognise people.")
+            notes.append(
+                f"{shared:,} identities are in both the attack and the test rows, so attackers can recognise people."
+            )
     else:
         is_test = hold_out(groups, _TEST_SHARE, seed, labels[sensitive[0]].codes)
         split = "by row" if people is None else "by identity"
     for name in named:
         _check_sides(name, labels[name], is_test, joined.name)
-        counts = [np.bincount(labels[name].codes[side], minlength=len(labels[name].classes)) for side in (is_test, ~is_test)]
-        if rare := [label for label, n in zip(labels[name].classes, np.minimum(*counts), strict=True) if n < _LEAST_ROWS]:
-            notes.append(f"{name}: too few attack or test rows of {listing(rare, 5)} to tell whether those classes leak.")
+        counts = [
+            np.bincount(labels[name].codes[side], minlength=len(labels[name].classes)) for side in (is_test, ~is_test)
+        ]
+        if rare := [
+            label for label, n in zip(labels[name].classes, np.minimum(*counts), strict=True) if n < _LEAST_ROWS
+        ]:
+            notes.append(
+                f"{name}: too few attack or test rows of {listing(rare, 5)} to tell whether those classes leak."
+            )
 
     row_bytes = int(np.prod(joined.shape)) * (4 if joined.images is None else 1)
     most, parts = min(MOST_ROWS, _MOST_BYTES // row_bytes), {}
@@ -147,7 +160,9 @@ def assemble(
             parts["verification"] = Rows.of(verification, rows, their_labels, their_people)
         elif protocol is None:
             verification.column(identity or IDENTITY)
-            raise DvpfError(f"{verification.name} gives no pairs. It needs two people or more, and someone with two rows.")
+            raise DvpfError(
+                f"{verification.name} gives no pairs. It needs two people or more, and someone with two rows."
+            )
     elif identities is not None and len(rows := verification_rows(np.where(is_test, identities, MISSING))):
         parts["verification"] = Rows.of(joined, rows, labels | others, identities)
     if second is not None:

@@ -32,8 +32,22 @@ from dvpf.progress import track
 def find_file(folder: Path, *patterns: str) -> Path | None:
     """In the folder or one below it, whatever the letter case."""
     entries = sorted(folder.iterdir())
-    below = [inner for entry in entries if entry.is_dir() for inner in entry.iterdir() if inner.suffix.lower() in (".txt", ".csv", ".gz", "")]
-    return next((p for pattern in patterns for p in (*entries, *sorted(below)) if p.is_file() and Path(p.name.lower()).match(pattern)), None)
+    below = [
+        inner
+        for entry in entries
+        if entry.is_dir()
+        for inner in entry.iterdir()
+        if inner.suffix.lower() in (".txt", ".csv", ".gz", "")
+    ]
+    return next(
+        (
+            p
+            for pattern in patterns
+            for p in (*entries, *sorted(below))
+            if p.is_file() and Path(p.name.lower()).match(pattern)
+        ),
+        None,
+    )
 
 
 def require_file(folder: Path, *patterns: str) -> Path:
@@ -45,13 +59,19 @@ def require_file(folder: Path, *patterns: str) -> Path:
 def with_images(table: Table, folder: Path) -> Table:
     """Find each row's file anywhere under `folder`. One that is absent is skipped later, with its reason."""
     files = image_files(folder)
-    rows = locate(file_names(table, required=True) or [], [file.relative_to(folder).as_posix() for file in files], str(folder))
+    rows = locate(
+        file_names(table, required=True) or [], [file.relative_to(folder).as_posix() for file in files], str(folder)
+    )
     return replace(table, images=lambda: (files[row] if row >= 0 else None for row in rows))
 
 
 def recoded(table: Table, name: str, meanings: dict[str, str | None]) -> pa.ChunkedArray:
     """A column with each value replaced by its meaning. Any other value is an error; a blank stays blank."""
-    lookup = {"": None, **{class_key(v): v for v in meanings.values() if v}, **{class_key(k): v for k, v in meanings.items()}}
+    lookup = {
+        "": None,
+        **{class_key(v): v for v in meanings.values() if v},
+        **{class_key(k): v for k, v in meanings.items()},
+    }
     labels = read_classes([table], name)
     for code, label in enumerate(labels.classes):
         if class_key(label) not in lookup:
@@ -97,13 +117,17 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         **options: Any,
     ) -> None:
         if unknown := options.keys() - inspect.signature(self.finish).parameters.keys():
-            raise DvpfError(f"{self.slug} has no option {listing('--' + name for name in sorted(unknown))}. Leave it out.")
+            raise DvpfError(
+                f"{self.slug} has no option {listing('--' + name for name in sorted(unknown))}. Leave it out."
+            )
         self.options, self.skipped = {"seed": seed, **options}, list[list[Any]]()
         self._splits = self.finish(self._read(source), seed, **options)
         tables = list(self._splits.values())
         if landmarks is None and source is not None and Path(source, "landmarks.csv").is_file():
             landmarks = Path(source, "landmarks.csv")
-        self._landmarks = {name: landmarks_of(t, Path(landmarks) if landmarks else None) for name, t in self._splits.items()}
+        self._landmarks = {
+            name: landmarks_of(t, Path(landmarks) if landmarks else None) for name, t in self._splits.items()
+        }
         self._detector, self._aligns = Detector(detector) if detector else None, align
         if align and detector is None and landmarks is None:
             raise DvpfError("--align needs --landmarks or --detector yunet.")
@@ -114,21 +138,27 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             self.stamp["backbone"] = origin
         names = [name for name in tables[0].columns if name not in ("file", "identity")]
         self._classes = {name: read_classes(tables, name, self.class_order.get(name, ())).classes for name in names}
-        super().__init__(cache_dir=cache_dir, dataset_name=self.slug, config_name="default", config_id=self._digest(detector))
+        super().__init__(
+            cache_dir=cache_dir, dataset_name=self.slug, config_name="default", config_id=self._digest(detector)
+        )
 
     def _read(self, source: str | Path | None) -> dict[str, Table]:
         if source is not None and Path(source).is_dir():
             return self.read_folder(Path(source))
         repo = self.hub_id if source is None else str(source)
         if repo is None or not self.may_be_shared or not looks_like_hub_id(repo):
-            raise DvpfError(f"{source or self.title}: there is no such folder. Give your copy of {self.title} as --source.")
+            raise DvpfError(
+                f"{source or self.title}: there is no such folder. Give your copy of {self.title} as --source."
+            )
         loaded = load_hub_dataset(repo, self.hub_config if repo == self.hub_id else None, None)
         return self.read_hub({split: from_dataset(f"{repo} ({split})", rows, None) for split, rows in loaded.items()})
 
     def _digest(self, detector: str | None) -> str:
         digest = hashlib.sha256(json.dumps([self.stamp, self._classes, self._aligns, detector]).encode())
         for name, table in self._splits.items():
-            digest.update(json.dumps([name, {key: c.to_pylist() for key, c in table.columns.items()}], default=str).encode())
+            digest.update(
+                json.dumps([name, {key: c.to_pylist() for key, c in table.columns.items()}], default=str).encode()
+            )
             if (points := self._landmarks[name]) is not None:
                 digest.update(points.tobytes())
             for ref in table.images() if table.images and self._vectors is None else ():
@@ -158,7 +188,10 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
 
     def _given_vectors(self, table: Table, vectors: Table) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
         rows = locate(file_names(table, required=True) or [], file_names(vectors, required=True) or [], vectors.name)
-        yield np.where(rows < 0, "no embedding with this file name", ""), {"embedding": vector_column(vectors.take(rows[rows >= 0]))}
+        yield (
+            np.where(rows < 0, "no embedding with this file name", ""),
+            {"embedding": vector_column(vectors.take(rows[rows >= 0]))},
+        )
 
     def _stored(self, ref: ImageRef, row: int, cropper: Cropper | None) -> bytes | str:
         """The image's bytes, or why it is skipped."""
@@ -195,10 +228,17 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             codes = read_classes([table], name, classes).codes
             labels[name] = as_column(np.ma.masked_equal(codes, MISSING))
         files = file_names(table)
-        chunks = self._from_images(table, self._landmarks[split]) if self._vectors is None else self._given_vectors(table, self._vectors)
+        chunks = (
+            self._from_images(table, self._landmarks[split])
+            if self._vectors is None
+            else self._given_vectors(table, self._vectors)
+        )
         with track(f"Building {split}", len(table)) as advance:
             for reasons, columns in chunks:
-                self.skipped += [[split, files[start + n] if files else start + n + 1, reasons[n]] for n in np.flatnonzero(reasons != "")]
+                self.skipped += [
+                    [split, files[start + n] if files else start + n + 1, reasons[n]]
+                    for n in np.flatnonzero(reasons != "")
+                ]
                 if len(rows := start + np.flatnonzero(reasons == "")):
                     columns |= {name: column.take(rows) for name, column in labels.items()}
                     yield datasets.builder.Key(0, written), pa.table(columns).select(list(self.info.features or ()))
@@ -206,6 +246,10 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
                 start += len(reasons)
                 advance(count=len(reasons))
         if not written:
-            raise DvpfError(f"{table.name}: no row could be used; the first: {self.skipped[-len(table)][2]}. Check --source.")
+            raise DvpfError(
+                f"{table.name}: no row could be used; the first: {self.skipped[-len(table)][2]}. Check --source."
+            )
         if skipped := sum(entry[0] == split for entry in self.skipped):
-            warn(f"{skipped:,} of the {len(table):,} {split} rows were skipped; the last: {self.skipped[-1][1]}, {self.skipped[-1][2]}.")
+            warn(
+                f"{skipped:,} of the {len(table):,} {split} rows were skipped; the last: {self.skipped[-1][1]}, {self.skipped[-1][2]}."
+            )

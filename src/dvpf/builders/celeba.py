@@ -47,7 +47,9 @@ class CelebA(ImageSetBuilder):
         table = with_images(table, aligned)
         if not table.find("partition"):
             if not table.find("identity"):
-                raise DvpfError(f"{folder} needs list_eval_partition.txt or identity_CelebA.txt to keep people apart. Add one.")
+                raise DvpfError(
+                    f"{folder} needs list_eval_partition.txt or identity_CelebA.txt to keep people apart. Add one."
+                )
             return {"all": table}
         partition = recoded(table, "partition", _PARTITIONS).to_numpy()
         return {str(split): table.select(mask) for split in _PARTITIONS.values() if np.any(mask := partition == split)}

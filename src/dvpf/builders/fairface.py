@@ -40,5 +40,7 @@ class FairFace(ImageSetBuilder):
         finished = {}
         for split, table in splits.items():
             file = {"file": table.column("file")} if table.find("file") else {}
-            finished[split] = replace(table, columns={**file, **{name: recoded(table, name, m) for name, m in meanings.items()}})
+            finished[split] = replace(
+                table, columns={**file, **{name: recoded(table, name, m) for name, m in meanings.items()}}
+            )
         return finished

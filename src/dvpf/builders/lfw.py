@@ -21,10 +21,16 @@ class Lfw(ImageSetBuilder):
     def read_folder(self, folder: Path) -> dict[str, Table]:
         files = [file for file in image_files(folder) if file.stem.rpartition("_")[0] == file.parent.name]
         if not files:
-            raise DvpfError(f"{folder} has no images like Name/Name_0001.jpg. Give the unpacked lfw folder as --source.")
+            raise DvpfError(
+                f"{folder} has no images like Name/Name_0001.jpg. Give the unpacked lfw folder as --source."
+            )
         if len({file.name for file in files}) < len(files):
             raise DvpfError(f"{folder} holds more than one copy of LFW. Give one of them as --source.")
-        return {"all": Table(str(folder), len(files), {"file": as_column([f.name for f in files])}, images=lambda: iter(files))}
+        return {
+            "all": Table(
+                str(folder), len(files), {"file": as_column([f.name for f in files])}, images=lambda: iter(files)
+            )
+        }
 
     def finish(self, splits: dict[str, Table], seed: int, labels: Data = None) -> dict[str, Table]:
         """LFW has no attributes of its own; `labels` adds them by file name."""

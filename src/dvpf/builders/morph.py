@@ -17,7 +17,9 @@ class Morph(ImageSetBuilder):
     may_be_shared = False
 
     def read_folder(self, folder: Path) -> dict[str, Table]:
-        return {"all": with_images(read_labels(require_file(folder, "morph_2008_noncommercial.csv", "morph*.csv")), folder)}
+        return {
+            "all": with_images(read_labels(require_file(folder, "morph_2008_noncommercial.csv", "morph*.csv")), folder)
+        }
 
     def finish(self, splits: dict[str, Table], seed: int, races: int = 4) -> dict[str, Table]:
         if races not in (4, 5):
@@ -30,7 +32,9 @@ class Morph(ImageSetBuilder):
             "race": recoded(table, "race", {"B": "Black", "W": "White", "H": "Hispanic", "A": "Asian", "O": "Other"}),
         }
         table = replace(table, columns=columns)
-        table = replace(table, columns=columns | {name: one_label_per_person(table, name) for name in ("gender", "race")})
+        table = replace(
+            table, columns=columns | {name: one_label_per_person(table, name) for name in ("gender", "race")}
+        )
         is_other = table.column("race").to_numpy() == "Other"
         if races == 4 and is_other.any():
             warn(f"{is_other.sum():,} photos of race Other are left out, as in the paper. Pass --races 5 to keep them.")

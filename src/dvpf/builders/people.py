@@ -23,4 +23,6 @@ def one_label_per_person(table: Table, name: str) -> pa.ChunkedArray:
     np.add.at(votes, (people, labels.codes), np.where(labels.codes == MISSING, 1e-9, 1))
     if conflicted := int(((votes[:, :-1] > 0).sum(1) > 1).sum()):
         warn(f"{table.name}: {conflicted:,} people carry more than one {name}. Each now has their commonest one.")
-    return pa.chunked_array([pa.array(np.array([*labels.classes, None], dtype=object)[votes.argmax(1)[people]], pa.string())])
+    return pa.chunked_array(
+        [pa.array(np.array([*labels.classes, None], dtype=object)[votes.argmax(1)[people]], pa.string())]
+    )

@@ -20,7 +20,9 @@ from dvpf.loading import FunnelLike, load_funnel, run_folder_of
 from dvpf.releasing import as_input_of, best_device, release_array, stamp_of
 
 
-def _shared_out(funnel: Any, table: Table, generator: np.random.Generator, parts: Parts, ranks: Ranks) -> Iterator[np.ndarray]:
+def _shared_out(
+    funnel: Any, table: Table, generator: np.random.Generator, parts: Parts, ranks: Ranks
+) -> Iterator[np.ndarray]:
     count = 0
     for count, chunk in enumerate(table.chunks(), 1):
         if ranks.owns(count):

@@ -27,7 +27,7 @@ from dvpf.report.verdict import METRICS, METRICS_FORMAT, gate, verdict
 from dvpf.training import run_folder
 
 
-def _verification_inputs(sources: Data, column: str | None) -> tuple[Table | None, Protocol | None]:
+def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None, Protocol | None]:
     tables, protocols = [], []
     for source in as_sources(sources):
         if (protocol := read_protocol(source)) is None:
@@ -39,26 +39,30 @@ def _verification_inputs(sources: Data, column: str | None) -> tuple[Table | Non
     return concatenate(tables, ", ".join(t.name for t in tables)) if tables else None, next(iter(protocols), None)
 
 
-def _load_parts(subject: Subject) -> dict[str, np.ndarray]:
-    return {name: part.table.take(part.rows) for name, part in subject.parts.items()}
-
-
 def _training_history(folder: Path | None) -> dict[str, Any] | None:
     record = None if folder is None else run_folder.read_record(folder)
     return None if record is None else {key: record.get(key) for key in ("history", "candidates", "chosen")}
 
 
-def _measure(subject: Subject, funnel: Any, is_released: bool, seed: int, is_thorough: bool) -> tuple[dict[str, Any], list[Side]]:
-    given = Side("released" if is_released else "raw", subject, _load_parts(subject))
+def _measure(
+    subject: Subject, funnel: Any, is_released: bool, seed: int, is_thorough: bool
+) -> tuple[dict[str, Any], list[Side]]:
+    given = Side("released" if is_released else "raw", subject, subject.load())
     folder = None if funnel is None else run_folder_of(funnel)
     training_rows = None if folder is None else run_folder.read_training_rows(folder)
     seen = None if training_rows is None else soundness.seen_in_training(given.arrays, training_rows)
-    if seen and "verification" in seen and subject.parts["second" if "second" in seen else "test"].table is subject.parts["verification"].table:
+    if (
+        seen
+        and "verification" in seen
+        and subject.parts["second" if "second" in seen else "test"].table is subject.parts["verification"].table
+    ):
         del seen["verification"]  # the same rows need only one warning
     duplicates = soundness.near_duplicates(given.views)
     warnings = soundness.warnings_for(subject, seen, duplicates)
     if funnel is not None and seen is None:
-        warnings.append("This copy of the funnel has no record of its training rows. Check that the audit rows are not among them.")
+        warnings.append(
+            "This copy of the funnel has no record of its training rows. Check that the audit rows are not among them."
+        )
     for message in warnings:
         warn(message)
     metrics: dict[str, Any] = {
@@ -131,20 +135,30 @@ def audit(
 
     sources = [(data, labels)] if data is not None else [(attack_data, labels), (test_data, test_labels)]
     tables = [read_table(source, column=column, labels=own, label_name=sensitive[0]) for source, own in sources]
-    pairs, protocol = _verification_inputs(verification, column)
+    pairs, protocol = verification_inputs(verification, column)
     second = None if second_data is None else read_table(second_data, column=column)
     everything = [*tables, *(table for table in (pairs, second) if table is not None)]
     stamp = common_stamp(everything)
     if model is not None:
         if "funnel" in stamp and stamp["funnel"]["fingerprint"] == model.fingerprint():
-            raise DvpfError(f"{tables[0].name} was already released by this funnel. Give the raw rows, or drop --funnel.")
+            raise DvpfError(
+                f"{tables[0].name} was already released by this funnel. Give the raw rows, or drop --funnel."
+            )
         tables = [as_input_of(model, table) for table in tables]
         pairs, second = (None if table is None else as_input_of(model, table) for table in (pairs, second))
         kept = (model.config.provenance or {}).get("utility")
-        utility = utility or (kept if kept and kept not in sensitive and all(table.find(kept) for table in tables) else None)
+        utility = utility or (
+            kept if kept and kept not in sensitive and all(table.find(kept) for table in tables) else None
+        )
     subject = assemble(tables, sensitive, utility, identity, pairs, protocol, second, seed)
     if len({"funnel" in table.stamp for table in everything}) > 1:
-        subject = replace(subject, notes=[*subject.notes, "Only some of these files say which funnel released them. Check that one funnel made all."])
+        subject = replace(
+            subject,
+            notes=[
+                *subject.notes,
+                "Only some of these files say which funnel released them. Check that one funnel made all.",
+            ],
+        )
 
     metrics, sides = _measure(subject, model, model is None and "funnel" in stamp, seed, not quick)
     metrics["gate"] = None if fail_above is None else gate(metrics, fail_above)

@@ -55,7 +55,9 @@ def dataset(
         refuse_licensed(name)
     options = {key: value for key, value in options.items() if value is not None}
     with scratch_in(folder.absolute().parent, folder) as cache:
-        builder = BUILDERS[name](None if source is None else os.fspath(source), seed=seed, cache_dir=str(cache), **options)
+        builder = BUILDERS[name](
+            None if source is None else os.fspath(source), seed=seed, cache_dir=str(cache), **options
+        )
         splits = _prepare(builder)
         record = {
             "format_version": DATASET_FORMAT,
@@ -66,10 +68,17 @@ def dataset(
         }
         with atomic_files(folder, last=DATASET_RECORD) as staged:
             for split, rows in splits.items():
-                write_parquet(staged / f"{split}.parquet", rows.with_format("arrow").iter(_ROWS_PER_GROUP), rows.features.arrow_schema, builder.stamp)
+                write_parquet(
+                    staged / f"{split}.parquet",
+                    rows.with_format("arrow").iter(_ROWS_PER_GROUP),
+                    rows.features.arrow_schema,
+                    builder.stamp,
+                )
             if builder.skipped:
                 write_list(staged / "skipped.csv", ["split", "file", "reason"], builder.skipped)
-            (staged / "README.md").write_text(dataset_card(record, builder.title, builder.credit, builder.license_id), encoding="utf-8")
+            (staged / "README.md").write_text(
+                dataset_card(record, builder.title, builder.credit, builder.license_id), encoding="utf-8"
+            )
             (staged / DATASET_RECORD).write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
     if not builder.skipped:
         remove(folder / "skipped.csv")

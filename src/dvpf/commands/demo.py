@@ -34,6 +34,16 @@ def demo(output_dir: str | os.PathLike[str] = "runs/demo", *, seed: int = 0, ove
     grey, labels = (digits.images / 16).astype(np.float32), digits.target
     is_unseen = hold_out(np.arange(len(grey)), 0.4, seed, labels)
     is_test = hold_out(np.arange(len(grey)), 0.2, seed, labels)
-    seen, known, test = (_in_every_color(grey[rows], labels[rows]) for rows in (~is_unseen, is_unseen & ~is_test, is_test))
-    funnel = train(seen, "color", utility="digit", model="genpf", seed=seed, output_dir=folder / "funnel")
-    return audit(sensitive="color", funnel=funnel, attack_data=known, test_data=test, output_dir=folder / "audit", overwrite=True, seed=seed)
+    seen, known, test = (
+        _in_every_color(grey[rows], labels[rows]) for rows in (~is_unseen, is_unseen & ~is_test, is_test)
+    )
+    funnel = train(seen, "color", utility="digit", epochs=60, seed=seed, output_dir=folder / "funnel")
+    return audit(
+        sensitive="color",
+        funnel=funnel,
+        attack_data=known,
+        test_data=test,
+        output_dir=folder / "audit",
+        overwrite=True,
+        seed=seed,
+    )

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.data.atomic import atomic_path, check_output_file, remove
+from dvpf.data.atomic import check_output_file, remove
 from dvpf.data.images import content_of
 from dvpf.data.joins import file_names, join_labels
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_labels, read_table
 from dvpf.data.stamps import file_digest
 from dvpf.data.table import Table
-from dvpf.data.text import escape_formula
 from dvpf.data.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import load_embedder
@@ -30,10 +29,14 @@ def _write(target: Path, table: Table, parts: Parts, keys: list[str], stamp: dic
     names, kept = file_names(table), table.select(reasons == "")
     skipped = [[int(row) + 1, names[row] if names else "", reasons[row]] for row in np.flatnonzero(reasons != "")]
     if not len(kept):
-        raise DvpfError(f"No image in {table.name} could be used; the first: {reasons[0]}. Check the images and landmarks.")
+        raise DvpfError(
+            f"No image in {table.name} could be used; the first: {reasons[0]}. Check the images and landmarks."
+        )
     width = next(z.shape[1] for key in keys if len(z := parts.load(key, "z")))
     columns = {name: column for name, column in kept.columns.items() if name != LANDMARKS}
-    if target.suffix.lower() == ".npy" and columns:  # it cannot hold them, and without them skipped rows would shift labels
+    if (
+        target.suffix.lower() == ".npy" and columns
+    ):  # it cannot hold them, and without them skipped rows would shift labels
         rows = [list(row) for row in zip(*(column.to_pylist() for column in columns.values()), strict=True)]
         write_list(target.with_name(target.name + ".labels.csv"), list(columns), rows)
         columns = {}
@@ -45,7 +48,11 @@ def _write(target: Path, table: Table, parts: Parts, keys: list[str], stamp: dic
         remove(listed)
     chunks = (z for key in keys if len(z := parts.load(key, "z")))
     write_vectors(target, Vectors(chunks, (len(kept), width), columns, stamp))
-    return {"rows": len(kept), "width": width, "skipped": [dict(zip(("row", "file", "reason"), row, strict=True)) for row in skipped]}
+    return {
+        "rows": len(kept),
+        "width": width,
+        "skipped": [dict(zip(("row", "file", "reason"), row, strict=True)) for row in skipped],
+    }
 
 
 def embed(

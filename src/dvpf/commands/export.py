@@ -59,7 +59,14 @@ def export(funnel: FunnelLike, output: str | os.PathLike[str], *, overwrite: boo
         warnings.simplefilter("ignore")  # the exporter's own deprecations
         rows = torch.export.Dim("rows")
         shapes = {name: {0: rows} for name in traced}
-        program: Any = torch.onnx.export(graph, tuple(traced.values()), input_names=list(traced), output_names=["z"], dynamic_shapes=shapes, verbose=False)
+        program: Any = torch.onnx.export(
+            graph,
+            tuple(traced.values()),
+            input_names=list(traced),
+            output_names=["z"],
+            dynamic_shapes=shapes,
+            verbose=False,
+        )
         expected = graph(**probe).numpy()
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with local paths
@@ -70,5 +77,7 @@ def export(funnel: FunnelLike, output: str | os.PathLike[str], *, overwrite: boo
         (z,) = session.run(None, {name: value.numpy() for name, value in probe.items()})
         difference = float(np.abs(z - expected).max() / np.abs(expected).max())
         if not difference <= _TOLERANCE:
-            raise DvpfError(f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript.")
+            raise DvpfError(
+                f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript."
+            )
     return difference

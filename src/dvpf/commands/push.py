@@ -21,4 +21,6 @@ def push(
     folder = run_folder_of(source)
     if folder is not None and (folder / DATASET_RECORD).exists():
         return push_dataset(folder, repo_id, public)
-    return push_funnel(load_funnel(source), folder, repo_id, public, None if audit is None else Path(audit), as_names(include))
+    return push_funnel(
+        load_funnel(source), folder, repo_id, public, None if audit is None else Path(audit), as_names(include)
+    )

@@ -68,7 +68,9 @@ def _continuing(recipe: Recipe, earlier: Any, latent_dim: int | None) -> Recipe:
     if latent_dim not in (None, size):
         raise DvpfError(f"--init-from has a latent size of {size}. Drop --latent-dim, or train from scratch.")
     if "moments" in recipe.weights.leakage and earlier.config.hidden_sizes:
-        raise DvpfError("--init-from has hidden layers, which this recipe does not. Give that run's recipe.yaml as --recipe.")
+        raise DvpfError(
+            "--init-from has hidden layers, which this recipe does not. Give that run's recipe.yaml as --recipe."
+        )
     alpha_start = recipe.alpha_start if reached is None or recipe.alpha_start is None else reached
     return replace(recipe, latent_dim=size, encoder_hidden=list(earlier.config.hidden_sizes), alpha_start=alpha_start)
 
@@ -133,7 +135,9 @@ def train(
         has_trunk = has_images and (backbone is not None or getattr(getattr(earlier, "config", None), "trunk", None))
         overrides = {"model": model, "alpha": alpha, "beta": beta, "latent_dim": latent_dim, "epochs": epochs}
         overrides |= {"batch_size": batch_size, "release": release}
-        plan = load_recipe(recipe, "backbone" if has_trunk else "images" if has_images else "vectors", bool(utility), overrides)
+        plan = load_recipe(
+            recipe, "backbone" if has_trunk else "images" if has_images else "vectors", bool(utility), overrides
+        )
         _check_columns(plan.model, sensitive, utility, max_leakage)
 
         stack.enter_context(torch.random.fork_rng(devices=[]))
@@ -146,7 +150,10 @@ def train(
             trunk, origin = load_trainable_backbone(backbone, backbone_layer, size)
             size = trunk.config.image_size
         elif backbone is not None and origin is None:
-            origin = {"name": Path(backbone).name if Path(backbone).exists() else os.fspath(backbone), "fingerprint": None}
+            origin = {
+                "name": Path(backbone).name if Path(backbone).exists() else os.fspath(backbone),
+                "fingerprint": None,
+            }
         publisher = TrainingPublisher(push_to_hub) if push_to_hub and accelerator.is_main_process else None
         material = gather(
             tables,
@@ -161,10 +168,14 @@ def train(
         )
         scaling = None if has_images else Scaling.fit(material.source, material.table.name)
         rank = 32 if scaling is None else scaling.basis.shape[1]
-        per_epoch = updates_per_epoch(material.source, plan.batch_size, accelerator.num_processes, accelerator.gradient_accumulation_steps)
+        per_epoch = updates_per_epoch(
+            material.source, plan.batch_size, accelerator.num_processes, accelerator.gradient_accumulation_steps
+        )
         plan = plan.sized(rank, per_epoch)
         if plan.start != "random" and earlier is None and (plan.latent_dim or 0) > rank and plan.start == "projection":
-            raise DvpfError(f"The vectors span {rank} dimensions, so the projection cannot keep {plan.latent_dim}. Lower --latent-dim.")
+            raise DvpfError(
+                f"The vectors span {rank} dimensions, so the projection cannot keep {plan.latent_dim}. Lower --latent-dim."
+            )
         material.warn_if_thin(rank)
         provenance = {
             "data": [_data_name(table) for table in tables],

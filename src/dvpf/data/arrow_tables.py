@@ -139,7 +139,9 @@ def read_csv(path: Path, column: str | None, **options: Any) -> Table:
     if doubled := [name for name, count in Counter(header).items() if count > 1 and name]:
         raise DvpfError(f"{path} has more than one column called {listing(doubled)}. Give each its own name.")
     cells = zip(*grid.rows, strict=True) if grid.rows else ([] for _ in header)
-    columns = {name: pa.array([c or None for c in values], pa.string()) for name, values in zip(header, cells, strict=True)}
+    columns = {
+        name: pa.array([c or None for c in values], pa.string()) for name, values in zip(header, cells, strict=True)
+    }
     for name, values in columns.items():
         is_printed_list = grid.rows and str(values[0].as_py()).startswith("[")
         if is_printed_list and column is None and "embedding" not in map(column_key, columns):

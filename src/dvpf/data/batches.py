@@ -86,7 +86,9 @@ class BatchSource:
     def batches_per_epoch(self, size: int, ranks: int = 1) -> int:
         return sum(max(len(shard.rows) // (size * ranks), 1) for shard in self._shards)
 
-    def epoch(self, number: int, size: int, device: torch.device | str, rank: int = 0, ranks: int = 1) -> Iterator[Batch]:
+    def epoch(
+        self, number: int, size: int, device: torch.device | str, rank: int = 0, ranks: int = 1
+    ) -> Iterator[Batch]:
         """This rank's batches. The order depends on the seed and `number` alone, so a run can resume anywhere."""
         rng = np.random.default_rng([self._seed, number])
         for index in rng.permutation(len(self._shards)):

@@ -12,11 +12,15 @@ _NAMED_ODDS = {"uniform": (1, 1, 1), "biased": (3, 1, 2)}
 
 def color_shares(odds: str | Sequence[float]) -> np.ndarray:
     try:
-        weights = np.array(_NAMED_ODDS.get(odds) or odds.replace(":", ",").split(",") if isinstance(odds, str) else odds, float)
+        weights = np.array(
+            _NAMED_ODDS.get(odds) or odds.replace(":", ",").split(",") if isinstance(odds, str) else odds, float
+        )
     except ValueError:
         weights = np.zeros(0)
     if weights.shape != (3,) or not np.isfinite(weights).all() or weights.min() < 0 or weights.sum() <= 0:
-        raise DvpfError(f"--colors takes 'uniform', 'biased' or the odds of red, green and blue, like 3,1,2; not {odds!r}.")
+        raise DvpfError(
+            f"--colors takes 'uniform', 'biased' or the odds of red, green and blue, like 3,1,2; not {odds!r}."
+        )
     return np.asarray(weights / weights.sum())
 
 

@@ -92,6 +92,8 @@ def image_chunks(
 def content_of(ref: ImageRef) -> bytes:
     """The bytes behind an image, undecoded; empty if they cannot be read."""
     try:
-        return ref.read_bytes() if isinstance(ref, Path) else ref.tobytes() if isinstance(ref, np.ndarray) else ref or b""
+        return (
+            ref.read_bytes() if isinstance(ref, Path) else ref.tobytes() if isinstance(ref, np.ndarray) else ref or b""
+        )
     except OSError:
         return b""

@@ -108,7 +108,9 @@ def read_attribute(tables: Sequence[Table], name: str, known: Sequence[str] = ()
         raise DvpfError(f"{where} has only one class, {only}. Give rows of at least two classes.")
     fractions = sum(is_number(text) and not text.lstrip("+-").isdigit() for text in classes)
     if fractions > _MANY_CLASSES or (fractions > 10 and counts.sum() < 2 * len(classes)):
-        raise DvpfError(f"{where} is continuous ({len(classes):,} values). Cut it into a few ranges first (pandas.qcut).")
+        raise DvpfError(
+            f"{where} is continuous ({len(classes):,} values). Cut it into a few ranges first (pandas.qcut)."
+        )
     if counts[counts > 1].sum() < counts.sum() / 4:
         raise DvpfError(
             f"{where} looks like a row id: {len(classes):,} values in {counts.sum():,} rows. "

@@ -43,7 +43,9 @@ def _is_count(field: str) -> bool:
 
 def read_lfw_pairs(path: Path) -> Protocol:
     records = read_fields(path)
-    start = next((n for n, (_, fields) in enumerate(records[:5]) if len(fields) < 3 and all(map(_is_count, fields))), -1)
+    start = next(
+        (n for n, (_, fields) in enumerate(records[:5]) if len(fields) < 3 and all(map(_is_count, fields))), -1
+    )
     header = [int(field) for field in records[start][1]] if start >= 0 else []
     files: dict[str, int] = {}
     pairs = []
@@ -55,7 +57,9 @@ def read_lfw_pairs(path: Path) -> Protocol:
         pairs.append([*(files.setdefault(name, len(files)) for name in names), entries[0] == entries[2]])
     count, per_fold = (header[0], 2 * header[1]) if len(header) == 2 else (1, 2 * header[0] if header else len(pairs))
     if not pairs or count * per_fold != len(pairs):
-        raise DvpfError(f"{path} has {len(pairs)} pairs where {count * per_fold or 'some'} are due. Give the whole file.")
+        raise DvpfError(
+            f"{path} has {len(pairs)} pairs where {count * per_fold or 'some'} are due. Give the whole file."
+        )
     first, second, same = np.array(pairs).T
     fold = np.arange(len(pairs)) // per_fold
     if count > 1 and any(len(set(same[fold == number])) < 2 for number in range(count)):
@@ -77,7 +81,9 @@ def _integers(path: Path, values: object) -> np.ndarray:
     try:
         return np.array(values, dtype=np.int64)
     except (ValueError, OverflowError) as error:
-        raise DvpfError(f"{path}: templates, media and labels must be whole numbers ({error}). Mend that value.") from error
+        raise DvpfError(
+            f"{path}: templates, media and labels must be whole numbers ({error}). Mend that value."
+        ) from error
 
 
 def _template_pairs(path: Path) -> np.ndarray:
@@ -112,7 +118,9 @@ def read_ijbc(folder: Path) -> Protocol:
         raise DvpfError(f"{paired}, pair {np.isin(same, (0, 1)).argmin() + 1}: the label must be 0 or 1.")
     first, second = (pd.Index(known).get_indexer(side).astype(np.int32) for side in sides)
     if (stray := np.minimum(first, second) < 0).any():
-        raise DvpfError(f"{paired}, pair {stray.argmax() + 1}: a template is not in {listed.name}. Use one release's files.")
+        raise DvpfError(
+            f"{paired}, pair {stray.argmax() + 1}: a template is not in {listed.name}. Use one release's files."
+        )
     weight = np.array([float(score_of[file].replace("\u2212", "-")) for file in files])
     return Protocol("IJB-C", list(files), first, second, same == 1, templates=Templates(template, medium, weight))
 
@@ -126,5 +134,7 @@ def read_protocol(source: object) -> Protocol | None:
         return read_ijbc(path) if any(_ijb_file(path, kind) for kind in _IJB_FILES) else None
     if path.is_file() and path.stem.endswith(_IJB_FILES):
         return read_ijbc(path.parent)
-    is_pair_list = path.suffix.lower() == ".txt" or (path.suffix.lower() in (".csv", ".tsv") and "pairs" in path.name.lower())
+    is_pair_list = path.suffix.lower() == ".txt" or (
+        path.suffix.lower() in (".csv", ".tsv") and "pairs" in path.name.lower()
+    )
     return read_lfw_pairs(path) if is_pair_list and path.is_file() else None

@@ -90,7 +90,9 @@ def _read_folder(folder: Path, column: str | None) -> Table:
     shards = sorted(p for p in folder.iterdir() if p.suffix in (".parquet", ".arrow") and p.name[0] not in "._")
     splits = {re.split(r"[-_.]", shard.name)[0] for shard in shards} & {"train", "validation", "test", "attack"}
     if len(splits) > 1:
-        raise DvpfError(f"{folder} holds several splits ({listing(sorted(splits))}). Give one file, to keep them apart.")
+        raise DvpfError(
+            f"{folder} holds several splits ({listing(sorted(splits))}). Give one file, to keep them apart."
+        )
     if shards:
         return concatenate([_read_file(shard, column) for shard in shards], str(folder))
     if files := image_files(folder):

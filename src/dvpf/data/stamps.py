@@ -30,7 +30,9 @@ def _outline(path: Path) -> str:
 
 
 def encode_stamp(stamp: dict[str, Any], describes: Path | None = None) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION, **stamp, **({"file": _outline(describes)} if describes else {})})
+    return json.dumps(
+        {"format_version": FORMAT_VERSION, **stamp, **({"file": _outline(describes)} if describes else {})}
+    )
 
 
 def read_sidecar(path: Path) -> dict[str, Any]:

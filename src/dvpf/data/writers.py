@@ -141,7 +141,9 @@ def write_vectors(path: Path, vectors: Vectors) -> None:
 def write_list(path: Path, header: list[str], rows: Iterable[Iterable[Any]]) -> None:
     """A CSV for people to open: text stays text in a spreadsheet."""
     with atomic_path(path) as staged, staged.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([escape_formula("" if cell is None else str(cell)) for cell in row] for row in (header, *rows))
+        csv.writer(file).writerows(
+            [escape_formula("" if cell is None else str(cell)) for cell in row] for row in (header, *rows)
+        )
 
 
 def write_parquet(path: Path, tables: Iterable[pa.Table], schema: pa.Schema, stamp: dict[str, Any]) -> None:

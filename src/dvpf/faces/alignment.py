@@ -4,7 +4,9 @@ import numpy as np
 from PIL import Image
 
 # Eyes, nose and mouth corners, left to right in a 112x112 crop.
-TEMPLATE = np.array([(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)])
+TEMPLATE = np.array(
+    [(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)]
+)
 TEMPLATE_SIDE = 112
 
 

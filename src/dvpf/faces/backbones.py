@@ -50,7 +50,9 @@ def _describe(name: str, backbone: Backbone) -> dict[str, Any]:
     digest = hashlib.sha256(config.channel_order.encode())
     for _, weights in sorted(backbone.state_dict().items()):
         digest.update(weights.float().numpy().tobytes())
-    return _record(name, digest.hexdigest()[:16], config.architecture, None if config.family == "timm" else config.family)
+    return _record(
+        name, digest.hexdigest()[:16], config.architecture, None if config.family == "timm" else config.family
+    )
 
 
 def _from_timm(name: str) -> tuple[Backbone, float]:
@@ -84,9 +86,13 @@ def _copy_weights(source: torch.nn.Module, target: torch.nn.Module) -> None:
     # Feature extractors in timm flatten nested layers and join their names with underscores.
     weights = {key.replace(".", "_"): v for key, v in (*source.named_buffers(), *source.state_dict().items())}
     try:
-        target.load_state_dict({key: weights[key.removeprefix("model.").replace(".", "_")] for key in target.state_dict()})
+        target.load_state_dict(
+            {key: weights[key.removeprefix("model.").replace(".", "_")] for key in target.state_dict()}
+        )
     except (KeyError, RuntimeError) as error:
-        raise DvpfError(f"This backbone cannot be rebuilt in that form ({str(error)[:200]}). Use it whole, at its own size.") from error
+        raise DvpfError(
+            f"This backbone cannot be rebuilt in that form ({str(error)[:200]}). Use it whole, at its own size."
+        ) from error
 
 
 def _open(name: str) -> tuple[Backbone, float]:
@@ -96,7 +102,9 @@ def _open(name: str) -> tuple[Backbone, float]:
     if (path / "config.json").is_file() and b"dvpf_backbone" in (path / "config.json").read_bytes():
         return load_network(path), 1.0
     if "cvlface" in name.lower() and (path.is_dir() or looks_like_hub_id(name)):
-        return convert_checkpoint(path / "model.safetensors" if path.is_dir() else download(name, "model.safetensors")), 1.0
+        return convert_checkpoint(
+            path / "model.safetensors" if path.is_dir() else download(name, "model.safetensors")
+        ), 1.0
     if path.suffix in _CHECKPOINT_SUFFIXES:
         raise DvpfError(f"The backbone {name} does not exist. Check the path.")
     return _from_timm(name)
@@ -108,7 +116,9 @@ def download(repo: str, file: str) -> Path:
     try:
         return Path(hf_hub_download(repo, file))
     except Exception as error:  # the Hub client and its HTTP library share no base class
-        raise DvpfError(f"Could not download {file} from {repo} ({type(error).__name__}). Fetch it yourself and give its path.") from error
+        raise DvpfError(
+            f"Could not download {file} from {repo} ({type(error).__name__}). Fetch it yourself and give its path."
+        ) from error
 
 
 def load_trainable_backbone(
@@ -117,11 +127,15 @@ def load_trainable_backbone(
     """A backbone to fine-tune, cut after `last_layer`, and the record of where it came from."""
     name = os.fspath(source)
     if name.endswith(".onnx"):
-        raise DvpfError(f"{name}: an ONNX model cannot be fine-tuned. Run `dvpf embed` with it, and train on the vectors.")
+        raise DvpfError(
+            f"{name}: an ONNX model cannot be fine-tuned. Run `dvpf embed` with it, and train on the vectors."
+        )
     whole = _open(name)[0]
     size = list(image_size) if image_size and whole.config.family == "timm" else whole.config.image_size
     try:
-        cut = Backbone(BackboneConfig(**{**whole.config.settings(), "last_layer": last_layer, "image_size": size})).eval()
+        cut = Backbone(
+            BackboneConfig(**{**whole.config.settings(), "last_layer": last_layer, "image_size": size})
+        ).eval()
         _copy_weights(whole.trunk.network, cut.trunk.network)
         with torch.no_grad():
             cut.config.output_dim = cut(torch.zeros(1, 3, *size)).shape[1]
@@ -140,7 +154,9 @@ def _onnx_embedder(path: Path) -> Embedder:
         (entry,) = session.get_inputs()
         batch, channels, height, width = entry.shape
     except Exception as error:  # onnxruntime's errors derive from Exception directly
-        raise DvpfError(f"{path} is not an ONNX model with one image input ({str(error)[:200]}). Export it again.") from error
+        raise DvpfError(
+            f"{path} is not an ONNX model with one image input ({str(error)[:200]}). Export it again."
+        ) from error
     if channels != 3:
         raise DvpfError(f"{path} takes {entry.shape}. Export it to take RGB as [n, 3, height, width].")
 

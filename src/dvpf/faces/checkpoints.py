@@ -41,7 +41,9 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
             content = torch.load(path, map_location="cpu", weights_only=True)
         return {key: v for key, v in content.get("state_dict", content).items() if isinstance(v, Tensor)}
     except pickle.UnpicklingError as error:
-        raise DvpfError(f"{path} is damaged or holds pickled code, which is never run. Save its state_dict alone.") from error
+        raise DvpfError(
+            f"{path} is damaged or holds pickled code, which is never run. Save its state_dict alone."
+        ) from error
     except Exception as error:  # a damaged archive fails in many ways
         raise DvpfError(f"{path} is not a readable checkpoint ({str(error)[:200]}). Download it again.") from error
 
@@ -77,7 +79,9 @@ def convert_checkpoint(path: Path) -> Backbone:
         # AdaFace's own release was trained on BGR. CVLface's, whose layers lie under `net.`, on RGB.
         order = "bgr" if family == "adaface" and not prefix.endswith("net.") else "rgb"
         width = len(weights["embedding.2.weight"])
-        backbone = Backbone(BackboneConfig(family=family, architecture=f"iresnet{depth}", channel_order=order, output_dim=width))
+        backbone = Backbone(
+            BackboneConfig(family=family, architecture=f"iresnet{depth}", channel_order=order, output_dim=width)
+        )
         backbone.trunk.network.load_state_dict(weights)
     except (KeyError, ValueError, RuntimeError) as error:
         raise DvpfError(

@@ -61,7 +61,9 @@ def chunks_of(table: Table) -> Iterator[tuple[int, list[ImageRef]]]:
         start += len(chunk)
 
 
-def embed_chunk(embedder: Embedder, cropper: Cropper, start: int, refs: list[ImageRef], batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+def embed_chunk(
+    embedder: Embedder, cropper: Cropper, start: int, refs: list[ImageRef], batch_size: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Vectors of the usable images, and for every image its reason to be skipped, or ''."""
     crops = [cropper(ref, row) for row, ref in enumerate(refs, start)]
     usable = [crop.transpose(1, 2, 0) for crop in crops if not isinstance(crop, str)]

@@ -19,7 +19,9 @@ _COORDINATES = [f"{axis}{point}" for point in range(1, 6) for axis in "xy"]
 def _read_file(path: Path) -> tuple[list[str], np.ndarray]:
     if path.suffix.lower() == ".txt":  # IJB-C's and CelebA's form: a name, ten coordinates, perhaps a score
         rows = [fields for _, fields in read_fields(path) if len(fields) > 10 and all(map(is_number, fields[1:11]))]
-        return [row[0] for row in rows], np.array([[v.replace("\u2212", "-") for v in row[1:11]] for row in rows], np.float32)
+        return [row[0] for row in rows], np.array(
+            [[v.replace("\u2212", "-") for v in row[1:11]] for row in rows], np.float32
+        )
     table = read_labels(path)
     coordinates = pa.table({name: table.column(name) for name in _COORDINATES})
     present = np.flatnonzero(coordinates["x1"].is_valid().to_numpy())

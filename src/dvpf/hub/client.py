@@ -39,5 +39,7 @@ def upload(folder: Path, repo_id: str, repo_type: str, is_public: bool, message:
             "are unchanged. Run `dvpf push` when it is back."
         ) from error
     if is_exposed:
-        raise DvpfError(f"{repo_id} exists and is public, so nothing was pushed. Run `dvpf push --public`, or use another name.")
+        raise DvpfError(
+            f"{repo_id} exists and is public, so nothing was pushed. Run `dvpf push --public`, or use another name."
+        )
     return str(url)

@@ -52,7 +52,9 @@ def refuse_licensed(name: str) -> None:
     from dvpf.builders import BUILDERS
 
     if name in BUILDERS and not BUILDERS[name].may_be_shared:
-        raise DvpfError(f"{BUILDERS[name].title} is licensed: neither its images nor its embeddings may be pushed. Keep it local.")
+        raise DvpfError(
+            f"{BUILDERS[name].title} is licensed: neither its images nor its embeddings may be pushed. Keep it local."
+        )
 
 
 def push_dataset(folder: Path, repo_id: str, is_public: bool) -> str:

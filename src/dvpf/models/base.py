@@ -62,7 +62,9 @@ class DvpfModel(PreTrainedModel):
     @classmethod
     def from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Any:
         wants_report = kwargs.pop("output_loading_info", False)
-        loaded: Any = super().from_pretrained(name, *args, output_loading_info=True, **{**kwargs, "use_safetensors": True})
+        loaded: Any = super().from_pretrained(
+            name, *args, output_loading_info=True, **{**kwargs, "use_safetensors": True}
+        )
         model, report = loaded
         # transformers only warns, and would hand over a network with random weights.
         if wrong := sorted({*report["missing_keys"], *report["unexpected_keys"], *map(str, report["mismatched_keys"])}):

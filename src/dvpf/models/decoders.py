@@ -18,7 +18,9 @@ class DecoderConfig(LayeredConfig):
         super().check()
         self.require_sizes("latent_dim", "output_shape", "channels")
         self.require(len(self.output_shape) in (1, 3), "output_shape", "[width] or [3, height, width]")
-        self.require(all(len(names) > 1 for names in (self.attributes or {}).values()), "attributes", "two or more classes each")
+        self.require(
+            all(len(names) > 1 for names in (self.attributes or {}).values()), "attributes", "two or more classes each"
+        )
 
     @property
     def class_counts(self) -> dict[str, int]:
@@ -49,7 +51,9 @@ class UtilityDecoder(DvpfModel):
     def __init__(self, config: UtilityDecoderConfig) -> None:
         super().__init__(config)
         classes = sum(config.class_counts.values())
-        self.layers = mlp(config.latent_dim, config.hidden_sizes, classes, config.dropout) if classes else config.decoder()
+        self.layers = (
+            mlp(config.latent_dim, config.hidden_sizes, classes, config.dropout) if classes else config.decoder()
+        )
         self.post_init()
 
     def forward(self, z: Tensor) -> Tensor:

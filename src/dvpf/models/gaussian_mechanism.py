@@ -8,7 +8,9 @@ import torch
 
 def _delta(epsilon: float, sigma: float) -> float:
     """The least delta that noise of deviation `sigma` gives at sensitivity 1."""
-    points = torch.tensor([0.5 / sigma - epsilon * sigma, -0.5 / sigma - epsilon * sigma], dtype=torch.float64, device="cpu")
+    points = torch.tensor(
+        [0.5 / sigma - epsilon * sigma, -0.5 / sigma - epsilon * sigma], dtype=torch.float64, device="cpu"
+    )
     first, second = torch.special.log_ndtr(points).tolist()
     return math.exp(first) * -math.expm1(min(epsilon + second - first, 0))
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from .backbone import BackboneConfig, Trunk
-
 from .layers import LOG_VARIANCE_RANGE, as_unit_images, conv_layers, mlp
 from .release import FunnelBase, ReleaseConfig
 

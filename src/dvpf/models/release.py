@@ -92,7 +92,9 @@ class FunnelBase(DvpfModel):
     ) -> FunnelOutput:
         """Release one vector per row. Pass `seed` or `noise` only in tests: whoever knows it can subtract it."""
         mean, log_variance = self.encode(torch.as_tensor(x, device=self.device))
-        return FunnelOutput(z=self.release(mean, log_variance, self.draw_noise(len(mean), seed) if noise is None else noise))
+        return FunnelOutput(
+            z=self.release(mean, log_variance, self.draw_noise(len(mean), seed) if noise is None else noise)
+        )
 
     def fingerprint(self) -> str:
         """Equal for two funnels only if their vectors can be compared."""

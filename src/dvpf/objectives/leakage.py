@@ -100,7 +100,9 @@ def _neighbour_votes(it: Iteration) -> Tensor:
         same_person = x[group.rows] @ x[group.rows].T > _SAME_PERSON_COSINE
         scores = (_VOTE_SHARPNESS * z[group.rows]) @ z[group.rows].T
         votes = scores.masked_fill(same_person, -1e4).softmax(1) @ targets
-        total = total + (votes * targets).sum() / targets.square().sum() * (group.one_hot.shape[1] - 1) ** 0.5
+        agreement = (votes * targets).sum() / targets.square().sum() * (group.one_hot.shape[1] - 1) ** 0.5
+        # A small source counts for less: the encoder would learn its rows by heart and hide nothing on new ones.
+        total = total + agreement * (len(group.rows) / len(z)) ** 2
     return total
 
 

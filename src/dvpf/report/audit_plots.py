@@ -37,7 +37,12 @@ def attackers(sides: Sides, attribute: str) -> Figure:
     bars.invert_yaxis()
     for axes in curve:
         axes.axhline(100 * found["chance"], color="black", linestyle=":")
-        axes.set(ylim=(0, 102), xlabel="attacker's labelled rows", ylabel="balanced accuracy (%)", title="The strongest, by its rows")
+        axes.set(
+            ylim=(0, 102),
+            xlabel="attacker's labelled rows",
+            ylabel="balanced accuracy (%)",
+            title="The strongest, by its rows",
+        )
         log_x(axes)
     figure.legend(loc="outside lower center", ncols=3)
     return figure
@@ -54,8 +59,17 @@ def confusions(sides: Sides, attribute: str) -> Figure:
             axes.set_xticks(range(len(labels)), labels, rotation=35, ha="right")
             axes.set_yticks(range(len(labels)), labels)
             for (true, guess), share in np.ndenumerate(shares):
-                axes.text(guess, true, f"{100 * share:.0f}", ha="center", va="center", color="white" if share > 0.55 else "black")
-        axes.set(title=f"{name}: {found['strongest_attacker'].replace('_', ' ')} (% of row)", xlabel="guess", ylabel="truth")
+                axes.text(
+                    guess,
+                    true,
+                    f"{100 * share:.0f}",
+                    ha="center",
+                    va="center",
+                    color="white" if share > 0.55 else "black",
+                )
+        axes.set(
+            title=f"{name}: {found['strongest_attacker'].replace('_', ' ')} (% of row)", xlabel="guess", ylabel="truth"
+        )
     return figure
 
 
@@ -76,7 +90,9 @@ def _embed(z: np.ndarray) -> np.ndarray:
     if np.ptp(vectors, axis=0).max() == 0:
         return np.zeros((len(z), 2))
     start = "pca" if z.shape[1] > 1 else "random"
-    return np.asarray(TSNE(perplexity=min(30, (len(z) - 1) / 3), max_iter=400, init=start, random_state=0).fit_transform(vectors))
+    return np.asarray(
+        TSNE(perplexity=min(30, (len(z) - 1) / 3), max_iter=400, init=start, random_state=0).fit_transform(vectors)
+    )
 
 
 def _scatter(axes: Any, points: np.ndarray, codes: np.ndarray, title: str, palette: str) -> list[Any]:
@@ -105,7 +121,13 @@ def maps(sides: list[Side]) -> Figure:
                 axes.legend(marks, shown, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2)
         if people is not None:
             chosen = np.isin(people.groups, np.argsort(-np.bincount(people.groups), kind="stable")[:_MAP_PEOPLE])
-            _scatter(grid[-1, column], _embed(side.features["verification"][chosen]), people.groups[chosen], f"{side.name}, by identity", "tab20")
+            _scatter(
+                grid[-1, column],
+                _embed(side.features["verification"][chosen]),
+                people.groups[chosen],
+                f"{side.name}, by identity",
+                "tab20",
+            )
     return figure
 
 
@@ -114,7 +136,9 @@ def training(history: list[dict[str, Any]]) -> Figure:
     columns = min(len(names) + 1, 4)
     figure, grid = panels(columns, -(-(len(names) + 1) // columns), width=8.8 / max(columns, 3), height=2.0)
     series = {"alpha": [epoch["alpha"] for epoch in history]}
-    series |= {f"{name.replace('_', ' ')} loss": [epoch["losses"].get(name, np.nan) for epoch in history] for name in names}
+    series |= {
+        f"{name.replace('_', ' ')} loss": [epoch["losses"].get(name, np.nan) for epoch in history] for name in names
+    }
     for axes, (title, values) in zip(grid.flat, series.items(), strict=False):
         axes.plot([epoch["epoch"] for epoch in history], values, ".-", color=SIDE_COLOURS["released"], markersize=3)
         axes.set_title(title, fontsize=9)

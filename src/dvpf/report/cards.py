@@ -12,7 +12,11 @@ from dvpf.report.verdict import summary_rows, utility_rows
 
 def as_text(value: object) -> str:
     """Make a user's text inert in Markdown: no markup, links, HTML or table cells."""
-    return re.sub(r"[\\`*\[\]<>&|#~$@!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", " ".join(str(value).split()))
+    return re.sub(
+        r"[\\`*\[\]<>&|#~$@!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.",
+        lambda m: f"&#{ord(m[0])};",
+        " ".join(str(value).split()),
+    )
 
 
 def markdown_table(rows: list[list[Any]]) -> str:
@@ -21,7 +25,9 @@ def markdown_table(rows: list[list[Any]]) -> str:
 
 
 def _render(template: str, metadata: dict[str, Any], **values: Any) -> str:
-    environment = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment = Environment(
+        undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
     environment.filters |= {"text": as_text, "table": markdown_table}
     body = environment.from_string((files("dvpf.hub_cards") / template).read_text(encoding="utf-8")).render(**values)
     return f"---\n{yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)}---\n\n{body}"
@@ -46,7 +52,10 @@ def module_name(config: Any) -> str:
 
 def _model_index(name: str, metrics: dict[str, Any]) -> list[dict[str, Any]]:
     released, data = metrics["released"], metrics["data"]["names"]["test"]
-    figures = [("balanced_accuracy", f"Strongest attacker on {attribute} (lower is better)", found["strongest"]) for attribute, found in released["leakage"].items()]
+    figures = [
+        ("balanced_accuracy", f"Strongest attacker on {attribute} (lower is better)", found["strongest"])
+        for attribute, found in released["leakage"].items()
+    ]
     figures += [("utility", title, value) for title, value in utility_rows(released).items()]
     result = {
         "task": {"type": "feature-extraction"},
@@ -75,7 +84,11 @@ def model_card(funnel: Any, repo_id: str, metrics: dict[str, Any] | None) -> str
         "Backbone's training set": backbone.get("training_set"),
         "Fingerprint": funnel.fingerprint(),
     }
-    metadata: dict[str, Any] = {"library_name": "transformers", "pipeline_tag": "feature-extraction", "tags": ["dvpf", "privacy"]}
+    metadata: dict[str, Any] = {
+        "library_name": "transformers",
+        "pipeline_tag": "feature-extraction",
+        "tags": ["dvpf", "privacy"],
+    }
     if metrics is not None:
         metadata["model-index"] = _model_index(name, metrics)
     return _render(
@@ -93,5 +106,10 @@ def model_card(funnel: Any, repo_id: str, metrics: dict[str, Any] | None) -> str
 
 def dataset_card(record: dict[str, Any], title: str, credit: str, license_id: str) -> str:
     data_files = [{"split": split, "path": f"{split}.parquet"} for split in record["rows"]]
-    metadata = {"pretty_name": title, "license": license_id, "tags": ["dvpf"], "configs": [{"config_name": "default", "data_files": data_files}]}
+    metadata = {
+        "pretty_name": title,
+        "license": license_id,
+        "tags": ["dvpf"],
+        "configs": [{"config_name": "default", "data_files": data_files}],
+    }
     return _render("dataset_card.md", metadata, record=record, title=title, credit=credit)

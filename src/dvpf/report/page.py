@@ -43,9 +43,17 @@ def _plots(metrics: dict[str, Any], arrays: list[Side]) -> dict[Any, str]:
 
 
 def render_report(metrics: dict[str, Any], arrays: list[Side]) -> str:
-    environment = Environment(loader=PackageLoader("dvpf.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        loader=PackageLoader("dvpf.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     environment.filters["percent"] = lambda share, digits=1: "n/a" if share is None else f"{100 * share:.{digits}f}%"
-    environment.filters["number"] = lambda value: "n/a" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+    environment.filters["number"] = lambda value: (
+        "n/a" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+    )
     sides = sides_of(metrics)
     return environment.get_template("report.html.jinja").render(
         m=metrics,

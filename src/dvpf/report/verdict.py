@@ -78,7 +78,10 @@ def verdict(metrics: dict[str, Any]) -> list[dict[str, str]]:
     final, raw = metrics["released"] or metrics["raw"], metrics["raw"] if metrics["released"] else None
     lines = [_attribute_sentence(name, found, raw and raw["leakage"][name]) for name, found in final["leakage"].items()]
     before = utility_rows(raw) if raw else {}
-    kept = [f"{name}: {v:.1%}" + (f" (raw {before[name]:.1%})" if name in before else "") for name, v in utility_rows(final).items()]
+    kept = [
+        f"{name}: {v:.1%}" + (f" (raw {before[name]:.1%})" if name in before else "")
+        for name, v in utility_rows(final).items()
+    ]
     if kept:
         text = "; ".join(kept)
         lines.append({"level": "utility", "title": "What is kept.", "text": f"{text[0].upper()}{text[1:]}."})
@@ -91,8 +94,20 @@ def summary_rows(metrics: dict[str, Any]) -> list[list[str]]:
     final = list(sides.values())[-1]
     rows = [["", *sides, "chance"]]
     for name, found in final["leakage"].items():
-        rows.append([f"{name}: strongest attacker", *(f"{s['leakage'][name]['strongest']:.1%}" for s in sides.values()), f"{found['chance']:.1%}"])
+        rows.append(
+            [
+                f"{name}: strongest attacker",
+                *(f"{s['leakage'][name]['strongest']:.1%}" for s in sides.values()),
+                f"{found['chance']:.1%}",
+            ]
+        )
     for name in utility_rows(final):
         values = (utility_rows(side).get(name) for side in sides.values())
-        rows.append([name, *("" if value is None else f"{value:.2%}" if "fold" in name else f"{value:.1%}" for value in values), ""])
+        rows.append(
+            [
+                name,
+                *("" if value is None else f"{value:.2%}" if "fold" in name else f"{value:.1%}" for value in values),
+                "",
+            ]
+        )
     return rows

@@ -89,5 +89,5 @@ def check_same_settings(folder: Path, stored: dict[str, Any], settings: dict[str
     if changed := [name for name, value in stored.items() if json.loads(json.dumps(settings.get(name))) != value]:
         raise DvpfError(
             f"{folder} was started with a different {', '.join(changed)}. "
-            "Repeat the first command with --resume, or choose a new --output-dir."
+            "Repeat the first command, or choose a new --output-dir."
         )

@@ -93,9 +93,13 @@ class Trainer:
             accelerator.project_configuration.logging_dir = str(folder / "logs")
             named = filter_trackers(list(self.log_with), str(folder / "logs"))
             if len(named) < len(self.log_with):
-                raise DvpfError(f"A tracker among {list(self.log_with)} is not installed. Install it, or drop --log-with.")
+                raise DvpfError(
+                    f"A tracker among {list(self.log_with)} is not installed. Install it, or drop --log-with."
+                )
             accelerator.log_with = [JsonLinesTracker(folder, updates_done), *named]
-            accelerator.init_trackers("dvpf", {k: v for k, v in asdict(recipe).items() if isinstance(v, int | float | str)})
+            accelerator.init_trackers(
+                "dvpf", {k: v for k, v in asdict(recipe).items() if isinstance(v, int | float | str)}
+            )
 
     def _settings(self, recipe: Recipe) -> dict[str, Any]:
         return {
@@ -122,7 +126,9 @@ class Trainer:
         material = self.material
         selector = material.selector if recipe.select == "attackers" else None
         steps = steps_of(recipe, material.task)
-        loop = Loop(stepper, steps, material.source, material.task, recipe, self.seed, folder, progress, selector, moments, best)
+        loop = Loop(
+            stepper, steps, material.source, material.task, recipe, self.seed, folder, progress, selector, moments, best
+        )
         if (publish := self.publish) is not None:
             loop.after_checkpoint = lambda: publish(lambda: self._for_release(networks[ENCODER], recipe))
         return loop
@@ -170,7 +176,9 @@ class Trainer:
                 raise
             load_checkpoint(folder, loop.progress.settings, loop.stepper.networks, {})
             funnel = self._for_release(loop.stepper.networks[ENCODER], recipe)
-            run_folder.save_run(folder / "last_good", {ENCODER: funnel}, {"history": loop.progress.history}, self._seen_rows())
+            run_folder.save_run(
+                folder / "last_good", {ENCODER: funnel}, {"history": loop.progress.history}, self._seen_rows()
+            )
             raise DivergedError(f"{error} That state's funnel loads from {folder / 'last_good'}.") from None
         finally:
             for tracker in accelerator.trackers:

@@ -84,7 +84,9 @@ class Loop:
     def __post_init__(self) -> None:
         self.accelerator = accelerator = self.stepper.accelerator
         self.accumulation = accelerator.gradient_accumulation_steps
-        self.per_epoch = updates_per_epoch(self.source, self.recipe.batch_size, accelerator.num_processes, self.accumulation)
+        self.per_epoch = updates_per_epoch(
+            self.source, self.recipe.batch_size, accelerator.num_processes, self.accumulation
+        )
         self.total = self.per_epoch * (self.recipe.epochs or 0)
         self.warmup = int(self.recipe.warmup_share * self.total)
 
@@ -105,7 +107,16 @@ class Loop:
         seed_torch(self.accelerator.device, self.seed, self.accelerator.process_index, update)
         self.stepper.scale_learning_rates(learning_rate_factor(update / self.total))
         iterations = [
-            Iteration(self.stepper.networks, batch, self.task, recipe.weights, alpha, recipe.beta, recipe.latent_noise, self.moments)
+            Iteration(
+                self.stepper.networks,
+                batch,
+                self.task,
+                recipe.weights,
+                alpha,
+                recipe.beta,
+                recipe.latent_noise,
+                self.moments,
+            )
             for batch in batches
         ]
         frozen = frozenset([ENCODER] if update < self.warmup else [])
@@ -114,7 +125,9 @@ class Loop:
 
     def _record(self, losses: dict[str, float], alpha: float) -> None:
         progress = self.progress
-        self.accelerator.log({"alpha": alpha, **{f"loss/{name}": v for name, v in losses.items()}}, step=progress.update)
+        self.accelerator.log(
+            {"alpha": alpha, **{f"loss/{name}": v for name, v in losses.items()}}, step=progress.update
+        )
         for name, value in losses.items():
             total, count = progress.loss_sums.get(name, (0, 0))
             progress.loss_sums[name] = [total + value, count + 1]
@@ -161,7 +174,9 @@ class Loop:
                 alpha = alpha_at((progress.update + 1) / self.total, start, recipe.alpha)
                 losses = self._update(batches, alpha)
                 # One reduction tells every rank the losses, and whether any rank was interrupted.
-                shared: Any = torch.stack([*losses.values(), torch.tensor(float(interrupted.is_set()), device=self.accelerator.device)])
+                shared: Any = torch.stack(
+                    [*losses.values(), torch.tensor(float(interrupted.is_set()), device=self.accelerator.device)]
+                )
                 *values, stop = (self.accelerator.reduce(shared, "sum") / self.accelerator.num_processes).tolist()
                 for name, value in zip(losses, values, strict=True):
                     if not math.isfinite(value):

@@ -44,7 +44,9 @@ class Material:
         for name, counts in self.counts.items():
             least = max(_RARE_CLASS_ROWS, rank)
             if rare := [label for label, n in zip(self.task.sensitive[name], counts, strict=True) if n < least]:
-                warn(f"{name}: {listing(rare, 5)} too rare to protect (under {least} training rows). Add rows or merge classes.")
+                warn(
+                    f"{name}: {listing(rare, 5)} too rare to protect (under {least} training rows). Add rows or merge classes."
+                )
 
 
 def gather(
@@ -87,7 +89,9 @@ def gather(
         held = np.isin(groups, groups[held])
     training = np.flatnonzero(~held)
     if len(training) < _LEAST_ROWS:
-        raise DvpfError(f"{joined.name} has too few rows: {len(training)} to train on. Give at least {_LEAST_ROWS}, ideally thousands.")
+        raise DvpfError(
+            f"{joined.name} has too few rows: {len(training)} to train on. Give at least {_LEAST_ROWS}, ideally thousands."
+        )
 
     fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in joined.chunks()])  # this also checks every row
     if validation and (repeated := np.isin(fingerprints[held], fingerprints[training]).mean()) > 0.01:

@@ -35,7 +35,9 @@ def new_encoder(recipe: Recipe, shape: tuple[int, ...], scaling: Scaling | None,
     encoder: Any
     if scaling is None:
         trunk = None if backbone is None else backbone.config.settings()
-        encoder = ImageFunnel(ImageFunnelConfig(image_size=list(shape[1:]), channels=recipe.channels, trunk=trunk, **common))
+        encoder = ImageFunnel(
+            ImageFunnelConfig(image_size=list(shape[1:]), channels=recipe.channels, trunk=trunk, **common)
+        )
         if backbone is not None:
             encoder.features[0].load_state_dict(backbone.trunk.state_dict())
     else:
@@ -63,24 +65,41 @@ def companions(recipe: Recipe, task: Task, encoder: Any) -> dict[str, Any]:
     used = all_names if len(steps_of(recipe, task)) > 1 else set(steps_of(recipe, task)[0].trains)
     kept = {task.utility: task.utility_classes} if task.utility else None
     reader: dict[str, Any] = {"latent_dim": config.latent_dim, "dropout": recipe.dropout}
-    decoder = {**reader, "output_shape": x_shape, "channels": recipe.decoder_channels, "hidden_sizes": recipe.decoder_hidden}
+    decoder = {
+        **reader,
+        "output_shape": x_shape,
+        "channels": recipe.decoder_channels,
+        "hidden_sizes": recipe.decoder_hidden,
+    }
     u_shape, s_shape = [len(task.utility_classes)], [sum(map(len, task.sensitive.values()))]
     generates = role.GENERATOR in all_names
 
     def judge(cls: Any, shape: list[int]) -> Any:
-        return cls(cls.config_class(input_shape=shape, hidden_sizes=recipe.discriminator_hidden, channels=recipe.decoder_channels))
+        return cls(
+            cls.config_class(
+                input_shape=shape, hidden_sizes=recipe.discriminator_hidden, channels=recipe.decoder_channels
+            )
+        )
 
     makers = {
         role.DECODER: lambda: decoders.UtilityDecoder(decoders.UtilityDecoderConfig(attributes=kept, **decoder)),
         role.CLASSIFIER: lambda: decoders.SensitiveClassifier(
-            decoders.SensitiveClassifierConfig(attributes=task.sensitive, hidden_sizes=recipe.classifier_hidden, **reader)
+            decoders.SensitiveClassifierConfig(
+                attributes=task.sensitive, hidden_sizes=recipe.classifier_hidden, **reader
+            )
         ),
-        role.GENERATOR: lambda: decoders.FilmGenerator(decoders.FilmGeneratorConfig(attributes=task.sensitive, **decoder)),
+        role.GENERATOR: lambda: decoders.FilmGenerator(
+            decoders.FilmGeneratorConfig(attributes=task.sensitive, **decoder)
+        ),
         role.PRIOR: lambda: PriorGenerator(
-            PriorGeneratorConfig(latent_dim=config.latent_dim, learned=recipe.learned_prior, hidden_sizes=recipe.discriminator_hidden)
+            PriorGeneratorConfig(
+                latent_dim=config.latent_dim, learned=recipe.learned_prior, hidden_sizes=recipe.discriminator_hidden
+            )
         ),
         role.LATENT_JUDGE: lambda: judge(discriminators.LatentDiscriminator, [config.latent_dim]),
-        role.OUTPUT_JUDGE: lambda: judge(discriminators.OutputDiscriminator, u_shape if kept and not generates else x_shape),
+        role.OUTPUT_JUDGE: lambda: judge(
+            discriminators.OutputDiscriminator, u_shape if kept and not generates else x_shape
+        ),
         role.LABEL_JUDGE: lambda: judge(discriminators.LabelDiscriminator, u_shape if generates else s_shape),
     }
     return {name: make() for name, make in makers.items() if name in used or name == role.PRIOR}
@@ -92,7 +111,9 @@ def continue_from(run: Path, networks: dict[str, Any]) -> None:
         if name != role.ENCODER and (run / name).is_dir():
             earlier = load_network(run, name)
             shapes = [{key: value.shape for key, value in net.state_dict().items()} for net in (earlier, network)]
-            if shapes[0] != shapes[1] or getattr(earlier.config, "attributes", 0) != getattr(network.config, "attributes", 0):
+            if shapes[0] != shapes[1] or getattr(earlier.config, "attributes", 0) != getattr(
+                network.config, "attributes", 0
+            ):
                 raise DvpfError(
                     f"{run}: its {name} was built for other classes or sizes. Use the columns and model of that run, "
                     f"with --recipe {run / 'recipe.yaml'}."

@@ -91,7 +91,9 @@ def _typed(value: Any, kind: Any, name: str) -> Any:
         in_range = name == "initial_log_variance" or (number > 0 if positive else number >= 0)
         if math.isfinite(number) and in_range and kind(number) == number:
             return kind(number)
-        raise ValueError(f"{name} must be a {'whole ' * (kind is int)}number {'above' if positive else 'of at least'} 0")
+        raise ValueError(
+            f"{name} must be a {'whole ' * (kind is int)}number {'above' if positive else 'of at least'} 0"
+        )
     if kind in (str, bool) and isinstance(value, kind):
         if name in _CHOICES and value not in _CHOICES[name]:
             raise ValueError(f"{name} must be one of {listing(_CHOICES[name])}, not {value!r}")
@@ -123,7 +125,8 @@ def _check(recipe: Recipe, situation: dict[str, Any]) -> None:
             situation["input"] != "vectors" and (recipe.start != "random" or recipe.weights.close_pairs)
         ),
         "start: projection needs a sensitive attribute": recipe.start == "projection" and recipe.model == "vib",
-        "steps must include 1 and go up to 6": recipe.steps is not None and (1 not in recipe.steps or max(recipe.steps) > 6),
+        "steps must include 1 and go up to 6": recipe.steps is not None
+        and (1 not in recipe.steps or max(recipe.steps) > 6),
         "dropout and warmup_share must be below 1": max(recipe.dropout, recipe.warmup_share) >= 1,
         "image_size must be [height, width]": recipe.image_size is not None and len(recipe.image_size) != 2,
         "channels and decoder_channels need a width": not (recipe.channels and recipe.decoder_channels),
@@ -166,7 +169,9 @@ def load_recipe(source: Any, kind: str, has_utility: bool, overrides: dict[str, 
         model = overrides.get("model", settings.get("model", "dispf"))
         situation = {"model": model, "input": kind, "utility": has_utility}
         for case in cases:
-            if all(situation[key] in (value if isinstance(value, list) else [value]) for key, value in case["when"].items()):
+            if all(
+                situation[key] in (value if isinstance(value, list) else [value]) for key, value in case["when"].items()
+            ):
                 settings = _merged(settings, case["use"])
         recipe: Recipe = _build(Recipe, _merged(settings, overrides))
         _check(recipe, situation)

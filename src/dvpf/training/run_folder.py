@@ -31,7 +31,9 @@ def check_free(folder: Path, resume: bool) -> None:
     if not (folder / RECIPE).exists():
         raise DvpfError(f"{folder} holds other files. Choose a new or empty --output-dir.")
     if not resume:
-        remedy = "Choose another --output-dir." if is_finished(folder) else "Pass --resume, or choose another --output-dir."
+        remedy = (
+            "Choose another --output-dir." if is_finished(folder) else "Pass --resume, or choose another --output-dir."
+        )
         raise DvpfError(f"{folder} already holds a run. {remedy}")
 
 

@@ -49,10 +49,14 @@ def search(trainer: Trainer, recipe: Recipe, folder: Path, limit: float, rank: i
     trials, low, high = [], 0, len(values) - 1
     while low <= high:
         middle = (low + high) // 2
-        record = trainer.fit(replace(recipe, **{setting: values[middle]}), folder / "search" / str(values[middle]), True)
+        record = trainer.fit(
+            replace(recipe, **{setting: values[middle]}), folder / "search" / str(values[middle]), True
+        )
         trial = {setting: values[middle], **record["validation"]}
         if unjudged := trainer.material.task.sensitive.keys() - trial["leakage"].keys():
-            raise DvpfError(f"Too few validation rows have {unjudged.pop()!r} to judge leakage. Give more with --validation.")
+            raise DvpfError(
+                f"Too few validation rows have {unjudged.pop()!r} to judge leakage. Give more with --validation."
+            )
         trials.append(trial)
         say(_describe(setting, trial))
         low, high = (low, middle - 1) if trial["excess"] <= limit else (middle + 1, high)
@@ -61,7 +65,11 @@ def search(trainer: Trainer, recipe: Recipe, folder: Path, limit: float, rank: i
     target = folder if passed else folder / "best_found"
     trainer.accelerator.wait_for_everyone()
     if is_main:
-        _copy_run(folder / "search" / str(best[setting]), target, {"max_leakage": limit, "met": bool(passed), "trials": trials})
+        _copy_run(
+            folder / "search" / str(best[setting]),
+            target,
+            {"max_leakage": limit, "met": bool(passed), "trials": trials},
+        )
         remove(folder / "search")
     trainer.accelerator.wait_for_everyone()
     if not passed:

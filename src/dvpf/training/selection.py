@@ -49,14 +49,18 @@ class Selector:
             pool, pool_labels = np.concatenate([z[rows], extra_z]), np.concatenate([labels, extra_labels])
             white = Projection.fit(pool, whiten=True)(pool)
             found = nearest(white[: len(rows)], white, 200, np.concatenate([groups, np.full(len(extra_z), -1)]))
-            readings.append(balanced_accuracy(labels, vote(*found, torch.from_numpy(pool_labels), 20).argmax(1).numpy()))
+            readings.append(
+                balanced_accuracy(labels, vote(*found, torch.from_numpy(pool_labels), 20).argmax(1).numpy())
+            )
         return max(readings)
 
     def _utility(self, encoder: Any, z: np.ndarray) -> tuple[str, float]:
         if self.task.utility is not None:
             rows = np.flatnonzero(self.codes[self.task.utility] != MISSING)
             labels, groups = self.codes[self.task.utility][rows], groups_of(self.identities, len(z))[rows]
-            scores = cross_validated(z[rows], labels, len(self.task.utility_classes), groups, ("linear", "kernel_ridge"), 3)
+            scores = cross_validated(
+                z[rows], labels, len(self.task.utility_classes), groups, ("linear", "kernel_ridge"), 3
+            )
             return f"balanced accuracy on {self.task.utility}", strongest(labels, scores)[1] if scores else 0.0
         if self.identities is not None and len(rows := verification_rows(self.identities)):
             pairs = all_pairs(z[rows], self.identities[rows])

@@ -14,7 +14,9 @@ class Leakage(evaluate.Metric):
             description="Balanced accuracy of fresh attackers, trained on two thirds of the rows and scored on the rest.",
             citation="",
             inputs_description="predictions: vectors. references: class numbers. identities (optional): to split by.",
-            features=datasets.Features({"predictions": datasets.List(datasets.Value("float32")), "references": datasets.Value("int64")}),
+            features=datasets.Features(
+                {"predictions": datasets.List(datasets.Value("float32")), "references": datasets.Value("int64")}
+            ),
         )
 
     def _compute(self, *, predictions: Any = None, references: Any = None, **options: Any) -> dict[str, Any]:

@@ -1,0 +1,11 @@
+"""Build lfw with its card.
+
+Options: --output-dir DIR --source DIR [--labels FILE] [--backbone NAME] [--push-to-hub OWNER/NAME]
+"""
+
+import sys
+
+from dvpf_cli.main import main
+
+if __name__ == "__main__":
+    main(["dataset", "lfw", *sys.argv[1:]])

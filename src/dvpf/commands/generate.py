@@ -1,0 +1,156 @@
+"""`dvpf generate`"""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dvpf.commands.audit import audit
+from dvpf.commands.options import as_names, check_seed
+from dvpf.data.arrow_tables import as_column
+from dvpf.data.atomic import atomic_files, check_output_folder, remove
+from dvpf.data.images import encode_png
+from dvpf.data.readers import Data, read_table
+from dvpf.data.table import Table
+from dvpf.data.writers import vector_column, write_parquet
+from dvpf.errors import DvpfError, warn
+from dvpf.generation.copies import find_copies
+from dvpf.generation.rendering import Renderer, exact_shares
+from dvpf.releasing import as_input_of, release_array, stamp_of
+
+_RECORD = "generation.json"
+_FORMAT_VERSION = 1
+_SHEET_COLUMNS = 16
+_SHEET_CLASSES = 12
+_LEAST_ROWS_TO_AUDIT = 100
+
+
+def _write_rows(
+    path: Path, chunks: Iterator[np.ndarray], columns: dict[str, pa.ChunkedArray], renderer: Renderer
+) -> None:
+    import datasets
+
+    is_image = len(renderer.generator.config.output_shape) == 3
+    features = datasets.Features.from_arrow_schema(pa.schema([(name, column.type) for name, column in columns.items()]))
+    features |= {name: datasets.ClassLabel(names=classes) for name, classes in renderer.attributes.items()}
+    features |= {"image": datasets.Image()} if is_image else {"embedding": datasets.List(datasets.Value("float32"))}
+
+    def tables() -> Iterator[pa.Table]:
+        start = 0
+        for x in chunks:
+            made = (
+                {"image": [{"bytes": encode_png(image), "path": None} for image in x]}
+                if is_image
+                else {"embedding": vector_column(x)}
+            )
+            yield pa.table({**{name: column.slice(start, len(x)) for name, column in columns.items()}, **made})
+            start += len(x)
+
+    write_parquet(
+        path, tables(), datasets.Features(features).arrow_schema, {"funnel": stamp_of(renderer.funnel)["funnel"]}
+    )
+
+
+def _sheet(path: Path, renderer: Renderer, table: Table | None, rng: np.random.Generator) -> None:
+    """The same few codes, rendered as each class."""
+    from dvpf.report.contact_sheet import contact_sheet  # matplotlib is slow to import
+
+    strips = {} if table is None else {"input": table.take(np.arange(min(_SHEET_COLUMNS, len(table))))}
+    z = (
+        next(renderer.prior_codes(_SHEET_COLUMNS, rng))
+        if table is None
+        else release_array(renderer.funnel, strips["input"], rng)
+    )
+    others = {name: rng.integers(len(classes), size=len(z)) for name, classes in renderer.attributes.items()}
+    for name, classes in renderer.attributes.items():
+        for code, label in enumerate(classes[:_SHEET_CLASSES]):
+            strips[f"{name}: {label}"] = renderer.render(z, {**others, name: np.full(len(z), code)})
+    contact_sheet(path, strips)
+
+
+def _attack_original(made: Table, table: Table, renderer: Renderer, folder: Path) -> dict[str, Any] | None:
+    names = [name for name in renderer.attributes if table.find(name)]
+    if not names or len(table) < _LEAST_ROWS_TO_AUDIT:
+        warn(
+            f"Leakage was not measured. That takes {_LEAST_ROWS_TO_AUDIT} input rows or more, with their original labels."
+        )
+        return None
+    metrics = audit(replace(made, columns=table.columns, name=table.name), names, output_dir=folder, quick=True)
+    return {
+        name: {key: found[key] for key in ("strongest", "chance")}
+        for name, found in metrics["released"]["leakage"].items()
+    }
+
+
+def generate(
+    run: str | os.PathLike[str],
+    data: Data = None,
+    *,
+    output_dir: str | os.PathLike[str],
+    count: int = 1000,
+    odds: Mapping[str, float] | None = None,
+    keep: str | Sequence[str] = (),
+    training_data: Data = None,
+    labels: Data = None,
+    column: str | None = None,
+    seed: int | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Re-render each row of `data` with a new S or, without `data`, draw `count` synthetic rows from the prior.
+
+    S is uniform unless `odds` maps classes to weights; `{"red": 1}` makes every row red. Re-rendered rows are
+    attacked for their original S, and synthetic ones are searched for copies of `training_data`.
+    """
+    folder, keep = Path(output_dir), as_names(keep)
+    check_seed(seed)
+    check_output_folder(folder, _RECORD, overwrite)
+    if count < 1 or (keep and data is None):
+        raise DvpfError("Give --count above 0, and --keep only together with --data.")
+    renderer, rng = Renderer.load(Path(run)), np.random.default_rng(seed)
+    shares, first = renderer.shares(odds or {}), next(iter(renderer.attributes))
+    table = (
+        None
+        if data is None
+        else as_input_of(renderer.funnel, read_table(data, column=column, labels=labels, label_name=first))
+    )
+    training = (
+        None
+        if training_data is None
+        else as_input_of(renderer.funnel, read_table(training_data, column=column)).decoded()
+    )
+    if table is None:
+        kept, codes, s = {}, renderer.prior_codes(count, rng), exact_shares(shares, count, rng)
+    else:
+        if seed is not None:
+            warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
+        hidden = {table.find(name) for name in renderer.attributes}
+        kept = {f"original_{name}" if table.find(name) in hidden else name: table.column(name) for name in keep}
+        codes = renderer.released_codes(table, rng)
+        s = {name: rng.choice(len(share), len(table), p=share) for name, share in shares.items()}
+    record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "rows": len(s[first]), "leakage": None, "copies": None}
+    with atomic_files(folder, last=_RECORD) as staged:
+        _write_rows(
+            staged / "data.parquet",
+            renderer.render_all(codes, s),
+            {**kept, **{n: as_column(v) for n, v in s.items()}},
+            renderer,
+        )
+        _sheet(staged / "sheet.png", renderer, table, rng)
+        made = read_table(staged / "data.parquet")
+        if table is not None:
+            record["leakage"] = _attack_original(made, table, renderer, staged / "audit")
+        if training is not None:
+            record["copies"] = find_copies(made, training)
+            if copies := record["copies"]["copies"]:
+                warn(f"{len(copies):,} generated rows are near copies of training rows. {_RECORD} lists them.")
+        elif table is None:
+            warn("The synthetic rows were not checked for copies of training rows. Pass --training-data to check.")
+        (staged / _RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
+    if record["leakage"] is None:
+        remove(folder / "audit")
+    return record

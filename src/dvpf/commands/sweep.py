@@ -1,0 +1,176 @@
+"""`dvpf sweep`"""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dvpf.audit.digest import decoder_accuracy, digest
+from dvpf.audit.measure import Side
+from dvpf.audit.soundness import seen_in_training
+from dvpf.audit.subject import assemble
+from dvpf.commands.audit import verification_inputs
+from dvpf.commands.options import as_names, check_seed
+from dvpf.commands.train import train
+from dvpf.data.atomic import check_output_folder, read_json, write_json
+from dvpf.data.labels import read_attribute, read_identities
+from dvpf.data.readers import Data, read_table, read_tables
+from dvpf.data.splits import groups_of, hold_out
+from dvpf.data.stamps import row_fingerprints
+from dvpf.data.table import Table, common_stamp
+from dvpf.errors import DvpfError, warn
+from dvpf.loading import load_network
+from dvpf.objectives.steps import DECODER
+from dvpf.progress import say
+from dvpf.releasing import release_array
+from dvpf.training.checkpoint import check_same_settings
+from dvpf.training.recipe import load_recipe
+from dvpf.training.run_folder import read_training_rows
+
+_RECORD = "sweep.json"
+_FORMAT_VERSION = 1
+_AUDIT_SHARE = 0.3
+
+
+def _values(given: Any) -> list[Any]:
+    return [given] if given is None or np.isscalar(given) else list(given) or [None]
+
+
+def _grid(model: Any, alpha: Any, beta: Any, latent_dim: Any) -> Iterator[dict[str, Any]]:
+    for name, size in product(_values(model), _values(latent_dim)):
+        alphas, betas = _values(None if name == "vib" else alpha), _values(None if name in ("dispf", "genpf") else beta)
+        yield from ({"model": name, "latent_dim": size, "alpha": a, "beta": b} for a, b in product(alphas, betas))
+
+
+def _folder_name(attribute: str, cell: dict[str, Any]) -> str:
+    plain = re.sub(r"[^\w-]", "_", attribute)
+    plain += "" if plain == attribute else hashlib.sha256(attribute.encode()).hexdigest()[:6]
+    numbers = (f"{key}{float(value):.12g}" for key, value in cell.items() if key != "model" and value is not None)
+    return "-".join([plain, cell["model"] or "default", *numbers])
+
+
+def _content(tables: Sequence[Table], columns: Sequence[str]) -> str:
+    content = hashlib.sha256()
+    for table in tables:
+        for chunk in table.chunks():
+            content.update(row_fingerprints(chunk).tobytes())
+        content.update(str([table.column(name).to_pylist() for name in columns if table.find(name)]).encode())
+    return content.hexdigest()[:16]
+
+
+def sweep(
+    data: Data,
+    sensitive: str | Sequence[str],
+    *,
+    output_dir: str | os.PathLike[str],
+    model: str | Sequence[str] | None = None,
+    alpha: float | Sequence[float] | None = None,
+    beta: float | Sequence[float] | None = None,
+    latent_dim: int | Sequence[int] | None = None,
+    utility: str | None = None,
+    recipe: str | os.PathLike[str] | dict[str, Any] = "default",
+    epochs: int | None = None,
+    attack_data: Data = None,
+    test_data: Data = None,
+    verification: Data = None,
+    labels: Data = None,
+    column: str | None = None,
+    identity: str | None = None,
+    seed: int = 0,
+) -> list[dict[str, Any]]:
+    """Train and audit a funnel for each attribute and combination of settings. Finished ones are not run again.
+
+    Attackers use `attack_data` and `test_data`; or `test_data` alone, split; or rows held out of the first `data`.
+    """
+    from dvpf.report.sweep_results import write_results  # matplotlib is slow to import
+
+    folder, sensitive, grid = Path(output_dir), as_names(sensitive), list(_grid(model, alpha, beta, latent_dim))
+    check_seed(seed)
+    check_output_folder(folder, _RECORD, overwrite=True)
+    if not sensitive or (attack_data is not None and test_data is None):
+        raise DvpfError("Name the column to attack with --sensitive, and give --test-data with --attack-data.")
+    tables = read_tables(data, column, labels, sensitive[0])
+    kind = "vectors" if tables[0].images is None else "images"
+    size = [load_recipe(recipe, kind, bool(utility), cell) for cell in grid][0].image_size  # a bad cell fails now
+    tables = [replace(table, image_size=(size[0], size[1]) if size else None).decoded() for table in tables]
+    audited = [
+        replace(read_table(part, column=column), image_size=tables[0].image_size)
+        for part in (attack_data, test_data)
+        if part is not None
+    ]
+    if not audited:
+        groups = groups_of(read_identities(tables[:1], identity), len(tables[0]))
+        held = hold_out(groups, _AUDIT_SHARE, seed, read_attribute(tables[:1], sensitive[0]).codes)
+        audited, tables[0] = [tables[0].select(held)], tables[0].select(~held)
+    pairs, protocol = verification_inputs(verification, column)
+    everything = [*tables, *audited, *([pairs] if pairs else [])]
+    common_stamp(everything)
+    subject = assemble(audited, sensitive, utility, identity, pairs, protocol, None, seed)
+    raw = Side("raw", subject, subject.load())
+    for note in subject.notes:
+        warn(note)
+
+    settings = {
+        "data": _content(everything, [*sensitive, utility or "", identity or "identity"]),
+        "recipe": Path(recipe).read_text() if not isinstance(recipe, dict) and Path(recipe).is_file() else str(recipe),
+        "protocol": protocol and [protocol.name, len(protocol.same)],
+        "utility": utility,
+        "epochs": epochs,
+        "seed": seed,
+    }
+    record: dict[str, Any] = {
+        "format_version": _FORMAT_VERSION,
+        "settings": json.loads(json.dumps(settings)),
+        "raw": {},
+        "cells": {},
+    }
+    if (folder / _RECORD).exists():
+        record = read_json(folder / _RECORD, _FORMAT_VERSION)
+        check_same_settings(folder, record["settings"], settings)
+    write_json(folder / _RECORD, record)
+    for number, (attribute, cell) in enumerate(product(sensitive, grid), 1):
+        if attribute not in record["raw"]:
+            record["raw"][attribute] = digest(raw, attribute, None)
+        if (name := _folder_name(attribute, cell)) in record["cells"]:
+            continue
+        say(f"Run {number} of {len(sensitive) * len(grid)}: {name}")
+        run = folder / "runs" / name
+        hidden = [] if cell["model"] == "vib" else [attribute]
+        funnel = train(
+            tables,
+            hidden,
+            output_dir=run,
+            utility=utility,
+            recipe=recipe,
+            epochs=epochs,
+            identity=identity,
+            seed=seed,
+            resume=True,
+            **cell,
+        )
+        if (seen := read_training_rows(run)) is not None and max(seen_in_training(raw.arrays, seen).values()) > 0:
+            warn("Some audit rows were used to train the funnel, which flatters it. Audit on rows that it never saw.")
+        rng = np.random.default_rng(seed)
+        released = Side("released", subject, {part: release_array(funnel, x, rng) for part, x in raw.arrays.items()})
+        result = {"run": name, "latent_dim": funnel.config.latent_dim, **digest(released, attribute, raw)}
+        result |= {key: funnel.config.provenance[key] for key in ("model", "alpha", "beta")}
+        if utility is not None:
+            splits = {"train": tables[0]}
+            for split, part in (("validation", subject.parts["attack"]), ("test", subject.parts["test"])):
+                splits[split] = part.table.select(np.isin(np.arange(len(part.table)), part.rows))
+            decoder = load_network(run, DECODER)
+            result["decoder_accuracy"] = {
+                split: decoder_accuracy(funnel, decoder, rows) for split, rows in splits.items()
+            }
+        record["cells"][name] = result
+        write_json(folder / _RECORD, record)
+    cells = list(record["cells"].values())
+    write_results(folder, cells, record["raw"])
+    return cells

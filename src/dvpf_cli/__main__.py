@@ -1,0 +1,3 @@
+from dvpf_cli.main import main
+
+main()

@@ -1,0 +1,139 @@
+"""Commands that make, use and publish a funnel. Each passes its options on under the same names."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from dvpf_cli import options as o
+from dvpf_cli.options import option
+from dvpf_cli.terminal import show, show_run
+
+FunnelArgument = Annotated[str, Argument(help="A run folder or Hub id.", metavar="FUNNEL")]
+
+
+def train(
+    data: o.TrainingData,
+    output_dir: o.OutputDir,
+    sensitive: o.Sensitive = None,
+    utility: o.Utility = None,
+    validation: Annotated[
+        list[str] | None, option("Rows to choose checkpoints on; held out of --data otherwise.", "PATH")
+    ] = None,
+    model: Annotated[str | None, option("dispf (the default), genpf, vib or club.", "NAME")] = None,
+    recipe: o.Recipe = "default",
+    alpha: Annotated[float | None, option("Weight of the leakage terms.")] = None,
+    beta: Annotated[float | None, option("Weight of I(X;Z), for vib and club.")] = None,
+    latent_dim: Annotated[int | None, option("Width of Z. Smaller hides more and keeps less.")] = None,
+    epochs: o.Epochs = None,
+    batch_size: Annotated[int | None, option("Rows per batch and rank.")] = None,
+    seed: o.Seed = 0,
+    max_leakage: Annotated[
+        float | None, option("Find the most useful funnel within this of chance, such as 0.10.")
+    ] = None,
+    release: Annotated[str | None, option("Release a sample or the mean.", "sample|mean")] = None,
+    labels: o.LabelFiles = None,
+    validation_labels: o.LabelFiles = None,
+    column: o.Column = None,
+    identity: o.Identity = None,
+    backbone: Annotated[
+        str | None, option("For images, a model to fine-tune; for vectors, its name.", "NAME|PATH")
+    ] = None,
+    backbone_layer: Annotated[str | None, option("Cut the backbone after this layer.", "NAME")] = None,
+    init_from: Annotated[Path | None, option("Start from this run's weights and alpha.", "RUN")] = None,
+    epsilon: Annotated[float | None, option("Make each release (epsilon, delta) locally private.")] = None,
+    delta: Annotated[float | None, option("Goes with --epsilon.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in --output-dir.")] = False,
+    mixed_precision: Annotated[str | None, option("Also set by accelerate launch.", "no|bf16|fp16")] = None,
+    gradient_accumulation: Annotated[int, option("Batches per update.")] = 1,
+    log_with: Annotated[
+        list[str] | None, option("An Accelerate tracker, such as tensorboard. Repeatable.", "NAME")
+    ] = None,
+    push_to_hub: o.PushToHub = None,
+) -> None:
+    """Train a funnel that hides the sensitive columns."""
+    options = dict(locals())
+    import dvpf
+
+    dvpf.train(**options)
+    show_run(output_dir)
+
+
+def apply(
+    funnel: FunnelArgument,
+    data: Annotated[str, Argument(help="Rows to release.", metavar="INPUT")],
+    output: Annotated[Path, Argument(help="File to write; its ending sets the format.", metavar="OUTPUT")],
+    keep: o.Keep = None,
+    labels: o.Labels = None,
+    column: o.Column = None,
+    seed: o.NoiseSeed = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Release one vector for each row."""
+    options = dict(locals())
+    import dvpf
+
+    dvpf.apply(**options)
+    show(f"Wrote {output}")
+
+
+def _parse_odds(entries: list[str]) -> dict[str, float]:
+    try:
+        return {entry.rpartition("=")[0]: float(entry.rpartition("=")[2]) for entry in entries}
+    except ValueError:
+        raise BadParameter("Write each as CLASS=WEIGHT, such as red=2.", param_hint="--odds") from None
+
+
+def generate(
+    run: Annotated[Path, Argument(help="A run trained with --model genpf.", metavar="RUN")],
+    output_dir: o.OutputDir,
+    data: Annotated[str | None, option("Re-render these rows; without it, sample from the prior.", "PATH")] = None,
+    count: Annotated[int, option("Synthetic rows to draw.")] = 1000,
+    odds: Annotated[
+        list[str] | None, option("Odds of a class; red=1 alone makes all red. Repeatable.", "CLASS=WEIGHT")
+    ] = None,
+    keep: o.Keep = None,
+    training_data: Annotated[str | None, option("Check the output for copies of these rows.", "PATH")] = None,
+    labels: o.Labels = None,
+    column: o.Column = None,
+    seed: o.NoiseSeed = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Draw synthetic rows, or re-render rows with a new sensitive class."""
+    options = {**locals(), "odds": _parse_odds(odds or [])}
+    import dvpf
+
+    record = dvpf.generate(**options)
+    for name, found in (record["leakage"] or {}).items():
+        show(
+            f"The strongest attacker reads the original {name} at {found['strongest']:.1%} (chance {found['chance']:.1%})."
+        )
+    if copies := record["copies"]:
+        show(f"{len(copies['copies']):,} of {copies['rows_checked']:,} rows checked are near copies of training rows.")
+    show(f"Wrote {record['rows']:,} rows to {output_dir / 'data.parquet'}; see {output_dir / 'sheet.png'}")
+
+
+def export(
+    funnel: FunnelArgument,
+    output: Annotated[Path, Argument(help="The .onnx file to write.", metavar="OUTPUT")],
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Write a funnel as ONNX, checked against torch."""
+    import dvpf
+
+    difference = dvpf.export(funnel, output, overwrite=overwrite)
+    show(f"Wrote {output}; it agrees with torch to {difference:.1g}.")
+
+
+def push(
+    source: Annotated[Path, Argument(help="A run folder, or a folder from `dvpf dataset`.", metavar="FOLDER")],
+    repo_id: Annotated[str, Argument(help="The repository, as owner/name.", metavar="REPO")],
+    public: Annotated[bool, Option("--public", help="Let anyone download it.")] = False,
+    audit: Annotated[Path | None, option("An audit of this funnel, for its card and thresholds.", "DIR")] = None,
+    include: Annotated[list[str] | None, option("Also push this part of the run, such as generator.", "NAME")] = None,
+) -> None:
+    """Push a funnel or data set to the Hub, with its card."""
+    options = dict(locals())
+    import dvpf
+
+    show(f"Pushed to {dvpf.push(**options)}")

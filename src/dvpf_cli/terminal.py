@@ -1,0 +1,51 @@
+"""What the commands print."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+_console = Console(markup=False, highlight=False, emoji=False)
+
+
+def _printable(text: str) -> str:
+    """A class name must not be able to steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def show(message: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        _console.print(_printable(message), soft_wrap=True)
+
+
+def show_table(rows: list[list[str]]) -> None:
+    table = Table(box=None, header_style="bold")
+    for number, title in enumerate(rows[0]):
+        table.add_column(title, justify="right" if number else "left", overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*map(_printable, row))
+    _console.print(table)
+
+
+def show_audit(metrics: dict[str, Any], folder: Path) -> None:
+    from dvpf.report.verdict import summary_rows
+
+    show_table(summary_rows(metrics))
+    for line in metrics["verdict"]:
+        if line["level"] != "utility":
+            show(f"{line['title']} {line['text']}")
+    show(f"Report: {folder / 'report.html'}")
+
+
+def show_run(folder: Path) -> None:
+    from dvpf.training.run_folder import read_record
+
+    if validation := (read_record(folder) or {}).get("validation"):
+        for name, found in validation["leakage"].items():
+            show(
+                f"Validation: the strongest attacker reads {name} at {found['strongest']:.1%} (chance {found['chance']:.1%})."
+            )
+        show(f"Validation: {validation['utility_measure']} {validation['utility']:.1%}.")
+    show(f"Saved the funnel in {folder}. Measure it on new rows with `dvpf audit --funnel {folder}`.")

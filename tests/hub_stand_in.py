@@ -1,0 +1,94 @@
+"""As much of the Hub as pushing and loading need, on loopback."""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+COMMIT = "1" * 40
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files, self.private, self.blobs, self.fault = {}, {}, {}, None
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, content, status=200, **headers):
+        body = content if isinstance(content, bytes) else json.dumps(content).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def body(self):
+        return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+
+    def do_PUT(self):
+        self.server.blobs[self.path.split("/")[-1]] = self.body()
+        self.reply({})
+
+    def do_POST(self):
+        hub, body, path = self.server, self.body(), self.path.split("?")[0]
+        if hub.fault == "refuse":
+            self.reply({"error": "Forbidden"}, 403)
+        elif path == "/api/repos/create":
+            asked = json.loads(body)
+            repo = f"{asked['organization']}/{asked['name']}"
+            hub.private.setdefault(repo, asked.get("private") or asked.get("visibility") == "private")
+            self.reply({"url": f"{hub.url}/{'datasets/' * (asked.get('type') == 'dataset')}{repo}"})
+        elif "/preupload/" in path:
+            modes = [(f["path"], f["path"].endswith((".safetensors", ".parquet"))) for f in json.loads(body)["files"]]
+            self.reply(
+                {
+                    "files": [
+                        {"path": p, "uploadMode": "lfs" if big else "regular", "shouldIgnore": False}
+                        for p, big in modes
+                    ]
+                }
+            )
+        elif path.endswith("/objects/batch"):
+            objects = json.loads(body)["objects"]
+            self.reply(
+                {"objects": [{**o, "actions": {"upload": {"href": f"{hub.url}/blobs/{o['oid']}"}}} for o in objects]}
+            )
+        elif commit := re.fullmatch(r"/api/\w+/(.+)/commit/main", path):
+            if hub.fault == "drop":
+                return
+            for value in (json.loads(line)["value"] for line in body.splitlines()):
+                if "path" in value:
+                    content = hub.blobs[value["oid"]] if "oid" in value else base64.b64decode(value["content"])
+                    hub.files.setdefault(commit[1], {})[value["path"]] = content
+            self.reply({"commitUrl": f"{hub.url}/{commit[1]}/commit/{COMMIT}", "commitOid": COMMIT})
+        else:
+            self.reply({})
+
+    def do_GET(self):
+        hub, path = self.server, self.path.split("?")[0]
+        info, file = re.match(r"/api/\w+/([^/]+/[^/]+)(/tree)?", path), re.fullmatch(r"/(.+)/resolve/\w+/(.+)", path)
+        if info and info[1] in hub.private:
+            names = list(hub.files.get(info[1], {}))
+            listing = [{"type": "file", "path": name, "size": 0, "oid": COMMIT} for name in names]
+            facts = {
+                "id": info[1],
+                "sha": COMMIT,
+                "private": hub.private[info[1]],
+                "siblings": [{"rfilename": n} for n in names],
+            }
+            self.reply(listing if info[2] else facts)
+        elif file and (content := hub.files.get(file[1], {}).get(file[2])) is not None:
+            self.reply(content, ETag=hashlib.sha256(content).hexdigest(), X_Repo_Commit=COMMIT)
+        else:
+            self.reply({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=COMMIT)
+
+    do_HEAD = do_GET

@@ -1,0 +1,86 @@
+"""Synthetic data and small helpers."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+import yaml
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+TINY = {
+    "extends": "paper",
+    "epochs": 2,
+    "batch_size": 64,
+    "latent_dim": 4,
+    "encoder_hidden": [8],
+    "decoder_hidden": [8],
+    "classifier_hidden": [8],
+    "discriminator_hidden": [8],
+    "channels": [4],
+    "decoder_channels": [4],
+}
+
+
+def people(count=150, photos=2, width=12, seed=0):
+    """`group` shows in the mean of coordinate 0 and the variance of coordinate 1; `task` in coordinate 2."""
+    rng = np.random.default_rng(seed)
+    group, task = rng.integers(2, size=(2, count))
+    centers = rng.standard_normal((count, width))
+    centers[:, 0] += 4 * group - 2
+    centers[:, 1] *= 0.3 + 2 * group
+    centers[:, 2] += 4 * task - 2
+    person = np.repeat(np.arange(count), photos)
+    return {
+        "embedding": (centers[person] + 0.2 * rng.standard_normal((len(person), width))).astype(np.float32),
+        "group": np.array(["a", "b"])[group[person]],
+        "task": task[person],
+        "identity": np.array([f"{seed}-{n}" for n in person]),
+    }
+
+
+def pictures(count=120, side=10, seed=0):
+    rng = np.random.default_rng(seed)
+    color, shape = rng.integers(2, size=(2, count))
+    images = rng.integers(40, size=(count, 3, side, side), dtype=np.uint8)
+    for image, channel, half in zip(images, color, shape, strict=True):
+        image[channel, half * side // 2 : (half + 1) * side // 2] += 200
+    return {"image": images, "color": np.array(["red", "green"])[color], "shape": shape}
+
+
+def frame(columns):
+    return pd.DataFrame({name: list(values) for name, values in columns.items()})
+
+
+def save_photo(path, color=(200, 30, 30), size=(40, 40)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size, color).save(path)
+
+
+def write_job(folder, **recipe):
+    """The arguments of a small `dvpf train`, with its files in `folder`."""
+    frame(people()).to_parquet(folder / "rows.parquet")
+    (folder / "tiny.yaml").write_text(yaml.safe_dump({**TINY, **recipe}))
+    return ["--data", str(folder / "rows.parquet"), "--sensitive", "group", "--recipe", str(folder / "tiny.yaml")]
+
+
+def same_weights(first, second):
+    first, second = first.state_dict(), second.state_dict()
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+def python(*arguments, cwd=None, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, **environment},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

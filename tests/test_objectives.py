@@ -1,0 +1,169 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from accelerate import Accelerator
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+from dvpf.data.batches import Batch
+from dvpf.objectives import leakage, terms
+from dvpf.objectives.steps import LATENT_NOISE, Iteration, Task
+from dvpf.training.checkpoint import snapshot
+from dvpf.training.networks import companions, new_encoder, steps_of
+from dvpf.training.recipe import load_recipe
+from dvpf.training.scaling import Scaling
+from dvpf.training.schedule import alpha_at
+from dvpf.training.stepper import Stepper
+from support import TINY, people
+
+PHI, THETA, XI, VARPHI, PSI = "encoder", "utility_decoder", "sensitive_classifier", "generator", "prior_generator"
+ETA, OMEGA, TAU = "latent_discriminator", "output_discriminator", "label_discriminator"
+PAPERS = {
+    "dispf": [{PHI, THETA, XI}, {ETA}, {PHI, PSI}, {OMEGA}, {PSI, THETA, XI}, {TAU}],
+    "genpf": [{PHI, THETA, VARPHI}, {ETA}, {PHI, PSI}, {OMEGA}, {PSI, THETA, VARPHI}, {OMEGA}],
+    "vib": [{PHI, THETA}, {ETA}, {PHI}, {OMEGA}, {THETA}],
+    "club": [{PHI, THETA, XI}, {ETA}, {PHI}, {OMEGA}, {THETA}],
+}
+EVERY_STEP = [(model, number) for model, steps in PAPERS.items() for number in range(len(steps))]
+
+
+class Bench:
+    def __init__(self, model, **settings):
+        torch.manual_seed(0)
+        keeps = model in ("vib", "club")
+        self.task = Task({"group": ["a", "b"]}, "task" if keeps else None, ["0", "1"] if keeps else [])
+        self.recipe = load_recipe(
+            {**TINY, "dropout": 0, "learning_rate": 1e-4, **settings}, "vectors", keeps, {"model": model}
+        )
+        encoder = new_encoder(self.recipe, (12,), Scaling(torch.zeros(12), torch.eye(12)), None)
+        self.networks = {PHI: encoder, **companions(self.recipe, self.task, encoder)}
+        self.stepper, self.steps = Stepper(Accelerator(), self.networks, self.recipe), steps_of(self.recipe, self.task)
+        rows = people()
+        codes = {"group": torch.tensor(rows["group"] == "b").long(), "task": torch.tensor(rows["task"])}
+        self.batch = Batch.of(torch.tensor(rows["embedding"]), codes, torch.zeros(300, dtype=torch.long))
+
+    def iteration(self, alpha=1.0):
+        torch.manual_seed(1)
+        return Iteration(self.networks, self.batch, self.task, self.recipe.weights, alpha, beta=0.5)
+
+    def run(self, number, only=None, alpha=1.0):
+        frozen = frozenset(self.networks.keys() - {only}) if only else frozenset()
+        self.stepper.run(self.steps[number], [self.iteration(alpha)], frozen)
+
+
+@pytest.mark.parametrize(("model", "number"), EVERY_STEP)
+def test_a_step_changes_exactly_the_papers_networks_and_lowers_its_loss(model, number):
+    bench = Bench(model)
+    assert len(bench.steps) == len(PAPERS[model])
+    before, loss = snapshot(bench.networks), bench.steps[number].loss(bench.iteration()).item()
+    bench.run(number)
+    changed = {
+        key.split("/")[0] for key, value in snapshot(bench.networks).items() if not torch.equal(value, before[key])
+    }
+    assert changed == PAPERS[model][number]
+    assert bench.steps[number].loss(bench.iteration()).item() < loss
+
+
+@pytest.mark.parametrize(
+    ("model", "adversary", "judge", "network"),
+    [
+        *((model, 2, 1, PHI) for model in PAPERS),
+        *((model, 2, 1, PSI) for model in ("dispf", "genpf")),
+        *((model, 4, 3, THETA) for model in ("dispf", "genpf")),
+        ("genpf", 4, 5, VARPHI),
+    ],
+)
+def test_an_adversarial_step_raises_its_discriminators_loss(model, adversary, judge, network):
+    bench = Bench(model)
+    before = bench.steps[judge].loss(bench.iteration()).item()
+    bench.run(adversary, only=network)
+    assert bench.steps[judge].loss(bench.iteration()).item() > before
+
+
+@pytest.mark.parametrize(("model", "judge", "network"), [("dispf", 5, XI), ("vib", 3, THETA)])
+def test_straight_through_samples_learn_to_fool_a_judge_of_labels(model, judge, network):
+    bench = Bench(model, learning_rate=0.02)
+    bench.networks[network].layers[-1].bias.data = torch.tensor([2.0, -2.0])
+    for _ in range(60):
+        bench.run(judge)
+    before = bench.steps[judge].loss(bench.iteration()).item()
+    for _ in range(15):
+        bench.run(4, only=network)
+    assert bench.steps[judge].loss(bench.iteration()).item() > before + 0.1
+
+
+@pytest.mark.parametrize("model", ["dispf", "club"])
+def test_the_classifier_learns_s_and_only_the_encoder_opposes_it(model):
+    bench = Bench(model, learning_rate=0.01)
+
+    def cross_entropy():
+        return terms.classifier_loss(bench.iteration()).item()
+
+    untrained = cross_entropy()
+    for _ in range(40):
+        bench.run(0, only=XI, alpha=1000)
+    trained = cross_entropy()
+    bench.run(0, only=PHI, alpha=1000)
+    assert trained < untrained and trained < cross_entropy()
+
+
+def test_genpf_lowers_the_kl_and_the_generators_distortion():
+    bench = Bench("genpf", weights={"kl": 100})
+    kl = terms.complexity(bench.iteration()).item()
+    bench.run(0, only=PHI)
+    assert terms.complexity(bench.iteration()).item() < kl
+
+    def distortion():
+        it = bench.iteration()
+        return terms.distortion(it, it.networks[VARPHI](it.z, it.s)).item()
+
+    before = distortion()
+    bench.run(0, only=VARPHI)
+    assert distortion() < before
+
+
+def test_latent_noise_has_zero_entropy():
+    it = Bench("dispf").iteration()
+    assert torch.distributions.Normal(0.0, LATENT_NOISE).entropy() == pytest.approx(0, abs=1e-6)
+    assert (it.z - it.released).std().item() == pytest.approx(LATENT_NOISE, rel=0.1)
+
+
+@pytest.mark.parametrize("measure", [leakage.hsic, leakage.mmd, leakage.sinkhorn])
+def test_direct_measures_tell_dependence_from_none(measure):
+    torch.manual_seed(0)
+    z, s = torch.randn(400, 3), torch.arange(400) % 2
+    one_hot = F.one_hot(s).float()
+    assert measure(z * (1 + 3 * s[:, None]), one_hot) > 3 * measure(z, one_hot).abs()
+    assert measure(z[:200].repeat_interleave(2, 0), one_hot).abs() < 1e-4
+
+
+@pytest.mark.parametrize("name", [name for name in leakage.LEAKAGE_LOSSES if name != "moments"])
+def test_every_leakage_loss_can_be_lowered_by_the_encoder(name):
+    bench = Bench(
+        "dispf", learning_rate=0.01, encoder_learning_rate=1e-4, weights={"distortion": 0, "leakage": {name: 1}}
+    )
+    for _ in range(60):
+        bench.run(0, only=XI)
+    before = leakage.leakage(bench.iteration()).item()
+    bench.run(0, only=PHI)
+    assert leakage.leakage(bench.iteration()).item() < before
+
+
+def test_classes_are_compared_inside_each_source_and_missing_labels_are_left_out():
+    it = Bench("dispf").iteration()
+    codes = {"group": torch.tensor([0, 1, -1, 0, 0, 0, 1, 1])}
+    it = replace(it, batch=Batch.of(it.batch.x[:8], codes, torch.tensor([0, 0, 0, 1, 1, 2, 2, 2])))
+    assert [group.rows.tolist() for group in leakage.comparisons(it)] == [[0, 1], [5, 6, 7]]
+
+
+@given(st.floats(0, 1), st.floats(0, 1), st.floats(0, 5), st.floats(0, 50))
+def test_alpha_rises_from_start_to_end(a, b, start, rise):
+    assert start <= alpha_at(min(a, b), start, start + rise) <= alpha_at(max(a, b), start, start + rise) + 1e-9
+    assert alpha_at(1, start, start + rise) == pytest.approx(start + rise)
+
+
+def test_alpha_is_linear_and_then_levels_off():
+    assert [alpha_at(p, 0, 6) for p in (0, 1 / 9, 2 / 9, 1 / 3)] == pytest.approx([0, 1, 2, 3])
+    assert alpha_at(0.8, 0, 6) > 5.9
