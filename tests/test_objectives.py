@@ -55,7 +55,8 @@ class Bench:
 
 @pytest.mark.parametrize(("model", "number"), EVERY_STEP)
 def test_a_step_changes_exactly_the_papers_networks_and_lowers_its_loss(model, number):
-    bench = Bench(model)
+    samples_labels = model in ("vib", "club") and number == 4  # that loss moves only when a sample flips
+    bench = Bench(model, learning_rate=0.05 if samples_labels else 1e-4)
     assert len(bench.steps) == len(PAPERS[model])
     before, loss = snapshot(bench.networks), bench.steps[number].loss(bench.iteration()).item()
     bench.run(number)

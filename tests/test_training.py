@@ -111,7 +111,7 @@ def test_max_leakage_returns_a_funnel_within_the_limit(tmp_path):
 def test_an_unreachable_limit_is_an_error_that_shows_the_best_found(tmp_path):
     rows = people(200, 1, width=4)
     rows["embedding"] *= np.where(rows["group"] == "a", 1, 30)[:, None]
-    with pytest.raises(dvpf.DvpfError, match="No funnel stayed within 5.0 points"):
+    with pytest.raises(dvpf.DvpfError, match=r"No funnel stayed within 5\.0 points"):
         dvpf.train(rows, "group", epochs=0, max_leakage=0.05, output_dir=tmp_path)
     assert (tmp_path / "best_found/config.json").exists() and not (tmp_path / "config.json").exists()
 

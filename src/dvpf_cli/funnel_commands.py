@@ -106,7 +106,8 @@ def generate(
     record = dvpf.generate(**options)
     for name, found in (record["leakage"] or {}).items():
         show(
-            f"The strongest attacker reads the original {name} at {found['strongest']:.1%} (chance {found['chance']:.1%})."
+            f"The strongest attacker reads the original {name} at {found['strongest']:.1%} (chance "
+            f"{found['chance']:.1%})."
         )
     if copies := record["copies"]:
         show(f"{len(copies['copies']):,} of {copies['rows_checked']:,} rows checked are near copies of training rows.")

@@ -45,7 +45,8 @@ def show_run(folder: Path) -> None:
     if validation := (read_record(folder) or {}).get("validation"):
         for name, found in validation["leakage"].items():
             show(
-                f"Validation: the strongest attacker reads {name} at {found['strongest']:.1%} (chance {found['chance']:.1%})."
+                f"Validation: the strongest attacker reads {name} at {found['strongest']:.1%} (chance "
+                f"{found['chance']:.1%})."
             )
         show(f"Validation: {validation['utility_measure']} {validation['utility']:.1%}.")
     show(f"Saved the funnel in {folder}. Measure it on new rows with `dvpf audit --funnel {folder}`.")

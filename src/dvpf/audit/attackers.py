@@ -1,4 +1,4 @@
-"""Fresh attackers. Each learns from labelled rows and scores every class for the query rows, weighing classes equally."""
+"""Fresh attackers. Each learns from labelled rows, with classes weighed equally, and scores the query rows."""
 
 import warnings
 from collections.abc import Callable, Sequence

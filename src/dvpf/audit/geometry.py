@@ -13,13 +13,16 @@ _ROUNDING_NOISE = 1e-5  # of the largest variance
 IMAGE_SIDE = 16
 
 
+def shrink(images: np.ndarray, side: int) -> Tensor:
+    size = min(images.shape[2], side), min(images.shape[3], side)
+    return torch.cat([F.adaptive_avg_pool2d(part / 255, size) for part in torch.from_numpy(images).split(256)])
+
+
 def as_features(x: np.ndarray) -> np.ndarray:
     """Vectors as they are; images as their pixels, averaged down to at most IMAGE_SIDE a side."""
     if x.ndim == 2:
         return x
-    size = [min(side, IMAGE_SIDE) for side in x.shape[2:]]
-    parts = (F.adaptive_avg_pool2d(part / 255, size).flatten(1) for part in torch.from_numpy(x).split(256))
-    return torch.cat(list(parts)).numpy()
+    return shrink(x, IMAGE_SIDE).flatten(1).numpy()
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ def cosine_blocks(query: Tensor | np.ndarray, known: Tensor | np.ndarray) -> Ite
 def nearest(
     query: Tensor | np.ndarray, known: Tensor | np.ndarray, count: int, groups: np.ndarray | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Cosines and positions of the nearest known rows. With `groups`, query is known's start and skips its own group."""
+    """Cosines and positions of the nearest known rows. With `groups`, a row skips its own group."""
     count = min(count, len(known))
     cosines, positions = torch.empty(len(query), count), torch.empty(len(query), count, dtype=torch.long)
     for start, block in cosine_blocks(query, known):

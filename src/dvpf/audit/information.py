@@ -98,7 +98,7 @@ def posterior_information(scores: dict[str, np.ndarray], truth: np.ndarray, grou
 
 
 def complexity_bound(known: tuple[Tensor, Tensor], held_out: tuple[Tensor, Tensor]) -> float:
-    """I(X;Z) ≤ E KL(p(z|x) ‖ q) for any q; here the diagonal Gaussian fitted to the known rows' (mean, log-variance)."""
+    """I(X;Z) ≤ E KL(p(z|x) ‖ q) for any q; here a Gaussian fitted to the known rows' (mean, log-variance)."""
     mean, log_variance = (part.double() for part in known)
     spread = (mean.var(0, correction=0) + log_variance.exp().mean(0)).log()
     return float(gaussian_kl(held_out[0].double(), held_out[1].double(), mean.mean(0), spread).mean()) * BITS_PER_NAT

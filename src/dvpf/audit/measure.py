@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 
 from dvpf.audit import scenarios
 from dvpf.audit.attackers import MANY_CLASSES, attack
-from dvpf.audit.geometry import Views, as_features
+from dvpf.audit.geometry import Views, as_features, shrink
 from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
 from dvpf.audit.leakage import summarise
 from dvpf.audit.mine import mine
@@ -45,14 +44,7 @@ class Side:
             self.views.plain if self.views.plain[0].shape[1] == self.views.white[0].shape[1] else self.views.white
         )
         if self.arrays["attack"].ndim == 4:
-            size = [min(side, _MINE_IMAGE_SIDE) for side in self.arrays["attack"].shape[2:]]
-            known, query = (
-                torch.cat(
-                    [F.adaptive_avg_pool2d(few / 255, size) for few in torch.from_numpy(self.arrays[part]).split(256)]
-                )
-                for part in ("attack", "test")
-            )
-            grid = known, query
+            grid = shrink(self.arrays["attack"], _MINE_IMAGE_SIDE), shrink(self.arrays["test"], _MINE_IMAGE_SIDE)
         return {
             f"mine_{critic}": figure(mine(known[rows], y[rows], query, truth, critic), LOWER_BOUND)
             for critic, (known, query) in (("mlp", flat), ("cnn", grid))

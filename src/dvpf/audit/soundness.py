@@ -41,7 +41,8 @@ def warnings_for(subject: Subject, seen: dict[str, float] | None, duplicates: di
             )
     if duplicates["near_copies"] > 0.005:
         found.append(
-            f"Near-duplicates cross the split: {duplicates['near_copies']:.1%} of the test rows have one among the attack rows."
+            f"Near-duplicates cross the split: {duplicates['near_copies']:.1%} of the test rows have one among "
+            "the attack rows."
         )
     elif (
         duplicates["same_person"] > 0.02
@@ -49,7 +50,8 @@ def warnings_for(subject: Subject, seen: dict[str, float] | None, duplicates: di
         and subject.parts["test"].table.images is None
     ):
         found.append(
-            f"Near-duplicates cross the split: {duplicates['same_person']:.0%} of the test rows have a close match among the "
+            f"Near-duplicates cross the split: {duplicates['same_person']:.0%} of the test rows have a close "
+            "match among the "
             "attack rows, perhaps the same person. Attackers read those through any funnel that keeps identity."
         )
     if (rows := len(subject.parts["attack"].rows)) < _FEW_ATTACK_ROWS:
@@ -62,7 +64,8 @@ def shortcuts(subject: Subject) -> list[str]:
     attack, found = subject.parts["attack"], []
     if len(attack.rows) > KERNEL_ROWS:
         found.append(
-            f"The SVC and kernel ridge were fitted on {KERNEL_ROWS:,} of the {len(attack.rows):,} attack rows; the other attackers on all."
+            f"The SVC and kernel ridge were fitted on {KERNEL_ROWS:,} of the {len(attack.rows):,} attack rows; "
+            "the other attackers on all."
         )
     if attack.table.images is not None:
         found.append(

@@ -221,7 +221,7 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
                 columns[LANDMARKS] = [None if np.isnan(points[row]).any() else points[row].ravel() for row in kept]
             yield np.array([content if isinstance(content, str) else "" for content in stored.values()]), columns
 
-    def _generate_tables(self, split: str) -> Iterator[tuple[Any, pa.Table]]:  # type: ignore[override]
+    def _generate_tables(self, split: str) -> Iterator[tuple[Any, pa.Table]]:
         table, start, written = self._splits[split], 0, 0
         labels = {name: column.cast(pa.string()) for name, column in table.columns.items() if name not in self._classes}
         for name, classes in self._classes.items():
@@ -251,5 +251,6 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             )
         if skipped := sum(entry[0] == split for entry in self.skipped):
             warn(
-                f"{skipped:,} of the {len(table):,} {split} rows were skipped; the last: {self.skipped[-1][1]}, {self.skipped[-1][2]}."
+                f"{skipped:,} of the {len(table):,} {split} rows were skipped; the last: {self.skipped[-1][1]}, "
+                f"{self.skipped[-1][2]}."
             )

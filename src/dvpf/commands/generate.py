@@ -77,7 +77,8 @@ def _attack_original(made: Table, table: Table, renderer: Renderer, folder: Path
     names = [name for name in renderer.attributes if table.find(name)]
     if not names or len(table) < _LEAST_ROWS_TO_AUDIT:
         warn(
-            f"Leakage was not measured. That takes {_LEAST_ROWS_TO_AUDIT} input rows or more, with their original labels."
+            f"Leakage was not measured. That takes {_LEAST_ROWS_TO_AUDIT} input rows or more, with their original "
+            "labels."
         )
         return None
     metrics = audit(replace(made, columns=table.columns, name=table.name), names, output_dir=folder, quick=True)

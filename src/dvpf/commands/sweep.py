@@ -98,7 +98,8 @@ def sweep(
         raise DvpfError("Name the column to attack with --sensitive, and give --test-data with --attack-data.")
     tables = read_tables(data, column, labels, sensitive[0])
     kind = "vectors" if tables[0].images is None else "images"
-    size = [load_recipe(recipe, kind, bool(utility), cell) for cell in grid][0].image_size  # a bad cell fails now
+    plans = [load_recipe(recipe, kind, bool(utility), cell) for cell in grid]  # so that a bad cell fails now
+    size = plans[0].image_size
     tables = [replace(table, image_size=(size[0], size[1]) if size else None).decoded() for table in tables]
     audited = [
         replace(read_table(part, column=column), image_size=tables[0].image_size)

@@ -36,8 +36,6 @@ def _check_columns(model: str, sensitive: list[str], utility: str | None, max_le
     objective = OBJECTIVES[model]
     if not sensitive and (objective.needs_sensitive or max_leakage is not None):
         raise DvpfError("Name the column to hide with --sensitive.")
-    if objective.needs_utility and utility is None:
-        raise DvpfError(f"--model {model} keeps a label. Name its column with --utility.")
     if sensitive and not objective.needs_sensitive and max_leakage is None:
         warn(f"--model {model} does not use --sensitive in training. To act on a known attribute, use --model club.")
     if utility is not None and column_key(utility) in map(column_key, sensitive):
@@ -171,10 +169,13 @@ def train(
         per_epoch = updates_per_epoch(
             material.source, plan.batch_size, accelerator.num_processes, accelerator.gradient_accumulation_steps
         )
-        plan = plan.sized(rank, per_epoch)
-        if plan.start != "random" and earlier is None and (plan.latent_dim or 0) > rank and plan.start == "projection":
+        hidden = material.task.sensitive
+        contrasts = sum(len(hidden[name]) - 1 for name in hidden for table in tables if table.find(name))
+        plan = plan.sized(rank, contrasts, per_epoch)
+        if plan.start == "projection" and earlier is None and (plan.latent_dim or 0) > rank:
             raise DvpfError(
-                f"The vectors span {rank} dimensions, so the projection cannot keep {plan.latent_dim}. Lower --latent-dim."
+                f"The vectors span {rank} dimensions, so the projection cannot keep {plan.latent_dim}. Lower "
+                "--latent-dim."
             )
         material.warn_if_thin(rank)
         provenance = {

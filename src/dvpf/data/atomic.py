@@ -70,7 +70,7 @@ def scratch_in(folder: Path, purpose: Path) -> Iterator[Path]:
 def _publish(staged: Path, target: Path) -> None:
     if target.is_dir() or (staged.is_dir() and target.exists()):
         target.rename(staged.with_name(staged.name + ".replaced"))
-    os.replace(staged, target)
+    staged.replace(target)
 
 
 @contextmanager

@@ -23,6 +23,7 @@ _BOMS = [
 ]
 _SEPARATORS = "\t;,|"
 _ROWS_TO_SNIFF = 60
+_CHARACTERS_TO_SNIFF = 2**22
 _NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
 
@@ -103,8 +104,10 @@ def _usual_width(records: list[tuple[int, list[str]]]) -> tuple[int, float]:
 
 
 def _find_separator(text: str, suffixes: list[str]) -> str:
+    unquoted = re.sub(r'"[^"]*"', "text", text[:_CHARACTERS_TO_SNIFF])
+
     def fit(separator: str) -> float:
-        width, share = _usual_width(_records(text, separator, _ROWS_TO_SNIFF))
+        width, share = _usual_width(_records(unquoted, separator, _ROWS_TO_SNIFF))
         # Decimal commas split rows evenly too, so any other separator that fits most rows wins.
         return 0 if width < 2 else share + (0.5 if separator != "," and share > 0.5 else 0)
 
@@ -131,7 +134,7 @@ def _header_position(records: list[tuple[int, list[str]]]) -> int:
 
 def _is_headerless(first: list[str]) -> bool:
     cells = [cell for cell in first if cell]
-    counts_up = all(cell.isdigit() for cell in cells) and [int(cell[:9]) for cell in cells] in (
+    counts_up = all(cell.isdecimal() for cell in cells) and [int(cell[:9]) for cell in cells] in (
         list(range(len(cells))),
         list(range(1, len(cells) + 1)),
     )
@@ -159,12 +162,12 @@ def read_grid(path: Path) -> Grid:
     while not first[width - 1]:
         width -= 1
     for line, cells in records:
-        if any(cells[width:]) or (len(cells) < width and (len(cells) == 1 or line == records[-1][0])):
+        if any(cells[width:]) or len(cells) < width:
             raise DvpfError(
                 f"{path}, line {line}: {len(cells)} cells where the table has {width} columns. Quote cells that "
                 f"contain {separator!r}, remove notes below the table, and check that the file is not cut short."
             )
-    rows = [cells[:width] + [""] * (width - len(cells)) for _, cells in records]
+    rows = [cells[:width] for _, cells in records]
     return Grid(None if headerless else first[:width], rows, [line for line, _ in records])
 
 

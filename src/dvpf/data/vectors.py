@@ -1,5 +1,6 @@
 """Find the vectors among a table's columns, and turn them into a checked float32 matrix."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -53,7 +54,7 @@ def find_vector_columns(schema: pa.Schema, column: str | None, source: str) -> l
     names = candidates[0] if candidates else []
     if len(names) > 1:
         numbers = [int(re.findall(r"\d+", name)[-1]) for name in names]
-        if gaps := [number + 1 for number, after in zip(numbers, numbers[1:], strict=False) if after != number + 1]:
+        if gaps := [number + 1 for number, after in itertools.pairwise(numbers) if after != number + 1]:
             raise DvpfError(f"{source}: the numbered columns skip number {gaps[0]}. Restore that column.")
     return names
 

@@ -1,7 +1,6 @@
 """Choose what goes to the Hub. Uploads are put together in a temporary folder, so the local one is only read."""
 
 import copy
-import os
 import shutil
 import tempfile
 import time
@@ -64,7 +63,7 @@ def push_dataset(folder: Path, repo_id: str, is_public: bool) -> str:
         for name in ("README.md", *(f"{split}.parquet" for split in record["rows"])):
             if not (folder / name).is_file():
                 raise DvpfError(f"{folder / name} is missing. Build the data set again.")
-            os.symlink((folder / name).resolve(), Path(temporary, name))
+            Path(temporary, name).symlink_to((folder / name).resolve())
         return upload(Path(temporary), repo_id, "dataset", is_public, "Upload data set")
 
 

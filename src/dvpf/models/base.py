@@ -2,7 +2,7 @@
 
 import difflib
 from dataclasses import fields
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
@@ -51,7 +51,7 @@ class LayeredConfig(DvpfConfig):
 
 
 class DvpfModel(PreTrainedModel):
-    config_class: ClassVar[Any]
+    config_class: Any
     main_input_name = "x"
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -60,7 +60,8 @@ class DvpfModel(PreTrainedModel):
             reset()
 
     @classmethod
-    def from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Any:
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        name = pretrained_model_name_or_path
         wants_report = kwargs.pop("output_loading_info", False)
         loaded: Any = super().from_pretrained(
             name, *args, output_loading_info=True, **{**kwargs, "use_safetensors": True}

@@ -3,15 +3,16 @@
 import math
 from functools import lru_cache
 
-import torch
+
+def _log_normal_cdf(x: float) -> float:
+    if x > -30:
+        return math.log(math.erfc(-x / math.sqrt(2)) / 2)
+    return -(x**2) / 2 - math.log(-x * math.sqrt(2 * math.pi)) + math.log1p(-(x**-2) + 3 * x**-4)  # erfc underflows
 
 
 def _delta(epsilon: float, sigma: float) -> float:
     """The least delta that noise of deviation `sigma` gives at sensitivity 1."""
-    points = torch.tensor(
-        [0.5 / sigma - epsilon * sigma, -0.5 / sigma - epsilon * sigma], dtype=torch.float64, device="cpu"
-    )
-    first, second = torch.special.log_ndtr(points).tolist()
+    first, second = (_log_normal_cdf(half / sigma - epsilon * sigma) for half in (0.5, -0.5))
     return math.exp(first) * -math.expm1(min(epsilon + second - first, 0))
 
 

@@ -1,5 +1,6 @@
 """Small layers from which the networks are put together."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -38,7 +39,7 @@ def conv_layers(shape: Sequence[int], channels: Sequence[int]) -> tuple[nn.Seque
     """[n, *shape] -> [n, width], and that width."""
     stages = _stages(shape, channels)
     layers: list[nn.Module] = []
-    for before, after in zip(stages, stages[1:], strict=False):
+    for before, after in itertools.pairwise(stages):
         layers += [nn.Conv2d(before[0], after[0], 3, stride=2, padding=1), nn.LeakyReLU(_SLOPE)]
     return nn.Sequential(*layers, nn.Flatten()), stages[-1][0] * stages[-1][1] * stages[-1][2]
 
@@ -65,7 +66,7 @@ class VectorDecoder(nn.Module):
     ) -> None:
         super().__init__()
         widths = [latent_dim, *hidden_sizes, outputs]
-        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in zip(widths, widths[1:], strict=False))
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise(widths))
         self.films = nn.ModuleList(Film(condition_dim, width) for width in widths[1:])
         self.shortcut = nn.Linear(latent_dim, outputs, bias=False) if hidden_sizes else None
         self.dropout = nn.Dropout(dropout)
@@ -93,7 +94,7 @@ class ImageDecoder(nn.Module):
         self.stages = _stages(shape, channels)[::-1]
         depth, height, width = self.stages[0]
         sizes = [latent_dim, *hidden_sizes, depth * height * width]
-        self.dense = nn.ModuleList(nn.Linear(a, b) for a, b in zip(sizes, sizes[1:], strict=False))
+        self.dense = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise(sizes))
         self.dense_films = nn.ModuleList(Film(condition_dim, size) for size in hidden_sizes)
         # A convolution and a pixel shuffle: as good as a transposed convolution, and far quicker on a CPU.
         pairs = zip(self.stages, self.stages[1:], strict=False)

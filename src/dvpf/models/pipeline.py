@@ -9,10 +9,10 @@ from transformers import Pipeline
 
 
 class FunnelPipeline(Pipeline):
-    _load_processor = False
-    _load_image_processor = False
-    _load_feature_extractor = False
-    _load_tokenizer = False
+    _load_processor: Any = False
+    _load_image_processor: Any = False
+    _load_feature_extractor: Any = False
+    _load_tokenizer: Any = False
 
     def __call__(self, inputs: Any, *args: Any, seed: int | None = None, **kwargs: Any) -> Any:
         """One vector or image gives one released vector; a list or a batch gives a list."""

@@ -36,8 +36,13 @@ def comparisons(it: Iteration) -> Iterator[Comparison]:
 
 
 def cross_entropy(log_posterior: Tensor, one_hot: Tensor) -> Tensor:
-    """H(S) - CE, the classifier's bound on I(S;Z). Below zero there is nothing to gain, only ξ to mislead."""
-    return ((log_posterior - one_hot.mean(0).log()) * one_hot).sum(1).mean().clamp_min(0)
+    """H(S) - CE, the classifier's lower bound on I(S;Z)."""
+    return ((log_posterior - one_hot.mean(0).log()) * one_hot).sum(1).mean()
+
+
+def floored_cross_entropy(log_posterior: Tensor, one_hot: Tensor) -> Tensor:
+    """Below zero there is no information left to take away, only ξ to mislead."""
+    return cross_entropy(log_posterior, one_hot).clamp_min(0)
 
 
 def _f_leakage(name: str, log_posterior: Tensor, one_hot: Tensor) -> Tensor:
@@ -127,6 +132,7 @@ def _between_classes(measure: Callable[[Tensor, Tensor], Tensor], it: Iteration)
 
 NEED_CLASSIFIER: dict[str, Callable[[Iteration], Tensor]] = {
     "cross_entropy": partial(_through_classifier, cross_entropy),
+    "floored_cross_entropy": partial(_through_classifier, floored_cross_entropy),
     **{name: partial(_through_classifier, partial(_f_leakage, name)) for name in F_DIVERGENCES},
 }
 LEAKAGE_LOSSES: dict[str, Callable[[Iteration], Tensor]] = {

@@ -52,7 +52,8 @@ def _attribute_sentence(name: str, found: dict[str, Any], before: dict[str, Any]
         level, title = "some", f"Some of {name} can {'still ' * bool(before)}be read."
     else:
         level, title = "clear", f"An attacker can {'still ' * bool(before)}read {name}."
-    text = f"The strongest attacker scores {found['strongest']:.1%} (95% interval {low:.1%} to {high:.1%}) where guessing scores {found['chance']:.1%}."
+    text = f"The strongest attacker scores {found['strongest']:.1%} (95% interval {low:.1%} to {high:.1%})"
+    text += f" where guessing scores {found['chance']:.1%}."
     if before:
         text += f" On the raw rows it scores {before['strongest']:.1%}."
     if worst and worst_excess > excess + 0.02:

@@ -174,11 +174,9 @@ class Trainer:
         except DivergedError as error:
             if not accelerator.is_main_process or not (folder / CHECKPOINT).exists():
                 raise
-            load_checkpoint(folder, loop.progress.settings, loop.stepper.networks, {})
+            good, _ = load_checkpoint(folder, loop.progress.settings, loop.stepper.networks, {})
             funnel = self._for_release(loop.stepper.networks[ENCODER], recipe)
-            run_folder.save_run(
-                folder / "last_good", {ENCODER: funnel}, {"history": loop.progress.history}, self._seen_rows()
-            )
+            run_folder.save_run(folder / "last_good", {ENCODER: funnel}, {"history": good.history}, self._seen_rows())
             raise DivergedError(f"{error} That state's funnel loads from {folder / 'last_good'}.") from None
         finally:
             for tracker in accelerator.trackers:

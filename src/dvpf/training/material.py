@@ -45,7 +45,8 @@ class Material:
             least = max(_RARE_CLASS_ROWS, rank)
             if rare := [label for label, n in zip(self.task.sensitive[name], counts, strict=True) if n < least]:
                 warn(
-                    f"{name}: {listing(rare, 5)} too rare to protect (under {least} training rows). Add rows or merge classes."
+                    f"{name}: {listing(rare, 5)} too rare to protect (under {least} training rows). Add rows or "
+                    "merge classes."
                 )
 
 
@@ -90,7 +91,8 @@ def gather(
     training = np.flatnonzero(~held)
     if len(training) < _LEAST_ROWS:
         raise DvpfError(
-            f"{joined.name} has too few rows: {len(training)} to train on. Give at least {_LEAST_ROWS}, ideally thousands."
+            f"{joined.name} has too few rows: {len(training)} to train on. Give at least {_LEAST_ROWS}, ideally "
+            "thousands."
         )
 
     fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in joined.chunks()])  # this also checks every row

@@ -66,10 +66,12 @@ class Recipe:
     def to_yaml(self) -> str:
         return yaml.safe_dump(asdict(self), sort_keys=False, default_flow_style=None)
 
-    def sized(self, rank: int, batches_per_epoch: int) -> "Recipe":
+    def sized(self, rank: int, contrasts: int, batches_per_epoch: int) -> "Recipe":
         """With the latent size and the epochs that follow from the data."""
         epochs = math.ceil(self.iterations / batches_per_epoch) if self.epochs is None else self.epochs
-        return replace(self, latent_dim=self.latent_dim or max(round(self.latent_share * rank), 1), epochs=epochs)
+        # Each further pair of classes to be matched uses up a little more of the space.
+        share = self.latent_share * (max(contrasts, 1) ** -0.06 if self.start == "projection" else 1)
+        return replace(self, latent_dim=self.latent_dim or max(round(share * rank), 1), epochs=epochs)
 
 
 def _typed(value: Any, kind: Any, name: str) -> Any:
@@ -124,7 +126,9 @@ def _check(recipe: Recipe, situation: dict[str, Any]) -> None:
         "images need start: random and close_pairs: 0": (
             situation["input"] != "vectors" and (recipe.start != "random" or recipe.weights.close_pairs)
         ),
-        "start: projection needs a sensitive attribute": recipe.start == "projection" and recipe.model == "vib",
+        f"--model {recipe.model} keeps a label, so name its column with --utility": (
+            OBJECTIVES[recipe.model].needs_utility and not situation["utility"]
+        ),
         "steps must include 1 and go up to 6": recipe.steps is not None
         and (1 not in recipe.steps or max(recipe.steps) > 6),
         "dropout and warmup_share must be below 1": max(recipe.dropout, recipe.warmup_share) >= 1,

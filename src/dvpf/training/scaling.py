@@ -1,4 +1,4 @@
-"""Input scaling: centre X, drop the directions that hold only rounding noise, and give the rest a mean variance of 1."""
+"""Input scaling: centre X, drop directions that hold only rounding noise, and give the rest a mean variance of 1."""
 
 from dataclasses import dataclass
 

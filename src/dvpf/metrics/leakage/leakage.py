@@ -11,7 +11,8 @@ from dvpf.audit.of_arrays import leakage
 class Leakage(evaluate.Metric):
     def _info(self) -> evaluate.MetricInfo:
         return evaluate.MetricInfo(
-            description="Balanced accuracy of fresh attackers, trained on two thirds of the rows and scored on the rest.",
+            description="Balanced accuracy of fresh attackers, trained on two thirds of the rows and scored on "
+            "the rest.",
             citation="",
             inputs_description="predictions: vectors. references: class numbers. identities (optional): to split by.",
             features=datasets.Features(

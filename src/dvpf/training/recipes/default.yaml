@@ -17,7 +17,7 @@ cases:
       batch_size: 1536
       iterations: 800
       learning_rate: 0.01
-      encoder_learning_rate: 0.001
+      encoder_learning_rate: 0.003
       classifier_hidden: []
       weights:
         distortion_reduction: mean
@@ -42,7 +42,7 @@ cases:
       adversarial_every: 2
       weights:
         output_adversary: 0.1
-        leakage: {cross_entropy: 1.0, hsic: 100.0}
+        leakage: {floored_cross_entropy: 1.0, hsic: 100.0}
   - when: {utility: true, model: genpf}
     use:
       weights: {kl: 0.05, generator: 0.05, latent_adversary: 0.05, leakage: {hsic: 100.0}}
@@ -54,14 +54,14 @@ cases:
 
   # Images.
   - when: {input: images}
-    use: {batch_size: 128, iterations: 4000, channels: [32, 64], learning_rate: 0.002, adversarial_every: 4}
+    use: {batch_size: 128, iterations: 2000, channels: [32, 64], learning_rate: 0.002, adversarial_every: 4}
   - when: {input: [images, backbone], utility: false}
     use:
       latent_dim: 16
       latent_noise: false
-      weights: {leakage: {cross_entropy: 20.0, hsic: 2000.0}}
+      weights: {leakage: {floored_cross_entropy: 20.0, hsic: 2000.0}}
   - when: {input: [images, backbone], utility: false, model: genpf}
     use:
-      weights: {kl: 8.0, leakage: {hsic: 2000.0}}
+      weights: {distortion: 0.02, kl: 2.0, leakage: {mmd: 3000.0}}
   - when: {input: backbone}
     use: {batch_size: 32, iterations: 300, encoder_hidden: [], adversarial_every: 4}

@@ -1,0 +1,177 @@
+"""Time and memory, each beside a baseline from the same run. Needs an otherwise idle machine."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import datasets
+import numpy as np
+import torch
+import typer
+from torch.utils.data import DataLoader
+
+import dvpf
+import plain_algorithm
+from dvpf.audit.attackers import attack
+from dvpf.audit.geometry import Views
+from dvpf.data.labels import read_classes
+from dvpf.data.readers import read_table
+from dvpf.data.writers import Vectors, write_vectors
+from dvpf.faces.backbones import load_embedder
+from dvpf.training.loop import Loop
+
+app = typer.Typer()
+os.environ["DVPF_QUIET"] = "1"
+_PEAK = "print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line))"
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def report(name: str, ours: float, baseline_name: str, baseline: float, unit: str = "s") -> None:
+    print(f"{name}: {ours:.2f} {unit}; {baseline_name}: {baseline:.2f} {unit}; ratio {ours / baseline:.2f}", flush=True)
+
+
+def peak_gigabytes(code: str) -> float:
+    done = subprocess.run([sys.executable, "-c", f"{code}\n{_PEAK}"], check=True, stdout=subprocess.PIPE, text=True)
+    *printed, peak = done.stdout.splitlines()
+    print(*printed, sep="\n", end="\n" * bool(printed))
+    return int(peak) / 2**20
+
+
+def synthetic(rows: int, seed: int = 0) -> dict[str, np.ndarray]:
+    """512 wide and of rank 192, like the face benchmark."""
+    rng, mixing = np.random.default_rng(seed), np.random.default_rng(0).standard_normal((192, 512), np.float32)
+    return {"embedding": rng.standard_normal((rows, 192), np.float32) @ mixing, "s": rng.integers(2, size=rows)}
+
+
+@app.command()
+def epoch() -> None:
+    rows, loops, real = synthetic(28_000), list[tuple[float, Loop]](), Loop.run
+    with mock.patch.object(Loop, "run", lambda loop: loops.append((seconds(lambda: real(loop)), loop))):
+        dvpf.train(rows, "s", recipe="paper", epochs=2)
+    ours, loop = loops[0]
+    sources: dict[str, Any] = {
+        "a datasets.Dataset": datasets.Dataset.from_dict(rows).with_format("torch"),
+        "tensors in memory": torch.utils.data.StackDataset(**{name: torch.from_numpy(v) for name, v in rows.items()}),
+    }
+    for name, source in sources.items():
+        loader = DataLoader(source, loop.recipe.batch_size, shuffle=True, drop_last=True)
+        plain = seconds(lambda loader=loader: plain_algorithm.epoch(loop.stepper.networks, loader, "s"))  # type: ignore[misc]
+        report("an epoch", ours / 2, f"Algorithm 1 with a DataLoader over {name}", plain)
+
+
+@app.command()
+def apply() -> None:
+    x = synthetic(200_000)["embedding"]
+    for recipe in ("default", "paper"):
+        funnel = dvpf.train(synthetic(2000), "s", recipe=recipe, epochs=0)
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+            np.save(source := Path(folder, "x.npy"), x)
+            ours = seconds(lambda f=funnel, s=source: dvpf.apply(f, s, s.with_name("z.npy"), overwrite=True), 3)  # type: ignore[misc]
+            bare = seconds(lambda f=funnel: [f(batch) for batch in torch.from_numpy(x).split(4096)], 3)  # type: ignore[misc]
+        report(f"apply, {recipe} recipe", ours, "the funnel on tensors", bare)
+
+
+@app.command()
+def memory() -> None:
+    peaks = []
+    for shards in (1, 10):
+        with tempfile.TemporaryDirectory() as folder:
+            for number in range(shards):
+                rows = read_table(synthetic(100_000, number))
+                write_vectors(
+                    Path(folder, f"rows/{number}.parquet"), Vectors(rows.chunks(), (len(rows), 512), rows.columns, {})
+                )
+            start = f"import dvpf, os; os.chdir({folder!r}); "
+            calls = "dvpf.train('rows', 's', epochs=1, output_dir='run')", "dvpf.apply('run', 'rows', 'z.npy')"
+            peaks.append([peak_gigabytes(start + call) for call in calls])
+    for name, small, large in zip(("train", "apply"), *peaks, strict=True):
+        report(f"peak memory of {name} on 1,000,000 rows", large, "on 100,000", small, "GB")
+
+
+@app.command()
+def embed(images: Path, backbone: str = "timm/resnet18.a1_in1k", count: int = 640) -> None:
+    table, embedder = read_table(images), load_embedder(backbone)
+    table = table.select(np.arange(len(table)) < count)
+    batch = np.zeros((32, *embedder.image_size, 3), np.uint8).transpose(0, 3, 1, 2)
+    embedder.forward(batch)
+    bare = seconds(lambda: [embedder.forward(batch) for _ in range(len(table) // 32)])
+    with tempfile.TemporaryDirectory() as folder, mock.patch("dvpf.commands.embed.load_embedder", lambda _: embedder):
+        report(
+            "embed",
+            seconds(lambda: dvpf.embed(table, Path(folder, "x.parquet"), backbone=backbone)),
+            "forward passes",
+            bare,
+        )
+
+
+@app.command()
+def audit(data: Path, funnel: Path, attribute: str = "gender") -> None:
+    tables = [read_table(data / f"fairface/{split}.parquet") for split in ("attack", "test")]
+    labels, (known, query) = read_classes(tables[:1], attribute), (table.load() for table in tables)
+    sides = [(known, query), (np.asarray(dvpf.apply(funnel, known)), np.asarray(dvpf.apply(funnel, query)))]
+    attackers = seconds(lambda: [attack(Views(*side), labels.codes, len(labels.classes)) for side in sides])
+    with tempfile.TemporaryDirectory() as folder:
+        options: dict[str, Any] = {
+            "attack_data": tables[0],
+            "test_data": tables[1],
+            "verification": data / "lfw/test.parquet",
+        }
+        whole = seconds(lambda: dvpf.audit(sensitive=attribute, funnel=funnel, output_dir=folder, **options))
+    report("the whole report", whole, "its attackers, raw and released", attackers)
+
+
+@app.command()
+def attackers() -> None:
+    def run(rows: int) -> float:
+        x, s = synthetic(rows).values()
+        cut = rows * 2 // 3
+        return seconds(lambda: attack(Views(x[:cut, :96].copy(), x[cut:, :96].copy()), s[:cut], 2))
+
+    report("attackers on 120,000 rows", run(120_000), "on 12,000", run(12_000))
+
+
+@app.command()
+def ijbc() -> None:
+    code = """
+import time, numpy as np
+from dvpf.audit.protocol_scores import verify_protocol
+from dvpf.data.protocols import Protocol, Templates
+rng, images, pairs = np.random.default_rng(0), 69_000, 15_000_000
+z, same = rng.standard_normal((images, 512), np.float32), rng.random(pairs, np.float32) < 0.001
+first, second = rng.integers(23_000, size=(2, pairs), dtype=np.int32)
+templates = Templates(np.arange(images) // 3, np.arange(images) // 2, rng.random(images))
+start = time.perf_counter()
+verify_protocol(z, Protocol("IJB-C", [], first, second, same, templates=templates))
+ours, start = time.perf_counter() - start, time.perf_counter()
+for a, b in zip(first[:500_000].reshape(50, -1), second[:500_000].reshape(50, -1)):
+    (z[a] * z[b]).sum(1)
+plain = 30 * (time.perf_counter() - start)
+print(f"15 million pairs: {ours:.1f} s; gathering each pair, scaled up from 500,000: {plain:.1f} s")
+"""
+    print(f"peak memory: {peak_gigabytes(code):.2f} GB")
+
+
+@app.command()
+def start() -> None:
+    def run(*arguments: str) -> float:
+        return seconds(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True), 5)
+
+    report("dvpf --help", run("-m", "dvpf_cli", "--help"), "an empty Python", run("-c", "pass"))
+
+
+if __name__ == "__main__":
+    app()
