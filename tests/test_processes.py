@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -78,6 +79,18 @@ def test_a_killed_run_resumes_to_the_same_bits(cli, tmp_path):
     assert cli("train", *job, "--output-dir", tmp_path / "unbroken")[0] == 0
     for name in ("model.safetensors", "label_discriminator/model.safetensors", "losses.jsonl", "run.json"):
         assert (log.parent / name).read_bytes() == (tmp_path / "unbroken" / name).read_bytes()
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/format_1/unfinished", tmp_path / "run")
+    dvpf.train(
+        people(),
+        "group",
+        recipe=ROOT / "tests/fixtures/format_1/unfinished/recipe.yaml",
+        output_dir=folder,
+        resume=True,
+    )
+    assert [epoch["epoch"] for epoch in run_folder.read_record(folder)["history"]] == [1, 2]
 
 
 class Killed(BaseException):

@@ -48,6 +48,7 @@ SAVED_AS = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "pandas index": "".join(f"{index},{line}\n" for index, line in zip(["", 0, 1, 2], CLEAN.split(), strict=True)),
     "spaces and case": CLEAN.replace(",", " , ").replace("sex", "SEX").replace("None , Male", "None , male"),
+    "full stop and wide letters": CLEAN.replace("None,Male", "None,\uff2dale."),
     "repeated header": CLEAN.replace("None", "identity,sex,e0,e1\nNone"),
     "lists": listed(*X.tolist()),
     "NumPy lists": listed(*X),
@@ -75,6 +76,11 @@ def test_a_csv_reads_the_same_however_it_was_saved(tmp_path, form):
     assert len(table.columns) == 2
 
 
+def test_json_lines_with_comments_and_quoted_numbers(tmp_path):
+    content = '// export\n{"embedding": ["0.5", "2"]}\n\n{"embedding": ["1", "-3"]}\n'
+    assert read_table(written(tmp_path, content, "rows.jsonl")).load().tolist() == [[0.5, 2], [1, -3]]
+
+
 def test_numbered_columns_go_by_number():
     columns = {f"e{n}": [float(n)] for n in sorted(range(12), key=str)}
     assert read_table(pd.DataFrame(columns)).load().tolist() == [list(range(12))]
@@ -94,6 +100,7 @@ def test_numbered_columns_go_by_number():
         (CLEAN.replace("e1", "e2"), "skip number 1"),
         (CLEAN.replace("identity", "sex"), "more than one column"),
         (CLEAN[:-3], "line 4"),
+        (CLEAN + "Total,,-1,2.875\n", "line 5: this looks like a row of totals"),
         ("", "empty"),
         ("a,b\n", "no rows"),
     ],

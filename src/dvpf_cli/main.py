@@ -1,6 +1,7 @@
 """The `dvpf` program."""
 
 import functools
+import io
 import os
 import sys
 import warnings
@@ -68,4 +69,6 @@ for _command in _COMMANDS:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name need not fit the terminal's encoding
     app(args=arguments, prog_name="dvpf")

@@ -160,6 +160,7 @@ def train(
             utility,
             identity,
             needs_validation=bool(held_out) or plan.select == "attackers" or max_leakage is not None,
+            rows_per_person=plan.rows_per_person,
             image_size=(size[0], size[1]) if size else None,
             seed=seed,
             spool=stack.enter_context(scratch_in(folder.absolute().parent, folder)),
@@ -169,8 +170,7 @@ def train(
         per_epoch = updates_per_epoch(
             material.source, plan.batch_size, accelerator.num_processes, accelerator.gradient_accumulation_steps
         )
-        hidden = material.task.sensitive
-        contrasts = sum(len(hidden[name]) - 1 for name in hidden for table in tables if table.find(name))
+        contrasts = sum(len(classes) - 1 for classes in material.task.sensitive.values())
         plan = plan.sized(rank, contrasts, per_epoch)
         if plan.start == "projection" and earlier is None and (plan.latent_dim or 0) > rank:
             raise DvpfError(

@@ -160,7 +160,8 @@ def as_column(values: Any) -> pa.ChunkedArray:
 def read_json_lines(path: Path, column: str | None, **options: Any) -> Table:
     text = read_text(path)
     is_array = text.lstrip().startswith("[")
-    pieces = [(1, text)] if is_array else [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()[:1] not in ("", "#", "/")]
+    pieces = [(1, text)] if is_array else lines
     records: list[Any] = []
     for number, piece in pieces:
         try:

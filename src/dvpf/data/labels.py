@@ -34,12 +34,13 @@ class Labels:
 def _text(value: object) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
-    text = "" if value is None or value != value else " ".join(unicodedata.normalize("NFC", str(value)).split())
+    text = "" if value is None or value != value else " ".join(unicodedata.normalize("NFKC", str(value)).split())
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text)  # pandas writes 1 as 1.0 once a column has a gap
 
 
 def class_key(value: object) -> str:
-    return _text(value).casefold()
+    text = _text(value).casefold()
+    return text.removesuffix(".") or text
 
 
 def _natural(name: str) -> list[tuple[int, str]]:
@@ -77,12 +78,12 @@ def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = ()) 
         texts = _undo_dates([_text(value) for value in values.dictionary.to_pylist()], f"{table.name}, column {name!r}")
         indices = values.indices.to_numpy()
         for text, count in zip(texts, np.bincount(indices), strict=True):
-            spellings[text.casefold()][text] += int(count)
+            spellings[class_key(text)][text] += int(count)
         encoded.append((texts, indices))
     new = sorted(set(spellings) - {"", *map(class_key, known)}, key=_natural)
     classes = [*known, *(spellings[key].most_common(1)[0][0] for key in new)]
     code = {class_key(text): number for number, text in enumerate(classes)}
-    codes = [np.array([code.get(t.casefold(), MISSING) for t in texts])[indices] for texts, indices in encoded]
+    codes = [np.array([code.get(class_key(t), MISSING) for t in texts])[indices] for texts, indices in encoded]
     return Labels(classes, np.concatenate(codes).astype(np.int64))
 
 

@@ -13,6 +13,13 @@ def groups_of(identities: np.ndarray | None, rows: int) -> np.ndarray:
     return np.unique(np.where(identities == MISSING, alone, identities), return_inverse=True)[1]
 
 
+def place_in_group(groups: np.ndarray) -> np.ndarray:
+    """0 for each group's first row, 1 for its second, and so on."""
+    order, place = np.argsort(groups, kind="stable"), np.empty(len(groups), int)
+    place[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return place
+
+
 def _position_in_stratum(groups: np.ndarray, strata: np.ndarray | None, seed: int) -> np.ndarray:
     """Shuffle the groups of each stratum; give each row its group's place among them, from 0 to 1."""
     _, first, groups, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
@@ -40,9 +47,5 @@ def subsample(rows: int, most: int, seed: int, strata: np.ndarray | None = None)
         return np.arange(rows)
     order = np.random.default_rng(seed).permutation(rows)
     if strata is not None:
-        by_stratum = np.argsort(strata[order], kind="stable")
-        ranked = strata[order][by_stratum]
-        rank = np.empty(rows, int)
-        rank[by_stratum] = np.arange(rows) - np.searchsorted(ranked, ranked)
-        order = order[np.argsort(rank, kind="stable")]
+        order = order[np.argsort(place_in_group(strata[order]), kind="stable")]
     return np.sort(order[:most])

@@ -25,6 +25,7 @@ _SEPARATORS = "\t;,|"
 _ROWS_TO_SNIFF = 60
 _CHARACTERS_TO_SNIFF = 2**22
 _NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
 
 
@@ -167,6 +168,8 @@ def read_grid(path: Path) -> Grid:
                 f"{path}, line {line}: {len(cells)} cells where the table has {width} columns. Quote cells that "
                 f"contain {separator!r}, remove notes below the table, and check that the file is not cut short."
             )
+    if records and _SUMMARY.fullmatch(next(filter(None, records[-1][1]))) and not all(records[-1][1][:width]):
+        raise DvpfError(f"{path}, line {records[-1][0]}: this looks like a row of totals, not a record. Remove it.")
     rows = [cells[:width] for _, cells in records]
     return Grid(None if headerless else first[:width], rows, [line for line, _ in records])
 

@@ -137,11 +137,14 @@ def to_matrix(table: pa.Table, place: Place, width: int | None = None) -> np.nda
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     if is_list(column.type):
-        width = _check_lengths(pc.list_value_length(column).fill_null(0).to_numpy(), width, place)
-        values = column.flatten().to_numpy(zero_copy_only=False)
+        size = _check_lengths(pc.list_value_length(column).fill_null(0).to_numpy(), width, place)
+        flat = column.flatten()
+        if pa.types.is_string(flat.type):
+            flat = pa.array(_number_column(pa.chunked_array([flat]), table.column_names[0], lambda n: place(n // size)))
+        values = flat.to_numpy(zero_copy_only=False)
         if values.dtype.kind not in "fiub":
             raise DvpfError(f"{place(0)}: {table.column_names[0]!r} is not a flat list of numbers. Check --column.")
-        return as_matrix(values.reshape(-1, width), place)
+        return as_matrix(values.reshape(-1, size), place)
     rows = [parse_vector("" if cell is None else str(cell), place(row)) for row, cell in enumerate(column.to_pylist())]
     _check_lengths(np.array([len(row) for row in rows]), width, place)
     return as_matrix(np.array(rows), place)

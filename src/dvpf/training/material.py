@@ -9,11 +9,12 @@ import numpy as np
 
 from dvpf.data.batches import BatchSource
 from dvpf.data.labels import MISSING, read_attribute, read_identities
-from dvpf.data.splits import groups_of, hold_out, subsample
+from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.objectives.steps import Task
+from dvpf.progress import say
 from dvpf.training.selection import Selector
 
 _LEAST_ROWS = 20
@@ -58,6 +59,7 @@ def gather(
     identity: str | None,
     *,
     needs_validation: bool,
+    rows_per_person: int | None,
     image_size: tuple[int, int] | None,
     seed: int,
     spool: Path,
@@ -81,14 +83,20 @@ def gather(
     splits_people = not any(tables[0].find(name) == tables[0].find(identity or "identity") for name in named)
     identities = read_identities(everything, identity) if splits_people else None
 
-    held = origin >= len(tables)
+    groups, used = groups_of(identities, len(joined)), np.ones(len(joined), bool)
+    if rows_per_person and identities is not None:
+        # A few much-photographed people would otherwise stand for their whole class.
+        usual = np.median(np.unique(identities[identities != MISSING], return_counts=True)[1].tolist() or [1])
+        used = place_in_group(groups) < max(rows_per_person, 3 * usual)
+        if not used.all():
+            say(f"Leaving out {(~used).sum():,} rows of people who have far more rows than most.")
+    held = used & (origin >= len(tables))
     if needs_validation and not validation:
-        groups = groups_of(identities, len(joined))
         for number, table in enumerate(tables):
-            rows, share = origin == number, min(_VALIDATION_SHARE, _HELD_OUT_PER_SOURCE / len(table))
+            rows, share = used & (origin == number), min(_VALIDATION_SHARE, _HELD_OUT_PER_SOURCE / len(table))
             held[rows] = hold_out(groups[rows], share, seed, codes[named[0]][rows])
-        held = np.isin(groups, groups[held])
-    training = np.flatnonzero(~held)
+        held = used & np.isin(groups, groups[held])
+    training = np.flatnonzero(used & ~held)
     if len(training) < _LEAST_ROWS:
         raise DvpfError(
             f"{joined.name} has too few rows: {len(training)} to train on. Give at least {_LEAST_ROWS}, ideally "
@@ -105,7 +113,7 @@ def gather(
         people = None if identities is None else identities[rows]
         selector = Selector(joined.take(rows), {n: c[rows] for n, c in codes.items()}, origin[rows], people, task)
     counts = {
-        name: np.bincount(codes[name][~held & (codes[name] != MISSING)], minlength=len(classes))
+        name: np.bincount(codes[name][used & ~held & (codes[name] != MISSING)], minlength=len(classes))
         for name, classes in task.sensitive.items()
     }
     digest = hashlib.sha256(b"".join(part.tobytes() for part in (fingerprints, held, origin, *codes.values())))

@@ -41,6 +41,7 @@ class Recipe:
     release: str = "sample"
     start: str = "random"
     select: str = "last"
+    rows_per_person: int | None = None
     epochs: int | None = None
     iterations: int = 2000
     warmup_share: float = 0.0

@@ -9,6 +9,7 @@ cases:
       select: attackers
       release: mean
       latent_share: 0.46
+      rows_per_person: 10
       encoder_hidden: []
       decoder_hidden: []
       latent_noise: false
