@@ -105,3 +105,13 @@ def test_intervals_cover_the_truth_when_rows_share_a_person():
 def test_an_interval_is_ordered_and_within_range(rows):
     low, high = confidence_interval(*np.array(rows).T)
     assert 0 <= low < high <= 1
+
+
+@pytest.mark.parametrize("spoiler", ["a faint rotated direction", "wild rows"])
+def test_a_leak_is_found_despite(spoiler):
+    z, s = noise()
+    z[:, 0] = (z[:, 0] + 6 * s) * (5e-4 if "faint" in spoiler else 1)
+    z = z @ np.linalg.qr(np.random.default_rng(1).standard_normal((16, 16)))[0]
+    if spoiler == "wild rows":
+        z[:6] = 1e9
+    assert of_arrays.leakage(z, s)["strongest"] > 0.97

@@ -70,8 +70,8 @@ def test_training_rows_and_duplicates_are_flagged(run):
 
 def test_a_tiny_audit_does_not_claim_that_nothing_leaks():
     rows = {"embedding": np.random.default_rng(0).random((45, 4)), "s": np.arange(45) % 2}
-    metrics = dvpf.audit(rows, "s", quick=True)
-    assert metrics["verdict"][0]["level"] != "none"
+    metrics = dvpf.audit(rows, "s", quick=True, fail_above=0.1)
+    assert metrics["verdict"][0]["level"] != "none" and not metrics["gate"]["passed"]
 
 
 def test_what_the_utility_label_implies(run):

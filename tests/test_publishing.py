@@ -117,6 +117,16 @@ def test_a_data_set_goes_up_with_its_card(hub, tmp_path):
     )
 
 
+def test_a_card_names_no_person_and_a_later_audit_keeps_the_thresholds(hub, run, tmp_path):
+    folder, rows = shutil.copytree(run, tmp_path / "run"), people(30, 4, seed=7)
+    dvpf.audit(people(seed=1), "group", funnel=folder, quick=True, attach=True)
+    rows["person"] = np.char.add("Person ", rows.pop("identity"))
+    assert "Person 7-" in " ".join(dvpf.audit(rows, "person", funnel=folder, quick=True, attach=True)["warnings"])
+    dvpf.push(folder, "someone/funnel")
+    assert b"Person 7-" not in hub.files["someone/funnel"]["README.md"]
+    assert "1e-3" in json.loads(hub.files["someone/funnel"]["config.json"])["thresholds"]
+
+
 def test_names_stay_text_in_cards():
     assert not set("<>|[]`\n") & set(as_text("<b>a|b</b>\n[x](http://y) `z`"))
 

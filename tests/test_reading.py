@@ -8,6 +8,7 @@ import datasets
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -245,3 +246,32 @@ def test_fuzzed_files_give_finite_data_or_a_clear_error(tmp_path, name, content)
             else read_table(path).load()
         )
         assert len(found) and np.isfinite(found).all()
+
+
+def test_headers_and_indexes_of_numpy_and_pandas(tmp_path):
+    np.savetxt(tmp_path / "a.csv", X, delimiter=",", header="e0,e1")
+    pd.DataFrame(X).to_csv(tmp_path / "b.csv", header=False)
+    for source in (tmp_path / "a.csv", tmp_path / "b.csv", pd.DataFrame({"embedding": list(torch.tensor(X))})):
+        np.testing.assert_array_equal(read_table(source).load(), X)
+    with pytest.raises(dvpf.DvpfError, match="a record, not a header"):
+        read_table(written(tmp_path, "file,sex,,,\n" + "a.jpg,m,0.5,1.5,2.5\n" * 3))
+
+
+def test_a_list_beside_numbered_columns_is_ambiguous(tmp_path):
+    path = written(tmp_path, 'box,e0,e1\n"[1, 2, 3]",0.5,2\n')
+    with pytest.raises(dvpf.DvpfError, match="--column"):
+        read_table(path)
+    assert read_table(path, column="e").load().tolist() == [[0.5, 2]]
+
+
+def test_shuffled_labels_follow_a_shared_key(tmp_path):
+    rows = {"embedding": X, "id": [1, 2, 3]}
+    assert labels_of(read_table(rows, labels=written(tmp_path, "id,sex\n3,c\n1,a\n2,b\n")), "sex") == list("abc")
+    with pytest.raises(dvpf.DvpfError, match="disagree in column 'id'"):
+        read_table(rows, labels=written(tmp_path, "id,sex\n3,c\n1,a\n1,b\n"))
+
+
+def test_shards_go_in_natural_order(tmp_path):
+    for number in range(12):
+        frame({"embedding": [[number]]}).to_parquet(tmp_path / f"part-{number}.parquet")
+    assert read_table(tmp_path).load()[:, 0].tolist() == list(range(12))

@@ -82,7 +82,7 @@ def test_the_default_hides_the_group_whatever_the_coordinates(disguise):
 
 
 def test_selection_never_ends_worse_than_the_start(tmp_path):
-    ruinous = {**QUICK, "encoder_learning_rate": 1.0, "weights": {"leakage": {}}}
+    ruinous = {**QUICK, "encoder_learning_rate": 1.0, "weights": {"leakage": {"moments": 0}}}
     ruined = dvpf.train(people(1500), "group", recipe=ruinous, output_dir=tmp_path)
     assert record(tmp_path)["chosen"] == 0
     assert same_weights(ruined, dvpf.train(people(1500), "group", recipe=QUICK, epochs=0))
@@ -153,14 +153,14 @@ def test_streamed_shards_mix_sorted_rows_and_keep_their_labels(tmp_path, monkeyp
     monkeypatch.setattr(batches, "SHARD_BYTES", 2048)
     numbers = np.arange(1024)
     source = batches.BatchSource(
-        read_table(np.stack([numbers, numbers], 1)), numbers, {"n": numbers}, numbers * 0, tmp_path, 0
+        read_table(np.stack([numbers, numbers], 1)), numbers, {"n": numbers}, numbers * 0, lambda: tmp_path, 0
     )
     seen = [batch for rank in (0, 1) for batch in source.epoch(0, 32, "cpu", rank, 2)]
     assert len(list(tmp_path.iterdir())) == 4 and len(seen) == 2 * source.batches_per_epoch(32, 2)
     assert sorted(torch.cat([batch.labels["n"] for batch in seen]).tolist()) == numbers.tolist()
     assert all(torch.equal(batch.x[:, 0].long(), batch.labels["n"]) and batch.x.std() > 200 for batch in seen)
     funnel = dvpf.train(people(), "group", recipe=QUICK, output_dir=tmp_path / "run")
-    assert funnel.config.rank == 12 and not list(tmp_path.glob(".dvpf*"))
+    assert funnel.config.rank == 12 and not list(tmp_path.rglob(".dvpf*"))
 
 
 def spoiled(column, row, value):
@@ -184,6 +184,8 @@ def spoiled(column, row, value):
         (people(), {"model": "vib"}, "--utility"),
         (people(), {"model": "gan"}, "model must be one of"),
         (people(), {"alpha": float("nan")}, "alpha must"),
+        (people(), {"recipe": {"alpha": 10}}, "nothing would be hidden"),
+        (people(), {"log_with": "tensorbord"}, "no such tracker"),
         (people(), {"epsilon": 1}, "--delta"),
         (people(), {"latent_dim": 13}, "span 12 dimensions"),
         (people(), {"recipe": {"learnig_rate": 1}}, "did you mean 'learning_rate'"),
@@ -224,3 +226,30 @@ def test_scikit_learn_transformer():
     assert dvpf.FunnelTransformer(epochs=0, latent_dim=5).fit_transform(x, rows["group"]).shape == (1000, 5)
     pipeline = make_pipeline(dvpf.FunnelTransformer(epochs=30), LogisticRegression())
     assert pipeline.fit(x, y, funneltransformer__sensitive=rows["group"]).score(x, y) > 0.9
+
+
+def test_one_file_per_class_is_pooled():
+    rows, unseen = people(1500), people(1000, 1, seed=1)
+    files = [{name: values[rows["group"] == group] for name, values in rows.items()} for group in "ab"]
+    with pytest.warns(dvpf.DvpfWarning, match="pooled"):
+        z = dvpf.apply(dvpf.train(files, "group", epochs=0), unseen)
+    assert LogisticRegression().fit(z[:500], unseen["group"][:500]).score(z[500:], unseen["group"][500:]) < 0.6
+
+
+def test_a_finished_search_is_not_taken_for_another(tmp_path):
+    options = {"epochs": 0, "max_leakage": 0.45, "output_dir": tmp_path, "resume": True}
+    assert same_weights(dvpf.train(people(), "group", **options), dvpf.train(people(), "group", **options))
+    with pytest.raises(dvpf.DvpfError, match="different max_leakage"):
+        dvpf.train(people(), "group", **{**options, "max_leakage": 0.01})
+
+
+def test_init_from_keeps_the_release_as_private_as_it_was(tmp_path):
+    dvpf.train(people(), "group", epochs=0, release="sample", epsilon=2, delta=1e-5, output_dir=tmp_path)
+    config = dvpf.train(people(), "group", epochs=0, init_from=tmp_path).config
+    assert (config.release, config.epsilon) == ("sample", 2)
+
+
+def test_a_users_own_recipe_file_is_not_taken_for_a_run(tmp_path):
+    (tmp_path / "recipe.yaml").write_text("extends: default")
+    with pytest.raises(dvpf.DvpfError, match="holds other files"):
+        dvpf.train(people(), "group", output_dir=tmp_path, resume=True)

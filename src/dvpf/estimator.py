@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from dvpf.commands.train import train
 from dvpf.errors import DvpfError
@@ -24,7 +24,7 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         latent_dim: int | None = None,
         epochs: int | None = None,
         max_leakage: float | None = None,
-        random_state: int = 0,
+        random_state: Any = 0,
     ) -> None:
         self.model = model
         self.recipe = recipe
@@ -50,6 +50,7 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         }
         settings = self.get_params()
         seed = settings.pop("random_state")
+        seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31))
         self.funnel_ = train(
             X, list(columns), labels=columns | extra, utility="utility" if keeps_y else None, seed=seed, **settings
         )

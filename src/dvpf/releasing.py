@@ -58,6 +58,8 @@ def stamp_of(funnel: Any) -> dict[str, Any]:
 
 def as_input_of(funnel: Any, table: Table) -> Table:
     """The table as this funnel takes it, or an error that says why it cannot."""
+    if "funnel" in table.stamp and table.stamp["funnel"]["fingerprint"] == funnel.fingerprint():
+        raise DvpfError(f"{table.name} was already released by this funnel. Give it the raw rows.")
     if not isinstance(funnel, Funnel):
         if table.images is None:
             raise DvpfError(f"This funnel takes images, and {table.name} holds none. Give an image folder or column.")

@@ -49,10 +49,10 @@ def audit(
     metrics = dvpf.audit(**options)
     show_audit(metrics, output_dir)
     if (gate := metrics["gate"]) and not gate["passed"]:
-        print(
-            f"Gate failed: {gate['over']} read more than {100 * gate['limit']:.1f} points above chance.",
-            file=sys.stderr,
-        )
+        for name in gate["over"]:
+            print(f"Gate failed: {name!r} reads over {100 * gate['limit']:.1f} points above chance.", file=sys.stderr)
+        for name in gate["undecided"]:
+            print(f"Gate failed: too few test rows to tell whether {name!r} is within the limit.", file=sys.stderr)
         raise Exit(GATE_FAILED)
 
 

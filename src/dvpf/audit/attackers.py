@@ -37,15 +37,15 @@ def _kernel_problem(view: tuple[Tensor, Tensor], y: Tensor) -> tuple[Tensor, Ten
     return known, view[1], y[rows], 1 / max(float(known.var(0, correction=0).sum()), 1e-12)
 
 
-def linear(views: Views, y: Tensor) -> Tensor:
-    known, query = views.white
+def linear(views: Views, y: Tensor, full_rank: bool = False) -> Tensor:
+    known, query = views.full_rank if full_rank else views.white
     model = LogisticRegression(max_iter=300, class_weight="balanced").fit(known.numpy(), y.numpy())
     return _both_sides(model.decision_function(query.numpy()))
 
 
-def quadratic(views: Views, y: Tensor) -> Tensor:
+def quadratic(views: Views, y: Tensor, full_rank: bool = False) -> Tensor:
     """One Gaussian per class, shrunk towards the pooled one. It reads what only the covariances tell."""
-    known, query = views.white
+    known, query = views.full_rank if full_rank else views.white
     rank, scores = known.shape[1], []
     for label in range(int(y.max()) + 1):
         rows = known[y == label].double()
@@ -137,6 +137,8 @@ def mlp(views: Views, y: Tensor, whiten: bool = False) -> Tensor:
 ATTACKERS: dict[str, Callable[[Views, Tensor], Tensor]] = {
     "linear": linear,
     "quadratic": quadratic,
+    "full_rank_linear": lambda views, y: linear(views, y, full_rank=True),
+    "full_rank_quadratic": lambda views, y: quadratic(views, y, full_rank=True),
     "svc": svc,
     "kernel_ridge": kernel_ridge,
     "neighbours": neighbours,

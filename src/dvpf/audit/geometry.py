@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _ROUNDING_NOISE = 1e-5  # of the largest variance
+_FLOAT32_NOISE = 1e-13
+_OUTLIER_FACTOR = 20
 IMAGE_SIDE = 16
 
 
@@ -31,7 +33,7 @@ class Projection:
     basis: Tensor
 
     @classmethod
-    def fit(cls, z: np.ndarray, whiten: bool) -> "Projection":
+    def fit(cls, z: np.ndarray, whiten: bool, floor: float = _ROUNDING_NOISE) -> "Projection":
         """Onto the principal directions that hold more than rounding noise."""
         rows = torch.from_numpy(z).double()
         center, scale = rows.mean(0), torch.ones(z.shape[1], dtype=torch.float64)
@@ -46,7 +48,7 @@ class Projection:
             variances, directions = torch.linalg.eigh(centered.T @ centered / len(z))
         if variances[-1] <= 0:
             return cls(center, torch.zeros(z.shape[1], 1, dtype=torch.float64))
-        keep = variances > variances[-1] * _ROUNDING_NOISE
+        keep = variances > variances[-1] * floor
         spread = variances[keep] if whiten else variances[keep].mean()
         return cls(center, directions[:, keep] / spread.sqrt() / scale[:, None])
 
@@ -59,9 +61,18 @@ class Views:
 
     def __init__(self, known: np.ndarray, query: np.ndarray) -> None:
         self.known, self.query = known, query
+        # A few wild rows would otherwise set the scale of every view, so they are drawn in.
+        center = np.median(known[:: len(known) // 2000 + 1], 0)
+        lengths = [np.linalg.norm(rows - center, axis=1, keepdims=True) for rows in (known, query)]
+        limit = np.float32(_OUTLIER_FACTOR * np.quantile(lengths[0], 0.9))
+        if 0 < limit < max(length.max() for length in lengths):
+            self.known, self.query = (
+                center + (rows - center) * (limit / length.clip(limit))
+                for rows, length in zip((known, query), lengths, strict=True)
+            )
 
-    def _projected(self, whiten: bool) -> tuple[Tensor, Tensor]:
-        projection = Projection.fit(self.known, whiten)
+    def _projected(self, whiten: bool, floor: float = _ROUNDING_NOISE) -> tuple[Tensor, Tensor]:
+        projection = Projection.fit(self.known, whiten, floor)
         return projection(self.known), projection(self.query)
 
     @cached_property
@@ -71,6 +82,11 @@ class Views:
     @cached_property
     def white(self) -> tuple[Tensor, Tensor]:
         return self._projected(whiten=True)
+
+    @cached_property
+    def full_rank(self) -> tuple[Tensor, Tensor]:
+        """Faint directions too. Mostly noise, which drowns a neighbour vote; but S may have been shrunk into one."""
+        return self._projected(whiten=True, floor=_FLOAT32_NOISE)
 
     @property
     def native(self) -> tuple[Tensor, Tensor]:

@@ -36,7 +36,8 @@ def warnings_for(subject: Subject, seen: dict[str, float] | None, duplicates: di
     for part, share in (seen or {}).items():
         if share > 0:
             found.append(
-                f"{share:.1%} of the {part} rows were used to train the funnel. It does better on those than on new "
+                f"{share:.1%} of the {part} rows were used to train the funnel or choose its checkpoint. It does "
+                "better on those than on new "
                 "rows, so audit on rows that it never saw."
             )
     if duplicates["near_copies"] > 0.005:

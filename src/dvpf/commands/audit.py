@@ -84,6 +84,10 @@ def _measure(
     metrics[given.name] = given.measure(is_thorough)
     if funnel is None:
         return metrics, [given]
+    for name, found in metrics["raw"]["leakage"].items():
+        if found["interval"][0] <= found["chance"]:
+            warnings.append(f"Even the raw rows show no clear sign of {name}. Check that the labels fit the rows.")
+            warn(warnings[-1])
     rng = np.random.default_rng(seed)  # these releases never leave the audit, so a known seed does no harm
     released = Side("released", subject, {part: release_array(funnel, x, rng) for part, x in given.arrays.items()})
     metrics["released"] = released.measure(is_thorough)
@@ -124,6 +128,8 @@ def audit(
         raise DvpfError("Name the column to attack with --sensitive.")
     if (data is None) == (attack_data is None) or (attack_data is None) != (test_data is None):
         raise DvpfError("Give either --data, or both --attack-data and --test-data.")
+    if test_labels is not None and test_data is None:
+        raise DvpfError("--test-labels goes with --test-data. With --data, give all the labels as --labels.")
     if fail_above is not None and not 0 <= fail_above < 1:
         raise DvpfError(f"--fail-above is a share, such as 0.10 for 10 points above chance, not {fail_above}.")
     if folder is not None:
@@ -140,10 +146,6 @@ def audit(
     everything = [*tables, *(table for table in (pairs, second) if table is not None)]
     stamp = common_stamp(everything)
     if model is not None:
-        if "funnel" in stamp and stamp["funnel"]["fingerprint"] == model.fingerprint():
-            raise DvpfError(
-                f"{tables[0].name} was already released by this funnel. Give the raw rows, or drop --funnel."
-            )
         tables = [as_input_of(model, table) for table in tables]
         pairs, second = (None if table is None else as_input_of(model, table) for table in (pairs, second))
         kept = (model.config.provenance or {}).get("utility")

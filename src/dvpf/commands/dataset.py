@@ -54,7 +54,7 @@ def dataset(
     if push_to_hub:
         refuse_licensed(name)
     options = {key: value for key, value in options.items() if value is not None}
-    with scratch_in(folder.absolute().parent, folder) as cache:
+    with scratch_in(folder if folder.is_dir() else folder.absolute().parent, folder) as cache:
         builder = BUILDERS[name](
             None if source is None else os.fspath(source), seed=seed, cache_dir=str(cache), **options
         )

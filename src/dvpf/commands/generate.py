@@ -131,6 +131,8 @@ def generate(
             warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
         hidden = {table.find(name) for name in renderer.attributes}
         kept = {f"original_{name}" if table.find(name) in hidden else name: table.column(name) for name in keep}
+        if hidden & set(map(table.find, keep)):
+            warn("--keep writes the original sensitive label beside the new rows. Use that file for audits only.")
         codes = renderer.released_codes(table, rng)
         s = {name: rng.choice(len(share), len(table), p=share) for name, share in shares.items()}
     record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "rows": len(s[first]), "leakage": None, "copies": None}

@@ -30,6 +30,7 @@ from dvpf.training.material import gather
 from dvpf.training.recipe import Recipe, load_recipe
 from dvpf.training.scaling import Scaling
 from dvpf.training.search import search
+from dvpf.training.trackers import check_trackers
 
 
 def _check_columns(model: str, sensitive: list[str], utility: str | None, max_leakage: float | None) -> None:
@@ -73,9 +74,19 @@ def _continuing(recipe: Recipe, earlier: Any, latent_dim: int | None) -> Recipe:
     return replace(recipe, latent_dim=size, encoder_hidden=list(earlier.config.hidden_sizes), alpha_start=alpha_start)
 
 
+def _backbone(source: Any, layer: str | None, recipe: Recipe, has_images: bool) -> tuple[Any, dict[str, Any] | None]:
+    """The network to fine-tune, if any, and what to record of the backbone."""
+    if source is None:
+        return None, None
+    if has_images:
+        return load_trainable_backbone(source, layer, recipe.image_size)
+    return None, {"name": Path(source).name if Path(source).exists() else os.fspath(source), "fingerprint": None}
+
+
 def _data_name(table: Table) -> str:
-    """Without the folders above it: the config may be published."""
-    return str(table.stamp.get("dataset") or "/".join(Path(table.name).parts[-2:]).lstrip("/"))
+    """The config may be published, so an absolute path, which may name a user, gives only its last part."""
+    path = Path(table.name)
+    return str(table.stamp.get("dataset") or (path.name if path.is_absolute() else "/".join(path.parts[-2:])))
 
 
 def train(
@@ -116,12 +127,16 @@ def train(
     """
     sensitive, privacy = as_names(sensitive), _privacy(epsilon, delta)
     check_seed(seed)
+    check_trackers(as_names(log_with))
     accelerator = _accelerator(mixed_precision, gradient_accumulation)
     with ExitStack() as stack:
         if output_dir is None and accelerator.num_processes > 1:
             raise DvpfError("Several ranks need an output_dir that all of them can read.")
         folder = Path(output_dir or Path(stack.enter_context(tempfile.TemporaryDirectory()), "run"))
         run_folder.check_free(folder, resume)
+        if accelerator.is_main_process:
+            run_folder.clear_scratch(folder)
+        accelerator.wait_for_everyone()
         label_name = (sensitive or [utility or "label"])[0]
         tables = read_tables(data, column, labels, label_name)
         if not tables:
@@ -129,6 +144,11 @@ def train(
         held_out = read_tables(validation, column, validation_labels, label_name)
         stamp = common_stamp([*tables, *held_out])
         earlier = None if init_from is None else load_funnel(init_from)
+        if earlier is not None:  # starting from a run must not quietly weaken its release
+            release, privacy = (
+                release or earlier.config.release,
+                privacy or _privacy(earlier.config.epsilon, earlier.config.delta),
+            )
         has_images = tables[0].images is not None
         has_trunk = has_images and (backbone is not None or getattr(getattr(earlier, "config", None), "trunk", None))
         overrides = {"model": model, "alpha": alpha, "beta": beta, "latent_dim": latent_dim, "epochs": epochs}
@@ -137,21 +157,18 @@ def train(
             recipe, "backbone" if has_trunk else "images" if has_images else "vectors", bool(utility), overrides
         )
         _check_columns(plan.model, sensitive, utility, max_leakage)
+        for name, is_used in (("alpha", plan.model != "vib"), ("beta", plan.model in ("vib", "club"))):
+            if overrides[name] is not None and not is_used:
+                warn(f"--{name} has no effect on --model {plan.model}.")
 
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch.enable_grad())
-        size, trunk, origin = plan.image_size, None, stamp.get("backbone")
+        trunk, origin = _backbone(backbone if earlier is None else None, backbone_layer, plan, has_images)
+        origin = origin if trunk else stamp.get("backbone") or origin
+        size = trunk.config.image_size if trunk else plan.image_size
         if earlier is not None:
-            size, plan = as_input_of(earlier, tables[0]).image_size, _continuing(plan, earlier, latent_dim)  # type: ignore[assignment]
+            size, plan = as_input_of(earlier, tables[0]).image_size, _continuing(plan, earlier, latent_dim)
             origin = (earlier.config.provenance or {}).get("backbone") or origin
-        elif backbone is not None and has_images:
-            trunk, origin = load_trainable_backbone(backbone, backbone_layer, size)
-            size = trunk.config.image_size
-        elif backbone is not None and origin is None:
-            origin = {
-                "name": Path(backbone).name if Path(backbone).exists() else os.fspath(backbone),
-                "fingerprint": None,
-            }
         publisher = TrainingPublisher(push_to_hub) if push_to_hub and accelerator.is_main_process else None
         material = gather(
             tables,
@@ -163,7 +180,7 @@ def train(
             rows_per_person=plan.rows_per_person,
             image_size=(size[0], size[1]) if size else None,
             seed=seed,
-            spool=stack.enter_context(scratch_in(folder.absolute().parent, folder)),
+            spool=lambda: stack.enter_context(scratch_in(folder, folder)),
         )
         scaling = None if has_images else Scaling.fit(material.source, material.table.name)
         rank = 32 if scaling is None else scaling.basis.shape[1]
@@ -198,10 +215,10 @@ def train(
             publisher.checkpoint if publisher and max_leakage is None else None,
         )
         if max_leakage is None:
-            trainer.fit(plan, folder, needs_verdict=True)
+            trainer.fit(plan, folder)
         elif material.selector is None:
             raise DvpfError("--max-leakage needs more validation rows than this. Give them with --validation.")
-        elif not run_folder.is_finished(folder):
+        else:
             varies_size = plan.start == "projection" and latent_dim is None and earlier is None
             search(trainer, plan, folder, max_leakage, rank if varies_size else None)
         if publisher:

@@ -22,6 +22,7 @@ from dvpf.errors import DvpfError, listing
 
 Scan = Callable[[list[str], int], Iterator[pa.Table]]  # (columns, rows per chunk) -> chunks
 _INDEX_COLUMN = re.compile(r"(Unnamed: \d+|__index_level_\d+__|)")
+_PRINTED_LIST = re.compile(r"\[\s*[-+.\d]")
 _IMAGES_PER_SCAN = 256
 
 
@@ -55,6 +56,13 @@ def _image_column(schema: pa.Schema, column: str | None, first_cell: Callable[[s
     return name if is_path or isinstance(cell, dict | bytes) else None
 
 
+def _vector_columns(schema: pa.Schema, column: str | None, source: str, scan: Scan) -> list[str]:
+    texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+    first = next(scan(texts, 1)).to_pylist()[0] if texts else {}
+    printed = [name for name, cell in first.items() if _PRINTED_LIST.match(cell or "")]
+    return find_vector_columns(schema, column, source, printed)
+
+
 def from_scan(
     name: str,
     schema: pa.Schema,
@@ -68,7 +76,7 @@ def from_scan(
     if not rows:
         raise DvpfError(f"{name} has no rows. Give a table with one row per record.")
     image = None if labels_only else _image_column(schema, column, lambda n: next(scan([n], 1))[0][0].as_py())
-    x_columns = [] if labels_only else [image] if image else find_vector_columns(schema, column, name)
+    x_columns = [] if labels_only else [image] if image else _vector_columns(schema, column, name, scan)
     others = [n for n in schema.names if n not in set(x_columns) and not _INDEX_COLUMN.fullmatch(n)]
     small = pa.concat_tables(scan(others, 2**16)) if others else pa.table({})
     class_names = _class_names(schema)
@@ -142,10 +150,6 @@ def read_csv(path: Path, column: str | None, **options: Any) -> Table:
     columns = {
         name: pa.array([c or None for c in values], pa.string()) for name, values in zip(header, cells, strict=True)
     }
-    for name, values in columns.items():
-        is_printed_list = grid.rows and str(values[0].as_py()).startswith("[")
-        if is_printed_list and column is None and "embedding" not in map(column_key, columns):
-            column = name
     return from_arrow(str(path), pa.table(columns), column, lines=grid.lines, **options)
 
 
@@ -154,6 +158,7 @@ def as_column(values: Any) -> pa.ChunkedArray:
     try:
         return pa.chunked_array([pa.array(values, from_pandas=True)])
     except (pa.ArrowException, OverflowError, TypeError):
+        values = [v.tolist() if hasattr(v, "tolist") else v for v in values]  # str() of a tensor would round it
         return pa.chunked_array([pa.array([None if v is None else str(v) for v in values], pa.string())])
 
 

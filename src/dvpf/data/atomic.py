@@ -28,11 +28,15 @@ def contents(folder: Path) -> list[Path]:
     return sorted(p for p in folder.iterdir() if not p.name.startswith(SCRATCH_PREFIX)) if folder.is_dir() else []
 
 
+def _is_shard_of(source: Path, target: Path) -> bool:
+    return target.resolve().parent == source and target.suffix in (".parquet", ".arrow")
+
+
 def check_output_file(target: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
     for source in inputs:
         if isinstance(source, str | Path) and Path(source).exists():
             source = Path(source).resolve()
-            if source.is_relative_to(target.resolve()):
+            if source.is_relative_to(target.resolve()) or (target.exists() and _is_shard_of(source, target)):
                 raise DvpfError(f"{target} is also an input. Write the output somewhere else.")
     if target.is_dir():
         if contents(target) and not (overwrite and (target / "dataset_info.json").exists()):

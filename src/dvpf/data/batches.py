@@ -1,6 +1,6 @@
 """Shuffled batches from one tensor in memory, or from shards on disk when X is too large for that."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,9 +35,15 @@ class _Shard:
 
 class BatchSource:
     def __init__(
-        self, table: Table, rows: np.ndarray, codes: dict[str, np.ndarray], source: np.ndarray, spool: Path, seed: int
+        self,
+        table: Table,
+        rows: np.ndarray,
+        codes: dict[str, np.ndarray],
+        source: np.ndarray,
+        spool: Callable[[], Path],
+        seed: int,
     ) -> None:
-        """Use the table's sorted `rows`. Shards, if any are needed, are written under `spool`."""
+        """Use the table's sorted `rows`. Shards, if any are needed, go in the folder that `spool` makes."""
         self.shape, self.rows = table.shape, rows
         self._dtype = np.dtype(np.float32 if table.images is None else np.uint8)
         self._codes, self._source, self._seed = codes, source, seed
@@ -45,7 +51,7 @@ class BatchSource:
         if size <= IN_MEMORY_BYTES:
             self._shards = [_Shard(rows, table.take(rows))]
         else:
-            self._shards = self._spool(table, -(-size // SHARD_BYTES), spool)
+            self._shards = self._spool(table, -(-size // SHARD_BYTES), spool())
 
     def _spool(self, table: Table, count: int, folder: Path) -> list[_Shard]:
         # Rows go to random shards, so that a file sorted by class still gives mixed batches.

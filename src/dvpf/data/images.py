@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from dvpf.data.limits import MAX_IMAGE_PIXELS
+from dvpf.data.text import natural_order
 from dvpf.errors import DvpfError
 
 ImageRef = Path | bytes | np.ndarray | None  # a file, its content, or [height, width, 3] pixels
@@ -24,7 +25,8 @@ class UnreadableImageError(DvpfError):
 
 def image_files(folder: Path) -> list[Path]:
     found = (path for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
-    return sorted(p for p in found if not any(part.startswith(".") for part in p.relative_to(folder).parts))
+    visible = (path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+    return sorted(visible, key=lambda path: natural_order(path.as_posix()))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

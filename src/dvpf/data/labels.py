@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from dvpf.data.limits import MAX_CLASSES
 from dvpf.data.table import Table
-from dvpf.data.text import is_number
+from dvpf.data.text import is_number, natural_order
 from dvpf.errors import DvpfError, listing, warn
 
 MISSING = -1
@@ -41,10 +41,6 @@ def _text(value: object) -> str:
 def class_key(value: object) -> str:
     text = _text(value).casefold()
     return text.removesuffix(".") or text
-
-
-def _natural(name: str) -> list[tuple[int, str]]:
-    return [(len(part.lstrip("0")), part) if part.isdigit() else (10**6, part) for part in re.findall(r"\d+|\D+", name)]
 
 
 def _undo_dates(texts: list[str], where: str) -> list[str]:
@@ -80,7 +76,7 @@ def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = ()) 
         for text, count in zip(texts, np.bincount(indices), strict=True):
             spellings[class_key(text)][text] += int(count)
         encoded.append((texts, indices))
-    new = sorted(set(spellings) - {"", *map(class_key, known)}, key=_natural)
+    new = sorted(set(spellings) - {"", *map(class_key, known)}, key=natural_order)
     classes = [*known, *(spellings[key].most_common(1)[0][0] for key in new)]
     code = {class_key(text): number for number, text in enumerate(classes)}
     codes = [np.array([code.get(class_key(t), MISSING) for t in texts])[indices] for texts, indices in encoded]
@@ -126,4 +122,11 @@ def read_identities(tables: Sequence[Table], name: str | None = None) -> np.ndar
     """A number per person, MISSING where unknown; None if the default column is absent."""
     if name is None and not any(table.find(IDENTITY) for table in tables):
         return None
-    return read_classes(tables, name or IDENTITY).codes
+    name = name or IDENTITY
+    people = read_classes(tables, name)
+    spellings = {
+        _text(value) for table in tables if table.find(name) for value in table.column(name).unique().to_pylist()
+    }
+    if merged := spellings - {"", *people.classes}:
+        warn(f"Column {name!r}: {listing(sorted(merged), 3)} each count as the person whose name differs only in case.")
+    return people.codes

@@ -15,6 +15,7 @@ from dvpf.data.images import image_files
 from dvpf.data.joins import join_labels
 from dvpf.data.stamps import read_sidecar
 from dvpf.data.table import Table, concatenate
+from dvpf.data.text import natural_order
 from dvpf.errors import DvpfError, listing
 
 Data = Any  # a path, a Hub id, an array, a mapping of columns, a DataFrame or a Dataset
@@ -87,7 +88,8 @@ def _read_image_folder(folder: Path, files: list[Path]) -> Table:
 def _read_folder(folder: Path, column: str | None) -> Table:
     if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
         return _read_saved_dataset(folder, column)
-    shards = sorted(p for p in folder.iterdir() if p.suffix in (".parquet", ".arrow") and p.name[0] not in "._")
+    shards = [p for p in folder.iterdir() if p.suffix in (".parquet", ".arrow") and p.name[0] not in "._"]
+    shards.sort(key=lambda shard: natural_order(shard.name))
     splits = {re.split(r"[-_.]", shard.name)[0] for shard in shards} & {"train", "validation", "test", "attack"}
     if len(splits) > 1:
         raise DvpfError(

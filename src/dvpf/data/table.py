@@ -154,6 +154,8 @@ def concatenate(tables: Sequence[Table], name: str) -> Table:
     for column in {column_key(column): column for table in reversed(tables) for column in table.columns}.values():
         parts = [t.column(column) if t.find(column) else pa.chunked_array([pa.nulls(len(t))]) for t in tables]
         kinds = {part.type for part in parts} - {pa.null()}
+        if len(kinds) > 1 and any(map(pa.types.is_nested, kinds)):
+            continue  # lists cannot become text, and are never labels
         kind = kinds.pop() if len(kinds) == 1 else pa.string()
         columns[column] = pa.chunked_array([chunk for part in parts for chunk in part.cast(kind).chunks], kind)
     return replace(

@@ -67,6 +67,11 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A sort key under which 10 comes after 9."""
+    return [(len(part.lstrip("0")), part) if part.isdigit() else (10**6, part) for part in re.findall(r"\d+|\D+", name)]
+
+
 def escape_formula(cell: str) -> str:
     """Keep a spreadsheet from running a cell as a formula. `read_grid` undoes this."""
     return "'" + cell if _FORMULA.match(cell) and not is_number(cell) else cell
@@ -157,10 +162,18 @@ def read_grid(path: Path) -> Grid:
     records = records[_header_position(records) :]
     first = records[0][1]
     headerless = _is_headerless(first)
+    if headerless and len(records) > 2 and [cells[0] for _, cells in records] == list(map(str, range(len(records)))):
+        records = [(line, cells[1:]) for line, cells in records]  # a pandas index
+        first = records[0][1]
     if not headerless:
+        if any(is_number(cell) and not cell.isdecimal() for cell in first):
+            raise DvpfError(
+                f"{path}, line {records[0][0]}: this is a record, not a header. Name every column above it."
+            )
         records = [(line, cells) for line, cells in records[1:] if cells != first]  # joined files repeat the header
+        first = [first[0].removeprefix("# "), *first[1:]]  # as numpy.savetxt writes it
     width = len(first)
-    while not first[width - 1]:
+    while width > 1 and not first[width - 1]:
         width -= 1
     for line, cells in records:
         if any(cells[width:]) or len(cells) < width:

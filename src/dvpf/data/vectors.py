@@ -36,8 +36,11 @@ def _numbered_columns(names: Sequence[str]) -> dict[str, list[str]]:
     return {stem: [found[n] for n in sorted(found)] for stem, found in families.items() if len(found) > 1}
 
 
-def find_vector_columns(schema: pa.Schema, column: str | None, source: str) -> list[str]:
-    """The one column, or the numbered columns in order, that hold the vectors; empty if there are none."""
+def find_vector_columns(schema: pa.Schema, column: str | None, source: str, printed: Sequence[str] = ()) -> list[str]:
+    """The one column, or the numbered columns in order, that hold the vectors; empty if there are none.
+
+    `printed` names text columns that hold lists.
+    """
     wanted = column_key(column or "embedding")
     if named := [name for name in schema.names if column_key(name) == wanted]:
         return named[:1]
@@ -47,7 +50,7 @@ def find_vector_columns(schema: pa.Schema, column: str | None, source: str) -> l
     elif column is not None:
         raise DvpfError(f"{source} has no column {column!r}. Its columns are {listing(schema.names)}.")
     else:
-        candidates = [[field.name] for field in schema if is_list(field.type)] or list(families.values())
+        candidates = [[f.name] for f in schema if is_list(f.type) or f.name in printed] + list(families.values())
     if len(candidates) > 1:
         firsts = listing(names[0] for names in candidates)
         raise DvpfError(f"{source} has several columns that could be the vectors: {firsts}. Name one with --column.")

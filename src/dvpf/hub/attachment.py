@@ -32,4 +32,4 @@ def attach_audit(run: Path, metrics: dict[str, Any]) -> None:
         raise DvpfError(f"The funnel was changed after it was loaded from {run}. Save it, and audit that folder.")
     write_json(run / ATTACHED_AUDIT, metrics)
     config = json.loads((run / "config.json").read_text(encoding="utf-8"))
-    write_json(run / "config.json", {**config, "thresholds": audited_thresholds(metrics)})
+    write_json(run / "config.json", {**config, "thresholds": audited_thresholds(metrics) or config.get("thresholds")})

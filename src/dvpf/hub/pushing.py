@@ -38,7 +38,7 @@ def push_funnel(
     metrics = None if audit is None else audit_of(funnel, audit)
     funnel = copy.deepcopy(funnel)
     if metrics is not None:
-        funnel.config.thresholds = audited_thresholds(metrics)
+        funnel.config.thresholds = audited_thresholds(metrics) or funnel.config.thresholds
     with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
         staged = Path(temporary)
         _copy_named(run, include, staged)

@@ -100,6 +100,8 @@ def model_card(funnel: Any, repo_id: str, metrics: dict[str, Any] | None) -> str
         shape=[3, *config.image_size] if hasattr(config, "image_size") else [config.input_dim],
         facts=[["Setting", "Value"], *([key, value] for key, value in facts.items() if value not in (None, ""))],
         metrics=metrics,
+        # Quoted text is a class or column, and a class may be a person's name.
+        warnings=[re.sub(r"""['"].*['"]""", "(names withheld)", text) for text in (metrics or {}).get("warnings", [])],
         summary=metrics and summary_rows(metrics),
     )
 

@@ -19,10 +19,17 @@ def sides_of(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {name: metrics[name] for name in ("raw", "released") if metrics[name]}
 
 
+def _is_undecided(found: dict[str, Any], limit: float = _CLEAR_LEAK) -> bool:
+    """Whether the test rows are so few that both no leak and a clear one would fit them."""
+    low, high = found["interval"]
+    return bool(low <= found["chance"] and high - found["chance"] > max(limit, _CLEAR_LEAK))
+
+
 def gate(metrics: dict[str, Any], limit: float) -> dict[str, Any]:
     leakage = (metrics["released"] or metrics["raw"])["leakage"]
     over = [name for name, found in leakage.items() if found["strongest"] - found["chance"] > limit]
-    return {"limit": limit, "passed": not over, "over": over}
+    undecided = [name for name, found in leakage.items() if name not in over and _is_undecided(found, limit)]
+    return {"limit": limit, "passed": not (over or undecided), "over": over, "undecided": undecided}
 
 
 def stronger_attackers(found: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -42,7 +49,7 @@ def _attribute_sentence(name: str, found: dict[str, Any], before: dict[str, Any]
     further = stronger_attackers(found)
     worst = max(further, key=lambda way: further[way]["strongest"] - further[way]["chance"], default=None)
     worst_excess = further[worst]["strongest"] - further[worst]["chance"] if worst else 0.0
-    if low <= found["chance"] and high - found["chance"] > _CLEAR_LEAK:
+    if _is_undecided(found):
         level, title = "unknown", f"Too few rows to tell whether {name} leaks."
     elif low <= found["chance"] and worst_excess < _CLEAR_LEAK:
         level, title = "none", f"These attackers found no clear leak of {name}."

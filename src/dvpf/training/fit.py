@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
-from accelerate.tracking import filter_trackers
 
-from dvpf.data.atomic import SCRATCH_PREFIX, atomic_path, remove
-from dvpf.errors import DvpfError
+from dvpf.data.atomic import remove
 from dvpf.models.backbone import Backbone
 from dvpf.objectives.moments import ClassMoments
 from dvpf.objectives.steps import ENCODER
@@ -91,17 +89,12 @@ class Trainer:
         accelerator.trackers = []
         if accelerator.is_main_process:
             accelerator.project_configuration.logging_dir = str(folder / "logs")
-            named = filter_trackers(list(self.log_with), str(folder / "logs"))
-            if len(named) < len(self.log_with):
-                raise DvpfError(
-                    f"A tracker among {list(self.log_with)} is not installed. Install it, or drop --log-with."
-                )
-            accelerator.log_with = [JsonLinesTracker(folder, updates_done), *named]
+            accelerator.log_with = [JsonLinesTracker(folder, updates_done), *self.log_with]
             accelerator.init_trackers(
                 "dvpf", {k: v for k, v in asdict(recipe).items() if isinstance(v, int | float | str)}
             )
 
-    def _settings(self, recipe: Recipe) -> dict[str, Any]:
+    def settings(self, recipe: Recipe) -> dict[str, Any]:
         return {
             **asdict(recipe),
             "data": self.material.digest,
@@ -117,7 +110,7 @@ class Trainer:
         is_resumed = (folder / CHECKPOINT).exists()
         networks, moments = self._networks(recipe, is_resumed)
         stepper = Stepper(self.accelerator, networks, recipe)
-        progress: Progress = Progress(self._settings(recipe))
+        progress: Progress = Progress(self.settings(recipe))
         best: dict[str, torch.Tensor] = {}
         if is_resumed:
             progress, best = load_checkpoint(folder, progress.settings, networks, stepper.optimizers)
@@ -133,7 +126,7 @@ class Trainer:
             loop.after_checkpoint = lambda: publish(lambda: self._for_release(networks[ENCODER], recipe))
         return loop
 
-    def _finish(self, loop: Loop, needs_verdict: bool) -> None:
+    def _finish(self, loop: Loop) -> None:
         networks, progress, selector = loop.stepper.networks, loop.progress, self.material.selector
         funnel = self._for_release(networks[ENCODER], loop.recipe)
         record = {
@@ -144,7 +137,7 @@ class Trainer:
             "chosen": progress.chosen,
             "validation": None,
         }
-        if selector is not None and needs_verdict:
+        if selector is not None:
             with status("Attacking the validation rows"):
                 record["validation"] = selector.score(funnel, self._sample(_VERDICT_TRAINING_ROWS))
         run_folder.save_run(loop.folder, {**networks, ENCODER: funnel}, record, self._seen_rows())
@@ -154,20 +147,17 @@ class Trainer:
         before = run_folder.read_training_rows(self.earlier[0]) if self.earlier else None
         return self.material.fingerprints if before is None else np.union1d(before, self.material.fingerprints)
 
-    def fit(self, recipe: Recipe, folder: Path, needs_verdict: bool = False) -> dict[str, Any]:
+    def fit(self, recipe: Recipe, folder: Path) -> dict[str, Any]:
         """Train into `folder`, going on from whatever of this run it holds, and return the run's record."""
         accelerator = self.accelerator
         if run_folder.is_finished(folder):
             record = run_folder.read_record(folder) or {"settings": {}}
-            check_same_settings(folder, record["settings"], self._settings(recipe))
+            check_same_settings(folder, record["settings"], self.settings(recipe))
             return record
         loop = self._loop(recipe, folder)
         accelerator.wait_for_everyone()
         if accelerator.is_main_process:
-            for leftover in folder.glob(f"{SCRATCH_PREFIX}*"):
-                remove(leftover)
-            with atomic_path(folder / run_folder.RECIPE) as staged:
-                staged.write_text(recipe.to_yaml())
+            run_folder.begin(folder, recipe.to_yaml())
         self._start_trackers(folder, recipe, loop.progress.update)
         try:
             loop.run()
@@ -184,7 +174,7 @@ class Trainer:
         if loop.best and accelerator.is_main_process:
             restore(loop.stepper.networks, loop.best)
         if accelerator.is_main_process:
-            self._finish(loop, needs_verdict)
+            self._finish(loop)
         accelerator.free_memory()
         accelerator.wait_for_everyone()
         return run_folder.read_record(folder) or {}

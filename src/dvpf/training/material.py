@@ -1,17 +1,18 @@
 """Everything a run learns from, checked before any training: rows, labels and the validation split."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from dvpf.data.batches import BatchSource
-from dvpf.data.labels import MISSING, read_attribute, read_identities
+from dvpf.data.labels import IDENTITY, MISSING, read_attribute, read_identities
 from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, concatenate
+from dvpf.data.vectors import column_key
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.objectives.steps import Task
 from dvpf.progress import say
@@ -33,7 +34,7 @@ class Material:
     source: BatchSource
     counts: dict[str, np.ndarray]  # training rows per class of each sensitive attribute
     selector: Selector | None
-    fingerprints: np.ndarray  # of the training rows
+    fingerprints: np.ndarray  # of the rows that train the funnel or choose its checkpoint
     digest: str  # of all rows and labels
 
     def warn_if_thin(self, rank: int) -> None:
@@ -51,6 +52,15 @@ class Material:
                 )
 
 
+def _links_all_classes(codes: np.ndarray, origin: np.ndarray) -> bool:
+    """Whether matching the classes inside each source makes all of them alike."""
+    sources = [set(codes[origin == number].tolist()) - {MISSING} for number in np.unique(origin)]
+    linked = max(sources, key=len, default=set())
+    for _ in sources:
+        linked = linked.union(*(classes for classes in sources if classes & linked))
+    return all(classes <= linked for classes in sources)
+
+
 def gather(
     tables: Sequence[Table],
     validation: Sequence[Table],
@@ -62,7 +72,7 @@ def gather(
     rows_per_person: int | None,
     image_size: tuple[int, int] | None,
     seed: int,
-    spool: Path,
+    spool: Callable[[], Path],
 ) -> Material:
     everything = [replace(table, image_size=image_size) for table in (*tables, *validation)]
     named = [*sensitive, *([utility] if utility else [])]
@@ -80,7 +90,7 @@ def gather(
     codes = {name: column.codes for name, column in labels.items()}
     origin = np.repeat(np.arange(len(everything)), list(map(len, everything)))
     # When identity is itself the label, attackers have to know each person, so rows are split and not people.
-    splits_people = not any(tables[0].find(name) == tables[0].find(identity or "identity") for name in named)
+    splits_people = column_key(identity or IDENTITY) not in map(column_key, named)
     identities = read_identities(everything, identity) if splits_people else None
 
     groups, used = groups_of(identities, len(joined)), np.ones(len(joined), bool)
@@ -97,6 +107,9 @@ def gather(
             held[rows] = hold_out(groups[rows], share, seed, codes[named[0]][rows])
         held = used & np.isin(groups, groups[held])
     training = np.flatnonzero(used & ~held)
+    if unlinked := [name for name in sensitive if not _links_all_classes(codes[name][training], origin[training])]:
+        warn(f"No source sets all classes of {listing(unlinked)} against one another, so the sources are pooled.")
+        origin = np.zeros_like(origin)
     if len(training) < _LEAST_ROWS:
         raise DvpfError(
             f"{joined.name} has too few rows: {len(training)} to train on. Give at least {_LEAST_ROWS}, ideally "
@@ -118,4 +131,4 @@ def gather(
     }
     digest = hashlib.sha256(b"".join(part.tobytes() for part in (fingerprints, held, origin, *codes.values())))
     source = BatchSource(joined, training, codes, origin, spool, seed)
-    return Material(joined, task, source, counts, selector, np.unique(fingerprints[training]), digest.hexdigest()[:16])
+    return Material(joined, task, source, counts, selector, np.unique(fingerprints[used]), digest.hexdigest()[:16])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, linalg
 
 from dvpf.data.batches import BatchSource
+from dvpf.errors import listing, warn
 from dvpf.models.funnel import Funnel
 from dvpf.objectives.moments import ClassMoments, MomentFitter
 
@@ -20,6 +21,8 @@ _MOST_COVARIANCE_CELLS = 2**26
 def class_moments(source: BatchSource, funnel: Funnel, sensitive: dict[str, np.ndarray]) -> ClassMoments:
     """Of the prepared X. `sensitive` has each attribute's rows per class; only the commonest classes are matched."""
     most = int(np.clip(_MOST_COVARIANCE_CELLS // funnel.basis.shape[1] ** 2, 2, _MOST_CLASSES))
+    if crowded := [name for name, counts in sensitive.items() if len(counts) > most]:
+        warn(f"The projection matches only the {most} commonest classes of {listing(crowded)}. Merge rare ones.")
     overall = MomentFitter()
     fitters: dict[tuple[str, int], dict[int, MomentFitter]] = defaultdict(lambda: defaultdict(MomentFitter))
     for batch in source.in_order():
@@ -34,7 +37,7 @@ def class_moments(source: BatchSource, funnel: Funnel, sensitive: dict[str, np.n
     return ClassMoments.of(overall.covariance, (classes for classes in present if len(classes) > 1))
 
 
-def moment_projection(moments: ClassMoments, latent_dim: int, width_preference: float = _WIDTH_PREFERENCE) -> Tensor:
+def moment_projection(moments: ClassMoments, latent_dim: int) -> Tensor:
     """Orthonormal rows [latent_dim, rank], so that cosines in Z are cosines of X's shadow."""
     variances, directions = linalg.eigh(moments.covariance.double())
     variances = variances.clamp_min(variances[-1] * 1e-8)
@@ -46,7 +49,7 @@ def moment_projection(moments: ClassMoments, latent_dim: int, width_preference: 
     gaps = N.T @ W.T @ moments.covariance_gaps @ W @ N
     log_width = variances.log().float()
     # Steep spectra are flattened, so that the preference never outweighs the moments.
-    reward = width_preference * N.T @ (N * log_width[:, None]) / max(float(log_width.std(correction=0)) / 0.45, 1)
+    reward = _WIDTH_PREFERENCE * N.T @ (N * log_width[:, None]) / max(float(log_width.std(correction=0)) / 0.45, 1)
 
     free = linalg.eigh((gaps @ gaps).sum(0) - reward / 10)[1][:, :latent_dim].clone().requires_grad_()
     optimizer = torch.optim.Adam([free], 0.14 / rank**0.5)

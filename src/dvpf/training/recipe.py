@@ -135,6 +135,9 @@ def _check(recipe: Recipe, situation: dict[str, Any]) -> None:
         "dropout and warmup_share must be below 1": max(recipe.dropout, recipe.warmup_share) >= 1,
         "image_size must be [height, width]": recipe.image_size is not None and len(recipe.image_size) != 2,
         "channels and decoder_channels need a width": not (recipe.channels and recipe.decoder_channels),
+        "weights.leakage names no loss, so nothing would be hidden; add one, or 'extends: default'": (
+            recipe.model in ("dispf", "club") and not recipe.weights.leakage
+        ),
         "batch_size must be at least 2": recipe.batch_size < 2,
     }
     for problem, found in problems.items():

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from dvpf.data.array_tables import map_npy
-from dvpf.data.atomic import atomic_files, contents, read_json
+from dvpf.data.atomic import SCRATCH_PREFIX, atomic_files, atomic_path, contents, read_json, remove
 from dvpf.errors import DvpfError
 from dvpf.loading import quiet_transformers
 from dvpf.objectives.steps import ENCODER
+from dvpf.training.checkpoint import CHECKPOINT
+from dvpf.training.trackers import LOSS_LOG
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"  # written last, so it marks a finished run
@@ -28,13 +30,25 @@ def check_free(folder: Path, resume: bool) -> None:
         raise DvpfError(f"{folder} is a file. Give a folder as --output-dir.")
     if not contents(folder):
         return
-    if not (folder / RECIPE).exists():
+    if not any((folder / name).exists() for name in (LOSS_LOG, CHECKPOINT, RECORD)):
         raise DvpfError(f"{folder} holds other files. Choose a new or empty --output-dir.")
     if not resume:
         remedy = (
             "Choose another --output-dir." if is_finished(folder) else "Pass --resume, or choose another --output-dir."
         )
         raise DvpfError(f"{folder} already holds a run. {remedy}")
+
+
+def clear_scratch(folder: Path) -> None:
+    for leftover in list(folder.rglob(f"{SCRATCH_PREFIX}*")):
+        remove(leftover)
+
+
+def begin(folder: Path, recipe: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / LOSS_LOG).touch()  # first, because it marks the folder as a run's; a recipe.yaml may be the user's own
+    with atomic_path(folder / RECIPE) as staged:
+        staged.write_text(recipe)
 
 
 def save_run(folder: Path, networks: dict[str, Any], record: dict[str, Any], fingerprints: np.ndarray) -> None:

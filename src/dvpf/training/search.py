@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dvpf.data.atomic import atomic_files, atomic_path, remove
+from dvpf.data.atomic import atomic_files, remove
 from dvpf.errors import DvpfError
 from dvpf.progress import say
 from dvpf.training import run_folder
+from dvpf.training.checkpoint import check_same_settings
 from dvpf.training.fit import Trainer
 from dvpf.training.recipe import Recipe
 
@@ -41,17 +42,19 @@ def _copy_run(trial: Path, folder: Path, search: dict[str, Any]) -> None:
 
 def search(trainer: Trainer, recipe: Recipe, folder: Path, limit: float, rank: int | None) -> None:
     """Bisect the latent size if `rank` is given, otherwise the leakage weight. Each trial is a resumable run."""
-    is_main = trainer.accelerator.is_main_process
+    is_main, (setting, values) = trainer.accelerator.is_main_process, _ladder(recipe, rank)
+    if run_folder.is_finished(folder):
+        record = run_folder.read_record(folder) or {"settings": {}}
+        stored = {**record["settings"], setting: None, "max_leakage": record.get("search", {}).get("max_leakage")}
+        check_same_settings(folder, stored, {**trainer.settings(recipe), setting: None, "max_leakage": limit})
+        return
+    trainer.accelerator.wait_for_everyone()
     if is_main:
-        with atomic_path(folder / run_folder.RECIPE) as staged:
-            staged.write_text(recipe.to_yaml())
-    setting, values = _ladder(recipe, rank)
+        run_folder.begin(folder, recipe.to_yaml())
     trials, low, high = [], 0, len(values) - 1
     while low <= high:
         middle = (low + high) // 2
-        record = trainer.fit(
-            replace(recipe, **{setting: values[middle]}), folder / "search" / str(values[middle]), True
-        )
+        record = trainer.fit(replace(recipe, **{setting: values[middle]}), folder / "search" / str(values[middle]))
         trial = {setting: values[middle], **record["validation"]}
         if unjudged := trainer.material.task.sensitive.keys() - trial["leakage"].keys():
             raise DvpfError(

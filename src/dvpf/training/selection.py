@@ -77,9 +77,12 @@ class Selector:
         z_trained = None if training_rows is None else release_array(encoder, training_rows.x.numpy(), seed=2)
         leakage: dict[str, dict[str, float]] = {}
         excesses = []
+        scopes = [self.source == origin for origin in np.unique(self.source)]
+        if training_rows is not None and len(scopes) > 1:
+            scopes.append(np.ones(len(z), bool))  # an attacker can also read a class off the source it is common in
         for name in self.task.sensitive:
-            for origin in np.unique(self.source):
-                rows = np.flatnonzero((self.source == origin) & (self.codes[name] != MISSING))
+            for scope in scopes:
+                rows = np.flatnonzero(scope & (self.codes[name] != MISSING))
                 classes = len(np.unique(self.codes[name][rows]))
                 if classes < 2 or len(rows) < _LEAST_ROWS_PER_COMPARISON:
                     continue

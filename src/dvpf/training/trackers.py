@@ -1,12 +1,23 @@
 """The tracker that every run has."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from accelerate.tracking import GeneralTracker
+from accelerate.tracking import GeneralTracker, get_available_trackers
+
+from dvpf.errors import DvpfError, listing
 
 LOSS_LOG = "losses.jsonl"
+
+
+def check_trackers(names: Sequence[str]) -> None:
+    installed = [str(tracker) for tracker in get_available_trackers()]
+    if unknown := [name for name in names if name not in installed]:
+        raise DvpfError(
+            f"--log-with {listing(unknown)}: no such tracker is installed. Installed are {listing(installed)}."
+        )
 
 
 class JsonLinesTracker(GeneralTracker):
