@@ -63,9 +63,10 @@ def epoch() -> None:
     with mock.patch.object(Loop, "run", lambda loop: loops.append((seconds(lambda: real(loop)), loop))):
         dvpf.train(rows, "s", recipe="paper", epochs=2)
     ours, loop = loops[0]
+    tensors: dict[str, Any] = {name: torch.from_numpy(values) for name, values in rows.items()}
     sources: dict[str, Any] = {
         "a datasets.Dataset": datasets.Dataset.from_dict(rows).with_format("torch"),
-        "tensors in memory": torch.utils.data.StackDataset(**{name: torch.from_numpy(v) for name, v in rows.items()}),
+        "tensors in memory": torch.utils.data.StackDataset(**tensors),
     }
     for name, source in sources.items():
         loader = DataLoader(source, loop.recipe.batch_size, shuffle=True, drop_last=True)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dvpf.builders.base import ImageSetBuilder, find_file, recoded, require_file, with_images
+from dvpf.builders.base import ImageSetBuilder
+from dvpf.builders.layout import find_file, recoded, require_file, with_images
 from dvpf.builders.people import split_by_person
 from dvpf.data.arrow_tables import as_column
 from dvpf.data.joins import join_labels

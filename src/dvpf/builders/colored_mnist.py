@@ -8,7 +8,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from dvpf.builders.base import ImageSetBuilder, require_file
+from dvpf.builders.base import ImageSetBuilder
+from dvpf.builders.layout import require_file
 from dvpf.data.array_tables import from_array, with_columns
 from dvpf.data.coloring import COLORS, color_shares, draw_colors, paint
 from dvpf.data.labels import read_classes

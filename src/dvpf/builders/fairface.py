@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from dvpf.builders.base import ImageSetBuilder, recoded, require_file, with_images
+from dvpf.builders.base import ImageSetBuilder
+from dvpf.builders.layout import recoded, require_file, with_images
 from dvpf.data.readers import read_labels
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
