@@ -131,7 +131,7 @@ def test_latent_noise_has_zero_entropy():
     assert (it.z - it.released).std().item() == pytest.approx(LATENT_NOISE, rel=0.1)
 
 
-@pytest.mark.parametrize("measure", [leakage.hsic, leakage.mmd, leakage.sinkhorn])
+@pytest.mark.parametrize("measure", [leakage.hsic, leakage.mmd, leakage.whitened_mmd, leakage.sinkhorn])
 def test_direct_measures_tell_dependence_from_none(measure):
     torch.manual_seed(0)
     z, s = torch.randn(400, 3), torch.arange(400) % 2
@@ -150,6 +150,18 @@ def test_every_leakage_loss_can_be_lowered_by_the_encoder(name):
     before = leakage.leakage(bench.iteration()).item()
     bench.run(0, only=PHI)
     assert leakage.leakage(bench.iteration()).item() < before
+
+
+def test_stretching_a_harmless_direction_fools_only_the_plain_mmd():
+    torch.manual_seed(0)
+    s = torch.arange(400) % 2
+    z, one_hot, stretch = (
+        torch.randn(400, 2) + torch.tensor([3, 0]) * s[:, None],
+        F.one_hot(s).float(),
+        torch.tensor([1, 30]),
+    )
+    assert leakage.mmd(z * stretch, one_hot) < leakage.mmd(z, one_hot) / 5
+    assert leakage.whitened_mmd(z * stretch, one_hot) > 0.9 * leakage.whitened_mmd(z, one_hot)
 
 
 def test_classes_are_compared_inside_each_source_and_missing_labels_are_left_out():

@@ -68,6 +68,16 @@ def mmd(z: Tensor, one_hot: Tensor) -> Tensor:
     return _kernel_dependence(z, one_hot / one_hot.mean(0) - 1) / one_hot.shape[1]
 
 
+def whitened_mmd(z: Tensor, one_hot: Tensor) -> Tensor:
+    """Without whitening, an encoder can lower the MMD by stretching a harmless direction until it drowns the rest."""
+    z = z - z.mean(0)
+    covariance = z.T @ z / len(z)
+    ridge = (1e-4 * covariance.diagonal().mean() + 1e-12) * torch.eye(len(covariance), device=z.device)
+    return mmd(
+        torch.linalg.solve_triangular(torch.linalg.cholesky_ex(covariance + ridge)[0], z.T, upper=False).T, one_hot
+    )
+
+
 def _transport_cost(a: Tensor, b: Tensor, blur: float = 0.1, iterations: int = 20) -> Tensor:
     cost = (a.square().sum(1)[:, None] + b.square().sum(1) - 2 * a @ b.T) / 2
 
@@ -139,6 +149,7 @@ LEAKAGE_LOSSES: dict[str, Callable[[Iteration], Tensor]] = {
     **NEED_CLASSIFIER,
     "hsic": partial(_between_classes, hsic),
     "mmd": partial(_between_classes, mmd),
+    "whitened_mmd": partial(_between_classes, whitened_mmd),
     "sinkhorn": partial(_between_classes, sinkhorn),
     "neighbours": _neighbour_votes,
     "moments": _moment_gaps,

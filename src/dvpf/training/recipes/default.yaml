@@ -46,7 +46,7 @@ cases:
         leakage: {floored_cross_entropy: 1.0, hsic: 100.0}
   - when: {utility: true, model: genpf}
     use:
-      weights: {kl: 0.05, generator: 0.05, latent_adversary: 0.05, leakage: {hsic: 100.0}}
+      weights: {kl: 0.05, generator: 0.05, latent_adversary: 0.05, leakage: {whitened_mmd: 100.0}}
   - when: {model: [vib, club]}
     use: {latent_dim: 64, learned_prior: false, initial_log_variance: 0.0}
   - when: {model: vib}
@@ -61,8 +61,15 @@ cases:
       latent_dim: 16
       latent_noise: false
       weights: {leakage: {floored_cross_entropy: 20.0, hsic: 2000.0}}
-  - when: {input: [images, backbone], utility: false, model: genpf}
+  - when: {input: images, model: genpf}
     use:
-      weights: {distortion: 0.02, kl: 2.0, leakage: {mmd: 3000.0}}
+      iterations: 1800
+      weights: {distortion: 0.02, kl: 2.0, generator: 1.0, latent_adversary: 1.0, leakage: {whitened_mmd: 3000.0}}
+  - when: {input: backbone, model: genpf}  # its batches are too small to whiten
+    use:
+      weights: {distortion: 0.02, kl: 2.0, generator: 1.0, latent_adversary: 1.0, leakage: {mmd: 3000.0}}
+  - when: {input: [images, backbone], model: genpf, utility: true}
+    use:
+      weights: {distortion: 20.0}
   - when: {input: backbone}
     use: {batch_size: 32, iterations: 300, encoder_hidden: [], adversarial_every: 4}
