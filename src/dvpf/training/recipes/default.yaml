@@ -49,6 +49,8 @@ cases:
       weights: {kl: 0.05, generator: 0.05, latent_adversary: 0.05, leakage: {whitened_mmd: 100.0}}
   - when: {model: [vib, club]}
     use: {latent_dim: 64, learned_prior: false, initial_log_variance: 0.0}
+  - when: {model: club}  # pressed harder against a correlated U, the encoder uses S to cancel it and leaks more
+    use: {alpha: 0.1}
   - when: {model: vib}
     use:
       weights: {leakage: {}}
