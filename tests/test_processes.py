@@ -11,6 +11,7 @@ import time
 
 import numpy as np
 import pytest
+import torch
 from sklearn.svm import SVC
 from transformers import AutoModel
 
@@ -65,6 +66,12 @@ def test_the_training_script_on_two_ranks_in_mixed_precision(tmp_path):
     launch(ROOT / "training_scripts/train.py", *write_job(tmp_path), "--output-dir", tmp_path / "run", precision="bf16")
     settings = run_folder.read_record(tmp_path / "run")["settings"]
     assert (settings["ranks"], settings["mixed_precision"]) == (2, "bf16")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("precision", ["no", "bf16", "fp16"])
+def test_every_model_learns_on_a_gpu(tmp_path, precision):
+    python(ROOT / "tests/on_device.py", tmp_path, precision)
 
 
 def test_a_killed_run_resumes_to_the_same_bits(cli, tmp_path):
