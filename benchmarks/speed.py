@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -60,18 +61,21 @@ def synthetic(rows: int, seed: int = 0) -> dict[str, np.ndarray]:
 @app.command()
 def epoch() -> None:
     rows, loops, real = synthetic(28_000), list[tuple[float, Loop]](), Loop.run
-    with mock.patch.object(Loop, "run", lambda loop: loops.append((seconds(lambda: real(loop)), loop))):
-        dvpf.train(rows, "s", recipe="paper", epochs=2)
-    ours, loop = loops[0]
     tensors: dict[str, Any] = {name: torch.from_numpy(values) for name, values in rows.items()}
     sources: dict[str, Any] = {
         "a datasets.Dataset": datasets.Dataset.from_dict(rows).with_format("torch"),
         "tensors in memory": torch.utils.data.StackDataset(**tensors),
     }
-    for name, source in sources.items():
-        loader = DataLoader(source, loop.recipe.batch_size, shuffle=True, drop_last=True)
-        plain = seconds(lambda loader=loader: plain_algorithm.epoch(loop.stepper.networks, loader, "s"))  # type: ignore[misc]
-        report("an epoch", ours / 2, f"Algorithm 1 with a DataLoader over {name}", plain)
+    plain: dict[str, list[float]] = {name: [] for name in sources}
+    for _ in range(3):  # in turns, so that a slow spell of the machine cannot fall on one side alone
+        with mock.patch.object(Loop, "run", lambda loop: loops.append((seconds(lambda: real(loop)), loop))):
+            dvpf.train(rows, "s", recipe="paper", epochs=2)
+        loop = loops[-1][1]
+        for name, source in sources.items():
+            loader = DataLoader(source, loop.recipe.batch_size, shuffle=True, drop_last=True)
+            plain[name].append(seconds(partial(plain_algorithm.epoch, loop.stepper.networks, loader, "s")))
+    for name, times in plain.items():
+        report("an epoch", min(ours for ours, _ in loops) / 2, f"Algorithm 1 with a DataLoader over {name}", min(times))
 
 
 @app.command()
@@ -104,19 +108,15 @@ def memory() -> None:
 
 
 @app.command()
-def embed(images: Path, backbone: str = "timm/resnet18.a1_in1k", count: int = 640) -> None:
+def embed(images: Path, backbone: str = "timm/resnet18.a1_in1k", count: int = 320) -> None:
     table, embedder = read_table(images), load_embedder(backbone)
     table = table.select(np.arange(len(table)) < count)
     batch = np.zeros((32, *embedder.image_size, 3), np.uint8).transpose(0, 3, 1, 2)
     embedder.forward(batch)
-    bare = seconds(lambda: [embedder.forward(batch) for _ in range(len(table) // 32)])
+    bare = seconds(lambda: [embedder.forward(batch) for _ in range(len(table) // 32)], 3)
     with tempfile.TemporaryDirectory() as folder, mock.patch("dvpf.commands.embed.load_embedder", lambda _: embedder):
-        report(
-            "embed",
-            seconds(lambda: dvpf.embed(table, Path(folder, "x.parquet"), backbone=backbone)),
-            "forward passes",
-            bare,
-        )
+        ours = seconds(lambda: dvpf.embed(table, Path(folder, "x.parquet"), backbone=backbone, overwrite=True), 3)
+    report("embed", ours, "forward passes", bare)
 
 
 @app.command()

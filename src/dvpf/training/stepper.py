@@ -33,14 +33,16 @@ class Stepper:
         self.accelerator, self.networks = accelerator, networks
         self.optimizers: dict[str, Any] = {}
         self._weights: dict[str, list[Tensor]] = {}
+        # Accelerate's optimizer wrapper costs a tenth of an update, and these devices need nothing from it.
+        self._is_direct = accelerator.device.type in ("cpu", "cuda")
         for name, network in networks.items():
             network.to(accelerator.device).train()
             groups = _parameter_groups(name, network, recipe)
             self._weights[name] = [weights for group in groups for weights in group["params"]]
             if groups:
                 # One optimizer per network, shared by its steps: with one per step, Adam would cancel their weights.
-                fused = accelerator.device.type in ("cpu", "cuda")
-                self.optimizers[name] = accelerator.prepare(torch.optim.Adam(groups, betas=(0.8, 0.99), fused=fused))
+                optimizer = torch.optim.Adam(groups, betas=(0.8, 0.99), fused=self._is_direct)
+                self.optimizers[name] = optimizer if self._is_direct else accelerator.prepare(optimizer)
         self.share_weights()
 
     def share_weights(self) -> None:
@@ -61,6 +63,16 @@ class Stepper:
         for w, gradient in zip(weights, flat.split([w.numel() for w in weights]), strict=True):
             w.grad = torch.empty_like(w).copy_(gradient.view(w.shape))
 
+    def _descend(self, optimizers: list[Any]) -> None:
+        scaler = self.accelerator.scaler if self._is_direct else None
+        for optimizer in optimizers:
+            if scaler is None:
+                optimizer.step()
+            else:
+                scaler.step(optimizer)
+        if scaler is not None and optimizers:
+            scaler.update()  # only now: all these gradients share one scale
+
     def run(self, step: Step, iterations: Sequence[Iteration], frozen: frozenset[str] = frozenset()) -> Tensor:
         """Accumulate the step's gradient over the batches, update the networks it trains, and return its loss."""
         names = [name for name in step.trains if name in self.optimizers and name not in frozen]
@@ -75,9 +87,7 @@ class Stepper:
             losses.append(loss.detach())
         if weights and self.accelerator.num_processes > 1:
             self._average_gradients(weights)
-        for name in names:
-            if any(w.grad is not None for w in self._weights[name]):
-                self.optimizers[name].step()
+        self._descend([self.optimizers[name] for name in names if any(w.grad is not None for w in self._weights[name])])
         for w in weights:
             w.grad = None
         return torch.stack(losses).mean()
