@@ -10,7 +10,9 @@ from dvpf.data.splits import subsample
 
 _ROWS = 4000
 _NEIGHBOURS = 10
-_CLOSE_PAIR_COSINES = (0.3, 0.9)
+_VIEW_CELLS = 2**23  # up to 16,384 views, enough to tell checkpoints a point apart
+# Mean and deviation, roughly those of a face model's genuine pairs, so that a point here is about a point of TMR.
+_CLOSE_PAIR_COSINES = (0.6, 0.15)
 
 
 def similarity_kept(x: np.ndarray, z: np.ndarray) -> dict[str, float]:
@@ -28,17 +30,17 @@ def similarity_kept(x: np.ndarray, z: np.ndarray) -> dict[str, float]:
 
 
 def second_views(x: np.ndarray, basis: torch.Tensor, center: torch.Tensor) -> np.ndarray:
-    """For each row a made-up second sighting, from hard to easy. `basis` is the funnel's input scaling."""
-    rng = np.random.default_rng(0)
-    cosine = rng.uniform(*_CLOSE_PAIR_COSINES, (len(x), 1)).astype(np.float32)
+    """Made-up second sightings of all rows in turn, from hard to easy. `basis` is the funnel's input scaling."""
+    rng, x = np.random.default_rng(0), np.tile(x, (max(_VIEW_CELLS // max(x.shape[1], 512) // len(x), 1), 1))
+    cosine = rng.normal(*_CLOSE_PAIR_COSINES, (len(x), 1)).clip(0, 1).astype(np.float32)
     offsets = rng.standard_normal((len(x), basis.shape[1]), np.float32) @ (basis / basis.square().sum(0)).T.numpy()
     return center.numpy() + cosine * (x - center.numpy()) + np.sqrt(1 - cosine**2) * offsets
 
 
 def close_pairs_kept(z: np.ndarray, z_of_views: np.ndarray) -> float:
-    """The share of rows that still match their second view, at a false match rate of 1e-3."""
+    """The share of second views that still match their row, at a false match rate of 1e-3."""
     impostor = all_pairs(z, np.arange(len(z)))
-    own = np.arange(len(z))
-    genuine = pair_scores(np.concatenate([z, z_of_views]), own, own + len(z))
+    views = np.arange(len(z_of_views))
+    genuine = pair_scores(np.concatenate([z, z_of_views]), views % len(z), views + len(z))
     threshold = impostor.impostor[-1 - len(impostor.impostor) // 1000]
     return float((genuine > threshold).mean())

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 from dvpf.models.divergences import F_DIVERGENCES, f_information
 from dvpf.objectives.steps import CLASSIFIER, ENCODER, Iteration
 
-_VOTE_SHARPNESS = 24.0
+_VOTE_SHARPNESS = 16.0
+_VOTE_JITTER = 0.3  # of a row's length: the encoder must hide its surroundings, and cannot learn the row by heart
 _SAME_PERSON_COSINE = 0.5
 _MEAN_GAP_WEIGHT = 100.0
 
@@ -108,12 +109,13 @@ def _neighbour_votes(it: Iteration) -> Tensor:
         x = x * it.moments.covariance.diagonal().rsqrt()
         z = it.x @ it.moments.whitened(it.networks[ENCODER].linear.weight).T
     x, z = F.normalize(x - x.mean(0)), F.normalize(z - z.mean(0))
+    asking = _VOTE_SHARPNESS * F.normalize(z + _VOTE_JITTER * torch.randn_like(z) / z.shape[1] ** 0.5)
     total = z.new_zeros(())
     for group in comparisons(it):
         targets = group.one_hot / group.one_hot.mean(0) - 1
         # Rows of one person must stay close, so they get no vote.
         same_person = x[group.rows] @ x[group.rows].T > _SAME_PERSON_COSINE
-        scores = (_VOTE_SHARPNESS * z[group.rows]) @ z[group.rows].T
+        scores = asking[group.rows] @ z[group.rows].T
         votes = scores.masked_fill(same_person, -1e4).softmax(1) @ targets
         agreement = (votes * targets).sum() / targets.square().sum() * (group.one_hot.shape[1] - 1) ** 0.5
         # A small source counts for less: the encoder would learn its rows by heart and hide nothing on new ones.

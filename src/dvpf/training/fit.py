@@ -28,7 +28,6 @@ from dvpf.training.stepper import Stepper
 from dvpf.training.trackers import JsonLinesTracker
 
 _CLIP_ROWS = 2000
-_VERDICT_TRAINING_ROWS = 8000
 _SAMPLE_BYTES = 2**27
 
 
@@ -67,12 +66,10 @@ class Trainer:
         is_linear = moments is not None and not encoder.config.hidden_sizes
         return networks, moments.to(self.accelerator.device) if moments and is_linear else None
 
-    def _sample(self, most: int) -> Any:
-        return self.material.source.sample(min(most, _SAMPLE_BYTES // int(np.prod(self.material.table.shape))))
-
     def _for_release(self, encoder: Any, recipe: Recipe) -> Any:
         funnel = copy.deepcopy(encoder).eval()
-        lengths = np.linalg.norm(release_array(funnel, self._sample(_CLIP_ROWS).x.numpy(), seed=0), axis=1)
+        rows = self.material.source.sample(min(_CLIP_ROWS, _SAMPLE_BYTES // int(np.prod(self.material.table.shape))))
+        lengths = np.linalg.norm(release_array(funnel, rows.x.numpy(), seed=0), axis=1)
         funnel.config.clip_norm = max(float(np.median(lengths)), 1e-6)
         funnel.config.epsilon, funnel.config.delta = self.privacy or (None, None)
         has_alpha, has_beta = recipe.model != "vib", recipe.model in ("vib", "club")
@@ -139,7 +136,7 @@ class Trainer:
         }
         if selector is not None:
             with status("Attacking the validation rows"):
-                record["validation"] = selector.score(funnel, self._sample(_VERDICT_TRAINING_ROWS))
+                record["validation"] = selector.score(funnel, thorough=True)
         run_folder.save_run(loop.folder, {**networks, ENCODER: funnel}, record, self._seen_rows())
         remove(loop.folder / CHECKPOINT)
 

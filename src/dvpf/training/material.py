@@ -119,16 +119,17 @@ def gather(
     fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in joined.chunks()])  # this also checks every row
     if validation and (repeated := np.isin(fingerprints[held], fingerprints[training]).mean()) > 0.01:
         warn(f"{repeated:.0%} of the validation rows are also training rows, so validation figures flatter the funnel.")
+    source = BatchSource(joined, training, codes, origin, spool, seed)
     selector = None
     if needs_validation and held.sum() >= _LEAST_ROWS:
         most = min(_MOST_VALIDATION_ROWS, _MOST_VALIDATION_BYTES // int(np.prod(joined.shape)))
         rows = np.flatnonzero(held)[subsample(int(held.sum()), most, seed, origin[held])]
         people = None if identities is None else identities[rows]
-        selector = Selector(joined.take(rows), {n: c[rows] for n, c in codes.items()}, origin[rows], people, task)
+        labelled = {name: values[rows] for name, values in codes.items()}
+        selector = Selector(joined.take(rows), labelled, origin[rows], people, task, source.sample(most))
     counts = {
         name: np.bincount(codes[name][used & ~held & (codes[name] != MISSING)], minlength=len(classes))
         for name, classes in task.sensitive.items()
     }
     digest = hashlib.sha256(b"".join(part.tobytes() for part in (fingerprints, held, origin, *codes.values())))
-    source = BatchSource(joined, training, codes, origin, spool, seed)
     return Material(joined, task, source, counts, selector, np.unique(fingerprints[used]), digest.hexdigest()[:16])

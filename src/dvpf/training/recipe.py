@@ -71,7 +71,7 @@ class Recipe:
         """With the latent size and the epochs that follow from the data."""
         epochs = math.ceil(self.iterations / batches_per_epoch) if self.epochs is None else self.epochs
         # Each further pair of classes to be matched uses up a little more of the space.
-        share = self.latent_share * (max(contrasts, 1) ** -0.06 if self.start == "projection" else 1)
+        share = self.latent_share * (max(contrasts, 1) ** -0.025 if self.start == "projection" else 1)
         return replace(self, latent_dim=self.latent_dim or max(round(share * rank), 1), epochs=epochs)
 
 

@@ -19,7 +19,7 @@ from dvpf.releasing import release_array
 
 # Utility this close to the start's counts as equal: it is within the sampling error of a validation set.
 UTILITY_TOLERANCE = 0.01
-_LEAKAGE_TIE = 0.005  # between checkpoints this close, the one trained longer wins
+_LEAKAGE_TIE = 0.01  # between checkpoints within this sampling error, the one trained longer wins
 _LEAST_GENUINE_PAIRS = 200
 _LEAST_ROWS_PER_COMPARISON = 20
 
@@ -38,14 +38,17 @@ class Selector:
     source: np.ndarray
     identities: np.ndarray | None
     task: Task
+    training_rows: Batch
 
-    def _attack(self, z: np.ndarray, name: str, rows: np.ndarray, known: tuple[np.ndarray, np.ndarray] | None) -> float:
+    def _attack(
+        self, z: np.ndarray, name: str, rows: np.ndarray, known: tuple[np.ndarray, np.ndarray], thorough: bool
+    ) -> float:
         labels, groups = self.codes[name][rows], groups_of(self.identities, len(self.x))[rows]
-        names = (*ATTACKERS,) if known else (*QUICK, "kernel_ridge")
-        scores = cross_validated(z[rows], labels, len(self.task.sensitive[name]), groups, names, 4 if known else 3)
+        names = (*ATTACKERS,) if thorough else (*QUICK, "kernel_ridge")
+        scores = cross_validated(z[rows], labels, len(self.task.sensitive[name]), groups, names, 4 if thorough else 3)
         readings = [strongest(labels, scores)[1]] if scores else []
-        # The neighbour vote gains most from rows: it gets all the others and, for a verdict, training rows too.
-        for extra_z, extra_labels in [(z[:0], labels[:0]), *([known] if known else [])]:
+        # The neighbour vote gains most from rows: it gets all the others, and then training rows too.
+        for extra_z, extra_labels in [(z[:0], labels[:0]), known]:
             pool, pool_labels = np.concatenate([z[rows], extra_z]), np.concatenate([labels, extra_labels])
             white = Projection.fit(pool, whiten=True)(pool)
             found = nearest(white[: len(rows)], white, 200, np.concatenate([groups, np.full(len(extra_z), -1)]))
@@ -71,14 +74,14 @@ class Selector:
             return "close pairs kept", close_pairs_kept(z, release_array(encoder, views, seed=1))
         return "neighbours kept", similarity_kept(as_features(self.x), z)["neighbours_kept"]
 
-    def score(self, encoder: Any, training_rows: Batch | None = None) -> dict[str, Any]:
-        """With `training_rows`, a verdict by every attacker; without, a quick score to compare checkpoints by."""
+    def score(self, encoder: Any, thorough: bool = False) -> dict[str, Any]:
+        """A quick score to compare checkpoints by or, if `thorough`, a verdict by every attacker."""
         z = release_array(encoder, self.x, seed=0)
-        z_trained = None if training_rows is None else release_array(encoder, training_rows.x.numpy(), seed=2)
+        z_trained = release_array(encoder, self.training_rows.x.numpy(), seed=2)
         leakage: dict[str, dict[str, float]] = {}
         excesses = []
         scopes = [self.source == origin for origin in np.unique(self.source)]
-        if training_rows is not None and len(scopes) > 1:
+        if thorough and len(scopes) > 1:
             scopes.append(np.ones(len(z), bool))  # an attacker can also read a class off the source it is common in
         for name in self.task.sensitive:
             for scope in scopes:
@@ -86,11 +89,9 @@ class Selector:
                 classes = len(np.unique(self.codes[name][rows]))
                 if classes < 2 or len(rows) < _LEAST_ROWS_PER_COMPARISON:
                     continue
-                known = None
-                if training_rows is not None and z_trained is not None:
-                    usable = training_rows.known[name].numpy()
-                    known = z_trained[usable], training_rows.labels[name].numpy()[usable]
-                reading = self._attack(z, name, rows, known)
+                usable = self.training_rows.known[name].numpy()
+                known = z_trained[usable], self.training_rows.labels[name].numpy()[usable]
+                reading = self._attack(z, name, rows, known, thorough)
                 excesses.append(reading - 1 / classes)
                 if name not in leakage or excesses[-1] > leakage[name]["strongest"] - leakage[name]["chance"]:
                     leakage[name] = {"strongest": reading, "chance": 1 / classes, "rows": len(rows)}

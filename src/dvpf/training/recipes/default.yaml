@@ -8,7 +8,7 @@ cases:
       start: projection
       select: attackers
       release: mean
-      latent_share: 0.46
+      latent_share: 0.44
       rows_per_person: 10
       encoder_hidden: []
       decoder_hidden: []
@@ -16,14 +16,14 @@ cases:
       alpha_start: null
       steps: [1]
       batch_size: 1536
-      iterations: 800
+      iterations: 1000
       learning_rate: 0.01
       encoder_learning_rate: 0.003
       classifier_hidden: []
       weights:
         distortion_reduction: mean
-        close_pairs: 1.0
-        leakage: {neighbours: 100.0, moments: 1.0}
+        close_pairs: 1.5
+        leakage: {neighbours: 60.0, moments: 0.3}
   - when: {input: vectors, utility: false, model: genpf}
     use:
       steps: [1, 4, 5, 6]
