@@ -3,18 +3,19 @@ import json
 import numpy as np
 import pytest
 import torch
-from accelerate.optimizer import AcceleratedOptimizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from transformers import AutoModel
 
 import dvpf
+from dvpf.audit.similarity import close_pairs_kept, second_views
 from dvpf.data import batches
 from dvpf.data.readers import read_table
 from dvpf.objectives import terms
 from dvpf.objectives.moments import ClassMoments, MomentFitter
 from dvpf.training.projection import moment_projection
 from dvpf.training.selection import improves
+from dvpf.training.stepper import Stepper
 from support import TINY, people, pictures, same_weights, write_job
 
 QUICK = {"extends": "default", "iterations": 12, "batch_size": 256}
@@ -137,15 +138,38 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_state(tmp_path, monkey
 
 
 def test_accumulating_two_batches_halves_every_optimizers_steps(monkeypatch):
-    counts, real = [], AcceleratedOptimizer.step
-    monkeypatch.setattr(
-        AcceleratedOptimizer, "step", lambda self: (counts[-1].setdefault(self, []).append(1), real(self))
-    )
+    counts, real = [], torch.optim.Adam.step
+    monkeypatch.setattr(torch.optim.Adam, "step", lambda self: (counts[-1].setdefault(self, []).append(1), real(self)))
     for accumulation in (1, 2):
         counts.append({})
         dvpf.train(people(), "group", recipe=TINY, gradient_accumulation=accumulation)
     assert len(counts[0]) == 7
     assert [len(calls) for calls in counts[0].values()] == [2 * len(calls) for calls in counts[1].values()]
+
+
+def test_a_changing_loss_scale_leaves_the_weights_as_they_were(monkeypatch):
+    plain, real, scaler = (
+        dvpf.train(people(), "group", recipe=TINY),
+        Stepper.__init__,
+        torch.amp.GradScaler("cpu", 1.0, growth_interval=3),
+    )
+
+    def with_scaler(self, accelerator, *arguments):
+        accelerator.scaler = scaler
+        real(self, accelerator, *arguments)
+
+    monkeypatch.setattr(Stepper, "__init__", with_scaler)
+    scaled = dvpf.train(people(), "group", recipe=TINY)
+    assert scaler.get_scale() > 1000
+    torch.testing.assert_close(scaled.state_dict(), plain.state_dict())
+
+
+def test_close_pairs_kept_is_the_share_of_views_above_the_impostors():
+    x = np.random.default_rng(0).standard_normal((1000, 96), np.float32)
+    views = second_views(x, torch.eye(96), torch.zeros(96))
+    # Impostors reach 3.09 / √96 = 0.31; views lie at 0.6, with a deviation of √(0.15² + 0.07²).
+    assert close_pairs_kept(x, views) == pytest.approx(0.95, abs=0.015)
+    assert close_pairs_kept(x, views[::-1].copy()) < 0.01
 
 
 def test_streamed_shards_mix_sorted_rows_and_keep_their_labels(tmp_path, monkeypatch):
