@@ -40,6 +40,8 @@ class Bench:
         encoder = new_encoder(self.recipe, (12,), Scaling(torch.zeros(12), torch.eye(12)), None)
         self.networks = {PHI: encoder, **companions(self.recipe, self.task, encoder)}
         self.stepper, self.steps = Stepper(Accelerator(), self.networks, self.recipe), steps_of(self.recipe, self.task)
+        for network in self.networks.values():
+            network.cpu()  # where the tests' tensors are, also on a machine with a GPU
         rows = people()
         codes = {"group": torch.tensor(rows["group"] == "b").long(), "task": torch.tensor(rows["task"])}
         self.batch = Batch.of(torch.tensor(rows["embedding"]), codes, torch.zeros(300, dtype=torch.long))
@@ -108,6 +110,12 @@ def test_the_classifier_learns_s_and_only_the_encoder_opposes_it(model):
     trained = cross_entropy()
     bench.run(0, only=PHI, alpha=1000)
     assert trained < untrained and trained < cross_entropy()
+
+
+def test_dispf_pays_for_complexity_only_with_a_bottleneck():
+    plain, narrow = Bench("dispf"), Bench("dispf", weights={"bottleneck": 5})
+    extra = narrow.steps[0].loss(narrow.iteration(2.0)) - plain.steps[0].loss(plain.iteration(2.0))
+    assert extra.item() == pytest.approx(2 * 5 * terms.kl_to_prior(narrow.iteration()).item(), rel=0.1)
 
 
 def test_genpf_lowers_the_kl_and_the_generators_distortion():

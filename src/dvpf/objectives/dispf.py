@@ -23,7 +23,10 @@ from dvpf.objectives.steps import (
 
 
 def _funnel(it: Iteration) -> Tensor:
-    return terms.utility_loss(it) + it.alpha * leakage(it) + terms.classifier_loss(it)
+    utility, penalty = terms.utility_loss(it), leakage(it)
+    if it.weights.bottleneck:  # otherwise the release noise fades, and S stays legible in the spare dimensions
+        penalty = penalty + it.weights.bottleneck * terms.kl_to_prior(it)
+    return utility + it.alpha * penalty + terms.classifier_loss(it)
 
 
 def _judge_outputs(it: Iteration) -> Tensor:

@@ -42,6 +42,7 @@ class Weights:
     distortion: float = 1.0
     distortion_reduction: str = "sum"
     kl: float = 1.0
+    bottleneck: float = 0.0
     generator: float = 1.0
     latent_adversary: float = 1.0
     output_adversary: float = 1.0

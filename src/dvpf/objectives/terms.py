@@ -48,11 +48,15 @@ def utility_loss(it: Iteration) -> Tensor:
     return loss + it.weights.distortion * error
 
 
-def complexity(it: Iteration) -> Tensor:
+def kl_to_prior(it: Iteration) -> Tensor:
     """An upper bound on I(X;Z): the KL to one sampled component of the prior."""
     with torch.no_grad():
         component = it.prior_component()
-    return it.weights.kl * gaussian_kl(*it.posterior, *component).mean()
+    return gaussian_kl(*it.posterior, *component).mean()
+
+
+def complexity(it: Iteration) -> Tensor:
+    return it.weights.kl * kl_to_prior(it)
 
 
 def classifier_loss(it: Iteration) -> Tensor:

@@ -44,6 +44,13 @@ cases:
       weights:
         output_adversary: 0.1
         leakage: {floored_cross_entropy: 1.0, hsic: 100.0}
+  - when: {utility: true, model: dispf}
+    use:
+      initial_log_variance: 0.0
+      weights: {bottleneck: 0.02}
+  - when: {utility: true, model: dispf, input: [vectors, images]}
+    use:
+      weights: {leakage: {floored_cross_entropy: 1.0, whitened_mmd: 100.0}}
   - when: {utility: true, model: genpf}
     use:
       weights: {kl: 0.05, generator: 0.05, latent_adversary: 0.05, leakage: {whitened_mmd: 100.0}}
