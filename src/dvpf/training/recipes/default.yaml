@@ -69,7 +69,13 @@ cases:
     use:
       latent_dim: 16
       latent_noise: false
-      weights: {leakage: {floored_cross_entropy: 20.0, hsic: 2000.0}}
+  - when: {input: [images, backbone], utility: false, model: dispf}  # the pixels' loss pays for S unless outweighed
+    use:
+      initial_log_variance: 0.0
+      weights: {distortion: 0.02, bottleneck: 0.02, leakage: {floored_cross_entropy: 30.0, mmd: 300.0}}
+  - when: {input: images, utility: false, model: dispf}
+    use:
+      weights: {leakage: {floored_cross_entropy: 30.0, whitened_mmd: 300.0}}
   - when: {input: images, model: genpf}
     use:
       iterations: 1800
