@@ -160,6 +160,16 @@ def test_every_leakage_loss_can_be_lowered_by_the_encoder(name):
     assert leakage.leakage(bench.iteration()).item() < before
 
 
+def test_conditional_hsic_charges_only_for_what_the_kept_label_does_not_tell():
+    torch.manual_seed(0)
+    u = torch.arange(600) % 2
+    s = torch.where(torch.rand(600) < 0.8, u, 1 - u)
+    one_hot, only_u, both = F.one_hot(s).float(), u[:, None].float(), torch.stack([u, s], 1).float()
+    assert leakage.conditional_hsic(only_u, one_hot, u).item() == pytest.approx(0, abs=1e-6)
+    assert leakage.hsic(only_u, one_hot) > 0.01 and leakage.conditional_hsic(both, one_hot, u) > 0.01
+    torch.testing.assert_close(leakage.conditional_hsic(both, one_hot, torch.zeros(600)), leakage.hsic(both, one_hot))
+
+
 def test_stretching_a_harmless_direction_fools_only_the_plain_mmd():
     torch.manual_seed(0)
     s = torch.arange(400) % 2

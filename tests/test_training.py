@@ -137,6 +137,13 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_state(tmp_path, monkey
     assert not (tmp_path / "config.json").exists()
 
 
+def test_a_failed_run_without_a_folder_does_not_promise_files(monkeypatch):
+    calls, real = iter(range(1000)), terms.utility_loss
+    monkeypatch.setattr(terms, "utility_loss", lambda it: real(it) * (float("nan") if next(calls) > 55 else 1))
+    with pytest.raises(dvpf.DvpfError, match=r"NaN.*Nothing was kept"):
+        dvpf.train(people(), "group", recipe=TINY, epochs=20)
+
+
 def test_accumulating_two_batches_halves_every_optimizers_steps(monkeypatch):
     counts, real = [], torch.optim.Adam.step
     monkeypatch.setattr(torch.optim.Adam, "step", lambda self: (counts[-1].setdefault(self, []).append(1), real(self)))

@@ -1,7 +1,6 @@
 """`dvpf train`"""
 
 import os
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,7 +11,7 @@ import torch
 from accelerate import Accelerator
 
 from dvpf.commands.options import as_names, check_seed
-from dvpf.data.atomic import scratch_in
+from dvpf.data.atomic import scratch_in, unkept_folder
 from dvpf.data.readers import Data, read_tables
 from dvpf.data.table import Table, common_stamp
 from dvpf.data.vectors import column_key
@@ -132,7 +131,7 @@ def train(
     with ExitStack() as stack:
         if output_dir is None and accelerator.num_processes > 1:
             raise DvpfError("Several ranks need an output_dir that all of them can read.")
-        folder = Path(output_dir or Path(stack.enter_context(tempfile.TemporaryDirectory()), "run"))
+        folder = Path(output_dir or stack.enter_context(unkept_folder()))
         run_folder.check_free(folder, resume)
         if accelerator.is_main_process:
             run_folder.clear_scratch(folder)

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -69,6 +70,18 @@ def scratch_in(folder: Path, purpose: Path) -> Iterator[Path]:
         raise DvpfError(f"Could not write {purpose}: {reason}. Check the free space and permissions there.") from error
     finally:
         remove(scratch)
+
+
+@contextmanager
+def unkept_folder() -> Iterator[Path]:
+    """For a run without an output folder. It is deleted, so a message that points into it says so."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            yield Path(folder, "run")
+        except (DvpfError, KeyboardInterrupt) as error:
+            if folder in str(error):
+                error.args = (f"{error} Nothing was kept, because no output_dir was given.",)
+            raise
 
 
 def _publish(staged: Path, target: Path) -> None:

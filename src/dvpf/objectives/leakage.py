@@ -64,6 +64,12 @@ def hsic(z: Tensor, one_hot: Tensor) -> Tensor:
     return _kernel_dependence(z, one_hot - one_hot.mean(0))
 
 
+def conditional_hsic(z: Tensor, one_hot: Tensor, given: Tensor) -> Tensor:
+    """Dependence on the part of S that the labels `given` do not predict."""
+    groups = F.one_hot(given.unique(return_inverse=True)[1]).float()
+    return _kernel_dependence(z, one_hot - groups @ (groups.T @ one_hot / groups.sum(0)[:, None]))
+
+
 def mmd(z: Tensor, one_hot: Tensor) -> Tensor:
     """Mean squared MMD between each class and all rows; unlike HSIC, rare classes count in full."""
     return _kernel_dependence(z, one_hot / one_hot.mean(0) - 1) / one_hot.shape[1]
@@ -142,6 +148,14 @@ def _between_classes(measure: Callable[[Tensor, Tensor], Tensor], it: Iteration)
     return sum((measure(it.released[g.rows], g.one_hot) for g in comparisons(it)), it.x.new_zeros(()))
 
 
+def _beyond_utility(it: Iteration) -> Tensor:
+    """What Z tells of S beyond U. Asked to remove U's share too, the encoder would write S in to offset it."""
+    name = it.task.utility
+    given = it.batch.labels[name].where(it.batch.known[name], -1) if name else it.batch.source
+    parts = (conditional_hsic(it.released[g.rows], g.one_hot, given[g.rows]) for g in comparisons(it))
+    return sum(parts, it.x.new_zeros(()))
+
+
 NEED_CLASSIFIER: dict[str, Callable[[Iteration], Tensor]] = {
     "cross_entropy": partial(_through_classifier, cross_entropy),
     "floored_cross_entropy": partial(_through_classifier, floored_cross_entropy),
@@ -150,6 +164,7 @@ NEED_CLASSIFIER: dict[str, Callable[[Iteration], Tensor]] = {
 LEAKAGE_LOSSES: dict[str, Callable[[Iteration], Tensor]] = {
     **NEED_CLASSIFIER,
     "hsic": partial(_between_classes, hsic),
+    "conditional_hsic": _beyond_utility,
     "mmd": partial(_between_classes, mmd),
     "whitened_mmd": partial(_between_classes, whitened_mmd),
     "sinkhorn": partial(_between_classes, sinkhorn),

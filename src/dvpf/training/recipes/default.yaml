@@ -56,8 +56,9 @@ cases:
       weights: {kl: 0.05, generator: 0.05, latent_adversary: 0.05, leakage: {whitened_mmd: 100.0}}
   - when: {model: [vib, club]}
     use: {latent_dim: 64, learned_prior: false, initial_log_variance: 0.0}
-  - when: {model: club}  # pressed harder against a correlated U, the encoder uses S to cancel it and leaks more
-    use: {alpha: 0.1}
+  - when: {model: club}
+    use:
+      weights: {leakage: {conditional_hsic: 100.0}}
   - when: {model: vib}
     use:
       weights: {leakage: {}}
@@ -71,6 +72,7 @@ cases:
       latent_noise: false
   - when: {input: [images, backbone], utility: false, model: dispf}  # the pixels' loss pays for S unless outweighed
     use:
+      alpha_start: null
       initial_log_variance: 0.0
       weights: {distortion: 0.02, bottleneck: 0.02, leakage: {floored_cross_entropy: 30.0, mmd: 300.0}}
   - when: {input: images, utility: false, model: dispf}
