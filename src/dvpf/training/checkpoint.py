@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dvpf.data.atomic import atomic_path
 from dvpf.errors import DvpfError
+from dvpf.objectives.steps import Weights
 
 FORMAT_VERSION = 1
 CHECKPOINT = "checkpoint.safetensors"
@@ -86,6 +87,8 @@ def load_checkpoint(
 
 
 def check_same_settings(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
+    if "weights" in stored:  # a weight added since the run began counts at its default
+        stored = {**stored, "weights": {**asdict(Weights()), **stored["weights"]}}
     if changed := [name for name, value in stored.items() if json.loads(json.dumps(settings.get(name))) != value]:
         raise DvpfError(
             f"{folder} was started with a different {', '.join(changed)}. "
