@@ -150,8 +150,7 @@ def _between_classes(measure: Callable[[Tensor, Tensor], Tensor], it: Iteration)
 
 def _beyond_utility(it: Iteration) -> Tensor:
     """What Z tells of S beyond U. Asked to remove U's share too, the encoder would write S in to offset it."""
-    name = it.task.utility
-    given = it.batch.labels[name].where(it.batch.known[name], -1) if name else it.batch.source
+    given = it.classes(it.task.utility) if it.task.utility else it.batch.source
     parts = (conditional_hsic(it.released[g.rows], g.one_hot, given[g.rows]) for g in comparisons(it))
     return sum(parts, it.x.new_zeros(()))
 

@@ -106,10 +106,13 @@ class Iteration:
     def prior_z(self) -> Tensor:
         return self._shared(("z", PRIOR), lambda: draw(*self.prior_component()))
 
+    def classes(self, name: str) -> Tensor:
+        """A column's classes, -1 where unknown."""
+        return self.batch.labels[name].where(self.batch.known[name], -1)
+
     @property
     def s(self) -> dict[str, Tensor]:
-        """Sensitive classes, -1 where unknown."""
-        return {name: self.batch.labels[name].where(self.batch.known[name], -1) for name in self.task.sensitive}
+        return {name: self.classes(name) for name in self.task.sensitive}
 
     @property
     def real_utility(self) -> Tensor:
