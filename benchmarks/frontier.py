@@ -17,13 +17,14 @@ import typer
 import baselines
 import dvpf
 from dvpf.audit.attackers import attack
-from dvpf.audit.geometry import Projection, Views
 from dvpf.audit.leakage import strongest
 from dvpf.audit.verification import all_pairs, verification_rows
+from dvpf.audit.views import Views
 from dvpf.data.atomic import write_json
 from dvpf.data.labels import read_classes
 from dvpf.data.readers import read_table
 from dvpf.report.figures import panels, plot_style, save
+from dvpf.statistics.whitening import Projection
 
 ATTACKERS = ("linear", "quadratic", "svc", "weighted_neighbours", "tuned_neighbours")
 COLOURS = {
@@ -87,7 +88,7 @@ class Benchmark:
 
     def score(self, release: baselines.Release) -> dict[str, float]:
         scores = attack(Views(release(self.x[1]), release(self.x[2])), self.s[1], self.s[0].max() + 1, ATTACKERS)
-        tmr = all_pairs(release(self.faces), self.identities).at(1e-3)["tmr"]
+        tmr = all_pairs(release(self.faces), self.identities).tmr_at(1e-3)
         return {"attacker": 100 * strongest(self.s[2], scores)[1], "tmr": 100 * tmr}
 
 
@@ -113,7 +114,7 @@ def draw(points: pd.DataFrame, attribute: str, chance: float, path: Path) -> Non
 def main(
     data: Path, output_dir: Path, attribute: str = "gender", seed: list[int] | None = None, validation: bool = False
 ) -> None:
-    folder = output_dir / f"{data.resolve().name}-{attribute}{'-validation' * validation}"
+    folder = output_dir / f"{data.resolve().name}-{attribute}{'-validation' if validation else ''}"
     benchmark = Benchmark(data, attribute, validation, folder)
     for number in seed or [0, 1, 2]:
         for method, setting, fit in benchmark.methods(number, has_fixed_ones=number == (seed or [0])[0]):

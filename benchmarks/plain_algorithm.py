@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
-from dvpf.objectives import steps as role
-from dvpf.objectives.steps import LATENT_NOISE, draw
+from dvpf.fitting.objectives import steps as role
+from dvpf.fitting.objectives.steps import LATENT_NOISE, draw
 
 
 def epoch(networks: dict[str, Any], loader: DataLoader[Any], attribute: str, alpha: float = 1.0) -> None:
@@ -22,7 +22,7 @@ def epoch(networks: dict[str, Any], loader: DataLoader[Any], attribute: str, alp
             yield from ((phi.prepare(batch["embedding"]), batch[attribute]) for batch in loader)
 
     def encode(x: Tensor) -> Tensor:
-        z = draw(*phi.locate(x))
+        z = draw(*phi.posterior(x))
         return z + LATENT_NOISE * torch.randn_like(z)
 
     def prior() -> Tensor:

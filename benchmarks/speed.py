@@ -20,12 +20,12 @@ from torch.utils.data import DataLoader
 import dvpf
 import plain_algorithm
 from dvpf.audit.attackers import attack
-from dvpf.audit.geometry import Views
+from dvpf.audit.views import Views
+from dvpf.data.formats.writers import Vectors, write_vectors
 from dvpf.data.labels import read_classes
 from dvpf.data.readers import read_table
-from dvpf.data.writers import Vectors, write_vectors
 from dvpf.faces.backbones import load_embedder
-from dvpf.training.loop import Loop
+from dvpf.fitting.engine.loop import Loop
 
 app = typer.Typer()
 os.environ["DVPF_QUIET"] = "1"
@@ -48,7 +48,8 @@ def report(name: str, ours: float, baseline_name: str, baseline: float, unit: st
 def peak_gigabytes(code: str) -> float:
     done = subprocess.run([sys.executable, "-c", f"{code}\n{_PEAK}"], check=True, stdout=subprocess.PIPE, text=True)
     *printed, peak = done.stdout.splitlines()
-    print(*printed, sep="\n", end="\n" * bool(printed))
+    for line in printed:
+        print(line)
     return int(peak) / 2**20
 
 
@@ -72,7 +73,7 @@ def epoch() -> None:
             dvpf.train(rows, "s", recipe="paper", epochs=2)
         loop = loops[-1][1]
         for name, source in sources.items():
-            loader = DataLoader(source, loop.recipe.batch_size, shuffle=True, drop_last=True)
+            loader = DataLoader(source, loop.batch_size, shuffle=True, drop_last=True)
             plain[name].append(seconds(partial(plain_algorithm.epoch, loop.stepper.networks, loader, "s")))
     for name, times in plain.items():
         report("an epoch", min(ours for ours, _ in loops) / 2, f"Algorithm 1 with a DataLoader over {name}", min(times))
@@ -150,7 +151,7 @@ def ijbc() -> None:
     code = """
 import time, numpy as np
 from dvpf.audit.protocol_scores import verify_protocol
-from dvpf.data.protocols import Protocol, Templates
+from dvpf.data.formats.protocols import Protocol, Templates
 rng, images, pairs = np.random.default_rng(0), 69_000, 15_000_000
 z, same = rng.standard_normal((images, 512), np.float32), rng.random(pairs, np.float32) < 0.001
 first, second = rng.integers(23_000, size=(2, pairs), dtype=np.int32)

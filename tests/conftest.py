@@ -2,9 +2,11 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 import dvpf
+from dvpf.models.backbone import Backbone, BackboneConfig
 from support import TINY, people
 
 os.environ["DVPF_QUIET"] = "1"
@@ -40,3 +42,13 @@ def cli(capsys):
         return stop.value.code, printed.out + printed.err
 
     return call
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("backbone")
+    torch.manual_seed(0)
+    Backbone(
+        BackboneConfig(family="timm", architecture="test_resnet", image_size=[32, 32], output_dim=96)
+    ).save_pretrained(folder)
+    return folder

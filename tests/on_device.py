@@ -7,8 +7,8 @@ import torch
 from sklearn.svm import SVC
 
 import dvpf
+from dvpf.fitting.engine.loop import Loop
 from dvpf.models.backbone import Backbone, BackboneConfig
-from dvpf.training.loop import Loop
 from support import TINY, people, pictures
 
 folder, precision = sys.argv[1:]

@@ -1,5 +1,6 @@
 """Synthetic data and small helpers."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,7 +12,10 @@ import torch
 import yaml
 from PIL import Image
 
+from dvpf.data.labels import read_classes
+
 ROOT = Path(__file__).parent.parent
+X = np.array([[0.5, -1.25], [2, 0.125], [-3.5, 4]], np.float32)
 TINY = {
     "extends": "paper",
     "epochs": 2,
@@ -24,6 +28,7 @@ TINY = {
     "channels": [4],
     "decoder_channels": [4],
 }
+QUICK = {"extends": "default", "iterations": 12, "batch_size": 256}
 
 
 def people(count=150, photos=2, width=12, seed=0):
@@ -84,3 +89,22 @@ def python(*arguments, cwd=None, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def record(folder):
+    return json.loads((folder / "run.json").read_text())
+
+
+def noise(rows=1500, width=16, classes=2):
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((rows, width)), rng.integers(classes, size=rows)
+
+
+def labels_of(table, name):
+    labels = read_classes([table], name)
+    return [labels.classes[code] for code in labels.codes]
+
+
+def written(tmp_path, content, name="rows.csv"):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return tmp_path / name

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 import dvpf
-from dvpf.audit.subject import assemble
+from dvpf.audit.data import assemble
+from dvpf.audit.results import read_audit
 from dvpf.data.readers import read_table
-from dvpf.report.sweep_results import pareto_front
-from dvpf.report.verdict import read_metrics
 from support import ROOT, TINY, frame, people
 
 HOSTILE = ["<script>document.title='run'</script>", "$\\frac$ <img src=x onerror=alert(1)>"]
@@ -24,7 +23,7 @@ def report(run, tmp_path_factory):
 
 
 def test_metrics_hold_every_part_of_the_audit(report):
-    metrics = read_metrics(report)
+    metrics = read_audit(report).to_json()
     raw, released = metrics["raw"]["leakage"]["group"], metrics["released"]["leakage"]["group"]
     assert raw["strongest"] == max(a["balanced_accuracy"] for a in raw["attackers"].values()) > 0.9
     assert raw["by_rows"][-1]["strongest"] == raw["strongest"] and raw["several_photos"]["mean_photos"] == 2
@@ -57,7 +56,7 @@ def test_the_page_in_a_browser(report):
 
 
 def test_people_stay_on_one_side():
-    parts = assemble([read_table(people())], ["group"], None, None, None, None, None, 0).parts
+    parts = assemble([read_table(people())], ["group"]).parts
     assert not set(parts["attack"].identities) & set(parts["test"].identities)
 
 
@@ -82,20 +81,13 @@ def test_what_the_utility_label_implies(run):
 
 
 def test_the_gate_sets_the_exit_code(cli, tmp_path):
-    frame(people(60)).to_parquet(tmp_path / "rows.parquet")
-    arguments = [
-        "audit",
-        "--data",
-        tmp_path / "rows.parquet",
-        "--sensitive",
-        "group",
-        "--quick",
-        "--output-dir",
-        tmp_path / "out",
-    ]
-    assert cli(*arguments, "--fail-above", 0.1)[0] == 3
-    assert "already holds a result" in cli(*arguments)[1]
-    code, printed = cli(*arguments, "--fail-above", 0.6, "--overwrite")
+    rows = people(1800, 1)
+    frame({**rows, "coin": np.random.default_rng(1).integers(2, size=1800)}).to_parquet(tmp_path / "rows.parquet")
+    arguments = ["audit", "--data", tmp_path / "rows.parquet", "--quick", "--output-dir", tmp_path / "out"]
+    arguments += ["--fail-above", 0.1, "--sensitive"]
+    assert cli(*arguments, "group")[0] == 3
+    assert "already holds a result" in cli(*arguments, "coin")[1]
+    code, printed = cli(*arguments, "coin", "--overwrite")
     assert code == 0 and "strongest attacker" in printed
 
 
@@ -115,28 +107,12 @@ def test_vectors_of_two_funnels_are_never_compared(run, tmp_path):
             mix()
 
 
-def test_a_sweep_resumes_and_extends(tmp_path):
-    options = {"utility": "task", "recipe": TINY, "output_dir": tmp_path}
-    (first,) = dvpf.sweep(people(80), "group", model="vib", beta=0.1, **options)
-    finished = (tmp_path / "runs" / first["run"] / "config.json").stat().st_mtime_ns
-    cells = dvpf.sweep(people(80), "group", model=["vib", "dispf"], beta=0.1, alpha=1, **options)
-    assert [cell["model"] for cell in cells] == ["vib", "dispf"] and any(cell["pareto"] for cell in cells)
-    assert (tmp_path / "runs" / first["run"] / "config.json").stat().st_mtime_ns == finished
-    assert first["decoder_accuracy"].keys() == {"train", "validation", "test"}
-    assert "Table 2" in (tmp_path / "tables.md").read_text() and (tmp_path / "beta.png").exists()
-    with pytest.raises(dvpf.DvpfError, match="different data"):
-        dvpf.sweep(people(81), "group", model="vib", beta=0.1, **options)
-
-
-def test_pareto_front():
-    assert pareto_front([(0.6, 0.9), (0.7, 0.8), (0.5, 0.5), (0.6, 0.7)]) == [True, False, True, False]
-
-
 def test_metrics_of_format_1_open_and_newer_ones_are_refused(tmp_path):
     from dvpf.report.page import render_report
 
-    metrics = read_metrics(ROOT / "tests/fixtures/format_1/metrics.json")
-    assert metrics["verdict"][0]["title"] in render_report(metrics, [])
+    path = ROOT / "tests/fixtures/format_1/metrics.json"
+    audit, metrics = read_audit(path), json.loads(path.read_text())
+    assert audit.to_json() == metrics and audit.verdict[0].title in render_report(audit, [])
     (tmp_path / "metrics.json").write_text(json.dumps({**metrics, "format_version": 2}))
     with pytest.raises(dvpf.DvpfError, match="Upgrade"):
-        read_metrics(tmp_path)
+        read_audit(tmp_path)

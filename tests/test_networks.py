@@ -35,7 +35,7 @@ CASES = [
     ("OutputDiscriminator", {"input_shape": [3, 9, 11]}, (IMAGES,)),
     ("LabelDiscriminator", {"input_shape": [4]}, (Z,)),
 ]
-BY_NAME = {network.__name__: network for network in NETWORKS}
+BY_NAME = {network.__name__: network for network in NETWORKS.values()}
 
 
 def flat(output):

@@ -8,14 +8,16 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from dvpf.data.batches import Batch
-from dvpf.objectives import leakage, terms
-from dvpf.objectives.steps import LATENT_NOISE, Iteration, Task
-from dvpf.training.checkpoint import snapshot
-from dvpf.training.networks import companions, new_encoder, steps_of
-from dvpf.training.recipe import load_recipe
-from dvpf.training.scaling import Scaling
-from dvpf.training.schedule import alpha_at
-from dvpf.training.stepper import Stepper
+from dvpf.fitting.engine.checkpoint import snapshot
+from dvpf.fitting.engine.schedule import alpha_at
+from dvpf.fitting.engine.stepper import Stepper
+from dvpf.fitting.objectives import leakage, terms
+from dvpf.fitting.objectives.steps import LATENT_NOISE, Iteration, Task
+from dvpf.fitting.plan import alternating_steps
+from dvpf.fitting.recipe_files import load_recipe
+from dvpf.fitting.stages.neighbour_refinement import refinement_losses
+from dvpf.models.funnel import Funnel, FunnelConfig
+from dvpf.statistics.moments import ClassMoments, MomentFitter
 from support import TINY, people
 
 PHI, THETA, XI, VARPHI, PSI = "encoder", "utility_decoder", "sensitive_classifier", "generator", "prior_generator"
@@ -37,18 +39,20 @@ class Bench:
         self.recipe = load_recipe(
             {**TINY, "dropout": 0, "learning_rate": 1e-4, **settings}, "vectors", keeps, {"model": model}
         )
-        encoder = new_encoder(self.recipe, (12,), Scaling(torch.zeros(12), torch.eye(12)), None)
-        self.networks = {PHI: encoder, **companions(self.recipe, self.task, encoder)}
-        self.stepper, self.steps = Stepper(Accelerator(), self.networks, self.recipe), steps_of(self.recipe, self.task)
-        for network in self.networks.values():
-            network.cpu()  # where the tests' tensors are, also on a machine with a GPU
+        config = FunnelConfig(input_dim=12, latent_dim=4, hidden_sizes=self.recipe.encoder_hidden)
+        encoder, stage = Funnel(config), alternating_steps(self.recipe)
+        torch.nn.init.constant_(encoder.log_variance, self.recipe.initial_log_variance)
+        self.networks, self.steps, self.own_losses = stage.networks(encoder, self.task), stage.steps(self.task), {}
+        self.stepper = Stepper(Accelerator(), self.networks, stage.rates(self.networks))
         rows = people()
         codes = {"group": torch.tensor(rows["group"] == "b").long(), "task": torch.tensor(rows["task"])}
         self.batch = Batch.of(torch.tensor(rows["embedding"]), codes, torch.zeros(300, dtype=torch.long))
 
     def iteration(self, alpha=1.0):
         torch.manual_seed(1)
-        return Iteration(self.networks, self.batch, self.task, self.recipe.weights, alpha, beta=0.5)
+        return Iteration(
+            self.networks, self.batch, self.task, self.recipe.weights, alpha, beta=0.5, own_losses=self.own_losses
+        )
 
     def run(self, number, only=None, alpha=1.0):
         frozen = frozenset(self.networks.keys() - {only}) if only else frozenset()
@@ -148,7 +152,7 @@ def test_direct_measures_tell_dependence_from_none(measure):
     assert measure(z[:200].repeat_interleave(2, 0), one_hot).abs() < 1e-4
 
 
-@pytest.mark.parametrize("name", [name for name in leakage.LEAKAGE_LOSSES if name != "moments"])
+@pytest.mark.parametrize("name", leakage.LEAKAGE_LOSSES)
 def test_every_leakage_loss_can_be_lowered_by_the_encoder(name):
     bench = Bench(
         "dispf", learning_rate=0.01, encoder_learning_rate=1e-4, weights={"distortion": 0, "leakage": {name: 1}}
@@ -158,6 +162,35 @@ def test_every_leakage_loss_can_be_lowered_by_the_encoder(name):
     before = leakage.leakage(bench.iteration()).item()
     bench.run(0, only=PHI)
     assert leakage.leakage(bench.iteration()).item() < before
+
+
+def refining(name):
+    bench = Bench("dispf", start="projection", encoder_hidden=[], weights={"distortion": 0, "leakage": {name: 1}})
+    x, group, fitters = bench.batch.x, bench.batch.labels["group"], [MomentFitter() for _ in range(3)]
+    for fitter, rows in zip(fitters, (x, x[group == 0], x[group == 1]), strict=True):
+        fitter.update(rows)
+    bench.own_losses = refinement_losses(ClassMoments.of(fitters[0].covariance, [fitters[1:]]))
+    return bench
+
+
+@pytest.mark.parametrize("name", ["moments", "neighbours"])
+def test_the_refinements_losses_fall_by_training_and_not_by_shrinking_z(name):
+    bench = refining(name)
+    before = leakage.leakage(bench.iteration()).item()
+    bench.networks[PHI].linear.weight.data[0] *= 0.1
+    assert leakage.leakage(bench.iteration()).item() == pytest.approx(before, rel=1e-3)
+    bench.run(0, only=PHI)
+    assert leakage.leakage(bench.iteration()).item() < before
+
+
+def test_the_moments_loss_of_a_known_gap():
+    bench = refining("moments")
+    gaps = torch.zeros(1, 12, 12)
+    gaps[0, 0, 0] = 0.5
+    bench.own_losses = refinement_losses(ClassMoments(torch.eye(12), 0.1 * torch.eye(12)[[1]], gaps))
+    for kept, expected in (([0, 1, 2, 3], 0.5**2 + 100 * 0.1**2), ([4, 5, 6, 7], 0)):
+        bench.networks[PHI].set_projection(torch.eye(12)[kept])
+        assert leakage.leakage(bench.iteration()).item() == pytest.approx(expected, abs=1e-4)
 
 
 def test_conditional_hsic_charges_only_for_what_the_kept_label_does_not_tell():

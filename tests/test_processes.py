@@ -17,9 +17,10 @@ from transformers import AutoModel
 
 import dvpf
 from dvpf.data.readers import read_table
+from dvpf.fitting import run_folder
+from dvpf.fitting.engine import checkpoint
+from dvpf.fitting.engine.loop import Loop
 from dvpf.models.backbone import Backbone, BackboneConfig
-from dvpf.training import checkpoint, run_folder
-from dvpf.training.loop import Loop
 from support import ROOT, TINY, people, pictures, python, same_weights, write_job
 
 

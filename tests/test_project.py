@@ -1,30 +1,28 @@
-"""The package as a whole: its layers, its public names, its wheel and its manual."""
+"""The package as a whole: its layers and its public names."""
 
 import ast
 import inspect
 import json
 import re
-import shlex
-import shutil
-import sysconfig
 from dataclasses import fields
 
 import pytest
 import typer.main
 
 import dvpf
-from dvpf.objectives.steps import Weights
-from dvpf.training.recipe import Recipe
+from dvpf.fitting.objectives.steps import Weights
+from dvpf.fitting.recipe import Recipe
 from dvpf_cli.main import app
-from support import ROOT, frame, people, python
+from support import ROOT, python
 
 # Each may import only from the rows above its own.
 LAYERS = [
     {"errors", "progress", "models"},
     {"data", "loading"},
-    {"objectives", "releasing"},
-    {"audit", "faces", "generation"},
-    {"builders", "training", "report", "metrics"},
+    {"releasing", "statistics"},
+    {"audit", "faces"},
+    {"builders", "fitting", "report", "metrics"},
+    {"generation"},
     {"hub"},
     {"commands"},
     {"estimator"},
@@ -41,6 +39,18 @@ def test_imports_run_one_way():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("dvpf."):
                 other = node.module.split(".")[1]
                 assert own != "models" and (other == own or level[other] < level[own]), f"{path} imports {node.module}"
+
+
+def test_the_engine_knows_no_model_and_no_stage():
+    for path in (ROOT / "src/dvpf/fitting/engine").glob("*.py"):
+        assert not re.search(r"dvpf\.(models|audit|fitting\.(?!engine))", path.read_text()), path
+
+
+@pytest.mark.parametrize("name", [name for name in dvpf.__all__ if inspect.isfunction(getattr(dvpf, name))])
+def test_an_exported_function_describes_its_arguments_and_result(name):
+    function = getattr(dvpf, name)
+    described = re.findall(r"^    \**(\w+):", inspect.getdoc(function).split("Returns:")[0], re.M)
+    assert described == list(inspect.signature(function).parameters) and "Example:" in function.__doc__
 
 
 def surface():
@@ -75,61 +85,6 @@ def test_the_manual_names_every_flag_and_setting():
     ] == []
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
-
-
-def commands_in(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("dvpf ")]
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
-)
-def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
-    for name, *arguments in commands_in(page):
-        COMMANDS[name].make_context(name, arguments)
-    assert [
-        link for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()) if not (page.parent / link).exists()
-    ] == []
-
-
-def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for seed, name in enumerate(("train", "held_out", "gallery", "probes")):
-        frame(people(300, seed=seed)).rename(columns={"group": "gender"}).to_parquet(f"{name}.parquet")
-    page = ROOT / "docs/gallery.md"
-    for arguments in commands_in(page):
-        code, printed = cli(
-            *arguments, *["--epochs", 1] * (arguments[0] == "train"), *["--quick"] * (arguments[0] == "audit")
-        )
-        assert code == 0, printed
-    variables = {}
-    exec("".join(blocks(page, "python")), variables)
-    assert variables["matches"].shape == (600, 600)
-
-
 def test_help_imports_nothing_heavy():
     script = "import sys, dvpf_cli.main; print(sorted({'torch', 'numpy', 'dvpf'} & sys.modules.keys()))"
     assert python("-c", script).strip() == "[]"
-
-
-def test_the_demo_from_a_wheel_installed_elsewhere(tmp_path):
-    source = shutil.copytree(
-        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "tests")
-    )
-    python("-m", "build", "--wheel", "--outdir", tmp_path, source)
-    python("-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl"))
-    expected = {
-        p.relative_to(ROOT / "src") for p in (ROOT / "src").glob("dvpf*/**/*") if p.suffix in (".py", ".yaml", ".jinja")
-    }
-    assert [p for p in expected if not (tmp_path / "site" / p).exists()] == []
-    assert (tmp_path / "site/dvpf/hub_cards/model_card.md").exists()
-    # -S leaves out .pth files, and with them the editable install; the dependencies come by PYTHONPATH.
-    printed = python(
-        "-S", "-m", "dvpf_cli", "demo", cwd=tmp_path, PYTHONPATH=f"{tmp_path / 'site'}:{sysconfig.get_path('purelib')}"
-    )
-    released = json.loads((tmp_path / "runs/demo/audit/metrics.json").read_text())["released"]
-    assert released["leakage"]["color"]["strongest"] <= 0.43 and released["utility"]["task"]["accuracy"] >= 0.9
-    assert "report.html" in printed

@@ -1,5 +1,3 @@
-import csv
-import errno
 import gzip
 import pickle
 from contextlib import suppress
@@ -9,22 +7,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import dvpf
 from dvpf.builders.colored_mnist import read_idx
-from dvpf.data import text, writers
-from dvpf.data.arrow_tables import as_column
-from dvpf.data.labels import read_classes
-from dvpf.data.protocols import read_lfw_pairs
+from dvpf.data.formats import text
+from dvpf.data.formats.protocols import read_lfw_pairs
+from dvpf.data.formats.vectors import parse_vector
+from dvpf.data.formats.writers import Vectors, write_vectors
 from dvpf.data.readers import read_table
-from dvpf.data.splits import hold_out
-from dvpf.data.vectors import parse_vector
-from dvpf.data.writers import Vectors, write_vectors
-from support import frame, people
+from support import X, frame, labels_of, people, written
 
-X = np.array([[0.5, -1.25], [2, 0.125], [-3.5, 4]], np.float32)
 CLEAN = "identity,sex,e0,e1\n007,Male,0.5,-1.25\n7,NA,2,0.125\nNone,Male,-3.5,4\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
@@ -56,16 +50,6 @@ SAVED_AS = {
     "reprs": listed(*map(repr, X)),
     "lists with decimal commas": listed("[0,5; -1,25]", "[2; 0,125]", "[-3,5; 4]"),
 }
-
-
-def labels_of(table, name):
-    labels = read_classes([table], name)
-    return [labels.classes[code] for code in labels.codes]
-
-
-def written(tmp_path, content, name="rows.csv"):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return tmp_path / name
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
@@ -117,41 +101,6 @@ def test_spreadsheet_dates_become_ranges_again():
         assert labels_of(table, "age") == ["3-9", "10-19", "20-29", "3-9"]
 
 
-@pytest.mark.parametrize("suffix", [".parquet", ".csv", ".tsv", ".jsonl", ".npy", ".npz", ".safetensors", ""])
-def test_every_format_round_trips_with_its_stamp(tmp_path, suffix):
-    x, names = np.random.default_rng(0).standard_normal((4, 3), np.float32), ["007", "=1+1", 'é, "x"', "NA"]
-    columns, stamp = {} if suffix == ".npy" else {"file": as_column(names)}, {"funnel": {"fingerprint": "abc"}}
-    write_vectors(tmp_path / f"z{suffix}", Vectors([x[:3], x[3:]], x.shape, columns, stamp))
-    table = read_table(tmp_path / f"z{suffix}")
-    np.testing.assert_array_equal(table.load(), x)
-    assert table.stamp["funnel"] == stamp["funnel"]
-    assert {name: column.to_pylist() for name, column in table.columns.items()} == dict.fromkeys(columns, names)
-
-
-@given(st.text("='+-@a1. \t", min_size=1).filter(lambda cell: cell == cell.strip()))
-@example("=cmd|' /C calc'!A0")
-def test_written_text_stays_text_in_a_spreadsheet(tmp_path, cell):
-    writers.write_list(tmp_path / "list.csv", ["a", "b"], [[cell, "x"]])
-    stored = list(csv.reader((tmp_path / "list.csv").read_text().splitlines()))[1][0]
-    assert stored[0] not in "=+-@" or text.is_number(stored)
-    assert text.read_grid(tmp_path / "list.csv").rows == [[cell, "x"]]
-
-
-def test_labels_come_from_a_second_file_by_position_or_by_name(tmp_path):
-    np.save(tmp_path / "x.npy", X)
-    assert labels_of(read_table(tmp_path / "x.npy", labels=written(tmp_path, "sex\nm\n f\nM\n")), "sex") == [
-        "m",
-        "f",
-        "m",
-    ]
-    with pytest.raises(dvpf.DvpfError, match="2 rows of labels for the 3 rows"):
-        read_table(tmp_path / "x.npy", labels=written(tmp_path, "sex\nm\nf\n"))
-    by_name = written(tmp_path, "file,sex\nset\\C.JPG,c\nb.jpg,b\na.jpg,a\n")
-    assert labels_of(
-        read_table({"embedding": X, "file": ["a.jpg", "x/b.jpg", "c.jpg"]}, labels=by_name), "sex"
-    ) == list("abc")
-
-
 def test_a_dataset_keeps_its_selection_and_class_names():
     dataset = datasets.Dataset.from_dict({"embedding": X.tolist(), "sex": [0, 1, 1]})
     table = read_table(dataset.cast_column("sex", datasets.ClassLabel(names=["m", "f"])).select([2, 0]))
@@ -184,17 +133,6 @@ def test_limits(tmp_path, monkeypatch):
         read_table(written(tmp_path, gzip.compress(b"0" * 10**6), "rows.csv.gz"))
 
 
-def test_a_full_disk_leaves_the_old_output_and_nothing_else(tmp_path):
-    def chunks():
-        yield X
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    target = written(tmp_path, "old", "z.npy")
-    with pytest.raises(dvpf.DvpfError, match="No space left"):
-        write_vectors(target, Vectors(chunks(), (6, 2), {}, {}))
-    assert list(tmp_path.iterdir()) == [target] and target.read_text() == "old"
-
-
 def test_shards_of_different_splits_are_not_merged(tmp_path):
     for name in ("part-0", "part-1"):
         frame(people(5)).to_parquet(tmp_path / f"{name}.parquet")
@@ -203,13 +141,6 @@ def test_shards_of_different_splits_are_not_merged(tmp_path):
         frame(people(5)).to_parquet(tmp_path / f"{name}.parquet")
     with pytest.raises(dvpf.DvpfError, match="several splits"):
         read_table(tmp_path)
-
-
-@given(st.lists(st.integers(0, 30), min_size=1), st.floats(0, 1), st.integers(0, 99))
-def test_no_group_is_on_both_sides_of_a_split(groups, share, seed):
-    groups = np.array(groups)
-    held = hold_out(groups, share, seed, np.arange(len(groups)) % 3)
-    assert not set(groups[held]) & set(groups[~held])
 
 
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=1, max_size=6))
@@ -262,13 +193,6 @@ def test_a_list_beside_numbered_columns_is_ambiguous(tmp_path):
     with pytest.raises(dvpf.DvpfError, match="--column"):
         read_table(path)
     assert read_table(path, column="e").load().tolist() == [[0.5, 2]]
-
-
-def test_shuffled_labels_follow_a_shared_key(tmp_path):
-    rows = {"embedding": X, "id": [1, 2, 3]}
-    assert labels_of(read_table(rows, labels=written(tmp_path, "id,sex\n3,c\n1,a\n2,b\n")), "sex") == list("abc")
-    with pytest.raises(dvpf.DvpfError, match="disagree in column 'id'"):
-        read_table(rows, labels=written(tmp_path, "id,sex\n3,c\n1,a\n1,b\n"))
 
 
 def test_shards_go_in_natural_order(tmp_path):

@@ -7,8 +7,8 @@ from sklearn.metrics import roc_curve
 import dvpf
 from dvpf.audit.protocol_scores import pool_templates, verify_protocol
 from dvpf.audit.verification import Scores, all_pairs, pair_scores, rank_one, verification_rows
+from dvpf.data.formats.protocols import read_protocol
 from dvpf.data.joins import file_names, locate
-from dvpf.data.protocols import read_protocol
 from dvpf.data.readers import read_table
 from dvpf.data.table import concatenate
 
@@ -20,9 +20,8 @@ PAIRS = "2\t1\nAnn\t1\t2\nAnn\t1\tBo\t1\nBo\t1\t2\nAnn\t2\tBo\t2\n"
 def test_tmr_and_eer_agree_with_scikit_learn_ties_included(genuine, impostor, fmr):
     false, true, _ = roc_curve([1] * len(genuine) + [0] * len(impostor), genuine + impostor, drop_intermediate=False)
     scores = Scores(np.array(genuine), np.array(impostor))
-    point = scores.at(fmr)
-    assert point["tmr"] == pytest.approx(true[false <= fmr + 1e-12].max())
-    assert np.mean(np.array(impostor) > point["threshold"]) <= fmr + 1e-12
+    assert scores.tmr_at(fmr) == pytest.approx(true[false <= fmr + 1e-12].max())
+    assert np.mean(np.array(impostor) > scores.threshold_at(fmr)) <= fmr + 1e-12
     assert scores.equal_error_rate() == pytest.approx(np.maximum(false, 1 - true).min())
 
 
@@ -59,7 +58,7 @@ def test_lfw_pairs(tmp_path, content):
     protocol = read_protocol(tmp_path / "pairs.txt")
     assert protocol.files == ["Ann/Ann_0001.jpg", "Ann/Ann_0002.jpg", "Bo/Bo_0001.jpg", "Bo/Bo_0002.jpg"]
     assert protocol.same.tolist() == [True, False, True, False] and protocol.fold.tolist() == [0, 0, 1, 1]
-    assert verify_protocol(np.eye(2, dtype=np.float32)[[0, 0, 1, 1]], protocol)["accuracy"] == 1
+    assert verify_protocol(np.eye(2, dtype=np.float32)[[0, 0, 1, 1]], protocol).accuracy == 1
 
 
 def test_a_cut_pair_list_is_refused(tmp_path):
@@ -79,7 +78,7 @@ def test_ijbc_pools_by_score_then_medium_then_template(tmp_path):
     np.testing.assert_allclose(
         pool_templates(z, protocol.templates)[0], np.array([0.5, 0.25, 0.25]) / 0.375**0.5, rtol=1e-6
     )
-    assert verify_protocol(z, protocol)["at_fmr"]["1e-1"]["tmr"] is None
+    assert verify_protocol(z, protocol).at_fmr["1e-1"].tmr is None
     rows = {
         "embedding": np.random.default_rng(0).random((60, 3)),
         "file": [f"loose_crop/{n}.jpg" for n in range(60)],
@@ -92,4 +91,4 @@ def test_lfw_accuracy_of_the_raw_embeddings(real_data):
     table = concatenate([read_table(real_data / f"lfw/{split}.parquet") for split in ("train", "test")], "lfw")
     protocol = read_protocol(real_data / "lfw/pairs.txt")
     z = table.take(locate(protocol.files, file_names(table), "lfw"))
-    assert verify_protocol(z, protocol)["accuracy"] == pytest.approx(0.9945, abs=0.001)
+    assert verify_protocol(z, protocol).accuracy == pytest.approx(0.9945, abs=0.001)

@@ -10,8 +10,8 @@ import torch
 import dvpf
 from dvpf.data import batches
 from dvpf.faces import embedding
-from dvpf.training.checkpoint import snapshot
-from dvpf.training.loop import Loop
+from dvpf.fitting.engine.checkpoint import snapshot
+from dvpf.fitting.engine.loop import Loop
 from support import TINY, people, pictures
 
 folder, real_run, weights = Path(sys.argv[1]), Loop.run, []

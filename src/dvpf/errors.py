@@ -1,7 +1,11 @@
 """How `dvpf` tells a user that something is wrong."""
 
+import difflib
+import re
 import warnings
 from collections.abc import Iterable
+
+from pydantic import ValidationError
 
 
 class DvpfError(ValueError):
@@ -25,3 +29,15 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 
 def missing_extra(feature: str, extra: str) -> DvpfError:
     return DvpfError(f'{feature} needs the {extra} extra. In the dvpf checkout, run: pip install ".[{extra}]"')
+
+
+def explain(error: ValidationError, known: Iterable[str]) -> str:
+    """The first thing that is wrong with a file of settings, in words. `known` are the settings that exist."""
+    first = error.errors()[0]
+    name = next((part for part in reversed(first["loc"]) if isinstance(part, str)), "it")
+    if first["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
+        if close := difflib.get_close_matches(name, known, 1):
+            return f"there is no setting {name!r} (did you mean {close[0]!r}?)"
+        return f"there is no setting {name!r}"
+    demand = re.sub(r"^(\w+ should|Value error, must)", "must", first["msg"])
+    return f"{name} {demand}, not {first['input']!r}"

@@ -12,7 +12,21 @@ from dvpf.releasing import release_array
 
 
 class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """`fit(X, y)` learns to hide `y`. In a supervised pipeline, pass `sensitive=`; `y` is then the label to keep."""
+    """A funnel as a scikit-learn transformer.
+
+    Args:
+        model: As for `dvpf.train`.
+        recipe: As for `dvpf.train`.
+        alpha: As for `dvpf.train`.
+        beta: As for `dvpf.train`.
+        latent_dim: As for `dvpf.train`.
+        epochs: As for `dvpf.train`.
+        max_leakage: As for `dvpf.train`.
+        random_state: The seed, or a NumPy random state to draw it from.
+
+    Example:
+        >>> z = dvpf.FunnelTransformer(latent_dim=64).fit(x, gender).transform(x_new)
+    """
 
     def __init__(
         self,
@@ -36,6 +50,17 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, *, sensitive: Any = None, identity: Any = None) -> Self:
+        """Train the funnel.
+
+        Args:
+            X: Vectors, [rows, width].
+            y: The labels to hide or, together with `sensitive`, the labels to keep.
+            sensitive: The labels to hide, one column per attribute.
+            identity: Each row's person, so that nobody is both trained and validated on.
+
+        Returns:
+            This transformer.
+        """
         X = validate_data(self, X, dtype=np.float32)
         if y is None and sensitive is None:
             raise DvpfError("Give the labels to hide as y, or as sensitive=.")
@@ -58,5 +83,13 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return self
 
     def transform(self, X: Any) -> np.ndarray:
+        """Release one vector for each row.
+
+        Args:
+            X: Vectors, [rows, width].
+
+        Returns:
+            Z, [rows, latent_dim].
+        """
         check_is_fitted(self)
         return release_array(self.funnel_, validate_data(self, X, dtype=np.float32, reset=False))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import PreTrainedConfig
 from transformers.utils import logging
 
@@ -37,17 +38,16 @@ def looks_like_hub_id(name: str) -> bool:
 def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
     name, where = os.fspath(source), Path(source) / subfolder
     if not looks_like_hub_id(name) and not (where / "config.json").exists():
-        unfinished = (
-            " Its training has not finished: repeat that command with --resume." * (where / "recipe.yaml").exists()
-        )
-        raise DvpfError(f"{where} is not a saved model: it has no config.json.{unfinished or ' Check the path.'}")
-    classes = {network.config_class.model_type: network for network in NETWORKS}
+        remedy = "Check the path."
+        if (where / "recipe.yaml").exists():
+            remedy = "Its training has not finished: repeat that command with --resume."
+        raise DvpfError(f"{where} is not a saved model: it has no config.json. {remedy}")
     try:
         with quiet_transformers():
             kind = PreTrainedConfig.get_config_dict(name, subfolder=subfolder)[0].get("model_type")
-            if kind not in classes:
+            if kind not in NETWORKS:
                 raise ValueError(f"it is a {kind!r} model, which this dvpf does not know")
-            return classes[kind].from_pretrained(name, subfolder=subfolder).eval()
+            return NETWORKS[kind].from_pretrained(name, subfolder=subfolder).eval()
     except Exception as error:  # transformers, safetensors and the Hub client share no base class
         reason = " ".join(str(error).split())[:300].rstrip(".")
         raise DvpfError(
@@ -55,8 +55,9 @@ def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
         ) from error
 
 
-def load_funnel(funnel: FunnelLike) -> Any:
-    loaded = funnel if isinstance(funnel, FunnelBase) else load_network(funnel)
+def load_funnel(funnel: FunnelLike, device: torch.device | None = None) -> FunnelBase:
+    """A funnel that is loaded already stays on its device."""
+    loaded = funnel if isinstance(funnel, FunnelBase) else load_network(funnel).to(device or "cpu")
     if not isinstance(loaded, FunnelBase):
         raise DvpfError(f"{funnel} holds a {type(loaded).__name__}, not a funnel. Give the run folder's root.")
     return loaded

@@ -10,7 +10,7 @@ import torch
 
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
-from dvpf.models.funnel import Funnel
+from dvpf.models.release import FunnelBase
 
 _PIXELS_PER_BATCH = 2**19
 
@@ -39,7 +39,7 @@ def in_batches(x: np.ndarray) -> tuple[torch.Tensor, ...]:
     return torch.from_numpy(x if x.flags.writeable and min(x.strides) > 0 else x.copy()).split(size)
 
 
-def release_array(funnel: Any, x: np.ndarray, seed: int | np.random.Generator | None = None) -> np.ndarray:
+def release_array(funnel: FunnelBase, x: np.ndarray, seed: int | np.random.Generator | None = None) -> np.ndarray:
     generator = np.random.default_rng(seed)
     with evaluating(funnel):
         parts = [funnel(batch, seed=generator).z.float().cpu().numpy() for batch in in_batches(x)]
@@ -51,25 +51,25 @@ def release_array(funnel: Any, x: np.ndarray, seed: int | np.random.Generator | 
     return z
 
 
-def stamp_of(funnel: Any) -> dict[str, Any]:
+def stamp_of(funnel: FunnelBase) -> dict[str, Any]:
     backbone = (funnel.config.provenance or {}).get("backbone")
     return {"funnel": {"fingerprint": funnel.fingerprint()}, **({"backbone": backbone} if backbone else {})}
 
 
-def as_input_of(funnel: Any, table: Table) -> Table:
+def as_input_of(funnel: FunnelBase, table: Table) -> Table:
     """The table as this funnel takes it, or an error that says why it cannot."""
     if "funnel" in table.stamp and table.stamp["funnel"]["fingerprint"] == funnel.fingerprint():
         raise DvpfError(f"{table.name} was already released by this funnel. Give it the raw rows.")
-    if not isinstance(funnel, Funnel):
+    if funnel.takes_images:
         if table.images is None:
             raise DvpfError(f"This funnel takes images, and {table.name} holds none. Give an image folder or column.")
-        return replace(table, image_size=tuple(funnel.config.image_size))
+        return replace(table, image_size=(funnel.input_shape[1], funnel.input_shape[2]))
     if table.images is not None:
         raise DvpfError(f"This funnel takes vectors, and {table.name} holds images. Run `dvpf embed` on them first.")
-    if table.shape != (funnel.config.input_dim,):
+    if table.shape != funnel.input_shape:
         raise DvpfError(
             f"{table.name} has vectors of width {table.shape[0]}, but the funnel was trained for width "
-            f"{funnel.config.input_dim}. Use the backbone that it was trained behind."
+            f"{funnel.input_shape[0]}. Use the backbone that it was trained behind."
         )
     trained, given = (funnel.config.provenance or {}).get("backbone"), table.stamp.get("backbone")
     if trained and given and trained.get("fingerprint") and trained["fingerprint"] != given["fingerprint"]:

@@ -80,6 +80,6 @@ def sweep(
     import dvpf
 
     cells = dvpf.sweep(**options)
-    rows = [[c["run"], f"{c['strongest']:.1%}", f"{c['utility']:.1%}", "yes" * c["pareto"]] for c in cells]
+    rows = [[c["run"], f"{c['strongest']:.1%}", f"{c['utility']:.1%}", "yes" if c["pareto"] else ""] for c in cells]
     show_table([["run", "strongest attacker", cells[0]["utility_measure"], "Pareto"], *rows])
     show(f"Plots and tables: {output_dir}")

@@ -30,9 +30,10 @@ def show_table(rows: list[list[str]]) -> None:
 
 
 def show_audit(metrics: dict[str, Any], folder: Path) -> None:
-    from dvpf.report.verdict import summary_rows
+    from dvpf.audit.results import Audit
+    from dvpf.audit.verdict import summary_rows
 
-    show_table(summary_rows(metrics))
+    show_table(summary_rows(Audit.model_validate(metrics)))
     for line in metrics["verdict"]:
         if line["level"] != "utility":
             show(f"{line['title']} {line['text']}")
@@ -40,7 +41,7 @@ def show_audit(metrics: dict[str, Any], folder: Path) -> None:
 
 
 def show_run(folder: Path) -> None:
-    from dvpf.training.run_folder import read_record
+    from dvpf.fitting.run_folder import read_record
 
     if validation := (read_record(folder) or {}).get("validation"):
         for name, found in validation["leakage"].items():

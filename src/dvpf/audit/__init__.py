@@ -1,1 +1,1 @@
-"""Attackers, information estimates and verification. Numbers only: `dvpf.report` draws them."""
+"""Attackers, information estimates and verification, as typed results with a verdict. `dvpf.report` draws them."""

@@ -2,14 +2,14 @@
 
 import math
 import warnings
-from typing import Any
 
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from dvpf.audit.attackers import MANY_CLASSES
+from dvpf.audit.attackers.base import MANY_CLASSES
+from dvpf.audit.results import Figure
 from dvpf.data.splits import folds
 from dvpf.models.divergences import F_DIVERGENCES, f_information, gaussian_kl
 
@@ -19,8 +19,8 @@ PLUG_IN = "estimate from the attackers' posterior; may err either way"
 _ORDER = 2
 
 
-def figure(value: float, kind: str, unit: str = "bits") -> dict[str, Any]:
-    return {"value": float(value), "unit": unit, "kind": kind}
+def figure(value: float, kind: str, unit: str = "bits") -> Figure:
+    return Figure(value=value, unit=unit, kind=kind)
 
 
 def entropy(labels: np.ndarray) -> float:
@@ -79,7 +79,7 @@ def arimoto_information(posterior: Tensor, prior: Tensor, order: float) -> float
     return float(norms.log2()) * order / (order - 1)
 
 
-def posterior_information(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
+def posterior_information(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.ndarray) -> dict[str, Figure]:
     posterior, y = held_out_posterior(scores, truth, groups)
     prior, ceiling = posterior.mean(0), entropy(truth)
     figures = {

@@ -1,64 +1,64 @@
 """Figures that need the funnel itself, and not only what it released."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 
-from dvpf.audit import scenarios
-from dvpf.audit.geometry import Views
-from dvpf.audit.information import complexity_bound, figure
-from dvpf.audit.measure import Side, implied_by_utility
-from dvpf.audit.similarity import similarity_kept
-from dvpf.releasing import evaluating, in_batches, release_array
+from dvpf.audit.data import AuditData
+from dvpf.audit.information import complexity_bound, figure, posterior_information
+from dvpf.audit.leakage import reading
+from dvpf.audit.representation import Release
+from dvpf.audit.results import Figure, FunnelFacts, ImpliedByUtility
+from dvpf.audit.views import Views
+from dvpf.models.release import FunnelBase
+from dvpf.releasing import evaluating, in_batches
+
+REPEATS = 10
+_MOST_CLASSES_TO_CROSS = 2500
 
 
-def describe(funnel: Any) -> dict[str, Any]:
+def describe(funnel: FunnelBase) -> FunnelFacts:
     config = funnel.config
     settings = {name: getattr(config, name) for name in ("latent_dim", "release", "epsilon", "delta")}
-    return {"fingerprint": funnel.fingerprint(), **settings, **(config.provenance or {})}
+    return FunnelFacts(fingerprint=funnel.fingerprint(), **settings, **(config.provenance or {}))
 
 
-def _posterior(funnel: Any, x: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+def _posterior(release: Release, part: str) -> tuple[torch.Tensor, torch.Tensor]:
+    funnel, batches = release.funnel, in_batches(release.raw.arrays[part])
     with evaluating(funnel):
-        means, log_variances = zip(*(funnel.encode(batch.to(funnel.device)) for batch in in_batches(x)), strict=True)
+        means, log_variances = zip(*(funnel.encode(batch.to(funnel.device)) for batch in batches), strict=True)
     return torch.cat(means).cpu(), torch.cat(log_variances).cpu()
 
 
-def _complexity(funnel: Any, raw: Side) -> dict[str, Any] | None:
+def complexity(release: Release) -> Figure | None:
     """None for a deterministic funnel, whose I(X;Z) has no such bound."""
-    config, bounds = funnel.config, []
+    config, bounds = release.funnel.config, []
     if config.release == "sample":
-        bounds.append(
-            complexity_bound(_posterior(funnel, raw.arrays["attack"]), _posterior(funnel, raw.arrays["test"]))
-        )
+        bounds.append(complexity_bound(_posterior(release, "attack"), _posterior(release, "test")))
     if config.epsilon is not None:  # the capacity of the Gaussian channel
-        bounds.append(
-            config.latent_dim / 2 * math.log2(1 + (config.clip_norm / config.privacy_noise) ** 2 / config.latent_dim)
-        )
+        signal_to_noise = (config.clip_norm / config.privacy_noise) ** 2 / config.latent_dim
+        bounds.append(config.latent_dim / 2 * math.log2(1 + signal_to_noise))
     return figure(min(bounds), "estimate of an upper bound") if bounds else None
 
 
-def add_mechanism_figures(
-    found: dict[str, Any], funnel: Any, raw: Side, released: Side, rng: np.random.Generator, is_thorough: bool
-) -> None:
-    subject = raw.subject
-    found["complexity"] = _complexity(funnel, raw)
-    found["utility"]["similarity"] = similarity_kept(raw.features["test"], released.features["test"])
-    for name in subject.sensitive:
-        found["leakage"][name]["implied_by_utility"] = implied_by_utility(subject, name)
-    if not is_thorough:
-        return
-    found["inversion"] = scenarios.inversion(raw.features, released.features, subject.parts.get("verification"))
-    if funnel.config.noise_dim:
-        known, query = (
-            np.mean([release_array(funnel, raw.arrays[part], rng) for _ in range(scenarios.REPEATS)], 0)
-            for part in ("attack", "test")
-        )
-        views = Views(known, query)
-        for name in subject.sensitive:
-            read = scenarios.side_attack(
-                views, subject.parts["attack"].labels[name], subject.parts["test"].labels[name].codes
-            )
-            found["leakage"][name]["repeated_releases"] = {**read, "releases": scenarios.REPEATS}
+def averaged_releases(release: Release) -> Views | None:
+    """None if the funnel always releases the same vector."""
+    if not release.funnel.config.noise_dim:
+        return None
+    return Views(*(np.mean([release.draw(part) for _ in range(REPEATS)], 0) for part in ("attack", "test")))
+
+
+def implied_by_utility(data: AuditData, name: str) -> ImpliedByUtility | None:
+    """What the utility label alone tells of an attribute: a funnel that keeps U whole cannot leak less."""
+    if data.utility is None:
+        return None
+    attack, test = data.parts["attack"], data.parts["test"]
+    u, s, truth = attack.labels[data.utility], attack.labels[name], test.labels[name].codes
+    if max(len(u.classes), len(s.classes)) > _MOST_CLASSES_TO_CROSS:
+        return None
+    counts = np.full((len(u.classes), len(s.classes)), 0.5)
+    np.add.at(counts, (u.codes, s.codes), 1)
+    scores = {"utility label": np.log(counts / counts.sum(0)).astype(np.float32)[test.labels[data.utility].codes]}
+    bits = posterior_information(scores, truth, test.groups)["classifier_bound"]
+    return ImpliedByUtility(**reading(truth, scores).measured(), information=bits)

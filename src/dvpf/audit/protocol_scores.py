@@ -1,13 +1,12 @@
 """Score the standard verification protocols."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
-from dvpf.audit.geometry import unit
+from dvpf.audit.results import Verification
 from dvpf.audit.verification import Scores, pair_scores
-from dvpf.data.protocols import Protocol, Templates
+from dvpf.data.formats.protocols import Protocol, Templates
+from dvpf.statistics.neighbours import unit
 
 
 def pool_templates(z: np.ndarray, templates: Templates) -> np.ndarray:
@@ -28,16 +27,12 @@ def fold_accuracies(scores: np.ndarray, same: np.ndarray, fold: np.ndarray) -> n
     return np.array(accuracies)
 
 
-def verify_protocol(z: np.ndarray, protocol: Protocol) -> dict[str, Any]:
+def verify_protocol(z: np.ndarray, protocol: Protocol) -> Verification:
     """`z` has one row for each of the protocol's files."""
     vectors = z if protocol.templates is None else pool_templates(z, protocol.templates)
     scores = pair_scores(vectors, protocol.first, protocol.second)
-    summary = {"protocol": protocol.name, **Scores(scores[protocol.same], scores[~protocol.same]).summary()}
+    summary = Scores(scores[protocol.same], scores[~protocol.same]).summary().measured()
     if protocol.fold is not None and protocol.fold.max() > 0:
         accuracies = fold_accuracies(scores, protocol.same, protocol.fold)
-        summary |= {
-            "accuracy": float(accuracies.mean()),
-            "accuracy_std": float(accuracies.std()),
-            "folds": len(accuracies),
-        }
-    return summary
+        summary |= {"accuracy": accuracies.mean(), "accuracy_std": accuracies.std(), "folds": len(accuracies)}
+    return Verification(protocol=protocol.name, **summary)

@@ -6,40 +6,37 @@ import numpy as np
 import torch
 
 from dvpf.audit.attackers import QUICK, attack
-from dvpf.audit.geometry import Projection, Views, unit
-from dvpf.audit.leakage import cross_validated, strongest
-from dvpf.audit.subject import Rows
+from dvpf.audit.data import Rows
+from dvpf.audit.leakage import cross_validated, reading
+from dvpf.audit.results import CurvePoint, Inversion, Reading, SecondData, SeveralPhotos
 from dvpf.audit.verification import all_pairs
+from dvpf.audit.views import Views
 from dvpf.data.labels import MISSING, Labels
 from dvpf.data.splits import hold_out
+from dvpf.statistics.neighbours import unit
+from dvpf.statistics.whitening import Projection
 
 SIDE_ATTACKERS = (*QUICK, "kernel_ridge", "mlp")
-REPEATS = 10
 _SHARES = (0.01, 0.03, 0.1, 0.3)
 _LEAST_ROWS = 30
 
 
-def reading(truth: np.ndarray, scores: dict[str, np.ndarray]) -> dict[str, Any]:
-    attacker, accuracy = strongest(truth, scores)
-    return {"strongest": accuracy, "strongest_attacker": attacker, "chance": 1 / len(np.unique(truth))}
-
-
-def side_attack(views: Views, known: Labels, truth: np.ndarray) -> dict[str, Any]:
+def side_attack(views: Views, known: Labels, truth: np.ndarray) -> Reading:
     return reading(truth, attack(views, known.codes, len(known.classes), SIDE_ATTACKERS))
 
 
-def learning_curve(views: Views, known: Labels, truth: np.ndarray, full: float) -> list[dict[str, float]]:
+def learning_curve(views: Views, known: Labels, truth: np.ndarray, full: float) -> list[CurvePoint]:
     """The strongest attacker by the share of the attack rows it has."""
     points = []
     for share in _SHARES:
         rows = hold_out(np.arange(len(known.codes)), share, 0, known.codes)
         if len(np.unique(known.codes[rows])) > 1:
             found = side_attack(Views(views.known[rows], views.query), Labels(known.classes, known.codes[rows]), truth)
-            points.append({"share": share, "rows": int(rows.sum()), "strongest": found["strongest"]})
-    return [*points, {"share": 1.0, "rows": len(known.codes), "strongest": full}]
+            points.append(CurvePoint(share=share, rows=int(rows.sum()), strongest=found.strongest))
+    return [*points, CurvePoint(share=1.0, rows=len(known.codes), strongest=full)]
 
 
-def several_photos(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.ndarray) -> dict[str, Any] | None:
+def several_photos(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.ndarray) -> SeveralPhotos | None:
     """Attackers add up their scores over each person's rows. None if too few people have several."""
     _, first, person, sizes = np.unique(
         groups * (truth.max() + 1) + truth, return_index=True, return_inverse=True, return_counts=True
@@ -53,14 +50,11 @@ def several_photos(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.
             0, torch.from_numpy(person), torch.from_numpy(values)
         )
         summed[name] = totals.numpy()[several]
-    return {
-        **reading(truth[first][several], summed),
-        "people": int(several.sum()),
-        "mean_photos": float(sizes[several].mean()),
-    }
+    best = reading(truth[first][several], summed)
+    return SeveralPhotos(**best.measured(), people=int(several.sum()), mean_photos=sizes[several].mean())
 
 
-def second_data_set(known_z: np.ndarray, known: Labels, z: np.ndarray, part: Rows, name: str) -> dict[str, Any] | None:
+def second_data_set(known_z: np.ndarray, known: Labels, z: np.ndarray, part: Rows, name: str) -> SecondData | None:
     """Attackers carried over from the first data set, and attackers trained inside the second."""
     labels = part.labels[name]
     rows = labels.codes != MISSING
@@ -70,10 +64,12 @@ def second_data_set(known_z: np.ndarray, known: Labels, z: np.ndarray, part: Row
     carried = attack(Views(known_z, z[rows]), known.codes, len(labels.classes), QUICK)
     inside = cross_validated(z[rows], truth, len(labels.classes), groups, (*QUICK, "kernel_ridge"), 5)
     scores = {**{f"{attacker} (first data set)": values for attacker, values in carried.items()}, **inside}
-    return {**reading(truth, scores), "rows": len(truth), "several_photos": several_photos(scores, truth, groups)}
+    return SecondData(
+        **reading(truth, scores).measured(), rows=len(truth), several_photos=several_photos(scores, truth, groups)
+    )
 
 
-def inversion(x: dict[str, np.ndarray], z: dict[str, np.ndarray], verification: Rows | None) -> dict[str, Any]:
+def inversion(x: dict[str, np.ndarray], z: dict[str, np.ndarray], verification: Rows | None) -> Inversion:
     """An attacker with pairs of X and Z fits a linear map back, and matches its output against raw vectors."""
     whiten = Projection.fit(z["attack"], whiten=True)
     known, target = whiten(z["attack"]).double(), torch.from_numpy(x["attack"]).double()
@@ -91,5 +87,5 @@ def inversion(x: dict[str, np.ndarray], z: dict[str, np.ndarray], verification: 
     if verification is not None and verification.identities is not None:
         scores = all_pairs(invert("verification"), verification.identities, gallery=x["verification"])
         fmr = "1e-3" if len(scores.impostor) >= 1000 else "1e-1"
-        found |= {"tmr_against_raw": scores.at(float(fmr))["tmr"], "fmr": fmr}
-    return found
+        found |= {"tmr_against_raw": scores.tmr_at(float(fmr)), "fmr": fmr}
+    return Inversion(**found)

@@ -4,9 +4,11 @@ import numpy as np
 import torch
 from scipy.stats import spearmanr
 
-from dvpf.audit.geometry import nearest
+from dvpf.audit.results import Similarity
 from dvpf.audit.verification import all_pairs, pair_scores
 from dvpf.data.splits import subsample
+from dvpf.models.release import FunnelBase
+from dvpf.statistics.neighbours import nearest
 
 _ROWS = 4000
 _NEIGHBOURS = 10
@@ -15,7 +17,7 @@ _VIEW_CELLS = 2**23  # up to 16,384 views, enough to tell checkpoints a point ap
 _CLOSE_PAIR_COSINES = (0.6, 0.15)
 
 
-def similarity_kept(x: np.ndarray, z: np.ndarray) -> dict[str, float]:
+def similarity_kept(x: np.ndarray, z: np.ndarray) -> Similarity:
     rows = subsample(len(x), _ROWS, 0)
     x, z, own = x[rows], z[rows], np.arange(len(rows))
     count = min(_NEIGHBOURS, len(rows) - 1)
@@ -23,18 +25,19 @@ def similarity_kept(x: np.ndarray, z: np.ndarray) -> dict[str, float]:
     first, second = np.random.default_rng(0).integers(len(rows), size=(2, 50_000))
     first, second = first[first != second], second[first != second]
     scores = pair_scores(x, first, second), pair_scores(z, first, second)
-    return {
-        "similarity_correlation": float(spearmanr(*scores)[0]) if min(map(np.ptp, scores)) > 0 else 0.0,
-        "neighbours_kept": float((before[:, :, None] == after[:, None]).any(2).float().mean()),
-    }
+    return Similarity(
+        similarity_correlation=float(spearmanr(*scores)[0]) if min(map(np.ptp, scores)) > 0 else 0.0,
+        neighbours_kept=float((before[:, :, None] == after[:, None]).any(2).float().mean()),
+    )
 
 
-def second_views(x: np.ndarray, basis: torch.Tensor, center: torch.Tensor) -> np.ndarray:
-    """Made-up second sightings of all rows in turn, from hard to easy. `basis` is the funnel's input scaling."""
+def second_views(x: np.ndarray, funnel: FunnelBase) -> np.ndarray:
+    """Made-up second sightings of all rows in turn, from hard to easy, in the space that the funnel reads."""
     rng, x = np.random.default_rng(0), np.tile(x, (max(_VIEW_CELLS // max(x.shape[1], 512) // len(x), 1), 1))
-    cosine = rng.normal(*_CLOSE_PAIR_COSINES, (len(x), 1)).clip(0, 1).astype(np.float32)
-    offsets = rng.standard_normal((len(x), basis.shape[1]), np.float32) @ (basis / basis.square().sum(0)).T.numpy()
-    return center.numpy() + cosine * (x - center.numpy()) + np.sqrt(1 - cosine**2) * offsets
+    cosine = torch.tensor(rng.normal(*_CLOSE_PAIR_COSINES, (len(x), 1)).clip(0, 1), dtype=torch.float32)
+    offsets = torch.from_numpy(rng.standard_normal((len(x), *funnel.prepared_shape), np.float32))
+    views = cosine * funnel.prepare(torch.from_numpy(x).to(funnel.device)).cpu() + (1 - cosine**2).sqrt() * offsets
+    return funnel.restore(views.to(funnel.device)).cpu().numpy()
 
 
 def close_pairs_kept(z: np.ndarray, z_of_views: np.ndarray) -> float:
@@ -42,5 +45,4 @@ def close_pairs_kept(z: np.ndarray, z_of_views: np.ndarray) -> float:
     impostor = all_pairs(z, np.arange(len(z)))
     views = np.arange(len(z_of_views))
     genuine = pair_scores(np.concatenate([z, z_of_views]), views % len(z), views + len(z))
-    threshold = impostor.impostor[-1 - len(impostor.impostor) // 1000]
-    return float((genuine > threshold).mean())
+    return float((genuine > impostor.threshold_at(1e-3)).mean())

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from dvpf.audit.attackers import KERNEL_ROWS, MANY_CLASSES
-from dvpf.audit.geometry import IMAGE_SIDE, Views, nearest
-from dvpf.audit.subject import Subject
+from dvpf.audit.attackers.base import MANY_CLASSES
+from dvpf.audit.attackers.classifiers import KERNEL_ROWS
+from dvpf.audit.data import AuditData
+from dvpf.audit.results import Measurements
+from dvpf.audit.views import IMAGE_SIDE, Views
 from dvpf.data.splits import subsample
 from dvpf.data.stamps import row_fingerprints
+from dvpf.statistics.neighbours import nearest
 
 _FEW_ATTACK_ROWS = 1000
 _NEAR_COPY = 0.95
@@ -31,8 +34,8 @@ def near_duplicates(views: Views) -> dict[str, float]:
     }
 
 
-def warnings_for(subject: Subject, seen: dict[str, float] | None, duplicates: dict[str, float]) -> list[str]:
-    found = list(subject.notes)
+def warnings_for(data: AuditData, seen: dict[str, float] | None, duplicates: dict[str, float]) -> list[str]:
+    found = list(data.notes)
     for part, share in (seen or {}).items():
         if share > 0:
             found.append(
@@ -45,24 +48,28 @@ def warnings_for(subject: Subject, seen: dict[str, float] | None, duplicates: di
             f"Near-duplicates cross the split: {duplicates['near_copies']:.1%} of the test rows have one among "
             "the attack rows."
         )
-    elif (
-        duplicates["same_person"] > 0.02
-        and subject.split != "by identity"
-        and subject.parts["test"].table.images is None
-    ):
+    elif duplicates["same_person"] > 0.02 and data.split != "by identity" and data.parts["test"].table.images is None:
         found.append(
             f"Near-duplicates cross the split: {duplicates['same_person']:.0%} of the test rows have a close "
             "match among the "
             "attack rows, perhaps the same person. Attackers read those through any funnel that keeps identity."
         )
-    if (rows := len(subject.parts["attack"].rows)) < _FEW_ATTACK_ROWS:
+    if (rows := len(data.parts["attack"].rows)) < _FEW_ATTACK_ROWS:
         found.append(f"The attackers had only {rows:,} rows to learn from. One with more will read more.")
     return found
 
 
-def shortcuts(subject: Subject) -> list[str]:
+def signless(raw: Measurements) -> list[str]:
+    return [
+        f"Even the raw rows show no clear sign of {name}. Check that the labels fit the rows."
+        for name, found in raw.leakage.items()
+        if found.interval[0] <= found.chance
+    ]
+
+
+def shortcuts(data: AuditData) -> list[str]:
     """Where the audit did less than it could, to stay quick."""
-    attack, found = subject.parts["attack"], []
+    attack, found = data.parts["attack"], []
     if len(attack.rows) > KERNEL_ROWS:
         found.append(
             f"The SVC and kernel ridge were fitted on {KERNEL_ROWS:,} of the {len(attack.rows):,} attack rows; "
@@ -72,7 +79,7 @@ def shortcuts(subject: Subject) -> list[str]:
         found.append(
             f"Attackers saw images as pixels, averaged down to {IMAGE_SIDE} a side. A vision model would read more."
         )
-    for name in subject.sensitive:
+    for name in data.sensitive:
         if len(attack.labels[name].classes) > MANY_CLASSES:
             found.append(
                 f"{name} has over {MANY_CLASSES} classes, so only the neighbour, kernel ridge and MLP attackers ran."

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.audit.geometry import cosine_blocks, nearest, unit
+from dvpf.audit.results import GroupErrors, OperatingPoint, PairScores, Roc, Verification
 from dvpf.data.labels import MISSING, Labels
+from dvpf.statistics.neighbours import cosine_blocks, nearest, unit
 
 FALSE_MATCH_RATES = ("1e-1", "1e-3", "1e-4", "1e-5")
 PHOTOS_PER_PERSON = 10  # or a few people would supply most genuine pairs
@@ -24,11 +25,23 @@ class Scores:
         true, false = (1 - np.searchsorted(s, threshold, "right") / len(s) for s in (self.genuine, self.impostor))
         return true, false
 
-    def at(self, fmr: float) -> dict[str, Any]:
+    def false_matches_at(self, fmr: float) -> int:
+        return int(fmr * len(self.impostor) + 1e-9)
+
+    def threshold_at(self, fmr: float) -> float:
         """The lowest threshold whose false match rate is at most `fmr`."""
-        allowed = int(fmr * len(self.impostor) + 1e-9)
-        threshold = self.impostor[max(len(self.impostor) - 1 - allowed, 0)]
-        return {"tmr": float(self.rates(threshold)[0]), "threshold": float(threshold), "false_matches": allowed}
+        return float(self.impostor[max(len(self.impostor) - 1 - self.false_matches_at(fmr), 0)])
+
+    def tmr_at(self, fmr: float) -> float:
+        return float(self.rates(self.impostor.dtype.type(self.threshold_at(fmr)))[0])
+
+    def at(self, fmr: float) -> OperatingPoint:
+        if not (allowed := self.false_matches_at(fmr)):
+            return OperatingPoint(
+                tmr=None, threshold=None, note=f"too few pairs: needs {round(1 / fmr):,} impostor pairs"
+            )
+        rough = {"note": f"rough: rests on {allowed} false matches"} if allowed < _ROUGH_BELOW else {}
+        return OperatingPoint(tmr=self.tmr_at(fmr), threshold=self.threshold_at(fmr), false_matches=allowed, **rough)
 
     def _candidates(self) -> np.ndarray:
         """Thresholds at each genuine score and just below it; no other does better."""
@@ -45,26 +58,17 @@ class Scores:
         below = np.searchsorted(self.impostor, best, "right")
         return float((best + self.impostor[below - 1]) / 2 if below else best)  # the middle of the gap
 
-    def summary(self) -> dict[str, Any]:
-        operating_points = {}
-        for fmr in FALSE_MATCH_RATES:
-            point = self.at(float(fmr))
-            if not point["false_matches"]:
-                needed = round(1 / float(fmr))
-                point = {"tmr": None, "threshold": None, "note": f"too few pairs: needs {needed:,} impostor pairs"}
-            elif point["false_matches"] < _ROUGH_BELOW:
-                point["note"] = f"rough: rests on {point['false_matches']} false matches"
-            operating_points[fmr] = point
-        tmr, fmr_at_best = self.rates(self.best_threshold(balanced=True))
+    def summary(self) -> PairScores:
+        tmr, fmr = self.rates(self.best_threshold(balanced=True))
         grid = np.geomspace(max(1 / len(self.impostor), 1e-6), 1, 40)
-        return {
-            "genuine_pairs": len(self.genuine),
-            "impostor_pairs": len(self.impostor),
-            "at_fmr": operating_points,
-            "eer": self.equal_error_rate(),
-            "accuracy": float(tmr + 1 - fmr_at_best) / 2,
-            "roc": {"fmr": grid.tolist(), "tmr": [self.at(rate)["tmr"] for rate in grid]},
-        }
+        return PairScores(
+            genuine_pairs=len(self.genuine),
+            impostor_pairs=len(self.impostor),
+            at_fmr={rate: self.at(float(rate)) for rate in FALSE_MATCH_RATES},
+            eer=self.equal_error_rate(),
+            accuracy=(tmr + 1 - fmr) / 2,
+            roc=Roc(fmr=grid.tolist(), tmr=[self.tmr_at(rate) for rate in grid]),
+        )
 
 
 def verification_rows(identities: np.ndarray, most: int = ALL_PAIRS_ROWS) -> np.ndarray:
@@ -95,29 +99,25 @@ def rank_one(z: np.ndarray, identities: np.ndarray) -> float:
     return float((identities[enrolled][found] == identities[probes]).mean())
 
 
-def _group_errors(z: np.ndarray, identities: np.ndarray, labels: Labels, threshold: float) -> dict[str, Any]:
+def _group_errors(z: np.ndarray, identities: np.ndarray, labels: Labels, threshold: float) -> dict[str, GroupErrors]:
     errors = {}
     for code, name in enumerate(labels.classes):
         inside = labels.codes == code
-        if len(verification_rows(identities[inside])) if inside.any() else False:
+        if inside.any() and len(verification_rows(identities[inside])):
             scores = all_pairs(z[inside], identities[inside])
             tmr, fmr = scores.rates(np.float32(threshold))
-            errors[name] = {"fnmr": float(1 - tmr), "fmr": float(fmr), "genuine_pairs": len(scores.genuine)}
+            errors[name] = GroupErrors(fnmr=1 - tmr, fmr=fmr, genuine_pairs=len(scores.genuine))
     return errors
 
 
-def verify_identities(z: np.ndarray, identities: np.ndarray, attributes: dict[str, Labels]) -> dict[str, Any]:
-    summary = {"protocol": "all pairs", **all_pairs(z, identities).summary(), "rank_1": rank_one(z, identities)}
-    if fmr := usual_rate(summary):
-        threshold = summary["at_fmr"][fmr]["threshold"]
+def verify_identities(z: np.ndarray, identities: np.ndarray, attributes: dict[str, Labels]) -> Verification:
+    scores = all_pairs(z, identities)
+    summary, by_group = scores.summary(), dict[str, Any]()
+    if summary.usual_rate:
+        threshold = scores.threshold_at(float(summary.usual_rate))
         small = {name: labels for name, labels in attributes.items() if len(labels.classes) <= _MOST_GROUPS}
-        summary["groups"] = {name: _group_errors(z, identities, labels, threshold) for name, labels in small.items()}
-    return summary
-
-
-def usual_rate(summary: dict[str, Any]) -> str | None:
-    """The false match rate that headlines use: 1e-3, unless there are too few pairs for it."""
-    return next((fmr for fmr in ("1e-3", "1e-1") if summary["at_fmr"][fmr]["tmr"] is not None), None)
+        by_group["groups"] = {name: _group_errors(z, identities, labels, threshold) for name, labels in small.items()}
+    return Verification(protocol="all pairs", **summary.measured(), rank_1=rank_one(z, identities), **by_group)
 
 
 def pair_scores(z: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -11,13 +11,13 @@ import datasets
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.arrow_tables import as_column, from_dataset
-from dvpf.data.images import ImageRef, UnreadableImageError, content_of, decode, encode_png
+from dvpf.data.formats.arrow import as_column, from_dataset
+from dvpf.data.formats.images import ImageRef, UnreadableImageError, content_of, decode, encode_png
+from dvpf.data.formats.writers import vector_column
 from dvpf.data.joins import file_names, locate
 from dvpf.data.labels import MISSING, read_classes
 from dvpf.data.readers import load_hub_dataset, read_table
 from dvpf.data.table import Table
-from dvpf.data.writers import vector_column
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import TEMPLATE_SIDE
 from dvpf.faces.backbones import load_embedder

@@ -8,10 +8,10 @@ import numpy as np
 from dvpf.builders.base import ImageSetBuilder
 from dvpf.builders.layout import find_file, recoded, require_file, with_images
 from dvpf.builders.people import split_by_person
-from dvpf.data.arrow_tables import as_column
+from dvpf.data.formats.arrow import as_column
+from dvpf.data.formats.text import read_fields
 from dvpf.data.joins import join_labels
 from dvpf.data.table import Table
-from dvpf.data.text import read_fields
 from dvpf.errors import DvpfError
 
 _PARTITIONS: dict[str, str | None] = {"0": "train", "1": "validation", "2": "test"}

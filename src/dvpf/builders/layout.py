@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.images import image_files
+from dvpf.data.formats.images import image_files
 from dvpf.data.joins import file_names, locate
 from dvpf.data.labels import class_key, read_classes
 from dvpf.data.table import Table

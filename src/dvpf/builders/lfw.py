@@ -5,8 +5,8 @@ from pathlib import Path
 
 from dvpf.builders.base import ImageSetBuilder
 from dvpf.builders.people import split_by_person
-from dvpf.data.arrow_tables import as_column
-from dvpf.data.images import image_files
+from dvpf.data.formats.arrow import as_column
+from dvpf.data.formats.images import image_files
 from dvpf.data.joins import file_names, join_labels
 from dvpf.data.readers import Data, read_labels
 from dvpf.data.table import Table, concatenate

@@ -3,25 +3,25 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from dvpf.audit.geometry import unit
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.atomic import check_output_file
+from dvpf.data.formats.vectors import column_key
+from dvpf.data.formats.writers import Vectors, check_format, write_vectors
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_table
 from dvpf.data.table import Table, check_alike, common_stamp
-from dvpf.data.vectors import column_key
-from dvpf.data.writers import Vectors, check_format, write_vectors
 from dvpf.errors import DvpfError, warn
 from dvpf.loading import FunnelLike, load_funnel, run_folder_of
+from dvpf.models.release import FunnelBase
 from dvpf.releasing import as_input_of, best_device, release_array, stamp_of
+from dvpf.statistics.neighbours import unit
 
 
 def _shared_out(
-    funnel: Any, table: Table, generator: np.random.Generator, parts: Parts, ranks: Ranks
+    funnel: FunnelBase, table: Table, generator: np.random.Generator, parts: Parts, ranks: Ranks
 ) -> Iterator[np.ndarray]:
     count = 0
     for count, chunk in enumerate(table.chunks(), 1):
@@ -44,7 +44,25 @@ def apply(
     seed: int | None = None,
     overwrite: bool = False,
 ) -> np.ndarray | None:
-    """Release Z for each row: into `output` with only the `keep` columns or, without one, as the returned array."""
+    """Release one vector for each row.
+
+    Args:
+        funnel: A run folder, a Hub id or a loaded funnel.
+        data: The rows, in any form that `train` takes.
+        output: The file to write. Its ending sets the format.
+        keep: Columns to write beside Z. No others are written.
+        labels: Labels for data that has none: a file, a table or an array.
+        column: The column that holds X, if it is not "embedding" or "image".
+        seed: Fixes the noise, for tests only: whoever knows it can subtract the noise.
+        overwrite: Replace an earlier output.
+
+    Returns:
+        Z as an array if there is no `output`, otherwise None.
+
+    Example:
+        >>> z = dvpf.apply("runs/gender", x)
+        >>> dvpf.apply("runs/gender", "gallery.parquet", "released.parquet", keep="identity")
+    """
     keep, target = as_names(keep), None if output is None else Path(output)
     check_seed(seed)
     if target is not None:
@@ -54,7 +72,7 @@ def apply(
             raise DvpfError(f"{target} is part of the funnel's folder. Write the output somewhere else.")
     elif keep:
         raise DvpfError("`keep` needs an `output` to write the columns to.")
-    model = load_funnel(funnel) if not isinstance(funnel, str | os.PathLike) else load_funnel(funnel).to(best_device())
+    model = load_funnel(funnel, device=best_device())
     table = as_input_of(model, read_table(data, column=column, labels=labels))
     columns = {table.find(name) or name: table.column(name) for name in keep}
     hidden = set(map(column_key, (model.config.provenance or {}).get("sensitive", [])))
@@ -82,7 +100,18 @@ def apply(
 
 
 def compare(probes: Data, gallery: Data) -> np.ndarray:
-    """Cosine scores, [probes, gallery]. Refuses files that different funnels or backbones made."""
+    """Score every probe against every gallery row. Files that different funnels or backbones made are refused.
+
+    Args:
+        probes: Released vectors, as a file or an array.
+        gallery: The same.
+
+    Returns:
+        Cosines, [probes, gallery].
+
+    Example:
+        >>> scores = dvpf.compare("probes.parquet", "gallery.parquet")
+    """
     tables = [read_table(probes), read_table(gallery)]
     common_stamp(tables)
     check_alike(tables)

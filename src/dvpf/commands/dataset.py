@@ -7,7 +7,7 @@ from typing import Any
 
 from dvpf.commands.options import check_seed
 from dvpf.data.atomic import atomic_files, check_output_folder, remove, scratch_in
-from dvpf.data.writers import write_list, write_parquet
+from dvpf.data.formats.writers import write_list, write_parquet
 from dvpf.errors import DvpfError, listing
 from dvpf.hub.pushing import DATASET_FORMAT, DATASET_RECORD, push_dataset, refuse_licensed
 from dvpf.report.cards import dataset_card
@@ -40,9 +40,23 @@ def dataset(
     overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Path]:
-    """Build a data set as one Parquet file per split, with a card, and return those files by split.
+    """Build a data set as one Parquet file per split, with a card.
 
-    Options for all: backbone, embeddings, landmarks, detector, align. For some: races, labels, colors, correlation.
+    Args:
+        name: "fairface", "morph", "celeba", "lfw" or "colored-mnist".
+        source: Its folder or Hub id. Some data sets have a default on the Hub.
+        output_dir: The folder to write.
+        seed: Sets random splits and colours.
+        push_to_hub: A private repository to push to.
+        overwrite: Replace an earlier output.
+        **options: For all: backbone, embeddings, landmarks, detector, align. For some: races, labels, colors,
+            correlation. docs/images.md describes them.
+
+    Returns:
+        The files, by split.
+
+    Example:
+        >>> files = dvpf.dataset("fairface", "FairFace", output_dir="data/fairface")
     """
     from dvpf.builders import BUILDERS  # `datasets` is slow to import
 

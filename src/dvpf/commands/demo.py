@@ -22,7 +22,19 @@ def _in_every_color(grey: np.ndarray, digits: np.ndarray) -> dict[str, np.ndarra
 
 
 def demo(output_dir: str | os.PathLike[str] = "runs/demo", *, seed: int = 0, overwrite: bool = False) -> dict[str, Any]:
-    """Train a funnel that keeps the digit and hides its colour, and audit it on digits that it never saw."""
+    """Train a funnel that keeps the digit and hides its colour, and audit it on digits that it never saw.
+
+    Args:
+        output_dir: Where the run and its audit go.
+        seed: The same seed gives the same result.
+        overwrite: Replace an earlier output.
+
+    Returns:
+        The audit's metrics.
+
+    Example:
+        >>> dvpf.demo("runs/demo")["verdict"]
+    """
     from sklearn.datasets import load_digits
 
     folder = Path(output_dir)

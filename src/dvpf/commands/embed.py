@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from dvpf.data.atomic import check_output_file, remove
-from dvpf.data.images import content_of
+from dvpf.data.formats.images import content_of
+from dvpf.data.formats.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.data.joins import file_names, join_labels
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_labels, read_table
 from dvpf.data.stamps import file_digest
 from dvpf.data.table import Table
-from dvpf.data.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import load_embedder
 from dvpf.faces.detection import Detector
@@ -67,7 +67,25 @@ def embed(
     batch_size: int = 32,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write each usable image's vector, with its columns. Run again after an interruption, it goes on where it was."""
+    """Write each usable image's vector, with its columns. Repeated after an interruption, it goes on.
+
+    Args:
+        data: An image folder, or a table with images.
+        output: The file to write. Its ending sets the format.
+        backbone: A face checkpoint, an .onnx face model or a timm name.
+        landmarks: A file with five landmarks for each image.
+        detector: "yunet", or the path of its ONNX file, to find landmarks with.
+        labels: Labels for data that has none: a file, a table or an array.
+        column: The column that holds X, if it is not "embedding" or "image".
+        batch_size: Images per forward pass.
+        overwrite: Replace an earlier output.
+
+    Returns:
+        The "rows" and "width" written, and the "skipped" images with their reasons.
+
+    Example:
+        >>> dvpf.embed("photos", "faces.parquet", backbone="w600k_r50.onnx", detector="yunet")
+    """
     target, ranks = Path(output), Ranks()
     check_format(target, ())
     check_output_file(target, overwrite, [data, labels, landmarks])

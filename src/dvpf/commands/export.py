@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from dvpf.data.atomic import atomic_path, check_output_file
 from dvpf.errors import DvpfError, missing_extra
 from dvpf.loading import FunnelLike, load_funnel
-from dvpf.models.funnel import Funnel
+from dvpf.models.release import FunnelBase
 
 _TOLERANCE = 1e-3  # of the largest output
 
 
 class _Graph(nn.Module):
-    def __init__(self, funnel: Any) -> None:
+    def __init__(self, funnel: FunnelBase) -> None:
         super().__init__()
         self.funnel = funnel
 
@@ -29,19 +29,26 @@ class _Graph(nn.Module):
         return self.funnel.release(*self.funnel.encode(x), noise)
 
 
-def _example(funnel: Any, rows: int) -> dict[str, Tensor]:
-    generator = torch.Generator().manual_seed(rows)
-    if isinstance(funnel, Funnel):
-        x = funnel.restore(torch.randn(rows, funnel.basis.shape[1], generator=generator))
-    else:
-        x = torch.rand(rows, 3, *funnel.config.image_size, generator=generator)
+def _example(funnel: FunnelBase, rows: int) -> dict[str, Tensor]:
+    x = funnel.example_input(rows, torch.Generator().manual_seed(rows))
     return {"x": x, **({"noise": funnel.draw_noise(rows, seed=rows)} if funnel.config.noise_dim else {})}
 
 
 def export(funnel: FunnelLike, output: str | os.PathLike[str], *, overwrite: bool = False) -> float:
-    """Write ONNX, provided that it agrees with torch. Returns their largest difference, relative to the output.
+    """Write a funnel as ONNX, provided that the graph agrees with torch.
 
     The graph takes `x` and, if the funnel is random, `noise`: fresh standard normal numbers for every call.
+
+    Args:
+        funnel: A run folder, a Hub id or a loaded funnel.
+        output: The .onnx file to write.
+        overwrite: Replace an earlier output.
+
+    Returns:
+        The largest difference from torch, relative to the largest output.
+
+    Example:
+        >>> dvpf.export("runs/gender", "gender.onnx")
     """
     try:
         import onnxruntime

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from dvpf.commands.audit import audit
 from dvpf.commands.options import as_names, check_seed
-from dvpf.data.arrow_tables import as_column
 from dvpf.data.atomic import atomic_files, check_output_folder, remove
-from dvpf.data.images import encode_png
+from dvpf.data.formats.arrow import as_column
+from dvpf.data.formats.images import encode_png
+from dvpf.data.formats.writers import vector_column, write_parquet
 from dvpf.data.readers import Data, read_table
 from dvpf.data.table import Table
-from dvpf.data.writers import vector_column, write_parquet
 from dvpf.errors import DvpfError, warn
 from dvpf.generation.copies import find_copies
 from dvpf.generation.rendering import Renderer, exact_shares
@@ -102,10 +102,26 @@ def generate(
     seed: int | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Re-render each row of `data` with a new S or, without `data`, draw `count` synthetic rows from the prior.
+    """Re-render rows with a new sensitive class, or draw synthetic rows from the prior.
 
-    S is uniform unless `odds` maps classes to weights; `{"red": 1}` makes every row red. Re-rendered rows are
-    attacked for their original S, and synthetic ones are searched for copies of `training_data`.
+    Args:
+        run: The folder of a GenPF run.
+        data: Rows to re-render. The result is attacked for their original class.
+        output_dir: Where data.parquet, sheet.png and generation.json go.
+        count: Synthetic rows to draw, if there is no `data`.
+        odds: Weights by class; `{"red": 1}` makes every row red. By default all classes are equally likely.
+        keep: Columns of `data` to write beside the new rows.
+        training_data: Rows to search for copies of the output.
+        labels: Labels for data that has none: a file, a table or an array.
+        column: The column that holds X, if it is not "embedding" or "image".
+        seed: Fixes the noise, for tests only: whoever knows it can subtract the noise.
+        overwrite: Replace an earlier output.
+
+    Returns:
+        What generation.json holds.
+
+    Example:
+        >>> dvpf.generate("runs/color", count=1000, output_dir="synthetic")
     """
     folder, keep = Path(output_dir), as_names(keep)
     check_seed(seed)

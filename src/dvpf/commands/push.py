@@ -17,7 +17,21 @@ def push(
     audit: str | os.PathLike[str] | None = None,
     include: str | Sequence[str] = (),
 ) -> str:
-    """Push a funnel with its card, or a folder that `dataset` built. Returns the repository's address."""
+    """Push a funnel with its card, or a folder that `dataset` built.
+
+    Args:
+        source: A run folder, a loaded funnel or a data set's folder.
+        repo_id: The repository, as "owner/name".
+        public: Let anyone download it.
+        audit: An audit of this funnel, for its card and thresholds. By default the attached one.
+        include: Further parts of the run to push, such as "generator".
+
+    Returns:
+        The repository's address.
+
+    Example:
+        >>> dvpf.push("runs/gender", "your-name/gender-funnel")
+    """
     folder = run_folder_of(source)
     if folder is not None and (folder / DATASET_RECORD).exists():
         return push_dataset(folder, repo_id, public)

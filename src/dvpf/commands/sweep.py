@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from dvpf.audit.data import AuditData, assemble
 from dvpf.audit.digest import decoder_accuracy, digest
-from dvpf.audit.measure import Side
-from dvpf.audit.soundness import seen_in_training
-from dvpf.audit.subject import assemble
-from dvpf.commands.audit import verification_inputs
+from dvpf.audit.measure import Depth
+from dvpf.audit.runner import Auditor
+from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.options import as_names, check_seed
 from dvpf.commands.train import train
 from dvpf.data.atomic import check_output_folder, read_json, write_json
@@ -25,14 +25,14 @@ from dvpf.data.readers import Data, read_table, read_tables
 from dvpf.data.splits import groups_of, hold_out
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, common_stamp
-from dvpf.errors import DvpfError, warn
+from dvpf.errors import DvpfError
+from dvpf.fitting.objectives import OBJECTIVES
+from dvpf.fitting.objectives.steps import DECODER
+from dvpf.fitting.recipe_files import InputKind, load_recipe
+from dvpf.fitting.run_folder import check_same_settings
 from dvpf.loading import load_network
-from dvpf.objectives.steps import DECODER
+from dvpf.models.release import FunnelBase
 from dvpf.progress import say
-from dvpf.releasing import release_array
-from dvpf.training.checkpoint import check_same_settings
-from dvpf.training.recipe import load_recipe
-from dvpf.training.run_folder import read_training_rows
 
 _RECORD = "sweep.json"
 _FORMAT_VERSION = 1
@@ -45,7 +45,8 @@ def _values(given: Any) -> list[Any]:
 
 def _grid(model: Any, alpha: Any, beta: Any, latent_dim: Any) -> Iterator[dict[str, Any]]:
     for name, size in product(_values(model), _values(latent_dim)):
-        alphas, betas = _values(None if name == "vib" else alpha), _values(None if name in ("dispf", "genpf") else beta)
+        used = OBJECTIVES[name].weight_names if name in OBJECTIVES else ["alpha", "beta"]
+        alphas, betas = _values(alpha if "alpha" in used else None), _values(beta if "beta" in used else None)
         yield from ({"model": name, "latent_dim": size, "alpha": a, "beta": b} for a, b in product(alphas, betas))
 
 
@@ -63,6 +64,14 @@ def _content(tables: Sequence[Table], columns: Sequence[str]) -> str:
             content.update(row_fingerprints(chunk).tobytes())
         content.update(str([table.column(name).to_pylist() for name in columns if table.find(name)]).encode())
     return content.hexdigest()[:16]
+
+
+def _decoder_accuracies(funnel: FunnelBase, run: Path, trained_on: Table, data: AuditData) -> dict[str, float]:
+    splits = {"train": trained_on}
+    for split, part in (("validation", data.parts["attack"]), ("test", data.parts["test"])):
+        splits[split] = part.table.select(np.isin(np.arange(len(part.table)), part.rows))
+    decoder = load_network(run, DECODER)
+    return {split: decoder_accuracy(funnel, decoder, rows) for split, rows in splits.items()}
 
 
 def sweep(
@@ -87,7 +96,30 @@ def sweep(
 ) -> list[dict[str, Any]]:
     """Train and audit a funnel for each attribute and combination of settings. Finished ones are not run again.
 
-    Attackers use `attack_data` and `test_data`; or `test_data` alone, split; or rows held out of the first `data`.
+    Args:
+        data: Training rows, as for `train`.
+        sensitive: The columns to hide, one per funnel.
+        output_dir: Where the runs, tables and plots go.
+        model: The models to try.
+        alpha: The alphas to try, for the models that use one.
+        beta: The betas to try, for the models that use one.
+        latent_dim: The widths of Z to try.
+        utility: A column to keep.
+        recipe: As for `train`.
+        epochs: Passes over the data.
+        attack_data: The rows that attackers learn from.
+        test_data: The rows that they are scored on. Alone it is split; without it, rows are held out of `data`.
+        verification: As for `audit`.
+        labels: Labels for data that has none: a file, a table or an array.
+        column: The column that holds X, if it is not "embedding" or "image".
+        identity: The column that names the person, if it is not "identity".
+        seed: The same seed gives the same result.
+
+    Returns:
+        One record per run, with its leakage, its utility and whether it is on the Pareto front.
+
+    Example:
+        >>> cells = dvpf.sweep("train.parquet", "gender", latent_dim=[64, 96], output_dir="runs/widths")
     """
     from dvpf.report.sweep_results import write_results  # matplotlib is slow to import
 
@@ -97,7 +129,7 @@ def sweep(
     if not sensitive or (attack_data is not None and test_data is None):
         raise DvpfError("Name the column to attack with --sensitive, and give --test-data with --attack-data.")
     tables = read_tables(data, column, labels, sensitive[0])
-    kind = "vectors" if tables[0].images is None else "images"
+    kind: InputKind = "vectors" if tables[0].images is None else "images"
     plans = [load_recipe(recipe, kind, bool(utility), cell) for cell in grid]  # so that a bad cell fails now
     size = plans[0].image_size
     tables = [replace(table, image_size=(size[0], size[1]) if size else None).decoded() for table in tables]
@@ -113,10 +145,10 @@ def sweep(
     pairs, protocol = verification_inputs(verification, column)
     everything = [*tables, *audited, *([pairs] if pairs else [])]
     common_stamp(everything)
-    subject = assemble(audited, sensitive, utility, identity, pairs, protocol, None, seed)
-    raw = Side("raw", subject, subject.load())
-    for note in subject.notes:
-        warn(note)
+    audit_rows = assemble(
+        audited, sensitive, utility=utility, identity=identity, verification=pairs, protocol=protocol, seed=seed
+    )
+    auditor = Auditor(audit_rows, Depth(scenarios=False), seed=seed)
 
     settings = {
         "data": _content(everything, [*sensitive, utility or "", identity or "identity"]),
@@ -136,14 +168,12 @@ def sweep(
         record = read_json(folder / _RECORD, _FORMAT_VERSION)
         check_same_settings(folder, record["settings"], settings)
     write_json(folder / _RECORD, record)
-    for number, (attribute, cell) in enumerate(product(sensitive, grid), 1):
-        if attribute not in record["raw"]:
-            record["raw"][attribute] = digest(raw, attribute, None)
+    for number, (attribute, (cell, plan)) in enumerate(product(sensitive, zip(grid, plans, strict=True)), 1):
         if (name := _folder_name(attribute, cell)) in record["cells"]:
             continue
         say(f"Run {number} of {len(sensitive) * len(grid)}: {name}")
         run = folder / "runs" / name
-        hidden = [] if cell["model"] == "vib" else [attribute]
+        hidden = [attribute] if plan.objective.needs_sensitive else []
         funnel = train(
             tables,
             hidden,
@@ -156,20 +186,12 @@ def sweep(
             resume=True,
             **cell,
         )
-        if (seen := read_training_rows(run)) is not None and max(seen_in_training(raw.arrays, seen).values()) > 0:
-            warn("Some audit rows were used to train the funnel, which flatters it. Audit on rows that it never saw.")
-        rng = np.random.default_rng(seed)
-        released = Side("released", subject, {part: release_array(funnel, x, rng) for part, x in raw.arrays.items()})
-        result = {"run": name, "latent_dim": funnel.config.latent_dim, **digest(released, attribute, raw)}
+        findings, _ = auditor.run(with_its_run(funnel), [attribute])
+        record["raw"][attribute] = digest(findings.sides["raw"], attribute)
+        result = {"run": name, "latent_dim": funnel.config.latent_dim, **digest(findings.final, attribute)}
         result |= {key: funnel.config.provenance[key] for key in ("model", "alpha", "beta")}
         if utility is not None:
-            splits = {"train": tables[0]}
-            for split, part in (("validation", subject.parts["attack"]), ("test", subject.parts["test"])):
-                splits[split] = part.table.select(np.isin(np.arange(len(part.table)), part.rows))
-            decoder = load_network(run, DECODER)
-            result["decoder_accuracy"] = {
-                split: decoder_accuracy(funnel, decoder, rows) for split, rows in splits.items()
-            }
+            result["decoder_accuracy"] = _decoder_accuracies(funnel, run, tables[0], audit_rows)
         record["cells"][name] = result
         write_json(folder / _RECORD, record)
     cells = list(record["cells"].values())

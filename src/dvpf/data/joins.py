@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.images import IMAGE_SUFFIXES
+from dvpf.data.formats.images import IMAGE_SUFFIXES
 from dvpf.data.labels import class_key
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dvpf.data.formats.text import is_number, natural_order
 from dvpf.data.limits import MAX_CLASSES
 from dvpf.data.table import Table
-from dvpf.data.text import is_number, natural_order
 from dvpf.errors import DvpfError, listing, warn
 
 MISSING = -1

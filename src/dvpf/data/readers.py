@@ -10,25 +10,25 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from dvpf.data import array_tables, arrow_tables
-from dvpf.data.images import image_files
+from dvpf.data.formats import arrays, arrow
+from dvpf.data.formats.images import image_files
+from dvpf.data.formats.text import natural_order
 from dvpf.data.joins import join_labels
 from dvpf.data.stamps import read_sidecar
 from dvpf.data.table import Table, concatenate
-from dvpf.data.text import natural_order
 from dvpf.errors import DvpfError, listing
 
 Data = Any  # a path, a Hub id, an array, a mapping of columns, a DataFrame or a Dataset
 
 _TABULAR = {
-    ".parquet": arrow_tables.read_parquet,
-    ".pq": arrow_tables.read_parquet,
-    ".csv": arrow_tables.read_csv,
-    ".tsv": arrow_tables.read_csv,
-    ".txt": arrow_tables.read_csv,
-    ".jsonl": arrow_tables.read_json_lines,
-    ".ndjson": arrow_tables.read_json_lines,
-    ".json": arrow_tables.read_json_lines,
+    ".parquet": arrow.read_parquet,
+    ".pq": arrow.read_parquet,
+    ".csv": arrow.read_csv,
+    ".tsv": arrow.read_csv,
+    ".txt": arrow.read_csv,
+    ".jsonl": arrow.read_json_lines,
+    ".ndjson": arrow.read_json_lines,
+    ".json": arrow.read_json_lines,
 }
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?::(?P<config>[\w.-]*))?(?::(?P<split>\w+))?")
@@ -44,11 +44,11 @@ def _read_file(path: Path, column: str | None) -> Table:
     if suffix in _TABULAR:
         return _TABULAR[suffix](path, column)
     if suffix == ".npy":
-        return array_tables.read_npy(path)
+        return arrays.read_npy(path)
     if suffix == ".npz":
-        return array_tables.read_npz(path, column)
+        return arrays.read_npz(path, column)
     if suffix == ".safetensors":
-        return array_tables.read_safetensors(path, column)
+        return arrays.read_safetensors(path, column)
     if suffix == ".arrow":
         return _read_saved_dataset(path, column)
     reason = "is a pickle, which could run code and is never loaded" if suffix in _PICKLES else "has an unknown format"
@@ -70,14 +70,14 @@ def _read_saved_dataset(path: Path, column: str | None) -> Table:
         dataset = datasets.load_from_disk(str(path)) if path.is_dir() else datasets.Dataset.from_file(str(path))
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         raise DvpfError(f"{path} is a damaged data set ({error}). Save it again with save_to_disk.") from error
-    return arrow_tables.from_dataset(str(path), _one_split(str(path), dataset), column)
+    return arrow.from_dataset(str(path), _one_split(str(path), dataset), column)
 
 
 def _read_image_folder(folder: Path, files: list[Path]) -> Table:
     names = [file.relative_to(folder) for file in files]
-    columns = {"file": arrow_tables.as_column([name.as_posix() for name in names])}
+    columns = {"file": arrow.as_column([name.as_posix() for name in names])}
     if all(len(name.parts) > 1 for name in names):
-        columns["label"] = arrow_tables.as_column([name.parent.name for name in names])
+        columns["label"] = arrow.as_column([name.parent.name for name in names])
     table = Table(str(folder), len(files), columns, images=lambda: iter(files))
     for metadata in (folder / "metadata.csv", folder / "metadata.jsonl"):
         if metadata.exists():
@@ -124,11 +124,11 @@ def _read_path(source: str, column: str | None) -> Table:
     if hub is None or is_file_name or path.parent.is_dir():
         raise DvpfError(f"{source} does not exist. Check the path.")
     dataset = load_hub_dataset(hub["repo"], hub["config"] or None, hub["split"] or "train")
-    return arrow_tables.from_dataset(source, dataset, column)
+    return arrow.from_dataset(source, dataset, column)
 
 
 def _from_frame(frame: pd.DataFrame) -> pa.Table:
-    return pa.table({str(name): arrow_tables.as_column(frame[name]) for name in frame.columns})
+    return pa.table({str(name): arrow.as_column(frame[name]) for name in frame.columns})
 
 
 def read_labels(labels: Data, name: str = "label") -> Table:
@@ -141,13 +141,13 @@ def read_labels(labels: Data, name: str = "label") -> Table:
             return _TABULAR[_suffix(path)](path, None, labels_only=True)
         if _suffix(path) != ".npy":
             raise DvpfError(f"{path}: give labels as CSV, TSV, JSON Lines, Parquet or a one-dimensional .npy.")
-        return replace(read_labels(array_tables.map_npy(path), name), name=str(path))
+        return replace(read_labels(arrays.map_npy(path), name), name=str(path))
     if isinstance(labels, pd.DataFrame):
-        return arrow_tables.from_arrow("labels", _from_frame(labels), None, labels_only=True)
+        return arrow.from_arrow("labels", _from_frame(labels), None, labels_only=True)
     columns = labels if isinstance(labels, Mapping) else {name: labels}
     if any(getattr(values, "ndim", 1) != 1 for values in columns.values()):
         raise DvpfError("Labels must be one-dimensional: one class per row, not one-hot.")
-    return array_tables.with_columns(Table("labels", len(next(iter(columns.values()))), {}), columns)
+    return arrays.with_columns(Table("labels", len(next(iter(columns.values()))), {}), columns)
 
 
 def read_table(data: Data, *, column: str | None = None, labels: Data = None, label_name: str = "label") -> Table:
@@ -156,13 +156,13 @@ def read_table(data: Data, *, column: str | None = None, labels: Data = None, la
     elif isinstance(data, str | os.PathLike):
         table = _read_path(os.fspath(data), column)
     elif isinstance(data, pd.DataFrame | pa.Table):
-        table = arrow_tables.from_arrow("the table", data if isinstance(data, pa.Table) else _from_frame(data), column)
+        table = arrow.from_arrow("the table", data if isinstance(data, pa.Table) else _from_frame(data), column)
     elif type(data).__module__.startswith("datasets.") and (hasattr(data, "features") or isinstance(data, Mapping)):
-        table = arrow_tables.from_dataset("the data set", _one_split("The data set", data), column)
+        table = arrow.from_dataset("the data set", _one_split("The data set", data), column)
     elif isinstance(data, Mapping):
-        table = array_tables.from_arrays("the data", data, column)
+        table = arrays.from_arrays("the data", data, column)
     else:
-        table = array_tables.from_array("the array", data)
+        table = arrays.from_array("the array", data)
     return table if labels is None else join_labels(table, read_labels(labels, label_name))
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.images import ImageRef, image_chunks
-from dvpf.data.vectors import column_key
+from dvpf.data.formats.images import ImageRef, image_chunks
+from dvpf.data.formats.vectors import column_key
 from dvpf.errors import DvpfError, listing
 
 CHUNK_ROWS = 4096

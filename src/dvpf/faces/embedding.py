@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from PIL import Image
 
-from dvpf.data.images import ImageRef, UnreadableImageError, decode, to_pixels
+from dvpf.data.formats.images import ImageRef, UnreadableImageError, decode, to_pixels
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.alignment import align, center_crop

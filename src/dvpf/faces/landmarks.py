@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from dvpf.data.formats.text import is_number, read_fields
+from dvpf.data.formats.vectors import to_matrix
 from dvpf.data.joins import file_names, locate
 from dvpf.data.readers import read_labels
 from dvpf.data.table import Table
-from dvpf.data.text import is_number, read_fields
-from dvpf.data.vectors import to_matrix
 from dvpf.errors import DvpfError
 
 LANDMARKS = "landmarks"

@@ -11,8 +11,9 @@ import torch
 from dvpf.data.labels import class_key
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing
+from dvpf.fitting.objectives.steps import GENERATOR, PRIOR
 from dvpf.loading import load_funnel, load_network
-from dvpf.objectives.steps import GENERATOR, PRIOR
+from dvpf.models.release import FunnelBase
 from dvpf.releasing import release_array
 
 _BATCH = 256
@@ -20,7 +21,7 @@ _BATCH = 256
 
 @dataclass(frozen=True)
 class Renderer:
-    funnel: Any
+    funnel: FunnelBase
     generator: Any
     prior: Any
 

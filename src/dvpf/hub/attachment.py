@@ -2,34 +2,37 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
+from dvpf.audit.results import Audit, read_audit
 from dvpf.data.atomic import write_json
 from dvpf.errors import DvpfError
 from dvpf.loading import load_funnel
-from dvpf.report.verdict import read_metrics
+from dvpf.models.release import FunnelBase
 
 ATTACHED_AUDIT = "audit.json"
 
 
-def audited_thresholds(metrics: dict[str, Any]) -> dict[str, float] | None:
-    utility = metrics["released"]["utility"]
-    scored = [utility[key] for key in ("verification", "protocol") if key in utility]
-    points = max(scored, key=lambda one: one["impostor_pairs"])["at_fmr"] if scored else {}
-    return {fmr: point["threshold"] for fmr, point in points.items() if point["threshold"] is not None} or None
+def audited_thresholds(audit: Audit) -> dict[str, float] | None:
+    scored = audit.final.utility.scored_pairs().values()
+    points = max(scored, key=lambda one: one.impostor_pairs).at_fmr if scored else {}
+    return {fmr: point.threshold for fmr, point in points.items() if point.threshold is not None} or None
 
 
-def audit_of(funnel: Any, path: Path) -> dict[str, Any]:
+def _is_about(audit: Audit, funnel: FunnelBase) -> bool:
+    return audit.funnel is not None and audit.funnel.fingerprint == funnel.fingerprint()
+
+
+def audit_of(funnel: FunnelBase, path: Path) -> Audit:
     """The audit at `path`, provided that it measured this very funnel."""
-    metrics = read_metrics(path)
-    if (metrics.get("funnel") or {}).get("fingerprint") != funnel.fingerprint():
+    audit = read_audit(path)
+    if not _is_about(audit, funnel):
         raise DvpfError(f"{path} is not an audit of this funnel. Run `dvpf audit --funnel` on it first.")
-    return metrics
+    return audit
 
 
-def attach_audit(run: Path, metrics: dict[str, Any]) -> None:
-    if load_funnel(run).fingerprint() != metrics["funnel"]["fingerprint"]:
+def attach_audit(run: Path, audit: Audit) -> None:
+    if not _is_about(audit, load_funnel(run)):
         raise DvpfError(f"The funnel was changed after it was loaded from {run}. Save it, and audit that folder.")
-    write_json(run / ATTACHED_AUDIT, metrics)
+    write_json(run / ATTACHED_AUDIT, audit.to_json())
     config = json.loads((run / "config.json").read_text(encoding="utf-8"))
-    write_json(run / "config.json", {**config, "thresholds": audited_thresholds(metrics) or config.get("thresholds")})
+    write_json(run / "config.json", {**config, "thresholds": audited_thresholds(audit) or config.get("thresholds")})

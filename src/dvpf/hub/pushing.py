@@ -13,6 +13,7 @@ from dvpf.errors import DvpfError, listing, warn
 from dvpf.hub.attachment import ATTACHED_AUDIT, audit_of, audited_thresholds
 from dvpf.hub.client import check_can_push, upload
 from dvpf.loading import load_funnel, quiet_transformers
+from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.report.cards import model_card
 
@@ -30,7 +31,12 @@ def _copy_named(run: Path | None, names: Sequence[str], staged: Path) -> None:
 
 
 def push_funnel(
-    funnel: Any, run: Path | None, repo_id: str, is_public: bool, audit: Path | None = None, include: Sequence[str] = ()
+    funnel: FunnelBase,
+    run: Path | None,
+    repo_id: str,
+    is_public: bool,
+    audit: Path | None = None,
+    include: Sequence[str] = (),
 ) -> str:
     check_can_push(repo_id)
     if audit is None and run is not None and (run / ATTACHED_AUDIT).exists():
@@ -68,14 +74,15 @@ def push_dataset(folder: Path, repo_id: str, is_public: bool) -> str:
 
 
 class TrainingPublisher:
-    """Pushes privately while a run trains, and once more when it is finished."""
+    """Pushes privately while a run trains, and once more when it is finished. Without a repository it does nothing."""
 
-    def __init__(self, repo_id: str) -> None:
-        check_can_push(repo_id)
+    def __init__(self, repo_id: str | None) -> None:
+        if repo_id:
+            check_can_push(repo_id)
         self._repo_id, self._last = repo_id, time.monotonic()
 
     def checkpoint(self, current_funnel: Callable[[], Any]) -> None:
-        if time.monotonic() - self._last >= _SECONDS_BETWEEN_PUSHES:
+        if self._repo_id and time.monotonic() - self._last >= _SECONDS_BETWEEN_PUSHES:
             try:
                 push_funnel(current_funnel(), None, self._repo_id, is_public=False)
             except DvpfError as error:
@@ -83,4 +90,5 @@ class TrainingPublisher:
             self._last = time.monotonic()
 
     def finish(self, run: Path) -> None:
-        say(f"Pushed to {push_funnel(load_funnel(run), run, self._repo_id, is_public=False)}")
+        if self._repo_id:
+            say(f"Pushed to {push_funnel(load_funnel(run), run, self._repo_id, is_public=False)}")

@@ -7,7 +7,17 @@ _NAMES = ("leakage", "mutual_information", "verification")
 
 
 def load_metric(name: str) -> Any:
-    """The `evaluate` module "leakage", "mutual_information" or "verification", from local files."""
+    """Open one of the audit's metrics as an `evaluate` module, from local files.
+
+    Args:
+        name: "leakage", "mutual_information" or "verification".
+
+    Returns:
+        The module.
+
+    Example:
+        >>> dvpf.load_metric("leakage").compute(predictions=z, references=classes)["strongest"]
+    """
     if name not in _NAMES:
         raise DvpfError(f"There is no metric {name!r}. Choose among {listing(_NAMES)}.")
     import evaluate

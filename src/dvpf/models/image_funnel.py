@@ -31,7 +31,6 @@ class ImageFunnel(FunnelBase):
 
     def __init__(self, config: ImageFunnelConfig) -> None:
         super().__init__(config)
-        self.features: nn.Module
         if config.trunk is None:
             self.features, width = conv_layers((3, *config.image_size), config.channels)
         else:
@@ -41,12 +40,25 @@ class ImageFunnel(FunnelBase):
         self.log_variance = nn.Parameter(torch.zeros(config.latent_dim))
         self.post_init()
 
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (3, *self.config.image_size)
+
+    def example_input(self, rows: int, generator: torch.Generator) -> Tensor:
+        return torch.rand(rows, *self.input_shape, generator=generator)
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return [] if self.config.trunk is None else list(self.features[0].parameters())
+
+    def set_backbone(self, backbone: Any) -> None:
+        self.features[0].load_state_dict(backbone.trunk.state_dict())
+
     def prepare(self, x: Tensor) -> Tensor:
         return as_unit_images(x, self.config.image_size)
 
     def restore(self, decoded: Tensor) -> Tensor:
         return (decoded.sigmoid() * 255).round().to(torch.uint8)
 
-    def locate(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
+    def posterior(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
         mean, spread = self.head(self.features(prepared)).chunk(2, 1)
         return mean, (self.log_variance + spread).clamp(*LOG_VARIANCE_RANGE)

@@ -24,7 +24,7 @@ class FunnelPipeline(Pipeline):
         return super().__call__(inputs, *args, generator=np.random.default_rng(seed), **kwargs)
 
     def _takes_images(self) -> bool:
-        return hasattr(self.model.config, "image_size")
+        return bool(self.model.takes_images)
 
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         return {}, {key: kwargs[key] for key in kwargs.keys() & {"generator"}}, {}

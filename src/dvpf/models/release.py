@@ -4,13 +4,13 @@ import hashlib
 import json
 import math
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
 from .base import DvpfModel, LayeredConfig
@@ -57,6 +57,63 @@ class ReleaseConfig(LayeredConfig):
 
 
 class FunnelBase(DvpfModel):
+    """All that fitting, release, export and the audit know about a funnel."""
+
+    log_variance: nn.Parameter
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        """A new funnel. It takes those of the offered settings that its config has."""
+        known = {field.name for field in fields(cls.config_class)}
+        return cls(cls.config_class(**{name: value for name, value in settings.items() if name in known}))
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one row as the user has it: (width,), or (3, height, width) for images."""
+        raise NotImplementedError
+
+    @property
+    def prepared_shape(self) -> tuple[int, ...]:
+        """Of one row after `prepare`."""
+        return self.input_shape
+
+    @property
+    def takes_images(self) -> bool:
+        return len(self.input_shape) == 3
+
+    def example_input(self, rows: int, generator: torch.Generator) -> Tensor:
+        """Random rows on the scale of real input."""
+        raise NotImplementedError
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        """The weights that came from a backbone, which are tuned more gently than the rest."""
+        return []
+
+    def parameter_groups(self, rate: float, pretrained_rate: float) -> list[tuple[list[nn.Parameter], float]]:
+        """The trainable weights, each group with its learning rate."""
+        pretrained = set(self.pretrained_parameters())
+        trainable = [weights for weights in self.parameters() if weights.requires_grad]
+        return [
+            ([weights for weights in trainable if weights not in pretrained], rate),
+            ([weights for weights in trainable if weights in pretrained], pretrained_rate),
+        ]
+
+    def linear_map(self) -> Tensor | None:
+        """The matrix [latent_dim, prepared width] that gives Z's mean; None if the mean is not linear."""
+        return None
+
+    def set_scaling(self, center: Tensor, basis: Tensor) -> None:
+        """Prepare vectors as (x - center) @ basis from now on."""
+        raise NotImplementedError
+
+    def set_projection(self, projection: Tensor) -> None:
+        """Make Z's mean exactly this projection, [latent_dim, prepared width]."""
+        raise NotImplementedError
+
+    def set_backbone(self, backbone: Any) -> None:
+        """Take over a pretrained backbone's weights."""
+        raise NotImplementedError
+
     def prepare(self, x: Tensor) -> Tensor:
         """X as the user has it -> X as the networks see and reconstruct it."""
         raise NotImplementedError
@@ -65,20 +122,24 @@ class FunnelBase(DvpfModel):
         """A decoder's output -> X as the user has it."""
         raise NotImplementedError
 
-    def locate(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
+    def posterior(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and log-variance of Z, [n, latent_dim] each."""
         raise NotImplementedError
 
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.locate(self.prepare(x))
+        return self.posterior(self.prepare(x))
 
     def draw_noise(self, rows: int, seed: int | np.random.Generator | None = None) -> Tensor:
         # Not torch's generator: set_seed reaches that, and its 32 bits of seed can be searched.
         normal = np.random.default_rng(seed).standard_normal((rows, self.config.noise_dim))
         return torch.from_numpy(normal).to(self.device, torch.float32)
 
-    def release(self, mean: Tensor, log_variance: Tensor, noise: Tensor) -> Tensor:
+    def release(self, mean: Tensor, log_variance: Tensor, noise: Tensor | None) -> Tensor:
         config, z = self.config, mean
+        if not config.noise_dim:
+            return z
+        if noise is None:
+            raise ValueError("This funnel is random, so it needs noise.")
         if config.release == "sample":
             z = z + (log_variance / 2).exp() * noise[:, : config.latent_dim]
         if config.epsilon is not None:

@@ -7,36 +7,37 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
-from dvpf.audit.geometry import unit
-from dvpf.audit.measure import Side
+from dvpf.audit.representation import Representation
+from dvpf.audit.results import Measurements
 from dvpf.data.splits import subsample
 from dvpf.report.figures import SIDE_COLOURS, log_x, panels, short
+from dvpf.statistics.neighbours import unit
 
-Sides = dict[str, dict[str, Any]]
+Sides = dict[str, Measurements]
 _MAP_ROWS = 800
 _MAP_CLASSES = 10
 _MAP_PEOPLE = 20
 
 
 def attackers(sides: Sides, attribute: str) -> Figure:
-    has_curve = all("by_rows" in side["leakage"][attribute] for side in sides.values())
+    has_curve = all(side.leakage[attribute].by_rows for side in sides.values())
     figure, ((bars, *curve),) = panels(1 + has_curve, height=3.6)
     for number, (name, side) in enumerate(sides.items()):
-        found = side["leakage"][attribute]
-        values = 100 * np.array([[a["balanced_accuracy"], *a["interval"]] for a in found["attackers"].values()])
+        found = side.leakage[attribute]
+        values = 100 * np.array([[a.balanced_accuracy, *a.interval] for a in found.attackers.values()])
         height = 0.8 / len(sides)
         places = np.arange(len(values)) + (number - (len(sides) - 1) / 2) * height
         errors = np.abs(values[:, 1:] - values[:, :1]).T
         bars.barh(places, values[:, 0], height, xerr=errors, color=SIDE_COLOURS[name], label=name, error_kw={"lw": 0.7})
         for axes in curve:
-            points = np.array([[point["rows"], 100 * point["strongest"]] for point in found["by_rows"]])
+            points = np.array([[point.rows, 100 * point.strongest] for point in found.by_rows or ()])
             axes.plot(*points.T, "o-", color=SIDE_COLOURS[name])
-    bars.set_yticks(range(len(values)), [name.replace("_", " ") for name in found["attackers"]])
-    bars.axvline(100 * found["chance"], color="black", linestyle=":", label="chance")
+    bars.set_yticks(range(len(values)), [name.replace("_", " ") for name in found.attackers])
+    bars.axvline(100 * found.chance, color="black", linestyle=":", label="chance")
     bars.set(xlim=(0, 100), xlabel="balanced accuracy (%)", title="Each attacker")
     bars.invert_yaxis()
     for axes in curve:
-        axes.axhline(100 * found["chance"], color="black", linestyle=":")
+        axes.axhline(100 * found.chance, color="black", linestyle=":")
         axes.set(
             ylim=(0, 102),
             xlabel="attacker's labelled rows",
@@ -51,8 +52,8 @@ def attackers(sides: Sides, attribute: str) -> Figure:
 def confusions(sides: Sides, attribute: str) -> Figure:
     figure, (row,) = panels(len(sides), height=3.6)
     for axes, (name, side) in zip(row, sides.items(), strict=True):
-        found = side["leakage"][attribute]
-        counts, labels = np.array(found["confusion"]), [short(label) for label in found["classes"]]
+        found = side.leakage[attribute]
+        counts, labels = np.array(found.confusion), [short(label) for label in found.classes]
         shares = counts / counts.sum(1, keepdims=True).clip(1)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         if len(labels) <= 12:
@@ -68,7 +69,7 @@ def confusions(sides: Sides, attribute: str) -> Figure:
                     color="white" if share > 0.55 else "black",
                 )
         axes.set(
-            title=f"{name}: {found['strongest_attacker'].replace('_', ' ')} (% of row)", xlabel="guess", ylabel="truth"
+            title=f"{name}: {found.strongest_attacker.replace('_', ' ')} (% of row)", xlabel="guess", ylabel="truth"
         )
     return figure
 
@@ -76,8 +77,8 @@ def confusions(sides: Sides, attribute: str) -> Figure:
 def roc(sides: Sides, key: str) -> Figure:
     figure, ((axes,),) = panels(1, width=5.5)
     for name, side in sides.items():
-        curve = side["utility"][key]["roc"]
-        axes.plot(curve["fmr"], 100 * np.array(curve["tmr"]), color=SIDE_COLOURS[name], label=name)
+        curve = side.utility.scored_pairs()[key].roc
+        axes.plot(curve.fmr, 100 * np.array(curve.tmr), color=SIDE_COLOURS[name], label=name)
     axes.set(xlabel="false match rate", ylabel="true match rate (%)")
     log_x(axes)
     axes.grid(alpha=0.3)
@@ -104,11 +105,11 @@ def _scatter(axes: Any, points: np.ndarray, codes: np.ndarray, title: str, palet
     return [axes.scatter(*points[codes == code].T, s=9, color=colours(n), linewidths=0) for n, code in enumerate(shown)]
 
 
-def maps(sides: list[Side]) -> Figure:
+def maps(sides: list[Representation]) -> Figure:
     """t-SNE of test rows by each attribute, and of a few people's rows by identity."""
-    subject = sides[0].subject
-    test, people = subject.parts["test"], subject.parts.get("verification")
-    names = [*subject.sensitive, *([subject.utility] if subject.utility else [])]
+    data = sides[0].data
+    test, people = data.parts["test"], data.parts.get("verification")
+    names = [*data.sensitive, *([data.utility] if data.utility else [])]
     figure, grid = panels(len(sides), len(names) + (people is not None), height=3.0)
     rows = subsample(len(test.rows), _MAP_ROWS, 0)
     for column, side in enumerate(sides):

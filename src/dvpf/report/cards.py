@@ -7,7 +7,9 @@ from typing import Any
 import yaml
 from jinja2 import Environment, StrictUndefined
 
-from dvpf.report.verdict import summary_rows, utility_rows
+from dvpf.audit.results import Audit
+from dvpf.audit.verdict import summary_rows, utility_rows
+from dvpf.models.release import FunnelBase
 
 
 def as_text(value: object) -> str:
@@ -50,11 +52,11 @@ def module_name(config: Any) -> str:
     return "-".join(re.sub(r"[^\w.]+", "_", part).strip("_").lower() for part in parts if part)
 
 
-def _model_index(name: str, metrics: dict[str, Any]) -> list[dict[str, Any]]:
-    released, data = metrics["released"], metrics["data"]["names"]["test"]
+def _model_index(name: str, metrics: Audit) -> list[dict[str, Any]]:
+    released, data = metrics.final, metrics.data.names["test"]
     figures = [
-        ("balanced_accuracy", f"Strongest attacker on {attribute} (lower is better)", found["strongest"])
-        for attribute, found in released["leakage"].items()
+        ("balanced_accuracy", f"Strongest attacker on {attribute} (lower is better)", found.strongest)
+        for attribute, found in released.leakage.items()
     ]
     figures += [("utility", title, value) for title, value in utility_rows(released).items()]
     result = {
@@ -65,7 +67,7 @@ def _model_index(name: str, metrics: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"name": name, "results": [result]}]
 
 
-def model_card(funnel: Any, repo_id: str, metrics: dict[str, Any] | None) -> str:
+def model_card(funnel: FunnelBase, repo_id: str, metrics: Audit | None) -> str:
     config, name = funnel.config, module_name(funnel.config)
     origin = config.provenance or {}
     backbone = origin.get("backbone") or {}
@@ -97,11 +99,13 @@ def model_card(funnel: Any, repo_id: str, metrics: dict[str, Any] | None) -> str
         name=name,
         repo_id=repo_id,
         config=config,
-        shape=[3, *config.image_size] if hasattr(config, "image_size") else [config.input_dim],
+        shape=funnel.input_shape,
         facts=[["Setting", "Value"], *([key, value] for key, value in facts.items() if value not in (None, ""))],
         metrics=metrics,
         # Quoted text is a class or column, and a class may be a person's name.
-        warnings=[re.sub(r"""['"].*['"]""", "(names withheld)", text) for text in (metrics or {}).get("warnings", [])],
+        warnings=[
+            re.sub(r"""['"].*['"]""", "(names withheld)", text) for text in (metrics.warnings if metrics else ())
+        ],
         summary=metrics and summary_rows(metrics),
     )
 

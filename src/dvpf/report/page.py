@@ -1,13 +1,17 @@
 """report.html: one file, with no scripts and nothing to fetch."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dvpf.audit.measure import Side
+from dvpf.audit.representation import Representation
+from dvpf.audit.results import METRICS, Audit
+from dvpf.data.atomic import atomic_files
+from dvpf.progress import status
 from dvpf.report import audit_plots
 from dvpf.report.figures import data_uri, plot_style
-from dvpf.report.verdict import sides_of, stronger_attackers
 
 _INFORMATION_NAMES = {
     "entropy": "Entropy of the label",
@@ -24,25 +28,24 @@ _INFORMATION_NAMES = {
 }
 
 
-def _plots(metrics: dict[str, Any], arrays: list[Side]) -> dict[Any, str]:
-    sides = sides_of(metrics)
-    final = list(sides.values())[-1]
+def _plots(audit: Audit, arrays: list[Representation]) -> dict[Any, str]:
+    sides, final = audit.sides, audit.final
     figures: dict[Any, Any] = {}
     with plot_style():
-        for name, found in final["leakage"].items():
+        for name, found in final.leakage.items():
             figures["attackers", name] = audit_plots.attackers(sides, name)
-            if "confusion" in found:
+            if found.confusion:
                 figures["confusion", name] = audit_plots.confusions(sides, name)
-        for key in final["utility"].keys() & {"verification", "protocol"}:
+        for key in final.utility.scored_pairs():
             figures["roc", key] = audit_plots.roc(sides, key)
         if arrays:
             figures["maps"] = audit_plots.maps(arrays)
-        if metrics["training"] and metrics["training"]["history"]:
-            figures["training"] = audit_plots.training(metrics["training"]["history"])
+        if audit.training and audit.training.history:
+            figures["training"] = audit_plots.training(audit.training.history)
         return {key: data_uri(figure) for key, figure in figures.items()}
 
 
-def render_report(metrics: dict[str, Any], arrays: list[Side]) -> str:
+def render_report(audit: Audit, arrays: list[Representation]) -> str:
     environment = Environment(
         loader=PackageLoader("dvpf.report"),
         autoescape=True,
@@ -54,12 +57,14 @@ def render_report(metrics: dict[str, Any], arrays: list[Side]) -> str:
     environment.filters["number"] = lambda value: (
         "n/a" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
     )
-    sides = sides_of(metrics)
     return environment.get_template("report.html.jinja").render(
-        m=metrics,
-        sides=sides,
-        final=list(sides.values())[-1],
-        plots=_plots(metrics, arrays),
-        information_names=_INFORMATION_NAMES,
-        stronger_attackers=stronger_attackers,
+        m=audit, sides=audit.sides, final=audit.final, plots=_plots(audit, arrays), information_names=_INFORMATION_NAMES
     )
+
+
+def write_report(folder: Path, audit: Audit, arrays: list[Representation]) -> None:
+    with status("Drawing the report"):
+        page = render_report(audit, arrays)
+    with atomic_files(folder, last=METRICS) as staged:
+        (staged / "report.html").write_text(page, encoding="utf-8")
+        (staged / METRICS).write_text(json.dumps(audit.to_json(), indent=2, allow_nan=False), encoding="utf-8")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dvpf.data.atomic import atomic_path
-from dvpf.data.writers import write_list
+from dvpf.data.formats.writers import write_list
 from dvpf.report.cards import as_text, markdown_table
 from dvpf.report.figures import log_x, panels, plot_style, save, short
 
@@ -122,7 +122,7 @@ def _tables(cells: list[Cell], raw: dict[str, Cell]) -> str:
             "Model",
             "Latent size",
             "Weights",
-            *["TMR at FMR 0.1"] * has_tmr,
+            *(["TMR at FMR 0.1"] if has_tmr else []),
             own[0]["utility_measure"],
             "I(Z;S)",
             "SVC",
@@ -134,12 +134,12 @@ def _tables(cells: list[Cell], raw: dict[str, Cell]) -> str:
                 c["model"],
                 c["latent_dim"],
                 _weights(c),
-                *[_share(c["tmr"])] * has_tmr,
+                *([_share(c["tmr"])] if has_tmr else []),
                 _share(c["utility"]),
                 f"{c['information']:.3f}",
                 _share(c["svc"]),
                 _share(c["strongest"]),
-                "yes" * c["pareto"],
+                "yes" if c["pareto"] else "",
             ]
             for c in own
         ]

@@ -1,0 +1,44 @@
+"""An audit's rows in one form: raw, or as a funnel released them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dvpf.audit.data import AuditData
+from dvpf.audit.views import Views, as_features
+from dvpf.models.release import FunnelBase
+from dvpf.releasing import release_array
+
+
+@dataclass(frozen=True)
+class Release:
+    """How a representation was made from another."""
+
+    funnel: FunnelBase
+    raw: "Representation"
+    rng: np.random.Generator
+
+    def draw(self, part: str) -> np.ndarray:
+        return release_array(self.funnel, self.raw.arrays[part], self.rng)
+
+
+@dataclass(frozen=True)
+class Representation:
+    name: str
+    data: AuditData
+    arrays: dict[str, np.ndarray]  # one per part of the data
+    release: Release | None = None
+
+    @cached_property
+    def features(self) -> dict[str, np.ndarray]:
+        return {part: as_features(array) for part, array in self.arrays.items()}
+
+    @cached_property
+    def views(self) -> Views:
+        return Views(self.features["attack"], self.features["test"])
+
+    def through(self, funnel: FunnelBase, seed: int) -> "Representation":
+        # These releases never leave the audit, so a known seed does no harm.
+        release = Release(funnel, self, np.random.default_rng(seed))
+        return Representation("released", self.data, {part: release.draw(part) for part in self.arrays}, release)

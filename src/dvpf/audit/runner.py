@@ -1,0 +1,84 @@
+"""Run audits: of the given rows alone, or of any number of funnels beside them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dvpf.audit import soundness
+from dvpf.audit.data import AuditData
+from dvpf.audit.measure import Depth, measure
+from dvpf.audit.mechanism import describe
+from dvpf.audit.representation import Representation
+from dvpf.audit.results import METRICS_FORMAT, DataFacts, Findings, Measurements, Training
+from dvpf.errors import warn
+from dvpf.models.release import FunnelBase
+
+
+@dataclass(frozen=True)
+class Audited:
+    """A funnel, with what its run folder knows about it."""
+
+    funnel: FunnelBase
+    training_rows: np.ndarray | None = None  # fingerprints
+    training: Training | None = None
+
+
+class Auditor:
+    """The given rows are measured once, however many funnels follow."""
+
+    def __init__(self, data: AuditData, depth: Depth, *, seed: int = 0, is_released: bool = False) -> None:
+        self.data, self._depth, self._seed = data, depth, seed
+        self._given = Representation("released" if is_released else "raw", data, data.load())
+        self._duplicates = soundness.near_duplicates(self._given.views)
+        self._measured: dict[tuple[str, ...], Measurements] = {}
+
+    def _measure_given(self, attributes: Sequence[str]) -> Measurements:
+        if (key := tuple(attributes)) not in self._measured:
+            self._measured[key] = measure(self._given, attributes, self._depth)
+        return self._measured[key]
+
+    def _seen(self, audited: Audited | None) -> dict[str, float] | None:
+        if audited is None or audited.training_rows is None:
+            return None
+        seen, parts = soundness.seen_in_training(self._given.arrays, audited.training_rows), self.data.parts
+        if "verification" in parts and parts.get("second", parts["test"]).table is parts["verification"].table:
+            del seen["verification"]  # the same rows need only one warning
+        return seen
+
+    def run(self, audited: Audited | None, attributes: Sequence[str]) -> tuple[Findings, list[Representation]]:
+        seen, sides = self._seen(audited), [self._given]
+        warnings = soundness.warnings_for(self.data, seen, self._duplicates)
+        if audited is not None and seen is None:
+            warnings.append(
+                "This copy of the funnel has no record of its training rows. "
+                "Check that the audit rows are not among them."
+            )
+        for message in warnings:  # before the long part, so that a user can stop and mend the cause
+            warn(message)
+        measured = {self._given.name: self._measure_given(attributes)}
+        if audited is not None:
+            for message in soundness.signless(measured["raw"]):
+                warn(message)
+                warnings.append(message)
+            sides.append(self._given.through(audited.funnel, self._seed))
+            measured["released"] = measure(sides[-1], attributes, self._depth)
+        facts = DataFacts(
+            names={name: Path(part.table.name).name for name, part in self.data.parts.items()},
+            rows={name: len(part.rows) for name, part in self.data.parts.items()},
+            split=self.data.split,
+            seen_in_training=seen,
+            **self._duplicates,
+        )
+        findings = Findings(
+            format_version=METRICS_FORMAT,
+            funnel=describe(audited.funnel) if audited else None,
+            data=facts,
+            warnings=warnings,
+            shortcuts=soundness.shortcuts(self.data),
+            raw=measured.get("raw"),
+            released=measured.get("released"),
+            training=audited.training if audited else None,
+        )
+        return findings, sides

@@ -1,0 +1,31 @@
+"""What `audit` and `sweep` both read: verification inputs, and what a run folder knows of its funnel."""
+
+from dvpf.audit.results import Training
+from dvpf.audit.runner import Audited
+from dvpf.data.formats.protocols import Protocol, read_protocol
+from dvpf.data.readers import Data, as_sources, read_table
+from dvpf.data.table import Table, concatenate
+from dvpf.errors import DvpfError
+from dvpf.fitting import run_folder
+from dvpf.loading import run_folder_of
+from dvpf.models.release import FunnelBase
+
+
+def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None, Protocol | None]:
+    tables, protocols = [], []
+    for source in as_sources(sources):
+        if (protocol := read_protocol(source)) is None:
+            tables.append(read_table(source, column=column))
+        else:
+            protocols.append(protocol)
+    if len(protocols) > 1:
+        raise DvpfError("Give one verification protocol at a time: LFW's pairs.txt or IJB-C's meta folder.")
+    return concatenate(tables, ", ".join(t.name for t in tables)) if tables else None, next(iter(protocols), None)
+
+
+def with_its_run(funnel: FunnelBase) -> Audited:
+    if (folder := run_folder_of(funnel)) is None:
+        return Audited(funnel)
+    record = run_folder.read_record(folder)
+    training = None if record is None else Training(**{key: record.get(key) for key in Training.model_fields})
+    return Audited(funnel, run_folder.read_training_rows(folder), training)

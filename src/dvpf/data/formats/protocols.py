@@ -1,0 +1,140 @@
+"""Read LFW's pairs.txt and IJB-C's meta folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dvpf.data.formats.text import is_number, read_fields
+from dvpf.errors import DvpfError
+
+_IJB_FILES = ("face_tid_mid", "template_pair_label", "name_5pts_score")
+_LARGE_LIST_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Templates:
+    """For each file: its template's number, its medium's, and its detector score."""
+
+    template: np.ndarray
+    medium: np.ndarray
+    weight: np.ndarray
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    files: list[str]
+    first: np.ndarray  # positions in `files`, or template numbers
+    second: np.ndarray
+    same: np.ndarray
+    fold: np.ndarray | None = None
+    templates: Templates | None = None
+
+    def __post_init__(self) -> None:
+        if self.same.all() or not self.same.any():
+            raise DvpfError(f"The {self.name} list needs both matching and non-matching pairs. Give the whole file.")
+
+
+def _is_count(field: str) -> bool:
+    return field.isascii() and field.isdigit() and len(field) < 19
+
+
+def read_lfw_pairs(path: Path) -> Protocol:
+    records = read_fields(path)
+    start = next(
+        (n for n, (_, fields) in enumerate(records[:5]) if len(fields) < 3 and all(map(_is_count, fields))), -1
+    )
+    header = [int(field) for field in records[start][1]] if start >= 0 else []
+    files: dict[str, int] = {}
+    pairs = []
+    for line, fields in records[start + 1 :]:
+        entries = [fields[0], fields[1], fields[0], fields[2]] if len(fields) == 3 else fields
+        if len(entries) != 4 or not (_is_count(entries[1]) and _is_count(entries[3])):
+            raise DvpfError(f"{path}, line {line}: write a pair as 'name i j' or 'name1 i name2 j'.")
+        names = [f"{name}/{name}_{int(number):04d}.jpg" for name, number in (entries[:2], entries[2:])]
+        pairs.append([*(files.setdefault(name, len(files)) for name in names), entries[0] == entries[2]])
+    count, per_fold = (header[0], 2 * header[1]) if len(header) == 2 else (1, 2 * header[0] if header else len(pairs))
+    if not pairs or count * per_fold != len(pairs):
+        raise DvpfError(
+            f"{path} has {len(pairs)} pairs where {count * per_fold or 'some'} are due. Give the whole file."
+        )
+    first, second, same = np.array(pairs).T
+    fold = np.arange(len(pairs)) // per_fold
+    if count > 1 and any(len(set(same[fold == number])) < 2 for number in range(count)):
+        raise DvpfError(f"{path}: each fold needs matching and non-matching pairs. Restore the file's order.")
+    return Protocol("LFW pairs", list(files), first, second, same.astype(bool), fold)
+
+
+def _columns(path: Path, width: int, layout: str) -> list[tuple[str, ...]]:
+    records = read_fields(path)
+    while records and not is_number(records[0][1][-1]):  # a title or header
+        del records[0]
+    for line, fields in records or [(1, [])]:
+        if len(fields) != width or not all(map(is_number, fields[1:])):
+            raise DvpfError(f"{path}, line {line}: write each line as '{layout}'.")
+    return list(zip(*(fields for _, fields in records), strict=True))
+
+
+def _integers(path: Path, values: object) -> np.ndarray:
+    try:
+        return np.array(values, dtype=np.int64)
+    except (ValueError, OverflowError) as error:
+        raise DvpfError(
+            f"{path}: templates, media and labels must be whole numbers ({error}). Mend that value."
+        ) from error
+
+
+def _template_pairs(path: Path) -> np.ndarray:
+    if path.stat().st_size > _LARGE_LIST_BYTES:
+        try:  # the real list has 15 million lines; only an untidy one needs the slow reader
+            pairs = pd.read_csv(path, sep=r"\s+", header=None, dtype=np.int64).to_numpy().T
+            if len(pairs) == 3:
+                return pairs
+        except (ValueError, OverflowError):
+            pass
+    return _integers(path, _columns(path, 3, "template template 0-or-1"))
+
+
+def _ijb_file(folder: Path, kind: str) -> Path | None:
+    return next((p for place in (folder, folder / "meta") for p in sorted(place.glob(f"ijb*_{kind}.txt"))), None)
+
+
+def read_ijbc(folder: Path) -> Protocol:
+    listed, paired, scored = (_ijb_file(folder, kind) for kind in _IJB_FILES)
+    if listed is None or paired is None or scored is None:
+        names = ", ".join(f"ijbc_{kind}.txt" for kind in _IJB_FILES)
+        raise DvpfError(f"{folder} needs all of {names}. Copy IJB-C's whole meta folder.")
+    files, template_ids, medium_ids = _columns(listed, 3, "image template medium")
+    detections = _columns(scored, 12, "image, ten coordinates, score")
+    score_of = dict(zip(detections[0], detections[-1], strict=True))
+    if unscored := [file for file in files if file not in score_of]:
+        raise DvpfError(f"{scored} has no line for {unscored[0]!r}. Give the whole file.")
+    known, template = np.unique(_integers(listed, template_ids), return_inverse=True)
+    medium = np.unique(_integers(listed, medium_ids), return_inverse=True)[1]
+    *sides, same = _template_pairs(paired)
+    if not np.isin(same, (0, 1)).all():
+        raise DvpfError(f"{paired}, pair {np.isin(same, (0, 1)).argmin() + 1}: the label must be 0 or 1.")
+    first, second = (pd.Index(known).get_indexer(side).astype(np.int32) for side in sides)
+    if (stray := np.minimum(first, second) < 0).any():
+        raise DvpfError(
+            f"{paired}, pair {stray.argmax() + 1}: a template is not in {listed.name}. Use one release's files."
+        )
+    weight = np.array([float(score_of[file].replace("\u2212", "-")) for file in files])
+    return Protocol("IJB-C", list(files), first, second, same == 1, templates=Templates(template, medium, weight))
+
+
+def read_protocol(source: object) -> Protocol | None:
+    """The protocol at this path, or None if it is ordinary data."""
+    if not isinstance(source, str | Path):
+        return None
+    path = Path(source)
+    if path.is_dir():
+        return read_ijbc(path) if any(_ijb_file(path, kind) for kind in _IJB_FILES) else None
+    if path.is_file() and path.stem.endswith(_IJB_FILES):
+        return read_ijbc(path.parent)
+    is_pair_list = path.suffix.lower() == ".txt" or (
+        path.suffix.lower() in (".csv", ".tsv") and "pairs" in path.name.lower()
+    )
+    return read_lfw_pairs(path) if is_pair_list and path.is_file() else None

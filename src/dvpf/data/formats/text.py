@@ -1,0 +1,72 @@
+"""Text files, and the cells in them."""
+
+import gzip
+import re
+import zlib
+from pathlib import Path
+
+from bs4 import UnicodeDammit
+
+from dvpf.data.limits import MAX_UNPACKED_BYTES
+from dvpf.errors import DvpfError, warn
+
+_NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if it is gzipped."""
+    try:
+        with path.open("rb") as file:
+            packed = file.read(2) == b"\x1f\x8b"
+        pieces: list[bytes] = []
+        size = 0 if packed else path.stat().st_size
+        with gzip.open(path) if packed else path.open("rb") as stream:
+            while size <= MAX_UNPACKED_BYTES and (piece := stream.read(2**24)):
+                pieces.append(piece)
+                size += len(piece) if packed else 0
+    except (OSError, EOFError, zlib.error) as error:
+        raise DvpfError(f"{path} cannot be read ({error}). Check the path, or copy the file again.") from error
+    if size > MAX_UNPACKED_BYTES:
+        raise DvpfError(f"{path} holds more than {MAX_UNPACKED_BYTES:,} bytes. Convert it to Parquet, which streams.")
+    return b"".join(pieces)
+
+
+def read_text(path: Path) -> str:
+    decoded = UnicodeDammit(read_bytes(path), user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    if "\0" in text:
+        raise DvpfError(f"{path} is damaged or is not a text file. Save it again as UTF-8 text.")
+    if decoded.original_encoding and not decoded.original_encoding.startswith("utf"):
+        warn(f"{path} is not UTF-8 and was read as {decoded.original_encoding}. If names look wrong, save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A sort key under which 10 comes after 9."""
+    return [(len(part.lstrip("0")), part) if part.isdigit() else (10**6, part) for part in re.findall(r"\d+|\D+", name)]
+
+
+def escape_formula(cell: str) -> str:
+    """Keep a spreadsheet from running a cell as a formula. Reading a table undoes this."""
+    return "'" + cell if _FORMULA.match(cell) and not is_number(cell) else cell
+
+
+def unescape_formula(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def read_fields(path: Path) -> list[tuple[int, list[str]]]:
+    """Numbered lines of a headerless list, split at tabs, commas, semicolons or spaces."""
+    records = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if ";" in line or "\t" in line:
+            line = re.sub(r"(?<=\d),(?=\d)", ".", line)
+        fields = [field.strip('"') for field in re.split(r"[\s,;|]+", line)]
+        if any(fields) and not line.lstrip().startswith("#") and not line.lower().startswith("sep="):
+            records.append((number, [field for field in fields if field]))
+    return records

@@ -1,0 +1,1 @@
+"""From arguments and a recipe to a plan, its stages, and a saved run."""

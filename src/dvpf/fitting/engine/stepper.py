@@ -1,0 +1,99 @@
+"""One round of an objective's alternating steps, on any hardware.
+
+Networks are not wrapped in DistributedDataParallel: each is trained in some steps, only read in others and often
+called twice, which DDP does not allow for. Gradients are averaged over the ranks once per step instead.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast
+from torch import Tensor
+
+_ADAM_BETAS = (0.8, 0.99)  # a short memory, because each network's opponents keep moving
+
+ParameterGroups = list[tuple[list[torch.nn.Parameter], float]]  # weights, with their learning rate
+
+
+class Pass(Protocol):
+    """One batch on its way through the steps."""
+
+    def forget(self, updated: tuple[str, ...]) -> None:
+        """Drop whatever was computed with these networks."""
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    trains: tuple[str, ...]
+    loss: Callable[[Any], Tensor]  # of a `Pass`
+
+
+class Stepper:
+    def __init__(self, accelerator: Accelerator, networks: dict[str, Any], rates: dict[str, ParameterGroups]) -> None:
+        self.accelerator, self.networks = accelerator, networks
+        self.optimizers: dict[str, Any] = {}
+        self._weights: dict[str, list[Tensor]] = {}
+        # Accelerate's optimizer wrapper costs a tenth of an update, and these devices need nothing from it.
+        self._is_direct = accelerator.device.type in ("cpu", "cuda")
+        for name, network in networks.items():
+            network.train()
+            groups: list[dict[str, Any]] = [
+                {"params": weights, "lr": rate, "full_lr": rate} for weights, rate in rates[name] if weights
+            ]
+            self._weights[name] = [weights for group in groups for weights in group["params"]]
+            if groups:
+                # One optimizer per network, shared by its steps: with one per step, Adam would cancel their weights.
+                optimizer = torch.optim.Adam(groups, betas=_ADAM_BETAS, fused=self._is_direct)
+                self.optimizers[name] = optimizer if self._is_direct else accelerator.prepare(optimizer)
+        self.share_weights()
+
+    def share_weights(self) -> None:
+        """Give every rank the main rank's weights."""
+        for network in self.networks.values():
+            for value in network.state_dict().values():
+                value.copy_(broadcast(value.contiguous()))
+
+    def scale_learning_rates(self, factor: float) -> None:
+        for optimizer in self.optimizers.values():
+            for group in optimizer.param_groups:
+                group["lr"] = group["full_lr"] * factor
+
+    def _average_gradients(self, weights: list[Tensor]) -> None:
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        flat = self.accelerator.reduce(flat, "sum") / self.accelerator.num_processes
+        for w, gradient in zip(weights, flat.split([w.numel() for w in weights]), strict=True):
+            w.grad = torch.empty_like(w).copy_(gradient.view(w.shape))
+
+    def _descend(self, optimizers: list[Any]) -> None:
+        scaler = self.accelerator.scaler if self._is_direct else None
+        for optimizer in optimizers:
+            if scaler is None:
+                optimizer.step()
+            else:
+                scaler.step(optimizer)
+        if scaler is not None and optimizers:
+            scaler.update()  # only now: all these gradients share one scale
+
+    def run(self, step: Step, iterations: Sequence[Pass], frozen: frozenset[str] = frozenset()) -> Tensor:
+        """Accumulate the step's gradient over the batches, update the networks it trains, and return its loss."""
+        names = [name for name in step.trains if name in self.optimizers and name not in frozen]
+        weights = [w for name in names for w in self._weights[name]]
+        losses = []
+        for iteration in iterations:
+            with self.accelerator.autocast():
+                loss = step.loss(iteration)
+            if weights:
+                self.accelerator.backward(loss, inputs=weights)
+            iteration.forget(step.trains)
+            losses.append(loss.detach())
+        if weights and self.accelerator.num_processes > 1:
+            self._average_gradients(weights)
+        self._descend([self.optimizers[name] for name in names if any(w.grad is not None for w in self._weights[name])])
+        for w in weights:
+            w.grad = None
+        return torch.stack(losses).mean()

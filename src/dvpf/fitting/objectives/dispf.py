@@ -1,0 +1,69 @@
+"""The discriminative privacy funnel: Algorithm 1 (P1) of the Deep Variational Privacy Funnel."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dvpf.fitting.engine.stepper import Step
+from dvpf.fitting.objectives import terms
+from dvpf.fitting.objectives.leakage import leakage
+from dvpf.fitting.objectives.steps import (
+    CLASSIFIER,
+    DECODER,
+    ENCODER,
+    LABEL_JUDGE,
+    LATENT_JUDGE,
+    OUTPUT_JUDGE,
+    PRIOR,
+    Iteration,
+    Objective,
+    Task,
+    straight_through,
+)
+
+
+def _funnel(it: Iteration) -> Tensor:
+    utility, penalty = terms.utility_loss(it), leakage(it)
+    if it.weights.bottleneck:  # otherwise the release noise fades, and S stays legible in the spare dimensions
+        penalty = penalty + it.weights.bottleneck * terms.kl_to_prior(it)
+    return utility + it.alpha * penalty + terms.classifier_loss(it)
+
+
+def _judge_outputs(it: Iteration) -> Tensor:
+    return terms.tell_apart(it.networks[OUTPUT_JUDGE], it.real_utility, it.fake_utility)
+
+
+def _as_labels(it: Iteration, one_hots: dict[str, Tensor]) -> Tensor:
+    """Blank in real and fake rows alike what a source lacks, so that τ cannot tell them apart by it."""
+    return torch.cat([one_hots[name] * it.batch.known[name][:, None] for name in it.task.sensitive], 1)
+
+
+def _fake_labels(it: Iteration) -> Tensor:
+    logits = it.networks[CLASSIFIER](it.prior_z)
+    return _as_labels(it, {name: straight_through(values) for name, values in logits.items()})
+
+
+def _fool_judges(it: Iteration) -> Tensor:
+    outputs = terms.pass_as_real(it.networks[OUTPUT_JUDGE], it.fake_utility)
+    return it.weights.output_adversary * (outputs + terms.pass_as_real(it.networks[LABEL_JUDGE], _fake_labels(it)))
+
+
+def _judge_labels(it: Iteration) -> Tensor:
+    real = {name: F.one_hot(it.batch.labels[name], len(classes)).float() for name, classes in it.task.sensitive.items()}
+    with torch.no_grad():
+        fake = _fake_labels(it)
+    return terms.tell_apart(it.networks[LABEL_JUDGE], _as_labels(it, real), fake)
+
+
+def _steps(task: Task) -> list[Step]:
+    return [
+        Step("funnel", (ENCODER, DECODER, CLASSIFIER), _funnel),
+        Step("latent_discriminator", (LATENT_JUDGE,), lambda it: it.alpha * terms.judge_latents(it)),
+        Step("latent_adversary", (ENCODER, PRIOR), lambda it: it.alpha * terms.fool_latent_judge(it)),
+        Step("output_discriminator", (OUTPUT_JUDGE,), _judge_outputs),
+        Step("output_adversary", (PRIOR, DECODER, CLASSIFIER), _fool_judges),
+        Step("label_discriminator", (LABEL_JUDGE,), _judge_labels),
+    ]
+
+
+OBJECTIVE = Objective(_steps, uses_classifier=True)

@@ -1,0 +1,61 @@
+"""The generative privacy funnel: Algorithm 2 (P2) of the Deep Variational Privacy Funnel."""
+
+import torch
+from torch import Tensor
+
+from dvpf.fitting.engine.stepper import Step
+from dvpf.fitting.objectives import terms
+from dvpf.fitting.objectives.leakage import leakage
+from dvpf.fitting.objectives.steps import (
+    DECODER,
+    ENCODER,
+    GENERATOR,
+    LABEL_JUDGE,
+    LATENT_JUDGE,
+    OUTPUT_JUDGE,
+    PRIOR,
+    Iteration,
+    Objective,
+    Task,
+    as_data,
+)
+
+
+def _funnel(it: Iteration) -> Tensor:
+    """I(S;Z) = I(X;Z) - I(X;Z|S): the KL bounds the first from above, the generator the second from below."""
+    uncertainty = it.weights.generator * terms.distortion(it, it.networks[GENERATOR](it.decoder_input, it.s))
+    return terms.utility_loss(it) + it.alpha * (terms.complexity(it) + uncertainty + leakage(it))
+
+
+def _generated(it: Iteration) -> Tensor:
+    return as_data(it.networks[GENERATOR](it.prior_z, it.s))
+
+
+def _judge_generated(it: Iteration) -> Tensor:
+    with torch.no_grad():
+        fake = _generated(it)
+    return terms.tell_apart(it.networks[OUTPUT_JUDGE], it.x, fake)
+
+
+def _steps(task: Task) -> list[Step]:
+    # The output discriminator judges X, so a decoder that classifies U needs a discriminator of labels.
+    judge = OUTPUT_JUDGE if task.utility is None else LABEL_JUDGE
+
+    def judge_outputs(it: Iteration) -> Tensor:
+        return terms.tell_apart(it.networks[judge], it.real_utility, it.fake_utility)
+
+    def fool_judges(it: Iteration) -> Tensor:
+        decoded = terms.pass_as_real(it.networks[judge], it.fake_utility)
+        return it.weights.output_adversary * (decoded + terms.pass_as_real(it.networks[OUTPUT_JUDGE], _generated(it)))
+
+    return [
+        Step("funnel", (ENCODER, DECODER, GENERATOR), _funnel),
+        Step("latent_discriminator", (LATENT_JUDGE,), lambda it: it.alpha * terms.judge_latents(it)),
+        Step("latent_adversary", (ENCODER, PRIOR), lambda it: it.alpha * terms.fool_latent_judge(it)),
+        Step("output_discriminator", (judge,), judge_outputs),
+        Step("output_adversary", (PRIOR, DECODER, GENERATOR), fool_judges),
+        Step("generator_discriminator", (OUTPUT_JUDGE,), _judge_generated),
+    ]
+
+
+OBJECTIVE = Objective(_steps)

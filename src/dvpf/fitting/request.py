@@ -1,0 +1,55 @@
+"""What a call of `train` asks for, checked once."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from dvpf.data.formats.vectors import column_key
+from dvpf.errors import DvpfError, warn
+from dvpf.fitting.recipe import Recipe
+from dvpf.models.release import ReleaseConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """`dvpf.train` describes the fields. `overrides` are the flags that replace settings of the recipe."""
+
+    sensitive: list[str]
+    recipe: Any = "default"
+    overrides: dict[str, Any] = field(default_factory=dict)
+    utility: str | None = None
+    identity: str | None = None
+    max_leakage: float | None = None
+    backbone: str | os.PathLike[str] | None = None
+    backbone_layer: str | None = None
+    init_from: str | os.PathLike[str] | None = None
+    epsilon: float | None = None
+    delta: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        try:
+            ReleaseConfig(epsilon=self.epsilon, delta=self.delta)
+        except ValueError as error:
+            raise DvpfError("Give --epsilon above 0 together with --delta between 0 and 1.") from error
+        if self.utility is not None and column_key(self.utility) in map(column_key, self.sensitive):
+            raise DvpfError(
+                f"{self.utility!r} is both --utility and --sensitive. A funnel cannot keep and hide one column."
+            )
+        if self.max_leakage is not None and not 0 <= self.max_leakage < 1:
+            raise DvpfError(
+                f"--max-leakage is a share, such as 0.10 for 10 points above chance, not {self.max_leakage}."
+            )
+
+    def check_against(self, recipe: Recipe) -> None:
+        objective = recipe.objective
+        if not self.sensitive and (objective.needs_sensitive or self.max_leakage is not None):
+            raise DvpfError("Name the column to hide with --sensitive.")
+        if self.sensitive and not objective.needs_sensitive and self.max_leakage is None:
+            warn(
+                f"--model {recipe.model} does not use --sensitive in training. "
+                "To act on a known attribute, use --model club."
+            )
+        for name in ("alpha", "beta"):
+            if self.overrides.get(name) is not None and name not in objective.weight_names:
+                warn(f"--{name} has no effect on --model {recipe.model}.")

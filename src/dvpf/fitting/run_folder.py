@@ -1,0 +1,103 @@
+"""A run on disk: the funnel alone at the root, each other network in a subfolder, and local records."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from accelerate import Accelerator
+
+from dvpf.data.atomic import SCRATCH_PREFIX, atomic_files, atomic_path, contents, read_json, remove, unkept_folder
+from dvpf.data.formats.arrays import map_npy
+from dvpf.errors import DvpfError
+from dvpf.fitting.engine.checkpoint import CHECKPOINT
+from dvpf.fitting.engine.trackers import LOSS_LOG
+from dvpf.fitting.objectives.steps import ENCODER
+from dvpf.fitting.recipe import Recipe
+from dvpf.loading import quiet_transformers
+
+FORMAT_VERSION = 1
+CONFIG = "config.json"  # written last, so it marks a finished run
+RECIPE = "recipe.yaml"
+RECORD = "run.json"
+TRAINING_ROWS = "training_rows.npy"
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / CONFIG).exists()
+
+
+def check_free(folder: Path, resume: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise DvpfError(f"{folder} is a file. Give a folder as --output-dir.")
+    if not contents(folder):
+        return
+    if not any((folder / name).exists() for name in (LOSS_LOG, CHECKPOINT, RECORD)):
+        raise DvpfError(f"{folder} holds other files. Choose a new or empty --output-dir.")
+    if not resume:
+        remedy = (
+            "Choose another --output-dir." if is_finished(folder) else "Pass --resume, or choose another --output-dir."
+        )
+        raise DvpfError(f"{folder} already holds a run. {remedy}")
+
+
+def check_same_settings(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
+    if changed := [name for name, value in stored.items() if json.loads(json.dumps(settings.get(name))) != value]:
+        raise DvpfError(
+            f"{folder} was started with a different {', '.join(changed)}. "
+            "Repeat the first command, or choose a new --output-dir."
+        )
+
+
+def check_same_run(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
+    """A setting that was added after the run began counts at its default."""
+    if "weights" in stored:
+        defaults = asdict(Recipe())
+        stored = {**defaults, **stored, "weights": {**defaults["weights"], **stored["weights"]}}
+        stored["format_version"] = settings["format_version"]
+    check_same_settings(folder, stored, settings)
+
+
+@contextmanager
+def opened(output_dir: str | os.PathLike[str] | None, resume: bool, accelerator: Accelerator) -> Iterator[Path]:
+    """The folder to train into. Without `output_dir` it is a temporary one."""
+    if output_dir is None and accelerator.num_processes > 1:
+        raise DvpfError("Several ranks need an output_dir that all of them can read.")
+    with nullcontext(Path(output_dir)) if output_dir else unkept_folder() as folder:
+        check_free(folder, resume)
+        if accelerator.is_main_process:
+            clear_scratch(folder)
+        accelerator.wait_for_everyone()
+        yield folder
+
+
+def clear_scratch(folder: Path) -> None:
+    for leftover in list(folder.rglob(f"{SCRATCH_PREFIX}*")):
+        remove(leftover)
+
+
+def begin(folder: Path, recipe: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / LOSS_LOG).touch()  # first, because it marks the folder as a run's; a recipe.yaml may be the user's own
+    with atomic_path(folder / RECIPE) as staged:
+        staged.write_text(recipe)
+
+
+def save_run(folder: Path, networks: dict[str, Any], record: dict[str, Any], fingerprints: np.ndarray) -> None:
+    with atomic_files(folder, last=CONFIG) as staged, quiet_transformers():
+        for name, network in networks.items():
+            network.save_pretrained(staged if name == ENCODER else staged / name)
+        (staged / RECORD).write_text(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2))
+        np.save(staged / TRAINING_ROWS, fingerprints)
+
+
+def read_record(folder: Path) -> dict[str, Any] | None:
+    return read_json(folder / RECORD, FORMAT_VERSION) if (folder / RECORD).exists() else None
+
+
+def read_training_rows(folder: Path) -> np.ndarray | None:
+    return np.array(map_npy(folder / TRAINING_ROWS)) if (folder / TRAINING_ROWS).exists() else None

@@ -1,0 +1,116 @@
+"""A paper's alternating steps, run by the engine."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dvpf.data.batches import Batch
+from dvpf.fitting.engine.checkpoint import restore
+from dvpf.fitting.engine.loop import Loop
+from dvpf.fitting.engine.schedule import alpha_at
+from dvpf.fitting.engine.stepper import ParameterGroups, Step, Stepper
+from dvpf.fitting.engine.trackers import tracking
+from dvpf.fitting.networks import Companions, continue_from
+from dvpf.fitting.objectives.steps import ENCODER, Iteration, Loss, Objective, Task, Weights
+from dvpf.fitting.stages.base import Run
+from dvpf.fitting.training_data import TrainingData
+from dvpf.models.release import FunnelBase
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlternatingSteps:
+    objective: Objective
+    step_numbers: list[int] | None  # counted from 1, as in the papers; None for all
+    companions: Companions
+    weights: Weights
+    alpha_start: float
+    alpha: float
+    beta: float
+    latent_noise: bool
+    decoders_steer: bool
+    epochs: int
+    batch_size: int
+    adversarial_every: int
+    warmup_share: float
+    learning_rate: float
+    encoder_learning_rate: float
+    backbone_learning_rate: float
+    own_losses: Mapping[str, Loss] = field(default_factory=dict)
+    watch: Callable[[Loop], None] = lambda loop: None
+
+    def steps(self, task: Task) -> list[Step]:
+        steps = enumerate(self.objective.steps(task), 1)
+        return [step for number, step in steps if self.step_numbers is None or number in self.step_numbers]
+
+    def networks(self, funnel: FunnelBase, task: Task) -> dict[str, Any]:
+        """The first step needs only the networks that it trains; the others read one another's."""
+        steps = self.steps(task)
+        names = {name for step in (self.objective.steps(task) if len(steps) > 1 else steps) for name in step.trains}
+        return {ENCODER: funnel, **self.companions.build(names, task, funnel)}
+
+    def rates(self, networks: dict[str, Any]) -> dict[str, ParameterGroups]:
+        rates = {
+            name: [([weights for weights in network.parameters() if weights.requires_grad], self.learning_rate)]
+            for name, network in networks.items()
+        }
+        rates[ENCODER] = networks[ENCODER].parameter_groups(self.encoder_learning_rate, self.backbone_learning_rate)
+        return rates
+
+    def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
+        networks = self.networks(funnel, data.task)
+        run.companions = {name: network for name, network in networks.items() if name != ENCODER}
+        if run.earlier is not None:
+            continue_from(run.earlier, run.companions)
+        for network in networks.values():
+            network.to(run.accelerator.device)
+        loop = Loop(
+            stepper=Stepper(run.accelerator, networks, self.rates(networks)),
+            program=Program(self, networks, data.task),
+            source=data.source,
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            seed=run.seed,
+            folder=run.folder,
+            progress=run.progress,
+            watch=self.watch,
+            after_checkpoint=lambda: run.after_checkpoint(funnel),
+        )
+        loop.load()
+        run.progress = loop.progress
+        run.accelerator.wait_for_everyone()  # or a slow rank would load the first checkpoint of this very run
+        with tracking(run.accelerator, run.folder, run.log_with, run.progress.settings, run.progress.update):
+            loop.run()
+        if loop.best and run.accelerator.is_main_process:
+            restore(networks, loop.best)
+        return funnel
+
+
+class Program:
+    """Tells the engine what to do at each update."""
+
+    def __init__(self, config: AlternatingSteps, networks: dict[str, Any], task: Task) -> None:
+        self._config, self._networks, self._task = config, networks, task
+        self._steps = config.steps(task)
+
+    def scheduled(self, update: int, total: int) -> dict[str, float]:
+        return {"alpha": alpha_at((update + 1) / total, self._config.alpha_start, self._config.alpha)}
+
+    def begin(self, batch: Batch, scheduled: dict[str, float]) -> Iteration:
+        config = self._config
+        return Iteration(
+            self._networks,
+            batch,
+            self._task,
+            config.weights,
+            alpha=scheduled["alpha"],
+            beta=config.beta,
+            latent_noise=config.latent_noise,
+            decoders_steer=config.decoders_steer,
+            own_losses=config.own_losses,
+        )
+
+    def steps(self, update: int) -> list[Step]:
+        return self._steps if update % self._config.adversarial_every == 0 else self._steps[:1]
+
+    def frozen(self, update: int, total: int) -> frozenset[str]:
+        return frozenset([ENCODER] if update < int(self._config.warmup_share * total) else [])

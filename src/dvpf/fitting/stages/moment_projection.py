@@ -1,0 +1,86 @@
+"""The moment projection: a linear map under which every class has the same mean and covariance."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, linalg
+
+from dvpf.errors import listing, warn
+from dvpf.fitting.stages.base import Run
+from dvpf.fitting.training_data import TrainingData
+from dvpf.models.release import FunnelBase
+from dvpf.progress import status
+from dvpf.statistics.moments import ClassMoments, MomentFitter
+
+_STEPS = 400
+# Many subspaces match the moments. This weight picks among them one that keeps X's wide directions.
+_WIDTH_PREFERENCE = 0.03
+_USUAL_LOG_SPREAD = (
+    0.45  # of a face model's variances; steeper spectra are flattened to it, or width would outweigh all
+)
+_START_REWARD_DIVISOR = 10  # the eigenvector start sees larger gaps than remain later, on another scale
+_STEP_LENGTH = 0.14  # Adam's rate times the root of the rank: how far a unit column moves at first
+_MOST_CLASSES = 64
+_MOST_COVARIANCE_CELLS = 2**26
+
+
+def class_moments(funnel: FunnelBase, data: TrainingData) -> ClassMoments:
+    """Per-class means and covariances of the scaled input. Only the commonest classes are matched."""
+    most = int(np.clip(_MOST_COVARIANCE_CELLS // funnel.prepared_shape[0] ** 2, 2, _MOST_CLASSES))
+    if crowded := [name for name, counts in data.counts.items() if len(counts) > most]:
+        warn(f"The projection matches only the {most} commonest classes of {listing(crowded)}. Merge rare ones.")
+    overall = MomentFitter()
+    fitters: dict[tuple[str, int], dict[int, MomentFitter]] = defaultdict(lambda: defaultdict(MomentFitter))
+    for batch in data.source.in_order():
+        x = funnel.prepare(batch.x)
+        overall.update(x)
+        for name, counts in data.counts.items():
+            for origin in batch.source.unique().tolist():
+                inside = batch.known[name] & (batch.source == origin)
+                for label in np.argsort(-counts, kind="stable")[:most].tolist():
+                    fitters[name, origin][label].update(x[inside & (batch.labels[name] == label)])
+    present = ([fitter for fitter in classes.values() if fitter.count > 1] for classes in fitters.values())
+    return ClassMoments.of(overall.covariance, (classes for classes in present if len(classes) > 1))
+
+
+def moment_projection(moments: ClassMoments, latent_dim: int) -> Tensor:
+    """Orthonormal rows [latent_dim, rank], so that cosines in Z are cosines of X's shadow."""
+    variances, directions = linalg.eigh(moments.covariance.double())
+    variances = variances.clamp_min(variances[-1] * 1e-8)
+    W = (directions / variances.sqrt()).float()
+    rank = len(W)
+
+    _, sizes, right = linalg.svd(torch.cat([moments.mean_gaps @ W, torch.zeros(1, rank)]))
+    N = right[min(int((sizes > 1e-4 * sizes[0]).sum()), rank - latent_dim) :].T  # what the class means leave
+    gaps = N.T @ W.T @ moments.covariance_gaps @ W @ N
+    log_width = variances.log().float()
+    reward = (
+        _WIDTH_PREFERENCE
+        * N.T
+        @ (N * log_width[:, None])
+        / max(float(log_width.std(correction=0)) / _USUAL_LOG_SPREAD, 1)
+    )
+
+    free = (
+        linalg.eigh((gaps @ gaps).sum(0) - reward / _START_REWARD_DIVISOR)[1][:, :latent_dim].clone().requires_grad_()
+    )
+    optimizer = torch.optim.Adam([free], _STEP_LENGTH / rank**0.5)
+    decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)
+    with torch.enable_grad():
+        for _ in range(_STEPS):
+            B = linalg.qr(free)[0]
+            optimizer.zero_grad()
+            ((B.T @ gaps @ B).square().sum() - (B * (reward @ B)).sum()).backward()
+            optimizer.step()
+            decay.step()
+    return linalg.qr(W @ N @ free.detach())[0].T.contiguous()
+
+
+@dataclass(frozen=True)
+class MomentProjection:
+    def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
+        with status("Matching the classes' moments"):
+            funnel.set_projection(moment_projection(class_moments(funnel, data), funnel.config.latent_dim))
+        return funnel

@@ -1,0 +1,41 @@
+"""Choose among a loop's checkpoints by fresh attackers on the validation rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dvpf.fitting.engine.checkpoint import snapshot
+from dvpf.fitting.engine.loop import Loop
+from dvpf.fitting.objectives.steps import ENCODER
+from dvpf.fitting.validation import Validation
+
+_LATER_CANDIDATES = 6
+# Utility this close to the start's counts as equal: it is within the sampling error of a validation set.
+UTILITY_TOLERANCE = 0.01
+_LEAKAGE_TIE = 0.01  # between checkpoints within this sampling error, the one trained longer wins
+
+
+def improves(candidate: dict[str, Any], best: dict[str, Any], start: dict[str, Any]) -> bool:
+    """Less leakage than the start at the start's utility, and the least so far."""
+    if candidate["utility"] < start["utility"] - UTILITY_TOLERANCE or candidate["excess"] > start["excess"]:
+        return False
+    return bool(candidate["mean_excess"] < min(best["mean_excess"] + _LEAKAGE_TIE, start["mean_excess"]))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Watches a loop, and sets the best weights aside. The stage that ran the loop ends with those."""
+
+    validation: Validation
+    warmup_share: float
+
+    def __call__(self, loop: Loop) -> None:
+        progress = loop.progress
+        due = np.linspace(int(self.warmup_share * loop.total), loop.total, _LATER_CANDIDATES + 1).astype(int)
+        if progress.update not in due:
+            return
+        candidate = {"update": progress.update, **self.validation.score(loop.stepper.networks[ENCODER])}
+        progress.candidates.append(candidate)
+        if progress.chosen is None or improves(candidate, progress.candidates[progress.chosen], progress.candidates[0]):
+            progress.chosen, loop.best = len(progress.candidates) - 1, snapshot(loop.stepper.networks)

@@ -1,0 +1,132 @@
+"""Carry a plan out, from its first stage to a saved folder."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+
+from dvpf.data.atomic import remove
+from dvpf.fitting import run_folder
+from dvpf.fitting.engine.checkpoint import CHECKPOINT, Progress, load_checkpoint, read_progress
+from dvpf.fitting.engine.loop import DivergedError, seed_torch
+from dvpf.fitting.objectives.steps import ENCODER
+from dvpf.fitting.plan import Plan, stages_for
+from dvpf.fitting.stages.base import Run
+from dvpf.models.release import FunnelBase
+from dvpf.progress import status
+from dvpf.releasing import release_array
+
+_CLIP_ROWS = 2000
+_SAMPLE_BYTES = 2**27
+
+
+def _for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
+    funnel, recipe = copy.deepcopy(fitted).eval(), plan.recipe
+    rows = plan.data.source.sample(min(_CLIP_ROWS, _SAMPLE_BYTES // int(np.prod(plan.data.table.shape))))
+    lengths = np.linalg.norm(release_array(funnel, rows.x.numpy(), seed=0), axis=1)
+    funnel.config.clip_norm = max(float(np.median(lengths)), 1e-6)
+    funnel.config.epsilon, funnel.config.delta = plan.privacy or (None, None)
+    funnel.config.provenance = {
+        **plan.provenance,
+        "model": recipe.model,
+        "alpha": recipe.alpha if recipe.objective.uses_alpha else None,
+        "beta": recipe.beta if recipe.objective.uses_beta else None,
+    }
+    return funnel
+
+
+def _seen_rows(plan: Plan) -> np.ndarray:
+    earlier = plan.origin.earlier_folder
+    before = None if earlier is None else run_folder.read_training_rows(earlier)
+    return plan.data.fingerprints if before is None else np.union1d(before, plan.data.fingerprints)
+
+
+def _save(funnel: FunnelBase, plan: Plan, run: Run) -> None:
+    record = {
+        "settings": run.progress.settings,
+        "training_rows": len(plan.data.source),
+        "history": run.progress.history,
+        "candidates": run.progress.candidates,
+        "chosen": run.progress.chosen,
+        "validation": None,
+    }
+    if plan.data.validation is not None:
+        with status("Attacking the validation rows"):
+            record["validation"] = plan.data.validation.score(funnel, thorough=True)
+    run_folder.save_run(run.folder, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan))
+    remove(run.folder / CHECKPOINT)
+
+
+def _save_last_good(funnel: FunnelBase, plan: Plan, folder: Path) -> Path:
+    good, _ = load_checkpoint(folder, {ENCODER: funnel}, {})
+    networks = {ENCODER: _for_release(funnel, plan)}
+    run_folder.save_run(folder / "last_good", networks, {"history": good.history}, _seen_rows(plan))
+    return folder / "last_good"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trainer:
+    """What stays the same over the runs of one command."""
+
+    accelerator: Accelerator
+    log_with: Sequence[str] = ()
+    publish: Callable[[Callable[[], FunnelBase]], None] = lambda current_funnel: None  # called at checkpoints
+
+    def settings(self, plan: Plan) -> dict[str, Any]:
+        """What must be the same for a resumed run to equal an unbroken one."""
+        return {
+            **asdict(plan.recipe),
+            "data": plan.data.digest,
+            "task": asdict(plan.data.task),
+            "seed": plan.seed,
+            "privacy": plan.privacy,
+            "ranks": self.accelerator.num_processes,
+            "gradient_accumulation": self.accelerator.gradient_accumulation_steps,
+            "mixed_precision": self.accelerator.mixed_precision,
+        }
+
+    def _begin(self, plan: Plan, folder: Path) -> Run:
+        if (folder / CHECKPOINT).exists():
+            run_folder.check_same_run(folder, read_progress(folder).settings, self.settings(plan))
+        self.accelerator.wait_for_everyone()
+        if self.accelerator.is_main_process:
+            run_folder.begin(folder, plan.recipe.to_yaml())
+        return Run(
+            accelerator=self.accelerator,
+            folder=folder,
+            seed=plan.seed,
+            progress=Progress(self.settings(plan)),
+            earlier=plan.origin.earlier_folder,
+            log_with=self.log_with,
+            after_checkpoint=lambda funnel: self.publish(lambda: _for_release(funnel, plan)),
+        )
+
+    def fit(self, plan: Plan, folder: Path) -> dict[str, Any]:
+        """Train into `folder`, going on from whatever of this run it holds, and return the run's record."""
+        accelerator = self.accelerator
+        if run_folder.is_finished(folder):
+            record = run_folder.read_record(folder) or {"settings": {}}
+            run_folder.check_same_run(folder, record["settings"], self.settings(plan))
+            return record
+        seed_torch(torch.device("cpu"), plan.seed)
+        funnel = plan.origin.funnel(plan.recipe, plan.data)
+        run = self._begin(plan, folder)
+        try:
+            for stage in stages_for(plan, funnel):
+                funnel = stage.fit(funnel, plan.data, run)
+        except DivergedError as error:
+            if not accelerator.is_main_process or not (folder / CHECKPOINT).exists():
+                raise
+            raise DivergedError(
+                f"{error} That state's funnel loads from {_save_last_good(funnel, plan, folder)}."
+            ) from None
+        if accelerator.is_main_process:
+            _save(_for_release(funnel, plan), plan, run)
+        accelerator.free_memory()
+        accelerator.wait_for_everyone()
+        return run_folder.read_record(folder) or {}

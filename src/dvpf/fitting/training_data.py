@@ -1,0 +1,178 @@
+"""Everything a run learns from, checked before any training: rows, labels and the validation split."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from dvpf.data.batches import BatchSource
+from dvpf.data.formats.vectors import column_key
+from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_identities
+from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
+from dvpf.data.stamps import row_fingerprints
+from dvpf.data.table import Table, concatenate
+from dvpf.errors import DvpfError, listing, warn
+from dvpf.fitting.objectives.steps import Task
+from dvpf.fitting.validation import Validation
+from dvpf.progress import say
+from dvpf.statistics.principal import Principal
+
+_LEAST_ROWS = 20
+_VALIDATION_SHARE = 0.15
+_HELD_OUT_PER_SOURCE = 3000
+_MOST_VALIDATION_ROWS = 8000
+_MOST_VALIDATION_BYTES = 2**28
+_ROWS_PER_DIMENSION = 20
+_RARE_CLASS_ROWS = 100
+_NOMINAL_IMAGE_RANK = 32  # pixels have no useful rank; this one sizes Z and the warnings about few rows
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    table: Table
+    task: Task
+    source: BatchSource
+    counts: dict[str, np.ndarray]  # training rows per class of each sensitive attribute
+    validation: Validation | None
+    fingerprints: np.ndarray  # of the rows that train the funnel or choose its checkpoint
+    digest: str  # of all rows and labels
+
+    @cached_property
+    def principal(self) -> Principal:
+        return Principal.fit((batch.x for batch in self.source.in_order()), self.table.name)
+
+    @property
+    def has_images(self) -> bool:
+        return self.table.images is not None
+
+    @property
+    def rank(self) -> int:
+        return _NOMINAL_IMAGE_RANK if self.has_images else self.principal.basis.shape[1]
+
+    def warn_if_thin(self) -> None:
+        rank = self.rank
+        if len(self.source) < _ROWS_PER_DIMENSION * rank:
+            warn(
+                f"{len(self.source):,} training rows are too few for {rank} dimensions: the funnel will hide less on "
+                f"new rows than on these. Aim for {_ROWS_PER_DIMENSION * rank:,} or more, and audit on other rows."
+            )
+        for name, counts in self.counts.items():
+            least = max(_RARE_CLASS_ROWS, rank)
+            if rare := [label for label, n in zip(self.task.sensitive[name], counts, strict=True) if n < least]:
+                warn(
+                    f"{name}: {listing(rare, 5)} too rare to protect (under {least} training rows). Add rows or "
+                    "merge classes."
+                )
+
+
+def _links_all_classes(codes: np.ndarray, origin: np.ndarray) -> bool:
+    """Whether matching the classes inside each source makes all of them alike."""
+    sources = [set(codes[origin == number].tolist()) - {MISSING} for number in np.unique(origin)]
+    linked = max(sources, key=len, default=set())
+    for _ in sources:
+        linked = linked.union(*(classes for classes in sources if classes & linked))
+    return all(classes <= linked for classes in sources)
+
+
+def _read_labels(tables: Sequence[Table], validation: Sequence[Table], named: Sequence[str]) -> dict[str, Labels]:
+    """Each named column over all rows. A source may lack some of the columns, but not all."""
+    for part in filter(None, (tables, validation)):
+        for name in named:
+            read_attribute(part, name)
+    for table in tables:
+        if not any(map(table.find, named)):
+            table.column(named[0])
+    return {name: read_attribute([*tables, *validation], name) for name in named}
+
+
+def _within_cap(identities: np.ndarray | None, groups: np.ndarray, rows_per_person: int | None) -> np.ndarray:
+    """A few much-photographed people would otherwise stand for their whole class."""
+    if not rows_per_person or identities is None:
+        return np.ones(len(groups), bool)
+    usual = np.median(np.unique(identities[identities != MISSING], return_counts=True)[1].tolist() or [1])
+    used = place_in_group(groups) < max(rows_per_person, 3 * usual)
+    if not used.all():
+        say(f"Leaving out {(~used).sum():,} rows of people who have far more rows than most.")
+    return used
+
+
+def _hold_out_of_each(
+    origin: np.ndarray, groups: np.ndarray, used: np.ndarray, strata: np.ndarray, seed: int
+) -> np.ndarray:
+    held = np.zeros(len(origin), bool)
+    for number, size in enumerate(np.bincount(origin)):
+        rows, share = used & (origin == number), min(_VALIDATION_SHARE, _HELD_OUT_PER_SOURCE / size)
+        held[rows] = hold_out(groups[rows], share, seed, strata[rows])
+    return used & np.isin(groups, groups[held])
+
+
+def gather(
+    tables: Sequence[Table],
+    sensitive: Sequence[str],
+    *,
+    spool: Callable[[], Path],
+    validation: Sequence[Table] = (),
+    utility: str | None = None,
+    identity: str | None = None,
+    needs_validation: bool = False,
+    rows_per_person: int | None = None,
+    image_size: tuple[int, int] | None = None,
+    seed: int = 0,
+) -> TrainingData:
+    everything = [replace(table, image_size=image_size) for table in (*tables, *validation)]
+    named = [*sensitive, *([utility] if utility else [])]
+    labels = _read_labels(tables, validation, named)
+    task = Task({name: labels[name].classes for name in sensitive}, utility, labels[utility].classes if utility else [])
+    if len({table.images is None for table in everything}) > 1:
+        raise DvpfError(f"{listing(t.name for t in everything)} mix images and vectors. Give one kind.")
+    joined = concatenate(everything, ", ".join(table.name for table in tables)).decoded()
+    codes = {name: column.codes for name, column in labels.items()}
+    origin = np.repeat(np.arange(len(everything)), list(map(len, everything)))
+    # When identity is itself the label, attackers have to know each person, so rows are split and not people.
+    splits_people = column_key(identity or IDENTITY) not in map(column_key, named)
+    identities = read_identities(everything, identity) if splits_people else None
+
+    groups = groups_of(identities, len(joined))
+    used = _within_cap(identities, groups, rows_per_person)
+    held = used & (origin >= len(tables))
+    if needs_validation and not validation:
+        held = _hold_out_of_each(origin, groups, used, codes[named[0]], seed)
+    training = np.flatnonzero(used & ~held)
+    if unlinked := [name for name in sensitive if not _links_all_classes(codes[name][training], origin[training])]:
+        warn(f"No source sets all classes of {listing(unlinked)} against one another, so the sources are pooled.")
+        origin = np.zeros_like(origin)
+    if len(training) < _LEAST_ROWS:
+        raise DvpfError(
+            f"{joined.name} has too few rows: {len(training)} to train on. Give at least {_LEAST_ROWS}, ideally "
+            "thousands."
+        )
+
+    fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in joined.chunks()])  # this also checks every row
+    if validation and (repeated := np.isin(fingerprints[held], fingerprints[training]).mean()) > 0.01:
+        warn(f"{repeated:.0%} of the validation rows are also training rows, so validation figures flatter the funnel.")
+    source = BatchSource(joined, training, codes, origin, spool, seed)
+    held_out = None
+    if needs_validation and held.sum() >= _LEAST_ROWS:
+        most = min(_MOST_VALIDATION_ROWS, _MOST_VALIDATION_BYTES // int(np.prod(joined.shape)))
+        rows = np.flatnonzero(held)[subsample(int(held.sum()), most, seed, origin[held])]
+        held_out = Validation(
+            x=joined.take(rows),
+            codes={name: values[rows] for name, values in codes.items()},
+            source=origin[rows],
+            identities=None if identities is None else identities[rows],
+            task=task,
+            training_rows=source.sample(most),
+        )
+    digest = hashlib.sha256(b"".join(part.tobytes() for part in (fingerprints, held, origin, *codes.values())))
+    return TrainingData(
+        table=joined,
+        task=task,
+        source=source,
+        counts={name: Labels(classes, codes[name][training]).counts() for name, classes in task.sensitive.items()},
+        validation=held_out,
+        fingerprints=np.unique(fingerprints[used]),
+        digest=digest.hexdigest()[:16],
+    )

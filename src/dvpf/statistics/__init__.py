@@ -1,0 +1,1 @@
+"""Moments, whitening and neighbours, which fitting and the audit share."""

@@ -1,0 +1,71 @@
+"""First and second moments of X, overall and by class."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_ROWS_PER_DIMENSION_FOR_HALF_TRUST = 4
+
+
+class MomentFitter:
+    """Mean and covariance over chunks, in float64 and around the first chunk so that an offset costs no precision."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def update(self, x: Tensor) -> None:
+        if not len(x):
+            return
+        if not self.count:
+            self._origin = x.double().mean(0)
+            self._sum = torch.zeros_like(self._origin)
+            self._products = torch.outer(self._sum, self._sum)
+        shifted = x.double() - self._origin
+        self.count += len(x)
+        self._sum += shifted.sum(0)
+        self._products += shifted.T @ shifted
+
+    @property
+    def mean(self) -> Tensor:
+        return self._origin + self._sum / self.count
+
+    @property
+    def covariance(self) -> Tensor:
+        return (self._products - torch.outer(self._sum, self._sum) / self.count) / max(self.count - 1, 1)
+
+
+@dataclass(frozen=True)
+class ClassMoments:
+    """How classes differ from their mean, over every attribute and source, in the coordinates of `covariance`."""
+
+    covariance: Tensor  # [r, r]
+    mean_gaps: Tensor  # [classes, r]
+    covariance_gaps: Tensor  # [classes, r, r], each scaled by its weight
+
+    @classmethod
+    def of(cls, covariance: Tensor, comparisons: Iterable[list[MomentFitter]]) -> "ClassMoments":
+        """Each comparison is the classes of one attribute in one source."""
+        rank = len(covariance)
+        mean_gaps, covariance_gaps = [torch.zeros(0, rank)], [torch.zeros(0, rank, rank)]
+        for classes in comparisons:
+            means = torch.stack([fitter.mean for fitter in classes])
+            mean_gaps.append((means - means.mean(0)).float())
+            # A small class's covariance is mostly sampling noise, which would use up dimensions for nothing.
+            trust = torch.tensor(
+                [fitter.count / (fitter.count + _ROWS_PER_DIMENSION_FOR_HALF_TRUST * rank) for fitter in classes]
+            )[:, None, None]
+            covariances = torch.stack([fitter.covariance for fitter in classes]).float()
+            gaps = covariances - (trust * covariances).sum(0) / trust.sum()
+            covariance_gaps.append(gaps * trust / len(classes) ** 0.5)
+        return cls(covariance.float(), torch.cat(mean_gaps), torch.cat(covariance_gaps))
+
+    def to(self, device: torch.device) -> "ClassMoments":
+        return ClassMoments(self.covariance.to(device), self.mean_gaps.to(device), self.covariance_gaps.to(device))
+
+    def whitened(self, projection: Tensor) -> Tensor:
+        """Rows [d, r] with the span of `projection`'s, whose outputs have unit covariance."""
+        covariance = projection @ self.covariance @ projection.T
+        ridge = 1e-6 * covariance.diagonal().mean() * torch.eye(len(covariance), device=covariance.device)
+        return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(covariance + ridge)[0], projection, upper=False)

@@ -1,1 +1,0 @@
-"""One Accelerate loop for any objective, with its recipes, starts, checkpoints and selection."""

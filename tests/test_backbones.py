@@ -1,0 +1,111 @@
+import argparse
+import os
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from transformers import AutoModel
+
+import dvpf
+from dvpf.faces.backbones import load_embedder, load_trainable_backbone
+from dvpf.faces.checkpoints import convert_checkpoint
+from dvpf.models.backbone import Backbone, BackboneConfig
+from support import TINY, pictures, save_photo
+
+
+def published_name(key, family):
+    """Our name for a weight of iResNet-18 -> its name in that family's checkpoints."""
+    layer, *rest = key.split(".")
+    if layer in ("stem", "embedding"):
+        names = {
+            ("arcface", "stem"): ["conv1", "bn1", "prelu"],
+            ("arcface", "embedding"): ["bn2", None, "fc", "features"],
+            ("adaface", "stem"): ["input_layer.0", "input_layer.1", "input_layer.2"],
+            ("adaface", "embedding"): ["output_layer.0", None, "output_layer.3", "output_layer.4"],
+        }
+        return f"{names[family, layer][int(rest[0])]}.{rest[1]}"
+    stage, (block, path, index, tensor) = int(layer[-1]), rest
+    if family == "adaface":
+        return f"body.{2 * stage - 2 + int(block)}.{'res' if path == 'residual' else 'shortcut'}_layer.{index}.{tensor}"
+    part = ["bn1", "conv1", "bn2", "prelu", "conv2", "bn3"][int(index)] if path == "residual" else f"downsample.{index}"
+    return f"layer{stage}.{block}.{part}.{tensor}"
+
+
+@pytest.mark.parametrize(
+    ("family", "prefix", "red_channel"), [("arcface", "", 0), ("adaface", "model.", 2), ("adaface", "model.net.", 0)]
+)
+def test_checkpoints_load_and_red_arrives_in_the_trained_channel(tmp_path, family, prefix, red_channel):
+    source = Backbone(BackboneConfig(family=family, architecture="iresnet18", output_dim=8)).trunk.network.eval()
+    weights = {prefix + published_name(key, family): value for key, value in source.state_dict().items()}
+    path = tmp_path / ("model.safetensors" if "net." in prefix else "model.ckpt")
+    if "net." in prefix:
+        save_file(weights, path)
+    else:
+        lightning = {
+            "state_dict": {**weights, "head.kernel": torch.zeros(2)},
+            "hyper_parameters": argparse.Namespace(lr=1),
+        }
+        torch.save(lightning if prefix else weights, path)
+    red, expected = torch.zeros(1, 3, 112, 112), -torch.ones(1, 3, 112, 112)
+    red[:, 0], expected[:, red_channel] = 1, 1
+    torch.testing.assert_close(convert_checkpoint(path)(red), source(expected), atol=1e-4, rtol=1e-4)
+    save_photo(tmp_path / "photos/a.png", size=(250, 250))
+    with pytest.warns(dvpf.DvpfWarning, match="without alignment"):
+        dvpf.embed(tmp_path / "photos", tmp_path / "x.npz", backbone=path)
+    assert load_trainable_backbone(path, "stage2", None)[0].config.output_dim == 128
+
+
+def test_code_in_a_checkpoint_is_never_run(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "sprung"),)
+
+    torch.save({"state_dict": {}, "extra": Trap()}, tmp_path / "model.ckpt")
+    with pytest.raises(dvpf.DvpfError, match=r"model\.ckpt"):
+        convert_checkpoint(tmp_path / "model.ckpt")
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_an_onnx_face_model_gets_rgb_from_minus_one_to_one(tmp_path):
+    network = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()).eval()
+    torch.onnx.export(network, (torch.zeros(1, 3, 112, 112),), tmp_path / "face.onnx", verbose=False)
+    red = np.zeros((2, 3, 112, 112), np.uint8)
+    red[:, 0] = 255
+    np.testing.assert_allclose(load_embedder(tmp_path / "face.onnx").forward(red), [[1, -1, -1]] * 2, atol=1e-5)
+
+
+def test_the_backbone_is_recorded_and_a_mismatch_reported(tmp_path, backbone):
+    other = AutoModel.from_pretrained(backbone)
+    other.trunk.network.bn1.bias.data += 1
+    other.save_pretrained(tmp_path / "other")
+    for name, source in (("a", backbone), ("b", tmp_path / "other")):
+        dvpf.embed(pictures(), tmp_path / f"{name}.parquet", backbone=source)
+    funnel = dvpf.train(tmp_path / "a.parquet", "color", recipe=TINY)
+    assert funnel.config.provenance["backbone"]["architecture"] == "test_resnet"
+    with pytest.raises(dvpf.DvpfError, match="embedded by other"):
+        dvpf.apply(funnel, tmp_path / "b.parquet")
+
+
+@pytest.mark.parametrize("model", ["dispf", "genpf"])
+def test_fine_tuning_starts_from_the_backbone_and_saves_all_of_it(tmp_path, backbone, model):
+    options = {"model": model, "backbone": backbone, "backbone_layer": "layer2", "recipe": TINY}
+    funnel = dvpf.train(pictures(), "color", output_dir=tmp_path, **options)
+    before, after = AutoModel.from_pretrained(backbone).trunk.network, funnel.features[0].network
+    assert 0 < (before.bn1.weight - after.bn1.weight).abs().max() < 0.01 and not hasattr(after, "layer3")
+    assert (before.conv1[0].weight - after.conv1[0].weight).abs().max() < 0.01
+    assert AutoModel.from_pretrained(tmp_path)(torch.rand(2, 3, 50, 40)).z.shape == (2, 4)
+
+
+def test_a_timm_model_by_name_equals_timms_own_output():
+    import timm
+
+    try:
+        reference = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    except Exception as error:
+        pytest.skip(f"needs timm/resnet18.a1_in1k from the Hub: {error}")
+    photo = Image.fromarray(pictures(1, 256)["image"][0].transpose(1, 2, 0)).resize((224, 224))
+    transform = timm.data.create_transform(**{**timm.data.resolve_model_data_config(reference), "crop_pct": 1.0})
+    ours = load_embedder("timm/resnet18.a1_in1k").forward(np.array(photo).transpose(2, 0, 1)[None])
+    np.testing.assert_allclose(ours, reference(transform(photo)[None]).detach(), atol=1e-3)

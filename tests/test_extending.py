@@ -1,0 +1,76 @@
+"""The rows of the "To add" table in docs/contributing.md, each tried for real."""
+
+import shutil
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+import dvpf
+from dvpf.audit.attackers import base
+from dvpf.fitting import plan, trainer
+from support import ROOT, TINY, people, python
+
+NEW_FUNNEL = """
+from .vector_funnel import VectorConfig, VectorFunnel
+
+
+class SquashedConfig(VectorConfig):
+    model_type = "dvpf_squashed"
+
+
+class Squashed(VectorFunnel):
+    config_class = SquashedConfig
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.post_init()
+
+    def posterior(self, prepared):
+        mean = self.linear(prepared).tanh()
+        return mean, self.log_variance.expand_as(mean)
+"""
+USE_IT = """
+import dvpf
+from support import TINY, people
+dvpf.train(people(), "group", recipe={**TINY, "architecture": "dvpf_squashed"}, release="mean", output_dir="run")
+dvpf.export("run", "run.onnx")
+width = dvpf.audit(people(60, seed=1), "group", funnel="run", quick=True)["released"]["width"]
+print(abs(dvpf.apply("run", people())).max() <= 1, width)
+"""
+
+
+def test_a_funnel_architecture_is_one_file(tmp_path):
+    package = shutil.copytree(ROOT / "src/dvpf", tmp_path / "dvpf")
+    shutil.copytree(ROOT / "hub_cards", package / "hub_cards", dirs_exist_ok=True)
+    (package / "models/squashed.py").write_text(NEW_FUNNEL)
+    assert python("-c", USE_IT, cwd=tmp_path, PYTHONPATH=f"{tmp_path}:{ROOT / 'tests'}").split() == ["True", "4"]
+
+
+def test_a_stage_is_one_class_and_one_registration(monkeypatch):
+    @dataclass(frozen=True)
+    class KeepNarrowest:
+        width: int
+
+        def fit(self, funnel, data, run):
+            funnel.set_projection(torch.eye(data.rank)[-self.width :])
+            return funnel
+
+    monkeypatch.setattr(trainer, "stages_for", lambda *given: [*plan.stages_for(*given), KeepNarrowest(4)])
+    assert torch.equal(dvpf.train(people(), "group", recipe=TINY).linear.weight, torch.eye(12)[-4:])
+
+
+def test_an_attacker_is_one_function_that_gets_what_it_declares(run):
+    given = []
+
+    @base.attacker(needs_raw_rows=True, needs_people=True)
+    def first_class(problem):
+        given.append((problem.raw.known.shape[1], np.bincount(problem.groups).max()))
+        return torch.zeros(len(problem.views.query), problem.classes)
+
+    try:
+        metrics = dvpf.audit(people(60, seed=1), "group", funnel=run, quick=True)
+    finally:
+        del base.ATTACKERS["first_class"]
+    assert given == [(12, 2)] and "first_class" not in metrics["raw"]["leakage"]["group"]["attackers"]
+    assert metrics["released"]["leakage"]["group"]["attackers"]["first_class"]["balanced_accuracy"] == 0.5

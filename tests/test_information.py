@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+
+import dvpf
+from dvpf.audit import of_arrays
+from dvpf.audit.information import arimoto_information, complexity_bound, renyi_information
+from dvpf.audit.mine import mine
+from dvpf.models.divergences import f_information
+from support import noise
+
+ESTIMATES = ("classifier_bound", "mine_mlp", "mine_cnn", "f_kl")
+
+
+@pytest.mark.parametrize(("classes", "spacing"), [(2, 1.0), (2, 3.0), (4, 2.0)])
+def test_information_of_a_gaussian_mixture(classes, spacing):
+    z, s = noise(12_000, 4, classes)
+    z[:, 0] += spacing * s
+    grid = np.linspace(-10, 20, 6000)[:, None]
+    log_density = -((grid - spacing * np.arange(classes)) ** 2) / 2
+    posterior = softmax(log_density, 1).clip(1e-300)
+    truth = np.log2(classes) + np.average((posterior * np.log2(posterior)).sum(1), weights=np.exp(log_density).sum(1))
+    found = of_arrays.mutual_information(z, s)
+    assert {name: found[name]["value"] for name in ESTIMATES} == pytest.approx(
+        dict.fromkeys(ESTIMATES, truth), abs=0.05
+    )
+    assert "lower bound" in found["mine_mlp"]["kind"]
+
+
+@pytest.mark.parametrize(("kind", "bits"), [("constant", 0), ("equal to S", 1), ("independent", 0)])
+def test_information_at_the_extremes(kind, bits):
+    z, s = noise(width=3)
+    z = {"constant": np.ones_like(z), "equal to S": s[:, None] * 1.0, "independent": z}[kind]
+    found = dvpf.load_metric("mutual_information").compute(predictions=z, references=s)
+    for name in ESTIMATES:
+        assert 0 <= found[name]["value"] <= found["entropy"]["value"]
+        assert found[name]["value"] == pytest.approx(bits, abs=0.05)
+
+
+def test_the_cnn_critic_reads_images():
+    s = torch.arange(600) % 2
+    images = torch.rand(600, 3, 8, 8) + s[:, None, None, None]
+    assert mine(images[:400], s[:400], images[400:], s[400:], "cnn") > 0.9
+
+
+def test_information_measures_of_a_binary_symmetric_channel():
+    posterior, prior = torch.tensor([[0.9, 0.1], [0.1, 0.9]], dtype=torch.float64), torch.tensor([0.5, 0.5])
+    nats = np.log(2) + 0.9 * np.log(0.9) + 0.1 * np.log(0.1)
+    expected = {
+        "kl": nats,
+        "total_variation": 0.4,
+        "chi_squared": 0.64,
+        "hellinger": 2 - 1.8**0.5 - 0.2**0.5,
+        "hockey_stick": (1.8 - 2**0.5) / 2,
+    }
+    assert {name: f_information(name, posterior, prior).item() for name in expected} == pytest.approx(expected)
+    for measure in (renyi_information, arimoto_information):
+        assert measure(posterior, prior, 2) == pytest.approx(np.log2(1.64))
+
+
+def test_the_kl_bound_is_tight_for_a_gaussian_channel():
+    torch.manual_seed(0)
+    known, held_out = ((3**0.5 * torch.randn(20_000, 2), torch.zeros(20_000, 2)) for _ in range(2))
+    assert complexity_bound(known, held_out) == pytest.approx(2, abs=0.03)

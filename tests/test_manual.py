@@ -1,0 +1,45 @@
+import re
+import shlex
+
+import pytest
+import typer.main
+
+from dvpf_cli.main import app
+from support import ROOT, frame, people
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+
+
+def commands_in(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("dvpf ")]
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
+def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
+    for name, *arguments in commands_in(page):
+        COMMANDS[name].make_context(name, arguments)
+    assert [
+        link for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()) if not (page.parent / link).exists()
+    ] == []
+
+
+def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(("train", "held_out", "gallery", "probes")):
+        frame(people(300, seed=seed)).rename(columns={"group": "gender"}).to_parquet(f"{name}.parquet")
+    page = ROOT / "docs/gallery.md"
+    for arguments in commands_in(page):
+        code, printed = cli(
+            *arguments, *["--epochs", 1] * (arguments[0] == "train"), *["--quick"] * (arguments[0] == "audit")
+        )
+        assert code == 0, printed
+    variables = {}
+    exec("".join(blocks(page, "python")), variables)
+    assert variables["matches"].shape == (600, 600)

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+import dvpf
+from support import people, record, same_weights
+
+
+def test_max_leakage_returns_a_funnel_within_the_limit(tmp_path):
+    dvpf.train(people(500), "group", validation=people(400, 1, seed=1), epochs=0, max_leakage=0.1, output_dir=tmp_path)
+    trials = record(tmp_path)["search"]["trials"]
+    assert record(tmp_path)["validation"]["excess"] <= 0.1
+    assert record(tmp_path)["validation"]["utility"] == max(t["utility"] for t in trials if t["excess"] <= 0.1)
+
+
+def test_an_unreachable_limit_is_an_error_that_shows_the_best_found(tmp_path):
+    rows = people(200, 1, width=4)
+    rows["embedding"] *= np.where(rows["group"] == "a", 1, 30)[:, None]
+    with pytest.raises(dvpf.DvpfError, match=r"No funnel stayed within 5\.0 points"):
+        dvpf.train(rows, "group", epochs=0, max_leakage=0.05, output_dir=tmp_path)
+    assert (tmp_path / "best_found/config.json").exists() and not (tmp_path / "config.json").exists()
+
+
+def test_a_finished_search_is_not_taken_for_another(tmp_path):
+    options = {"epochs": 0, "max_leakage": 0.45, "output_dir": tmp_path, "resume": True}
+    assert same_weights(dvpf.train(people(), "group", **options), dvpf.train(people(), "group", **options))
+    with pytest.raises(dvpf.DvpfError, match="different max_leakage"):
+        dvpf.train(people(), "group", **{**options, "max_leakage": 0.01})
