@@ -2,20 +2,20 @@ import numpy as np
 import pytest
 
 import dvpf
-from support import people, record, same_weights
+from support import noise, people, record, same_weights
 
 
 def test_max_leakage_returns_a_funnel_within_the_limit(tmp_path):
-    dvpf.train(people(500), "group", validation=people(400, 1, seed=1), epochs=0, max_leakage=0.1, output_dir=tmp_path)
+    dvpf.train(people(500), "group", validation=people(800, 1, seed=1), epochs=0, max_leakage=0.1, output_dir=tmp_path)
     trials = record(tmp_path)["search"]["trials"]
-    assert record(tmp_path)["validation"]["excess"] <= 0.1
-    assert record(tmp_path)["validation"]["utility"] == max(t["utility"] for t in trials if t["excess"] <= 0.1)
+    assert record(tmp_path)["validation"]["leakage"]["group"]["at_most"] <= 0.6
+    assert record(tmp_path)["validation"]["utility"] == max(t["utility"] for t in trials if not t["failed_checks"])
 
 
 def test_an_unreachable_limit_is_an_error_that_shows_the_best_found(tmp_path):
     rows = people(200, 1, width=4)
     rows["embedding"] *= np.where(rows["group"] == "a", 1, 30)[:, None]
-    with pytest.raises(dvpf.DvpfError, match=r"No funnel stayed within 5\.0 points"):
+    with pytest.raises(dvpf.DvpfError, match=r"No funnel was shown to stay within 5\.0 points"):
         dvpf.train(rows, "group", epochs=0, max_leakage=0.05, output_dir=tmp_path)
     assert (tmp_path / "best_found/config.json").exists() and not (tmp_path / "config.json").exists()
 
@@ -25,3 +25,9 @@ def test_a_finished_search_is_not_taken_for_another(tmp_path):
     assert same_weights(dvpf.train(people(), "group", **options), dvpf.train(people(), "group", **options))
     with pytest.raises(dvpf.DvpfError, match="different max_leakage"):
         dvpf.train(people(), "group", **{**options, "max_leakage": 0.01})
+
+
+def test_a_limit_is_not_met_on_two_rows_of_a_rare_class():
+    z, _ = noise(1200, 8)
+    with pytest.raises(dvpf.DvpfError, match="too few"):
+        dvpf.train({"embedding": z, "s": np.arange(1200) < 12}, "s", epochs=0, max_leakage=0.3)

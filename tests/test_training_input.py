@@ -20,7 +20,7 @@ def spoiled(column, row, value):
         (spoiled("group", 6, None), {}, "row 7 .*missing"),
         ({**people(), "group": ["a"] * 300}, {}, "only one class"),
         ({**people(), "group": np.arange(300)}, {}, "row id"),
-        ({**people(), "group": np.linspace(0, 1, 300)}, {}, "continuous"),
+        ({**people(), "group": np.linspace(0, 1, 300)}, {"bins": 0}, "continuous"),
         ({"embedding": np.eye(8), "group": list("aabbccdd")}, {}, "too few rows"),
         (people()["embedding"], {}, "--labels"),
         (people(), {"model": "vib"}, "--utility"),

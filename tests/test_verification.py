@@ -5,12 +5,14 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_curve
 
 import dvpf
+from dvpf.audit.fairness import PairCounts
 from dvpf.audit.protocol_scores import pool_templates, verify_protocol
-from dvpf.audit.verification import Scores, all_pairs, pair_scores, rank_one, verification_rows
+from dvpf.audit.verification import Scores, all_pairs, open_set, pair_scores, rank_one, verification_rows
 from dvpf.data.formats.protocols import read_protocol
 from dvpf.data.joins import file_names, locate
 from dvpf.data.readers import read_table
 from dvpf.data.table import concatenate
+from support import noise
 
 TIED_SCORES = st.lists(st.integers(0, 8).map(float), min_size=1, max_size=60)
 PAIRS = "2\t1\nAnn\t1\t2\nAnn\t1\tBo\t1\nBo\t1\t2\nAnn\t2\tBo\t2\n"
@@ -92,3 +94,26 @@ def test_lfw_accuracy_of_the_raw_embeddings(real_data):
     protocol = read_protocol(real_data / "lfw/pairs.txt")
     z = table.take(locate(protocol.files, file_names(table), "lfw"))
     assert verify_protocol(z, protocol).accuracy == pytest.approx(0.9945, abs=0.001)
+
+
+def test_open_set_needs_the_right_person_first_and_above_the_strangers():
+    identities = np.repeat(np.arange(100), 2)
+    z = np.eye(101, dtype=np.float32)[identities]
+    z[1:20:2] = np.eye(101)[100]  # ten probes that match nobody
+    found = open_set(z, identities)
+    assert (found.identified, found.gallery, found.probes) == (0.9, 100, 100)
+
+
+def test_errors_in_a_group_are_counted_per_pair():
+    z, people = np.array([[1, 0], [1, 0.1], [0, 1], [1, 0.2]], np.float32), np.array([0, 0, 1, 1])
+    errors = PairCounts.of(z, people, 0.9).errors()
+    assert (errors.false_rejects, errors.genuine_pairs, errors.false_matches, errors.impostor_pairs) == (1, 2, 2, 4)
+    assert errors.fnmr_interval[0] < errors.fnmr == 0.5 < errors.fnmr_interval[1]
+
+
+def test_false_matches_by_group_need_no_identities():
+    z, s = noise(3000, 32)
+    z[s == 1, 0] += 4  # these rows look alike
+    found = dvpf.audit({"embedding": z, "s": s}, "s", quick=True)["raw"]["utility"]["false_matches"]
+    assert found["overall"]["fmr"] == pytest.approx(1e-3, rel=0.02)
+    assert found["groups"]["s"]["1"]["fmr_interval"][0] > 10 * found["groups"]["s"]["0"]["fmr_interval"][1]

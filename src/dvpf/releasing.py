@@ -51,6 +51,13 @@ def release_array(funnel: FunnelBase, x: np.ndarray, seed: int | np.random.Gener
     return z
 
 
+def cells_of(funnel: FunnelBase, x: np.ndarray) -> torch.Tensor | None:
+    with evaluating(funnel):
+        found = [funnel.cells_of(batch.to(funnel.device)) for batch in in_batches(x)]
+    parts = [part.cpu() for part in found if part is not None]
+    return torch.cat(parts) if parts else None
+
+
 def stamp_of(funnel: FunnelBase) -> dict[str, Any]:
     backbone = (funnel.config.provenance or {}).get("backbone")
     return {"funnel": {"fingerprint": funnel.fingerprint()}, **({"backbone": backbone} if backbone else {})}

@@ -1,6 +1,5 @@
 """Commands that measure."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -25,22 +24,26 @@ def audit(
     sensitive: o.Sensitive = None,
     funnel: Annotated[str | None, option("Measure this funnel's releases beside the raw rows.", "RUN")] = None,
     data: Annotated[str | None, option("Rows to split into attack and test rows.", "PATH")] = None,
-    attack_data: o.AttackData = None,
+    attack_data: Annotated[list[str] | None, option("Rows that attackers learn from. Repeatable.", "PATH")] = None,
     test_data: o.TestData = None,
     verification: o.Verification = None,
     second_data: Annotated[str | None, option("Another data set to attack.", "PATH")] = None,
     utility: o.Utility = None,
-    labels: o.Labels = None,
+    labels: o.LabelFiles = None,
     test_labels: o.Labels = None,
     column: o.Column = None,
     identity: o.Identity = None,
     fail_above: Annotated[
-        float | None, option("Exit with 3 if an attacker is more than this above chance, such as 0.10.")
+        float | None, option("Exit with 3 unless the leak is shown to be within this of chance, such as 0.10.")
     ] = None,
     quick: Annotated[bool, Option("--quick", help="Skip the side attacks and t-SNE.")] = False,
     attach: Annotated[bool, Option("--attach", help="Store the result and thresholds in the funnel's folder.")] = False,
     seed: o.Seed = 0,
     overwrite: o.Overwrite = False,
+    unlabelled: Annotated[
+        list[str] | None, option("Raw rows that the attacker labels for itself. Repeatable.", "PATH")
+    ] = None,
+    policy: Annotated[Path | None, option("A YAML file with further limits for the gate.", "FILE")] = None,
 ) -> None:
     """Measure what still leaks, and what is kept."""
     options = dict(locals())
@@ -48,11 +51,7 @@ def audit(
 
     metrics = dvpf.audit(**options)
     show_audit(metrics, output_dir)
-    if (gate := metrics["gate"]) and not gate["passed"]:
-        for name in gate["over"]:
-            print(f"Gate failed: {name!r} reads over {100 * gate['limit']:.1f} points above chance.", file=sys.stderr)
-        for name in gate["undecided"]:
-            print(f"Gate failed: too few test rows to tell whether {name!r} is within the limit.", file=sys.stderr)
+    if metrics["gate"] and not metrics["gate"]["passed"]:
         raise Exit(GATE_FAILED)
 
 

@@ -50,6 +50,7 @@ def train(
         list[str] | None, option("An Accelerate tracker, such as tensorboard. Repeatable.", "NAME")
     ] = None,
     push_to_hub: o.PushToHub = None,
+    bins: Annotated[int | None, option("Ranges to cut a numeric column into; 0 takes each number as a class.")] = None,
 ) -> None:
     """Train a funnel that hides the sensitive columns."""
     options = dict(locals())

@@ -1,6 +1,7 @@
 """What the commands print."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,17 @@ def show_table(rows: list[list[str]]) -> None:
 
 
 def show_audit(metrics: dict[str, Any], folder: Path) -> None:
+    from dvpf.audit.gate import gate_sentences
     from dvpf.audit.results import Audit
     from dvpf.audit.verdict import summary_rows
 
-    show_table(summary_rows(Audit.model_validate(metrics)))
-    for line in metrics["verdict"]:
-        if line["level"] != "utility":
-            show(f"{line['title']} {line['text']}")
+    audit = Audit.model_validate(metrics)
+    show_table(summary_rows(audit))
+    for line in audit.verdict:
+        show(f"Not hidden: {line.title} {line.text}" if line.topic == "not_hidden" else f"{line.title} {line.text}")
+    if audit.gate is not None:
+        title, sentences = gate_sentences(audit.gate)
+        print(_printable(" ".join([title, *sentences])), file=sys.stdout if audit.gate.passed else sys.stderr)
     show(f"Report: {folder / 'report.html'}")
 
 

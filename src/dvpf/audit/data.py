@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from dvpf.audit.joint import joint_labels
 from dvpf.audit.verification import verification_rows
 from dvpf.data.formats.protocols import Protocol
 from dvpf.data.joins import file_names, locate
-from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_classes, read_identities
+from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_classes, read_identities, require_complete
+from dvpf.data.numbers import RANGES, read_in_ranges, read_numbers
 from dvpf.data.splits import groups_of, hold_out, subsample
 from dvpf.data.table import Table, check_alike, concatenate
 from dvpf.errors import DvpfError, listing
@@ -20,51 +22,91 @@ _TEST_SHARE = 1 / 3
 _LEAST_ROWS = 10
 _MOST_OTHER_ATTRIBUTES = 5
 _MOST_OTHER_CLASSES = 20
+_MOST_SUBGROUPS = 12
+_MOST_VALUES_OF_A_LABEL = 120  # among the first rows; enough for ages in years
+_LEAST_ROWS_PER_EXACT_VALUE = 4
+_MOST_SECOND_ROWS = 12_000
 
 
 @dataclass(frozen=True)
 class Rows:
     table: Table
     rows: np.ndarray
-    labels: dict[str, Labels]
-    identities: np.ndarray | None
+    labels: dict[str, Labels] = field(default_factory=dict)
+    identities: np.ndarray | None = None
+    numbers: dict[str, np.ndarray] = field(default_factory=dict)  # of the attributes that are numbers
 
-    @classmethod
-    def of(cls, table: Table, rows: np.ndarray, labels: dict[str, Labels], identities: np.ndarray | None) -> "Rows":
-        picked = {name: Labels(column.classes, column.codes[rows]) for name, column in labels.items()}
-        return cls(table, rows, picked, None if identities is None else identities[rows])
+    def of(self, rows: np.ndarray) -> "Rows":
+        return Rows(
+            self.table,
+            self.rows[rows],
+            {name: Labels(column.classes, column.codes[rows]) for name, column in self.labels.items()},
+            None if self.identities is None else self.identities[rows],
+            {name: values[rows] for name, values in self.numbers.items()},
+        )
 
     @property
     def groups(self) -> np.ndarray:
         return groups_of(self.identities, len(self.rows))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AuditData:
-    """`parts` holds "attack" and "test", and where they exist "second", "verification" and "protocol"."""
+    """`parts` holds "attack" and "test", and where they exist "unlabelled", "second", "verification" and "protocol"."""
 
     parts: dict[str, Rows]
     sensitive: list[str]
     others: list[str]
+    joint: list[str]
     utility: str | None
     split: str
-    protocol: Protocol | None = None
-    notes: list[str] = field(default_factory=list)
+    protocol: Protocol | None
+    notes: list[str]
 
     def load(self) -> dict[str, np.ndarray]:
         return {name: part.table.take(part.rows) for name, part in self.parts.items()}
+
+    def subgroups(self, part: str) -> dict[str, Labels]:
+        """The columns by which rows can be broken down."""
+        labels = self.parts[part].labels
+        present = [name for name in (*self.sensitive, *self.others) if name in labels]
+        return {name: labels[name] for name in present if len(labels[name].classes) <= _MOST_SUBGROUPS}
+
+
+def exact_values_of(name: str) -> str:
+    """The label under which a number's exact values are attacked, beside its ranges."""
+    return f"{name} (exact values)"
 
 
 def _other_attributes(table: Table, named: Sequence[str]) -> dict[str, Labels]:
     taken, found = {table.find(name) for name in named}, {}
     for name, column in table.columns.items():
-        if name not in taken and not pa.types.is_nested(column.type) and not pa.types.is_binary(column.type):
-            if len(column[:1000].unique()) > 3 * _MOST_OTHER_CLASSES:
-                continue
-            labels = read_classes([table], name)
-            if 1 < len(labels.classes) <= min(_MOST_OTHER_CLASSES, len(table) / 10) and (labels.codes != MISSING).all():
-                found[name] = labels
+        if name in taken or pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+            continue
+        if len(column[:1000].unique()) > _MOST_VALUES_OF_A_LABEL:
+            continue
+        labels = read_in_ranges([table], name) or read_classes([table], name)
+        if 1 < len(labels.classes) <= min(_MOST_OTHER_CLASSES, len(table) / 10) and (labels.codes != MISSING).all():
+            found[name] = labels
     return found
+
+
+def _read_named(tables: Sequence[Table], named: Sequence[str]) -> tuple[dict[str, Labels], dict[str, np.ndarray]]:
+    """Each column's classes, and the values of those that hold numbers. A quantity's classes are its ranges."""
+    labels, values = {}, {}
+    for name in named:
+        for table in tables:
+            table.column(name)
+        if (numbers := read_numbers(tables, name)) is not None:
+            values[name] = numbers.values
+        if numbers is None or numbers.may_be_codes:
+            labels[name] = read_attribute(tables, name)
+            continue
+        labels[name], exact = numbers.ranges(), read_classes(tables, name)
+        require_complete(tables, name, labels[name])
+        if numbers.is_whole and len(exact.classes) <= len(exact.codes) / _LEAST_ROWS_PER_EXACT_VALUE:
+            labels[exact_values_of(name)] = exact  # they might be codes after all, whose order says nothing
+    return labels, values
 
 
 def _check_sides(name: str, labels: Labels, is_test: np.ndarray, where: str) -> None:
@@ -85,7 +127,58 @@ def _protocol_rows(protocol: Protocol, table: Table) -> Rows:
             f"{table.name} lacks {len(absent):,} files of the {protocol.name} list: {listing(absent, 3)}. "
             "Add --verification for each table that holds them."
         )
-    return Rows(table, rows, {}, None)
+    return Rows(table, rows)
+
+
+def _rare_classes(name: str, labels: Labels, is_test: np.ndarray) -> list[str]:
+    counts = [np.bincount(labels.codes[side], minlength=len(labels.classes)) for side in (is_test, ~is_test)]
+    rare = [label for label, n in zip(labels.classes, np.minimum(*counts), strict=True) if n < _LEAST_ROWS]
+    return (
+        [f"{name}: too few attack or test rows of {listing(rare, 5)} to tell whether those classes leak."]
+        if rare
+        else []
+    )
+
+
+def _outside(table: Table, first: Rows, sensitive: Sequence[str], identity: str | None) -> Rows:
+    """Another table, with the classes of the first."""
+    labels = {}
+    for name in filter(table.find, sensitive):
+        numbers = read_numbers([table], name) if name in first.numbers else None
+        if numbers is not None and len(first.labels[name].classes) <= RANGES:
+            classes, codes = first.labels[name].classes, first.labels[name].codes
+            edges = [first.numbers[name][codes == code].max() for code in range(len(classes) - 1)]
+            labels[name] = Labels(
+                classes, np.where(np.isnan(numbers.values), MISSING, np.searchsorted(edges, numbers.values))
+            )
+        else:
+            labels[name] = read_classes([table], name, first.labels[name].classes)
+    people = read_identities([table], identity if identity and table.find(identity) else None)
+    return Rows(table, np.arange(len(table)), labels, people)
+
+
+def _verification_part(given: Rows, identity: str | None, has_protocol: bool) -> Rows | None:
+    if given.identities is not None and len(rows := verification_rows(given.identities)):
+        return given.of(rows)
+    if has_protocol:
+        return None
+    given.table.column(identity or IDENTITY)
+    raise DvpfError(f"{given.table.name} gives no pairs. It needs two people or more, and someone with two rows.")
+
+
+def _split(
+    tables: Sequence[Table], everyone: Rows, strata: np.ndarray, seed: int, notes: list[str]
+) -> tuple[np.ndarray, str]:
+    """Which rows are test rows, and how they were chosen."""
+    groups = everyone.groups
+    if len(tables) == 1:
+        return hold_out(groups, _TEST_SHARE, seed, strata), "by row" if everyone.identities is None else "by identity"
+    is_test = np.arange(len(groups)) >= len(groups) - len(tables[-1])
+    if shared := len(np.intersect1d(groups[is_test], groups[~is_test])):
+        notes.append(
+            f"{shared:,} identities are in both the attack and the test rows, so attackers can recognise people."
+        )
+    return is_test, "as given"
 
 
 def assemble(
@@ -97,80 +190,64 @@ def assemble(
     verification: Table | None = None,
     protocol: Protocol | None = None,
     second: Table | None = None,
+    unlabelled: Table | None = None,
     seed: int = 0,
 ) -> AuditData:
-    """`tables` is one table to split, or the attack and the test rows."""
-    named, notes = [*sensitive, *([utility] if utility else [])], []
-    for table in tables:
-        for name in named:
-            table.column(name)
-    check_alike([*tables, *(table for table in (verification, second) if table is not None)])
+    """`tables` is one table to split, or the attack tables followed by the test table."""
+    named, notes = [*sensitive, *([utility] if utility else [])], list[str]()
+    labels, numbers = _read_named(tables, named)
+    check_alike([*tables, *(table for table in (verification, second, unlabelled) if table is not None)])
     joined = concatenate(tables, " and ".join(table.name for table in tables))
-    labels = {name: read_attribute(tables, name) for name in named}
     others = _other_attributes(joined, [*named, identity or IDENTITY])
     if len(others) > _MOST_OTHER_ATTRIBUTES:
         notes.append(f"These columns were not attacked: {listing(list(others)[_MOST_OTHER_ATTRIBUTES:])}.")
         others = dict(list(others.items())[:_MOST_OTHER_ATTRIBUTES])
-    named_elsewhere = (
-        identity is not None and verification is not None and verification.find(identity) and not joined.find(identity)
+    joint = joint_labels({name: labels[name] for name in sensitive})
+    is_named_elsewhere = (
+        identity and verification is not None and verification.find(identity) and not joined.find(identity)
     )
-    identities = None if named_elsewhere else read_identities(tables, identity)
+    identities = None if is_named_elsewhere else read_identities(tables, identity)
+    # When identity is itself a label, attackers have to know each person, so rows are split and not people.
     is_label = identities is not None and joined.find(identity or IDENTITY) in map(joined.find, named)
-    people = None if is_label else identities
-    groups = groups_of(people, len(joined))
+    everyone = Rows(joined, np.arange(len(joined)), labels | others | joint, None if is_label else identities, numbers)
 
-    if len(tables) == 2:
-        is_test, split = np.arange(len(joined)) >= len(tables[0]), "as given"
-        if shared := len(np.intersect1d(groups[is_test], groups[~is_test])):
-            notes.append(
-                f"{shared:,} identities are in both the attack and the test rows, so attackers can recognise people."
-            )
-    else:
-        is_test = hold_out(groups, _TEST_SHARE, seed, labels[sensitive[0]].codes)
-        split = "by row" if people is None else "by identity"
+    is_test, split = _split(tables, everyone, labels[sensitive[0]].codes, seed, notes)
     for name in named:
         _check_sides(name, labels[name], is_test, joined.name)
-        counts = [
-            np.bincount(labels[name].codes[side], minlength=len(labels[name].classes)) for side in (is_test, ~is_test)
-        ]
-        if rare := [
-            label for label, n in zip(labels[name].classes, np.minimum(*counts), strict=True) if n < _LEAST_ROWS
-        ]:
-            notes.append(
-                f"{name}: too few attack or test rows of {listing(rare, 5)} to tell whether those classes leak."
-            )
-
+        notes += _rare_classes(name, labels[name], is_test)
     row_bytes = int(np.prod(joined.shape)) * (4 if joined.images is None else 1)
     most, parts = min(MOST_ROWS, _MOST_BYTES // row_bytes), {}
     for side, mask, room in (("attack", ~is_test, most * 2 // 3), ("test", is_test, most // 3)):
-        rows = np.flatnonzero(mask)[subsample(int(mask.sum()), room, seed)]
-        if len(rows) < mask.sum():
-            notes.append(f"{len(rows):,} of the {mask.sum():,} {side} rows were used.")
-        parts[side] = Rows.of(joined, rows, labels | others, people)
-
-    def outside(table: Table) -> tuple[dict[str, Labels], np.ndarray | None]:
-        known = {name: read_classes([table], name, labels[name].classes) for name in sensitive if table.find(name)}
-        return known, read_identities([table], identity if identity and table.find(identity) else None)
+        parts[side] = everyone.of(np.flatnonzero(mask)[subsample(int(mask.sum()), room, seed)])
+        if len(parts[side].rows) < mask.sum():
+            notes.append(f"{len(parts[side].rows):,} of the {mask.sum():,} {side} rows were used.")
+    if unlabelled is not None:
+        parts["unlabelled"] = Rows(unlabelled, subsample(len(unlabelled), most * 2 // 3, seed))
 
     if protocol is not None:
         parts["protocol"] = _protocol_rows(protocol, verification or joined)
     if verification is not None:
-        their_labels, their_people = outside(verification)
-        rows = np.arange(0) if their_people is None else verification_rows(their_people)
-        if len(rows):
-            parts["verification"] = Rows.of(verification, rows, their_labels, their_people)
-        elif protocol is None:
-            verification.column(identity or IDENTITY)
-            raise DvpfError(
-                f"{verification.name} gives no pairs. It needs two people or more, and someone with two rows."
-            )
+        if pairs := _verification_part(
+            _outside(verification, everyone, sensitive, identity), identity, protocol is not None
+        ):
+            parts["verification"] = pairs
     elif identities is not None and len(rows := verification_rows(np.where(is_test, identities, MISSING))):
-        parts["verification"] = Rows.of(joined, rows, labels | others, identities)
+        parts["verification"] = replace(everyone, identities=identities).of(rows)
     if second is not None:
-        their_labels, their_people = outside(second)
-        if not their_labels:
+        parts["second"] = _outside(second, everyone, sensitive, identity).of(
+            subsample(len(second), min(most, _MOST_SECOND_ROWS), seed)
+        )
+        if not parts["second"].labels:
             second.column(sensitive[0])
-        parts["second"] = Rows.of(second, subsample(len(second), min(most, 12_000), seed), their_labels, their_people)
     elif verification is not None and "verification" in parts and parts["verification"].labels:
-        parts["second"] = replace(parts["verification"])
-    return AuditData(parts, sensitive, list(others), utility, split, protocol, notes)
+        parts["second"] = parts["verification"]
+    return AuditData(
+        parts=parts,
+        sensitive=sensitive,
+        others=list(others),
+        joint=list(joint),
+        utility=utility,
+        split=split,
+        protocol=protocol,
+        notes=notes,
+    )

@@ -4,15 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import stats
+from torch import Tensor
 
 from dvpf.audit.attackers import attack
 from dvpf.audit.attackers.base import MANY_CLASSES
-from dvpf.audit.results import AttackerScore, Headline, Reading
+from dvpf.audit.attackers.cells import Cells
+from dvpf.audit.results import AttackerScore, Headline, Reading, WorstClass
 from dvpf.audit.verification import Scores
 from dvpf.audit.views import Views
 from dvpf.data.splits import folds
+from dvpf.statistics.intervals import wilson
 
-_Z_95 = 1.959964
+_LEAST_PEOPLE_PER_CLASS = 5
+_Z_BELOW_CHANCE = 4.0  # so far down that none of twenty attackers gets there by luck
+_FAMILY_ERROR = 0.01
 
 
 def recalls(truth: np.ndarray, guess: np.ndarray, classes: int) -> np.ndarray:
@@ -25,16 +31,23 @@ def balanced_accuracy(truth: np.ndarray, guess: np.ndarray) -> float:
     return float(np.nanmean(recalls(truth, guess, truth.max() + 1)))
 
 
+def _row_weights(truth: np.ndarray) -> np.ndarray:
+    counts = np.bincount(truth)
+    return 1 / (counts[truth] * (counts > 0).sum())
+
+
+def _least_draws(truth: np.ndarray, groups: np.ndarray) -> float:
+    """How many independent draws the rows are worth if each person's are all right or all wrong together."""
+    return float(1 / np.square(np.bincount(np.unique(groups, return_inverse=True)[1], _row_weights(truth))).sum())
+
+
 def confidence_interval(truth: np.ndarray, guess: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-    """95 % Wilson interval of the balanced accuracy. One person's rows count as one draw."""
-    counts, per_class = np.bincount(truth), recalls(truth, guess, truth.max() + 1)
-    weights, p = 1 / (counts[truth] * (counts > 0).sum()), float(np.nanmean(per_class))
-    groups = np.unique(groups, return_inverse=True)[1]
-    variance = np.square(np.bincount(groups, weights * ((guess == truth) - per_class[truth]))).sum()
-    n = 1 / np.square(weights).sum()
-    n = min(n, p * (1 - p) / variance) if variance > 0 else 1 / np.square(np.bincount(groups, weights)).sum()
-    middle, spread = p + _Z_95**2 / (2 * n), _Z_95 * np.sqrt(p * (1 - p) / n + _Z_95**2 / (4 * n**2))
-    low, high = np.clip(np.array([middle - spread, middle + spread]) / (1 + _Z_95**2 / n), 0, 1)
+    """95 % Wilson interval of the balanced accuracy, widened as far as one person's rows go together."""
+    per_class, weights = recalls(truth, guess, truth.max() + 1), _row_weights(truth)
+    p, people = float(np.nanmean(per_class)), np.unique(groups, return_inverse=True)[1]
+    variance = np.square(np.bincount(people, weights * ((guess == truth) - per_class[truth]))).sum()
+    draws = min(1 / np.square(weights).sum(), p * (1 - p) / variance) if variance > 0 else _least_draws(truth, groups)
+    low, high = wilson(p, draws)
     return float(low), float(high)
 
 
@@ -53,12 +66,68 @@ def strongest(truth: np.ndarray, scores: dict[str, np.ndarray]) -> tuple[str, fl
     return max(readings.items(), key=lambda reading: reading[1])
 
 
-def reading(truth: np.ndarray, scores: dict[str, np.ndarray]) -> Reading:
+def reading(truth: np.ndarray, scores: dict[str, np.ndarray], groups: np.ndarray) -> Reading:
     name, accuracy = strongest(truth, scores)
-    return Reading(strongest=accuracy, strongest_attacker=name, chance=1 / len(np.unique(truth)))
+    # The width depends on the rows alone and not on the guesses, so a higher score never has a lower bound.
+    at_most = float(wilson(accuracy, _least_draws(truth, groups))[1])
+    return Reading(strongest=accuracy, strongest_attacker=name, chance=1 / len(np.unique(truth)), at_most=at_most)
 
 
-def summarise(truth: np.ndarray, scores: dict[str, np.ndarray], classes: list[str], groups: np.ndarray) -> Headline:
+def _worst_class(
+    truth: np.ndarray, scores: dict[str, np.ndarray], classes: list[str], groups: np.ndarray
+) -> WorstClass:
+    """Every pair of a true and a guessed class counts, so that a class read under the wrong name is found too."""
+    size, sizes, people = (
+        len(classes),
+        np.bincount(truth, minlength=len(classes)),
+        people_per_class(truth, groups, len(classes)),
+    )
+    z, found = stats.norm.isf(_FAMILY_ERROR / (len(scores) * size**2)), []
+    for name, values in scores.items():
+        guess = values.argmax(1)
+        cells, hits = np.unique(truth * size + guess, return_counts=True)
+        true, guessed = np.divmod(cells, size)
+        recall = hits / sizes[true]
+        false = (np.bincount(guess, minlength=size)[guessed] - hits) / (len(truth) - sizes[true]).clip(1)
+        least = wilson(recall, people[true], z)[0] - wilson(false, (people.sum() - people[true]).clip(1), z)[1]
+        worst = least.argmax()
+        found.append(
+            WorstClass(
+                name=classes[true[worst]],
+                guessed_as=classes[guessed[worst]],
+                attacker=name,
+                recall=recall[worst],
+                false_positive_rate=false[worst],
+                advantage_at_least=least[worst],
+            )
+        )
+    return max(found, key=lambda one: one.advantage_at_least)
+
+
+def people_per_class(labels: np.ndarray, groups: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(np.unique(groups * classes + labels) % classes, minlength=classes)
+
+
+def _doubts(
+    truth: np.ndarray, lowest: float, classes: list[str], groups: np.ndarray, known_people: np.ndarray
+) -> dict[str, Any]:
+    """Reasons for which a low score would not mean a small leak."""
+    tested, names = people_per_class(truth, groups, len(classes)), np.array(classes, object)
+    is_unseen = (tested > 0) & (known_people == 0)
+    is_thin = (np.minimum(tested, known_people) < _LEAST_PEOPLE_PER_CLASS) & (tested + known_people > 0) & ~is_unseen
+    is_below = wilson(lowest, _least_draws(truth, groups), _Z_BELOW_CHANCE)[1] < 1 / (tested > 0).sum()
+    return {
+        "below_chance": lowest if is_below else None,
+        "unseen_classes": names[is_unseen].tolist(),
+        "thin_classes": names[is_thin].tolist() if len(classes) <= MANY_CLASSES else [],
+    }
+
+
+def summarise(
+    truth: np.ndarray, scores: dict[str, np.ndarray], classes: list[str], groups: np.ndarray, known_people: np.ndarray
+) -> Headline:
+    """`known_people` counts, for each class, the people that the attackers learnt from."""
+
     def by_class(values: Any) -> dict[str, float | None]:
         return {name: None if v is None or np.isnan(v) else float(v) for name, v in zip(classes, values, strict=True)}
 
@@ -71,7 +140,7 @@ def summarise(truth: np.ndarray, scores: dict[str, np.ndarray], classes: list[st
             interval=confidence_interval(truth, guess, groups),
             recall=by_class(recalls(truth, guess, len(classes))),
         )
-    best = reading(truth, scores)
+    best = reading(truth, scores, groups)
     per_class: dict[str, Any] = {}
     if len(classes) <= MANY_CLASSES:
         cells = truth * len(classes) + scores[best.strongest_attacker].argmax(1)
@@ -84,19 +153,42 @@ def summarise(truth: np.ndarray, scores: dict[str, np.ndarray], classes: list[st
         majority_share=np.bincount(truth).max() / len(truth),
         classes=classes,
         attackers=attackers,
+        worst_class=_worst_class(truth, scores, classes, groups),
+        **_doubts(truth, min(one.balanced_accuracy for one in attackers.values()), classes, groups, known_people),
         **per_class,
     )
 
 
 def cross_validated(
-    z: np.ndarray, labels: np.ndarray, classes: int, groups: np.ndarray, names: Sequence[str] | None, count: int
+    z: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    *,
+    groups: np.ndarray,
+    names: Sequence[str] | None,
+    count: int,
+    raw: np.ndarray | None = None,
+    funnel_cells: Tensor | None = None,
 ) -> dict[str, np.ndarray]:
     """Scores for every row, from attackers that saw neither it nor its group."""
-    fold_of = folds(groups, count, 0, labels)
-    scores: dict[str, np.ndarray] = {}
-    for held in (fold_of == fold for fold in np.unique(fold_of)):
-        if not held.all():
-            found = attack(Views(z[~held], z[held]), labels[~held], classes, names, groups=groups[~held])
-            for name, values in found.items():
-                scores.setdefault(name, np.zeros((len(z), classes), np.float32))[held] = values
-    return scores
+    fold_of, by_fold = folds(groups, count, 0, labels), []
+    masks = [held for fold in np.unique(fold_of) if not (held := fold_of == fold).all()]
+    for held in masks:
+        before = None if raw is None else Views(raw[~held], raw[held])
+        by_fold.append(
+            attack(
+                Views(z[~held], z[held]),
+                labels[~held],
+                classes,
+                names,
+                groups=groups[~held],
+                raw=before,
+                cells=Cells(before or Views(z[~held], z[held]), labels[~held], thorough=False),
+                funnel_cells=None if funnel_cells is None else funnel_cells[~held],
+            )
+        )
+    if not by_fold:
+        return {}
+    order = np.argsort(np.concatenate([np.flatnonzero(held) for held in masks]))
+    in_every_fold = [name for name in by_fold[0] if all(name in found for found in by_fold)]
+    return {name: np.concatenate([found[name] for found in by_fold])[order] for name in in_every_fold}

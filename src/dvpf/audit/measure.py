@@ -7,14 +7,28 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.audit import mechanism, scenarios
-from dvpf.audit.attackers import attack
+from dvpf.audit import breakdown, mechanism, scenarios
+from dvpf.audit.attackers import SIDE, Scores, attack
+from dvpf.audit.campaign import WITH_UNLABELLED, Campaign
+from dvpf.audit.data import exact_values_of
+from dvpf.audit.fairness import false_matches_by_group, with_group_errors
 from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
-from dvpf.audit.leakage import reading, summarise
+from dvpf.audit.leakage import reading
 from dvpf.audit.mine import mine
 from dvpf.audit.protocol_scores import verify_protocol
+from dvpf.audit.regression import attack_number
 from dvpf.audit.representation import Representation
-from dvpf.audit.results import Figure, Leakage, Measurements, TaskUtility, Utility
+from dvpf.audit.results import (
+    Figure,
+    Headline,
+    Leakage,
+    Measurements,
+    Reading,
+    RepeatedReleases,
+    Strangers,
+    TaskUtility,
+    Utility,
+)
 from dvpf.audit.similarity import similarity_kept
 from dvpf.audit.verification import verify_identities
 from dvpf.audit.views import Views, shrink
@@ -23,6 +37,7 @@ from dvpf.progress import status
 
 _MINE_ROWS = 20_000
 _MINE_IMAGE_SIDE = 32
+_NO_BITS = 0.005
 _TASK_CLASSIFIERS = ("linear", "svc", "kernel_ridge", "mlp")
 
 
@@ -49,30 +64,69 @@ def _mine(side: Representation, name: str) -> dict[str, Figure]:
     }
 
 
-def measure_leakage(side: Representation, name: str, depth: Depth, averaged: Views | None = None) -> Leakage:
+def _information(side: Representation, name: str, scores: Scores, headline: Headline) -> dict[str, Figure]:
+    test = side.data.parts["test"]
+    figures = posterior_information(scores, test.labels[name].codes, test.groups)
+    for key, estimate in _mine(side, name).items():
+        missed = estimate.value < max(figures["classifier_bound"].value / 2, _NO_BITS)
+        if missed and headline.interval[0] > headline.chance:
+            note = f"failed to find the leak, which an attacker reads at {headline.strongest:.1%}"
+            estimate = Figure(**estimate.measured(), note=note)
+        figures[key] = estimate
+    return figures
+
+
+def _breakdown(side: Representation, campaign: Campaign, name: str, scores: Scores) -> dict[str, Any]:
+    known, test = side.data.parts["attack"], side.data.parts["test"]
+    truth, groups = test.labels[name].codes, test.groups
+    columns = {column: labels for column, labels in side.data.subgroups("test").items() if column != name}
+    found: dict[str, Any] = {
+        "strangers": None,
+        "known_people": breakdown.read_part(truth, scores, groups, ~campaign.strangers),
+        "most_confident": breakdown.most_confident(truth, scores),
+        "worst_subgroup": breakdown.worst_subgroup(truth, scores, groups, columns),
+    }
+    if strangers := breakdown.read_part(truth, scores, groups, campaign.strangers):
+        found["strangers"] = Strangers(
+            **strangers.measured(), told_by="identity" if campaign.knows_identities else "similarity"
+        )
+    if name in test.numbers:
+        found["as_number"] = attack_number(
+            side.views, known.numbers[name], test.numbers[name], groups, known.labels[name].codes, scores
+        )
+    if exact_values_of(name) in test.labels:
+        found["exact_values"] = campaign.partial_headline(side, exact_values_of(name))
+    return found
+
+
+def _side_reading(side: Representation, campaign: Campaign, name: str, views: Views | None = None) -> Reading:
+    test = side.data.parts["test"]
+    return reading(test.labels[name].codes, campaign.scores(side, name, SIDE, views), test.groups)
+
+
+def measure_leakage(
+    side: Representation, campaign: Campaign, name: str, depth: Depth, averaged: Views | None = None
+) -> Leakage:
     """`averaged` holds the means of repeated releases."""
-    data, further = side.data, dict[str, Any]()
-    known, test = data.parts["attack"].labels[name], data.parts["test"]
-    truth, raw = test.labels[name].codes, side.release.raw.views if side.release else None
-    scores = attack(side.views, known.codes, len(known.classes), groups=data.parts["attack"].groups, raw=raw)
-    headline = summarise(truth, scores, known.classes, test.groups)
+    data, scores = side.data, campaign.scores(side, name)
+    headline, test = campaign.headline(name, scores), data.parts["test"]
+    further = _breakdown(side, campaign, name, scores)
     if depth.learning_curve:
-        further["by_rows"] = scenarios.learning_curve(side.views, known, truth, headline.strongest)
+        labelled_only = max(
+            s.balanced_accuracy for a, s in headline.attackers.items() if not a.endswith(WITH_UNLABELLED)
+        )
+        further["by_rows"] = scenarios.learning_curve(side, name, labelled_only)
+        further["still_rising"] = scenarios.is_rising(further["by_rows"], headline)
     if depth.scenarios:
-        further["several_photos"] = scenarios.several_photos(scores, truth, test.groups)
-        if (second := data.parts.get("second")) is not None and name in second.labels:
-            further["second_data"] = scenarios.second_data_set(
-                side.features["attack"], known, side.features["second"], second, name
-            )
+        further["several_photos"] = scenarios.several_photos(scores, test.labels[name].codes, test.groups)
+        if "second" in data.parts and name in data.parts["second"].labels:
+            further["second_data"] = scenarios.second_data_set(side, name)
     if side.release is not None:
         further["implied_by_utility"] = mechanism.implied_by_utility(data, name)
     if averaged is not None:
-        further["repeated_releases"] = {
-            **scenarios.side_attack(averaged, known, truth).measured(),
-            "releases": mechanism.REPEATS,
-        }
-    information = posterior_information(scores, truth, test.groups) | _mine(side, name)
-    return Leakage(**headline.measured(), information=information, **further)
+        repeated = _side_reading(side, campaign, name, averaged)
+        further["repeated_releases"] = RepeatedReleases(**repeated.measured(), releases=mechanism.REPEATS)
+    return Leakage(**headline.measured(), information=_information(side, name, scores, headline), **further)
 
 
 def _task(side: Representation, name: str) -> TaskUtility:
@@ -83,7 +137,7 @@ def _task(side: Representation, name: str) -> TaskUtility:
     return TaskUtility(
         column=name,
         accuracy=max(float((values.argmax(1) == truth).mean()) for values in scores.values()),
-        balanced_accuracy=reading(truth, scores).strongest,
+        balanced_accuracy=reading(truth, scores, test.groups).strongest,
         information={key: information[key] for key in ("entropy", "classifier_bound")} | _mine(side, name),
     )
 
@@ -91,29 +145,36 @@ def _task(side: Representation, name: str) -> TaskUtility:
 def _utility(side: Representation) -> Utility:
     data, found = side.data, dict[str, Any]()
     if (part := data.parts.get("verification")) is not None and part.identities is not None:
-        found["verification"] = verify_identities(side.features["verification"], part.identities, part.labels)
+        z = side.features["verification"]
+        found["verification"] = with_group_errors(
+            verify_identities(z, part.identities), z, part.identities, data.subgroups("verification")
+        )
     if data.protocol is not None:
         found["protocol"] = verify_protocol(side.features["protocol"], data.protocol)
     if data.utility is not None:
         found["task"] = _task(side, data.utility)
     if side.release is not None:
         found["similarity"] = similarity_kept(side.release.raw.features["test"], side.features["test"])
+    scored = found.get("verification") or found.get("protocol")
+    is_for_matching = scored is not None or data.utility is None
+    is_covered = part is not None and part.table is data.parts["test"].table  # those pairs are of the test rows already
+    if is_for_matching and not is_covered:
+        raw_white = (side.release.raw if side.release else side).views.white[1]
+        found["false_matches"] = false_matches_by_group(
+            side.features["test"], raw_white, data.parts["test"].groups, data.subgroups("test"), scored
+        )
     return Utility(**found)
 
 
-def measure(side: Representation, attributes: Sequence[str], depth: Depth) -> Measurements:
+def measure(side: Representation, campaign: Campaign, attributes: Sequence[str], depth: Depth) -> Measurements:
     data, release, leakage, of_funnel = side.data, side.release, {}, dict[str, Any]()
     averaged = mechanism.averaged_releases(release) if release and depth.scenarios else None
     for name in attributes:
         with status(f"Attacking {name} in the {side.name} rows"):
-            leakage[name] = measure_leakage(side, name, depth, averaged)
+            leakage[name] = measure_leakage(side, campaign, name, depth, averaged)
     with status(f"Measuring what else the {side.name} rows keep"):
-        others = {
-            name: scenarios.side_attack(
-                side.views, data.parts["attack"].labels[name], data.parts["test"].labels[name].codes
-            )
-            for name in (data.others if depth.scenarios else ())
-        }
+        joint = {name: campaign.partial_headline(side, name) for name in (data.joint if len(attributes) > 1 else ())}
+        others = {name: _side_reading(side, campaign, name) for name in (data.others if depth.scenarios else ())}
         if release is not None:
             of_funnel["complexity"] = mechanism.complexity(release)
         if release is not None and depth.scenarios:
@@ -121,4 +182,11 @@ def measure(side: Representation, attributes: Sequence[str], depth: Depth) -> Me
                 release.raw.features, side.features, data.parts.get("verification")
             )
         width = int(np.prod(side.arrays["test"].shape[1:]))
-        return Measurements(width=width, leakage=leakage, other_attributes=others, utility=_utility(side), **of_funnel)
+        return Measurements(
+            width=width,
+            leakage=leakage,
+            joint={name: found for name, found in joint.items() if found},
+            other_attributes=others,
+            utility=_utility(side),
+            **of_funnel,
+        )

@@ -61,4 +61,4 @@ def implied_by_utility(data: AuditData, name: str) -> ImpliedByUtility | None:
     np.add.at(counts, (u.codes, s.codes), 1)
     scores = {"utility label": np.log(counts / counts.sum(0)).astype(np.float32)[test.labels[data.utility].codes]}
     bits = posterior_information(scores, truth, test.groups)["classifier_bound"]
-    return ImpliedByUtility(**reading(truth, scores).measured(), information=bits)
+    return ImpliedByUtility(**reading(truth, scores, test.groups).measured(), information=bits)

@@ -1,5 +1,6 @@
 """Mutual information neural estimation (Belghazi et al., 2018) between vectors or images and a class."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -54,7 +55,12 @@ def mine(known: Tensor, y: Tensor, query: Tensor, truth: Tensor, critic: str = "
     with private_seed(0):
         network = _critic(critic, tuple(known.shape[1:]), classes)
         fit_probe(
-            network, len(y), loss, lambda rows: _donsker_varadhan(network(known[rows]), y[rows]), epochs=20, patience=3
+            network,
+            np.arange(len(y)),
+            loss,
+            lambda rows: _donsker_varadhan(network(known[rows]), y[rows]),
+            epochs=20,
+            patience=3,
         )
     nats = _donsker_varadhan(torch.cat([network(part) for part in query.split(1024)]), truth)
     return min(max(nats * BITS_PER_NAT, 0.0), entropy(truth.numpy()))

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.audit.attackers import attack
+from dvpf.audit.campaign import Campaign
 from dvpf.audit.data import assemble
-from dvpf.audit.leakage import summarise
 from dvpf.audit.measure import QUICK_DEPTH, measure_leakage
 from dvpf.audit.representation import Representation
 from dvpf.audit.verification import Scores
@@ -24,13 +23,13 @@ def _side(z: Any, labels: Any, identities: Any, seed: int) -> Representation:
 
 def leakage(z: Any, labels: Any, identities: Any = None, seed: int = 0) -> dict[str, Any]:
     side = _side(z, labels, identities, seed)
-    known, test = side.data.parts["attack"].labels[_LABEL], side.data.parts["test"]
-    scores = attack(side.views, known.codes, len(known.classes), groups=side.data.parts["attack"].groups)
-    return summarise(test.labels[_LABEL].codes, scores, known.classes, test.groups).to_json()
+    campaign = Campaign(side)
+    return campaign.headline(_LABEL, campaign.scores(side, _LABEL)).to_json()
 
 
 def mutual_information(z: Any, labels: Any, identities: Any = None, seed: int = 0) -> dict[str, Any]:
-    return dict(measure_leakage(_side(z, labels, identities, seed), _LABEL, QUICK_DEPTH).to_json()["information"])
+    side = _side(z, labels, identities, seed)
+    return dict(measure_leakage(side, Campaign(side), _LABEL, QUICK_DEPTH).to_json()["information"])
 
 
 def verification(scores: Any, is_genuine: Any) -> dict[str, Any]:

@@ -4,10 +4,14 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dvpf.data.splits import hold_out
+
 _LEAST_UPDATES_PER_EPOCH = 24
+_HELD_OUT_SHARE = 1 / 8
 
 
 @contextmanager
@@ -19,14 +23,17 @@ def private_seed(seed: int) -> Iterator[None]:
 
 def fit_probe(
     network: nn.Module,
-    rows: int,
+    groups: np.ndarray,
     loss: Callable[[Tensor], Tensor],
     merit: Callable[[Tensor], float],
     epochs: int = 40,
     patience: int = 5,
 ) -> None:
-    """Minimise `loss` on most rows; keep the epoch whose `merit` on the others is highest."""
-    held, fitted = torch.randperm(rows).tensor_split([max(rows // 8, 1)])
+    """Minimise `loss` on most rows; keep the epoch whose `merit` is highest on the rows of other people."""
+    is_held = hold_out(groups, _HELD_OUT_SHARE, 0)
+    if not is_held.any():  # too few people to spare one
+        is_held[0] = True
+    held, fitted = (torch.from_numpy(np.flatnonzero(side)) for side in (is_held, ~is_held))
     optimizer = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.1, fused=True)
     size = min(128, max(len(fitted) // _LEAST_UPDATES_PER_EPOCH, 16))
     best, best_epoch, weights = -float("inf"), 0, copy.deepcopy(network.state_dict())

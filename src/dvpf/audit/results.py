@@ -30,6 +30,7 @@ class Figure(Result):
     value: float
     unit: str
     kind: str
+    note: str | None = None
 
 
 class Reading(Result):
@@ -38,6 +39,7 @@ class Reading(Result):
     strongest: float
     strongest_attacker: str
     chance: float
+    at_most: float | None = None  # the highest score of these attackers that the test rows cannot rule out
 
     @property
     def excess(self) -> float:
@@ -62,6 +64,45 @@ class ImpliedByUtility(Reading):
     information: Figure
 
 
+class PartOfRows(Reading):
+    rows: int
+
+
+class Strangers(PartOfRows):
+    told_by: Literal["identity", "similarity"]
+
+
+class Subgroup(PartOfRows):
+    column: str
+    name: str
+
+
+class MostConfident(Result):
+    share: float
+    rows: int
+    accuracy: float
+    attacker: str
+
+
+class WorstClass(Result):
+    """The class that an attacker best tells from the rest."""
+
+    name: str
+    guessed_as: str  # another class, if the attack and test rows name it differently
+    attacker: str
+    recall: float
+    false_positive_rate: float
+    advantage_at_least: float  # recall minus false positive rate, allowing for chance and for having picked the worst
+
+
+class AsNumber(Result):
+    attacker: str
+    mean_absolute_error: float
+    error_of_guessing: float  # of always answering the median
+    r_squared: float
+    above_median: Reading
+
+
 class CurvePoint(Result):
     share: float
     rows: int
@@ -82,11 +123,22 @@ class Headline(Reading):
     attackers: dict[str, AttackerScore]
     confusion: list[list[int]] | None = None
     recall_at_1_percent_fpr: dict[str, float | None] | None = None
+    worst_class: WorstClass | None = None
+    below_chance: float | None = None  # an attacker's score, if it is too low to be luck
+    unseen_classes: list[str] = []  # among the test rows, and not among the attack rows
+    thin_classes: list[str] = []  # with too few people on one side to judge
 
 
 class Leakage(Headline):
     information: dict[str, Figure]
+    strangers: Strangers | None = None
+    known_people: PartOfRows | None = None
+    most_confident: MostConfident | None = None
+    worst_subgroup: Subgroup | None = None
+    as_number: AsNumber | None = None
+    exact_values: Headline | None = None
     by_rows: list[CurvePoint] | None = None
+    still_rising: bool = False
     several_photos: SeveralPhotos | None = None
     second_data: SecondData | None = None
     implied_by_utility: ImpliedByUtility | None = None
@@ -116,10 +168,36 @@ class Roc(Result):
     tmr: list[float]
 
 
-class GroupErrors(Result):
-    fnmr: float
+class FalseMatches(Result):
     fmr: float
+    fmr_interval: tuple[float, float] | None = None
+    false_matches: int | None = None
+    impostor_pairs: int | None = None
+
+
+class GroupErrors(FalseMatches):
+    fnmr: float
     genuine_pairs: int
+    fnmr_interval: tuple[float, float] | None = None
+    false_rejects: int | None = None
+
+
+class FalseMatchesByGroup(Result):
+    """Among the test rows, which need no identities for this."""
+
+    threshold: float
+    set_on: Literal["verification", "test"]  # the rows on which that threshold gives `nominal_fmr`
+    nominal_fmr: str
+    overall: FalseMatches
+    groups: dict[str, dict[str, FalseMatches]]
+
+
+class OpenSet(Result):
+    identified: float
+    false_alarms: float
+    threshold: float
+    gallery: int
+    probes: int
 
 
 class PairScores(Result):
@@ -139,6 +217,8 @@ class PairScores(Result):
 class Verification(PairScores):
     protocol: str
     rank_1: float | None = None
+    open_set: OpenSet | None = None
+    group_threshold: float | None = None  # the one at `usual_rate`
     groups: dict[str, dict[str, GroupErrors]] | None = None
     accuracy_std: float | None = None
     folds: int | None = None
@@ -161,6 +241,10 @@ class Utility(Result):
     protocol: Verification | None = None
     task: TaskUtility | None = None
     similarity: Similarity | None = None
+    false_matches: FalseMatchesByGroup | None = None
+
+    def group_errors(self) -> dict[str, dict[str, GroupErrors]]:
+        return (self.verification.groups if self.verification else None) or {}
 
     def scored_pairs(self) -> dict[str, Verification]:
         both = {"verification": self.verification, "protocol": self.protocol}
@@ -179,6 +263,7 @@ class Measurements(Result):
 
     width: int
     leakage: dict[str, Leakage]
+    joint: dict[str, Headline] = {}
     other_attributes: dict[str, Reading]
     utility: Utility
     complexity: Figure | None = None
@@ -193,6 +278,10 @@ class FunnelFacts(Result):
     release: str
     epsilon: float | None
     delta: float | None
+
+    @property
+    def is_random(self) -> bool:
+        return self.release == "sample" or self.epsilon is not None
 
 
 class DataFacts(Result):
@@ -236,15 +325,27 @@ class Findings(Result):
         return self.raw if self.released else None
 
 
+class Check(Result):
+    subject: str
+    outcome: Literal["passed", "over", "undecided"]
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.reason}"
+
+
 class Gate(Result):
-    limit: float
+    limit: float | None
     passed: bool
     over: list[str]
     undecided: list[str]
+    checks: list[Check] = []
+    not_covered: list[str] = []
 
 
 class Line(Result):
-    level: Literal["none", "unknown", "some", "clear", "utility"]
+    level: Literal["none", "unknown", "some", "clear", "utility", "limit"]
+    topic: Literal["hidden", "not_hidden", "cost", "who_pays"] | None = None
     title: str
     text: str
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dvpf.audit import soundness
+from dvpf.audit.campaign import Campaign
 from dvpf.audit.data import AuditData
 from dvpf.audit.measure import Depth, measure
 from dvpf.audit.mechanism import describe
@@ -31,12 +32,13 @@ class Auditor:
     def __init__(self, data: AuditData, depth: Depth, *, seed: int = 0, is_released: bool = False) -> None:
         self.data, self._depth, self._seed = data, depth, seed
         self._given = Representation("released" if is_released else "raw", data, data.load())
+        self._campaign = Campaign(self._given)
         self._duplicates = soundness.near_duplicates(self._given.views)
         self._measured: dict[tuple[str, ...], Measurements] = {}
 
     def _measure_given(self, attributes: Sequence[str]) -> Measurements:
         if (key := tuple(attributes)) not in self._measured:
-            self._measured[key] = measure(self._given, attributes, self._depth)
+            self._measured[key] = measure(self._given, self._campaign, attributes, self._depth)
         return self._measured[key]
 
     def _seen(self, audited: Audited | None) -> dict[str, float] | None:
@@ -45,6 +47,7 @@ class Auditor:
         seen, parts = soundness.seen_in_training(self._given.arrays, audited.training_rows), self.data.parts
         if "verification" in parts and parts.get("second", parts["test"]).table is parts["verification"].table:
             del seen["verification"]  # the same rows need only one warning
+        seen.pop("unlabelled", None)  # an attacker may well hold the training rows
         return seen
 
     def run(self, audited: Audited | None, attributes: Sequence[str]) -> tuple[Findings, list[Representation]]:
@@ -58,12 +61,12 @@ class Auditor:
         for message in warnings:  # before the long part, so that a user can stop and mend the cause
             warn(message)
         measured = {self._given.name: self._measure_given(attributes)}
+        for message in soundness.signless(measured["raw"]) if "raw" in measured else ():
+            warn(message)
+            warnings.append(message)
         if audited is not None:
-            for message in soundness.signless(measured["raw"]):
-                warn(message)
-                warnings.append(message)
             sides.append(self._given.through(audited.funnel, self._seed))
-            measured["released"] = measure(sides[-1], attributes, self._depth)
+            measured["released"] = measure(sides[-1], self._campaign, attributes, self._depth)
         facts = DataFacts(
             names={name: Path(part.table.name).name for name, part in self.data.parts.items()},
             rows={name: len(part.rows) for name, part in self.data.parts.items()},

@@ -5,35 +5,43 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.audit.attackers import QUICK, attack
+from dvpf.audit.attackers import QUICK, SIDE, attack
 from dvpf.audit.data import Rows
-from dvpf.audit.leakage import cross_validated, reading
-from dvpf.audit.results import CurvePoint, Inversion, Reading, SecondData, SeveralPhotos
+from dvpf.audit.leakage import cross_validated, reading, strongest
+from dvpf.audit.representation import Representation
+from dvpf.audit.results import CurvePoint, Headline, Inversion, SecondData, SeveralPhotos
 from dvpf.audit.verification import all_pairs
 from dvpf.audit.views import Views
-from dvpf.data.labels import MISSING, Labels
+from dvpf.data.labels import MISSING
 from dvpf.data.splits import hold_out
 from dvpf.statistics.neighbours import unit
 from dvpf.statistics.whitening import Projection
 
-SIDE_ATTACKERS = (*QUICK, "kernel_ridge", "mlp")
 _SHARES = (0.01, 0.03, 0.1, 0.3)
 _LEAST_ROWS = 30
+_LEAST_RISE = 0.01
 
 
-def side_attack(views: Views, known: Labels, truth: np.ndarray) -> Reading:
-    return reading(truth, attack(views, known.codes, len(known.classes), SIDE_ATTACKERS))
-
-
-def learning_curve(views: Views, known: Labels, truth: np.ndarray, full: float) -> list[CurvePoint]:
-    """The strongest attacker by the share of the attack rows it has."""
-    points = []
+def learning_curve(side: Representation, name: str, full: float) -> list[CurvePoint]:
+    """The strongest attacker by the share of the attack rows that it has."""
+    rows, test, points = side.data.parts["attack"], side.data.parts["test"], []
+    known, raw = rows.labels[name], side.release.raw if side.release else side
     for share in _SHARES:
-        rows = hold_out(np.arange(len(known.codes)), share, 0, known.codes)
-        if len(np.unique(known.codes[rows])) > 1:
-            found = side_attack(Views(views.known[rows], views.query), Labels(known.classes, known.codes[rows]), truth)
-            points.append(CurvePoint(share=share, rows=int(rows.sum()), strongest=found.strongest))
+        has = hold_out(np.arange(len(known.codes)), share, 0, known.codes)
+        if len(np.unique(known.codes[has])) > 1:
+            views, before = (Views(one.views.known[has], one.views.query) for one in (side, raw))
+            scores = attack(views, known.codes[has], len(known.classes), SIDE, groups=rows.groups[has], raw=before)
+            points.append(
+                CurvePoint(share=share, rows=int(has.sum()), strongest=strongest(test.labels[name].codes, scores)[1])
+            )
     return [*points, CurvePoint(share=1.0, rows=len(known.codes), strongest=full)]
+
+
+def is_rising(curve: list[CurvePoint], headline: Headline) -> bool:
+    """Whether the last step of the curve gained more than the test rows' noise, with the same attackers."""
+    low, high = headline.interval
+    same = max(score.balanced_accuracy for name, score in headline.attackers.items() if name in SIDE)
+    return len(curve) > 1 and low > headline.chance and same - curve[-2].strongest > max((high - low) / 2, _LEAST_RISE)
 
 
 def several_photos(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.ndarray) -> SeveralPhotos | None:
@@ -50,22 +58,38 @@ def several_photos(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.
             0, torch.from_numpy(person), torch.from_numpy(values)
         )
         summed[name] = totals.numpy()[several]
-    best = reading(truth[first][several], summed)
+    best = reading(truth[first][several], summed, groups[first][several])
     return SeveralPhotos(**best.measured(), people=int(several.sum()), mean_photos=sizes[several].mean())
 
 
-def second_data_set(known_z: np.ndarray, known: Labels, z: np.ndarray, part: Rows, name: str) -> SecondData | None:
+def second_data_set(side: Representation, name: str) -> SecondData | None:
     """Attackers carried over from the first data set, and attackers trained inside the second."""
-    labels = part.labels[name]
+    part, z = side.data.parts["second"], side.features["second"]
+    labels, raw = part.labels[name], (side.release.raw if side.release else side).features["second"]
     rows = labels.codes != MISSING
     truth, groups = labels.codes[rows], part.groups[rows]
     if len(truth) < _LEAST_ROWS or len(np.unique(truth)) < 2:
         return None
-    carried = attack(Views(known_z, z[rows]), known.codes, len(labels.classes), QUICK)
-    inside = cross_validated(z[rows], truth, len(labels.classes), groups, (*QUICK, "kernel_ridge"), 5)
+    carried = attack(
+        Views(side.features["attack"], z[rows]),
+        side.data.parts["attack"].labels[name].codes,
+        len(labels.classes),
+        QUICK,
+    )
+    inside = cross_validated(
+        z[rows],
+        truth,
+        len(labels.classes),
+        groups=groups,
+        names=(*QUICK, "kernel_ridge", "mixture_and_neighbours"),
+        count=5,
+        raw=raw[rows],
+    )
     scores = {**{f"{attacker} (first data set)": values for attacker, values in carried.items()}, **inside}
     return SecondData(
-        **reading(truth, scores).measured(), rows=len(truth), several_photos=several_photos(scores, truth, groups)
+        **reading(truth, scores, groups).measured(),
+        rows=len(truth),
+        several_photos=several_photos(scores, truth, groups),
     )
 
 

@@ -14,6 +14,7 @@ from dvpf.statistics.neighbours import nearest
 _FEW_ATTACK_ROWS = 1000
 _NEAR_COPY = 0.95
 _SAME_PERSON = 0.5
+_LUCK_OF_THE_BEST = 0.25  # of an interval's width: the best of many attackers clears chance by this much on noise
 _WIDE = 64  # below this many dimensions, unrelated rows reach a cosine of 0.5 by chance
 
 
@@ -39,9 +40,8 @@ def warnings_for(data: AuditData, seen: dict[str, float] | None, duplicates: dic
     for part, share in (seen or {}).items():
         if share > 0:
             found.append(
-                f"{share:.1%} of the {part} rows were used to train the funnel or choose its checkpoint. It does "
-                "better on those than on new "
-                "rows, so audit on rows that it never saw."
+                f"{share:.1%} of the {part} rows were used to train the funnel or choose its checkpoint. It hides "
+                "those better than new rows, so audit on rows that it never saw."
             )
     if duplicates["near_copies"] > 0.005:
         found.append(
@@ -61,9 +61,10 @@ def warnings_for(data: AuditData, seen: dict[str, float] | None, duplicates: dic
 
 def signless(raw: Measurements) -> list[str]:
     return [
-        f"Even the raw rows show no clear sign of {name}. Check that the labels fit the rows."
+        f"The raw rows show no clear sign of {name}. Unless they were protected already, check that the labels "
+        "belong to these rows, in this order."
         for name, found in raw.leakage.items()
-        if found.interval[0] <= found.chance
+        if found.interval[0] <= found.chance + _LUCK_OF_THE_BEST * (found.interval[1] - found.interval[0])
     ]
 
 
@@ -81,7 +82,5 @@ def shortcuts(data: AuditData) -> list[str]:
         )
     for name in data.sensitive:
         if len(attack.labels[name].classes) > MANY_CLASSES:
-            found.append(
-                f"{name} has over {MANY_CLASSES} classes, so only the neighbour, kernel ridge and MLP attackers ran."
-            )
+            found.append(f"{name} has over {MANY_CLASSES} classes, so the SVC, the trees and the stack did not run.")
     return found

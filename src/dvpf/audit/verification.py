@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.audit.results import GroupErrors, OperatingPoint, PairScores, Roc, Verification
-from dvpf.data.labels import MISSING, Labels
+from dvpf.audit.results import OpenSet, OperatingPoint, PairScores, Roc, Verification
+from dvpf.data.labels import MISSING
 from dvpf.statistics.neighbours import cosine_blocks, nearest, unit
 
 FALSE_MATCH_RATES = ("1e-1", "1e-3", "1e-4", "1e-5")
 PHOTOS_PER_PERSON = 10  # or a few people would supply most genuine pairs
 ALL_PAIRS_ROWS = 8000
 _ROUGH_BELOW = 30  # false matches
-_MOST_GROUPS = 12
+FALSE_ALARMS = 0.01
 
 
 class Scores:
@@ -99,25 +99,30 @@ def rank_one(z: np.ndarray, identities: np.ndarray) -> float:
     return float((identities[enrolled][found] == identities[probes]).mean())
 
 
-def _group_errors(z: np.ndarray, identities: np.ndarray, labels: Labels, threshold: float) -> dict[str, GroupErrors]:
-    errors = {}
-    for code, name in enumerate(labels.classes):
-        inside = labels.codes == code
-        if inside.any() and len(verification_rows(identities[inside])):
-            scores = all_pairs(z[inside], identities[inside])
-            tmr, fmr = scores.rates(np.float32(threshold))
-            errors[name] = GroupErrors(fnmr=1 - tmr, fmr=fmr, genuine_pairs=len(scores.genuine))
-    return errors
+def open_set(z: np.ndarray, identities: np.ndarray) -> OpenSet | None:
+    """Search among people's first rows. Leaving a row's own person out makes it a stranger, who sets the threshold."""
+    people, enrolled, own = np.unique(identities, return_index=True, return_inverse=True)
+    if len(z) < 1 / FALSE_ALARMS:
+        return None
+    genuine, best_other = np.empty(len(z), np.float32), np.empty(len(z), np.float32)
+    for start, block in cosine_blocks(z, z[enrolled]):
+        rows = slice(start, start + len(block))
+        cells = np.arange(len(block)), own[rows]
+        genuine[rows] = block.numpy()[cells]
+        block.numpy()[cells] = -np.inf
+        best_other[rows] = block.amax(1)
+    threshold = Scores(genuine, best_other).threshold_at(FALSE_ALARMS)
+    found = np.delete((genuine > best_other) & (genuine > threshold), enrolled)
+    return OpenSet(
+        identified=found.mean(), false_alarms=FALSE_ALARMS, threshold=threshold, gallery=len(people), probes=len(found)
+    )
 
 
-def verify_identities(z: np.ndarray, identities: np.ndarray, attributes: dict[str, Labels]) -> Verification:
-    scores = all_pairs(z, identities)
-    summary, by_group = scores.summary(), dict[str, Any]()
-    if summary.usual_rate:
-        threshold = scores.threshold_at(float(summary.usual_rate))
-        small = {name: labels for name, labels in attributes.items() if len(labels.classes) <= _MOST_GROUPS}
-        by_group["groups"] = {name: _group_errors(z, identities, labels, threshold) for name, labels in small.items()}
-    return Verification(protocol="all pairs", **summary.measured(), rank_1=rank_one(z, identities), **by_group)
+def verify_identities(z: np.ndarray, identities: np.ndarray) -> Verification:
+    summary = all_pairs(z, identities).summary()
+    return Verification(
+        protocol="all pairs", **summary.measured(), rank_1=rank_one(z, identities), open_set=open_set(z, identities)
+    )
 
 
 def pair_scores(z: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,26 +1,46 @@
 """`dvpf audit`"""
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from dvpf.audit.data import assemble
 from dvpf.audit.gate import gate
 from dvpf.audit.measure import QUICK_DEPTH, Depth
+from dvpf.audit.policy import read_policy
 from dvpf.audit.results import METRICS, Audit
 from dvpf.audit.runner import Auditor
 from dvpf.audit.verdict import verdict
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.atomic import check_output_folder
-from dvpf.data.readers import Data, read_table
-from dvpf.data.table import common_stamp
+from dvpf.data.readers import Data, as_sources, read_joined, read_table, read_tables
+from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError
 from dvpf.hub.attachment import attach_audit
 from dvpf.loading import FunnelLike, load_funnel, run_folder_of
+from dvpf.models.release import FunnelBase
 from dvpf.releasing import as_input_of
+
+
+def _check_arguments(
+    sensitive: list[str], data: Data, attack_data: Data, test_data: Data, test_labels: Data, fail_above: float | None
+) -> None:
+    if not sensitive:
+        raise DvpfError("Name the column to attack with --sensitive.")
+    if (data is None) != bool(as_sources(attack_data)) or (data is None) == (test_data is None):
+        raise DvpfError("Give either --data, or both --attack-data and --test-data.")
+    if test_labels is not None and test_data is None:
+        raise DvpfError("--test-labels goes with --test-data. With --data, give all the labels as --labels.")
+    if fail_above is not None and not 0 <= fail_above < 1:
+        raise DvpfError(f"--fail-above is a share, such as 0.10 for 10 points above chance, not {fail_above}.")
+
+
+def _kept_column(funnel: FunnelBase, tables: Sequence[Table], sensitive: list[str]) -> str | None:
+    """The label that the funnel was trained to keep, if the audit's rows have it."""
+    kept: str | None = (funnel.config.provenance or {}).get("utility")
+    return kept if kept and kept not in sensitive and all(table.find(kept) for table in tables) else None
 
 
 def audit(
@@ -43,6 +63,8 @@ def audit(
     attach: bool = False,
     seed: int = 0,
     overwrite: bool = False,
+    unlabelled: Data = None,
+    policy: str | os.PathLike[str] | Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Measure what fresh attackers read, and what utility is left.
 
@@ -50,7 +72,7 @@ def audit(
         data: Rows to split into attack and test rows.
         sensitive: The column or columns to attack.
         funnel: With one, the rows are its inputs, and both they and their releases are measured.
-        attack_data: In place of `data`, the rows that attackers learn from.
+        attack_data: In place of `data`, the rows that attackers learn from. It may be a list of sources.
         test_data: With `attack_data`, the rows that attackers are scored on.
         verification: Tables with identities, and at most one protocol such as LFW's pairs.txt.
         second_data: Another data set to attack.
@@ -65,6 +87,8 @@ def audit(
         attach: Store the result and its thresholds in the funnel's folder.
         seed: The same seed gives the same result.
         overwrite: Replace an earlier output.
+        unlabelled: Rows without labels, which the attacker labels for itself and then learns from too.
+        policy: Further limits for the gate, as a YAML file or a mapping.
 
     Returns:
         What metrics.json holds. With a limit, `["gate"]["passed"]` says whether it was met.
@@ -75,14 +99,8 @@ def audit(
     """
     sensitive, folder = as_names(sensitive), None if output_dir is None else Path(output_dir)
     check_seed(seed)
-    if not sensitive:
-        raise DvpfError("Name the column to attack with --sensitive.")
-    if (data is None) == (attack_data is None) or (attack_data is None) != (test_data is None):
-        raise DvpfError("Give either --data, or both --attack-data and --test-data.")
-    if test_labels is not None and test_data is None:
-        raise DvpfError("--test-labels goes with --test-data. With --data, give all the labels as --labels.")
-    if fail_above is not None and not 0 <= fail_above < 1:
-        raise DvpfError(f"--fail-above is a share, such as 0.10 for 10 points above chance, not {fail_above}.")
+    _check_arguments(sensitive, data, attack_data, test_data, test_labels, fail_above)
+    limits = None if policy is None else read_policy(policy)
     if folder is not None:
         check_output_folder(folder, METRICS, overwrite)
     model = None if funnel is None else load_funnel(funnel)
@@ -90,42 +108,40 @@ def audit(
     if attach and home is None:
         raise DvpfError("--attach stores the result with a funnel. Give its local folder as --funnel.")
 
-    sources = [(data, labels)] if data is not None else [(attack_data, labels), (test_data, test_labels)]
-    tables = [read_table(source, column=column, labels=own, label_name=sensitive[0]) for source, own in sources]
+    if data is not None:
+        tables = read_tables([read_table(data, column=column)], column, labels, sensitive[0])
+    else:
+        tables = read_tables(attack_data, column, labels, sensitive[0])
+        tables.append(read_table(test_data, column=column, labels=test_labels, label_name=sensitive[0]))
     pairs, protocol = verification_inputs(verification, column)
-    second = None if second_data is None else read_table(second_data, column=column)
-    everything = [*tables, *(table for table in (pairs, second) if table is not None)]
-    stamp = common_stamp(everything)
+    further = {
+        "verification": pairs,
+        "second": read_joined(second_data, column),
+        "unlabelled": read_joined(unlabelled, column),
+    }
+    everything = [*tables, *filter(None, further.values())]
+    is_released = "funnel" in common_stamp(everything) and model is None
     if model is not None:
         tables = [as_input_of(model, table) for table in tables]
-        pairs, second = (None if table is None else as_input_of(model, table) for table in (pairs, second))
-        kept = (model.config.provenance or {}).get("utility")
-        utility = utility or (
-            kept if kept and kept not in sensitive and all(table.find(kept) for table in tables) else None
-        )
+        further = {part: table and as_input_of(model, table) for part, table in further.items()}
+        utility = utility or _kept_column(model, tables, sensitive)
     rows = assemble(
         tables,
         sensitive,
         utility=utility,
         identity=identity,
-        verification=pairs,
+        verification=further["verification"],
         protocol=protocol,
-        second=second,
+        second=further["second"],
+        unlabelled=further["unlabelled"],
         seed=seed,
     )
     if len({"funnel" in table.stamp for table in everything}) > 1:
-        note = "Only some of these files say which funnel released them. Check that one funnel made all."
-        rows = replace(rows, notes=[*rows.notes, note])
+        rows.notes.append("Only some of these files say which funnel released them. Check that one funnel made all.")
 
-    auditor = Auditor(
-        rows, QUICK_DEPTH if quick else Depth(), seed=seed, is_released=model is None and "funnel" in stamp
-    )
+    auditor = Auditor(rows, QUICK_DEPTH if quick else Depth(), seed=seed, is_released=is_released)
     findings, sides = auditor.run(None if model is None else with_its_run(model), sensitive)
-    result = Audit(
-        **findings.measured(),
-        gate=None if fail_above is None else gate(findings, fail_above),
-        verdict=verdict(findings),
-    )
+    result = Audit(**findings.measured(), gate=gate(findings, fail_above, limits), verdict=verdict(findings))
     if folder is not None:
         from dvpf.report.page import write_report  # matplotlib is slow to import
 

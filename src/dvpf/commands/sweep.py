@@ -21,6 +21,7 @@ from dvpf.commands.options import as_names, check_seed
 from dvpf.commands.train import train
 from dvpf.data.atomic import check_output_folder, read_json, write_json
 from dvpf.data.labels import read_attribute, read_identities
+from dvpf.data.numbers import read_in_ranges
 from dvpf.data.readers import Data, read_table, read_tables
 from dvpf.data.splits import groups_of, hold_out
 from dvpf.data.stamps import row_fingerprints
@@ -140,7 +141,12 @@ def sweep(
     ]
     if not audited:
         groups = groups_of(read_identities(tables[:1], identity), len(tables[0]))
-        held = hold_out(groups, _AUDIT_SHARE, seed, read_attribute(tables[:1], sensitive[0]).codes)
+        held = hold_out(
+            groups,
+            _AUDIT_SHARE,
+            seed,
+            (read_in_ranges(tables[:1], sensitive[0]) or read_attribute(tables[:1], sensitive[0])).codes,
+        )
         audited, tables[0] = [tables[0].select(held)], tables[0].select(~held)
     pairs, protocol = verification_inputs(verification, column)
     everything = [*tables, *audited, *([pairs] if pairs else [])]

@@ -63,6 +63,7 @@ def train(
     gradient_accumulation: int = 1,
     log_with: str | Sequence[str] = (),
     push_to_hub: str | None = None,
+    bins: int | None = None,
 ) -> FunnelBase:
     """Train a funnel that hides the `sensitive` columns, and save the run.
 
@@ -96,6 +97,7 @@ def train(
         gradient_accumulation: Batches per update.
         log_with: Accelerate trackers, such as "tensorboard".
         push_to_hub: A private repository to push to, as "owner/name".
+        bins: The number of ranges into which a numeric column is cut. With 0, each number is a class.
 
     Returns:
         The funnel, as `AutoModel.from_pretrained(output_dir)` loads it.
@@ -110,7 +112,7 @@ def train(
     request = Request(
         sensitive=as_names(sensitive),
         recipe=recipe,
-        overrides={**overrides, "batch_size": batch_size, "release": release},
+        overrides={**overrides, "batch_size": batch_size, "release": release, "bins": bins},
         utility=utility,
         identity=identity,
         max_leakage=max_leakage,

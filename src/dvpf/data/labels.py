@@ -106,7 +106,7 @@ def read_attribute(tables: Sequence[Table], name: str, known: Sequence[str] = ()
     fractions = sum(is_number(text) and not text.lstrip("+-").isdigit() for text in classes)
     if fractions > _MANY_CLASSES or (fractions > 10 and counts.sum() < 2 * len(classes)):
         raise DvpfError(
-            f"{where} is continuous ({len(classes):,} values). Cut it into a few ranges first (pandas.qcut)."
+            f"{where} is continuous ({len(classes):,} values). Cut it into a few ranges, as `dvpf train --bins 5` does."
         )
     if counts[counts > 1].sum() < counts.sum() / 4:
         raise DvpfError(

@@ -186,3 +186,9 @@ def read_tables(data: Data, column: str | None, labels: Data = None, label_name:
     for number, label_file in zip(takers, label_files, strict=False):
         tables[number] = read_table(tables[number], labels=label_file, label_name=label_name)
     return tables
+
+
+def read_joined(data: Data, column: str | None) -> Table | None:
+    """Any number of sources as one table."""
+    tables = read_tables(data, column)
+    return concatenate(tables, ", ".join(table.name for table in tables)) if tables else None

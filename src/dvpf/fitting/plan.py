@@ -37,6 +37,7 @@ class Plan:
     provenance: dict[str, Any]
     privacy: tuple[float, float] | None  # epsilon, delta
     seed: int
+    max_leakage: float | None
     searched_setting: str  # the one that --max-leakage varies
 
 
@@ -139,6 +140,7 @@ def make_plan(
         identity=request.identity,
         needs_validation=bool(validation) or recipe.select == "attackers" or request.max_leakage is not None,
         rows_per_person=recipe.rows_per_person,
+        bins=recipe.bins,
         image_size=origin.image_size,
         seed=request.seed,
         spool=spool,
@@ -167,5 +169,6 @@ def make_plan(
         provenance=provenance,
         privacy=_privacy(request, earlier),
         seed=request.seed,
+        max_leakage=request.max_leakage,
         searched_setting="latent_dim" if projects_anew and latent_dim is None else recipe.objective.weight_names[0],
     )

@@ -65,6 +65,7 @@ class Recipe:
     start: Literal["random", "principal", "projection"] = "random"
     select: Literal["last", "attackers"] = "last"
     rows_per_person: Count | None = None
+    bins: Whole = 0
     epochs: Whole | None = None
     iterations: Count = 2000
     warmup_share: Share = 0.0

@@ -31,6 +31,8 @@ def _check_together(recipe: Recipe, kind: InputKind, has_utility: bool) -> None:
         raise ValueError("images need start: random and close_pairs: 0")
     if objective.needs_utility and not has_utility:
         raise ValueError(f"--model {recipe.model} keeps a label, so name its column with --utility")
+    if recipe.bins == 1:
+        raise ValueError("bins must be at least 2, or 0 to take each number as a class")
     if recipe.steps is not None and 1 not in recipe.steps:
         raise ValueError("steps must include 1")
     if objective.uses_classifier and not recipe.weights.leakage:

@@ -58,7 +58,8 @@ def check_same_run(folder: Path, stored: dict[str, Any], settings: dict[str, Any
     if "weights" in stored:
         defaults = asdict(Recipe())
         stored = {**defaults, **stored, "weights": {**defaults["weights"], **stored["weights"]}}
-        stored["format_version"] = settings["format_version"]
+        # A change of bins that matters changes the data's digest and the task, which are compared anyway.
+        stored |= {"format_version": settings["format_version"], "bins": settings["bins"]}
     check_same_settings(folder, stored, settings)
 
 

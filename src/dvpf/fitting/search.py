@@ -11,6 +11,7 @@ from dvpf.errors import DvpfError
 from dvpf.fitting import run_folder
 from dvpf.fitting.plan import Plan
 from dvpf.fitting.trainer import Trainer
+from dvpf.loading import load_funnel
 from dvpf.progress import say
 
 _LATENT_SHARES = (0.95, 0.8, 0.68, 0.58, 0.52, 0.47, 0.43, 0.39, 0.35, 0.31, 0.26, 0.2, 0.14, 0.08, 0.04)
@@ -56,14 +57,12 @@ def search(trainer: Trainer, plan: Plan, folder: Path, limit: float) -> None:
         recipe = replace(plan.recipe, **{setting: values[middle]})
         record = trainer.fit(replace(plan, recipe=recipe), folder / "search" / str(values[middle]))
         trial = {setting: values[middle], **record["validation"]}
-        if unjudged := plan.data.task.sensitive.keys() - trial["leakage"].keys():
-            raise DvpfError(
-                f"Too few validation rows have {unjudged.pop()!r} to judge leakage. Give more with --validation."
-            )
+        if "failed_checks" not in trial and plan.data.validation is not None:  # a trial that an older release judged
+            trial |= plan.data.validation.judge(load_funnel(folder / "search" / str(values[middle])), limit)
         trials.append(trial)
         say(_describe(setting, trial))
-        low, high = (low, middle - 1) if trial["excess"] <= limit else (middle + 1, high)
-    passed = [trial for trial in trials if trial["excess"] <= limit]
+        low, high = (low, middle - 1) if not trial["failed_checks"] else (middle + 1, high)
+    passed = [trial for trial in trials if not trial["failed_checks"]]
     best = max(passed, key=lambda trial: trial["utility"]) if passed else min(trials, key=lambda trial: trial["excess"])
     target = folder if passed else folder / "best_found"
     trainer.accelerator.wait_for_everyone()
@@ -77,6 +76,6 @@ def search(trainer: Trainer, plan: Plan, folder: Path, limit: float) -> None:
     trainer.accelerator.wait_for_everyone()
     if not passed:
         raise DvpfError(
-            f"No funnel stayed within {100 * limit:.1f} points of chance. The best found is in {target} "
-            f"({_describe(setting, best)}). Add training rows, or raise --max-leakage."
+            f"No funnel was shown to stay within {100 * limit:.1f} points of chance. The best found is in {target}: "
+            f"{'; '.join(best['failed_checks'])}. Add training or validation rows, or raise --max-leakage."
         )

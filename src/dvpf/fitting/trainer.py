@@ -57,7 +57,7 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run) -> None:
     }
     if plan.data.validation is not None:
         with status("Attacking the validation rows"):
-            record["validation"] = plan.data.validation.score(funnel, thorough=True)
+            record["validation"] = plan.data.validation.judge(funnel, plan.max_leakage)
     run_folder.save_run(run.folder, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan))
     remove(run.folder / CHECKPOINT)
 
@@ -85,6 +85,7 @@ class Trainer:
             "task": asdict(plan.data.task),
             "seed": plan.seed,
             "privacy": plan.privacy,
+            "max_leakage": plan.max_leakage,
             "ranks": self.accelerator.num_processes,
             "gradient_accumulation": self.accelerator.gradient_accumulation_steps,
             "mixed_precision": self.accelerator.mixed_precision,

@@ -10,7 +10,8 @@ import numpy as np
 
 from dvpf.data.batches import BatchSource
 from dvpf.data.formats.vectors import column_key
-from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_identities
+from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_identities, require_complete
+from dvpf.data.numbers import read_in_ranges
 from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, concatenate
@@ -77,15 +78,24 @@ def _links_all_classes(codes: np.ndarray, origin: np.ndarray) -> bool:
     return all(classes <= linked for classes in sources)
 
 
-def _read_labels(tables: Sequence[Table], validation: Sequence[Table], named: Sequence[str]) -> dict[str, Labels]:
+def _read_labels(
+    tables: Sequence[Table], validation: Sequence[Table], named: Sequence[str], bins: int
+) -> dict[str, Labels]:
     """Each named column over all rows. A source may lack some of the columns, but not all."""
-    for part in filter(None, (tables, validation)):
-        for name in named:
+    everything, labels = [*tables, *validation], {}
+    for name in named:
+        if (ranges := read_in_ranges(everything, name, bins)) is not None:
+            say(f"{name} holds numbers, so its classes are the ranges {listing(ranges.classes)}. --bins sets how many.")
+            require_complete(everything, name, ranges)
+            labels[name] = ranges
+            continue
+        for part in filter(None, (tables, validation)):
             read_attribute(part, name)
+        labels[name] = read_attribute(everything, name)
     for table in tables:
         if not any(map(table.find, named)):
             table.column(named[0])
-    return {name: read_attribute([*tables, *validation], name) for name in named}
+    return labels
 
 
 def _within_cap(identities: np.ndarray | None, groups: np.ndarray, rows_per_person: int | None) -> np.ndarray:
@@ -119,12 +129,13 @@ def gather(
     identity: str | None = None,
     needs_validation: bool = False,
     rows_per_person: int | None = None,
+    bins: int = 0,
     image_size: tuple[int, int] | None = None,
     seed: int = 0,
 ) -> TrainingData:
     everything = [replace(table, image_size=image_size) for table in (*tables, *validation)]
     named = [*sensitive, *([utility] if utility else [])]
-    labels = _read_labels(tables, validation, named)
+    labels = _read_labels(tables, validation, named, bins)
     task = Task({name: labels[name].classes for name in sensitive}, utility, labels[utility].classes if utility else [])
     if len({table.images is None for table in everything}) > 1:
         raise DvpfError(f"{listing(t.name for t in everything)} mix images and vectors. Give one kind.")

@@ -1,23 +1,29 @@
 """Judge a funnel by fresh attackers and by utility, on validation rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from dvpf.audit.attackers import QUICK
+from dvpf.audit.attackers import QUICK, ROW_HUNGRY, Scores, attack
+from dvpf.audit.attackers.base import MANY_CLASSES
 from dvpf.audit.attackers.neighbours import SHARPNESS, VOTERS
-from dvpf.audit.leakage import balanced_accuracy, cross_validated, strongest
+from dvpf.audit.joint import joint_labels
+from dvpf.audit.judging import judge_headline
+from dvpf.audit.leakage import balanced_accuracy, cross_validated, people_per_class, reading, strongest, summarise
+from dvpf.audit.results import Check, Reading
 from dvpf.audit.similarity import close_pairs_kept, second_views, similarity_kept
 from dvpf.audit.verification import all_pairs, verification_rows
-from dvpf.audit.views import as_features
+from dvpf.audit.views import Views, as_features
 from dvpf.data.batches import Batch
-from dvpf.data.labels import MISSING
+from dvpf.data.labels import MISSING, Labels
 from dvpf.data.splits import groups_of
+from dvpf.errors import listing
 from dvpf.fitting.objectives.steps import Task
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import release_array
+from dvpf.releasing import cells_of, release_array
 from dvpf.statistics.neighbours import nearest, vote
 from dvpf.statistics.whitening import Projection
 
@@ -34,29 +40,56 @@ class Validation:
     task: Task
     training_rows: Batch
 
-    def _attack(
-        self, z: np.ndarray, name: str, rows: np.ndarray, known: tuple[np.ndarray, np.ndarray], thorough: bool
-    ) -> float:
-        labels, groups = self.codes[name][rows], groups_of(self.identities, len(self.x))[rows]
-        names = None if thorough else (*QUICK, "kernel_ridge")
-        scores = cross_validated(z[rows], labels, len(self.task.sensitive[name]), groups, names, 4 if thorough else 3)
-        readings = [strongest(labels, scores)[1]] if scores else []
-        # The neighbour vote gains most from rows: it gets all the others, and then training rows too.
-        for extra_z, extra_labels in [(z[:0], labels[:0]), known]:
-            pool, pool_labels = np.concatenate([z[rows], extra_z]), np.concatenate([labels, extra_labels])
-            white = Projection.fit(pool, whiten=True)(pool)
-            found = nearest(white[: len(rows)], white, VOTERS, np.concatenate([groups, np.full(len(extra_z), -1)]))
-            readings.append(
-                balanced_accuracy(labels, vote(*found, torch.from_numpy(pool_labels), SHARPNESS).argmax(1).numpy())
-            )
-        return max(readings)
+    def _scopes(self, pooled_too: bool) -> list[np.ndarray]:
+        """Each source. An attacker can also read a class off the source in which it is common."""
+        scopes = [self.source == origin for origin in np.unique(self.source)]
+        return [*scopes, np.ones(len(self.x), bool)] if pooled_too and len(scopes) > 1 else scopes
 
-    def _utility(self, funnel: FunnelBase, z: np.ndarray) -> tuple[str, float]:
+    def _comparisons(self, labels: dict[str, Labels], pooled_too: bool) -> Iterator[tuple[str, np.ndarray]]:
+        for name, column in labels.items():
+            for scope in self._scopes(pooled_too):
+                rows = np.flatnonzero(scope & (column.codes != MISSING))
+                if len(np.unique(column.codes[rows])) > 1 and len(rows) >= _LEAST_ROWS_PER_COMPARISON:
+                    yield name, rows
+
+    @property
+    def _groups(self) -> np.ndarray:
+        return groups_of(self.identities, len(self.x))
+
+    @property
+    def _sensitive(self) -> dict[str, Labels]:
+        return {name: Labels(classes, self.codes[name]) for name, classes in self.task.sensitive.items()}
+
+    def _trained(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Which of the sampled training rows have this label, and their classes."""
+        usable = self.training_rows.known[name].numpy()
+        return usable, self.training_rows.labels[name].numpy()[usable]
+
+    def _votes(self, z: np.ndarray, z_trained: np.ndarray, name: str, rows: np.ndarray) -> Scores:
+        """The neighbour vote gains most from rows, so it gets all the others, and then training rows too."""
+        (usable, trained), found = self._trained(name), {}
+        for attacker, count in (("neighbours_among_all", 0), ("neighbours_with_training_rows", len(trained))):
+            pool = np.concatenate([z[rows], z_trained[usable][:count]])
+            labels = torch.from_numpy(np.concatenate([self.codes[name][rows], trained[:count]]))
+            white = Projection.fit(pool, whiten=True)(pool)
+            near = nearest(white[: len(rows)], white, VOTERS, np.concatenate([self._groups[rows], np.full(count, -1)]))
+            votes = vote(*near, labels, SHARPNESS).numpy()
+            found[attacker] = np.pad(
+                votes, ((0, 0), (0, len(self.task.sensitive[name]) - votes.shape[1])), constant_values=-1
+            )
+        return found
+
+    def utility(self, funnel: FunnelBase, z: np.ndarray) -> tuple[str, float]:
         if self.task.utility is not None:
             rows = np.flatnonzero(self.codes[self.task.utility] != MISSING)
             labels, groups = self.codes[self.task.utility][rows], groups_of(self.identities, len(z))[rows]
             scores = cross_validated(
-                z[rows], labels, len(self.task.utility_classes), groups, ("linear", "kernel_ridge"), 3
+                z[rows],
+                labels,
+                len(self.task.utility_classes),
+                groups=groups,
+                names=("linear", "kernel_ridge"),
+                count=3,
             )
             return f"balanced accuracy on {self.task.utility}", strongest(labels, scores)[1] if scores else 0.0
         if self.identities is not None and len(rows := verification_rows(self.identities)):
@@ -68,32 +101,83 @@ class Validation:
             return "close pairs kept", close_pairs_kept(z, release_array(funnel, views, seed=1))
         return "neighbours kept", similarity_kept(as_features(self.x), z).neighbours_kept
 
-    def score(self, funnel: FunnelBase, thorough: bool = False) -> dict[str, Any]:
-        """A quick score to compare checkpoints by or, if `thorough`, a verdict by every attacker."""
-        z = release_array(funnel, self.x, seed=0)
-        z_trained = release_array(funnel, self.training_rows.x.numpy(), seed=2)
-        leakage: dict[str, dict[str, float]] = {}
-        excesses = []
-        scopes = [self.source == origin for origin in np.unique(self.source)]
-        if thorough and len(scopes) > 1:
-            scopes.append(np.ones(len(z), bool))  # an attacker can also read a class off the source it is common in
-        for name in self.task.sensitive:
-            for scope in scopes:
-                rows = np.flatnonzero(scope & (self.codes[name] != MISSING))
-                classes = len(np.unique(self.codes[name][rows]))
-                if classes < 2 or len(rows) < _LEAST_ROWS_PER_COMPARISON:
-                    continue
-                usable = self.training_rows.known[name].numpy()
-                known = z_trained[usable], self.training_rows.labels[name].numpy()[usable]
-                reading = self._attack(z, name, rows, known, thorough)
-                excesses.append(reading - 1 / classes)
-                if name not in leakage or excesses[-1] > leakage[name]["strongest"] - leakage[name]["chance"]:
-                    leakage[name] = {"strongest": reading, "chance": 1 / classes, "rows": len(rows)}
-        measure, utility = self._utility(funnel, z)
+    def _record(self, funnel: FunnelBase, z: np.ndarray, readings: list[tuple[str, int, Reading]]) -> dict[str, Any]:
+        """From (attribute, rows, reading) for each comparison. An attribute is reported where it leaks most."""
+        excesses = [found.excess for _, _, found in readings] or [0.0]
+        leakage = {
+            name: {"strongest": found.strongest, "chance": found.chance, "at_most": found.at_most, "rows": rows}
+            for name, rows, found in sorted(readings, key=lambda entry: entry[2].excess)
+        }
+        measure, utility = self.utility(funnel, z)
         return {
             "leakage": leakage,
-            "excess": max(excesses, default=0.0),
-            "mean_excess": float(np.mean(excesses or [0.0])),
+            "excess": max(excesses),
+            "mean_excess": float(np.mean(excesses)),
             "utility": utility,
             "utility_measure": measure,
         }
+
+    def _release(self, funnel: FunnelBase) -> tuple[np.ndarray, np.ndarray]:
+        return release_array(funnel, self.x, seed=0), release_array(funnel, self.training_rows.x.numpy(), seed=2)
+
+    def score(self, funnel: FunnelBase) -> dict[str, Any]:
+        """A quick score, good enough to compare the checkpoints of one run."""
+        (z, z_trained), readings = self._release(funnel), []
+        for name, rows in self._comparisons(self._sensitive, pooled_too=False):
+            labels, groups, classes = self.codes[name][rows], self._groups[rows], len(self.task.sensitive[name])
+            scores = cross_validated(z[rows], labels, classes, groups=groups, names=(*QUICK, "kernel_ridge"), count=3)
+            readings.append((name, len(rows), reading(labels, scores | self._votes(z, z_trained, name, rows), groups)))
+        return self._record(funnel, z, readings)
+
+    def _with_training_rows(self, z: np.ndarray, z_trained: np.ndarray, name: str, rows: np.ndarray) -> Scores:
+        usable, trained = self._trained(name)
+        scores = self._votes(z, z_trained, name, rows)
+        if len(np.unique(trained)) > 1:
+            raw = Views(as_features(self.training_rows.x.numpy()[usable]), as_features(self.x[rows]))
+            found = attack(
+                Views(z_trained[usable], z[rows]), trained, len(self.task.sensitive[name]), ROW_HUNGRY, raw=raw
+            )
+            scores |= {f"{attacker}_from_training_rows": values for attacker, values in found.items()}
+        # A funnel over-corrects its own training rows, so a score below chance says nothing about the labels here.
+        truth = self.codes[name][rows]
+        chance = 1 / len(np.unique(truth))
+        return {attacker: s for attacker, s in scores.items() if balanced_accuracy(truth, s.argmax(1)) >= chance}
+
+    def judge(self, funnel: FunnelBase, limit: float | None = None) -> dict[str, Any]:
+        """The finished funnel's score. With a limit, every attacker of the audit runs and the gate's rule decides."""
+        (z, z_trained), readings, checks = self._release(funnel), list[tuple[str, int, Reading]](), []
+        labels = self._sensitive | ({} if limit is None else joint_labels(self._sensitive))
+        raw, cells = as_features(self.x), cells_of(funnel, self.x)
+        for name, rows in self._comparisons(labels, pooled_too=True):
+            truth, groups, classes = labels[name].codes[rows], self._groups[rows], labels[name].classes
+            scores = cross_validated(
+                z[rows],
+                truth,
+                len(classes),
+                groups=groups,
+                names=(*QUICK, "kernel_ridge", "mlp") if limit is None else None,
+                count=3 if limit is None else 4,
+                raw=raw[rows],
+                funnel_cells=None if cells is None else cells[rows],
+            )
+            if name in self.task.sensitive:
+                scores |= self._with_training_rows(z, z_trained, name, rows)
+            if not scores:
+                continue
+            headline = summarise(truth, scores, classes, groups, people_per_class(truth, groups, len(classes)))
+            if name in self.task.sensitive:
+                readings.append((name, len(rows), headline))
+            if limit is not None:
+                checks.append(judge_headline(name, headline, limit))
+        record = self._record(funnel, z, readings)
+        if limit is None:
+            return record
+        for name, column in self._sensitive.items():
+            absent = [label for label, count in zip(column.classes, column.counts(), strict=True) if not count]
+            if absent and len(column.classes) <= MANY_CLASSES:
+                checks.append(
+                    Check(subject=name, outcome="undecided", reason=f"has no validation rows of {listing(absent, 3)}")
+                )
+            elif name not in record["leakage"]:
+                checks.append(Check(subject=name, outcome="undecided", reason="has too few validation rows"))
+        return {**record, "failed_checks": [str(check) for check in checks if check.outcome != "passed"]}

@@ -102,6 +102,10 @@ class FunnelBase(DvpfModel):
         """The matrix [latent_dim, prepared width] that gives Z's mean; None if the mean is not linear."""
         return None
 
+    def cells_of(self, x: Tensor) -> Tensor | None:
+        """The cell to which the funnel sends each row, for an attacker to use; None if it has no cells."""
+        return None
+
     def set_scaling(self, center: Tensor, basis: Tensor) -> None:
         """Prepare vectors as (x - center) @ basis from now on."""
         raise NotImplementedError

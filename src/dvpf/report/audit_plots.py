@@ -21,18 +21,21 @@ _MAP_PEOPLE = 20
 
 def attackers(sides: Sides, attribute: str) -> Figure:
     has_curve = all(side.leakage[attribute].by_rows for side in sides.values())
-    figure, ((bars, *curve),) = panels(1 + has_curve, height=3.6)
+    figure, ((bars, *curve),) = panels(1 + has_curve, height=4.2)
+    names = list(dict.fromkeys(name for side in sides.values() for name in side.leakage[attribute].attackers))
     for number, (name, side) in enumerate(sides.items()):
         found = side.leakage[attribute]
         values = 100 * np.array([[a.balanced_accuracy, *a.interval] for a in found.attackers.values()])
         height = 0.8 / len(sides)
-        places = np.arange(len(values)) + (number - (len(sides) - 1) / 2) * height
+        places = (
+            np.array([names.index(attacker) for attacker in found.attackers]) + (number - (len(sides) - 1) / 2) * height
+        )
         errors = np.abs(values[:, 1:] - values[:, :1]).T
         bars.barh(places, values[:, 0], height, xerr=errors, color=SIDE_COLOURS[name], label=name, error_kw={"lw": 0.7})
         for axes in curve:
             points = np.array([[point.rows, 100 * point.strongest] for point in found.by_rows or ()])
             axes.plot(*points.T, "o-", color=SIDE_COLOURS[name])
-    bars.set_yticks(range(len(values)), [name.replace("_", " ") for name in found.attackers])
+    bars.set_yticks(range(len(names)), [name.replace("_", " ") for name in names])
     bars.axvline(100 * found.chance, color="black", linestyle=":", label="chance")
     bars.set(xlim=(0, 100), xlabel="balanced accuracy (%)", title="Each attacker")
     bars.invert_yaxis()

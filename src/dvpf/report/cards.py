@@ -7,9 +7,13 @@ from typing import Any
 import yaml
 from jinja2 import Environment, StrictUndefined
 
+from dvpf.audit.costs import utility_rows
 from dvpf.audit.results import Audit
-from dvpf.audit.verdict import summary_rows, utility_rows
+from dvpf.audit.verdict import summary_rows
 from dvpf.models.release import FunnelBase
+
+_MOST_PUBLIC_CLASSES = 10
+_PERSONAL = re.compile(r"identity|person|name|subject|speaker|user|(\b|_)id\b", re.IGNORECASE)
 
 
 def as_text(value: object) -> str:
@@ -67,6 +71,35 @@ def _model_index(name: str, metrics: Audit) -> list[dict[str, Any]]:
     return [{"name": name, "results": [result]}]
 
 
+def _public_verdict(audit: Audit) -> list[dict[str, str]]:
+    """The verdict, without the names of classes that may be people."""
+    final = audit.final
+    columns = {name: found.classes for name, found in final.leakage.items()}
+    for table in (
+        final.utility.group_errors(),
+        final.utility.false_matches.groups if final.utility.false_matches else {},
+    ):
+        columns = {name: list(groups) for name, groups in table.items()} | columns
+    columns |= {
+        found.worst_subgroup.column: [*columns.get(found.worst_subgroup.column, []), found.worst_subgroup.name]
+        for found in final.leakage.values()
+        if found.worst_subgroup
+    }
+    personal = [
+        label
+        for name, classes in columns.items()
+        if len(set(classes)) > _MOST_PUBLIC_CLASSES or _PERSONAL.search(name)
+        for label in classes
+    ]
+    lines = []
+    for line in audit.verdict:
+        text = line.text
+        for label in personal:
+            text = text.replace(repr(label[:60]), "(name withheld)").replace(repr(label), "(name withheld)")
+        lines.append({"title": f"Not hidden: {line.title}" if line.topic == "not_hidden" else line.title, "text": text})
+    return lines
+
+
 def model_card(funnel: FunnelBase, repo_id: str, metrics: Audit | None) -> str:
     config, name = funnel.config, module_name(funnel.config)
     origin = config.provenance or {}
@@ -102,6 +135,7 @@ def model_card(funnel: FunnelBase, repo_id: str, metrics: Audit | None) -> str:
         shape=funnel.input_shape,
         facts=[["Setting", "Value"], *([key, value] for key, value in facts.items() if value not in (None, ""))],
         metrics=metrics,
+        verdict=metrics and _public_verdict(metrics),
         # Quoted text is a class or column, and a class may be a person's name.
         warnings=[
             re.sub(r"""['"].*['"]""", "(names withheld)", text) for text in (metrics.warnings if metrics else ())

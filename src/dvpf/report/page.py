@@ -6,8 +6,10 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dvpf.audit.gate import gate_sentences
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS, Audit
+from dvpf.audit.verdict import summary_rows
 from dvpf.data.atomic import atomic_files
 from dvpf.progress import status
 from dvpf.report import audit_plots
@@ -58,7 +60,13 @@ def render_report(audit: Audit, arrays: list[Representation]) -> str:
         "n/a" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
     )
     return environment.get_template("report.html.jinja").render(
-        m=audit, sides=audit.sides, final=audit.final, plots=_plots(audit, arrays), information_names=_INFORMATION_NAMES
+        m=audit,
+        summary=summary_rows(audit),
+        gate=gate_sentences(audit.gate) if audit.gate else None,
+        sides=audit.sides,
+        final=audit.final,
+        plots=_plots(audit, arrays),
+        information_names=_INFORMATION_NAMES,
     )
 
 

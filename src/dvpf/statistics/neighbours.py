@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor
 from torch.nn import functional as F
 
 _COSINES_PER_BLOCK = 2**22
+_CHANCE_OF_REACHING_THE_CUT = 2.7e-11  # for one pair; far out, because real look-alikes make the tail heavy
 
 
 def unit(z: Tensor | np.ndarray) -> Tensor:
@@ -32,7 +34,7 @@ def nearest(
     for start, block in cosine_blocks(query, known):
         rows = slice(start, start + len(block))
         if groups is not None:
-            block.masked_fill_(torch.from_numpy(groups[rows, None] == groups), -1e3)
+            block.masked_fill_(torch.from_numpy(groups[: len(query)][rows, None] == groups), -1e3)
         cosines[rows], positions[rows] = block.topk(count)
     return cosines, positions
 
@@ -42,3 +44,10 @@ def vote(cosines: Tensor, positions: Tensor, y: Tensor, sharpness: float) -> Ten
     shares = torch.bincount(y) / len(y)
     votes = torch.zeros(len(cosines), len(shares)).scatter_add_(1, y[positions], (sharpness * cosines).softmax(1))
     return votes / shares.clamp_min(1e-12) - 1
+
+
+def same_person_cut(rank: int) -> float:
+    """The whitened cosine that unrelated rows all but never reach: 0.45 at rank 192, and nearer 1 at a low rank."""
+    freedom = max(rank - 1, 1)
+    t = stats.t.isf(_CHANCE_OF_REACHING_THE_CUT, freedom)
+    return float(t / np.sqrt(freedom + t**2))

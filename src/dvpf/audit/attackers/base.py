@@ -1,57 +1,77 @@
 """What an attacker is given, and how it says what it needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dvpf.audit.attackers.cells import Clustering
 from dvpf.audit.views import Views
 
 MANY_CLASSES = 50
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Problem:
     views: Views
     y: Tensor  # the known rows' classes, numbered from 0 without gaps
     groups: np.ndarray  # a number for each known row's person
+    clusterings: Callable[[], list[Clustering]]  # of the known rows; slow, so found only on demand
     raw: Views | None = None  # the same known rows before the funnel
+    funnel_cells: Tensor | None = None  # the cell to which the funnel itself sends each known row
+    _scores: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def classes(self) -> int:
         return int(self.y.max()) + 1
 
+    def scores_of(self, name: str) -> Tensor:
+        """An attacker runs once, however many others build on it."""
+        if name not in self._scores:
+            self._scores[name] = ATTACKERS[name].attack(self)
+        return self._scores[name]
+
+    def rehearsal(self, held: np.ndarray) -> "Problem":
+        """The same problem with some known rows as the query."""
+        return Problem(
+            views=Views(self.views.known[~held], self.views.known[held]),
+            y=self.y[~held],
+            groups=self.groups[~held],
+            clusterings=lambda: [clustering.of(~held) for clustering in self.clusterings()],
+        )
+
 
 Attack = Callable[[Problem], Tensor]  # scores, [query rows, classes]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Attacker:
     attack: Attack
-    most_classes: int | None
-    needs_raw_rows: bool
-    needs_people: bool
+    most_classes: int | None = None
+    least_rows: int = 0
+    needs_raw_rows: bool = False
+    needs_people: bool = False
+    needs_funnel_cells: bool = False
 
     def can_attack(self, problem: Problem) -> bool:
-        if self.needs_raw_rows and problem.raw is None:
+        if (self.needs_raw_rows and problem.raw is None) or (self.needs_funnel_cells and problem.funnel_cells is None):
             return False
         if self.needs_people and len(np.unique(problem.groups)) == len(problem.groups):
             return False
-        return self.most_classes is None or problem.classes <= self.most_classes
+        return len(problem.y) >= self.least_rows and problem.classes <= (self.most_classes or problem.classes)
 
 
 ATTACKERS: dict[str, Attacker] = {}
 
 
-def attacker(
-    *, most_classes: int | None = None, needs_raw_rows: bool = False, needs_people: bool = False
-) -> Callable[[Attack], Attack]:
-    """Register a function under its own name. It then runs in every audit that can give it what it needs."""
+def attacker(**needs: Any) -> Callable[[Attack], Attack]:
+    """Register a function under its own name, with any of `Attacker`'s fields as its needs."""
 
     def register(attack: Attack) -> Attack:
-        ATTACKERS[attack.__name__] = Attacker(attack, most_classes, needs_raw_rows, needs_people)
+        ATTACKERS[attack.__name__] = Attacker(attack=attack, **needs)
         return attack
 
     return register

@@ -1,5 +1,7 @@
 """Attackers that fit a linear, Gaussian or kernel classifier. Each weighs the classes equally."""
 
+import math
+
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
@@ -15,7 +17,7 @@ _QUERIES_PER_BLOCK = 2048
 _PRIOR_ROWS_PER_DIMENSION = 4  # how hard a class's covariance is shrunk towards the pooled one
 
 
-def _rbf(a: Tensor, b: Tensor, gamma: float) -> Tensor:
+def rbf(a: Tensor, b: Tensor, gamma: float) -> Tensor:
     kernel = torch.addmm(-gamma * b.square().sum(1), a, b.T, alpha=2 * gamma)
     return kernel.sub_(gamma * a.square().sum(1, keepdim=True)).clamp_(-60, 0).exp_()
 
@@ -26,41 +28,58 @@ def _kernel_problem(view: View, y: Tensor) -> tuple[Tensor, Tensor, Tensor, floa
     return known, view[1], y[rows], 1 / max(float(known.var(0, correction=0).sum()), 1e-12)
 
 
-def _logistic(view: View, y: Tensor) -> Tensor:
+def _discriminant(view: View, y: Tensor) -> Tensor:
+    """Distances to the class means, in units of the spread inside a class."""
+    known, query = (rows.double() for rows in view)
+    means = known.new_zeros(int(y.max()) + 1, known.shape[1]).index_add_(0, y, known) / torch.bincount(y)[:, None]
+    residuals, rank = known - means[y], known.shape[1]
+    freedom = max(len(known) - len(means), 1)
+    # Shrunk only as far as the rows are few, or a direction that is tight inside each class would be blurred.
+    within = residuals.T @ residuals / freedom + (rank / freedom) ** 2 * torch.eye(rank)
+    directions = torch.linalg.solve(within, means.T)
+    return query.float() @ directions.float() - ((means.T * directions).sum(0) / 2).float()
+
+
+def _linear(view: View, y: Tensor) -> Tensor:
+    if y.max() >= MANY_CLASSES:  # logistic regression would take minutes
+        return _discriminant(view, y)
     model = LogisticRegression(max_iter=300, class_weight="balanced").fit(view[0].numpy(), y.numpy())
     return both_sides(model.decision_function(view[1].numpy()))
 
 
 def _class_gaussians(view: View, y: Tensor) -> Tensor:
     known, query = view
-    rank, scores = known.shape[1], []
+    rank, lengths, scores = known.shape[1], query.square().sum(1), []
     prior = _PRIOR_ROWS_PER_DIMENSION * rank
     for label in range(int(y.max()) + 1):
-        rows = known[y == label].double()
-        centered = rows - rows.mean(0)
-        root = torch.linalg.cholesky((centered.T @ centered + prior * torch.eye(rank)) / (len(rows) + prior))
-        whitened = torch.linalg.solve_triangular(root, (query - rows.mean(0)).T, upper=False)
-        scores.append(-whitened.square().sum(0) / 2 - root.diagonal().log().sum())
-    return torch.stack(scores, 1).log_softmax(1).float()
+        rows = known[y == label]
+        mean, floor = rows.mean(0), prior / (len(rows) + prior)
+        # The covariance is `floor` everywhere, and more along the class's own directions: few, for a small class.
+        _, singular, directions = torch.linalg.svd(rows - mean, full_matrices=False)
+        variances = floor + singular.square() / (len(rows) + prior)
+        along = (query @ directions.T - directions @ mean).square() @ (1 / variances - 1 / floor)
+        distances = (lengths - 2 * query @ mean + mean @ mean) / floor + along
+        scores.append(-(distances + (variances / floor).log().sum() + rank * math.log(floor)) / 2)
+    return torch.stack(scores, 1).log_softmax(1)
 
 
-@attacker(most_classes=MANY_CLASSES)
+@attacker()
 def linear(problem: Problem) -> Tensor:
-    return _logistic(problem.views.white, problem.y)
+    return _linear(problem.views.white, problem.y)
 
 
-@attacker(most_classes=MANY_CLASSES)
+@attacker()
 def quadratic(problem: Problem) -> Tensor:
     """One Gaussian per class. It reads what only the covariances tell."""
     return _class_gaussians(problem.views.white, problem.y)
 
 
-@attacker(most_classes=MANY_CLASSES)
+@attacker()
 def full_rank_linear(problem: Problem) -> Tensor:
-    return _logistic(problem.views.full_rank, problem.y)
+    return _linear(problem.views.full_rank, problem.y)
 
 
-@attacker(most_classes=MANY_CLASSES)
+@attacker()
 def full_rank_quadratic(problem: Problem) -> Tensor:
     return _class_gaussians(problem.views.full_rank, problem.y)
 
@@ -69,16 +88,16 @@ def full_rank_quadratic(problem: Problem) -> Tensor:
 def svc(problem: Problem) -> Tensor:
     known, query, y, gamma = _kernel_problem(problem.views.plain, problem.y)
     # The kernel as one matrix product is ten times quicker than libsvm's own.
-    model = SVC(kernel="precomputed", class_weight="balanced").fit(_rbf(known, known, gamma).numpy(), y.numpy())
+    model = SVC(kernel="precomputed", class_weight="balanced").fit(rbf(known, known, gamma).numpy(), y.numpy())
     return torch.cat(
-        [both_sides(model.decision_function(_rbf(q, known, gamma).numpy())) for q in query.split(_QUERIES_PER_BLOCK)]
+        [both_sides(model.decision_function(rbf(q, known, gamma).numpy())) for q in query.split(_QUERIES_PER_BLOCK)]
     )
 
 
 @attacker()
 def kernel_ridge(problem: Problem) -> Tensor:
     known, query, y, gamma = _kernel_problem(problem.views.white, problem.y)
-    kernel, one_hot = _rbf(known, known, gamma), F.one_hot(y).float()
+    kernel, one_hot = rbf(known, known, gamma), F.one_hot(y).float()
     kernel.diagonal().add_(1)
     weights = torch.cholesky_solve(one_hot / one_hot.mean(0) - 1, torch.linalg.cholesky(kernel))
-    return torch.cat([_rbf(part, known, gamma) @ weights for part in query.split(_QUERIES_PER_BLOCK)])
+    return torch.cat([rbf(part, known, gamma) @ weights for part in query.split(_QUERIES_PER_BLOCK)])

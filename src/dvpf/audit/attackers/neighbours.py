@@ -35,12 +35,12 @@ def weighted_neighbours(problem: Problem) -> Tensor:
 
 @attacker()
 def tuned_neighbours(problem: Problem) -> Tensor:
-    """The weighted vote with its geometry and sharpness chosen by leaving one known row out."""
+    """The weighted vote with its geometry and sharpness chosen by leaving one known person out."""
     rows = np.random.default_rng(0).permutation(subsample(len(problem.y), NEIGHBOUR_ROWS, 0, problem.y.numpy()))
     y, tried = problem.y[rows], []
     truth = y[:_TUNING_ROWS]
     for known, query in (problem.views.plain, problem.views.white):
-        left_out = nearest(known[rows[:_TUNING_ROWS]], known[rows], VOTERS, np.arange(len(rows)))
+        left_out = nearest(known[rows[:_TUNING_ROWS]], known[rows], VOTERS, problem.groups[rows])
         for sharpness in _SHARPNESSES:
             right = vote(*left_out, y, sharpness).argmax(1) == truth
             tried.append((float((right / torch.bincount(y)[truth]).sum()), sharpness, known, query))

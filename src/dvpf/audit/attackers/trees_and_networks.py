@@ -34,7 +34,7 @@ def _mlp(view: View, problem: Problem) -> Tensor:
         net = nn.Sequential(nn.Linear(known.shape[1], 512), nn.GELU(), nn.Dropout(0.3), nn.Linear(512, len(weight)))
         fit_probe(
             net,
-            len(y),
+            problem.groups,
             lambda rows: F.cross_entropy(net(known[rows]), y[rows], weight),
             lambda rows: float(((net(known[rows]).argmax(1) == y[rows]) * weight[y[rows]]).sum()),
         )
@@ -46,6 +46,6 @@ def mlp(problem: Problem) -> Tensor:
     return _mlp(problem.views.plain, problem)
 
 
-@attacker(most_classes=MANY_CLASSES)
+@attacker()
 def whitened_mlp(problem: Problem) -> Tensor:
     return _mlp(problem.views.white, problem)

@@ -1,6 +1,7 @@
 # Cases apply from top to bottom, and a later one overrides an earlier one.
 model: dispf
 alpha: 1.0
+bins: 5
 cases:
   # Vectors that must still verify: the moment projection, refined against the neighbour vote.
   - when: {input: vectors, utility: false}

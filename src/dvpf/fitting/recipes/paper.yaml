@@ -2,6 +2,7 @@
 # Cases apply from top to bottom, and a later one overrides an earlier one.
 model: dispf
 alpha: 1.0
+bins: 5
 release: sample
 dropout: 0.1
 batch_size: 128

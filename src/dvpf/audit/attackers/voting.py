@@ -1,0 +1,55 @@
+"""Attackers that combine the scores of others."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dvpf.audit.attackers.base import MANY_CLASSES, Problem, attacker
+from dvpf.audit.attackers.mixture import MOST_CLASSES
+from dvpf.data.splits import hold_out
+
+_STACKED = ("mixture", "weighted_neighbours", "tuned_neighbours", "kernel_ridge", "whitened_mlp")
+_HELD_OUT_SHARE = 0.2
+_MOST_HELD_OUT_ROWS = 4000
+_STACK_STEPS = 200
+_STACK_RATE = 0.03
+
+
+def _standardised(problem: Problem, names: tuple[str, ...]) -> Tensor:
+    """[query rows, classes, attackers], each attacker on one scale."""
+    scores = torch.stack([problem.scores_of(name) for name in names], 2)
+    scores = scores - scores.mean(1, keepdim=True)
+    return scores / scores.square().mean((0, 1)).sqrt().clamp_min(1e-12)
+
+
+@attacker()
+def ensemble(problem: Problem) -> Tensor:
+    return _standardised(problem, ("kernel_ridge", "weighted_neighbours", "mlp")).sum(2)
+
+
+@attacker(most_classes=MOST_CLASSES)
+def mixture_and_neighbours(problem: Problem) -> Tensor:
+    return _standardised(problem, ("mixture", "weighted_neighbours")).sum(2)
+
+
+@attacker(most_classes=MOST_CLASSES, needs_funnel_cells=True)
+def funnel_cells_and_others(problem: Problem) -> Tensor:
+    return _standardised(problem, ("funnel_cells", "mixture", "weighted_neighbours")) @ torch.tensor([0.5, 1, 1])
+
+
+@attacker(most_classes=MANY_CLASSES, least_rows=1000)
+def stack(problem: Problem) -> Tensor:
+    """A weighted sum of five attackers. The weights are fitted on people whom those attackers did not see."""
+    y = problem.y.numpy()
+    held = hold_out(problem.groups, min(_HELD_OUT_SHARE, _MOST_HELD_OUT_ROWS / len(y)), 0, y)
+    weights = torch.full((len(_STACKED),), 1 / len(_STACKED))
+    if held.any() and len(np.unique(y[~held])) == problem.classes:
+        rehearsed, truth = _standardised(problem.rehearsal(held), _STACKED), problem.y[held]
+        optimizer = torch.optim.Adam([weights.requires_grad_()], _STACK_RATE)
+        with torch.enable_grad():
+            for _ in range(_STACK_STEPS):
+                optimizer.zero_grad()
+                F.cross_entropy(rehearsed @ weights.abs(), truth, 1 / torch.bincount(problem.y)).backward()
+                optimizer.step()
+    return _standardised(problem, _STACKED) @ weights.detach().abs()

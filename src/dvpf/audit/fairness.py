@@ -1,0 +1,113 @@
+"""Errors inside each group at one threshold, which is how a deployed system works."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from dvpf.audit.results import FalseMatches, FalseMatchesByGroup, GroupErrors, Verification
+from dvpf.audit.verification import all_pairs
+from dvpf.data.labels import Labels
+from dvpf.data.splits import subsample
+from dvpf.statistics.intervals import clustered_interval
+from dvpf.statistics.neighbours import cosine_blocks, same_person_cut, unit
+
+_MOST_ROWS = 5000
+_NOMINAL_FMR = "1e-3"
+_LEAST_FALSE_MATCHES = 30
+
+
+@dataclass(frozen=True)
+class PairCounts:
+    """For each person. A pair is counted from both of its rows."""
+
+    genuine: np.ndarray
+    rejected: np.ndarray
+    impostor: np.ndarray
+    matched: np.ndarray
+
+    @classmethod
+    def of(cls, z: np.ndarray, people: np.ndarray, threshold: float) -> "PairCounts":
+        people = np.unique(people, return_inverse=True)[1]
+        sizes, accepted, matched = np.bincount(people), np.zeros(len(z)), np.zeros(len(z))
+        for start, block in cosine_blocks(z, z):
+            rows = slice(start, start + len(block))
+            block[:, start:].fill_diagonal_(-torch.inf)
+            is_match, is_same = block.numpy() > np.float32(threshold), people[rows, None] == people
+            accepted[rows], matched[rows] = (is_match & is_same).sum(1), (is_match & ~is_same).sum(1)
+        genuine = sizes * (sizes - 1)
+        return cls(
+            genuine, genuine - np.bincount(people, accepted), sizes * (len(z) - sizes), np.bincount(people, matched)
+        )
+
+    def false_matches(self) -> FalseMatches:
+        return FalseMatches(
+            fmr=self.matched.sum() / self.impostor.sum(),
+            fmr_interval=clustered_interval(self.matched, self.impostor, people_per_trial=2),
+            false_matches=round(self.matched.sum() / 2),
+            impostor_pairs=self.impostor.sum() // 2,
+        )
+
+    def errors(self) -> GroupErrors:
+        return GroupErrors(
+            **self.false_matches().measured(),
+            fnmr=self.rejected.sum() / self.genuine.sum(),
+            fnmr_interval=clustered_interval(self.rejected / 2, self.genuine / 2),
+            false_rejects=round(self.rejected.sum() / 2),
+            genuine_pairs=self.genuine.sum() // 2,
+        )
+
+
+def _by_class(z: np.ndarray, people: np.ndarray, labels: Labels, threshold: float) -> dict[str, PairCounts]:
+    masks = {name: labels.codes == code for code, name in enumerate(labels.classes)}
+    return {
+        name: PairCounts.of(z[inside], people[inside], threshold)
+        for name, inside in masks.items()
+        if len(np.unique(people[inside])) > 1
+    }
+
+
+def with_group_errors(
+    scored: Verification, z: np.ndarray, people: np.ndarray, columns: dict[str, Labels]
+) -> Verification:
+    if scored.usual_rate is None or (threshold := scored.at_fmr[scored.usual_rate].threshold) is None:
+        return scored
+    groups = {
+        column: {
+            name: counts.errors()
+            for name, counts in _by_class(z, people, labels, threshold).items()
+            if counts.genuine.any()
+        }
+        for column, labels in columns.items()
+    }
+    return Verification(**scored.measured(), group_threshold=threshold, groups=groups)
+
+
+def likely_repeats(white: torch.Tensor) -> np.ndarray:
+    """Which whitened rows probably show the same person as an earlier row."""
+    rows, cut = unit(white), same_person_cut(white.shape[1])
+    return torch.cat([block.tril(start - 1).amax(1) > cut for start, block in cosine_blocks(rows, rows)]).numpy()
+
+
+def false_matches_by_group(
+    z: np.ndarray, raw_white: torch.Tensor, people: np.ndarray, columns: dict[str, Labels], scored: Verification | None
+) -> FalseMatchesByGroup | None:
+    """Two rows count as different people unless their identities or their raw vectors say otherwise."""
+    rows = subsample(len(z), _MOST_ROWS, 0)
+    rows = rows[~likely_repeats(raw_white[rows])]
+    z, people = z[rows], people[rows]
+    if len(np.unique(people)) ** 2 / 2 * float(_NOMINAL_FMR) < _LEAST_FALSE_MATCHES:
+        return None
+    deployed = None if scored is None else scored.at_fmr[_NOMINAL_FMR].threshold
+    threshold = all_pairs(z, people).threshold_at(float(_NOMINAL_FMR)) if deployed is None else deployed
+    groups = {}
+    for column, labels in columns.items():
+        counts = _by_class(z, people, Labels(labels.classes, labels.codes[rows]), threshold)
+        groups[column] = {name: one.false_matches() for name, one in counts.items()}
+    return FalseMatchesByGroup(
+        threshold=threshold,
+        set_on="test" if deployed is None else "verification",
+        nominal_fmr=_NOMINAL_FMR,
+        overall=PairCounts.of(z, people, threshold).false_matches(),
+        groups=groups,
+    )

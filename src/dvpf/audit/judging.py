@@ -1,0 +1,82 @@
+"""The rule behind every limit on leakage: it is met only if the data shows the leak to be under it."""
+
+from typing import Literal
+
+from dvpf.audit.results import Check, Headline, Leakage, Reading
+from dvpf.errors import listing
+
+_MOST_TIMES_CHANCE = 10  # with many classes, a few points above chance are already this many times chance
+_CLASS_READ_OUTRIGHT = 0.5  # recall minus false positive rate
+
+
+def allowed_score(limit: float, chance: float) -> float:
+    return min(chance + limit, _MOST_TIMES_CHANCE * chance)
+
+
+def judge_reading(subject: str, found: Reading, limit: float) -> Check:
+    allowed, at_most = allowed_score(limit, found.chance), 1.0 if found.at_most is None else found.at_most
+    outcome: Literal["passed", "over", "undecided"] = "passed"
+    reason = f"is read at {found.strongest:.1%}, and at {at_most:.1%} at most, where {allowed:.1%} is allowed"
+    if found.strongest > allowed:
+        outcome, reason = "over", f"is read at {found.strongest:.1%}, where {allowed:.1%} is allowed"
+    elif at_most > allowed:
+        outcome = "undecided"
+        reason = (
+            f"is read at {found.strongest:.1%}, but the rows are too few to rule out {at_most:.1%}, where "
+            f"{allowed:.1%} is allowed"
+        )
+    return Check(subject=subject, outcome=outcome, reason=reason)
+
+
+def is_class_exposed(found: Headline, limit: float) -> bool:
+    """Telling one class from the rest is held to the same limit. Its balanced accuracy gains half the advantage."""
+    threshold = max(limit / (1 - found.chance), min(2 * limit, _CLASS_READ_OUTRIGHT))
+    return found.worst_class is not None and found.worst_class.advantage_at_least > threshold
+
+
+def doubt_about(found: Headline) -> str | None:
+    """Why a low score would not mean a small leak."""
+    if found.below_chance is not None:
+        return (
+            f"is read at {found.below_chance:.1%}, too far below chance to be luck: the attack and test rows "
+            "probably name its classes differently"
+        )
+    if found.unseen_classes:
+        return f"has test classes that the attackers never saw ({listing(found.unseen_classes, 3)})"
+    if found.thin_classes:
+        return f"has too few attack or test rows of {listing(found.thin_classes, 3)}"
+    return None
+
+
+def judge_headline(subject: str, found: Headline, limit: float) -> Check:
+    check, worst = judge_reading(subject, found, limit), found.worst_class
+    if check.outcome == "over":
+        return check
+    if found.below_chance is None and worst is not None and is_class_exposed(found, limit):
+        reason = (
+            f"has the class {worst.name!r}, of which an attacker finds {worst.recall:.0%} while wrongly flagging "
+            f"{worst.false_positive_rate:.0%} of the others"
+        )
+        return Check(subject=subject, outcome="over", reason=reason)
+    if doubt := doubt_about(found):
+        return Check(subject=subject, outcome="undecided", reason=doubt)
+    return check
+
+
+def judge_leakage(subject: str, found: Leakage, limit: float) -> Check:
+    """The worst outcome among the ways in which the attribute was attacked."""
+    checks = [judge_headline(subject, found, limit)]
+    if found.as_number is not None:
+        median = judge_reading(subject, found.as_number.above_median, limit)
+        checks.append(median.model_copy(update={"reason": f"as above or below its median {median.reason}"}))
+    exact = found.exact_values
+    # Some exact values are always rare, so these count only where they are shown to leak.
+    if exact is not None and (exact.interval[0] > allowed_score(limit, exact.chance) or is_class_exposed(exact, limit)):
+        checks.append(
+            Check(
+                subject=subject,
+                outcome="over",
+                reason=f"has its exact values read: {judge_headline('it', exact, limit)}",
+            )
+        )
+    return max(checks, key=lambda check: ("passed", "undecided", "over").index(check.outcome))

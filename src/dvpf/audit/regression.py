@@ -1,0 +1,54 @@
+"""Attack an attribute as a number."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dvpf.audit.attackers import Scores
+from dvpf.audit.attackers.classifiers import KERNEL_ROWS, rbf
+from dvpf.audit.attackers.neighbours import SHARPNESS, VOTERS
+from dvpf.audit.leakage import reading
+from dvpf.audit.results import AsNumber
+from dvpf.audit.views import Views
+from dvpf.data.splits import subsample
+from dvpf.statistics.neighbours import nearest
+
+
+def _regressions(views: Views, target: Tensor) -> dict[str, Tensor]:
+    known, query = views.white
+    rows, gamma = subsample(len(known), KERNEL_ROWS, 0), 1 / known.shape[1]
+    kernel = rbf(known[rows], known[rows], gamma)
+    kernel.diagonal().add_(1)
+    weights = torch.cholesky_solve(target[rows, None], torch.linalg.cholesky(kernel))[:, 0]
+    cosines, positions = nearest(query, known, VOTERS)
+    return {
+        "linear": views.full_rank[1] @ (views.full_rank[0].T @ target) / (len(known) + views.full_rank[0].shape[1]),
+        "kernel_ridge": torch.cat([rbf(part, known[rows], gamma) @ weights for part in query.split(2048)]),
+        "weighted_neighbours": ((SHARPNESS * cosines).softmax(1) * target[positions]).sum(1),
+    }
+
+
+def attack_number(
+    views: Views, known: np.ndarray, truth: np.ndarray, groups: np.ndarray, codes: np.ndarray, scores: Scores
+) -> AsNumber | None:
+    """`codes` are the known rows' classes and `scores` the attackers' for those, which also yield numbers."""
+    is_above = (truth > np.median(truth)).astype(int)
+    if is_above.min() == is_above.max():
+        return None
+    center, spread = known.mean(), max(known.std(), 1e-12)
+    found = _regressions(views, torch.from_numpy((known - center) / spread).float())
+    guesses = {name: center + spread * values.double().numpy() for name, values in found.items()}
+    classes = next(iter(scores.values())).shape[1]
+    class_means = np.bincount(codes, known, classes) / np.bincount(codes, minlength=classes).clip(1)
+    for name in [name for name in ("mlp", "mixture") if name in scores]:  # their scores are log posteriors
+        guesses[name] = torch.from_numpy(scores[name]).double().softmax(1).numpy() @ class_means
+    errors = {name: float(np.abs(guess - truth).mean()) for name, guess in guesses.items()}
+    best = min(errors, key=errors.__getitem__)
+    sides = {name: np.stack([np.full(len(guess), np.median(guess)), guess], 1) for name, guess in guesses.items()}
+    return AsNumber(
+        attacker=best,
+        mean_absolute_error=errors[best],
+        error_of_guessing=np.abs(np.median(known) - truth).mean(),
+        r_squared=1 - np.square(guesses[best] - truth).mean() / truth.var(),
+        above_median=reading(is_above, sides, groups),
+    )

@@ -1,0 +1,93 @@
+"""Gaussian cells: one class's rows as a mixture of clusters, each with its own mean and covariance.
+
+Everything here expects whitened rows, so that the identity is the natural covariance to shrink towards.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_K_MEANS_ROUNDS = 9
+_EM_ROUNDS = 4
+_EM_PRIOR = 2  # rows per dimension
+_LEAST_ROWS = 6
+_NUMBERS_PER_BLOCK = 2**22
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    numbers: Tensor  # [cells], which cells these are; those with too few rows are left out
+    offsets: Tensor  # [cells], the log of the row count over the root of the determinant
+    whiteners: Tensor  # [rank, cells * rank], side by side so that one product serves all cells
+    centers: Tensor  # [cells * rank], each mean times its whitener
+
+    @classmethod
+    def fit(cls, cells: Iterable[tuple[int, Tensor, Tensor]], prior: float) -> "Gaussians":
+        """From (number, rows, weights). Covariances shrink to the identity as if by `prior` rows per dimension."""
+        numbers, offsets, whiteners, centers = [], [], [], []
+        for number, rows, weights in cells:
+            count, eye = weights.sum(), torch.eye(rows.shape[1])
+            mean = weights @ rows / count
+            scaled = (rows - mean) * weights.sqrt()[:, None]
+            root = torch.linalg.cholesky(
+                torch.addmm(prior * len(eye) * eye, scaled.T, scaled) / (count + prior * len(eye))
+            )
+            whiteners.append(torch.linalg.solve_triangular(root, eye, upper=False).T)
+            numbers.append(number)
+            offsets.append(count.log() - root.diagonal().log().sum())
+            centers.append(mean @ whiteners[-1])
+        return cls(torch.tensor(numbers), torch.stack(offsets), torch.cat(whiteners, 1), torch.cat(centers))
+
+    @classmethod
+    def of_cells(cls, rows: Tensor, cell: Tensor, prior: float) -> "Gaussians":
+        sizes = torch.bincount(cell)
+        numbers = (sizes >= min(_LEAST_ROWS, int(sizes.max()))).nonzero()[:, 0].tolist()
+        return cls.fit(((n, rows[cell == n], torch.ones(int(sizes[n]))) for n in numbers), prior)
+
+    def log_densities(self, rows: Tensor) -> Tensor:
+        """[rows, cells], each weighted by its cell's size, up to a constant."""
+        distances = [
+            torch.linalg.vector_norm(
+                torch.addmm(self.centers, part, self.whiteners, beta=-1).view(
+                    len(part), len(self.numbers), rows.shape[1]
+                ),
+                dim=2,
+            )
+            for part in rows.split(max(_NUMBERS_PER_BLOCK // len(self.centers), 64))
+        ]
+        return self.offsets - torch.cat(distances).square() / 2
+
+
+def cluster(rows: Tensor, count: int, seed: int, rounds: int = _EM_ROUNDS) -> Tensor:
+    """Log densities [rows, count] of at most `count` cells: spherical k-means, then hard EM."""
+    if count == 1 or len(rows) < 2 * _LEAST_ROWS:
+        return torch.zeros(len(rows), 1)
+    generator = torch.Generator().manual_seed(seed)
+    centers = rows[torch.randperm(len(rows), generator=generator)[:count]]
+    for _ in range(_K_MEANS_ROUNDS):
+        cell = (rows @ F.normalize(centers).T).argmax(1)
+        centers = torch.zeros_like(centers).index_add_(0, cell, rows)
+    for _ in range(rounds):
+        # Each half is assigned by the other half's Gaussians. By its own, every row would stay where it is.
+        half = torch.randperm(len(rows), generator=generator) % 2 == 0
+        densities = torch.full((len(rows), count), -torch.inf)
+        for side in (half, ~half):
+            others = Gaussians.of_cells(rows[~side], cell[~side], _EM_PRIOR)
+            densities[side.nonzero(), others.numbers] = others.log_densities(rows[side])
+        cell = densities.argmax(1)
+    return densities
+
+
+def cell_count(cells: int, class_rows: int, all_rows: int) -> int:
+    """One class's share of the cells."""
+    return max(round(cells * class_rows / all_rows), 1)
+
+
+def assign(rows: Tensor, sample: Tensor, cell: Tensor, count: int) -> Tensor:
+    """Log densities [rows, count] under the cells that `cluster` found on a sample."""
+    gaussians, densities = Gaussians.of_cells(sample, cell, _EM_PRIOR), torch.full((len(rows), count), -torch.inf)
+    densities[:, gaussians.numbers] = gaussians.log_densities(rows)
+    return densities
