@@ -19,10 +19,7 @@ from torch.utils.data import DataLoader
 
 import dvpf
 import plain_algorithm
-from dvpf.audit.attackers import attack
-from dvpf.audit.views import Views
 from dvpf.data.formats.writers import Vectors, write_vectors
-from dvpf.data.labels import read_classes
 from dvpf.data.readers import read_table
 from dvpf.faces.backbones import load_embedder
 from dvpf.fitting.engine.loop import Loop
@@ -53,10 +50,10 @@ def peak_gigabytes(code: str) -> float:
     return int(peak) / 2**20
 
 
-def synthetic(rows: int, seed: int = 0) -> dict[str, np.ndarray]:
-    """512 wide and of rank 192, like the face benchmark."""
-    rng, mixing = np.random.default_rng(seed), np.random.default_rng(0).standard_normal((192, 512), np.float32)
-    return {"embedding": rng.standard_normal((rows, 192), np.float32) @ mixing, "s": rng.integers(2, size=rows)}
+def synthetic(rows: int, seed: int = 0, rank: int = 192) -> dict[str, np.ndarray]:
+    """512 wide and by default of rank 192, like the face benchmark."""
+    rng, mixing = np.random.default_rng(seed), np.random.default_rng(0).standard_normal((rank, 512), np.float32)
+    return {"embedding": rng.standard_normal((rows, rank), np.float32) @ mixing, "s": rng.integers(2, size=rows)}
 
 
 @app.command()
@@ -82,7 +79,7 @@ def epoch() -> None:
 @app.command()
 def apply() -> None:
     x = synthetic(200_000)["embedding"]
-    for recipe in ("default", "paper"):
+    for recipe in ("linear", "paper"):
         funnel = dvpf.train(synthetic(2000), "s", recipe=recipe, epochs=0)
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             np.save(source := Path(folder, "x.npy"), x)
@@ -102,7 +99,7 @@ def memory() -> None:
                     Path(folder, f"rows/{number}.parquet"), Vectors(rows.chunks(), (len(rows), 512), rows.columns, {})
                 )
             start = f"import dvpf, os; os.chdir({folder!r}); "
-            calls = "dvpf.train('rows', 's', epochs=1, output_dir='run')", "dvpf.apply('run', 'rows', 'z.npy')"
+            calls = "dvpf.train('rows', 's', output_dir='run')", "dvpf.apply('run', 'rows', 'z.npy')"
             peaks.append([peak_gigabytes(start + call) for call in calls])
     for name, small, large in zip(("train", "apply"), *peaks, strict=True):
         report(f"peak memory of {name} on 1,000,000 rows", large, "on 100,000", small, "GB")
@@ -121,29 +118,69 @@ def embed(images: Path, backbone: str = "timm/resnet18.a1_in1k", count: int = 32
 
 
 @app.command()
-def audit(data: Path, funnel: Path, attribute: str = "gender") -> None:
-    tables = [read_table(data / f"fairface/{split}.parquet") for split in ("attack", "test")]
-    labels, (known, query) = read_classes(tables[:1], attribute), (table.load() for table in tables)
-    sides = [(known, query), (np.asarray(dvpf.apply(funnel, known)), np.asarray(dvpf.apply(funnel, query)))]
-    attackers = seconds(lambda: [attack(Views(*side), labels.codes, len(labels.classes)) for side in sides])
-    with tempfile.TemporaryDirectory() as folder:
-        options: dict[str, Any] = {
-            "attack_data": tables[0],
-            "test_data": tables[1],
-            "verification": data / "lfw/test.parquet",
-        }
-        whole = seconds(lambda: dvpf.audit(sensitive=attribute, funnel=funnel, output_dir=folder, **options))
-    report("the whole report", whole, "its attackers, raw and released", attackers)
+def fit(data: Path) -> None:
+    """The default against the linear recipe: the fit, and then the forward pass."""
+    table, times, funnels = read_table(data / "fairface/train.parquet"), {}, {}
+    for recipe in ("default", "linear"):
+        start = time.perf_counter()
+        funnels[recipe] = dvpf.train(table, "gender", recipe=recipe)
+        times[recipe] = time.perf_counter() - start
+    report("the default fit", times["default"], "the linear recipe", times["linear"])
+    batches = torch.from_numpy(table.load()).split(4096)
+
+    def forward(recipe: str) -> float:
+        with torch.no_grad():
+            return seconds(lambda: [funnels[recipe](batch) for batch in batches], 5)
+
+    report("its forward pass", forward("default"), "the linear funnel's", forward("linear"))
 
 
 @app.command()
-def attackers() -> None:
-    def run(rows: int) -> float:
-        x, s = synthetic(rows).values()
-        cut = rows * 2 // 3
-        return seconds(lambda: attack(Views(x[:cut, :96].copy(), x[cut:, :96].copy()), s[:cut], 2))
+def full_rank(rows: int = 40_000) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        times = [
+            seconds(partial(dvpf.train, synthetic(rows, rank=rank), "s", output_dir=Path(folder, str(rank))))
+            for rank in (512, 192)
+        ]
+        print(f"weights at rank 512: {Path(folder, '512/model.safetensors').stat().st_size / 1e6:.1f} MB")
+    report("the default fit at rank 512", times[0], "at rank 192", times[1])
 
-    report("attackers on 120,000 rows", run(120_000), "on 12,000", run(12_000))
+
+@app.command()
+def audit(data: Path, funnel: Path, baseline: Path) -> None:
+    """The whole report, against the `dvpf` in BASELINE: the src folder of another checkout."""
+    command = [sys.executable, "-m", "dvpf_cli", "audit", "--funnel", funnel, "--sensitive", "gender"]
+    command += ["--attack-data", data / "fairface/attack.parquet", "--test-data", data / "fairface/test.parquet"]
+
+    def run(**environment: str) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = [*map(str, command), "--verification", str(data / "lfw/test.parquet"), "--output-dir", folder]
+            return seconds(
+                lambda: subprocess.run(arguments, env=os.environ | environment, check=True, capture_output=True)
+            )
+
+    report("the whole report", run(), "the baseline's", run(PYTHONPATH=str(baseline)))
+
+
+@app.command()
+def audit_rows() -> None:
+    """The whole report on ten times the rows."""
+    times, peaks = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        dvpf.train(synthetic(4000), "s", epochs=0, output_dir=Path(folder, "run"))
+        for count in (120_000, 12_000):
+            rows = read_table(synthetic(count, 1))
+            write_vectors(Path(folder, f"{count}.parquet"), Vectors(rows.chunks(), (count, 512), rows.columns, {}))
+            start = time.perf_counter()
+            peaks.append(
+                peak_gigabytes(
+                    f"import dvpf, os; os.chdir({folder!r}); dvpf.audit('{count}.parquet', 's', funnel='run', "
+                    f"output_dir='{count}')"
+                )
+            )
+            times.append(time.perf_counter() - start)
+    report("the whole report on 120,000 rows", times[0], "on 12,000", times[1])
+    report("its peak memory", peaks[0], "on 12,000", peaks[1], "GB")
 
 
 @app.command()

@@ -28,7 +28,8 @@ TINY = {
     "channels": [4],
     "decoder_channels": [4],
 }
-QUICK = {"extends": "default", "iterations": 12, "batch_size": 256}
+QUICK = {"extends": "linear", "iterations": 12, "batch_size": 256}
+FOLDED = {"extends": "default", "cells": 8}
 
 
 def people(count=150, photos=2, width=12, seed=0):

@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 import dvpf
-from support import TINY, people, pictures
+from support import FOLDED, TINY, people, pictures
 
 
 @pytest.mark.parametrize(
@@ -12,10 +12,11 @@ from support import TINY, people, pictures
         (people(), "group", {"release": "mean"}),
         (people(), "group", {"epsilon": 5, "delta": 1e-5}),
         (pictures(), "color", {}),
+        (people(600), "group", {"recipe": FOLDED, "epochs": 0}),
     ],
 )
 def test_onnx_agrees_with_torch_and_takes_its_noise_as_an_input(tmp_path, data, name, options):
-    funnel = dvpf.train(data, name, recipe=TINY, **options)
+    funnel = dvpf.train(data, name, **{"recipe": TINY, **options})
     dvpf.export(funnel, tmp_path / "funnel.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "funnel.onnx")
     x = data["embedding"][:7] if "embedding" in data else (data["image"][:7] / 255).astype(np.float32)

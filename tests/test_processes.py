@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,12 +17,13 @@ from sklearn.svm import SVC
 from transformers import AutoModel
 
 import dvpf
+from dvpf.data import batches
 from dvpf.data.readers import read_table
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine import checkpoint
 from dvpf.fitting.engine.loop import Loop
 from dvpf.models.backbone import Backbone, BackboneConfig
-from support import ROOT, TINY, people, pictures, python, same_weights, write_job
+from support import FOLDED, ROOT, TINY, people, pictures, python, same_weights, write_job
 
 
 def launch(*arguments, precision="no"):
@@ -61,6 +63,10 @@ def test_two_ranks_end_with_the_same_weights_and_one_ranks_quality(tmp_path):
     alone = dvpf.train(people(1000), "group", utility="task", epochs=40, batch_size=256)
     assert readings(tmp_path / "quality") == pytest.approx(readings(alone), abs=0.06)
     assert readings(tmp_path / "projection")[1] < 0.6
+    assert readings(tmp_path / "mixture")[1] < 0.6
+    with mock.patch.multiple(batches, IN_MEMORY_BYTES=0, SHARD_BYTES=40_000):
+        alone = dvpf.train(people(1000), "group", epochs=1, unlabelled=people(300, seed=2), recipe=FOLDED)
+    torch.testing.assert_close(AutoModel.from_pretrained(tmp_path / "mixture").roots, alone.roots, atol=1e-3, rtol=0)
 
 
 def test_the_training_script_on_two_ranks_in_mixed_precision(tmp_path):
@@ -107,7 +113,7 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("moment", ["checkpoint", "final save"])
 def test_a_kill_during_a_save_loses_nothing(tmp_path, monkeypatch, moment):
-    options = {"recipe": "default", "epochs": 30, "batch_size": 64}
+    options = {"recipe": "linear", "epochs": 30, "batch_size": 64}
     real_save, real_replace, saves = checkpoint.save_file, os.replace, iter(range(99))
 
     def half_written(tensors, path, metadata):

@@ -20,6 +20,7 @@ LAYERS = [
     {"errors", "progress", "models"},
     {"data", "loading"},
     {"releasing", "statistics"},
+    {"fitness"},
     {"audit", "faces"},
     {"builders", "fitting", "report", "metrics"},
     {"generation"},

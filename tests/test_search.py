@@ -31,3 +31,10 @@ def test_a_limit_is_not_met_on_two_rows_of_a_rare_class():
     z, _ = noise(1200, 8)
     with pytest.raises(dvpf.DvpfError, match="too few"):
         dvpf.train({"embedding": z, "s": np.arange(1200) < 12}, "s", epochs=0, max_leakage=0.3)
+
+
+def test_min_tmr_finds_the_narrowest_funnel_that_keeps_it(tmp_path):
+    pairs = {name: values for name, values in people(400, seed=1).items() if name != "group"}
+    funnel = dvpf.train(people(), "group", validation=pairs, epochs=0, min_tmr=0.8, output_dir=tmp_path)
+    kept = {trial["latent_dim"]: trial["utility"] for trial in record(tmp_path)["search"]["trials"]}
+    assert kept[funnel.config.latent_dim] >= 0.8 > kept[funnel.config.latent_dim - 1]

@@ -12,7 +12,7 @@ from dvpf.data import batches
 from dvpf.faces import embedding
 from dvpf.fitting.engine.checkpoint import snapshot
 from dvpf.fitting.engine.loop import Loop
-from support import TINY, people, pictures
+from support import FOLDED, TINY, people, pictures
 
 folder, real_run, weights = Path(sys.argv[1]), Loop.run, []
 
@@ -28,7 +28,10 @@ for model in ("dispf", "genpf", "vib", "club"):
     dvpf.train(people(), "group", model=model, recipe=TINY, output_dir=folder / model, **options)
 dvpf.train(people(1000), "group", utility="task", epochs=40, batch_size=128, output_dir=folder / "quality")
 batches.IN_MEMORY_BYTES, batches.SHARD_BYTES = 0, 40_000
-dvpf.train(people(1000), "group", epochs=2, batch_size=128, output_dir=folder / "projection")
+dvpf.train(people(1000), "group", epochs=2, batch_size=128, recipe="linear", output_dir=folder / "projection")
+dvpf.train(
+    people(1000), "group", epochs=1, unlabelled=people(300, seed=2), recipe=FOLDED, output_dir=folder / "mixture"
+)
 dvpf.apply(folder / "genpf", np.ones((9000, 12)), folder / "z.npy", seed=1)
 embedding.CHUNK_IMAGES = 16
 dvpf.embed(pictures(), folder / "x.parquet", backbone=folder / "backbone")

@@ -58,6 +58,13 @@ def cells_of(funnel: FunnelBase, x: np.ndarray) -> torch.Tensor | None:
     return torch.cat(parts) if parts else None
 
 
+def method_of(funnel: FunnelBase) -> str | None:
+    """What trained the encoder. Format 1 named its default projection after the paper whose decoders came with it."""
+    origin = funnel.config.provenance or {}
+    is_projection = origin.get("recipe") == "default" and not origin.get("utility") and not funnel.takes_images
+    return "projection" if is_projection and "other_networks" not in origin else origin.get("model")
+
+
 def stamp_of(funnel: FunnelBase) -> dict[str, Any]:
     backbone = (funnel.config.provenance or {}).get("backbone")
     return {"funnel": {"fingerprint": funnel.fingerprint()}, **({"backbone": backbone} if backbone else {})}

@@ -20,7 +20,9 @@ def train(
     validation: Annotated[
         list[str] | None, option("Rows to choose checkpoints on; held out of --data otherwise.", "PATH")
     ] = None,
-    model: Annotated[str | None, option("dispf (the default), genpf, vib or club.", "NAME")] = None,
+    model: Annotated[
+        str | None, option("mixture (the default for vectors), dispf, genpf, vib or club.", "NAME")
+    ] = None,
     recipe: o.Recipe = "default",
     alpha: Annotated[float | None, option("Weight of the leakage terms.")] = None,
     beta: Annotated[float | None, option("Weight of I(X;Z), for vib and club.")] = None,
@@ -51,6 +53,10 @@ def train(
     ] = None,
     push_to_hub: o.PushToHub = None,
     bins: Annotated[int | None, option("Ranges to cut a numeric column into; 0 takes each number as a class.")] = None,
+    unlabelled: Annotated[list[str] | None, option("Rows without labels, to fit on too. Repeatable.", "PATH")] = None,
+    min_tmr: Annotated[
+        float | None, option("Find the least leaky funnel that keeps this TMR at FMR 1e-3, such as 0.95.")
+    ] = None,
 ) -> None:
     """Train a funnel that hides the sensitive columns."""
     options = dict(locals())

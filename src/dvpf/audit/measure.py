@@ -47,9 +47,11 @@ class Depth:
 
     learning_curve: bool = True
     scenarios: bool = True
+    other_attributes: bool = True
+    information: bool = True
 
 
-QUICK_DEPTH = Depth(learning_curve=False, scenarios=False)
+QUICK_DEPTH = Depth(learning_curve=False, scenarios=False, other_attributes=False)
 
 
 def _mine(side: Representation, name: str) -> dict[str, Figure]:
@@ -126,7 +128,11 @@ def measure_leakage(
     if averaged is not None:
         repeated = _side_reading(side, campaign, name, averaged)
         further["repeated_releases"] = RepeatedReleases(**repeated.measured(), releases=mechanism.REPEATS)
-    return Leakage(**headline.measured(), information=_information(side, name, scores, headline), **further)
+    return Leakage(
+        **headline.measured(),
+        information=_information(side, name, scores, headline) if depth.information else {},
+        **further,
+    )
 
 
 def _task(side: Representation, name: str) -> TaskUtility:
@@ -174,7 +180,7 @@ def measure(side: Representation, campaign: Campaign, attributes: Sequence[str],
             leakage[name] = measure_leakage(side, campaign, name, depth, averaged)
     with status(f"Measuring what else the {side.name} rows keep"):
         joint = {name: campaign.partial_headline(side, name) for name in (data.joint if len(attributes) > 1 else ())}
-        others = {name: _side_reading(side, campaign, name) for name in (data.others if depth.scenarios else ())}
+        others = {name: _side_reading(side, campaign, name) for name in (data.others if depth.other_attributes else ())}
         if release is not None:
             of_funnel["complexity"] = mechanism.complexity(release)
         if release is not None and depth.scenarios:

@@ -12,7 +12,7 @@ from dvpf.audit.representation import Release
 from dvpf.audit.results import Figure, FunnelFacts, ImpliedByUtility
 from dvpf.audit.views import Views
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import evaluating, in_batches
+from dvpf.releasing import evaluating, in_batches, method_of
 
 REPEATS = 10
 _MOST_CLASSES_TO_CROSS = 2500
@@ -21,7 +21,8 @@ _MOST_CLASSES_TO_CROSS = 2500
 def describe(funnel: FunnelBase) -> FunnelFacts:
     config = funnel.config
     settings = {name: getattr(config, name) for name in ("latent_dim", "release", "epsilon", "delta")}
-    return FunnelFacts(fingerprint=funnel.fingerprint(), **settings, **(config.provenance or {}))
+    origin = {**config.provenance, "model": method_of(funnel)} if config.provenance else {}
+    return FunnelFacts(fingerprint=funnel.fingerprint(), **settings, **origin)
 
 
 def _posterior(release: Release, part: str) -> tuple[torch.Tensor, torch.Tensor]:

@@ -13,7 +13,9 @@ from dvpf.audit.measure import Depth, measure
 from dvpf.audit.mechanism import describe
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS_FORMAT, DataFacts, Findings, Measurements, Training
+from dvpf.data.splits import subsample
 from dvpf.errors import warn
+from dvpf.fitness import POPULATION_ROWS, unlike_training
 from dvpf.models.release import FunnelBase
 
 
@@ -50,6 +52,15 @@ class Auditor:
         seen.pop("unlabelled", None)  # an attacker may well hold the training rows
         return seen
 
+    def _other_populations(self, funnel: FunnelBase) -> list[str]:
+        found = []
+        for name in [name for name in ("test", "second", "verification") if name in self.data.parts]:
+            part = self.data.parts[name]
+            rows = subsample(len(part.rows), POPULATION_ROWS, 0)
+            source = "the test set" if part.table is self.data.parts["test"].table else Path(part.table.name).name
+            found += unlike_training(funnel, source, self._given.arrays[name][rows], part.groups[rows])
+        return list(dict.fromkeys(found))
+
     def run(self, audited: Audited | None, attributes: Sequence[str]) -> tuple[Findings, list[Representation]]:
         seen, sides = self._seen(audited), [self._given]
         warnings = soundness.warnings_for(self.data, seen, self._duplicates)
@@ -58,6 +69,8 @@ class Auditor:
                 "This copy of the funnel has no record of its training rows. "
                 "Check that the audit rows are not among them."
             )
+        if audited is not None:
+            warnings += self._other_populations(audited.funnel)
         for message in warnings:  # before the long part, so that a user can stop and mend the cause
             warn(message)
         measured = {self._given.name: self._measure_given(attributes)}

@@ -10,10 +10,12 @@ from dvpf.commands.options import as_names, check_seed
 from dvpf.data.atomic import check_output_file
 from dvpf.data.formats.vectors import column_key
 from dvpf.data.formats.writers import Vectors, check_format, write_vectors
+from dvpf.data.labels import IDENTITY
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_table
 from dvpf.data.table import Table, check_alike, common_stamp
 from dvpf.errors import DvpfError, warn
+from dvpf.fitness import POPULATION_ROWS, unlike_training
 from dvpf.loading import FunnelLike, load_funnel, run_folder_of
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import as_input_of, best_device, release_array, stamp_of
@@ -31,6 +33,14 @@ def _shared_out(
             funnel.draw_noise(len(chunk), generator)  # so that a seed gives what it gives on one rank
     ranks.wait()
     return (parts.load(number, "z") for number in range(1, count + 1))
+
+
+def _check_population(funnel: FunnelBase, table: Table) -> None:
+    if table.images is None:
+        x = next(table.chunks())[:POPULATION_ROWS]
+        names = table.column(IDENTITY)[: len(x)].to_pylist() if table.find(IDENTITY) else range(len(x))
+        for message in unlike_training(funnel, table.name, x, np.array([str(name) for name in names])):
+            warn(message)
 
 
 def apply(
@@ -81,6 +91,7 @@ def apply(
             warn(f"--keep {name} writes the sensitive label itself beside the vectors. Use that file for audits only.")
     if seed is not None and model.config.noise_dim:
         warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
+    _check_population(model, table)
     generator = np.random.default_rng(seed)
     chunks: Iterator[np.ndarray] = (release_array(model, chunk, generator) for chunk in table.chunks())
     if target is None:

@@ -34,6 +34,7 @@ from dvpf.fitting.run_folder import check_same_settings
 from dvpf.loading import load_network
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
+from dvpf.releasing import method_of
 
 _RECORD = "sweep.json"
 _FORMAT_VERSION = 1
@@ -154,7 +155,7 @@ def sweep(
     audit_rows = assemble(
         audited, sensitive, utility=utility, identity=identity, verification=pairs, protocol=protocol, seed=seed
     )
-    auditor = Auditor(audit_rows, Depth(scenarios=False), seed=seed)
+    auditor = Auditor(audit_rows, Depth(scenarios=False, other_attributes=False), seed=seed)
 
     settings = {
         "data": _content(everything, [*sensitive, utility or "", identity or "identity"]),
@@ -195,7 +196,8 @@ def sweep(
         findings, _ = auditor.run(with_its_run(funnel), [attribute])
         record["raw"][attribute] = digest(findings.sides["raw"], attribute)
         result = {"run": name, "latent_dim": funnel.config.latent_dim, **digest(findings.final, attribute)}
-        result |= {key: funnel.config.provenance[key] for key in ("model", "alpha", "beta")}
+        result |= {"model": plan.model, **{key: funnel.config.provenance[key] for key in ("alpha", "beta")}}
+        result["encoder"] = method_of(funnel)
         if utility is not None:
             result["decoder_accuracy"] = _decoder_accuracies(funnel, run, tables[0], audit_rows)
         record["cells"][name] = result

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -64,6 +65,8 @@ def train(
     log_with: str | Sequence[str] = (),
     push_to_hub: str | None = None,
     bins: int | None = None,
+    unlabelled: Data = None,
+    min_tmr: float | None = None,
 ) -> FunnelBase:
     """Train a funnel that hides the `sensitive` columns, and save the run.
 
@@ -73,8 +76,8 @@ def train(
         output_dir: The run's folder. Without one, nothing is kept on disk.
         utility: A column to keep. Without one, the funnel keeps the rows' similarities.
         validation: Rows to judge the funnel on. By default they are held out of `data`.
-        model: "dispf", "genpf", "vib" or "club". By default the recipe chooses.
-        recipe: "default", "paper", a YAML file or a mapping. The next five arguments and `release` override it.
+        model: "mixture", "dispf", "genpf", "vib" or "club". By default the recipe chooses.
+        recipe: "default", "linear", "paper", a YAML file or a mapping. Arguments of the same name override it.
         alpha: The weight of the leakage terms.
         beta: The weight of I(X;Z), for VIB and CLUB.
         latent_dim: The width of Z. A smaller one hides more and keeps less.
@@ -98,6 +101,8 @@ def train(
         log_with: Accelerate trackers, such as "tensorboard".
         push_to_hub: A private repository to push to, as "owner/name".
         bins: The number of ranges into which a numeric column is cut. With 0, each number is a class.
+        unlabelled: Rows without labels. A model fitted on `data` labels them, and those labels are not kept.
+        min_tmr: Search for the least leaky funnel that keeps this true match rate at FMR 1e-3.
 
     Returns:
         The funnel, as `AutoModel.from_pretrained(output_dir)` loads it.
@@ -116,6 +121,8 @@ def train(
         utility=utility,
         identity=identity,
         max_leakage=max_leakage,
+        min_tmr=min_tmr,
+        resumes_format_1=resume and output_dir is not None and run_folder.has_recipe_of_format_1(Path(output_dir)),
         backbone=backbone,
         backbone_layer=backbone_layer,
         init_from=init_from,
@@ -138,14 +145,15 @@ def train(
             request,
             tables,
             validation=read_tables(validation, column, validation_labels, label_name),
+            unlabelled=read_tables(unlabelled, column),
             accelerator=accelerator,
             spool=lambda: scratch.enter_context(scratch_in(folder, folder)),
         )
-        if max_leakage is None:
+        if not request.is_search:
             Trainer(accelerator=accelerator, log_with=as_names(log_with), publish=publisher.checkpoint).fit(
                 plan, folder
             )
         else:
-            search(Trainer(accelerator=accelerator, log_with=as_names(log_with)), plan, folder, max_leakage)
+            search(Trainer(accelerator=accelerator, log_with=as_names(log_with)), plan, folder)
         publisher.finish(folder)
         return load_funnel(folder)

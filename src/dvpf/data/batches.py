@@ -1,5 +1,6 @@
 """Shuffled batches from one tensor in memory, or from shards on disk when X is too large for that."""
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +47,7 @@ class BatchSource:
         """Use the table's sorted `rows`. Shards, if any are needed, go in the folder that `spool` makes."""
         self.shape, self.rows = table.shape, rows
         self._dtype = np.dtype(np.float32 if table.images is None else np.uint8)
-        self._codes, self._source, self._seed = codes, source, seed
+        self.codes, self.origins, self._seed = codes, source, seed
         size = len(rows) * int(np.prod(self.shape)) * self._dtype.itemsize
         if size <= IN_MEMORY_BYTES:
             self._shards = [_Shard(rows, table.take(rows))]
@@ -67,6 +68,11 @@ class BatchSource:
             start += len(chunk)
         return [_Shard(np.flatnonzero(shard_of == number), path) for number, path in enumerate(paths)]
 
+    def relabelled(self, codes: dict[str, np.ndarray], origins: np.ndarray) -> "BatchSource":
+        changed = copy.copy(self)
+        changed.codes, changed.origins = codes, origins
+        return changed
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -74,8 +80,8 @@ class BatchSource:
         x = shard.content
         if isinstance(x, Path):
             x = np.fromfile(x, self._dtype).reshape(-1, *self.shape)
-        codes = {name: torch.from_numpy(values[shard.rows]).to(device) for name, values in self._codes.items()}
-        return torch.from_numpy(x).to(device), codes, torch.from_numpy(self._source[shard.rows]).to(device)
+        codes = {name: torch.from_numpy(values[shard.rows]).to(device) for name, values in self.codes.items()}
+        return torch.from_numpy(x).to(device), codes, torch.from_numpy(self.origins[shard.rows]).to(device)
 
     def in_order(self, size: int = 8192) -> Iterator[Batch]:
         """Every row once, for statistics."""

@@ -95,10 +95,11 @@ def require_complete(tables: Sequence[Table], name: str, labels: Labels) -> None
         start += len(table)
 
 
-def read_attribute(tables: Sequence[Table], name: str, known: Sequence[str] = ()) -> Labels:
-    """A column to hide or to keep: complete, and with classes that can be learnt."""
-    labels = read_classes(tables, name, known)
-    require_complete(tables, name, labels)
+def read_attribute(tables: Sequence[Table], name: str, *, may_have_gaps: bool = False) -> Labels:
+    """A column to hide or to keep, with classes that can be learnt."""
+    labels = read_classes(tables, name)
+    if not may_have_gaps:
+        require_complete(tables, name, labels)
     where, classes, counts = f"{tables[0].name}: column {name!r}", labels.classes, labels.counts()
     if (counts > 0).sum() < 2:
         only = listing(np.array(classes)[counts > 0])

@@ -107,6 +107,18 @@ class Table:
         return replace(self, images=lambda: iter(pixels))
 
 
+def regrouped(chunks: Iterable[np.ndarray], least_rows: int) -> Iterator[np.ndarray]:
+    """Join chunks until they have at least so many rows."""
+    held: list[np.ndarray] = []
+    for chunk in chunks:
+        held.append(chunk)
+        if sum(map(len, held)) >= least_rows:
+            yield np.concatenate(held)
+            held = []
+    if held:
+        yield np.concatenate(held)
+
+
 def place_in(name: str, lines: Sequence[int] | None = None, start: int = 0) -> Callable[[int], str]:
     if lines is not None:
         return lambda row: f"{name}, row {start + row + 1} (line {lines[start + row]})"

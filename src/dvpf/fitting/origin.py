@@ -84,5 +84,9 @@ def continuing(recipe: Recipe, earlier: FunnelBase, latent_dim: int | None) -> R
         raise DvpfError(f"--init-from has a latent size of {size}. Drop --latent-dim, or train from scratch.")
     if "moments" in recipe.weights.leakage and earlier.linear_map() is None:
         raise DvpfError("--init-from is not linear, as this recipe needs. Give that run's recipe.yaml as --recipe.")
+    if not recipe.trains_encoder and earlier.projection() is None:
+        raise DvpfError(
+            "--init-from has hidden layers, which a mixture does not. Give that run's recipe.yaml as --recipe."
+        )
     alpha_start = recipe.alpha_start if reached is None or recipe.alpha_start is None else reached
     return replace(recipe, latent_dim=size, encoder_hidden=list(earlier.config.hidden_sizes), alpha_start=alpha_start)

@@ -13,7 +13,7 @@ from dvpf.fitting.objectives.steps import Objective, Weights
 from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _not_yes_or_no(value: Any) -> Any:
@@ -62,7 +62,9 @@ class Recipe:
     latent_dim: Count | None = None
     latent_share: Rate = 0.5
     release: Literal["sample", "mean"] = "sample"
-    start: Literal["random", "principal", "projection"] = "random"
+    start: Literal["random", "principal", "projection", "mixture"] = "random"
+    cells: Whole | None = None
+    temperature: Rate = 4.0
     select: Literal["last", "attackers"] = "last"
     rows_per_person: Count | None = None
     bins: Whole = 0
@@ -95,7 +97,12 @@ class Recipe:
     @property
     def projects(self) -> bool:
         """Whether it hides by leaving directions out, so that Z's width sets the trade-off."""
-        return self.start == "projection"
+        return self.start in ("projection", "mixture")
+
+    @property
+    def trains_encoder(self) -> bool:
+        """Whether gradient steps on rows change the encoder. After a mixture they train only the other networks."""
+        return self.start != "mixture"
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(dataclasses.asdict(self), sort_keys=False, default_flow_style=None)

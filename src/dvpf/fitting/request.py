@@ -20,12 +20,14 @@ class Request:
     utility: str | None = None
     identity: str | None = None
     max_leakage: float | None = None
+    min_tmr: float | None = None
     backbone: str | os.PathLike[str] | None = None
     backbone_layer: str | None = None
     init_from: str | os.PathLike[str] | None = None
     epsilon: float | None = None
     delta: float | None = None
     seed: int = 0
+    resumes_format_1: bool = False  # such a run took `default` to mean what is now `linear`
 
     def __post_init__(self) -> None:
         try:
@@ -40,6 +42,13 @@ class Request:
             raise DvpfError(
                 f"--max-leakage is a share, such as 0.10 for 10 points above chance, not {self.max_leakage}."
             )
+
+        if self.min_tmr is not None and (not 0 < self.min_tmr <= 1 or self.utility):
+            raise DvpfError("--min-tmr is a share, such as 0.95, and is for funnels without --utility.")
+
+    @property
+    def is_search(self) -> bool:
+        return self.max_leakage is not None or self.min_tmr is not None
 
     def check_against(self, recipe: Recipe) -> None:
         objective = recipe.objective

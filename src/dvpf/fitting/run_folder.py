@@ -24,6 +24,7 @@ FORMAT_VERSION = 1
 CONFIG = "config.json"  # written last, so it marks a finished run
 RECIPE = "recipe.yaml"
 RECORD = "run.json"
+FITTED = "fitted"  # the encoder after the stages without gradients, until the run is finished
 TRAINING_ROWS = "training_rows.npy"
 
 
@@ -102,3 +103,7 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 
 def read_training_rows(folder: Path) -> np.ndarray | None:
     return np.array(map_npy(folder / TRAINING_ROWS)) if (folder / TRAINING_ROWS).exists() else None
+
+
+def has_recipe_of_format_1(folder: Path) -> bool:
+    return (folder / RECIPE).exists() and "format_version: 1" in (folder / RECIPE).read_text().splitlines()

@@ -1,4 +1,4 @@
-"""--max-leakage: find the most useful funnel that leaks no more than a limit."""
+"""--max-leakage and --min-tmr: find the best funnel that meets a limit on leakage, on verification, or on both."""
 
 import json
 import shutil
@@ -7,21 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from dvpf.data.atomic import atomic_files, remove
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, warn
 from dvpf.fitting import run_folder
 from dvpf.fitting.plan import Plan
 from dvpf.fitting.trainer import Trainer
+from dvpf.fitting.validation import TMR
 from dvpf.loading import load_funnel
 from dvpf.progress import say
 
 _LATENT_SHARES = (0.95, 0.8, 0.68, 0.58, 0.52, 0.47, 0.43, 0.39, 0.35, 0.31, 0.26, 0.2, 0.14, 0.08, 0.04)
+_FINE_LATENT_SHARES = tuple(step / 40 for step in range(2, 39))  # TMR is measured well enough to tell these apart
 _WEIGHT_FACTORS = (0.03, 0.1, 0.3, 1, 3, 10, 30)
 
 
 def _ladder(plan: Plan) -> list[Any]:
     """The searched setting's values, from the most useful to the most private."""
     if plan.searched_setting == "latent_dim":
-        return sorted({max(round(share * plan.data.rank), 1) for share in _LATENT_SHARES}, reverse=True)
+        shares = _LATENT_SHARES if plan.min_tmr is None else _FINE_LATENT_SHARES
+        return sorted({max(round(share * plan.data.rank), 1) for share in shares}, reverse=True)
     usual = getattr(plan.recipe, plan.searched_setting) or 1
     return [float(f"{usual * factor:.3g}") for factor in _WEIGHT_FACTORS]
 
@@ -40,42 +43,69 @@ def _copy_run(trial: Path, folder: Path, search: dict[str, Any]) -> None:
         (staged / run_folder.RECORD).write_text(json.dumps(record, indent=2))
 
 
-def search(trainer: Trainer, plan: Plan, folder: Path, limit: float) -> None:
-    """Bisect the plan's searched setting. Each trial is a resumable run."""
-    is_main, setting, values = trainer.accelerator.is_main_process, plan.searched_setting, _ladder(plan)
-    if run_folder.is_finished(folder):
-        record = run_folder.read_record(folder) or {"settings": {}}
-        stored = {**record["settings"], setting: None, "max_leakage": record.get("search", {}).get("max_leakage")}
-        run_folder.check_same_run(folder, stored, {**trainer.settings(plan), setting: None, "max_leakage": limit})
-        return
-    trainer.accelerator.wait_for_everyone()
-    if is_main:
-        run_folder.begin(folder, plan.recipe.to_yaml())
-    trials, low, high = [], 0, len(values) - 1
+def _trial(trainer: Trainer, plan: Plan, folder: Path, value: Any) -> dict[str, Any]:
+    setting, run = plan.searched_setting, folder / "search" / str(value)
+    trial = trainer.fit(replace(plan, recipe=replace(plan.recipe, **{setting: value})), run)["validation"]
+    if plan.max_leakage is not None and "failed_checks" not in trial and plan.data.validation is not None:
+        trial = plan.data.validation.judge(load_funnel(run), plan.max_leakage)  # an older release judged it
+    return {setting: value, "failed_checks": [], **trial}
+
+
+def _bisect(trainer: Trainer, plan: Plan, folder: Path) -> list[dict[str, Any]]:
+    """With --min-tmr it moves towards privacy as long as that is met; otherwise towards utility."""
+    values, trials = _ladder(plan), list[dict[str, Any]]()
+    low, high = 0, len(values) - 1
     while low <= high:
         middle = (low + high) // 2
-        recipe = replace(plan.recipe, **{setting: values[middle]})
-        record = trainer.fit(replace(plan, recipe=recipe), folder / "search" / str(values[middle]))
-        trial = {setting: values[middle], **record["validation"]}
-        if "failed_checks" not in trial and plan.data.validation is not None:  # a trial that an older release judged
-            trial |= plan.data.validation.judge(load_funnel(folder / "search" / str(values[middle])), limit)
-        trials.append(trial)
-        say(_describe(setting, trial))
-        low, high = (low, middle - 1) if not trial["failed_checks"] else (middle + 1, high)
-    passed = [trial for trial in trials if not trial["failed_checks"]]
-    best = max(passed, key=lambda trial: trial["utility"]) if passed else min(trials, key=lambda trial: trial["excess"])
-    target = folder if passed else folder / "best_found"
-    trainer.accelerator.wait_for_everyone()
-    if is_main:
-        _copy_run(
-            folder / "search" / str(best[setting]),
-            target,
-            {"max_leakage": limit, "met": bool(passed), "trials": trials},
-        )
-        remove(folder / "search")
-    trainer.accelerator.wait_for_everyone()
+        trials.append(trial := _trial(trainer, plan, folder, values[middle]))
+        say(_describe(plan.searched_setting, trial))
+        may_keep_more = not trial["failed_checks"] if plan.min_tmr is None else trial["utility"] < plan.min_tmr
+        low, high = (low, middle - 1) if may_keep_more else (middle + 1, high)
+    return trials
+
+
+def _choose(plan: Plan, trials: list[dict[str, Any]]) -> tuple[dict[str, Any], str | None]:
+    """The best trial and, if it does not meet the limits, why."""
+    useful = [trial for trial in trials if trial["utility"] >= (plan.min_tmr or 0)]
+    passed = [trial for trial in useful if not trial["failed_checks"]]
+    if not useful:
+        best = max(trials, key=lambda trial: trial["utility"])
+        return best, f"No funnel kept {plan.min_tmr:.1%} ({_describe(plan.searched_setting, best)}). Lower --min-tmr."
     if not passed:
-        raise DvpfError(
-            f"No funnel was shown to stay within {100 * limit:.1f} points of chance. The best found is in {target}: "
+        best = min(useful, key=lambda trial: trial["excess"])
+        return best, (
+            f"No funnel was shown to stay within {100 * (plan.max_leakage or 0):.1f} points of chance: "
             f"{'; '.join(best['failed_checks'])}. Add training or validation rows, or raise --max-leakage."
         )
+    if plan.min_tmr is None:
+        return max(passed, key=lambda trial: trial["utility"]), None
+    return passed[-1], None  # the last is the most private; measured leakage is too noisy to rank neighbours by
+
+
+def search(trainer: Trainer, plan: Plan, folder: Path) -> None:
+    """Bisect the plan's searched setting. Each trial is a resumable run."""
+    accelerator, setting = trainer.accelerator, plan.searched_setting
+    limits = {"max_leakage": plan.max_leakage, "min_tmr": plan.min_tmr}
+    if run_folder.is_finished(folder):
+        record = run_folder.read_record(folder) or {"settings": {}}
+        stored = {**record["settings"], setting: None, **{name: record.get("search", {}).get(name) for name in limits}}
+        run_folder.check_same_run(folder, stored, {**trainer.settings(plan), setting: None, **limits})
+        return
+    accelerator.wait_for_everyone()
+    if accelerator.is_main_process:
+        run_folder.begin(folder, plan.recipe.to_yaml())
+    trials = _bisect(trainer, plan, folder)
+    best, problem = _choose(plan, trials)
+    if plan.min_tmr is not None and best["utility_measure"] != TMR:
+        warn(
+            f"The validation rows have too few pairs of one person, so --min-tmr was judged by a stand-in: "
+            f"{best['utility_measure']}. Give rows with identities as --validation, or check with `dvpf audit`."
+        )
+    target = folder if problem is None else folder / "best_found"
+    accelerator.wait_for_everyone()
+    if accelerator.is_main_process:
+        _copy_run(folder / "search" / str(best[setting]), target, {**limits, "met": problem is None, "trials": trials})
+        remove(folder / "search")
+    accelerator.wait_for_everyone()
+    if problem is not None:
+        raise DvpfError(f"{problem} The best found is in {target}.")

@@ -15,14 +15,27 @@ from dvpf.fitting import run_folder
 from dvpf.fitting.engine.checkpoint import CHECKPOINT, Progress, load_checkpoint, read_progress
 from dvpf.fitting.engine.loop import DivergedError, seed_torch
 from dvpf.fitting.objectives.steps import ENCODER
-from dvpf.fitting.plan import Plan, stages_for
+from dvpf.fitting.plan import Plan, first_funnel, stages_for
 from dvpf.fitting.stages.base import Run
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
 from dvpf.releasing import release_array
+from dvpf.statistics import population
 
 _CLIP_ROWS = 2000
+_POPULATION_ROWS = 30_000
 _SAMPLE_BYTES = 2**27
+
+
+def _population(funnel: FunnelBase, plan: Plan) -> dict[str, Any]:
+    """Each source, and all together."""
+    sample = plan.data.source.sample(min(_POPULATION_ROWS, _SAMPLE_BYTES // funnel.input_shape[0] // 4))
+    prepared = funnel.prepare(sample.x.to(funnel.device)).cpu()
+    parts = [prepared[sample.source == source] for source in sample.source.unique()]
+    parts = [part for part in (parts if len(parts) == 1 else [*parts, prepared]) if len(part) >= population.LEAST_ROWS]
+    if plan.origin.earlier is not None and not plan.recipe.epochs:  # it has learnt nothing from these rows
+        return dict(funnel.config.population or {})
+    return {"sources": [{"rows": len(part), **population.describe(part)} for part in parts]}
 
 
 def _for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
@@ -31,9 +44,10 @@ def _for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
     lengths = np.linalg.norm(release_array(funnel, rows.x.numpy(), seed=0), axis=1)
     funnel.config.clip_norm = max(float(np.median(lengths)), 1e-6)
     funnel.config.epsilon, funnel.config.delta = plan.privacy or (None, None)
+    if not funnel.takes_images:
+        funnel.config.population = _population(funnel, plan)
     funnel.config.provenance = {
         **plan.provenance,
-        "model": recipe.model,
         "alpha": recipe.alpha if recipe.objective.uses_alpha else None,
         "beta": recipe.beta if recipe.objective.uses_beta else None,
     }
@@ -54,12 +68,15 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run) -> None:
         "candidates": run.progress.candidates,
         "chosen": run.progress.chosen,
         "validation": None,
+        **({"self_labels": plan.data.self_labels} if plan.data.self_labels else {}),
+        **run.notes,
     }
     if plan.data.validation is not None:
         with status("Attacking the validation rows"):
             record["validation"] = plan.data.validation.judge(funnel, plan.max_leakage)
     run_folder.save_run(run.folder, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan))
     remove(run.folder / CHECKPOINT)
+    remove(run.folder / run_folder.FITTED)
 
 
 def _save_last_good(funnel: FunnelBase, plan: Plan, folder: Path) -> Path:
@@ -115,7 +132,7 @@ class Trainer:
             run_folder.check_same_run(folder, record["settings"], self.settings(plan))
             return record
         seed_torch(torch.device("cpu"), plan.seed)
-        funnel = plan.origin.funnel(plan.recipe, plan.data)
+        funnel = first_funnel(plan)
         run = self._begin(plan, folder)
         try:
             for stage in stages_for(plan, funnel):

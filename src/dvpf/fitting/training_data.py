@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from dvpf.data.batches import BatchSource
 from dvpf.data.formats.vectors import column_key
 from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_identities, require_complete
 from dvpf.data.numbers import read_in_ranges
+from dvpf.data.screening import refuse_wild_rows, row_lengths
 from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, concatenate
@@ -40,6 +42,9 @@ class TrainingData:
     validation: Validation | None
     fingerprints: np.ndarray  # of the rows that train the funnel or choose its checkpoint
     digest: str  # of all rows and labels
+    people: np.ndarray  # a number for each row's person
+    gaps: dict[str, np.ndarray]  # the training rows that are to be self-labelled, by attribute
+    self_labels: dict[str, Any] = field(default_factory=dict)  # how that went
 
     @cached_property
     def principal(self) -> Principal:
@@ -52,6 +57,12 @@ class TrainingData:
     @property
     def rank(self) -> int:
         return _NOMINAL_IMAGE_RANK if self.has_images else self.principal.basis.shape[1]
+
+    @cached_property
+    def strata(self) -> int:
+        """How many combinations of source and classes the training rows have."""
+        keys = [self.source.origins, *(self.source.codes[name] for name in self.task.sensitive)]
+        return len(np.unique(np.stack(keys, 1)[self.source.rows], axis=0))
 
     def warn_if_thin(self) -> None:
         rank = self.rank
@@ -78,24 +89,38 @@ def _links_all_classes(codes: np.ndarray, origin: np.ndarray) -> bool:
     return all(classes <= linked for classes in sources)
 
 
-def _read_labels(
-    tables: Sequence[Table], validation: Sequence[Table], named: Sequence[str], bins: int
-) -> dict[str, Labels]:
-    """Each named column over all rows. A source may lack some of the columns, but not all."""
-    everything, labels = [*tables, *validation], {}
-    for name in named:
-        if (ranges := read_in_ranges(everything, name, bins)) is not None:
-            say(f"{name} holds numbers, so its classes are the ranges {listing(ranges.classes)}. --bins sets how many.")
+def _people_only(table: Table, identity: str | None) -> Table:
+    """Whatever labels an unlabelled table has are not used."""
+    if table.images is not None:
+        raise DvpfError(f"{table.name}: --unlabelled takes vectors. Run `dvpf embed` on the images first.")
+    name = table.find(identity or IDENTITY)
+    return replace(table, columns={name: table.column(name)} if name else {})
+
+
+def _read_column(
+    tables: Sequence[Table], validation: Sequence[Table], name: str, bins: int, may_have_gaps: bool, needs_pairs: bool
+) -> Labels:
+    """One named column over all rows. A source may lack it."""
+    everything = [*tables, *validation]
+    if (ranges := read_in_ranges(everything, name, bins)) is not None:
+        say(f"{name} holds numbers, so its classes are the ranges {listing(ranges.classes)}. --bins sets how many.")
+        if not may_have_gaps:
             require_complete(everything, name, ranges)
-            labels[name] = ranges
-            continue
-        for part in filter(None, (tables, validation)):
-            read_attribute(part, name)
-        labels[name] = read_attribute(everything, name)
-    for table in tables:
-        if not any(map(table.find, named)):
-            table.column(named[0])
-    return labels
+        return ranges
+    read_attribute(tables, name, may_have_gaps=may_have_gaps)
+    if validation and (not needs_pairs or any(table.find(name) for table in validation)):
+        read_attribute(validation, name, may_have_gaps=may_have_gaps)
+    return read_attribute(everything, name, may_have_gaps=may_have_gaps)
+
+
+def _screened(table: Table) -> np.ndarray:
+    """Check every vector, and return the rows' fingerprints."""
+    typical, fingerprints, distances = np.median(next(table.chunks()), 0), [], []
+    for chunk in table.chunks():
+        fingerprints.append(row_fingerprints(chunk))
+        distances.append(row_lengths(chunk - typical))
+    refuse_wild_rows(table, np.concatenate(distances))
+    return np.concatenate(fingerprints)
 
 
 def _within_cap(identities: np.ndarray | None, groups: np.ndarray, rows_per_person: int | None) -> np.ndarray:
@@ -115,8 +140,9 @@ def _hold_out_of_each(
     held = np.zeros(len(origin), bool)
     for number, size in enumerate(np.bincount(origin)):
         rows, share = used & (origin == number), min(_VALIDATION_SHARE, _HELD_OUT_PER_SOURCE / size)
-        held[rows] = hold_out(groups[rows], share, seed, strata[rows])
-    return used & np.isin(groups, groups[held])
+        if rows.any():
+            held[rows] = hold_out(groups[rows], share, seed, strata[rows])
+    return held
 
 
 def gather(
@@ -125,17 +151,25 @@ def gather(
     *,
     spool: Callable[[], Path],
     validation: Sequence[Table] = (),
+    unlabelled: Sequence[Table] = (),
     utility: str | None = None,
     identity: str | None = None,
     needs_validation: bool = False,
+    needs_pairs: bool = False,
     rows_per_person: int | None = None,
     bins: int = 0,
     image_size: tuple[int, int] | None = None,
     seed: int = 0,
 ) -> TrainingData:
+    """With `needs_pairs`, validation rows that have identities are of use even without labels."""
+    named, labelled = [*sensitive, *([utility] if utility else [])], tables
+    for table in labelled:
+        if not any(map(table.find, named)):
+            table.column(named[0])
+    tables = [*labelled, *(_people_only(table, identity) for table in unlabelled)]
     everything = [replace(table, image_size=image_size) for table in (*tables, *validation)]
-    named = [*sensitive, *([utility] if utility else [])]
-    labels = _read_labels(tables, validation, named, bins)
+    fillable = [name for name in sensitive if tables[0].images is None]
+    labels = {name: _read_column(tables, validation, name, bins, name in fillable, needs_pairs) for name in named}
     task = Task({name: labels[name].classes for name in sensitive}, utility, labels[utility].classes if utility else [])
     if len({table.images is None for table in everything}) > 1:
         raise DvpfError(f"{listing(t.name for t in everything)} mix images and vectors. Give one kind.")
@@ -150,8 +184,19 @@ def gather(
     used = _within_cap(identities, groups, rows_per_person)
     held = used & (origin >= len(tables))
     if needs_validation and not validation:
-        held = _hold_out_of_each(origin, groups, used, codes[named[0]], seed)
-    training = np.flatnonzero(used & ~held)
+        is_of_use = np.any([values != MISSING for values in codes.values()], 0)
+        if needs_pairs and identities is not None:
+            is_of_use |= identities != MISSING
+        held = used & np.isin(
+            groups, groups[_hold_out_of_each(origin, groups, used & is_of_use, codes[named[0]], seed)]
+        )
+    training, gaps = np.flatnonzero(used & ~held), {}
+    for name in fillable:  # a source that lacks the whole column, and was not given as unlabelled, stays without it
+        is_wanted = np.array(
+            [bool(table.find(name)) or number >= len(labelled) for number, table in enumerate(everything)]
+        )
+        if len(rows := training[is_wanted[origin[training]] & (codes[name][training] == MISSING)]):
+            gaps[name] = rows
     if unlinked := [name for name in sensitive if not _links_all_classes(codes[name][training], origin[training])]:
         warn(f"No source sets all classes of {listing(unlinked)} against one another, so the sources are pooled.")
         origin = np.zeros_like(origin)
@@ -161,7 +206,11 @@ def gather(
             "thousands."
         )
 
-    fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in joined.chunks()])  # this also checks every row
+    fingerprints = np.concatenate(
+        [_screened(table) for table in everything]
+        if joined.images is None
+        else list(map(row_fingerprints, joined.chunks()))
+    )
     if validation and (repeated := np.isin(fingerprints[held], fingerprints[training]).mean()) > 0.01:
         warn(f"{repeated:.0%} of the validation rows are also training rows, so validation figures flatter the funnel.")
     source = BatchSource(joined, training, codes, origin, spool, seed)
@@ -186,4 +235,6 @@ def gather(
         validation=held_out,
         fingerprints=np.unique(fingerprints[used]),
         digest=digest.hexdigest()[:16],
+        people=groups,
+        gaps=gaps,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from dvpf.audit.attackers import QUICK, ROW_HUNGRY, Scores, attack
 from dvpf.audit.attackers.base import MANY_CLASSES
+from dvpf.audit.attackers.cells import Cells
 from dvpf.audit.attackers.neighbours import SHARPNESS, VOTERS
 from dvpf.audit.joint import joint_labels
 from dvpf.audit.judging import judge_headline
@@ -27,6 +29,7 @@ from dvpf.releasing import cells_of, release_array
 from dvpf.statistics.neighbours import nearest, vote
 from dvpf.statistics.whitening import Projection
 
+TMR = "TMR at FMR 1e-3"
 _LEAST_GENUINE_PAIRS = 200
 _LEAST_ROWS_PER_COMPARISON = 20
 
@@ -65,6 +68,15 @@ class Validation:
         usable = self.training_rows.known[name].numpy()
         return usable, self.training_rows.labels[name].numpy()[usable]
 
+    @cached_property
+    def _training_cells(self) -> dict[str, Cells]:
+        raw, found = as_features(self.training_rows.x.numpy()), {}
+        for name in self.task.sensitive:
+            usable, trained = self._trained(name)
+            if usable.any():
+                found[name] = Cells(Views(raw[usable], raw[:1]), trained, thorough=False)
+        return found
+
     def _votes(self, z: np.ndarray, z_trained: np.ndarray, name: str, rows: np.ndarray) -> Scores:
         """The neighbour vote gains most from rows, so it gets all the others, and then training rows too."""
         (usable, trained), found = self._trained(name), {}
@@ -95,7 +107,7 @@ class Validation:
         if self.identities is not None and len(rows := verification_rows(self.identities)):
             pairs = all_pairs(z[rows], self.identities[rows])
             if len(pairs.genuine) >= _LEAST_GENUINE_PAIRS:
-                return "TMR at FMR 1e-3", pairs.tmr_at(1e-3)
+                return TMR, pairs.tmr_at(1e-3)
         if self.x.ndim == 2:
             views = second_views(self.x, funnel)
             return "close pairs kept", close_pairs_kept(z, release_array(funnel, views, seed=1))
@@ -133,15 +145,26 @@ class Validation:
         usable, trained = self._trained(name)
         scores = self._votes(z, z_trained, name, rows)
         if len(np.unique(trained)) > 1:
-            raw = Views(as_features(self.training_rows.x.numpy()[usable]), as_features(self.x[rows]))
             found = attack(
-                Views(z_trained[usable], z[rows]), trained, len(self.task.sensitive[name]), ROW_HUNGRY, raw=raw
+                Views(z_trained[usable], z[rows]),
+                trained,
+                len(self.task.sensitive[name]),
+                ROW_HUNGRY,
+                cells=self._training_cells[name],
             )
             scores |= {f"{attacker}_from_training_rows": values for attacker, values in found.items()}
         # A funnel over-corrects its own training rows, so a score below chance says nothing about the labels here.
         truth = self.codes[name][rows]
         chance = 1 / len(np.unique(truth))
         return {attacker: s for attacker, s in scores.items() if balanced_accuracy(truth, s.argmax(1)) >= chance}
+
+    def informed_score(self, funnel: FunnelBase) -> dict[str, Any]:
+        """By the attackers that hold the training rows, which are the ones that tell closed-form fits apart."""
+        (z, z_trained), readings = self._release(funnel), []
+        for name, rows in self._comparisons(self._sensitive, pooled_too=False):
+            if scores := self._with_training_rows(z, z_trained, name, rows):
+                readings.append((name, len(rows), reading(self.codes[name][rows], scores, self._groups[rows])))
+        return self._record(funnel, z, readings)
 
     def judge(self, funnel: FunnelBase, limit: float | None = None) -> dict[str, Any]:
         """The finished funnel's score. With a limit, every attacker of the audit runs and the gate's rule decides."""

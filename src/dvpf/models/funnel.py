@@ -26,8 +26,8 @@ class Funnel(VectorFunnel):
         return self.linear.weight if self.head is None else None
 
     @torch.no_grad()
-    def set_projection(self, projection: Tensor) -> None:
-        super().set_projection(projection)
+    def set_projection(self, projection: Tensor, center: Tensor | None = None) -> None:
+        super().set_projection(projection, center)
         if self.head is not None:
             self.head.weight.zero_()
 

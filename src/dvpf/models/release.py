@@ -32,6 +32,7 @@ class ReleaseConfig(LayeredConfig):
     delta: float | None = None
     clip_norm: float = 1.0
     provenance: dict[str, Any] | None = None  # how it was trained, and behind which backbone
+    population: dict[str, Any] | None = None  # a summary of the training rows, to notice rows unlike them
     thresholds: dict[str, float] | None = None  # audited cosine thresholds, by false match rate
 
     def check(self) -> None:
@@ -102,6 +103,14 @@ class FunnelBase(DvpfModel):
         """The matrix [latent_dim, prepared width] that gives Z's mean; None if the mean is not linear."""
         return None
 
+    def before_projection(self, prepared: Tensor) -> Tensor:
+        """What `projection` is applied to."""
+        return prepared
+
+    def projection(self) -> Tensor | None:
+        """The last matrix, [latent_dim, prepared width]; None if Z's mean is not made by one."""
+        return self.linear_map()
+
     def cells_of(self, x: Tensor) -> Tensor | None:
         """The cell to which the funnel sends each row, for an attacker to use; None if it has no cells."""
         return None
@@ -110,8 +119,8 @@ class FunnelBase(DvpfModel):
         """Prepare vectors as (x - center) @ basis from now on."""
         raise NotImplementedError
 
-    def set_projection(self, projection: Tensor) -> None:
-        """Make Z's mean exactly this projection, [latent_dim, prepared width]."""
+    def set_projection(self, projection: Tensor, center: Tensor | None = None) -> None:
+        """Make Z's mean exactly this projection, [latent_dim, prepared width], of what lies around `center`."""
         raise NotImplementedError
 
     def set_backbone(self, backbone: Any) -> None:

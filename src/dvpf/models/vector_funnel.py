@@ -46,9 +46,9 @@ class VectorFunnel(FunnelBase):
         self.basis.copy_(basis)
 
     @torch.no_grad()
-    def set_projection(self, projection: Tensor) -> None:
+    def set_projection(self, projection: Tensor, center: Tensor | None = None) -> None:
         self.linear.weight.copy_(projection)
-        self.linear.bias.zero_()
+        self.linear.bias.copy_(torch.zeros(()) if center is None else -projection @ center)
 
     def prepare(self, x: Tensor) -> Tensor:
         if x.ndim != 2 or x.shape[1] != self.config.input_dim:

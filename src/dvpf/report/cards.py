@@ -11,6 +11,7 @@ from dvpf.audit.costs import utility_rows
 from dvpf.audit.results import Audit
 from dvpf.audit.verdict import summary_rows
 from dvpf.models.release import FunnelBase
+from dvpf.releasing import method_of
 
 _MOST_PUBLIC_CLASSES = 10
 _PERSONAL = re.compile(r"identity|person|name|subject|speaker|user|(\b|_)id\b", re.IGNORECASE)
@@ -39,12 +40,13 @@ def _render(template: str, metadata: dict[str, Any], **values: Any) -> str:
     return f"---\n{yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)}---\n\n{body}"
 
 
-def module_name(config: Any) -> str:
+def module_name(funnel: FunnelBase) -> str:
     """The paper's naming: data set, attribute, alpha, latent size, backbone, its loss and its training set."""
+    config = funnel.config
     origin = config.provenance or {}
     backbone = origin.get("backbone") or {}
     parts = [
-        origin.get("model", "funnel"),
+        method_of(funnel) or "funnel",
         *(re.sub(r"/?(train)?\.\w+$", "", name) or "data" for name in origin.get("data", [])),
         *origin.get("sensitive", []),
         *(f"{weight}{origin[weight]:g}" for weight in ("alpha", "beta") if origin.get(weight) is not None),
@@ -101,13 +103,14 @@ def _public_verdict(audit: Audit) -> list[dict[str, str]]:
 
 
 def model_card(funnel: FunnelBase, repo_id: str, metrics: Audit | None) -> str:
-    config, name = funnel.config, module_name(funnel.config)
+    config, name = funnel.config, module_name(funnel)
     origin = config.provenance or {}
     backbone = origin.get("backbone") or {}
     facts = {
-        "Model": origin.get("model"),
+        "Model": method_of(funnel),
         "Recipe": origin.get("recipe"),
         "Trained on": ", ".join(origin.get("data", [])),
+        "Unlabelled rows": ", ".join(origin.get("unlabelled", [])),
         "Trained to hide": ", ".join(origin.get("sensitive", [])),
         "Trained to keep": origin.get("utility"),
         "Alpha": origin.get("alpha"),

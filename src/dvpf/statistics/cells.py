@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_K_MEANS_ROUNDS = 9
+_K_MEANS_ROUNDS = 8
 _EM_ROUNDS = 4
-_EM_PRIOR = 2  # rows per dimension
+EM_PRIOR = 2  # rows per dimension
 _LEAST_ROWS = 6
 _NUMBERS_PER_BLOCK = 2**22
 
@@ -61,21 +61,26 @@ class Gaussians:
         return self.offsets - torch.cat(distances).square() / 2
 
 
+def spherical_k_means(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Unit centres, [at most count, rank]. A row belongs to the one with which it has the largest product."""
+    centers = F.normalize(rows[torch.randperm(len(rows), generator=generator)[:count]])
+    for _ in range(_K_MEANS_ROUNDS):
+        centers = F.normalize(torch.zeros_like(centers).index_add_(0, (rows @ centers.T).argmax(1), rows))
+    return centers
+
+
 def cluster(rows: Tensor, count: int, seed: int, rounds: int = _EM_ROUNDS) -> Tensor:
     """Log densities [rows, count] of at most `count` cells: spherical k-means, then hard EM."""
     if count == 1 or len(rows) < 2 * _LEAST_ROWS:
         return torch.zeros(len(rows), 1)
     generator = torch.Generator().manual_seed(seed)
-    centers = rows[torch.randperm(len(rows), generator=generator)[:count]]
-    for _ in range(_K_MEANS_ROUNDS):
-        cell = (rows @ F.normalize(centers).T).argmax(1)
-        centers = torch.zeros_like(centers).index_add_(0, cell, rows)
+    cell = (rows @ spherical_k_means(rows, count, generator).T).argmax(1)
     for _ in range(rounds):
         # Each half is assigned by the other half's Gaussians. By its own, every row would stay where it is.
         half = torch.randperm(len(rows), generator=generator) % 2 == 0
         densities = torch.full((len(rows), count), -torch.inf)
         for side in (half, ~half):
-            others = Gaussians.of_cells(rows[~side], cell[~side], _EM_PRIOR)
+            others = Gaussians.of_cells(rows[~side], cell[~side], EM_PRIOR)
             densities[side.nonzero(), others.numbers] = others.log_densities(rows[side])
         cell = densities.argmax(1)
     return densities
@@ -88,6 +93,6 @@ def cell_count(cells: int, class_rows: int, all_rows: int) -> int:
 
 def assign(rows: Tensor, sample: Tensor, cell: Tensor, count: int) -> Tensor:
     """Log densities [rows, count] under the cells that `cluster` found on a sample."""
-    gaussians, densities = Gaussians.of_cells(sample, cell, _EM_PRIOR), torch.full((len(rows), count), -torch.inf)
+    gaussians, densities = Gaussians.of_cells(sample, cell, EM_PRIOR), torch.full((len(rows), count), -torch.inf)
     densities[:, gaussians.numbers] = gaussians.log_densities(rows)
     return densities

@@ -1,6 +1,6 @@
 """First and second moments of X, overall and by class."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -45,7 +45,7 @@ class ClassMoments:
     covariance_gaps: Tensor  # [classes, r, r], each scaled by its weight
 
     @classmethod
-    def of(cls, covariance: Tensor, comparisons: Iterable[list[MomentFitter]]) -> "ClassMoments":
+    def of(cls, covariance: Tensor, comparisons: Iterable[Sequence["MomentFitter | Moments"]]) -> "ClassMoments":
         """Each comparison is the classes of one attribute in one source."""
         rank = len(covariance)
         mean_gaps, covariance_gaps = [torch.zeros(0, rank)], [torch.zeros(0, rank, rank)]
@@ -69,3 +69,44 @@ class ClassMoments:
         covariance = projection @ self.covariance @ projection.T
         ridge = 1e-6 * covariance.diagonal().mean() * torch.eye(len(covariance), device=covariance.device)
         return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(covariance + ridge)[0], projection, upper=False)
+
+
+class CellSums:
+    """Each cell's count, sum and sum of products. They add up over chunks and ranks. Rows must be about centred."""
+
+    def __init__(self, cells: int, rank: int) -> None:
+        self.counts, self.sums, self.products = (
+            torch.zeros(cells),
+            torch.zeros(cells, rank),
+            torch.zeros(cells, rank, rank),
+        )
+
+    def update(self, rows: Tensor, cell: Tensor) -> None:
+        """A row whose cell is negative is left out."""
+        sizes = torch.bincount(cell + 1, minlength=len(self.counts) + 1)
+        for number, part in enumerate(rows[cell.argsort(stable=True)].split(sizes.tolist())[1:]):
+            self.sums[number] += part.sum(0)
+            self.products[number].addmm_(part.T, part)
+        self.counts += sizes[1:]
+
+    def add_up(self, total: Callable[[Tensor], Tensor]) -> None:
+        self.counts, self.sums, self.products = total(self.counts), total(self.sums), total(self.products)
+
+    def moments(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """The means and covariances of these cells."""
+        means = self.sums[cells] / self.counts[cells, None]
+        return means, self.products[cells] / self.counts[cells, None, None] - means[:, :, None] * means[:, None]
+
+
+@dataclass(frozen=True)
+class Moments:
+    count: float
+    mean: Tensor
+    covariance: Tensor
+
+    @classmethod
+    def of(cls, sums: CellSums, is_inside: Tensor) -> "Moments":
+        """Of the union of the cells at which `is_inside` is 1."""
+        count = float(is_inside @ sums.counts)
+        mean = is_inside @ sums.sums / count
+        return cls(count, mean, torch.tensordot(is_inside, sums.products, 1) / count - torch.outer(mean, mean))

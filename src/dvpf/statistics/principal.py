@@ -17,6 +17,7 @@ class Principal:
 
     center: Tensor
     basis: Tensor
+    deviations: Tensor  # of those coordinates
 
     @classmethod
     def fit(cls, chunks: Iterable[Tensor], name: str) -> "Principal":
@@ -27,4 +28,8 @@ class Principal:
         if variances[-1] <= 0:
             raise DvpfError(f"{name}: all the vectors are the same. Check how they were made.")
         keep = variances > _ROUNDING_NOISE * variances.mean()
-        return cls(fitter.mean.float(), (directions[:, keep] / variances[keep].mean().sqrt()).flip(1).float())
+        return cls(
+            fitter.mean.float(),
+            (directions[:, keep] / variances[keep].mean().sqrt()).flip(1).float(),
+            (variances[keep] / variances[keep].mean()).sqrt().flip(0).float(),
+        )

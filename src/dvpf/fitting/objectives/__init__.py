@@ -1,9 +1,10 @@
 """One file per model, each a list of the paper's steps. The loop knows none of them by name."""
 
-from dvpf.fitting.objectives import club, dispf, genpf, vib
+from dvpf.fitting.objectives import club, dispf, genpf, mixture, vib
 from dvpf.fitting.objectives.steps import Objective
 
 OBJECTIVES: dict[str, Objective] = {
+    "mixture": mixture.OBJECTIVE,
     "dispf": dispf.OBJECTIVE,
     "genpf": genpf.OBJECTIVE,
     "vib": vib.OBJECTIVE,

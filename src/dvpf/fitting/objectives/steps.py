@@ -65,6 +65,7 @@ class Iteration:
     alpha: float
     beta: float = 0.0
     latent_noise: bool = True
+    trains_encoder: bool = True
     decoders_steer: bool = True  # otherwise they learn from Z, and the encoder learns nothing from them
     own_losses: Mapping[str, "Loss"] = field(default_factory=dict)  # leakage losses that a stage brings
     _passes: dict[tuple[str, ...], Any] = field(default_factory=dict)
@@ -83,9 +84,11 @@ class Iteration:
 
     @property
     def posterior(self) -> tuple[Tensor, Tensor]:
-        return self._shared(
-            ("posterior", ENCODER), lambda: [t.float() for t in self.networks[ENCODER].posterior(self.x)]
-        )
+        def compute() -> list[Tensor]:
+            with torch.set_grad_enabled(self.trains_encoder and torch.is_grad_enabled()):
+                return [part.float() for part in self.networks[ENCODER].posterior(self.x)]
+
+        return self._shared(("posterior", ENCODER) if self.trains_encoder else ("posterior",), compute)
 
     @property
     def released(self) -> Tensor:
@@ -167,6 +170,7 @@ class Objective:
     uses_alpha: bool = True
     uses_beta: bool = False
     uses_classifier: bool = False  # it opposes ξ, so it hides only through the recipe's leakage losses
+    trains_encoder: bool = True
     needs_sensitive: bool = True
     needs_utility: bool = False
 

@@ -28,6 +28,7 @@ class AlternatingSteps:
     beta: float
     latent_noise: bool
     decoders_steer: bool
+    trains_encoder: bool
     epochs: int
     batch_size: int
     adversarial_every: int
@@ -54,7 +55,7 @@ class AlternatingSteps:
             for name, network in networks.items()
         }
         rates[ENCODER] = networks[ENCODER].parameter_groups(self.encoder_learning_rate, self.backbone_learning_rate)
-        return rates
+        return rates if self.trains_encoder else {**rates, ENCODER: []}
 
     def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
         networks = self.networks(funnel, data.task)
@@ -107,6 +108,7 @@ class Program:
             latent_noise=config.latent_noise,
             decoders_steer=config.decoders_steer,
             own_losses=config.own_losses,
+            trains_encoder=config.trains_encoder,
         )
 
     def steps(self, update: int) -> list[Step]:

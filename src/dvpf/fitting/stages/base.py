@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+import torch
 from accelerate import Accelerator
 
 from dvpf.fitting.engine.checkpoint import Progress
@@ -24,9 +25,24 @@ class Run:
     log_with: Sequence[str] = ()
     after_checkpoint: Callable[[FunnelBase], None] = lambda funnel: None
     companions: dict[str, Any] = field(default_factory=dict)  # the other networks, by subfolder
+    notes: dict[str, Any] = field(default_factory=dict)  # for run.json
 
 
 class Stage(Protocol):
     """A frozen dataclass whose fields are its settings."""
 
     def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase: ...
+
+
+AnyFunnel = TypeVar("AnyFunnel", bound=FunnelBase)
+
+
+def resized(funnel: FunnelBase, architecture: type[AnyFunnel], **changes: Any) -> AnyFunnel:
+    """A funnel with other settings, and with every weight of this one that still fits."""
+    made = architecture.from_settings({**funnel.config.to_dict(), **changes})
+    torch.nn.init.constant_(made.log_variance, float(funnel.log_variance.detach().mean()))
+    shapes = {name: weights.shape for name, weights in made.state_dict().items()}
+    made.load_state_dict(
+        {name: w for name, w in funnel.state_dict().items() if w.shape == shapes.get(name)}, strict=False
+    )
+    return made

@@ -1,6 +1,7 @@
 """The moment projection: a linear map under which every class has the same mean and covariance."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +35,7 @@ def class_moments(funnel: FunnelBase, data: TrainingData) -> ClassMoments:
     overall = MomentFitter()
     fitters: dict[tuple[str, int], dict[int, MomentFitter]] = defaultdict(lambda: defaultdict(MomentFitter))
     for batch in data.source.in_order():
-        x = funnel.prepare(batch.x)
+        x = funnel.before_projection(funnel.prepare(batch.x))
         overall.update(x)
         for name, counts in data.counts.items():
             for origin in batch.source.unique().tolist():
@@ -45,37 +46,48 @@ def class_moments(funnel: FunnelBase, data: TrainingData) -> ClassMoments:
     return ClassMoments.of(overall.covariance, (classes for classes in present if len(classes) > 1))
 
 
+class Subspaces:
+    """The subspaces of whitened X in which the class means agree. A basis `B` of one is in `frame`'s coordinates."""
+
+    def __init__(self, moments: ClassMoments, latent_dim: int) -> None:
+        variances, directions = linalg.eigh(moments.covariance.double())
+        variances = variances.clamp_min(variances[-1] * 1e-8)
+        W = (directions / variances.sqrt()).float()
+        self.rank, self.latent_dim = len(W), latent_dim
+
+        _, sizes, right = linalg.svd(torch.cat([moments.mean_gaps @ W, torch.zeros(1, self.rank)]))
+        N = right[min(int((sizes > 1e-4 * sizes[0]).sum()), self.rank - latent_dim) :].T  # what the class means leave
+        self.frame = W @ N
+        self._gaps = N.T @ W.T @ moments.covariance_gaps @ W @ N
+        log_width = variances.log().float()
+        steepness = max(float(log_width.std(correction=0)) / _USUAL_LOG_SPREAD, 1)
+        self._reward = _WIDTH_PREFERENCE * N.T @ (N * log_width[:, None]) / steepness
+
+    def start(self) -> Tensor:
+        return linalg.eigh((self._gaps @ self._gaps).sum(0) - self._reward / _START_REWARD_DIVISOR)[1][
+            :, : self.latent_dim
+        ]
+
+    def moment_loss(self, B: Tensor) -> Tensor:
+        return (B.T @ self._gaps @ B).square().sum() - (B * (self._reward @ B)).sum()
+
+    def best(self, loss: Callable[[Tensor], Tensor], start: Tensor, steps: int, step_length: float) -> Tensor:
+        """Orthonormal rows [latent_dim, rank], so that cosines in Z are cosines of X's shadow."""
+        free = start.clone().requires_grad_()
+        optimizer = torch.optim.Adam([free], step_length / self.rank**0.5)
+        decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        with torch.enable_grad():
+            for _ in range(steps):
+                optimizer.zero_grad()
+                loss(linalg.qr(free)[0]).backward()
+                optimizer.step()
+                decay.step()
+        return linalg.qr(self.frame @ free.detach())[0].T.contiguous()
+
+
 def moment_projection(moments: ClassMoments, latent_dim: int) -> Tensor:
-    """Orthonormal rows [latent_dim, rank], so that cosines in Z are cosines of X's shadow."""
-    variances, directions = linalg.eigh(moments.covariance.double())
-    variances = variances.clamp_min(variances[-1] * 1e-8)
-    W = (directions / variances.sqrt()).float()
-    rank = len(W)
-
-    _, sizes, right = linalg.svd(torch.cat([moments.mean_gaps @ W, torch.zeros(1, rank)]))
-    N = right[min(int((sizes > 1e-4 * sizes[0]).sum()), rank - latent_dim) :].T  # what the class means leave
-    gaps = N.T @ W.T @ moments.covariance_gaps @ W @ N
-    log_width = variances.log().float()
-    reward = (
-        _WIDTH_PREFERENCE
-        * N.T
-        @ (N * log_width[:, None])
-        / max(float(log_width.std(correction=0)) / _USUAL_LOG_SPREAD, 1)
-    )
-
-    free = (
-        linalg.eigh((gaps @ gaps).sum(0) - reward / _START_REWARD_DIVISOR)[1][:, :latent_dim].clone().requires_grad_()
-    )
-    optimizer = torch.optim.Adam([free], _STEP_LENGTH / rank**0.5)
-    decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)
-    with torch.enable_grad():
-        for _ in range(_STEPS):
-            B = linalg.qr(free)[0]
-            optimizer.zero_grad()
-            ((B.T @ gaps @ B).square().sum() - (B * (reward @ B)).sum()).backward()
-            optimizer.step()
-            decay.step()
-    return linalg.qr(W @ N @ free.detach())[0].T.contiguous()
+    subspaces = Subspaces(moments, latent_dim)
+    return subspaces.best(subspaces.moment_loss, subspaces.start(), _STEPS, _STEP_LENGTH)
 
 
 @dataclass(frozen=True)
