@@ -21,7 +21,7 @@ class MixtureSizes:
 
     @classmethod
     def of(cls, recipe: Recipe, data: TrainingData, linear_share: float) -> "MixtureSizes":
-        supported = int(len(data.source) / (_ROWS_PER_CELL_AND_DIMENSION * data.rank))
+        supported = int(data.independent_rows / (_ROWS_PER_CELL_AND_DIMENSION * data.rank))
         affordable = _MOST_FOLD_NUMBERS // data.rank**2
         cells = min(_MOST_CELLS, supported, affordable)
         fold_cells = cells if cells >= max(_LEAST_CELLS_TO_FOLD, data.strata / 2) else 0

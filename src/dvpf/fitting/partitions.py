@@ -38,7 +38,12 @@ class Partition:
     strata: Tensor  # [strata, 1 + attributes], as `_keys` gives them
     routers: list[Callable[[Tensor], Tensor]]  # for each stratum, whitened rows -> their cell within it
     stratum_of: Tensor  # [cells]
+    independence: Tensor  # [cells], how much of a row each row is worth, given that people repeat
     is_whole: bool  # whether every class has a cell in every source that holds it
+
+    def trust(self, counts: Tensor, prior_rows: float) -> Tensor:
+        """How far each cell's own covariance is believed, beside the identity."""
+        return counts * self.independence / (counts * self.independence + prior_rows)
 
     def cells(self, white: Tensor, batch: Batch) -> Tensor:
         """-1 for a row of a stratum that is too rare to have a cell."""
@@ -94,6 +99,7 @@ def find_partitions(data: TrainingData, cells: int, em_rounds: Sequence[int], se
         if kept
         else False
     )
+    independence = torch.from_numpy(data.independence).float()[strata[kept][stratum_of, 0]]
     seeds = torch.randint(2**31, (len(em_rounds),), generator=torch.Generator().manual_seed(seed)).tolist()
     partitions = [
         Partition(
@@ -101,6 +107,7 @@ def find_partitions(data: TrainingData, cells: int, em_rounds: Sequence[int], se
             strata[kept],
             [_router(part, count, rounds, own) for part, count in zip(rows, counts, strict=True)],
             stratum_of,
+            independence,
             is_whole,
         )
         for rounds, own in zip(em_rounds, seeds, strict=True)

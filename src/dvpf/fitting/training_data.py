@@ -64,6 +64,17 @@ class TrainingData:
         keys = [self.source.origins, *(self.source.codes[name] for name in self.task.sensitive)]
         return len(np.unique(np.stack(keys, 1)[self.source.rows], axis=0))
 
+    @cached_property
+    def independence(self) -> np.ndarray:
+        """For each source, the share of a row that is news: 1 if nobody repeats, 1/k if everyone has k rows."""
+        origins, people = self.source.origins[self.source.rows], self.people[self.source.rows]
+        repeats = np.bincount(people)[people]
+        return np.bincount(origins) / np.bincount(origins, repeats).clip(1)
+
+    @property
+    def independent_rows(self) -> float:
+        return float(self.independence[self.source.origins[self.source.rows]].sum())
+
     def warn_if_thin(self) -> None:
         rank = self.rank
         if len(self.source) < _ROWS_PER_DIMENSION * rank:

@@ -12,7 +12,6 @@ from dvpf.models.release import FunnelBase
 from dvpf.progress import status
 
 _EM_ROUNDS = 4
-_OVERSHOOT = 1.0  # a soft choice of cell dilutes each cell's map, and this exponent makes up for it
 _PRIOR_ROWS_PER_DIMENSION = 1.0
 
 
@@ -29,8 +28,8 @@ class Fold:
             return funnel
         counts, (means, covariances) = sums.counts[kept], sums.moments(kept)
         variances, directions = torch.linalg.eigh(covariances)
-        trust = (counts / (counts + _PRIOR_ROWS_PER_DIMENSION * data.rank))[:, None]
-        variances = (trust * variances.clamp_min(0) + 1 - trust) ** _OVERSHOOT
+        trust = partitions[0].trust(sums.counts, _PRIOR_ROWS_PER_DIMENSION * data.rank)[kept, None]
+        variances = trust * variances.clamp_min(0) + 1 - trust
         # Symmetric roots stay near the identity, so two photos that fall in different cells still match.
         roots = (directions * variances.rsqrt()[:, None]) @ directions.mT
         folded = resized(funnel, MixtureFunnel, cells=len(kept), temperature=self.temperature)

@@ -62,7 +62,7 @@ class _Mixture:
     def of(cls, partition: Partition, sums: CellSums, center: Tensor, frame: Tensor) -> "_Mixture":
         kept = (sums.counts >= LEAST_CELL_ROWS).nonzero()[:, 0]
         counts, (means, covariances) = sums.counts[kept], sums.moments(kept)
-        trust = counts / (counts + _PRIOR_ROWS_PER_DIMENSION * len(frame))
+        trust = partition.trust(sums.counts, _PRIOR_ROWS_PER_DIMENSION * len(frame))[kept]
         gaps = (frame.T @ covariances @ frame - torch.eye(frame.shape[1])) * trust[:, None, None]
         signs = []
         for classes in _comparisons(partition.strata):
