@@ -104,7 +104,7 @@ def test_morph_keeps_people_apart_settles_conflicts_and_is_never_pushed(tmp_path
             name = f"{person:06d}_{picture:02d}M19.JPG"
             save_photo(tmp_path / "morph/Album2" / str(person % 2) / name)
             race, gender = (
-                "O" if person == 10 else "BW"[person % 2],
+                "OOI"[picture] if person == 10 else "BW"[person % 2],
                 "F" if (person, picture) == (1, 0) else "MMF"[person % 3],
             )
             lines.append(f"{person:06d},{picture},01/01/1980,01/01/1999,{race},{gender},0,19,0,NULL,Album2/{name}")

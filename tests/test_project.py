@@ -44,7 +44,7 @@ def test_imports_run_one_way():
 
 def test_the_engine_knows_no_model_and_no_stage():
     for path in (ROOT / "src/dvpf/fitting/engine").glob("*.py"):
-        assert not re.search(r"dvpf\.(models|audit|fitting\.(?!engine))", path.read_text()), path
+        assert not re.search(r"dvpf\.(models\.(?!base)|audit|fitting\.(?!engine))", path.read_text()), path
 
 
 @pytest.mark.parametrize("name", [name for name in dvpf.__all__ if inspect.isfunction(getattr(dvpf, name))])

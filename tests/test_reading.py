@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import dvpf
 from dvpf.builders.colored_mnist import read_idx
 from dvpf.data.formats import text
-from dvpf.data.formats.protocols import read_lfw_pairs
+from dvpf.data.formats.protocols import read_pairs
 from dvpf.data.formats.vectors import parse_vector
 from dvpf.data.formats.writers import Vectors, write_vectors
 from dvpf.data.readers import read_table
@@ -172,7 +172,7 @@ def test_fuzzed_files_give_finite_data_or_a_clear_error(tmp_path, name, content)
         found = (
             read_idx(path, 1)
             if name == "idx"
-            else read_lfw_pairs(path).first
+            else read_pairs(path).first
             if name == "pairs.txt"
             else read_table(path).load()
         )

@@ -8,8 +8,8 @@ import dvpf
 from dvpf.audit.fairness import PairCounts
 from dvpf.audit.protocol_scores import pool_templates, verify_protocol
 from dvpf.audit.verification import Scores, all_pairs, open_set, pair_scores, rank_one, verification_rows
+from dvpf.data.file_names import file_names, locate
 from dvpf.data.formats.protocols import read_protocol
-from dvpf.data.joins import file_names, locate
 from dvpf.data.readers import read_table
 from dvpf.data.table import concatenate
 from support import noise

@@ -1,9 +1,11 @@
 """How `dvpf` tells a user that something is wrong."""
 
 import difflib
+import functools
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import ParamSpec, TypeVar
 
 from pydantic import ValidationError
 
@@ -41,3 +43,25 @@ def explain(error: ValidationError, known: Iterable[str]) -> str:
         return f"there is no setting {name!r}"
     demand = re.sub(r"^(\w+ should|Value error, must)", "must", first["msg"])
     return f"{name} {demand}, not {first['input']!r}"
+
+
+Parameters = ParamSpec("Parameters")
+Returned = TypeVar("Returned")
+
+
+def explaining_memory(command: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
+    """torch reports a failed allocation as a RuntimeError full of its own internals."""
+
+    @functools.wraps(command)
+    def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
+        try:
+            return command(*args, **kwargs)
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not re.search("allocate memory|out of memory|bad_alloc", str(error)):
+                raise
+            raise DvpfError(
+                f"There is not enough memory for `{command.__name__}` on this input. Use fewer rows or classes, "
+                "narrower vectors or a smaller --batch-size."
+            ) from error
+
+    return run

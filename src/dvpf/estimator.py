@@ -1,14 +1,27 @@
 """A funnel as a scikit-learn transformer."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
+from dvpf.commands.apply import apply
 from dvpf.commands.train import train
 from dvpf.errors import DvpfError
-from dvpf.releasing import release_array
+
+
+def _label_columns(labels: Any, rows: int) -> dict[str, np.ndarray]:
+    """One attribute, or several: as the columns of a table, or as a list with one sequence for each."""
+    table = np.asarray(list(labels.values()) if isinstance(labels, Mapping) else labels)
+    is_by_attribute = isinstance(labels, Mapping) or (isinstance(labels, list | tuple) and len(labels) != rows)
+    table = table[:, None] if table.ndim == 1 else table.T if is_by_attribute else table
+    if table.ndim != 2 or len(table) != rows:
+        raise DvpfError(
+            f"The labels have shape {np.shape(labels)} for {rows} rows. Give one row of labels per row of X."
+        )
+    return {f"sensitive_{n}": values for n, values in enumerate(table.T)}
 
 
 class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -66,8 +79,7 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             raise DvpfError("Give the labels to hide as y, or as sensitive=.")
         keeps_y = y is not None and (sensitive is not None or self.model == "vib")
         hidden = sensitive if keeps_y or y is None else y
-        table = np.asarray([] if hidden is None else hidden).reshape(len(X), -1 if hidden is not None else 0)
-        columns = {f"sensitive_{n}": values for n, values in enumerate(table.T)}
+        columns = {} if hidden is None else _label_columns(hidden, len(X))
         extra = {
             name: np.asarray(v)
             for name, v in (("utility", y if keeps_y else None), ("identity", identity))
@@ -92,4 +104,4 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             Z, [rows, latent_dim].
         """
         check_is_fitted(self)
-        return release_array(self.funnel_, validate_data(self, X, dtype=np.float32, reset=False))
+        return np.asarray(apply(self.funnel_, validate_data(self, X, dtype=np.float32, reset=False)))

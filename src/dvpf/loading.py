@@ -36,7 +36,8 @@ def looks_like_hub_id(name: str) -> bool:
 
 
 def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
-    name, where = os.fspath(source), Path(source) / subfolder
+    name = str(Path(source).expanduser()) if os.fspath(source).startswith("~") else os.fspath(source)
+    where = Path(name) / subfolder
     if not looks_like_hub_id(name) and not (where / "config.json").exists():
         remedy = "Check the path."
         if (where / "recipe.yaml").exists():
@@ -66,4 +67,4 @@ def load_funnel(funnel: FunnelLike, device: torch.device | None = None) -> Funne
 def run_folder_of(funnel: FunnelLike) -> Path | None:
     """The local folder that a funnel lies in or was loaded from."""
     name = funnel.name_or_path if isinstance(funnel, FunnelBase) else os.fspath(funnel)
-    return Path(name) if name and Path(name).is_dir() else None
+    return folder if name and (folder := Path(name).expanduser()).is_dir() else None

@@ -48,7 +48,7 @@ def show_audit(metrics: dict[str, Any], folder: Path) -> None:
 def show_run(folder: Path) -> None:
     from dvpf.fitting.run_folder import read_record
 
-    if validation := (read_record(folder) or {}).get("validation"):
+    if validation := (read_record(folder.expanduser()) or {}).get("validation"):
         for name, found in validation["leakage"].items():
             show(
                 f"Validation: the strongest attacker reads {name} at {found['strongest']:.1%} (chance "

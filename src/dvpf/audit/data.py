@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from dvpf.audit.joint import joint_labels
 from dvpf.audit.verification import verification_rows
+from dvpf.data.file_names import file_names, locate
 from dvpf.data.formats.protocols import Protocol
-from dvpf.data.joins import file_names, locate
 from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_classes, read_identities, require_complete
 from dvpf.data.numbers import RANGES, read_in_ranges, read_numbers
 from dvpf.data.splits import groups_of, hold_out, subsample
@@ -18,6 +18,7 @@ from dvpf.errors import DvpfError, listing
 
 MOST_ROWS = 150_000
 _MOST_BYTES = 2**30
+_MOST_SCORES = 2**25  # of one attacker: test rows times classes
 _TEST_SHARE = 1 / 3
 _LEAST_ROWS = 10
 _MOST_OTHER_ATTRIBUTES = 5
@@ -217,7 +218,10 @@ def assemble(
         notes += _rare_classes(name, labels[name], is_test)
     row_bytes = int(np.prod(joined.shape)) * (4 if joined.images is None else 1)
     most, parts = min(MOST_ROWS, _MOST_BYTES // row_bytes), {}
-    for side, mask, room in (("attack", ~is_test, most * 2 // 3), ("test", is_test, most // 3)):
+    for side, mask, room in (
+        ("attack", ~is_test, most * 2 // 3),
+        ("test", is_test, min(most // 3, _MOST_SCORES // max(len(one.classes) for one in labels.values()))),
+    ):
         parts[side] = everyone.of(np.flatnonzero(mask)[subsample(int(mask.sum()), room, seed)])
         if len(parts[side].rows) < mask.sum():
             notes.append(f"{len(parts[side].rows):,} of the {mask.sum():,} {side} rows were used.")

@@ -288,6 +288,7 @@ class DataFacts(Result):
     names: dict[str, str]
     rows: dict[str, int]
     split: str
+    labels_joined: list[str] = []  # empty if the labels were in the same table as the rows
     seen_in_training: dict[str, float] | None
     near_copies: float
     same_person: float

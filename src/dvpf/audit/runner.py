@@ -13,9 +13,10 @@ from dvpf.audit.measure import Depth, measure
 from dvpf.audit.mechanism import describe
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS_FORMAT, DataFacts, Findings, Measurements, Training
+from dvpf.data.screening import row_lengths, zero_rows
 from dvpf.data.splits import subsample
 from dvpf.errors import warn
-from dvpf.fitness import POPULATION_ROWS, unlike_training
+from dvpf.fitness import POPULATION_ROWS, off_scale, unlike_training
 from dvpf.models.release import FunnelBase
 
 
@@ -26,6 +27,7 @@ class Audited:
     funnel: FunnelBase
     training_rows: np.ndarray | None = None  # fingerprints
     training: Training | None = None
+    knows_all_training_rows: bool = True
 
 
 class Auditor:
@@ -52,12 +54,17 @@ class Auditor:
         seen.pop("unlabelled", None)  # an attacker may well hold the training rows
         return seen
 
-    def _other_populations(self, funnel: FunnelBase) -> list[str]:
+    def _misfits(self, funnel: FunnelBase) -> list[str]:
         found = []
         for name in [name for name in ("test", "second", "verification") if name in self.data.parts]:
             part = self.data.parts[name]
             rows = subsample(len(part.rows), POPULATION_ROWS, 0)
             source = "the test set" if part.table is self.data.parts["test"].table else Path(part.table.name).name
+            if not funnel.takes_images:
+                whole = np.full(len(part.table), np.nan)
+                whole[part.rows] = row_lengths(self._given.arrays[name])
+                found += zero_rows(part.table, whole, "Once released they all match one another, so drop them.")
+                found += off_scale(funnel, part.table, whole[part.rows])
             found += unlike_training(funnel, source, self._given.arrays[name][rows], part.groups[rows])
         return list(dict.fromkeys(found))
 
@@ -69,8 +76,13 @@ class Auditor:
                 "This copy of the funnel has no record of its training rows. "
                 "Check that the audit rows are not among them."
             )
+        elif audited is not None and not audited.knows_all_training_rows:
+            warnings.append(
+                "The funnel started from one with no record of its training rows. Check that the audit rows "
+                "are not among those."
+            )
         if audited is not None:
-            warnings += self._other_populations(audited.funnel)
+            warnings += self._misfits(audited.funnel)
         for message in warnings:  # before the long part, so that a user can stop and mend the cause
             warn(message)
         measured = {self._given.name: self._measure_given(attributes)}
@@ -84,6 +96,7 @@ class Auditor:
             names={name: Path(part.table.name).name for name, part in self.data.parts.items()},
             rows={name: len(part.rows) for name, part in self.data.parts.items()},
             split=self.data.split,
+            labels_joined=list(dict.fromkeys(join for part in self.data.parts.values() for join in part.table.joins)),
             seen_in_training=seen,
             **self._duplicates,
         )

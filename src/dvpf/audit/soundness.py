@@ -41,7 +41,7 @@ def warnings_for(data: AuditData, seen: dict[str, float] | None, duplicates: dic
         if share > 0:
             found.append(
                 f"{share:.1%} of the {part} rows were used to train the funnel or choose its checkpoint. It hides "
-                "those better than new rows, so audit on rows that it never saw."
+                "those better than new rows, and may match them worse, so audit on rows that it never saw."
             )
     if duplicates["near_copies"] > 0.005:
         found.append(

@@ -11,10 +11,10 @@ import datasets
 import numpy as np
 import pyarrow as pa
 
+from dvpf.data.file_names import file_names, locate
 from dvpf.data.formats.arrow import as_column, from_dataset
 from dvpf.data.formats.images import ImageRef, UnreadableImageError, content_of, decode, encode_png
 from dvpf.data.formats.writers import vector_column
-from dvpf.data.joins import file_names, locate
 from dvpf.data.labels import MISSING, read_classes
 from dvpf.data.readers import load_hub_dataset, read_table
 from dvpf.data.table import Table
@@ -79,6 +79,9 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         if align and detector is None and landmarks is None:
             raise DvpfError("--align needs --landmarks or --detector yunet.")
         self._vectors = None if embeddings is None else read_table(embeddings)
+        if self._vectors is not None:  # over all splits at once, so that no two of their files share one vector
+            wanted = [name for table in tables for name in file_names(table, required=True) or []]
+            locate(wanted, file_names(self._vectors, required=True) or [], self._vectors.name)
         self._embedder = load_embedder(backbone) if backbone and embeddings is None else None
         self.stamp: dict[str, Any] = {"dataset": self.slug}
         if origin := self._embedder.record if self._embedder else self._vectors and self._vectors.stamp.get("backbone"):

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from dvpf.data.file_names import file_names, locate
 from dvpf.data.formats.images import image_files
-from dvpf.data.joins import file_names, locate
 from dvpf.data.labels import class_key, read_classes
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from dvpf.builders.base import ImageSetBuilder
 from dvpf.builders.people import split_by_person
+from dvpf.data.file_names import file_names
 from dvpf.data.formats.arrow import as_column
 from dvpf.data.formats.images import image_files
-from dvpf.data.joins import file_names, join_labels
+from dvpf.data.joins import join_labels
 from dvpf.data.readers import Data, read_labels
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError

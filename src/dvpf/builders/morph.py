@@ -11,6 +11,8 @@ from dvpf.data.readers import read_labels
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
 
+_RARE_RACES = dict.fromkeys("OINU", "Other")  # other, Indian, Native American and unknown
+
 
 class Morph(ImageSetBuilder):
     slug = "morph"
@@ -32,7 +34,7 @@ class Morph(ImageSetBuilder):
             "file": table.column("file"),
             "identity": table.column("id_num"),
             "gender": recoded(table, "gender", {"M": "Male", "F": "Female"}),
-            "race": recoded(table, "race", {"B": "Black", "W": "White", "H": "Hispanic", "A": "Asian", "O": "Other"}),
+            "race": recoded(table, "race", {"B": "Black", "W": "White", "H": "Hispanic", "A": "Asian", **_RARE_RACES}),
         }
         table = replace(table, columns=columns)
         table = replace(

@@ -7,26 +7,44 @@ from pathlib import Path
 import numpy as np
 
 from dvpf.commands.options import as_names, check_seed
-from dvpf.data.atomic import check_output_file
 from dvpf.data.formats.vectors import column_key
 from dvpf.data.formats.writers import Vectors, check_format, write_vectors
 from dvpf.data.labels import IDENTITY
+from dvpf.data.outputs import output_file
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_table
+from dvpf.data.screening import row_lengths
 from dvpf.data.table import Table, check_alike, common_stamp
-from dvpf.errors import DvpfError, warn
-from dvpf.fitness import POPULATION_ROWS, unlike_training
+from dvpf.errors import DvpfError, explaining_memory, warn
+from dvpf.fitness import POPULATION_ROWS, misfits, unlike_training
 from dvpf.loading import FunnelLike, load_funnel, run_folder_of
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import as_input_of, best_device, release_array, stamp_of
 from dvpf.statistics.neighbours import unit
 
 
+def _checked_chunks(funnel: FunnelBase, table: Table) -> Iterator[np.ndarray]:
+    """The table's chunks. Vectors that do not suit the funnel are reported, or refused before any output is kept."""
+    if funnel.takes_images:
+        yield from table.chunks()
+        return
+    lengths, first = [], next(table.chunks())[:POPULATION_ROWS]
+    for chunk in table.chunks():
+        lengths.append(row_lengths(chunk))
+        yield chunk
+    names = table.column(IDENTITY)[: len(first)].to_pylist() if table.find(IDENTITY) else range(len(first))
+    people = np.array([str(name) for name in names])
+    for message in misfits(funnel, table, np.concatenate(lengths)) or unlike_training(
+        funnel, table.name, first, people
+    ):
+        warn(message)
+
+
 def _shared_out(
     funnel: FunnelBase, table: Table, generator: np.random.Generator, parts: Parts, ranks: Ranks
 ) -> Iterator[np.ndarray]:
     count = 0
-    for count, chunk in enumerate(table.chunks(), 1):
+    for count, chunk in enumerate(_checked_chunks(funnel, table), 1):
         if ranks.owns(count):
             parts.save(count, z=release_array(funnel, chunk, generator))
         else:
@@ -35,14 +53,35 @@ def _shared_out(
     return (parts.load(number, "z") for number in range(1, count + 1))
 
 
-def _check_population(funnel: FunnelBase, table: Table) -> None:
-    if table.images is None:
-        x = next(table.chunks())[:POPULATION_ROWS]
-        names = table.column(IDENTITY)[: len(x)].to_pylist() if table.find(IDENTITY) else range(len(x))
-        for message in unlike_training(funnel, table.name, x, np.array([str(name) for name in names])):
-            warn(message)
+def _read(
+    funnel: FunnelLike, data: Data, labels: Data, column: str | None, seed: int | None
+) -> tuple[FunnelBase, Table]:
+    model = load_funnel(funnel, device=best_device())
+    if seed is not None and model.config.noise_dim:
+        warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
+    return model, as_input_of(model, read_table(data, column=column, labels=labels))
 
 
+def _write(target: Path, funnel: FunnelBase, table: Table, keep: list[str], generator: np.random.Generator) -> None:
+    columns = {table.find(name) or name: table.column(name) for name in keep}
+    hidden = set(map(column_key, (funnel.config.provenance or {}).get("sensitive", [])))
+    for name in keep:
+        if column_key(name) in hidden:
+            warn(f"--keep {name} writes the sensitive label itself beside the vectors. Use that file for audits only.")
+    ranks, parts = Ranks(), Parts(target, "apply")
+    chunks: Iterator[np.ndarray] = (release_array(funnel, chunk, generator) for chunk in _checked_chunks(funnel, table))
+    try:
+        if ranks.count > 1:
+            chunks = _shared_out(funnel, table, generator, parts, ranks)
+        if ranks.index == 0:
+            write_vectors(target, Vectors(chunks, (len(table), funnel.config.latent_dim), columns, stamp_of(funnel)))
+    finally:
+        if ranks.index == 0:
+            parts.discard()
+    ranks.wait()
+
+
+@explaining_memory
 def apply(
     funnel: FunnelLike,
     data: Data,
@@ -73,43 +112,24 @@ def apply(
         >>> z = dvpf.apply("runs/gender", x)
         >>> dvpf.apply("runs/gender", "gallery.parquet", "released.parquet", keep="identity")
     """
-    keep, target = as_names(keep), None if output is None else Path(output)
+    keep = as_names(keep)
     check_seed(seed)
-    if target is not None:
-        check_format(target, keep)
-        check_output_file(target, overwrite, [data, labels])
+    if output is None:
+        if keep:
+            raise DvpfError("`keep` needs an `output` to write the columns to.")
+        model, table = _read(funnel, data, labels, column, seed)
+        generator = np.random.default_rng(seed)
+        return np.concatenate([release_array(model, chunk, generator) for chunk in _checked_chunks(model, table)])
+    check_format(Path(output), keep)
+    with output_file(output, overwrite, [data, labels]) as target:
         if (folder := run_folder_of(funnel)) and target.exists() and target.resolve().is_relative_to(folder.resolve()):
             raise DvpfError(f"{target} is part of the funnel's folder. Write the output somewhere else.")
-    elif keep:
-        raise DvpfError("`keep` needs an `output` to write the columns to.")
-    model = load_funnel(funnel, device=best_device())
-    table = as_input_of(model, read_table(data, column=column, labels=labels))
-    columns = {table.find(name) or name: table.column(name) for name in keep}
-    hidden = set(map(column_key, (model.config.provenance or {}).get("sensitive", [])))
-    for name in keep:
-        if column_key(name) in hidden:
-            warn(f"--keep {name} writes the sensitive label itself beside the vectors. Use that file for audits only.")
-    if seed is not None and model.config.noise_dim:
-        warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
-    _check_population(model, table)
-    generator = np.random.default_rng(seed)
-    chunks: Iterator[np.ndarray] = (release_array(model, chunk, generator) for chunk in table.chunks())
-    if target is None:
-        return np.concatenate(list(chunks))
-    ranks, stamp = Ranks(), stamp_of(model)
-    parts = Parts(target, "apply")
-    try:
-        if ranks.count > 1:
-            chunks = _shared_out(model, table, generator, parts, ranks)
-        if ranks.index == 0:
-            write_vectors(target, Vectors(chunks, (len(table), model.config.latent_dim), columns, stamp))
-    finally:
-        if ranks.index == 0:
-            parts.discard()
-    ranks.wait()
+        model, table = _read(funnel, data, labels, column, seed)
+        _write(target, model, table, keep, np.random.default_rng(seed))
     return None
 
 
+@explaining_memory
 def compare(probes: Data, gallery: Data) -> np.ndarray:
     """Score every probe against every gallery row. Files that different funnels or backbones made are refused.
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any
 
 from dvpf.audit.data import assemble
@@ -14,10 +14,10 @@ from dvpf.audit.runner import Auditor
 from dvpf.audit.verdict import verdict
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.options import as_names, check_seed
-from dvpf.data.atomic import check_output_folder
+from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, as_sources, read_joined, read_table, read_tables
 from dvpf.data.table import Table, common_stamp
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, explaining_memory
 from dvpf.hub.attachment import attach_audit
 from dvpf.loading import FunnelLike, load_funnel, run_folder_of
 from dvpf.models.release import FunnelBase
@@ -43,6 +43,7 @@ def _kept_column(funnel: FunnelBase, tables: Sequence[Table], sensitive: list[st
     return kept if kept and kept not in sensitive and all(table.find(kept) for table in tables) else None
 
 
+@explaining_memory
 def audit(
     data: Data = None,
     sensitive: str | Sequence[str] = (),
@@ -97,55 +98,56 @@ def audit(
         >>> metrics = dvpf.audit("held_out.parquet", "gender", funnel="runs/gender")
         >>> metrics["released"]["leakage"]["gender"]["strongest"]
     """
-    sensitive, folder = as_names(sensitive), None if output_dir is None else Path(output_dir)
+    sensitive = as_names(sensitive)
     check_seed(seed)
     _check_arguments(sensitive, data, attack_data, test_data, test_labels, fail_above)
     limits = None if policy is None else read_policy(policy)
-    if folder is not None:
-        check_output_folder(folder, METRICS, overwrite)
-    model = None if funnel is None else load_funnel(funnel)
-    home = None if model is None else run_folder_of(model)
-    if attach and home is None:
-        raise DvpfError("--attach stores the result with a funnel. Give its local folder as --funnel.")
+    with nullcontext() if output_dir is None else output_folder(output_dir, METRICS, overwrite) as folder:
+        model = None if funnel is None else load_funnel(funnel)
+        home = None if model is None else run_folder_of(model)
+        if attach and home is None:
+            raise DvpfError("--attach stores the result with a funnel. Give its local folder as --funnel.")
 
-    if data is not None:
-        tables = read_tables([read_table(data, column=column)], column, labels, sensitive[0])
-    else:
-        tables = read_tables(attack_data, column, labels, sensitive[0])
-        tables.append(read_table(test_data, column=column, labels=test_labels, label_name=sensitive[0]))
-    pairs, protocol = verification_inputs(verification, column)
-    further = {
-        "verification": pairs,
-        "second": read_joined(second_data, column),
-        "unlabelled": read_joined(unlabelled, column),
-    }
-    everything = [*tables, *filter(None, further.values())]
-    is_released = "funnel" in common_stamp(everything) and model is None
-    if model is not None:
-        tables = [as_input_of(model, table) for table in tables]
-        further = {part: table and as_input_of(model, table) for part, table in further.items()}
-        utility = utility or _kept_column(model, tables, sensitive)
-    rows = assemble(
-        tables,
-        sensitive,
-        utility=utility,
-        identity=identity,
-        verification=further["verification"],
-        protocol=protocol,
-        second=further["second"],
-        unlabelled=further["unlabelled"],
-        seed=seed,
-    )
-    if len({"funnel" in table.stamp for table in everything}) > 1:
-        rows.notes.append("Only some of these files say which funnel released them. Check that one funnel made all.")
+        if data is not None:
+            tables = read_tables([read_table(data, column=column)], column, labels, sensitive[0])
+        else:
+            tables = read_tables(attack_data, column, labels, sensitive[0])
+            tables.append(read_table(test_data, column=column, labels=test_labels, label_name=sensitive[0]))
+        pairs, protocol = verification_inputs(verification, column)
+        further = {
+            "verification": pairs,
+            "second": read_joined(second_data, column),
+            "unlabelled": read_joined(unlabelled, column),
+        }
+        everything = [*tables, *filter(None, further.values())]
+        is_released = "funnel" in common_stamp(everything) and model is None
+        if model is not None:
+            tables = [as_input_of(model, table) for table in tables]
+            further = {part: table and as_input_of(model, table) for part, table in further.items()}
+            utility = utility or _kept_column(model, tables, sensitive)
+        rows = assemble(
+            tables,
+            sensitive,
+            utility=utility,
+            identity=identity,
+            verification=further["verification"],
+            protocol=protocol,
+            second=further["second"],
+            unlabelled=further["unlabelled"],
+            seed=seed,
+        )
+        if len({"funnel" in table.stamp for table in everything}) > 1:
+            rows.notes.append(
+                "Only some of these files say which funnel released them. Check that one funnel made all."
+            )
 
-    auditor = Auditor(rows, QUICK_DEPTH if quick else Depth(), seed=seed, is_released=is_released)
-    findings, sides = auditor.run(None if model is None else with_its_run(model), sensitive)
-    result = Audit(**findings.measured(), gate=gate(findings, fail_above, limits), verdict=verdict(findings))
-    if folder is not None:
-        from dvpf.report.page import write_report  # matplotlib is slow to import
+        auditor = Auditor(rows, QUICK_DEPTH if quick else Depth(), seed=seed, is_released=is_released)
+        findings, sides = auditor.run(None if model is None else with_its_run(model), sensitive)
+        result = Audit(**findings.measured(), gate=gate(findings, fail_above, limits), verdict=verdict(findings))
+        if folder is not None:
+            from dvpf.report.page import write_report  # matplotlib is slow to import
 
-        write_report(folder, result, [] if quick else sides)
-    if attach and home is not None:
-        attach_audit(home, result)
-    return result.to_json()
+            write_report(folder, result, [] if quick else sides)
+        if attach and home is not None:
+            attach_audit(home, result)
+        return result.to_json()

@@ -28,4 +28,4 @@ def with_its_run(funnel: FunnelBase) -> Audited:
         return Audited(funnel)
     record = run_folder.read_record(folder)
     training = None if record is None else Training(**{key: record.get(key) for key in Training.model_fields})
-    return Audited(funnel, run_folder.read_training_rows(folder), training)
+    return Audited(funnel, run_folder.read_training_rows(folder), training, run_folder.knows_all_training_rows(folder))

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from dvpf.commands.options import check_seed
-from dvpf.data.atomic import atomic_files, check_output_folder, remove, scratch_in
+from dvpf.data.atomic import atomic_files, remove, scratch_in
 from dvpf.data.formats.writers import write_list, write_parquet
-from dvpf.errors import DvpfError, listing
+from dvpf.data.outputs import output_folder
+from dvpf.errors import DvpfError, explaining_memory, listing
 from dvpf.hub.pushing import DATASET_FORMAT, DATASET_RECORD, push_dataset, refuse_licensed
 from dvpf.report.cards import dataset_card
 
@@ -30,6 +31,7 @@ def _prepare(builder: Any) -> Any:
             datasets.enable_progress_bars()
 
 
+@explaining_memory
 def dataset(
     name: str,
     source: str | os.PathLike[str] | None = None,
@@ -62,40 +64,39 @@ def dataset(
 
     if name not in BUILDERS:
         raise DvpfError(f"There is no data set {name!r}. Choose among {listing(BUILDERS)}.")
-    folder = Path(output_dir)
     check_seed(seed)
-    check_output_folder(folder, DATASET_RECORD, overwrite)
     if push_to_hub:
         refuse_licensed(name)
     options = {key: value for key, value in options.items() if value is not None}
-    with scratch_in(folder if folder.is_dir() else folder.absolute().parent, folder) as cache:
-        builder = BUILDERS[name](
-            None if source is None else os.fspath(source), seed=seed, cache_dir=str(cache), **options
-        )
-        splits = _prepare(builder)
-        record = {
-            "format_version": DATASET_FORMAT,
-            **builder.stamp,
-            "options": {key: value for key, value in builder.options.items() if key != "labels"},
-            "rows": {split: len(rows) for split, rows in splits.items()},
-            "classes": {column: f.names for column, f in builder.info.features.items() if hasattr(f, "names")},
-        }
-        with atomic_files(folder, last=DATASET_RECORD) as staged:
-            for split, rows in splits.items():
-                write_parquet(
-                    staged / f"{split}.parquet",
-                    rows.with_format("arrow").iter(_ROWS_PER_GROUP),
-                    rows.features.arrow_schema,
-                    builder.stamp,
-                )
-            if builder.skipped:
-                write_list(staged / "skipped.csv", ["split", "file", "reason"], builder.skipped)
-            (staged / "README.md").write_text(
-                dataset_card(record, builder.title, builder.credit, builder.license_id), encoding="utf-8"
+    with output_folder(output_dir, DATASET_RECORD, overwrite, list(options.values()), "*.parquet") as folder:
+        with scratch_in(folder, folder) as cache:
+            builder = BUILDERS[name](
+                None if source is None else str(Path(source).expanduser()), seed=seed, cache_dir=str(cache), **options
             )
-            (staged / DATASET_RECORD).write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
-    if not builder.skipped:
-        remove(folder / "skipped.csv")
-    if push_to_hub:
-        push_dataset(folder, push_to_hub, is_public=False)
-    return {split: folder / f"{split}.parquet" for split in splits}
+            splits = _prepare(builder)
+            record = {
+                "format_version": DATASET_FORMAT,
+                **builder.stamp,
+                "options": {key: value for key, value in builder.options.items() if key != "labels"},
+                "rows": {split: len(rows) for split, rows in splits.items()},
+                "classes": {column: f.names for column, f in builder.info.features.items() if hasattr(f, "names")},
+            }
+            with atomic_files(folder, last=DATASET_RECORD) as staged:
+                for split, rows in splits.items():
+                    write_parquet(
+                        staged / f"{split}.parquet",
+                        rows.with_format("arrow").iter(_ROWS_PER_GROUP),
+                        rows.features.arrow_schema,
+                        builder.stamp,
+                    )
+                if builder.skipped:
+                    write_list(staged / "skipped.csv", ["split", "file", "reason"], builder.skipped)
+                (staged / "README.md").write_text(
+                    dataset_card(record, builder.title, builder.credit, builder.license_id), encoding="utf-8"
+                )
+                (staged / DATASET_RECORD).write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
+        if not builder.skipped:
+            remove(folder / "skipped.csv")
+        if push_to_hub:
+            push_dataset(folder, push_to_hub, is_public=False)
+        return {split: folder / f"{split}.parquet" for split in splits}

@@ -1,15 +1,15 @@
 """`dvpf demo`"""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dvpf.commands.audit import audit
 from dvpf.commands.train import train
-from dvpf.data.atomic import check_output_folder, remove
+from dvpf.data.atomic import remove
 from dvpf.data.coloring import COLORS, paint
+from dvpf.data.outputs import output_folder
 from dvpf.data.splits import hold_out
 
 _MARKER = "demo.txt"
@@ -37,25 +37,23 @@ def demo(output_dir: str | os.PathLike[str] = "runs/demo", *, seed: int = 0, ove
     """
     from sklearn.datasets import load_digits
 
-    folder = Path(output_dir)
-    check_output_folder(folder, _MARKER, overwrite)
-    remove(folder / "funnel")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARKER).write_text("Made by `dvpf demo`: funnel/ is the run, audit/report.html its audit.\n")
-    digits = load_digits()
-    grey, labels = (digits.images / 16).astype(np.float32), digits.target
-    is_unseen = hold_out(np.arange(len(grey)), 0.4, seed, labels)
-    is_test = hold_out(np.arange(len(grey)), 0.2, seed, labels)
-    seen, known, test = (
-        _in_every_color(grey[rows], labels[rows]) for rows in (~is_unseen, is_unseen & ~is_test, is_test)
-    )
-    funnel = train(seen, "color", utility="digit", epochs=60, seed=seed, output_dir=folder / "funnel")
-    return audit(
-        sensitive="color",
-        funnel=funnel,
-        attack_data=known,
-        test_data=test,
-        output_dir=folder / "audit",
-        overwrite=True,
-        seed=seed,
-    )
+    with output_folder(output_dir, _MARKER, overwrite) as folder:
+        remove(folder / "funnel")
+        (folder / _MARKER).write_text("Made by `dvpf demo`: funnel/ is the run, audit/report.html its audit.\n")
+        digits = load_digits()
+        grey, labels = (digits.images / 16).astype(np.float32), digits.target
+        is_unseen = hold_out(np.arange(len(grey)), 0.4, seed, labels)
+        is_test = hold_out(np.arange(len(grey)), 0.2, seed, labels)
+        seen, known, test = (
+            _in_every_color(grey[rows], labels[rows]) for rows in (~is_unseen, is_unseen & ~is_test, is_test)
+        )
+        funnel = train(seen, "color", utility="digit", epochs=60, seed=seed, output_dir=folder / "funnel")
+        return audit(
+            sensitive="color",
+            funnel=funnel,
+            attack_data=known,
+            test_data=test,
+            output_dir=folder / "audit",
+            overwrite=True,
+            seed=seed,
+        )

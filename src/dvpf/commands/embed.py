@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.data.atomic import check_output_file, remove
+from dvpf.data.atomic import remove
+from dvpf.data.file_names import file_names
 from dvpf.data.formats.images import content_of
 from dvpf.data.formats.writers import Vectors, check_format, write_list, write_vectors
-from dvpf.data.joins import file_names, join_labels
+from dvpf.data.joins import join_labels
+from dvpf.data.outputs import output_file
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_labels, read_table
 from dvpf.data.stamps import file_digest
 from dvpf.data.table import Table
-from dvpf.errors import DvpfError, warn
+from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.faces.backbones import load_embedder
 from dvpf.faces.detection import Detector
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
@@ -55,6 +57,7 @@ def _write(target: Path, table: Table, parts: Parts, keys: list[str], stamp: dic
     }
 
 
+@explaining_memory
 def embed(
     data: Data,
     output: str | os.PathLike[str],
@@ -86,37 +89,39 @@ def embed(
     Example:
         >>> dvpf.embed("photos", "faces.parquet", backbone="w600k_r50.onnx", detector="yunet")
     """
-    target, ranks = Path(output), Ranks()
-    check_format(target, ())
-    check_output_file(target, overwrite, [data, labels, landmarks])
+    ranks = Ranks()
+    check_format(Path(output), ())
     if batch_size < 1:
         raise DvpfError("--batch-size must be at least 1.")
-    table = read_table(data, column=column)
-    if labels is not None:
-        table = join_labels(table, read_labels(labels), partial=True)
-    points = landmarks_of(table, None if landmarks is None else Path(landmarks))
-    embedder, finder = load_embedder(backbone), None if detector is None else Detector(detector)
-    cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, finder, embedder.crop_share)
-    job = json.dumps([embedder.record["fingerprint"], finder and file_digest(finder.path)]).encode()
-    parts = Parts(target, hashlib.sha256(job + (b"" if points is None else points.tobytes())).hexdigest()[:16])
-    keys = []
-    try:
-        with track("Embedding", len(table)) as advance:
-            for number, (start, refs) in enumerate(chunks_of(table)):
-                # Named by content, so that an image changed since the interruption is embedded anew.
-                digest = hashlib.sha256(b"".join(hashlib.sha256(content_of(ref)).digest() for ref in refs))
-                keys.append(f"{number}-{digest.hexdigest()[:16]}")
-                if ranks.owns(number) and not parts.has(keys[-1]):
-                    z, reasons = embed_chunk(embedder, cropper, start, refs, batch_size)
-                    parts.save(keys[-1], z=z, reasons=reasons)
-                advance(count=len(refs))
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt("Repeat the command to go on from here.") from None
-    ranks.wait()
-    summary = {}
-    if ranks.index == 0:
-        origin = {key: table.stamp[key] for key in table.stamp.keys() & {"dataset"}}
-        summary = _write(target, table, parts, keys, {**origin, "backbone": embedder.record})
-        parts.discard()
-    ranks.wait()
-    return summary
+    with output_file(
+        output, overwrite, [data, labels, landmarks, backbone, detector], (".labels.csv", ".skipped.csv")
+    ) as target:
+        table = read_table(data, column=column)
+        if labels is not None:
+            table = join_labels(table, read_labels(labels), partial=True)
+        points = landmarks_of(table, None if landmarks is None else Path(landmarks))
+        embedder, finder = load_embedder(backbone), None if detector is None else Detector(detector)
+        cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, finder, embedder.crop_share)
+        job = json.dumps([embedder.record["fingerprint"], finder and file_digest(finder.path)]).encode()
+        parts = Parts(target, hashlib.sha256(job + (b"" if points is None else points.tobytes())).hexdigest()[:16])
+        keys = []
+        try:
+            with track("Embedding", len(table)) as advance:
+                for number, (start, refs) in enumerate(chunks_of(table)):
+                    # Named by content, so that an image changed since the interruption is embedded anew.
+                    digest = hashlib.sha256(b"".join(hashlib.sha256(content_of(ref)).digest() for ref in refs))
+                    keys.append(f"{number}-{digest.hexdigest()[:16]}")
+                    if ranks.owns(number) and not parts.has(keys[-1]):
+                        z, reasons = embed_chunk(embedder, cropper, start, refs, batch_size)
+                        parts.save(keys[-1], z=z, reasons=reasons)
+                    advance(count=len(refs))
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("Repeat the command to go on from here.") from None
+        ranks.wait()
+        summary = {}
+        if ranks.index == 0:
+            origin = {key: table.stamp[key] for key in table.stamp.keys() & {"dataset"}}
+            summary = _write(target, table, parts, keys, {**origin, "backbone": embedder.record})
+            parts.discard()
+        ranks.wait()
+        return summary

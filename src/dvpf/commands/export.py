@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dvpf.data.atomic import atomic_path, check_output_file
-from dvpf.errors import DvpfError, missing_extra
+from dvpf.data.atomic import atomic_path
+from dvpf.data.outputs import output_file
+from dvpf.errors import DvpfError, explaining_memory, missing_extra
 from dvpf.loading import FunnelLike, load_funnel
 from dvpf.models.release import FunnelBase
 
@@ -34,6 +35,7 @@ def _example(funnel: FunnelBase, rows: int) -> dict[str, Tensor]:
     return {"x": x, **({"noise": funnel.draw_noise(rows, seed=rows)} if funnel.config.noise_dim else {})}
 
 
+@explaining_memory
 def export(funnel: FunnelLike, output: str | os.PathLike[str], *, overwrite: bool = False) -> float:
     """Write a funnel as ONNX, provided that the graph agrees with torch.
 
@@ -55,36 +57,37 @@ def export(funnel: FunnelLike, output: str | os.PathLike[str], *, overwrite: boo
         import onnxscript  # noqa: F401
     except ImportError as error:
         raise missing_extra("ONNX export", "onnx") from error
-    target = Path(output)
-    if target.suffix != ".onnx":
-        raise DvpfError(f"{target}: end the output's name in .onnx.")
-    check_output_file(target, overwrite)
-    model = copy.deepcopy(load_funnel(funnel)).cpu()
-    graph, traced, probe = _Graph(model).eval(), _example(model, 2), _example(model, 5)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # the exporter's own deprecations
-        rows = torch.export.Dim("rows")
-        shapes = {name: {0: rows} for name in traced}
-        program: Any = torch.onnx.export(
-            graph,
-            tuple(traced.values()),
-            input_names=list(traced),
-            output_names=["z"],
-            dynamic_shapes=shapes,
-            verbose=False,
-        )
-        expected = graph(**probe).numpy()
-    for node in program.model.graph:
-        node.metadata_props.clear()  # stack traces, with local paths
-    program.model.metadata_props.update(fingerprint=model.fingerprint(), thresholds=json.dumps(model.config.thresholds))
-    with atomic_path(target) as staged:
-        program.save(staged, external_data=False)
-        session = onnxruntime.InferenceSession(staged, providers=["CPUExecutionProvider"])
-        (z,) = session.run(None, {name: value.numpy() for name, value in probe.items()})
-        difference = float(np.abs(z - expected).max() / np.abs(expected).max())
-        if not difference <= _TOLERANCE:
-            raise DvpfError(
-                f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript."
+    if Path(output).suffix != ".onnx":
+        raise DvpfError(f"{output}: end the output's name in .onnx.")
+    with output_file(output, overwrite) as target:
+        model = copy.deepcopy(load_funnel(funnel)).cpu()
+        graph, traced, probe = _Graph(model).eval(), _example(model, 2), _example(model, 5)
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")  # the exporter's own deprecations
+            rows = torch.export.Dim("rows")
+            shapes = {name: {0: rows} for name in traced}
+            program: Any = torch.onnx.export(
+                graph,
+                tuple(traced.values()),
+                input_names=list(traced),
+                output_names=["z"],
+                dynamic_shapes=shapes,
+                verbose=False,
             )
-    return difference
+            expected = graph(**probe).numpy()
+        for node in program.model.graph:
+            node.metadata_props.clear()  # stack traces, with local paths
+        program.model.metadata_props.update(
+            fingerprint=model.fingerprint(), thresholds=json.dumps(model.config.thresholds)
+        )
+        with atomic_path(target) as staged:
+            program.save(staged, external_data=False)
+            session = onnxruntime.InferenceSession(staged, providers=["CPUExecutionProvider"])
+            (z,) = session.run(None, {name: value.numpy() for name, value in probe.items()})
+            difference = float(np.abs(z - expected).max() / np.abs(expected).max())
+            if not difference <= _TOLERANCE:
+                raise DvpfError(
+                    f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript."
+                )
+        return difference

@@ -12,13 +12,14 @@ import pyarrow as pa
 
 from dvpf.commands.audit import audit
 from dvpf.commands.options import as_names, check_seed
-from dvpf.data.atomic import atomic_files, check_output_folder, remove
+from dvpf.data.atomic import atomic_files, remove
 from dvpf.data.formats.arrow import as_column
 from dvpf.data.formats.images import encode_png
 from dvpf.data.formats.writers import vector_column, write_parquet
+from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table
 from dvpf.data.table import Table
-from dvpf.errors import DvpfError, warn
+from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.generation.copies import find_copies
 from dvpf.generation.rendering import Renderer, exact_shares
 from dvpf.releasing import as_input_of, release_array, stamp_of
@@ -88,6 +89,7 @@ def _attack_original(made: Table, table: Table, renderer: Renderer, folder: Path
     }
 
 
+@explaining_memory
 def generate(
     run: str | os.PathLike[str],
     data: Data = None,
@@ -123,53 +125,58 @@ def generate(
     Example:
         >>> dvpf.generate("runs/color", count=1000, output_dir="synthetic")
     """
-    folder, keep = Path(output_dir), as_names(keep)
+    keep = as_names(keep)
     check_seed(seed)
-    check_output_folder(folder, _RECORD, overwrite)
     if count < 1 or (keep and data is None):
         raise DvpfError("Give --count above 0, and --keep only together with --data.")
-    renderer, rng = Renderer.load(Path(run)), np.random.default_rng(seed)
-    shares, first = renderer.shares(odds or {}), next(iter(renderer.attributes))
-    table = (
-        None
-        if data is None
-        else as_input_of(renderer.funnel, read_table(data, column=column, labels=labels, label_name=first))
-    )
-    training = (
-        None
-        if training_data is None
-        else as_input_of(renderer.funnel, read_table(training_data, column=column)).decoded()
-    )
-    if table is None:
-        kept, codes, s = {}, renderer.prior_codes(count, rng), exact_shares(shares, count, rng)
-    else:
-        if seed is not None:
-            warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
-        hidden = {table.find(name) for name in renderer.attributes}
-        kept = {f"original_{name}" if table.find(name) in hidden else name: table.column(name) for name in keep}
-        if hidden & set(map(table.find, keep)):
-            warn("--keep writes the original sensitive label beside the new rows. Use that file for audits only.")
-        codes = renderer.released_codes(table, rng)
-        s = {name: rng.choice(len(share), len(table), p=share) for name, share in shares.items()}
-    record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "rows": len(s[first]), "leakage": None, "copies": None}
-    with atomic_files(folder, last=_RECORD) as staged:
-        _write_rows(
-            staged / "data.parquet",
-            renderer.render_all(codes, s),
-            {**kept, **{n: as_column(v) for n, v in s.items()}},
-            renderer,
+    with output_folder(output_dir, _RECORD, overwrite, [data, training_data, labels], "data.parquet") as folder:
+        renderer, rng = Renderer.load(Path(run).expanduser()), np.random.default_rng(seed)
+        shares, first = renderer.shares(odds or {}), next(iter(renderer.attributes))
+        table = (
+            None
+            if data is None
+            else as_input_of(renderer.funnel, read_table(data, column=column, labels=labels, label_name=first))
         )
-        _sheet(staged / "sheet.png", renderer, table, rng)
-        made = read_table(staged / "data.parquet")
-        if table is not None:
-            record["leakage"] = _attack_original(made, table, renderer, staged / "audit")
-        if training is not None:
-            record["copies"] = find_copies(made, training)
-            if copies := record["copies"]["copies"]:
-                warn(f"{len(copies):,} generated rows are near copies of training rows. {_RECORD} lists them.")
-        elif table is None:
-            warn("The synthetic rows were not checked for copies of training rows. Pass --training-data to check.")
-        (staged / _RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
-    if record["leakage"] is None:
-        remove(folder / "audit")
-    return record
+        training = (
+            None
+            if training_data is None
+            else as_input_of(renderer.funnel, read_table(training_data, column=column)).decoded()
+        )
+        if table is None:
+            kept, codes, s = {}, renderer.prior_codes(count, rng), exact_shares(shares, count, rng)
+        else:
+            if seed is not None:
+                warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
+            hidden = {table.find(name) for name in renderer.attributes}
+            kept = {f"original_{name}" if table.find(name) in hidden else name: table.column(name) for name in keep}
+            if hidden & set(map(table.find, keep)):
+                warn("--keep writes the original sensitive label beside the new rows. Use that file for audits only.")
+            codes = renderer.released_codes(table, rng)
+            s = {name: rng.choice(len(share), len(table), p=share) for name, share in shares.items()}
+        record: dict[str, Any] = {
+            "format_version": _FORMAT_VERSION,
+            "rows": len(s[first]),
+            "leakage": None,
+            "copies": None,
+        }
+        with atomic_files(folder, last=_RECORD) as staged:
+            _write_rows(
+                staged / "data.parquet",
+                renderer.render_all(codes, s),
+                {**kept, **{n: as_column(v) for n, v in s.items()}},
+                renderer,
+            )
+            _sheet(staged / "sheet.png", renderer, table, rng)
+            made = read_table(staged / "data.parquet")
+            if table is not None:
+                record["leakage"] = _attack_original(made, table, renderer, staged / "audit")
+            if training is not None:
+                record["copies"] = find_copies(made, training)
+                if copies := record["copies"]["copies"]:
+                    warn(f"{len(copies):,} generated rows are near copies of training rows. {_RECORD} lists them.")
+            elif table is None:
+                warn("The synthetic rows were not checked for copies of training rows. Pass --training-data to check.")
+            (staged / _RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
+        if record["leakage"] is None:
+            remove(folder / "audit")
+        return record

@@ -19,14 +19,15 @@ from dvpf.audit.runner import Auditor
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.options import as_names, check_seed
 from dvpf.commands.train import train
-from dvpf.data.atomic import check_output_folder, read_json, write_json
+from dvpf.data.atomic import read_json, write_json
 from dvpf.data.labels import read_attribute, read_identities
 from dvpf.data.numbers import read_in_ranges
+from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table, read_tables
 from dvpf.data.splits import groups_of, hold_out
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, common_stamp
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, explaining_memory
 from dvpf.fitting.objectives import OBJECTIVES
 from dvpf.fitting.objectives.steps import DECODER
 from dvpf.fitting.recipe_files import InputKind, load_recipe
@@ -76,6 +77,7 @@ def _decoder_accuracies(funnel: FunnelBase, run: Path, trained_on: Table, data: 
     return {split: decoder_accuracy(funnel, decoder, rows) for split, rows in splits.items()}
 
 
+@explaining_memory
 def sweep(
     data: Data,
     sensitive: str | Sequence[str],
@@ -125,9 +127,8 @@ def sweep(
     """
     from dvpf.report.sweep_results import write_results  # matplotlib is slow to import
 
-    folder, sensitive, grid = Path(output_dir), as_names(sensitive), list(_grid(model, alpha, beta, latent_dim))
+    sensitive, grid = as_names(sensitive), list(_grid(model, alpha, beta, latent_dim))
     check_seed(seed)
-    check_output_folder(folder, _RECORD, overwrite=True)
     if not sensitive or (attack_data is not None and test_data is None):
         raise DvpfError("Name the column to attack with --sensitive, and give --test-data with --attack-data.")
     tables = read_tables(data, column, labels, sensitive[0])
@@ -165,43 +166,44 @@ def sweep(
         "epochs": epochs,
         "seed": seed,
     }
-    record: dict[str, Any] = {
-        "format_version": _FORMAT_VERSION,
-        "settings": json.loads(json.dumps(settings)),
-        "raw": {},
-        "cells": {},
-    }
-    if (folder / _RECORD).exists():
-        record = read_json(folder / _RECORD, _FORMAT_VERSION)
-        check_same_settings(folder, record["settings"], settings)
-    write_json(folder / _RECORD, record)
-    for number, (attribute, (cell, plan)) in enumerate(product(sensitive, zip(grid, plans, strict=True)), 1):
-        if (name := _folder_name(attribute, cell)) in record["cells"]:
-            continue
-        say(f"Run {number} of {len(sensitive) * len(grid)}: {name}")
-        run = folder / "runs" / name
-        hidden = [attribute] if plan.objective.needs_sensitive else []
-        funnel = train(
-            tables,
-            hidden,
-            output_dir=run,
-            utility=utility,
-            recipe=recipe,
-            epochs=epochs,
-            identity=identity,
-            seed=seed,
-            resume=True,
-            **cell,
-        )
-        findings, _ = auditor.run(with_its_run(funnel), [attribute])
-        record["raw"][attribute] = digest(findings.sides["raw"], attribute)
-        result = {"run": name, "latent_dim": funnel.config.latent_dim, **digest(findings.final, attribute)}
-        result |= {"model": plan.model, **{key: funnel.config.provenance[key] for key in ("alpha", "beta")}}
-        result["encoder"] = method_of(funnel)
-        if utility is not None:
-            result["decoder_accuracy"] = _decoder_accuracies(funnel, run, tables[0], audit_rows)
-        record["cells"][name] = result
+    with output_folder(output_dir, _RECORD, overwrite=True) as folder:
+        record: dict[str, Any] = {
+            "format_version": _FORMAT_VERSION,
+            "settings": json.loads(json.dumps(settings)),
+            "raw": {},
+            "cells": {},
+        }
+        if (folder / _RECORD).exists():
+            record = read_json(folder / _RECORD, _FORMAT_VERSION)
+            check_same_settings(folder, record["settings"], settings)
         write_json(folder / _RECORD, record)
-    cells = list(record["cells"].values())
-    write_results(folder, cells, record["raw"])
-    return cells
+        for number, (attribute, (cell, plan)) in enumerate(product(sensitive, zip(grid, plans, strict=True)), 1):
+            if (name := _folder_name(attribute, cell)) in record["cells"]:
+                continue
+            say(f"Run {number} of {len(sensitive) * len(grid)}: {name}")
+            run = folder / "runs" / name
+            hidden = [attribute] if plan.objective.needs_sensitive else []
+            funnel = train(
+                tables,
+                hidden,
+                output_dir=run,
+                utility=utility,
+                recipe=recipe,
+                epochs=epochs,
+                identity=identity,
+                seed=seed,
+                resume=True,
+                **cell,
+            )
+            findings, _ = auditor.run(with_its_run(funnel), [attribute])
+            record["raw"][attribute] = digest(findings.sides["raw"], attribute)
+            result = {"run": name, "latent_dim": funnel.config.latent_dim, **digest(findings.final, attribute)}
+            result |= {"model": plan.model, **{key: funnel.config.provenance[key] for key in ("alpha", "beta")}}
+            result["encoder"] = method_of(funnel)
+            if utility is not None:
+                result["decoder_accuracy"] = _decoder_accuracies(funnel, run, tables[0], audit_rows)
+            record["cells"][name] = result
+            write_json(folder / _RECORD, record)
+        cells = list(record["cells"].values())
+        write_results(folder, cells, record["raw"])
+        return cells

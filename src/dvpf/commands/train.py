@@ -12,7 +12,7 @@ from accelerate import Accelerator
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.atomic import scratch_in
 from dvpf.data.readers import Data, read_tables
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, explaining_memory
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine.trackers import check_trackers
 from dvpf.fitting.plan import make_plan
@@ -33,6 +33,7 @@ def _accelerator(mixed_precision: str | None, gradient_accumulation: int) -> Acc
         raise DvpfError(f"Accelerate cannot start with --mixed-precision {mixed_precision}: {error}") from error
 
 
+@explaining_memory
 def train(
     data: Data,
     sensitive: str | Sequence[str] = (),
@@ -122,7 +123,9 @@ def train(
         identity=identity,
         max_leakage=max_leakage,
         min_tmr=min_tmr,
-        resumes_format_1=resume and output_dir is not None and run_folder.has_recipe_of_format_1(Path(output_dir)),
+        resumes_format_1=resume
+        and output_dir is not None
+        and run_folder.has_recipe_of_format_1(Path(output_dir).expanduser()),
         backbone=backbone,
         backbone_layer=backbone_layer,
         init_from=init_from,

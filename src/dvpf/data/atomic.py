@@ -1,11 +1,12 @@
-"""Outputs appear whole or not at all, and never replace something unasked."""
+"""Outputs appear whole or not at all."""
 
+import hashlib
 import json
 import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -29,39 +30,15 @@ def contents(folder: Path) -> list[Path]:
     return sorted(p for p in folder.iterdir() if not p.name.startswith(SCRATCH_PREFIX)) if folder.is_dir() else []
 
 
-def _is_shard_of(source: Path, target: Path) -> bool:
-    return target.resolve().parent == source and target.suffix in (".parquet", ".arrow")
-
-
-def check_output_file(target: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    for source in inputs:
-        if isinstance(source, str | Path) and Path(source).exists():
-            source = Path(source).resolve()
-            if source.is_relative_to(target.resolve()) or (target.exists() and _is_shard_of(source, target)):
-                raise DvpfError(f"{target} is also an input. Write the output somewhere else.")
-    if target.is_dir():
-        if contents(target) and not (overwrite and (target / "dataset_info.json").exists()):
-            raise DvpfError(f"{target} is a folder that is not empty. Choose another output name.")
-    elif target.exists() and not overwrite:
-        raise DvpfError(f"{target} already exists. Choose another name, or pass --overwrite.")
-
-
-def check_output_folder(target: Path, marker: str, overwrite: bool) -> None:
-    """Accept a new or empty folder; with `overwrite`, also one that `marker` shows to be the same kind of output."""
-    if target.exists() and not target.is_dir():
-        raise DvpfError(f"{target} is a file. Give a folder as --output-dir.")
-    if not contents(target):
-        return
-    if not (target / marker).exists():
-        raise DvpfError(f"{target} holds other files. Choose a new or empty --output-dir.")
-    if not overwrite:
-        raise DvpfError(f"{target} already holds a result. Choose another --output-dir, or pass --overwrite.")
+def scratch_prefix(purpose: Path) -> str:
+    """Scratch is named after its output, so that a rerun can clear what a killed process left."""
+    return f"{SCRATCH_PREFIX}{hashlib.sha256(os.fsencode(purpose.name)).hexdigest()[:8]}-"
 
 
 @contextmanager
 def scratch_in(folder: Path, purpose: Path) -> Iterator[Path]:
     """A temporary folder on the disk where `purpose` is written; a failed write becomes a clear error."""
-    scratch = folder / f"{SCRATCH_PREFIX}{secrets.token_hex(6)}"
+    scratch = folder / f"{scratch_prefix(purpose)}{secrets.token_hex(6)}"
     try:
         scratch.mkdir(parents=True)
         yield scratch
@@ -85,6 +62,8 @@ def unkept_folder() -> Iterator[Path]:
 
 
 def _publish(staged: Path, target: Path) -> None:
+    if staged.suffix == ".safetensors" and staged.is_file():  # that library writes for its owner alone
+        staged.chmod(staged.parent.stat().st_mode & 0o666)
     if target.is_dir() or (staged.is_dir() and target.exists()):
         target.rename(staged.with_name(staged.name + ".replaced"))
     staged.replace(target)

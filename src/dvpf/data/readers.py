@@ -7,32 +7,41 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from dvpf.data.formats import arrays, arrow
+from dvpf.data.formats.delimited import read_csv
 from dvpf.data.formats.images import image_files
+from dvpf.data.formats.json_tables import read_json
+from dvpf.data.formats.signatures import is_pickle, starts_with
 from dvpf.data.formats.text import natural_order
 from dvpf.data.joins import join_labels
 from dvpf.data.stamps import read_sidecar
 from dvpf.data.table import Table, concatenate
-from dvpf.errors import DvpfError, listing
+from dvpf.errors import DvpfError, listing, warn
 
 Data = Any  # a path, a Hub id, an array, a mapping of columns, a DataFrame or a Dataset
 
-_TABULAR = {
+_DELIMITED = {".csv", ".tsv", ".txt"}
+_JSON = {".jsonl", ".ndjson", ".json"}
+_COLUMNAR = {
     ".parquet": arrow.read_parquet,
     ".pq": arrow.read_parquet,
-    ".csv": arrow.read_csv,
-    ".tsv": arrow.read_csv,
-    ".txt": arrow.read_csv,
-    ".jsonl": arrow.read_json_lines,
-    ".ndjson": arrow.read_json_lines,
-    ".json": arrow.read_json_lines,
+    ".feather": arrow.read_feather,
+    ".ftr": arrow.read_feather,
+    ".ipc": arrow.read_feather,
 }
+_SHARDS = {*_COLUMNAR, ".arrow"}
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
+_KNOWN = {*_DELIMITED, *_JSON, *_SHARDS, *_PICKLES, ".npy", ".npz", ".safetensors"}
+_NOTES = re.compile(
+    r"[._].*|readme.*|licen[cs]e.*|.*\.(md|crc|dvpf\.json)|dataset(_info)?\.json|skipped\.csv", re.IGNORECASE
+)
+_UNREAD_IMAGES = {".heic", ".heif", ".avif", ".jp2", ".jxl", ".jfif", ".dng", ".cr2", ".nef"}
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?::(?P<config>[\w.-]*))?(?::(?P<split>\w+))?")
-_FORMATS = "Parquet, CSV, TSV, JSON Lines, .npy, .npz or safetensors"
+_FORMATS = "Parquet, Feather, CSV, TSV, JSON, .npy, .npz or safetensors"
 
 
 def _suffix(path: Path) -> str:
@@ -41,8 +50,12 @@ def _suffix(path: Path) -> str:
 
 def _read_file(path: Path, column: str | None) -> Table:
     suffix = _suffix(path)
-    if suffix in _TABULAR:
-        return _TABULAR[suffix](path, column)
+    if suffix in _DELIMITED:
+        return read_csv(path, column)
+    if suffix in _JSON:
+        return read_json(path, column)
+    if suffix in _COLUMNAR:
+        return _COLUMNAR[suffix](path, column)
     if suffix == ".npy":
         return arrays.read_npy(path)
     if suffix == ".npz":
@@ -50,8 +63,11 @@ def _read_file(path: Path, column: str | None) -> Table:
     if suffix == ".safetensors":
         return arrays.read_safetensors(path, column)
     if suffix == ".arrow":
-        return _read_saved_dataset(path, column)
-    reason = "is a pickle, which could run code and is never loaded" if suffix in _PICKLES else "has an unknown format"
+        # `datasets` writes Arrow's stream format, and pandas and polars its file format, under this one ending.
+        return arrow.read_feather(path, column) if starts_with(path, b"ARROW1") else _read_saved_dataset(path, column)
+    reason = f"has a format that dvpf does not read ({suffix or 'no ending'})"
+    if suffix in _PICKLES or is_pickle(path):
+        reason = "is a pickle, which could run code and is never loaded"
     raise DvpfError(f"{path} {reason}. Save it as {_FORMATS}.")
 
 
@@ -88,7 +104,8 @@ def _read_image_folder(folder: Path, files: list[Path]) -> Table:
 def _read_folder(folder: Path, column: str | None) -> Table:
     if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
         return _read_saved_dataset(folder, column)
-    shards = [p for p in folder.iterdir() if p.suffix in (".parquet", ".arrow") and p.name[0] not in "._"]
+    entries = [entry for entry in folder.iterdir() if not _NOTES.fullmatch(entry.name)]
+    shards = [entry for entry in entries if entry.suffix.lower() in _SHARDS and entry.is_file()]
     shards.sort(key=lambda shard: natural_order(shard.name))
     splits = {re.split(r"[-_.]", shard.name)[0] for shard in shards} & {"train", "validation", "test", "attack"}
     if len(splits) > 1:
@@ -96,8 +113,17 @@ def _read_folder(folder: Path, column: str | None) -> Table:
             f"{folder} holds several splits ({listing(sorted(splits))}). Give one file, to keep them apart."
         )
     if shards:
+        if others := sorted(entry.name for entry in entries if entry not in shards):
+            warn(
+                f"Only the {len(shards):,} Parquet and Arrow files in {folder} are read. It also holds "
+                f"{listing(others, 5)}."
+            )
         return concatenate([_read_file(shard, column) for shard in shards], str(folder))
     if files := image_files(folder):
+        if unread := sorted(path.name for path in folder.rglob("*") if path.suffix.lower() in _UNREAD_IMAGES):
+            warn(
+                f"{folder}: {listing(unread, 5)} are left out, because their format is not read. Convert them to JPEG."
+            )
         return _read_image_folder(folder, files)
     raise DvpfError(f"{folder} holds no images, Parquet shards or saved data set. Give one of those, or a file.")
 
@@ -120,34 +146,40 @@ def _read_path(source: str, column: str | None) -> Table:
         table = _read_folder(path, column) if path.is_dir() else _read_file(path, column)
         return table if table.stamp else replace(table, stamp=read_sidecar(path))
     hub = _HUB_ID.fullmatch(source)
-    is_file_name = _suffix(path) in {*_TABULAR, *_PICKLES, ".npy", ".npz", ".safetensors", ".arrow"}
+    is_file_name = _suffix(path) in _KNOWN
     if hub is None or is_file_name or path.parent.is_dir():
         raise DvpfError(f"{source} does not exist. Check the path.")
     dataset = load_hub_dataset(hub["repo"], hub["config"] or None, hub["split"] or "train")
     return arrow.from_dataset(source, dataset, column)
 
 
-def _from_frame(frame: pd.DataFrame) -> pa.Table:
-    return pa.table({str(name): arrow.as_column(frame[name]) for name in frame.columns})
+def _read_label_file(path: Path, name: str, expected_rows: int | None) -> Table:
+    suffix = _suffix(path)
+    if not path.exists():
+        raise DvpfError(f"{path} does not exist. Check the path.")
+    if suffix in _DELIMITED:
+        return read_csv(path, None, name, expected_rows)
+    if suffix in _JSON:
+        return read_json(path, None, name)
+    if suffix in _SHARDS:
+        return _COLUMNAR.get(suffix, arrow.read_feather)(path, None, labels_only=True)
+    if suffix != ".npy":
+        raise DvpfError(f"{path}: give labels as CSV, TSV, JSON, Parquet, Feather or a one-dimensional .npy.")
+    return replace(read_labels(arrays.map_npy(path), name), name=str(path))
 
 
-def read_labels(labels: Data, name: str = "label") -> Table:
+def read_labels(labels: Data, name: str = "label", expected_rows: int | None = None) -> Table:
     """A table of labels alone. A bare list or array becomes the column `name`."""
     if isinstance(labels, str | os.PathLike):
-        path = Path(labels).expanduser()
-        if not path.exists():
-            raise DvpfError(f"{path} does not exist. Check the path.")
-        if _suffix(path) in _TABULAR:
-            return _TABULAR[_suffix(path)](path, None, labels_only=True)
-        if _suffix(path) != ".npy":
-            raise DvpfError(f"{path}: give labels as CSV, TSV, JSON Lines, Parquet or a one-dimensional .npy.")
-        return replace(read_labels(arrays.map_npy(path), name), name=str(path))
-    if isinstance(labels, pd.DataFrame):
-        return arrow.from_arrow("labels", _from_frame(labels), None, labels_only=True)
+        return _read_label_file(Path(labels).expanduser(), name, expected_rows)
+    if (frame := arrow.frame_to_arrow(labels.to_frame(name) if isinstance(labels, pd.Series) else labels)) is not None:
+        return arrow.from_arrow("the labels", frame, None, labels_only=True)
     columns = labels if isinstance(labels, Mapping) else {name: labels}
-    if any(getattr(values, "ndim", 1) != 1 for values in columns.values()):
+    if columns and not any(np.iterable(value) and not isinstance(value, str) for value in columns.values()):
+        return read_labels(pd.Series(columns), name)  # from each row's key to its label
+    if not columns or any(getattr(values, "ndim", 1) != 1 for values in columns.values()):
         raise DvpfError("Labels must be one-dimensional: one class per row, not one-hot.")
-    return arrays.with_columns(Table("labels", len(next(iter(columns.values()))), {}), columns)
+    return arrays.with_columns(Table("the labels", len(next(iter(columns.values()))), {}), columns)
 
 
 def read_table(data: Data, *, column: str | None = None, labels: Data = None, label_name: str = "label") -> Table:
@@ -155,15 +187,15 @@ def read_table(data: Data, *, column: str | None = None, labels: Data = None, la
         table = data
     elif isinstance(data, str | os.PathLike):
         table = _read_path(os.fspath(data), column)
-    elif isinstance(data, pd.DataFrame | pa.Table):
-        table = arrow.from_arrow("the table", data if isinstance(data, pa.Table) else _from_frame(data), column)
+    elif (frame := arrow.frame_to_arrow(data)) is not None:
+        table = arrow.from_arrow("the table", frame, column)
     elif type(data).__module__.startswith("datasets.") and (hasattr(data, "features") or isinstance(data, Mapping)):
         table = arrow.from_dataset("the data set", _one_split("The data set", data), column)
     elif isinstance(data, Mapping):
         table = arrays.from_arrays("the data", data, column)
     else:
         table = arrays.from_array("the array", data)
-    return table if labels is None else join_labels(table, read_labels(labels, label_name))
+    return table if labels is None else join_labels(table, read_labels(labels, label_name, len(table)))
 
 
 def as_sources(data: Data) -> list[Data]:

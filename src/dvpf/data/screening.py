@@ -1,5 +1,7 @@
 """Rows that would quietly ruin a funnel or its releases: wild ones, zeros, and vectors on another scale."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dvpf.data.table import Table
@@ -8,12 +10,14 @@ from dvpf.errors import DvpfError, warn
 _WILD_DISTANCE = 10  # times that of the row at the 99th percentile
 _WILD_VARIANCE_TO_WARN = 0.2  # of all the variance
 _WILD_VARIANCE_TO_REFUSE = 0.9
-_SCALE_TOLERANCE = 1.5
-_UNIT_TOLERANCE = 0.01
+_UNIT_TOLERANCE = 0.005
+_MIXED_SHARE = 0.02
+SCALE_TOLERANCE = 1.5
+GROSS_SCALE_ERROR = 3.0
 
 
 def row_lengths(x: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", x, x, dtype=np.float64))
+    return np.sqrt(np.einsum("ij,ij->i", x, x)).astype(np.float64).clip(max=1e19)
 
 
 def refuse_wild_rows(table: Table, distances: np.ndarray) -> None:
@@ -32,3 +36,41 @@ def refuse_wild_rows(table: Table, distances: np.ndarray) -> None:
         raise DvpfError(message)
     if share > _WILD_VARIANCE_TO_WARN:
         warn(message)
+
+
+def zero_rows(table: Table, lengths: np.ndarray, consequence: str) -> list[str]:
+    if not len(rows := np.flatnonzero(lengths == 0)):
+        return []
+    return [
+        f"{table.place(int(rows[0]))} is all zeros ({len(rows):,} such rows), as scripts write where no face "
+        f"was found. {consequence}"
+    ]
+
+
+def length_range(lengths: np.ndarray) -> list[float]:
+    """The low, the typical and the high length of the rows that are not zero."""
+    return [float(f"{value:.5g}") for value in np.quantile(lengths[lengths > 0], [0.005, 0.5, 0.995])]
+
+
+def is_unit(length: np.ndarray | float) -> np.ndarray:
+    return np.abs(np.asarray(length) - 1) < _UNIT_TOLERANCE
+
+
+def check_one_scale(tables: Sequence[Table], lengths: Sequence[np.ndarray]) -> None:
+    """Some rows normalised and some not, in one table or in several, is the usual way to get two scales."""
+    remedy = "Normalise all the vectors, or none."
+    typical = sorted(
+        (length_range(own)[1], table.name) for table, own in zip(tables, lengths, strict=True) if own.any()
+    )
+    if typical and typical[-1][0] > GROSS_SCALE_ERROR * typical[0][0]:
+        (short, first), (long, second) = typical[0], typical[-1]
+        raise DvpfError(f"The vectors of {first} have length {short:.3g}, and those of {second} {long:.3g}. {remedy}")
+    everything = np.concatenate(lengths)
+    others = everything[~is_unit(everything) & (everything > 0)]
+    if min(is_unit(everything).mean(), len(others) / len(everything)) > _MIXED_SHARE and abs(
+        np.log(np.median(others))
+    ) > np.log(SCALE_TOLERANCE):
+        warn(
+            f"{is_unit(everything).mean():.0%} of the vectors have length 1 and the others about "
+            f"{np.median(others):.3g}. {remedy}"
+        )

@@ -29,6 +29,8 @@ class Table:
     image_size: tuple[int, int] | None = None  # images are resized to this; without it they must all agree
     stamp: dict[str, Any] = field(default_factory=dict)  # the backbone or funnel that made the vectors
     lines: Sequence[int] | None = None
+    index: np.ndarray | None = None  # unnamed row numbers, as pandas writes them; they may be a key
+    joins: tuple[str, ...] = ()  # how labels from elsewhere were matched to these rows
 
     def __len__(self) -> int:
         return self.rows
@@ -96,6 +98,7 @@ class Table:
             columns={name: column.filter(pa.array(mask)) for name, column in self.columns.items()},
             vectors=self.vectors and vectors,
             images=images and (lambda: compress(images(), mask)),
+            index=None if self.index is None else self.index[mask],
             lines=self.lines and list(compress(self.lines, mask)),
         )
 
@@ -179,4 +182,6 @@ def concatenate(tables: Sequence[Table], name: str) -> Table:
         images=_chain(table.images for table in tables),
         stamp=common_stamp(tables),
         lines=None,
+        index=None,
+        joins=tuple(join for table in tables for join in table.joins),
     )

@@ -105,6 +105,8 @@ def _open(name: str) -> tuple[Backbone, float]:
         return convert_checkpoint(
             path / "model.safetensors" if path.is_dir() else download(name, "model.safetensors")
         ), 1.0
+    if (path / "saved_model.pb").is_file():
+        return convert_checkpoint(path / "saved_model.pb"), 1.0  # which explains that it is TensorFlow's
     if path.suffix in _CHECKPOINT_SUFFIXES:
         raise DvpfError(f"The backbone {name} does not exist. Check the path.")
     return _from_timm(name)

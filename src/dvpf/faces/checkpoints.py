@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from dvpf.data.formats.signatures import starts_with
 from dvpf.errors import DvpfError
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.models.iresnet import BLOCKS_PER_STAGE
@@ -18,6 +19,8 @@ _ARCFACE_BLOCK |= {"conv2": "residual.4", "bn3": "residual.5", "downsample": "sh
 _ARCFACE_ENDS = {"conv1": "stem.0", "bn1": "stem.1", "prelu": "stem.2"}
 _ARCFACE_ENDS |= {"bn2": "embedding.0", "fc": "embedding.2", "features": "embedding.3"}
 _ADAFACE_HEAD = {"0": "embedding.0", "3": "embedding.2", "4": "embedding.3"}
+_OTHER_FRAMEWORKS = {"dat": "dlib", "caffemodel": "Caffe", "params": "MXNet", "t7": "Lua Torch", "mlmodel": "Core ML"}
+_OTHER_FRAMEWORKS |= dict.fromkeys(("pb", "tflite", "meta", "index", "data", "keras", "h5"), "TensorFlow")
 
 
 class _Unused:
@@ -42,7 +45,8 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
         return {key: v for key, v in content.get("state_dict", content).items() if isinstance(v, Tensor)}
     except pickle.UnpicklingError as error:
         raise DvpfError(
-            f"{path} is damaged or holds pickled code, which is never run. Save its state_dict alone."
+            f"{path} is not a PyTorch state dict, or holds pickled code, which is never run. Save its "
+            "state_dict alone, or give an ONNX file."
         ) from error
     except Exception as error:  # a damaged archive fails in many ways
         raise DvpfError(f"{path} is not a readable checkpoint ({str(error)[:200]}). Download it again.") from error
@@ -64,7 +68,18 @@ def _from_adaface(key: str, depth: int) -> str:
     return f"stem.{index}.{rest}" if part == "input_layer" else f"{_ADAFACE_HEAD[index]}.{rest}"
 
 
+def _refuse_other_frameworks(path: Path) -> None:
+    suffix = path.name.lower().removesuffix(".bz2").rpartition(".")[2]
+    framework = "Keras" if starts_with(path, b"\x89HDF") else _OTHER_FRAMEWORKS.get(suffix.partition("-")[0])
+    if framework:
+        raise DvpfError(
+            f"{path} is a {framework} model, which dvpf cannot run. Convert it to ONNX, or embed the photos with "
+            f"{framework} and give dvpf the vectors."
+        )
+
+
 def convert_checkpoint(path: Path) -> Backbone:
+    _refuse_other_frameworks(path)
     tensors = _read_tensors(path)
     anchors = {"input_layer.0.weight": "adaface", "features.running_mean": "arcface"}
     found = [(key.removesuffix(end), family) for key in tensors for end, family in anchors.items() if key.endswith(end)]

@@ -5,28 +5,54 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.formats.text import is_number, read_fields
+from dvpf.data.file_names import file_column, file_names, locate
+from dvpf.data.formats.text import is_number
 from dvpf.data.formats.vectors import to_matrix
-from dvpf.data.joins import file_names, locate
 from dvpf.data.readers import read_labels
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
+from dvpf.faces.alignment import TEMPLATE
 
 LANDMARKS = "landmarks"
 _COORDINATES = [f"{axis}{point}" for point in range(1, 6) for axis in "xy"]
+_MOST_MISFIT = 0.2  # a face in half profile is at about 0.1
+
+
+def _misfit(points: np.ndarray) -> float:
+    """How far the typical row [10] is from any rotated and scaled template: 0 for a perfect face, 1 for noise."""
+    z, w = points.reshape(-1, 5, 2) @ [1, 1j], TEMPLATE @ [1, 1j]
+    z, w = z - z.mean(1, keepdims=True), w - w.mean()
+    return float(
+        np.median(1 - np.abs(z @ w.conj()) ** 2 / (np.square(np.abs(z)).sum(1) * np.vdot(w, w).real).clip(1e-12))
+    )
+
+
+def _among_other_numbers(path: Path, numbers: np.ndarray) -> np.ndarray:
+    """Unnamed coordinates may lie beside ids, boxes and scores, or have every x first. Only one reading is a face."""
+    windows = [numbers[:, start : start + 10] for start in range(numbers.shape[1] - 9)]
+    readings = [*windows, *(window.reshape(-1, 2, 5).transpose(0, 2, 1).reshape(-1, 10) for window in windows)]
+    if not len(numbers) or not readings or _misfit(best := min(readings, key=_misfit)) > _MOST_MISFIT:
+        raise DvpfError(
+            f"{path}: no ten numbers on a line form a face. Give the eyes, the nose and the mouth corners, left to "
+            "right, as columns file, x1, y1 ... x5, y5."
+        )
+    return best
 
 
 def _read_file(path: Path) -> tuple[list[str], np.ndarray]:
-    if path.suffix.lower() == ".txt":  # IJB-C's and CelebA's form: a name, ten coordinates, perhaps a score
-        rows = [fields for _, fields in read_fields(path) if len(fields) > 10 and all(map(is_number, fields[1:11]))]
-        return [row[0] for row in rows], np.array(
-            [[v.replace("\u2212", "-") for v in row[1:11]] for row in rows], np.float32
-        )
     table = read_labels(path)
-    coordinates = pa.table({name: table.column(name) for name in _COORDINATES})
-    present = np.flatnonzero(coordinates["x1"].is_valid().to_numpy())
-    names = file_names(table, required=True) or []
-    return [names[row] for row in present], to_matrix(coordinates.take(present), lambda row: table.place(present[row]))
+    names, is_named = file_names(table, required=True) or [], all(map(table.find, _COORDINATES))
+    numeric = [
+        name
+        for name, c in table.columns.items()
+        if name != file_column(table) and all(is_number(str(v)) for v in c.drop_null()[:20].to_pylist())
+    ]
+    coordinates = pa.table({name: table.column(name) for name in (_COORDINATES if is_named else numeric)})
+    if coordinates.num_columns < len(_COORDINATES):
+        table.column(next(name for name in _COORDINATES if not table.find(name)))
+    present = np.flatnonzero(coordinates.column(coordinates.num_columns // 2).is_valid().to_numpy())
+    numbers = to_matrix(coordinates.take(present), lambda row: table.place(present[row]))
+    return [names[row] for row in present], numbers if is_named else _among_other_numbers(path, numbers)
 
 
 def landmarks_of(table: Table, path: Path | None) -> np.ndarray | None:

@@ -30,6 +30,15 @@ class Origin:
     backbone_record: dict[str, Any] | None = None
     image_size: tuple[int, int] | None = None
 
+    def identifiers(self) -> dict[str, Any]:
+        """What a resumed run must have in common with its start."""
+        record = self.backbone_record or {}
+        return {
+            "init_from": None if self.earlier is None else self.earlier.fingerprint(),
+            "backbone": record.get("fingerprint") or record.get("name"),
+            "backbone_layer": None if self.backbone is None else self.backbone.config.last_layer,
+        }
+
     def funnel(self, recipe: Recipe, data: TrainingData) -> FunnelBase:
         if self.earlier is not None:
             funnel = copy.deepcopy(self.earlier)
@@ -64,7 +73,7 @@ def find_origin(
     if earlier is not None:
         return Origin(
             earlier=earlier,
-            earlier_folder=Path(request.init_from or ""),
+            earlier_folder=Path(request.init_from or "").expanduser(),
             backbone_record=(earlier.config.provenance or {}).get("backbone") or record,
             image_size=as_input_of(earlier, table).image_size,
         )

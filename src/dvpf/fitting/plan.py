@@ -6,10 +6,12 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from accelerate import Accelerator
 
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, warn
+from dvpf.fitness import off_scale
 from dvpf.fitting.engine.loop import updates_per_epoch
 from dvpf.fitting.mixture_sizes import MixtureSizes
 from dvpf.fitting.networks import Companions
@@ -32,6 +34,9 @@ from dvpf.loading import load_funnel
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import method_of
 
+# Rows held out of each source. A mixture gains from every row, and its candidates differ by far more than the noise.
+_HELD_OUT_TO_TUNE = 3000
+_HELD_OUT_TO_CHECK = 1000
 _SHRINKAGE_PER_CONTRAST = -0.025  # an exponent: each further class to be matched uses up a little of the space
 
 
@@ -206,6 +211,7 @@ def make_plan(
         request.sensitive,
         validation=validation,
         unlabelled=unlabelled,
+        most_held_out=_HELD_OUT_TO_TUNE if recipe.trains_encoder or request.is_search else _HELD_OUT_TO_CHECK,
         needs_pairs=request.min_tmr is not None,
         utility=request.utility,
         identity=request.identity,
@@ -224,6 +230,9 @@ def make_plan(
         _check_width(recipe, data)
     if request.is_search and data.validation is None:
         raise DvpfError("--max-leakage and --min-tmr need more validation rows than this. Give them with --validation.")
+    if earlier is not None and not data.has_images:
+        for message in off_scale(earlier, data.table, np.array(data.lengths[1:2])):
+            warn(message)
     data.warn_if_thin()
     provenance = {
         "model": _trained_as(recipe, earlier),

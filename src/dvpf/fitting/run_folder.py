@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from accelerate import Accelerator
 
 from dvpf.data.atomic import SCRATCH_PREFIX, atomic_files, atomic_path, contents, read_json, remove, unkept_folder
 from dvpf.data.formats.arrays import map_npy
+from dvpf.data.outputs import LOCK_PREFIX, locked_folder
 from dvpf.errors import DvpfError
 from dvpf.fitting.engine.checkpoint import CHECKPOINT
 from dvpf.fitting.engine.trackers import LOSS_LOG
@@ -33,8 +34,6 @@ def is_finished(folder: Path) -> bool:
 
 
 def check_free(folder: Path, resume: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise DvpfError(f"{folder} is a file. Give a folder as --output-dir.")
     if not contents(folder):
         return
     if not any((folder / name).exists() for name in (LOSS_LOG, CHECKPOINT, RECORD)):
@@ -69,7 +68,7 @@ def opened(output_dir: str | os.PathLike[str] | None, resume: bool, accelerator:
     """The folder to train into. Without `output_dir` it is a temporary one."""
     if output_dir is None and accelerator.num_processes > 1:
         raise DvpfError("Several ranks need an output_dir that all of them can read.")
-    with nullcontext(Path(output_dir)) if output_dir else unkept_folder() as folder:
+    with locked_folder(output_dir) if output_dir else unkept_folder() as folder:
         check_free(folder, resume)
         if accelerator.is_main_process:
             clear_scratch(folder)
@@ -79,7 +78,8 @@ def opened(output_dir: str | os.PathLike[str] | None, resume: bool, accelerator:
 
 def clear_scratch(folder: Path) -> None:
     for leftover in list(folder.rglob(f"{SCRATCH_PREFIX}*")):
-        remove(leftover)
+        if not leftover.name.startswith(LOCK_PREFIX):
+            remove(leftover)
 
 
 def begin(folder: Path, recipe: str) -> None:
@@ -107,3 +107,8 @@ def read_training_rows(folder: Path) -> np.ndarray | None:
 
 def has_recipe_of_format_1(folder: Path) -> bool:
     return (folder / RECIPE).exists() and "format_version: 1" in (folder / RECIPE).read_text().splitlines()
+
+
+def knows_all_training_rows(folder: Path) -> bool:
+    """Not if the run, or one that it started from, came without that record."""
+    return (folder / TRAINING_ROWS).exists() and bool((read_record(folder) or {}).get("knows_all_training_rows", True))

@@ -11,6 +11,7 @@ import torch
 from accelerate import Accelerator
 
 from dvpf.data.atomic import remove
+from dvpf.data.screening import is_unit
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine.checkpoint import CHECKPOINT, Progress, load_checkpoint, read_progress
 from dvpf.fitting.engine.loop import DivergedError, seed_torch
@@ -35,7 +36,10 @@ def _population(funnel: FunnelBase, plan: Plan) -> dict[str, Any]:
     parts = [part for part in (parts if len(parts) == 1 else [*parts, prepared]) if len(part) >= population.LEAST_ROWS]
     if plan.origin.earlier is not None and not plan.recipe.epochs:  # it has learnt nothing from these rows
         return dict(funnel.config.population or {})
-    return {"sources": [{"rows": len(part), **population.describe(part)} for part in parts]}
+    return {
+        "lengths": plan.data.lengths,
+        "sources": [{"rows": len(part), **population.describe(part)} for part in parts],
+    }
 
 
 def _for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
@@ -46,6 +50,8 @@ def _for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
     funnel.config.epsilon, funnel.config.delta = plan.privacy or (None, None)
     if not funnel.takes_images:
         funnel.config.population = _population(funnel, plan)
+        if plan.origin.earlier is None and is_unit(np.array(plan.data.lengths)).all():
+            funnel.config.normalizes_input = True
     funnel.config.provenance = {
         **plan.provenance,
         "alpha": recipe.alpha if recipe.objective.uses_alpha else None,
@@ -68,6 +74,9 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run) -> None:
         "candidates": run.progress.candidates,
         "chosen": run.progress.chosen,
         "validation": None,
+        "labels_joined": list(plan.data.table.joins),
+        "knows_all_training_rows": plan.origin.earlier_folder is None
+        or run_folder.knows_all_training_rows(plan.origin.earlier_folder),
         **({"self_labels": plan.data.self_labels} if plan.data.self_labels else {}),
         **run.notes,
     }
@@ -103,6 +112,7 @@ class Trainer:
             "seed": plan.seed,
             "privacy": plan.privacy,
             "max_leakage": plan.max_leakage,
+            **plan.origin.identifiers(),
             "ranks": self.accelerator.num_processes,
             "gradient_accumulation": self.accelerator.gradient_accumulation_steps,
             "mixed_precision": self.accelerator.mixed_precision,

@@ -13,7 +13,7 @@ from dvpf.data.batches import BatchSource
 from dvpf.data.formats.vectors import column_key
 from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_identities, require_complete
 from dvpf.data.numbers import read_in_ranges
-from dvpf.data.screening import refuse_wild_rows, row_lengths
+from dvpf.data.screening import check_one_scale, length_range, refuse_wild_rows, row_lengths, zero_rows
 from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, concatenate
@@ -25,7 +25,6 @@ from dvpf.statistics.principal import Principal
 
 _LEAST_ROWS = 20
 _VALIDATION_SHARE = 0.15
-_HELD_OUT_PER_SOURCE = 3000
 _MOST_VALIDATION_ROWS = 8000
 _MOST_VALIDATION_BYTES = 2**28
 _ROWS_PER_DIMENSION = 20
@@ -42,13 +41,16 @@ class TrainingData:
     validation: Validation | None
     fingerprints: np.ndarray  # of the rows that train the funnel or choose its checkpoint
     digest: str  # of all rows and labels
+    lengths: list[float]  # of the vectors: low, typical and high
     people: np.ndarray  # a number for each row's person
     gaps: dict[str, np.ndarray]  # the training rows that are to be self-labelled, by attribute
     self_labels: dict[str, Any] = field(default_factory=dict)  # how that went
 
     @cached_property
     def principal(self) -> Principal:
-        return Principal.fit((batch.x for batch in self.source.in_order()), self.table.name)
+        return Principal.fit(
+            (batch.x for batch in self.source.in_order()), (len(self.source), *self.table.shape), self.table.name
+        )
 
     @property
     def has_images(self) -> bool:
@@ -124,14 +126,21 @@ def _read_column(
     return read_attribute(everything, name, may_have_gaps=may_have_gaps)
 
 
-def _screened(table: Table) -> np.ndarray:
-    """Check every vector, and return the rows' fingerprints."""
-    typical, fingerprints, distances = np.median(next(table.chunks()), 0), [], []
-    for chunk in table.chunks():
-        fingerprints.append(row_fingerprints(chunk))
-        distances.append(row_lengths(chunk - typical))
-    refuse_wild_rows(table, np.concatenate(distances))
-    return np.concatenate(fingerprints)
+def _screened(tables: Sequence[Table]) -> tuple[np.ndarray, np.ndarray]:
+    """Check every vector, and return the rows' fingerprints and lengths."""
+    fingerprints, lengths = [], []
+    for table in tables:
+        typical, distances, own = np.median(next(table.chunks()), 0), [], []
+        for chunk in table.chunks():
+            fingerprints.append(row_fingerprints(chunk))
+            distances.append(row_lengths(chunk - typical))
+            own.append(row_lengths(chunk))
+        lengths.append(np.concatenate(own))
+        refuse_wild_rows(table, np.concatenate(distances) * (lengths[-1] > 0))
+        for message in zero_rows(table, lengths[-1], "They are left out of training."):
+            warn(message)
+    check_one_scale(tables, lengths)
+    return np.concatenate(fingerprints), np.concatenate(lengths)
 
 
 def _within_cap(identities: np.ndarray | None, groups: np.ndarray, rows_per_person: int | None) -> np.ndarray:
@@ -146,11 +155,11 @@ def _within_cap(identities: np.ndarray | None, groups: np.ndarray, rows_per_pers
 
 
 def _hold_out_of_each(
-    origin: np.ndarray, groups: np.ndarray, used: np.ndarray, strata: np.ndarray, seed: int
+    origin: np.ndarray, groups: np.ndarray, used: np.ndarray, strata: np.ndarray, most: int, seed: int
 ) -> np.ndarray:
     held = np.zeros(len(origin), bool)
     for number, size in enumerate(np.bincount(origin)):
-        rows, share = used & (origin == number), min(_VALIDATION_SHARE, _HELD_OUT_PER_SOURCE / size)
+        rows, share = used & (origin == number), min(_VALIDATION_SHARE, most / size)
         if rows.any():
             held[rows] = hold_out(groups[rows], share, seed, strata[rows])
     return held
@@ -167,6 +176,7 @@ def gather(
     identity: str | None = None,
     needs_validation: bool = False,
     needs_pairs: bool = False,
+    most_held_out: int = 3000,
     rows_per_person: int | None = None,
     bins: int = 0,
     image_size: tuple[int, int] | None = None,
@@ -192,14 +202,21 @@ def gather(
     identities = read_identities(everything, identity) if splits_people else None
 
     groups = groups_of(identities, len(joined))
-    used = _within_cap(identities, groups, rows_per_person)
+    if joined.images is None:
+        fingerprints, lengths = _screened(everything)
+    else:
+        fingerprints, lengths = (
+            np.concatenate([row_fingerprints(chunk) for chunk in joined.chunks()]),
+            np.ones(len(joined)),
+        )
+    used = _within_cap(identities, groups, rows_per_person) & (lengths > 0)
     held = used & (origin >= len(tables))
     if needs_validation and not validation:
         is_of_use = np.any([values != MISSING for values in codes.values()], 0)
         if needs_pairs and identities is not None:
             is_of_use |= identities != MISSING
         held = used & np.isin(
-            groups, groups[_hold_out_of_each(origin, groups, used & is_of_use, codes[named[0]], seed)]
+            groups, groups[_hold_out_of_each(origin, groups, used & is_of_use, codes[named[0]], most_held_out, seed)]
         )
     training, gaps = np.flatnonzero(used & ~held), {}
     for name in fillable:  # a source that lacks the whole column, and was not given as unlabelled, stays without it
@@ -217,11 +234,6 @@ def gather(
             "thousands."
         )
 
-    fingerprints = np.concatenate(
-        [_screened(table) for table in everything]
-        if joined.images is None
-        else list(map(row_fingerprints, joined.chunks()))
-    )
     if validation and (repeated := np.isin(fingerprints[held], fingerprints[training]).mean()) > 0.01:
         warn(f"{repeated:.0%} of the validation rows are also training rows, so validation figures flatter the funnel.")
     source = BatchSource(joined, training, codes, origin, spool, seed)
@@ -246,6 +258,7 @@ def gather(
         validation=held_out,
         fingerprints=np.unique(fingerprints[used]),
         digest=digest.hexdigest()[:16],
+        lengths=length_range(lengths),
         people=groups,
         gaps=gaps,
     )

@@ -1,9 +1,13 @@
 """What all the networks share: configs that validate themselves, and loading that refuses partial weights."""
 
 import difflib
+import hashlib
+import shutil
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
@@ -13,6 +17,7 @@ _KEYS_OF_TRANSFORMERS = {"model_type", "auto_map", "custom_pipelines", "name_or_
 
 class DvpfConfig(PreTrainedConfig):
     format_version: int = FORMAT_VERSION
+    checksum: str | None = None  # of the weights as they were saved, after their number type
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:
@@ -50,6 +55,13 @@ class LayeredConfig(DvpfConfig):
         self.require(0 <= self.dropout < 1, "dropout", "at least 0 and below 1")
 
 
+def checksum_of(tensors: dict[str, torch.Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode() + tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()[:32]
+
+
 class DvpfModel(PreTrainedModel):
     config_class: Any
     main_input_name = "x"
@@ -58,6 +70,17 @@ class DvpfModel(PreTrainedModel):
         # PyTorch's own defaults; transformers' 0.02 starves networks that have no normalisation.
         if not list(module.children()) and callable(reset := getattr(module, "reset_parameters", None)):
             reset()
+
+    def number_types(self) -> str:
+        return ",".join(sorted({str(weights.dtype) for weights in self.state_dict().values()}))
+
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+        self.config.checksum = f"{self.number_types()}:{checksum_of(kwargs.get('state_dict') or self.state_dict())}"
+        saved = super().save_pretrained(save_directory, *args, **kwargs)
+        for weights in Path(save_directory).glob("*.safetensors"):  # that library writes for its owner alone
+            if (config := weights.with_name("config.json")).exists():
+                shutil.copymode(config, weights)
+        return saved
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
@@ -70,5 +93,10 @@ class DvpfModel(PreTrainedModel):
         # transformers only warns, and would hand over a network with random weights.
         if wrong := sorted({*report["missing_keys"], *report["unexpected_keys"], *map(str, report["mismatched_keys"])}):
             raise ValueError(f"The weights in {name} do not fit its config ({', '.join(wrong[:4])}). Copy it again.")
+        # Weights loaded as another number type, or left off the machine's memory, cannot be compared.
+        kind, _, saved = (model.config.checksum or "").partition(":")
+        is_comparable = kind == model.number_types() and not any(w.is_meta for w in model.state_dict().values())
+        if is_comparable and saved != checksum_of(model.state_dict()):
+            raise ValueError(f"The weights in {name} are damaged: they do not match their checksum. Copy it again.")
         model.config.check()  # keyword overrides are set after the config has checked itself
         return (model, report) if wants_report else model

@@ -86,6 +86,10 @@ class FunnelBase(DvpfModel):
         """Random rows on the scale of real input."""
         raise NotImplementedError
 
+    def typical_length(self) -> float | None:
+        """The root mean square length of the vectors that it was scaled for; None if their length does not matter."""
+        return None
+
     def pretrained_parameters(self) -> list[nn.Parameter]:
         """The weights that came from a backbone, which are tuned more gently than the rest."""
         return []
@@ -175,6 +179,10 @@ class FunnelBase(DvpfModel):
         config = self.config
         private = [float(v) for v in (config.epsilon, config.delta, config.clip_norm)] if config.epsilon else None
         digest = hashlib.sha256(json.dumps([config.release, private]).encode())
+        # Settings that change the output count only where they are set, so older funnels keep their fingerprints.
+        for name in ("normalizes_input", "temperature"):
+            if value := getattr(config, name, None):
+                digest.update(f"{name}={float(value)}".encode())
         for name, weights in sorted(self.state_dict().items()):
             digest.update(name.encode() + weights.detach().cpu().float().numpy().tobytes())
         return digest.hexdigest()[:16]

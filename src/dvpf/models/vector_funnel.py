@@ -9,6 +9,7 @@ from .release import FunnelBase, ReleaseConfig
 class VectorConfig(ReleaseConfig):
     input_dim: int = 512
     rank: int | None = None  # directions of the input that hold more than rounding noise; all by default
+    normalizes_input: bool = False  # set if it was trained on unit vectors, so that any length of those will do
 
     def check(self) -> None:
         super().check()
@@ -41,6 +42,11 @@ class VectorFunnel(FunnelBase):
     def example_input(self, rows: int, generator: torch.Generator) -> Tensor:
         return self.restore(torch.randn(rows, *self.prepared_shape, generator=generator))
 
+    def typical_length(self) -> float | None:
+        if self.config.normalizes_input:
+            return None
+        return float((self.center.square().sum() + self.basis.square().sum(0).reciprocal().sum()).sqrt())
+
     def set_scaling(self, center: Tensor, basis: Tensor) -> None:
         self.center.copy_(center)
         self.basis.copy_(basis)
@@ -56,6 +62,8 @@ class VectorFunnel(FunnelBase):
                 f"This funnel takes vectors of shape [n, {self.config.input_dim}], not {list(x.shape)}. "
                 "Use the backbone it was trained behind."
             )
+        if self.config.normalizes_input:
+            x = nn.functional.normalize(x.float(), dim=1)
         return (x.to(self.center.dtype) - self.center) @ self.basis
 
     def restore(self, decoded: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 from torch import Tensor
-from torch.nn import functional as F
 
 from dvpf.audit.attackers.base import MANY_CLASSES, Problem, attacker, both_sides
 from dvpf.audit.views import View
@@ -97,7 +96,7 @@ def svc(problem: Problem) -> Tensor:
 @attacker()
 def kernel_ridge(problem: Problem) -> Tensor:
     known, query, y, gamma = _kernel_problem(problem.views.white, problem.y)
-    kernel, one_hot = rbf(known, known, gamma), F.one_hot(y).float()
+    kernel, one_hot = rbf(known, known, gamma), torch.zeros(len(y), problem.classes).scatter_(1, y[:, None], 1)
     kernel.diagonal().add_(1)
     weights = torch.cholesky_solve(one_hot / one_hot.mean(0) - 1, torch.linalg.cholesky(kernel))
     return torch.cat([rbf(part, known, gamma) @ weights for part in query.split(_QUERIES_PER_BLOCK)])

@@ -73,6 +73,8 @@ def _feature_key(name: str, ranks: Mapping[str, int], column: str | None) -> str
     named = [key for want in wanted for key in ranks if column_key(key) == want][:1]
     found = named if named or column else [key for key, rank in ranks.items() if rank > 1]
     if len(found) != 1:
+        if len(found) > 1:
+            raise DvpfError(f"{name} holds several sets of vectors: {listing(found)}. Name one with --column.")
         raise DvpfError(f"{name} has no array {wanted[0]!r}. It holds {listing(ranks)}; name one with --column.")
     return found[0]
 
@@ -131,7 +133,9 @@ def read_npz(path: Path, column: str | None) -> Table:
         raise
     except (*_DAMAGE, MemoryError, RuntimeError) as error:
         raise _damaged(path, error) from error
-    return from_arrays(str(path), arrays, column)
+    key = _feature_key(str(path), {name: array.ndim for name, array in arrays.items()}, column)
+    rows = arrays[key].shape[:1]  # arrays of another length belong to another split
+    return from_arrays(str(path), {name: array for name, array in arrays.items() if array.shape[:1] == rows}, key)
 
 
 def read_safetensors(path: Path, column: str | None) -> Table:

@@ -1,29 +1,25 @@
-"""Tables from everything that Arrow can hold: Parquet, `datasets`, CSV and JSON Lines."""
+"""Tables from everything that Arrow can hold: Parquet, Feather, `datasets` and data frames."""
 
 import json
-import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pyarrow import feather
 
-from dvpf.data.formats.grid import read_grid
-from dvpf.data.formats.images import IMAGE_SUFFIXES, ImageRef
-from dvpf.data.formats.text import read_text
-from dvpf.data.formats.vectors import column_key, find_vector_columns, to_matrix
+from dvpf.data.formats.images import IMAGE_SUFFIXES, ImageRef, is_image_name
+from dvpf.data.formats.vectors import UNNAMED, column_key, find_vector_columns, is_printed_vector, to_matrix
 from dvpf.data.limits import MAX_UNPACKED_BYTES
 from dvpf.data.stamps import METADATA_KEY
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
 from dvpf.errors import DvpfError, listing
 
 Scan = Callable[[list[str], int], Iterator[pa.Table]]  # (columns, rows per chunk) -> chunks
-_INDEX_COLUMN = re.compile(r"(Unnamed: \d+|__index_level_\d+__|)")
-_PRINTED_LIST = re.compile(r"\[\s*[-+.\d]")
 _IMAGES_PER_SCAN = 256
 
 
@@ -36,6 +32,7 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
 def _plain(column: pa.ChunkedArray, class_names: list[str] | None) -> pa.ChunkedArray:
     if class_names is not None and pa.types.is_integer(column.type):
         return pc.take(pa.array(class_names), pc.if_else(pc.less(column, 0), None, column))
+    column = column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
@@ -60,8 +57,28 @@ def _image_column(schema: pa.Schema, column: str | None, first_cell: Callable[[s
 def _vector_columns(schema: pa.Schema, column: str | None, source: str, scan: Scan) -> list[str]:
     texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
     first = next(scan(texts, 1)).to_pylist()[0] if texts else {}
-    printed = [name for name, cell in first.items() if _PRINTED_LIST.match(cell or "")]
+    printed = [name for name, cell in first.items() if is_printed_vector(cell or "")]
     return find_vector_columns(schema, column, source, printed)
+
+
+def _with_keys_named(columns: dict[str, pa.ChunkedArray]) -> tuple[dict[str, pa.ChunkedArray], np.ndarray | None]:
+    """An unnamed column is a key. Whole numbers become the index, and anything else gets a name."""
+    named, index = {name: column for name, column in columns.items() if not UNNAMED.fullmatch(name)}, None
+    for column in (column for name, column in columns.items() if name not in named and not column.null_count):
+        try:
+            index = column.cast(pa.int64()).to_numpy()  # the last one wins: pandas adds the older ones to the right
+        except pa.ArrowException:
+            wished = "file" if is_image_name(column[0].as_py()) else "key"
+            named[wished if wished not in named else f"{wished} {len(named) + 1}"] = column
+    return named, index
+
+
+def _pandas_range(schema: pa.Schema, rows: int) -> np.ndarray | None:
+    """pandas stores an evenly counting index as metadata alone."""
+    for entry in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(entry, dict) and len(index := np.arange(entry["start"], entry["stop"], entry["step"])) == rows:
+            return index
+    return None
 
 
 def from_scan(
@@ -78,9 +95,10 @@ def from_scan(
         raise DvpfError(f"{name} has no rows. Give a table with one row per record.")
     image = None if labels_only else _image_column(schema, column, lambda n: next(scan([n], 1))[0][0].as_py())
     x_columns = [] if labels_only else [image] if image else _vector_columns(schema, column, name, scan)
-    others = [n for n in schema.names if n not in set(x_columns) and not _INDEX_COLUMN.fullmatch(n)]
+    others = [n for n in schema.names if n not in set(x_columns)]
     small = pa.concat_tables(scan(others, 2**16)) if others else pa.table({})
     class_names = _class_names(schema)
+    columns, index = _with_keys_named({other: _plain(small[other], class_names.get(other)) for other in others})
 
     def vectors() -> Iterator[np.ndarray]:
         start, width = 0, None
@@ -96,11 +114,12 @@ def from_scan(
     return Table(
         name,
         rows,
-        {other: _plain(small[other], class_names.get(other)) for other in others},
+        columns,
         vectors=vectors if x_columns and not image else None,
         images=images if image else None,
         stamp=json.loads((schema.metadata or {}).get(METADATA_KEY.encode(), b"{}")),
         lines=lines,
+        index=_pandas_range(schema, rows) if index is None else index,
     )
 
 
@@ -142,16 +161,31 @@ def read_parquet(path: Path, column: str | None, **options: Any) -> Table:
     return from_scan(str(path), schema, metadata.num_rows, scan, column, **options)
 
 
-def read_csv(path: Path, column: str | None, **options: Any) -> Table:
-    grid = read_grid(path)
-    header = grid.header or [f"embedding_{index}" for index in range(len(grid.rows[0]))]
-    if doubled := [name for name, count in Counter(header).items() if count > 1 and name]:
-        raise DvpfError(f"{path} has more than one column called {listing(doubled)}. Give each its own name.")
-    cells = zip(*grid.rows, strict=True) if grid.rows else ([] for _ in header)
-    columns = {
-        name: pa.array([c or None for c in values], pa.string()) for name, values in zip(header, cells, strict=True)
-    }
-    return from_arrow(str(path), pa.table(columns), column, lines=grid.lines, **options)
+def read_feather(path: Path, column: str | None, **options: Any) -> Table:
+    try:
+        table = feather.read_table(path, memory_map=True)
+    except (pa.ArrowException, OSError) as error:
+        raise DvpfError(f"{path} is damaged or is not Feather ({error}). Copy or export it again.") from error
+    return from_arrow(str(path), table, column, **options)
+
+
+def frame_to_arrow(frame: Any) -> pa.Table | None:
+    """A pandas, polars or Arrow table, with its index; None for anything else."""
+    if type(frame).__module__.startswith("polars.") and hasattr(frame, "lazy"):
+        return frame.lazy().collect().to_arrow()
+    if not isinstance(frame, pd.DataFrame):
+        return frame if isinstance(frame, pa.Table) else None
+    names = [
+        name if name is not None and name not in frame.columns else f"__index_level_{n}__"
+        for n, name in enumerate(frame.index.names)
+    ]
+    index = {str(name): as_column(frame.index.get_level_values(n)) for n, name in enumerate(names)}
+    if frame.columns.has_duplicates:
+        raise DvpfError(
+            f"The table has more than one column called {listing(frame.columns[frame.columns.duplicated()])}. "
+            "Rename them."
+        )
+    return pa.table({**index, **{str(name): as_column(frame[name]) for name in frame.columns}})
 
 
 def as_column(values: Any) -> pa.ChunkedArray:
@@ -161,26 +195,3 @@ def as_column(values: Any) -> pa.ChunkedArray:
     except (pa.ArrowException, OverflowError, TypeError):
         values = [v.tolist() if hasattr(v, "tolist") else v for v in values]  # str() of a tensor would round it
         return pa.chunked_array([pa.array([None if v is None else str(v) for v in values], pa.string())])
-
-
-def read_json_lines(path: Path, column: str | None, **options: Any) -> Table:
-    text = read_text(path)
-    is_array = text.lstrip().startswith("[")
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()[:1] not in ("", "#", "/")]
-    pieces = [(1, text)] if is_array else lines
-    records: list[Any] = []
-    for number, piece in pieces:
-        try:
-            parsed = json.loads(piece)
-        except (ValueError, RecursionError) as error:
-            raise DvpfError(f"{path}, line {number}: not valid JSON ({error}). Write one object per line.") from error
-        parsed = parsed if is_array else [parsed]
-        if not all(isinstance(record, dict) for record in parsed):
-            raise DvpfError(f'{path}, line {number}: write each row as an object, like {{"embedding": [0.1, 0.2]}}.')
-        records += parsed
-    names = dict.fromkeys(name for record in records for name in record)
-    try:
-        table = pa.table({name: as_column([record.get(name) for record in records]) for name in names})
-    except UnicodeError as error:
-        raise DvpfError(f"{path} holds broken Unicode escapes ({error}). Export it again as UTF-8.") from error
-    return from_arrow(str(path), table, column, lines=None if is_array else [n for n, _ in pieces], **options)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from dvpf.data.formats.headers import is_record
+from dvpf.data.formats.images import is_image_name
 from dvpf.data.formats.text import is_number, read_text, unescape_formula
 from dvpf.errors import DvpfError
 
@@ -15,6 +17,8 @@ _SEPARATORS = "\t;,|"
 _ROWS_TO_SNIFF = 60
 _CHARACTERS_TO_SNIFF = 2**22
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
+
+Records = list[tuple[int, list[str]]]  # each row's line number and cells
 
 
 def _clean(cell: str) -> str:
@@ -31,7 +35,7 @@ class Grid:
     lines: list[int]  # where each row starts in the file
 
 
-def _records(text: str, separator: str, most: int | None = None) -> list[tuple[int, list[str]]]:
+def _records(text: str, separator: str, most: int | None = None) -> Records:
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     records, line = [], 1
@@ -43,13 +47,13 @@ def _records(text: str, separator: str, most: int | None = None) -> list[tuple[i
     return records
 
 
-def _usual_width(records: list[tuple[int, list[str]]]) -> tuple[int, float]:
+def _usual_width(records: Records) -> tuple[int, float]:
     widths = Counter(len(cells) for _, cells in records)
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     return width, widths[width] / max(len(records), 1)
 
 
-def _find_separator(text: str, suffixes: list[str]) -> str:
+def _find_separator(text: str) -> str | None:
     unquoted = re.sub(r'"[^"]*"', "text", text[:_CHARACTERS_TO_SNIFF])
 
     def fit(separator: str) -> float:
@@ -58,14 +62,14 @@ def _find_separator(text: str, suffixes: list[str]) -> str:
         return 0 if width < 2 else share + (0.5 if separator != "," and share > 0.5 else 0)
 
     best = max(_SEPARATORS, key=fit)
-    return best if fit(best) else "\t" if ".tsv" in suffixes else ","
+    return best if fit(best) else None
 
 
 def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-def _header_position(records: list[tuple[int, list[str]]]) -> int:
+def _header_position(records: Records) -> int:
     """Skip titles and comments: the header is the first row about as full as those below it."""
     head = records[:_ROWS_TO_SNIFF]
     fullest = sorted(_filled(cells) for _, cells in head)[len(head) * 3 // 4]
@@ -78,42 +82,79 @@ def _header_position(records: list[tuple[int, list[str]]]) -> int:
     return 0
 
 
-def _is_headerless(first: list[str]) -> bool:
-    cells = [cell for cell in first if cell]
-    counts_up = all(cell.isdecimal() for cell in cells) and [int(cell[:9]) for cell in cells] in (
-        list(range(len(cells))),
-        list(range(1, len(cells) + 1)),
-    )
-    return all(map(is_number, cells)) and not counts_up
+def _is_spaced(text: str) -> bool:
+    """Whether runs of spaces separate the cells. They do not in a list of classes such as "East Asian"."""
+    rows = [line.split() for line in islice(filter(str.strip, io.StringIO(text)), _ROWS_TO_SNIFF)]
+    width, share = _usual_width(list(enumerate(rows)))
+    rows = [row for row in rows if len(row) == width][1:] or rows[:1]
+    if width < 2 or share < 0.5 or any(row[0][0] in "[({" for row in rows):
+        return False
+    firsts = [row[0] for row in rows]
+    is_keyed = all(is_number(cell) or is_image_name(cell) for cell in firsts)
+    return is_keyed or (len(set(firsts)) == len(firsts) > 1 and all(is_number(row[-1]) for row in rows))
 
 
-def read_grid(path: Path) -> Grid:
+def _split(path: Path) -> tuple[Records, str]:
     text = read_text(path)
     if hint := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
         text, separator = "\n" + text[hint.end() :], hint[1]
     else:
-        separator = _find_separator(text, [suffix.lower() for suffix in path.suffixes])
+        separator = _find_separator(text) or (" " if _is_spaced(text) else "\t" if ".tsv" in path.name.lower() else ",")
+    if separator == " ":  # numpy.savetxt writes its header as a comment
+        text = re.sub(r"(?m)^ *# +|^ +| +$", "", text)
     try:
         records = _records(text, separator)
     except (csv.Error, ValueError) as error:
         raise DvpfError(f"{path} is not a readable table ({error}). Save it again as CSV.") from error
     if not records:
         raise DvpfError(f"{path} is empty. Give a table with a header and one row per record.")
-    records = records[_header_position(records) :]
-    first = records[0][1]
-    headerless = _is_headerless(first)
-    if headerless and len(records) > 2 and [cells[0] for _, cells in records] == list(map(str, range(len(records)))):
-        records = [(line, cells[1:]) for line, cells in records]  # a pandas index
-        first = records[0][1]
-    if not headerless:
-        if any(is_number(cell) and not cell.isdecimal() for cell in first):
-            raise DvpfError(
-                f"{path}, line {records[0][0]}: this is a record, not a header. Name every column above it."
-            )
-        records = [(line, cells) for line, cells in records[1:] if cells != first]  # joined files repeat the header
-        first = [first[0].removeprefix("# "), *first[1:]]  # as numpy.savetxt writes it
+    return records, separator
+
+
+def _take_header(
+    path: Path, records: Records, separator: str, expected_rows: int | None
+) -> tuple[list[str] | None, Records]:
+    position = _header_position(records)
+    (line, first), below = records[position], [cells for _, cells in records[position + 1 :]]
+    if is_record(first, below, expected_rows):
+        above = records[position - 1][1] if position else []
+        # CelebA's lists and R's tables name every column but the first.
+        if (
+            len(above) == len(first) - 1
+            and (separator == " " or len(above) > 1)
+            and all(above)
+            and not any(map(is_number, above))
+        ):
+            return ["", *above], records[position:]
+        if len(above) == len(first) and 1 < _filled(above) < len(above) and not any(map(is_number, above)):
+            raise DvpfError(f"{path}, line {line}: this is a record, not a header. Name every column above it.")
+        return None, records[position:]
+    if any(is_number(cell) and not cell.isdecimal() for cell in first):
+        raise DvpfError(f"{path}, line {line}: this is a record, not a header. Name every column above it.")
+    rest = [
+        (line, cells) for line, cells in records[position + 1 :] if cells != first
+    ]  # joined files repeat the header
+    if (
+        len(rest) > 1
+        and all(len(cells) == len(first) + 1 and cells[-1] for _, cells in rest)
+        and all(first)
+        and (len(first) > 1 or separator == " ")
+    ):
+        return ["", *first], rest
+    return [first[0].removeprefix("# "), *first[1:]], rest
+
+
+def read_grid(path: Path, expected_rows: int | None = None) -> Grid:
+    """`expected_rows` settles whether a lone number at the top is a header, as pandas writes one, or a label."""
+    records, separator = _split(path)
+    header, records = _take_header(path, records, separator, expected_rows)
+    first = header or records[0][1]
     width = len(first)
-    while width > 1 and not first[width - 1]:
+    while (
+        width > 1
+        and not first[width - 1]
+        and not (header is None and any(any(cells[width - 1 :]) for _, cells in records))
+    ):
         width -= 1
     for line, cells in records:
         if any(cells[width:]) or len(cells) < width:
@@ -123,5 +164,4 @@ def read_grid(path: Path) -> Grid:
             )
     if records and _SUMMARY.fullmatch(next(filter(None, records[-1][1]))) and not all(records[-1][1][:width]):
         raise DvpfError(f"{path}, line {records[-1][0]}: this looks like a row of totals, not a record. Remove it.")
-    rows = [cells[:width] for _, cells in records]
-    return Grid(None if headerless else first[:width], rows, [line for line, _ in records])
+    return Grid(header and header[:width], [cells[:width] for _, cells in records], [line for line, _ in records])

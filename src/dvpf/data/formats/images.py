@@ -23,6 +23,10 @@ class UnreadableImageError(DvpfError):
     pass
 
 
+def is_image_name(cell: object) -> bool:
+    return isinstance(cell, str) and cell.strip().lower().endswith(tuple(IMAGE_SUFFIXES))
+
+
 def image_files(folder: Path) -> list[Path]:
     found = (path for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
     visible = (path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))

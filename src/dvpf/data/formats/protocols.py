@@ -1,16 +1,21 @@
-"""Read LFW's pairs.txt and IJB-C's meta folder."""
+"""Read lists of pairs, and IJB-C's meta folder."""
 
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from dvpf.data.formats.images import is_image_name
+from dvpf.data.formats.signatures import is_pickle
 from dvpf.data.formats.text import is_number, read_fields
 from dvpf.errors import DvpfError
 
 _IJB_FILES = ("face_tid_mid", "template_pair_label", "name_5pts_score")
 _LARGE_LIST_BYTES = 2**20
+_PAIR_LABELS = {"1": True, "true": True, "0": False, "-1": False, "false": False}
+_USUAL_FOLDS = 10
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,53 @@ def _is_count(field: str) -> bool:
     return field.isascii() and field.isdigit() and len(field) < 19
 
 
-def read_lfw_pairs(path: Path) -> Protocol:
+def _is_word_header(fields: list[str]) -> bool:
+    return not any(is_number(field) or is_image_name(field) for field in fields)
+
+
+def _pair_label(field: str) -> bool | None:
+    key = f"{float(field):g}" if is_number(field) and field.isascii() else field.lower()
+    return _PAIR_LABELS.get(key)
+
+
+def _labelled_pairs(records: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]] | None:
+    """The lines as two images and then their label, if that is what they hold."""
+    if any(sum(map(is_image_name, fields)) == 2 for _, fields in records):
+        lines = [(line, fields) for line, fields in records if any(map(is_image_name, fields))]
+        rests = [[field for field in fields if not is_image_name(field)] for _, fields in lines]
+        # Beside an index or a note, the label is the one place that holds nothing else.
+        places = [
+            n for n in range(max(map(len, rests))) if all(n >= len(r) or _pair_label(r[n]) is not None for r in rests)
+        ]
+        place = places[0] if len(places) == 1 else None
+        return [
+            (line, [*filter(is_image_name, fields), *(rest if place is None else rest[place : place + 1])])
+            for (line, fields), rest in zip(lines, rests, strict=True)
+        ]
+    lines = list(dropwhile(lambda record: len(record[1]) < 3 or _is_word_header(record[1]), records))
+    # In LFW's own list a line of three is a name and two numbers from 1 up, so it never ends in 0 or -1.
+    return lines if any(len(fields) == 3 and _pair_label(fields[2]) is False for _, fields in lines) else None
+
+
+def _read_labelled_pairs(path: Path, lines: list[tuple[int, list[str]]]) -> Protocol:
+    files: dict[str, int] = {}
+    pairs = []
+    for line, fields in lines:
+        if len(fields) != 3 or _pair_label(fields[2]) is None:
+            raise DvpfError(f"{path}, line {line}: write a pair as two images and then 1, or 0 or -1.")
+        pairs.append([*(files.setdefault(name, len(files)) for name in fields[:2]), bool(_pair_label(fields[2]))])
+    first, second, same = np.array(pairs).T
+    fold = np.arange(len(pairs)) * _USUAL_FOLDS // len(pairs)
+    has_folds = len(pairs) % _USUAL_FOLDS == 0 and all(same[fold == n].mean() == 0.5 for n in range(_USUAL_FOLDS))
+    return Protocol("pairs", list(files), first, second, same.astype(bool), fold if has_folds else None)
+
+
+def read_pairs(path: Path) -> Protocol:
+    """LFW's form, or two images and a label on each line."""
     records = read_fields(path)
+    if (lines := _labelled_pairs(records)) is not None:
+        return _read_labelled_pairs(path, lines)
+    records = list(dropwhile(lambda record: _is_word_header(record[1]), records))
     start = next(
         (n for n, (_, fields) in enumerate(records[:5]) if len(fields) < 3 and all(map(_is_count, fields))), -1
     )
@@ -129,12 +179,21 @@ def read_protocol(source: object) -> Protocol | None:
     """The protocol at this path, or None if it is ordinary data."""
     if not isinstance(source, str | Path):
         return None
-    path = Path(source)
+    path = Path(source).expanduser()
     if path.is_dir():
         return read_ijbc(path) if any(_ijb_file(path, kind) for kind in _IJB_FILES) else None
     if path.is_file() and path.stem.endswith(_IJB_FILES):
         return read_ijbc(path.parent)
+    if path.is_file() and path.suffix.lower() == ".bin" and is_pickle(path):
+        raise DvpfError(
+            f"{path} is a verification pack: a pickle, which could run code and is never loaded. Unpack its images "
+            "yourself, embed them, and give --verification the vectors and a list of pairs (two files and 1 or 0)."
+        )
+    if path.is_file() and path.suffix.lower() in (".csv", ".tsv") and path.stat().st_size < _LARGE_LIST_BYTES:
+        lines = _labelled_pairs(read_fields(path)) or []
+        if lines and all(len(fields) == 3 and all(map(is_image_name, fields[:2])) for _, fields in lines):
+            return _read_labelled_pairs(path, lines)
     is_pair_list = path.suffix.lower() == ".txt" or (
         path.suffix.lower() in (".csv", ".tsv") and "pairs" in path.name.lower()
     )
-    return read_lfw_pairs(path) if is_pair_list and path.is_file() else None
+    return read_pairs(path) if is_pair_list and path.is_file() else None

@@ -33,9 +33,9 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    decoded = UnicodeDammit(read_bytes(path), user_encodings=["utf-8", "windows-1252"])
+    decoded = UnicodeDammit(read_bytes(path) or b"\n", user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
-    if "\0" in text:
+    if "\0" in text or decoded.contains_replacement_characters:
         raise DvpfError(f"{path} is damaged or is not a text file. Save it again as UTF-8 text.")
     if decoded.original_encoding and not decoded.original_encoding.startswith("utf"):
         warn(f"{path} is not UTF-8 and was read as {decoded.original_encoding}. If names look wrong, save it as UTF-8.")

@@ -14,14 +14,20 @@ from dvpf.errors import DvpfError, listing
 
 Place = Callable[[int], str]  # a row's position -> "file, row n"
 
+UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|")  # what pandas and spreadsheets leave above an index
 _NUMBERED = re.compile(r"(.*?)[ _.\-\[]?(\d{1,9})\]?")
-_WRAPPED = re.compile(r"(?:np\.)?(?:array|tensor)\((.*?)(?:,\s*dtype=[\w.]+)?\)", re.DOTALL)
+_WRAPPED = re.compile(r"(?:np\.)?(?:array|tensor)\((.*?)(?:,\s*(?:dtype|device|grad_fn)=[^,()]+)*\)", re.DOTALL)
+_PRINTED = re.compile(r"(?:[\[({]\s*|(?:np\.)?(?:array|tensor|float\d+)\()+[-+.\d][^a-df-zA-DF-Z]*[\s,;]")
 _SCALAR = re.compile(r"np\.float\d+\(([^)]*)\)")
 
 
 def column_key(name: str) -> str:
     """Column names match whatever their letter case and spacing."""
     return re.sub(r"[\s_\-]+", "_", name.strip().casefold())
+
+
+def is_printed_vector(cell: str) -> bool:
+    return _PRINTED.match(cell) is not None
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -31,7 +37,7 @@ def is_list(kind: pa.DataType) -> bool:
 def _numbered_columns(names: Sequence[str]) -> dict[str, list[str]]:
     families: dict[str, dict[int, str]] = defaultdict(dict)
     for name in names:
-        if match := _NUMBERED.fullmatch(column_key(name)):
+        if (match := _NUMBERED.fullmatch(column_key(name))) and not UNNAMED.fullmatch(name):
             families[match[1]][int(match[2])] = name
     return {stem: [found[n] for n in sorted(found)] for stem, found in families.items() if len(found) > 1}
 
@@ -92,11 +98,12 @@ def parse_vector(text: str, where: str) -> list[float]:
             "Export it again with .tolist(), or as Parquet."
         )
     body = _SCALAR.sub(r"\1", text.strip())
-    if wrapped := _WRAPPED.fullmatch(body):
-        body = wrapped[1]
+    body = _WRAPPED.sub(r"\1", body)
     if sum(map(body.count, "[({")) != sum(map(body.count, "])}")):
         raise DvpfError(f"{where}: the vector's bracket is not closed, so it is cut short. Export it again.")
     body = body.strip("[](){} \n")
+    if "[" in body:
+        raise DvpfError(f"{where}: the cell holds several vectors, as for a photo of several faces. Give each a row.")
     if ";" in body:
         cells = body.split(";")
     elif "." not in body and re.search(r"\d,\d", body) and re.search(r"\s", body):
@@ -139,10 +146,16 @@ def to_matrix(table: pa.Table, place: Place, width: int | None = None) -> np.nda
     column = table.column(0).combine_chunks()
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
+    if (
+        is_list(column.type)
+        and is_list(column.type.value_type)
+        and pc.all(pc.equal(pc.list_value_length(column), 1)).as_py()
+    ):
+        column = column.flatten()  # each cell is a list of one vector
     if is_list(column.type):
         size = _check_lengths(pc.list_value_length(column).fill_null(0).to_numpy(), width, place)
         flat = column.flatten()
-        if pa.types.is_string(flat.type):
+        if flat.type in (pa.string(), pa.large_string()):
             flat = pa.array(_number_column(pa.chunked_array([flat]), table.column_names[0], lambda n: place(n // size)))
         values = flat.to_numpy(zero_copy_only=False)
         if values.dtype.kind not in "fiub":

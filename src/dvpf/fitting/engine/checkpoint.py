@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dvpf.data.atomic import atomic_path
 from dvpf.errors import DvpfError
+from dvpf.models.base import checksum_of
 
 FORMAT_VERSION = 1
 CHECKPOINT = "checkpoint.safetensors"
@@ -55,7 +56,15 @@ def save_checkpoint(
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{name}/{index}/{key}": value.cpu().contiguous() for key, value in state.items()}
     with atomic_path(folder / CHECKPOINT) as staged:
-        save_file(tensors, staged, {"format_version": str(FORMAT_VERSION), "progress": json.dumps(asdict(progress))})
+        save_file(
+            tensors,
+            staged,
+            {
+                "format_version": str(FORMAT_VERSION),
+                "progress": json.dumps(asdict(progress)),
+                "checksum": checksum_of(tensors),
+            },
+        )
         with staged.open("r+b") as file:
             os.fsync(file.fileno())
 
@@ -79,6 +88,11 @@ def load_checkpoint(
     progress = read_progress(folder)
     with safe_open(folder / CHECKPOINT, "pt") as file:
         tensors = {key: file.get_tensor(key).clone() for key in list(file.keys())}
+        saved = file.metadata().get("checksum")
+    if saved not in (None, checksum_of(tensors)):
+        raise DvpfError(
+            f"{folder / CHECKPOINT} is damaged: it does not match its checksum. Delete it to start this run again."
+        )
     restore(networks, _under("now", tensors))
     for name, optimizer in optimizers.items():
         state: dict[int, dict[str, torch.Tensor]] = {}

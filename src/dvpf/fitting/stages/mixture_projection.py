@@ -19,7 +19,7 @@ from dvpf.models.release import FunnelBase
 from dvpf.progress import status
 from dvpf.statistics.moments import CellSums, ClassMoments, Moments
 
-_EM_ROUNDS = (0,) * 20 + (2,) * 4  # one partition each; many rough ones do more than a few fine ones
+_EM_ROUNDS = (3,) * 12  # one partition each
 _STEPS = 200
 _STEP_LENGTH = 0.55
 _WEIGHT = 40.0  # of the mixtures' distance beside the moments', at alpha 1

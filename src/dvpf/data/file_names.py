@@ -1,0 +1,71 @@
+"""Find rows by file name, however the two sides write their paths."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from dvpf.data.formats.images import IMAGE_SUFFIXES, is_image_name
+from dvpf.data.table import Table
+from dvpf.errors import DvpfError
+
+FILE_COLUMNS = ("file", "file_name", "filename", "path", "image_id", "photo")
+
+Parts = tuple[str, ...]
+
+
+def file_column(table: Table) -> str | None:
+    """A column with one of the usual names, or else the first that holds names of images."""
+    named = (table.find(name) for name in FILE_COLUMNS if table.find(name))
+    return next(named, None) or next((name for name, c in table.columns.items() if is_image_name(c[0].as_py())), None)
+
+
+def file_names(table: Table, required: bool = False) -> list[str] | None:
+    column = file_column(table) or ("file" if required else None)
+    return None if column is None else [str(name) for name in table.column(column).to_pylist()]
+
+
+def _path(name: str) -> PurePosixPath:
+    return PurePosixPath(name.strip().replace("\\", "/").casefold())
+
+
+def _stem(path: PurePosixPath) -> Parts:
+    """Without an image's ending, and with a numbered file as its number, so that 000012.jpg is 12."""
+    parts = (path.with_suffix("") if path.suffix in IMAGE_SUFFIXES else path).parts
+    return (*parts[:-1], parts[-1].lstrip("0") or "0") if parts and parts[-1].isdecimal() else parts
+
+
+class _Names:
+    def __init__(self, present: Sequence[str]) -> None:
+        self._exact: dict[Parts, list[int]] = defaultdict(list)
+        self._stems: dict[Parts, list[int]] = defaultdict(list)
+        self._tails: dict[Parts, list[int]] = defaultdict(list)
+        for position, path in enumerate(map(_path, present)):
+            stem = _stem(path)
+            self._exact[path.parts].append(position)
+            self._stems[stem].append(position)
+            for start in range(1, len(stem)):
+                self._tails[stem[start:]].append(position)
+
+    def find(self, path: PurePosixPath) -> list[int]:
+        """The closest kind of match that there is. One path may be the tail of the other."""
+        stem = _stem(path)
+        shorter = next((self._stems[stem[start:]] for start in range(1, len(stem)) if stem[start:] in self._stems), [])
+        return self._exact.get(path.parts) or self._stems.get(stem) or [*self._tails.get(stem, []), *shorter]
+
+
+def locate(wanted: Iterable[str], present: Sequence[str], source: str) -> np.ndarray:
+    """Each wanted name's position in `present`, or -1."""
+    names, positions, taken = _Names(present), [], dict[int, PurePosixPath]()
+    for name in wanted:
+        found = names.find(path := _path(name))
+        if len(found) > 1:
+            raise DvpfError(f"{source} has {len(found)} rows for the file {name!r}. Keep one, or give fuller paths.")
+        if found and taken.setdefault(found[0], path) != path:
+            raise DvpfError(
+                f"{source} has one row, {present[found[0]]!r}, for both {str(taken[found[0]])!r} and {name!r}. "
+                "Give it fuller paths, so that each file has its own row."
+            )
+        positions.append(found[0] if found else -1)
+    return np.array(positions, dtype=np.int64)

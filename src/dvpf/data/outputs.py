@@ -1,0 +1,105 @@
+"""Claim an output: it is no input, it replaces nothing unasked, and nobody else is writing it."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dvpf.data.atomic import SCRATCH_PREFIX, contents, remove, scratch_prefix
+from dvpf.data.stamps import sidecar
+from dvpf.errors import DvpfError
+
+LOCK_PREFIX = f"{SCRATCH_PREFIX}lock"
+_SHARDS = (".parquet", ".pq", ".arrow", ".feather")
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def locked(output: Path, lock_file: Path) -> Iterator[None]:
+    """Only the first of several ranks holds the lock. Folders made for its sake go again if they stay empty."""
+    if os.environ.get("RANK", "0") != "0":
+        yield
+        return
+    made, lock = [folder for folder in lock_file.parents if not folder.exists()], FileLock(lock_file, timeout=0)
+    try:
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise DvpfError(f"Another process is writing {output}. Wait for it, or choose another output.") from None
+    except OSError as error:
+        raise DvpfError(f"Could not write {output}: {error.strerror}. Check the path and its permissions.") from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # while it is held, so that nobody waits on a file that is then deleted
+            lock_file.unlink()
+        lock.release()
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+
+
+def _existing_paths(inputs: Iterable[object]) -> Iterator[Path]:
+    for source in inputs:
+        if isinstance(source, list | tuple):
+            yield from _existing_paths(entry for entry in source[:100] if isinstance(entry, str | os.PathLike))
+        elif isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).exists():
+            yield from (one for one in (path, sidecar(path)) if one.exists())
+
+
+def _refuse_inputs(targets: Iterable[Path], inputs: Iterable[object]) -> None:
+    for source in _existing_paths(inputs):
+        shards = [entry for entry in source.iterdir() if entry.suffix.lower() in _SHARDS] if source.is_dir() else []
+        for target in filter(Path.exists, targets):
+            if source.resolve().is_relative_to(target.resolve()) or any(map(target.samefile, [source, *shards])):
+                raise DvpfError(f"{target} is also an input. Write the output somewhere else.")
+
+
+@contextmanager
+def output_file(
+    output: PathLike, overwrite: bool, inputs: Sequence[object] = (), beside: Sequence[str] = ()
+) -> Iterator[Path]:
+    """`beside` are the endings of further files that may be written next to it."""
+    target = Path(output).expanduser()
+    side_files = [target.with_name(target.name + ending) for ending in beside]
+    with locked(target, target.with_name(f"{LOCK_PREFIX}-{target.name}")):
+        _refuse_inputs([target, sidecar(target), *side_files], inputs)
+        if target.is_dir() and contents(target) and not (overwrite and (target / "dataset_info.json").exists()):
+            raise DvpfError(f"{target} is a folder that is not empty. Choose another output name.")
+        for path in [target, *side_files]:
+            if path.is_file() and not overwrite:
+                raise DvpfError(f"{path} already exists. Choose another name, or pass --overwrite.")
+        for leftover in target.parent.glob(f"{scratch_prefix(target)}*") if os.environ.get("RANK", "0") == "0" else ():
+            remove(leftover)
+        yield target
+
+
+@contextmanager
+def locked_folder(output: PathLike) -> Iterator[Path]:
+    folder = Path(output).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise DvpfError(f"{folder} is a file. Give a folder as --output-dir.")
+    with locked(folder, folder / LOCK_PREFIX):
+        yield folder
+
+
+@contextmanager
+def output_folder(
+    output: PathLike, marker: str, overwrite: bool, inputs: Sequence[object] = (), writes: str = ""
+) -> Iterator[Path]:
+    """A new or empty folder or, with `overwrite`, one that `marker` shows to be the same kind of output.
+
+    `writes` is a pattern for the files in it that could be mistaken for inputs.
+    """
+    with locked_folder(output) as folder:
+        if contents(folder) and not (folder / marker).exists():
+            raise DvpfError(f"{folder} holds other files. Choose a new or empty --output-dir.")
+        if contents(folder) and not overwrite:
+            raise DvpfError(f"{folder} already holds a result. Choose another --output-dir, or pass --overwrite.")
+        _refuse_inputs([folder / marker, *(folder.glob(writes) if writes else ())], inputs)
+        for leftover in folder.glob(f"{scratch_prefix(folder)}*"):
+            remove(leftover)
+        yield folder
