@@ -112,7 +112,7 @@ def embed(images: Path, backbone: str = "timm/resnet18.a1_in1k", count: int = 32
     batch = np.zeros((32, *embedder.image_size, 3), np.uint8).transpose(0, 3, 1, 2)
     embedder.forward(batch)
     bare = seconds(lambda: [embedder.forward(batch) for _ in range(len(table) // 32)], 3)
-    with tempfile.TemporaryDirectory() as folder, mock.patch("dvpf.commands.embed.load_embedder", lambda _: embedder):
+    with tempfile.TemporaryDirectory() as folder, mock.patch("dvpf.commands.embed.load_embedder", lambda *_: embedder):
         ours = seconds(lambda: dvpf.embed(table, Path(folder, "x.parquet"), backbone=backbone, overwrite=True), 3)
     report("embed", ours, "forward passes", bare)
 

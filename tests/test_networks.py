@@ -56,7 +56,7 @@ def test_round_trip_and_a_gradient_for_every_weight(tmp_path, name, settings, in
     assert type(loaded) is type(network) and same_weights(network, loaded)
     torch.testing.assert_close(flat(loaded(*inputs)), flat(network(*inputs)))
     assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 1
-    flat(network(*inputs)).square().sum().backward()
+    flat(network.train()(*inputs)).square().sum().backward()
     assert [key for key, w in network.named_parameters() if w.requires_grad and w.grad is None] == []
 
 

@@ -23,7 +23,7 @@ LAYERS = [
     {"fitness"},
     {"audit", "faces"},
     {"builders", "fitting", "report", "metrics"},
-    {"generation"},
+    {"generation", "exporting"},
     {"hub"},
     {"commands"},
     {"estimator"},

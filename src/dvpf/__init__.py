@@ -11,8 +11,10 @@ from dvpf.commands.embed import embed
 from dvpf.commands.export import export
 from dvpf.commands.generate import generate
 from dvpf.commands.push import push
+from dvpf.commands.search import search
 from dvpf.commands.sweep import sweep
 from dvpf.commands.train import train
+from dvpf.commands.verify import verify
 from dvpf.errors import DvpfError, DvpfWarning
 from dvpf.estimator import FunnelTransformer
 from dvpf.metrics.loading import load_metric
@@ -31,6 +33,8 @@ __all__ = [
     "generate",
     "load_metric",
     "push",
+    "search",
     "sweep",
     "train",
+    "verify",
 ]

@@ -39,10 +39,12 @@ def in_batches(x: np.ndarray) -> tuple[torch.Tensor, ...]:
     return torch.from_numpy(x if x.flags.writeable and min(x.strides) > 0 else x.copy()).split(size)
 
 
-def release_array(funnel: FunnelBase, x: np.ndarray, seed: int | np.random.Generator | None = None) -> np.ndarray:
+def release_array(
+    funnel: FunnelBase, x: np.ndarray, seed: int | np.random.Generator | None = None, normalize: bool = False
+) -> np.ndarray:
     generator = np.random.default_rng(seed)
     with evaluating(funnel):
-        parts = [funnel(batch, seed=generator).z.float().cpu().numpy() for batch in in_batches(x)]
+        parts = [funnel(batch, seed=generator, normalize=normalize).z.float().cpu().numpy() for batch in in_batches(x)]
     z = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if not np.isfinite(z).all():
         raise DvpfError(
@@ -86,7 +88,7 @@ def as_input_of(funnel: FunnelBase, table: Table) -> Table:
             f"{funnel.input_shape[0]}. Use the backbone that it was trained behind."
         )
     trained, given = (funnel.config.provenance or {}).get("backbone"), table.stamp.get("backbone")
-    if trained and given and trained.get("fingerprint") and trained["fingerprint"] != given["fingerprint"]:
+    if trained and given and len({trained.get("fingerprint"), given["fingerprint"]} - {None}) > 1:
         raise DvpfError(
             f"{table.name} was embedded by {given['name']} ({given['fingerprint']}), but the funnel was trained behind "
             f"{trained['name']} ({trained['fingerprint']}) and would hide nothing here. Embed with that backbone."

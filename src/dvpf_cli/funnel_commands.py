@@ -75,6 +75,7 @@ def apply(
     column: o.Column = None,
     seed: o.NoiseSeed = None,
     overwrite: o.Overwrite = False,
+    normalize: o.Normalize = False,
 ) -> None:
     """Release one vector for each row."""
     options = dict(locals())
@@ -82,6 +83,29 @@ def apply(
 
     dvpf.apply(**options)
     show(f"Wrote {output}")
+
+
+def search(
+    gallery: Annotated[str, Argument(help="Released vectors to search.", metavar="GALLERY")],
+    probes: Annotated[str, Argument(help="Released vectors to search for.", metavar="PROBES")],
+    output: Annotated[Path, Argument(help="A .parquet, .csv, .tsv or .jsonl file to write.", metavar="OUTPUT")],
+    top_k: Annotated[int, option("Gallery rows to list for each probe.")] = 5,
+    false_alarms: Annotated[float, option("Share of searches for a stranger that may find a match.")] = 0.01,
+    threshold: Annotated[float | None, option("Use this cosine, and do not calibrate one.")] = None,
+    column: o.Column = None,
+    identity: o.Identity = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Find each probe's nearest gallery rows, and say which of them match."""
+    options = dict(locals())
+    import dvpf
+
+    found = dvpf.search(**options)
+    best = found[found["rank"] == 1]
+    show(
+        f"{best['match'].sum():,} of {len(best):,} probes match, at a threshold of "
+        f"{best['threshold'].iloc[0]:.4f}. Wrote {output}"
+    )
 
 
 def _parse_odds(entries: list[str]) -> dict[str, float]:
@@ -125,11 +149,16 @@ def export(
     funnel: FunnelArgument,
     output: Annotated[Path, Argument(help="The .onnx file to write.", metavar="OUTPUT")],
     overwrite: o.Overwrite = False,
+    backbone: Annotated[
+        str | None, option("Put this backbone in the graph, which then takes crops.", "NAME|PATH")
+    ] = None,
+    normalize: o.Normalize = False,
 ) -> None:
     """Write a funnel as ONNX, checked against torch."""
+    options = dict(locals())
     import dvpf
 
-    difference = dvpf.export(funnel, output, overwrite=overwrite)
+    difference = dvpf.export(**options)
     show(f"Wrote {output}; it agrees with torch to {difference:.1g}.")
 
 

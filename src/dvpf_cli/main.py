@@ -12,7 +12,7 @@ from typer import Exit, Option, Typer
 
 from dvpf_cli.audit_commands import audit, demo, sweep
 from dvpf_cli.data_commands import dataset, embed
-from dvpf_cli.funnel_commands import apply, export, generate, push, train
+from dvpf_cli.funnel_commands import apply, export, generate, push, search, train
 
 _INTERRUPTED = 130
 
@@ -63,7 +63,19 @@ def _program(
     """Privacy funnels: keep what is useful in an embedding, hide what is sensitive, and audit what still leaks."""
 
 
-_COMMANDS: list[Callable[..., None]] = [demo, dataset, embed, train, apply, audit, sweep, generate, export, push]
+_COMMANDS: list[Callable[..., None]] = [
+    demo,
+    dataset,
+    embed,
+    train,
+    apply,
+    search,
+    audit,
+    sweep,
+    generate,
+    export,
+    push,
+]
 for _command in _COMMANDS:
     app.command()(_without_traceback(_command))
 

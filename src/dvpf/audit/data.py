@@ -82,7 +82,12 @@ def exact_values_of(name: str) -> str:
 def _other_attributes(table: Table, named: Sequence[str]) -> dict[str, Labels]:
     taken, found = {table.find(name) for name in named}, {}
     for name, column in table.columns.items():
-        if name in taken or pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+        if (
+            name in taken
+            or name.startswith("face_")
+            or pa.types.is_nested(column.type)
+            or pa.types.is_binary(column.type)
+        ):
             continue
         if len(column[:1000].unique()) > _MOST_VALUES_OF_A_LABEL:
             continue

@@ -146,7 +146,7 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
     def _stored(self, ref: ImageRef, row: int, cropper: Cropper | None) -> bytes | str:
         """The image's bytes, or why it is skipped."""
         if cropper is not None:
-            return crop if isinstance(crop := cropper(ref, row), str) else encode_png(crop)
+            return crops if isinstance(crops := cropper(ref, row), str) else encode_png(crops[0].pixels)
         if isinstance(ref, np.ndarray):
             return encode_png(ref.transpose(2, 0, 1))
         try:
@@ -159,8 +159,8 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         if (embedder := self._embedder) is not None:
             cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, self._detector, embedder.crop_share)
             for start, refs in chunks_of(table):
-                z, reasons = embed_chunk(embedder, cropper, start, refs, 32)
-                yield reasons, {"embedding": vector_column(z)} if len(z) else {}
+                found = embed_chunk(embedder, cropper, start, refs, batch_size=32)
+                yield found.reasons, {"embedding": vector_column(found.vectors)} if len(found.vectors) else {}
             return
         aligner = Cropper((TEMPLATE_SIDE, TEMPLATE_SIDE), True, points, self._detector) if self._aligns else None
         for start, refs in chunks_of(table):

@@ -14,7 +14,7 @@ from dvpf.data.outputs import output_file
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import row_lengths
-from dvpf.data.table import Table, check_alike, common_stamp
+from dvpf.data.table import Table, check_comparable
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.fitness import POPULATION_ROWS, misfits, unlike_training
 from dvpf.loading import FunnelLike, load_funnel, run_folder_of
@@ -41,12 +41,12 @@ def _checked_chunks(funnel: FunnelBase, table: Table) -> Iterator[np.ndarray]:
 
 
 def _shared_out(
-    funnel: FunnelBase, table: Table, generator: np.random.Generator, parts: Parts, ranks: Ranks
+    funnel: FunnelBase, table: Table, generator: np.random.Generator, normalize: bool, parts: Parts, ranks: Ranks
 ) -> Iterator[np.ndarray]:
     count = 0
     for count, chunk in enumerate(_checked_chunks(funnel, table), 1):
         if ranks.owns(count):
-            parts.save(count, z=release_array(funnel, chunk, generator))
+            parts.save(count, z=release_array(funnel, chunk, generator, normalize))
         else:
             funnel.draw_noise(len(chunk), generator)  # so that a seed gives what it gives on one rank
     ranks.wait()
@@ -62,17 +62,21 @@ def _read(
     return model, as_input_of(model, read_table(data, column=column, labels=labels))
 
 
-def _write(target: Path, funnel: FunnelBase, table: Table, keep: list[str], generator: np.random.Generator) -> None:
+def _write(
+    target: Path, funnel: FunnelBase, table: Table, keep: list[str], generator: np.random.Generator, normalize: bool
+) -> None:
     columns = {table.find(name) or name: table.column(name) for name in keep}
     hidden = set(map(column_key, (funnel.config.provenance or {}).get("sensitive", [])))
     for name in keep:
         if column_key(name) in hidden:
             warn(f"--keep {name} writes the sensitive label itself beside the vectors. Use that file for audits only.")
     ranks, parts = Ranks(), Parts(target, "apply")
-    chunks: Iterator[np.ndarray] = (release_array(funnel, chunk, generator) for chunk in _checked_chunks(funnel, table))
+    chunks: Iterator[np.ndarray] = (
+        release_array(funnel, chunk, generator, normalize) for chunk in _checked_chunks(funnel, table)
+    )
     try:
         if ranks.count > 1:
-            chunks = _shared_out(funnel, table, generator, parts, ranks)
+            chunks = _shared_out(funnel, table, generator, normalize, parts, ranks)
         if ranks.index == 0:
             write_vectors(target, Vectors(chunks, (len(table), funnel.config.latent_dim), columns, stamp_of(funnel)))
     finally:
@@ -92,6 +96,7 @@ def apply(
     column: str | None = None,
     seed: int | None = None,
     overwrite: bool = False,
+    normalize: bool = False,
 ) -> np.ndarray | None:
     """Release one vector for each row.
 
@@ -104,6 +109,7 @@ def apply(
         column: The column that holds X, if it is not "embedding" or "image".
         seed: Fixes the noise, for tests only: whoever knows it can subtract the noise.
         overwrite: Replace an earlier output.
+        normalize: Scale each release to length 1, so that an inner-product index ranks and thresholds by cosine.
 
     Returns:
         Z as an array if there is no `output`, otherwise None.
@@ -119,13 +125,15 @@ def apply(
             raise DvpfError("`keep` needs an `output` to write the columns to.")
         model, table = _read(funnel, data, labels, column, seed)
         generator = np.random.default_rng(seed)
-        return np.concatenate([release_array(model, chunk, generator) for chunk in _checked_chunks(model, table)])
+        return np.concatenate(
+            [release_array(model, chunk, generator, normalize) for chunk in _checked_chunks(model, table)]
+        )
     check_format(Path(output), keep)
     with output_file(output, overwrite, [data, labels]) as target:
         if (folder := run_folder_of(funnel)) and target.exists() and target.resolve().is_relative_to(folder.resolve()):
             raise DvpfError(f"{target} is part of the funnel's folder. Write the output somewhere else.")
         model, table = _read(funnel, data, labels, column, seed)
-        _write(target, model, table, keep, np.random.default_rng(seed))
+        _write(target, model, table, keep, np.random.default_rng(seed), normalize)
     return None
 
 
@@ -144,9 +152,6 @@ def compare(probes: Data, gallery: Data) -> np.ndarray:
         >>> scores = dvpf.compare("probes.parquet", "gallery.parquet")
     """
     tables = [read_table(probes), read_table(gallery)]
-    common_stamp(tables)
-    check_alike(tables)
-    if len({"funnel" in table.stamp for table in tables}) > 1:
-        warn("Only one side says which funnel released it. The scores mean nothing unless the same funnel made both.")
+    check_comparable(tables)
     first, second = (unit(table.load()) for table in tables)
     return (first @ second.T).numpy()

@@ -3,55 +3,120 @@
 import hashlib
 import json
 import os
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from dvpf.data.atomic import remove
 from dvpf.data.file_names import file_names
+from dvpf.data.formats.arrow import as_column
 from dvpf.data.formats.images import content_of
 from dvpf.data.formats.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.data.joins import join_labels
+from dvpf.data.labels import IDENTITY
 from dvpf.data.outputs import output_file
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_labels, read_table
 from dvpf.data.stamps import file_digest
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.faces.backbones import load_embedder
+from dvpf.faces.backbones import BackboneLike, load_embedder
 from dvpf.faces.detection import Detector
-from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
+from dvpf.faces.embedder import Embedder, Pixels
+from dvpf.faces.embedding import FACE_COLUMNS, Cropper, chunks_of, embed_chunk
 from dvpf.faces.landmarks import LANDMARKS, landmarks_of
 from dvpf.progress import track
 
+_LABELS = ".labels.csv"
+_SKIPPED = ".skipped.csv"
 
-def _write(target: Path, table: Table, parts: Parts, keys: list[str], stamp: dict[str, Any]) -> dict[str, Any]:
+
+def _with_folders_as_people(table: Table) -> Table:
+    folders = [
+        PurePosixPath(name.replace("\\", "/")).parent.as_posix() for name in file_names(table, required=True) or []
+    ]
+    if "." in folders:
+        raise DvpfError(
+            f"{table.place(folders.index('.'))} is not in a person's folder. Move it, or drop --person-folders."
+        )
+    columns = {name: column for name, column in table.columns.items() if name != "label" or table.joins}
+    return replace(table, columns={**columns, IDENTITY: as_column(folders)})
+
+
+def _job(embedder: Embedder, cropper: Cropper) -> str:
+    """Names all that shapes the vectors. A function has no fingerprint, so its answer to one image stands in."""
+    probe = np.random.default_rng(0).integers(256, size=(1, 3, *embedder.image_size), dtype=np.uint8)
+    digest = hashlib.sha256(b"" if embedder.record["fingerprint"] else embedder.forward(probe).tobytes())
+    digest.update(
+        json.dumps([embedder.record, cropper.faces, cropper.detector and file_digest(cropper.detector.path)]).encode()
+    )
+    digest.update(b"" if cropper.landmarks is None else cropper.landmarks.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _embed_parts(
+    table: Table, embedder: Embedder, cropper: Cropper, batch_size: int, parts: Parts, ranks: Ranks
+) -> list[str]:
+    keys = []
+    try:
+        with track("Embedding", len(table)) as advance:
+            for number, (start, refs) in enumerate(chunks_of(table)):
+                # Named by content, so that an image changed since the interruption is embedded anew.
+                digest = hashlib.sha256(b"".join(hashlib.sha256(content_of(ref)).digest() for ref in refs))
+                keys.append(f"{number}-{digest.hexdigest()[:16]}")
+                if ranks.owns(number) and not parts.has(keys[-1]):
+                    parts.save(keys[-1], **vars(embed_chunk(embedder, cropper, start, refs, batch_size)))
+                advance(count=len(refs))
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("Repeat the command to go on from here.") from None
+    return keys
+
+
+def _face_columns(rows: np.ndarray, detections: np.ndarray, faces: str) -> dict[str, pa.ChunkedArray]:
+    if crowded := len(np.unique(rows[detections[:, -1] > 1])):
+        outcome = f"The {faces} one was taken; --faces chooses otherwise."
+        if faces == "all":
+            outcome = "Each has a row, and each of those rows carries the photo's labels."
+        warn(f"{crowded:,} photos show several faces, as the column face_count says. {outcome}")
+    columns = {
+        name: as_column(values) for name, values in zip(FACE_COLUMNS, detections.T.astype(float).round(3), strict=True)
+    }
+    return {**columns, "face_count": columns["face_count"].cast(pa.int64())}
+
+
+def _write(
+    target: Path, table: Table, cropper: Cropper, parts: Parts, keys: list[str], stamp: dict[str, Any]
+) -> dict[str, Any]:
     reasons = np.concatenate([parts.load(key, "reasons").astype(object) for key in keys])
-    names, kept = file_names(table), table.select(reasons == "")
-    skipped = [[int(row) + 1, names[row] if names else "", reasons[row]] for row in np.flatnonzero(reasons != "")]
-    if not len(kept):
+    rows, detections = (np.concatenate([parts.load(key, name) for key in keys]) for name in ("rows", "detections"))
+    if not len(rows):
         raise DvpfError(
             f"No image in {table.name} could be used; the first: {reasons[0]}. Check the images and landmarks."
         )
-    width = next(z.shape[1] for key in keys if len(z := parts.load(key, "z")))
-    columns = {name: column for name, column in kept.columns.items() if name != LANDMARKS}
-    if (
-        target.suffix.lower() == ".npy" and columns
-    ):  # it cannot hold them, and without them skipped rows would shift labels
-        rows = [list(row) for row in zip(*(column.to_pylist() for column in columns.values()), strict=True)]
-        write_list(target.with_name(target.name + ".labels.csv"), list(columns), rows)
+    columns = {name: column.take(rows) for name, column in table.columns.items() if name != LANDMARKS}
+    if cropper.detector is not None:
+        columns |= _face_columns(rows, detections, cropper.faces)
+    # A .npy cannot hold columns, and without them the skipped rows would shift the labels.
+    if target.suffix.lower() == ".npy" and columns:
+        cells = zip(*(column.to_pylist() for column in columns.values()), strict=True)
+        write_list(target.with_name(target.name + _LABELS), list(columns), cells)
         columns = {}
-    listed = target.with_name(target.name + ".skipped.csv")
+    names, listed = file_names(table), target.with_name(target.name + _SKIPPED)
+    skipped = [[int(row) + 1, names[row] if names else "", reasons[row]] for row in np.flatnonzero(reasons != "")]
     if skipped:
         write_list(listed, ["row", "file", "reason"], skipped)
         warn(f"{len(skipped):,} of {len(table):,} images were skipped. {listed} lists them with the reason.")
     else:
         remove(listed)
-    chunks = (z for key in keys if len(z := parts.load(key, "z")))
-    write_vectors(target, Vectors(chunks, (len(kept), width), columns, stamp))
+    width = next(z.shape[1] for key in keys if len(z := parts.load(key, "vectors")))
+    chunks = (z for key in keys if len(z := parts.load(key, "vectors")))
+    write_vectors(target, Vectors(chunks, (len(rows), width), columns, stamp))
     return {
-        "rows": len(kept),
+        "rows": len(rows),
         "width": width,
         "skipped": [dict(zip(("row", "file", "reason"), row, strict=True)) for row in skipped],
     }
@@ -62,26 +127,41 @@ def embed(
     data: Data,
     output: str | os.PathLike[str],
     *,
-    backbone: str | os.PathLike[str],
+    backbone: BackboneLike,
     landmarks: str | os.PathLike[str] | None = None,
     detector: str | None = None,
     labels: Data = None,
     column: str | None = None,
     batch_size: int = 32,
     overwrite: bool = False,
+    faces: str = "central",
+    person_folders: bool = False,
+    mirror: bool = False,
+    keep_length: bool = False,
+    pixel_range: str | Sequence[float] | None = None,
+    channel_order: str | None = None,
+    layout: str | None = None,
 ) -> dict[str, Any]:
     """Write each usable image's vector, with its columns. Repeated after an interruption, it goes on.
 
     Args:
         data: An image folder, or a table with images.
         output: The file to write. Its ending sets the format.
-        backbone: A face checkpoint, an .onnx face model or a timm name.
+        backbone: A face checkpoint, an .onnx face model, a timm name, or a function from a batch of 112x112
+            crops to their vectors.
         landmarks: A file with five landmarks for each image.
         detector: "yunet", or the path of its ONNX file, to find landmarks with.
         labels: Labels for data that has none: a file, a table or an array.
         column: The column that holds X, if it is not "embedding" or "image".
         batch_size: Images per forward pass.
         overwrite: Replace an earlier output.
+        faces: For a photo of several faces: the "central" one, the "largest", "all", or "skip" the photo.
+        person_folders: Write each photo's folder as its `identity`.
+        mirror: Average each face's vector with its mirror image's.
+        keep_length: Do not scale a face model's vectors to length 1.
+        pixel_range: The values of black and white that an ONNX model or a function takes, such as (0, 255).
+        channel_order: "rgb" or "bgr", for the same.
+        layout: "nchw" or "nhwc", for the same.
 
     Returns:
         The "rows" and "width" written, and the "skipped" images with their reasons.
@@ -89,39 +169,27 @@ def embed(
     Example:
         >>> dvpf.embed("photos", "faces.parquet", backbone="w600k_r50.onnx", detector="yunet")
     """
-    ranks = Ranks()
     check_format(Path(output), ())
     if batch_size < 1:
         raise DvpfError("--batch-size must be at least 1.")
-    with output_file(
-        output, overwrite, [data, labels, landmarks, backbone, detector], (".labels.csv", ".skipped.csv")
-    ) as target:
+    pixels, ranks = Pixels.parse(pixel_range, channel_order, layout), Ranks()
+    with output_file(output, overwrite, [data, labels, landmarks, backbone, detector], (_LABELS, _SKIPPED)) as target:
         table = read_table(data, column=column)
         if labels is not None:
-            table = join_labels(table, read_labels(labels), partial=True)
+            table = join_labels(table, read_labels(labels, expected_rows=len(table)), partial=True)
+        if person_folders:
+            table = _with_folders_as_people(table)
         points = landmarks_of(table, None if landmarks is None else Path(landmarks))
-        embedder, finder = load_embedder(backbone), None if detector is None else Detector(detector)
-        cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, finder, embedder.crop_share)
-        job = json.dumps([embedder.record["fingerprint"], finder and file_digest(finder.path)]).encode()
-        parts = Parts(target, hashlib.sha256(job + (b"" if points is None else points.tobytes())).hexdigest()[:16])
-        keys = []
-        try:
-            with track("Embedding", len(table)) as advance:
-                for number, (start, refs) in enumerate(chunks_of(table)):
-                    # Named by content, so that an image changed since the interruption is embedded anew.
-                    digest = hashlib.sha256(b"".join(hashlib.sha256(content_of(ref)).digest() for ref in refs))
-                    keys.append(f"{number}-{digest.hexdigest()[:16]}")
-                    if ranks.owns(number) and not parts.has(keys[-1]):
-                        z, reasons = embed_chunk(embedder, cropper, start, refs, batch_size)
-                        parts.save(keys[-1], z=z, reasons=reasons)
-                    advance(count=len(refs))
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt("Repeat the command to go on from here.") from None
+        embedder, finder = load_embedder(backbone, pixels), None if detector is None else Detector(detector)
+        fusion = {name: True for name, is_asked in (("mirror", mirror), ("keep_length", keep_length)) if is_asked}
+        embedder = replace(embedder, record={**embedder.record, **fusion})
+        cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, finder, embedder.crop_share, faces)
+        parts = Parts(target, _job(embedder, cropper))
+        keys, summary = _embed_parts(table, embedder, cropper, batch_size, parts, ranks), {}
         ranks.wait()
-        summary = {}
         if ranks.index == 0:
             origin = {key: table.stamp[key] for key in table.stamp.keys() & {"dataset"}}
-            summary = _write(target, table, parts, keys, {**origin, "backbone": embedder.record})
+            summary = _write(target, table, cropper, parts, keys, {**origin, "backbone": embedder.record})
             parts.discard()
         ranks.wait()
         return summary

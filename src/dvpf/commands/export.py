@@ -2,41 +2,56 @@
 
 import copy
 import json
-import logging
 import os
-import warnings
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch.nn import functional as F
 
 from dvpf.data.atomic import atomic_path
 from dvpf.data.outputs import output_file
 from dvpf.errors import DvpfError, explaining_memory, missing_extra
+from dvpf.exporting import onnx_model
+from dvpf.faces.backbones import embedder_for
+from dvpf.faces.embedder import Embedder
+from dvpf.faces.embedding import embed_crops
+from dvpf.faces.onnx_models import open_session
 from dvpf.loading import FunnelLike, load_funnel
 from dvpf.models.release import FunnelBase
 
 _TOLERANCE = 1e-3  # of the largest output
+_BACKBONE_TOLERANCE = 1e-2  # deep networks round more, above all in half precision
+_PROBE_ROWS = 5
 
 
-class _Graph(nn.Module):
-    def __init__(self, funnel: FunnelBase) -> None:
-        super().__init__()
-        self.funnel = funnel
-
-    def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
-        return self.funnel.release(*self.funnel.encode(x), noise)
-
-
-def _example(funnel: FunnelBase, rows: int) -> dict[str, Tensor]:
-    x = funnel.example_input(rows, torch.Generator().manual_seed(rows))
-    return {"x": x, **({"noise": funnel.draw_noise(rows, seed=rows)} if funnel.config.noise_dim else {})}
+def _difference(path: Path, funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> float:
+    """Between the written graph and what `embed` and `apply` give."""
+    session, generator = open_session(path), torch.Generator().manual_seed(1)
+    batch = session.get_inputs()[0].shape[0]
+    rows = batch if isinstance(batch, int) else _PROBE_ROWS
+    given = x = funnel.example_input(rows, generator)
+    if embedder is not None:
+        crops = (
+            255 * F.interpolate(torch.rand(rows, 3, 8, 8, generator=generator), embedder.image_size, mode="bilinear")
+        ).byte()
+        given, x = crops / 255, torch.from_numpy(embed_crops(embedder, crops.numpy()))
+    noise = {"noise": funnel.draw_noise(rows, seed=1)} if funnel.config.noise_dim else {}
+    expected = funnel(x, normalize=normalize, **noise).z.numpy()
+    (z,) = session.run(None, {name: value.numpy() for name, value in {"x": given, **noise}.items()})
+    return float(np.abs(z - expected).max() / np.abs(expected).max())
 
 
 @explaining_memory
-def export(funnel: FunnelLike, output: str | os.PathLike[str], *, overwrite: bool = False) -> float:
+def export(
+    funnel: FunnelLike,
+    output: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    backbone: str | os.PathLike[str] | None = None,
+    normalize: bool = False,
+) -> float:
     """Write a funnel as ONNX, provided that the graph agrees with torch.
 
     The graph takes `x` and, if the funnel is random, `noise`: fresh standard normal numbers for every call.
@@ -45,6 +60,8 @@ def export(funnel: FunnelLike, output: str | os.PathLike[str], *, overwrite: boo
         funnel: A run folder, a Hub id or a loaded funnel.
         output: The .onnx file to write.
         overwrite: Replace an earlier output.
+        backbone: Put this backbone in the graph too. `x` is then aligned crops, as RGB from 0 to 1.
+        normalize: Scale each release to length 1.
 
     Returns:
         The largest difference from torch, relative to the largest output.
@@ -53,41 +70,26 @@ def export(funnel: FunnelLike, output: str | os.PathLike[str], *, overwrite: boo
         >>> dvpf.export("runs/gender", "gender.onnx")
     """
     try:
-        import onnxruntime
+        import onnx
+        import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
     except ImportError as error:
         raise missing_extra("ONNX export", "onnx") from error
     if Path(output).suffix != ".onnx":
         raise DvpfError(f"{output}: end the output's name in .onnx.")
-    with output_file(output, overwrite) as target:
-        model = copy.deepcopy(load_funnel(funnel)).cpu()
-        graph, traced, probe = _Graph(model).eval(), _example(model, 2), _example(model, 5)
-        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-        with warnings.catch_warnings(), torch.no_grad():
-            warnings.simplefilter("ignore")  # the exporter's own deprecations
-            rows = torch.export.Dim("rows")
-            shapes = {name: {0: rows} for name in traced}
-            program: Any = torch.onnx.export(
-                graph,
-                tuple(traced.values()),
-                input_names=list(traced),
-                output_names=["z"],
-                dynamic_shapes=shapes,
-                verbose=False,
-            )
-            expected = graph(**probe).numpy()
-        for node in program.model.graph:
-            node.metadata_props.clear()  # stack traces, with local paths
-        program.model.metadata_props.update(
-            fingerprint=model.fingerprint(), thresholds=json.dumps(model.config.thresholds)
+    with output_file(output, overwrite, [backbone]) as target, atomic_path(target) as staged:
+        model, embedder = copy.deepcopy(load_funnel(funnel)).cpu().eval(), None
+        if backbone is not None:  # the graph sees each crop once, without its mirror image
+            embedder = embedder_for(model, backbone)
+            embedder = replace(embedder, record={**embedder.record, "mirror": False})
+        graph = onnx_model(model, embedder, normalize)
+        onnx.helper.set_model_props(
+            graph, {"fingerprint": model.fingerprint(), "thresholds": json.dumps(model.config.thresholds)}
         )
-        with atomic_path(target) as staged:
-            program.save(staged, external_data=False)
-            session = onnxruntime.InferenceSession(staged, providers=["CPUExecutionProvider"])
-            (z,) = session.run(None, {name: value.numpy() for name, value in probe.items()})
-            difference = float(np.abs(z - expected).max() / np.abs(expected).max())
-            if not difference <= _TOLERANCE:
-                raise DvpfError(
-                    f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript."
-                )
-        return difference
+        onnx.save(graph, staged)
+        difference = _difference(staged, model, embedder, normalize)
+        if not difference <= (_TOLERANCE if embedder is None else _BACKBONE_TOLERANCE):
+            raise DvpfError(
+                f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript."
+            )
+    return difference

@@ -69,9 +69,8 @@ def output_file(
         _refuse_inputs([target, sidecar(target), *side_files], inputs)
         if target.is_dir() and contents(target) and not (overwrite and (target / "dataset_info.json").exists()):
             raise DvpfError(f"{target} is a folder that is not empty. Choose another output name.")
-        for path in [target, *side_files]:
-            if path.is_file() and not overwrite:
-                raise DvpfError(f"{path} already exists. Choose another name, or pass --overwrite.")
+        if target.is_file() and not overwrite:
+            raise DvpfError(f"{target} already exists. Choose another name, or pass --overwrite.")
         for leftover in target.parent.glob(f"{scratch_prefix(target)}*") if os.environ.get("RANK", "0") == "0" else ():
             remove(leftover)
         yield target

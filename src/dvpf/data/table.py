@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from dvpf.data.formats.images import ImageRef, image_chunks
 from dvpf.data.formats.vectors import column_key
-from dvpf.errors import DvpfError, listing
+from dvpf.errors import DvpfError, listing, warn
 
 CHUNK_ROWS = 4096
 IN_MEMORY_BYTES = 384 * 2**20
@@ -134,7 +134,7 @@ def common_stamp(tables: Sequence[Table]) -> dict[str, Any]:
     for table in tables:
         for maker in ("funnel", "backbone"):
             mine, known = table.stamp.get(maker), stamp.get(maker)
-            if mine and known and mine["fingerprint"] != known["fingerprint"]:
+            if mine and known and len({mine["fingerprint"], known["fingerprint"]} - {None}) > 1:
                 raise DvpfError(
                     f"{listing(t.name for t in tables)} come from different {maker}s ({known['fingerprint']} and "
                     f"{mine['fingerprint']}), so their vectors cannot be compared. Make them all with one {maker}."
@@ -157,6 +157,17 @@ def check_alike(tables: Sequence[Table]) -> None:
                 f"{table.name} has rows of shape {table.shape}, but {first.name} has {first.shape}. "
                 "Make all the data with the same backbone and size."
             )
+
+
+def check_comparable(tables: Sequence[Table]) -> None:
+    common_stamp(tables)
+    check_alike(tables)
+    if any(table.images is not None for table in tables):
+        raise DvpfError(
+            f"{listing(table.name for table in tables)} must hold vectors. Run `dvpf embed` on images first."
+        )
+    if len({"funnel" in table.stamp for table in tables}) > 1:
+        warn("Only one side says which funnel released it. The scores mean nothing unless the same funnel made both.")
 
 
 def concatenate(tables: Sequence[Table], name: str) -> Table:

@@ -1,48 +1,28 @@
-"""Open a backbone by name or path: an iResNet checkpoint, an ONNX face model or any timm model."""
+"""Open a backbone by name or path: a face checkpoint, an ONNX face model, any timm model or a function."""
 
+import copy
 import hashlib
 import os
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from dvpf.data.stamps import file_digest
-from dvpf.errors import DvpfError, missing_extra
+from dvpf.errors import DvpfError
 from dvpf.faces.checkpoints import convert_checkpoint
+from dvpf.faces.embedder import Embedder, Pixels, describe_backbone, from_callable
+from dvpf.faces.onnx_models import onnx_embedder
 from dvpf.loading import load_network, looks_like_hub_id
 from dvpf.models.backbone import Backbone, BackboneConfig
+from dvpf.models.release import FunnelBase
 from dvpf.releasing import best_device
 
-_TRAINING_SETS = re.compile(r"webface\d+m|ms1mv\d|glint360k|casia|vgg2|w600k|in\d+k", re.IGNORECASE)
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".onnx")
 
-
-@dataclass(frozen=True)
-class Embedder:
-    """uint8 RGB [n, 3, *image_size] -> float32 [n, width]"""
-
-    forward: Callable[[np.ndarray], np.ndarray]
-    image_size: tuple[int, int]
-    is_for_faces: bool
-    record: dict[str, Any]
-    crop_share: float = 1.0  # of an unaligned image's shorter side
-
-
-def _record(name: str, fingerprint: str, architecture: str | None, loss: str | None) -> dict[str, Any]:
-    shown = Path(name).name if Path(name).exists() else name
-    training_set = _TRAINING_SETS.search(name)
-    return {
-        "name": shown,
-        "fingerprint": fingerprint,
-        "architecture": architecture,
-        "loss": loss,
-        "training_set": training_set[0] if training_set else None,
-    }
+BackboneLike = str | os.PathLike[str] | Callable[[Any], Any]
 
 
 def _describe(name: str, backbone: Backbone) -> dict[str, Any]:
@@ -50,9 +30,7 @@ def _describe(name: str, backbone: Backbone) -> dict[str, Any]:
     digest = hashlib.sha256(config.channel_order.encode())
     for _, weights in sorted(backbone.state_dict().items()):
         digest.update(weights.float().numpy().tobytes())
-    return _record(
-        name, digest.hexdigest()[:16], config.architecture, None if config.family == "timm" else config.family
-    )
+    return describe_backbone(name, digest.hexdigest()[:16], config.architecture)
 
 
 def _from_timm(name: str) -> tuple[Backbone, float]:
@@ -127,7 +105,7 @@ def load_trainable_backbone(
     source: str | os.PathLike[str], last_layer: str | None, image_size: Sequence[int] | None
 ) -> tuple[Backbone, dict[str, Any]]:
     """A backbone to fine-tune, cut after `last_layer`, and the record of where it came from."""
-    name = os.fspath(source)
+    name = str(Path(source).expanduser())
     if name.endswith(".onnx"):
         raise DvpfError(
             f"{name}: an ONNX model cannot be fine-tuned. Run `dvpf embed` with it, and train on the vectors."
@@ -146,36 +124,23 @@ def load_trainable_backbone(
     return cut, _describe(name, whole)
 
 
-def _onnx_embedder(path: Path) -> Embedder:
-    try:
-        import onnxruntime
-    except ImportError as error:
-        raise missing_extra("An ONNX backbone", "onnx") from error
-    try:
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        (entry,) = session.get_inputs()
-        batch, channels, height, width = entry.shape
-    except Exception as error:  # onnxruntime's errors derive from Exception directly
+def load_embedder(source: BackboneLike, pixels: Pixels | None = None) -> Embedder:
+    pixels = pixels or Pixels()
+    if isinstance(source, Backbone):
+        return _torch_embedder(source.name_or_path or "a backbone", copy.deepcopy(source).cpu().eval(), 1.0)
+    if callable(source):
+        return from_callable(source, pixels)
+    name = str(Path(source).expanduser())
+    if name.lower().endswith(".onnx") and Path(name).is_file():
+        return onnx_embedder(Path(name), pixels)
+    if pixels != Pixels():
         raise DvpfError(
-            f"{path} is not an ONNX model with one image input ({str(error)[:200]}). Export it again."
-        ) from error
-    if channels != 3:
-        raise DvpfError(f"{path} takes {entry.shape}. Export it to take RGB as [n, 3, height, width].")
-
-    def forward(pixels: np.ndarray) -> np.ndarray:
-        x = (pixels.astype(np.float32) / 127.5 - 1).astype(np.float16 if "float16" in entry.type else np.float32)
-        parts = np.split(x, len(x)) if batch == 1 else [x]
-        return np.concatenate([session.run(None, {entry.name: part})[0] for part in parts]).reshape(len(x), -1)
-
-    size = (height, width) if isinstance(height, int) and isinstance(width, int) else (112, 112)
-    return Embedder(forward, size, True, _record(str(path), file_digest(path), None, None))
+            f"{name} brings its own preprocessing. --pixel-range, --channel-order and --layout are for ONNX models."
+        )
+    return _torch_embedder(name, *_open(name))
 
 
-def load_embedder(source: str | os.PathLike[str]) -> Embedder:
-    name = os.fspath(source)
-    if name.endswith(".onnx") and Path(name).is_file():
-        return _onnx_embedder(Path(name))
-    backbone, crop_share = _open(name)
+def _torch_embedder(name: str, backbone: Backbone, crop_share: float) -> Embedder:
     record, device = _describe(name, backbone), best_device()
     torch.nn.Module.to(backbone, device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -184,4 +149,25 @@ def load_embedder(source: str | os.PathLike[str]) -> Embedder:
             return np.asarray(backbone(torch.from_numpy(pixels).to(device)).cpu())
 
     height, width = backbone.config.image_size
-    return Embedder(forward, (height, width), backbone.config.family != "timm", record, crop_share)
+    return Embedder(forward, (height, width), backbone.config.family != "timm", record, crop_share, source=backbone)
+
+
+def embedder_for(funnel: FunnelBase, source: BackboneLike) -> Embedder:
+    """The backbone, run as it was for the funnel's training rows. Another backbone is refused."""
+    trained = (funnel.config.provenance or {}).get("backbone") or {}
+    stored = trained.get("pixels") if callable(source) or os.fspath(source).lower().endswith(".onnx") else None
+    pixels = Pixels.parse(stored["range"], stored["channel_order"], stored["layout"]) if stored else None
+    embedder = load_embedder(source, pixels)
+    if len({trained.get("fingerprint"), embedder.record["fingerprint"]} - {None}) > 1:
+        raise DvpfError(
+            f"The funnel was trained behind {trained['name']}, and would hide nothing behind "
+            f"{embedder.record['name']}. Give that backbone."
+        )
+    width = embedder.forward(np.zeros((1, 3, *embedder.image_size), np.uint8)).shape[1]
+    if funnel.input_shape != (width,):
+        raise DvpfError(
+            f"{embedder.record['name']} gives vectors of width {width}, and the funnel takes "
+            f"{funnel.input_shape}. Give the backbone that it was trained behind."
+        )
+    fusion = {name: True for name in ("mirror", "keep_length") if trained.get(name)}
+    return replace(embedder, record={**embedder.record, **fusion})

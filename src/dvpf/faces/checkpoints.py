@@ -1,7 +1,8 @@
-"""Convert InsightFace, AdaFace and CVLface checkpoints to a `Backbone`. Nothing in the file is ever run."""
+"""Convert InsightFace, AdaFace, CVLface and EdgeFace checkpoints to a `Backbone`. Nothing in the file is ever run."""
 
 import pickle
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ _ARCFACE_BLOCK |= {"conv2": "residual.4", "bn3": "residual.5", "downsample": "sh
 _ARCFACE_ENDS = {"conv1": "stem.0", "bn1": "stem.1", "prelu": "stem.2"}
 _ARCFACE_ENDS |= {"bn2": "embedding.0", "fc": "embedding.2", "features": "embedding.3"}
 _ADAFACE_HEAD = {"0": "embedding.0", "3": "embedding.2", "4": "embedding.3"}
+_EDGENEXT_BY_STEM = {24: "edgenext_xx_small", 32: "edgenext_x_small", 48: "edgenext_small", 80: "edgenext_base"}
+_EDGENEXT_LAYER = "stages.0.blocks.0.conv_dw.weight"
+_PACKED = "._packed_params._packed_params"
 _OTHER_FRAMEWORKS = {"dat": "dlib", "caffemodel": "Caffe", "params": "MXNet", "t7": "Lua Torch", "mlmodel": "Core ML"}
 _OTHER_FRAMEWORKS |= dict.fromkeys(("pb", "tflite", "meta", "index", "data", "keras", "h5"), "TensorFlow")
 
@@ -31,6 +35,34 @@ class _Unused:
     def __setstate__(self, _: Any) -> None: ...
 
 
+def _as_floats(entries: dict[str, Any]) -> dict[str, Tensor]:
+    """The tensors, with each dynamically quantised layer as an ordinary weight and bias."""
+    tensors = {key: value for key, value in entries.items() if isinstance(value, Tensor)}
+    for key in [key for key in entries if key.endswith(_PACKED)]:
+        layer, (weight, bias) = key.removesuffix(_PACKED), entries[key]
+        del tensors[f"{layer}.scale"], tensors[f"{layer}.zero_point"]
+        tensors |= {f"{layer}.weight": weight.dequantize(), **({} if bias is None else {f"{layer}.bias": bias})}
+    return tensors
+
+
+def _from_edgeface(path: Path, tensors: dict[str, Tensor], prefix: str) -> Backbone:
+    weights = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+    for layer in [key.removesuffix(".linear1.weight") for key in weights if key.endswith(".linear1.weight")]:
+        # The low-rank releases hold each linear layer as two factors.
+        weights[f"{layer}.weight"] = weights.pop(f"{layer}.linear2.weight") @ weights.pop(f"{layer}.linear1.weight")
+        if f"{layer}.linear2.bias" in weights:
+            weights[f"{layer}.bias"] = weights.pop(f"{layer}.linear2.bias")
+    try:
+        architecture, width = _EDGENEXT_BY_STEM[len(weights["stem.0.weight"])], len(weights["head.fc.weight"])
+        backbone = Backbone(BackboneConfig(family="edgeface", architecture=architecture, output_dim=width))
+        backbone.trunk.network.load_state_dict(weights)
+    except (KeyError, RuntimeError) as error:
+        raise DvpfError(
+            f"{path} is not an EdgeFace checkpoint ({str(error)[:200]}). Export it to ONNX and give that file."
+        ) from error
+    return backbone.eval()
+
+
 def _read_tensors(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix == ".safetensors":
@@ -41,8 +73,9 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
             names = []
         # Lightning keeps its callbacks and arguments in the file. They are read as inert placeholders.
         with torch.serialization.safe_globals([(type("Unused", (_Unused,), {}), name) for name in names]):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-        return {key: v for key, v in content.get("state_dict", content).items() if isinstance(v, Tensor)}
+            with warnings.catch_warnings(action="ignore"):  # torch's own deprecations, for quantised weights
+                content = torch.load(path, map_location="cpu", weights_only=True)
+        return _as_floats(content.get("state_dict", content))
     except pickle.UnpicklingError as error:
         raise DvpfError(
             f"{path} is not a PyTorch state dict, or holds pickled code, which is never run. Save its "
@@ -81,6 +114,8 @@ def _refuse_other_frameworks(path: Path) -> None:
 def convert_checkpoint(path: Path) -> Backbone:
     _refuse_other_frameworks(path)
     tensors = _read_tensors(path)
+    if edgenext := [key.removesuffix(_EDGENEXT_LAYER) for key in tensors if key.endswith(f"model.{_EDGENEXT_LAYER}")]:
+        return _from_edgeface(path, tensors, edgenext[0])
     anchors = {"input_layer.0.weight": "adaface", "features.running_mean": "arcface"}
     found = [(key.removesuffix(end), family) for key in tensors for end, family in anchors.items() if key.endswith(end)]
     prefix, family = found[0] if found else ("", "")
@@ -100,7 +135,7 @@ def convert_checkpoint(path: Path) -> Backbone:
         backbone.trunk.network.load_state_dict(weights)
     except (KeyError, ValueError, RuntimeError) as error:
         raise DvpfError(
-            f"{path} is not an ArcFace or AdaFace iResNet-18, 34, 50 or 100 ({str(error)[:200]}). "
+            f"{path} is not EdgeFace, or an ArcFace or AdaFace iResNet-18, 34, 50 or 100 ({str(error)[:200]}). "
             "Export other face models to ONNX and give that file."
         ) from error
     return backbone.eval()

@@ -9,12 +9,25 @@ from PIL import Image
 
 from dvpf.data.formats.images import ImageRef, UnreadableImageError, decode, to_pixels
 from dvpf.data.table import Table
-from dvpf.errors import DvpfError, warn
+from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import align, center_crop
-from dvpf.faces.backbones import Embedder
-from dvpf.faces.detection import Detector
+from dvpf.faces.detection import Detector, Face
+from dvpf.faces.embedder import Embedder
+from dvpf.statistics.neighbours import unit
 
 CHUNK_IMAGES = 256
+FACE_COLUMNS = ("face_left", "face_top", "face_width", "face_height", "face_score", "face_count")
+_CHOICES = ("central", "largest", "all", "skip")
+_LEAST_IMAGES_TO_COMPARE = 5
+# Median cosines. A face model puts strangers near 0; a general one puts any two portraits fairly close.
+_ALIKE_FOR_FACES = 0.8
+_ALIKE_FOR_OTHERS = 0.98
+
+
+@dataclass(frozen=True)
+class Crop:
+    pixels: np.ndarray  # uint8 [3, height, width]
+    detection: tuple[float, ...] = (np.nan,) * len(FACE_COLUMNS)
 
 
 @dataclass
@@ -24,31 +37,49 @@ class Cropper:
     landmarks: np.ndarray | None = None
     detector: Detector | None = None
     crop_share: float = 1.0
+    faces: str = "central"  # what to do with a photo of several
     _has_warned: bool = field(default=False, init=False)
 
-    def _crop(self, image: Image.Image, row: int) -> Image.Image | None:
-        points = None if self.landmarks is None or np.isnan(self.landmarks[row]).any() else self.landmarks[row]
-        if points is None and self.detector is not None:
-            points = self.detector(image)
-        if points is not None and np.ptp(points, axis=0).max() > 1:
-            return align(image, points, self.size)
+    def __post_init__(self) -> None:
+        if self.faces not in _CHOICES:
+            raise DvpfError(f"--faces is one of {listing(_CHOICES)}, not {self.faces!r}.")
+
+    def _detected(self, image: Image.Image, found: list[Face]) -> list[Crop] | str:
+        if not found or (len(found) > 1 and self.faces == "skip"):
+            return f"{len(found)} faces found" if found else "no face found"
+        chosen = found if self.faces == "all" else found[:1]
+        if self.faces == "central":
+            chosen = [max(found, key=lambda face: face.prominence(image))]
+        return [
+            Crop(to_pixels(align(image, face.landmarks, self.size)), (*face.box, face.score, len(found)))
+            for face in chosen
+        ]
+
+    def __call__(self, ref: ImageRef, row: int) -> list[Crop] | str:
+        """The photo's crops, or why there is none."""
+        try:
+            image = decode(ref)
+        except UnreadableImageError as error:
+            return str(error)
+        if self.landmarks is not None and np.ptp(self.landmarks[row], axis=0).max() > 1:  # not so for NaN
+            return [Crop(to_pixels(align(image, self.landmarks[row], self.size)))]
         if self.landmarks is not None or self.detector is not None:
-            return None
+            return self._detected(image, self.detector(image) if self.detector else [])
         if self.expects_faces and image.size != self.size[::-1] and not self._has_warned:
             self._has_warned = True
             warn(
                 f"Photos of {image.width}x{image.height} were resized without alignment, which ruins a face model's "
                 "accuracy. Pass --landmarks or --detector yunet, unless they are aligned crops already."
             )
-        return center_crop(image, self.size, self.crop_share)
+        return [Crop(to_pixels(center_crop(image, self.size, self.crop_share)))]
 
-    def __call__(self, ref: ImageRef, row: int) -> np.ndarray | str:
-        """uint8 [3, *size], or why there is none."""
-        try:
-            crop = self._crop(decode(ref), row)
-        except UnreadableImageError as error:
-            return str(error)
-        return "no face found" if crop is None else to_pixels(crop)
+
+@dataclass(frozen=True)
+class Embedded:
+    vectors: np.ndarray
+    rows: np.ndarray  # the photo that each vector is from
+    detections: np.ndarray  # for each vector, the FACE_COLUMNS
+    reasons: np.ndarray  # for each photo, why it was skipped, or ''
 
 
 def chunks_of(table: Table) -> Iterator[tuple[int, list[ImageRef]]]:
@@ -61,17 +92,40 @@ def chunks_of(table: Table) -> Iterator[tuple[int, list[ImageRef]]]:
         start += len(chunk)
 
 
-def embed_chunk(
-    embedder: Embedder, cropper: Cropper, start: int, refs: list[ImageRef], batch_size: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Vectors of the usable images, and for every image its reason to be skipped, or ''."""
-    crops = [cropper(ref, row) for row, ref in enumerate(refs, start)]
-    usable = [crop.transpose(1, 2, 0) for crop in crops if not isinstance(crop, str)]
-    # Stacked as they lie in memory, channels last, which is also what convolutions run fastest on.
-    batches = (np.stack(usable[n : n + batch_size]).transpose(0, 3, 1, 2) for n in range(0, len(usable), batch_size))
-    vectors = np.concatenate([embedder.forward(batch) for batch in batches] or [np.zeros((0, 0))]).astype(np.float32)
+def embed_crops(embedder: Embedder, crops: np.ndarray) -> np.ndarray:
+    """With the record's `mirror`, each crop's vector is averaged with its mirror image's."""
+    vectors = embedder.forward(crops).astype(np.float32)
+    if embedder.record.get("mirror"):
+        vectors = (vectors + embedder.forward(crops[..., ::-1].copy())) / 2
     if not np.isfinite(vectors).all():
         raise DvpfError(f"The backbone {embedder.record['name']} gave NaN or infinite values. Check its weights.")
-    if embedder.is_for_faces:
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-    return vectors, np.array([crop if isinstance(crop, str) else "" for crop in crops])
+    return unit(vectors).numpy() if embedder.is_for_faces and not embedder.record.get("keep_length") else vectors
+
+
+def _warn_if_alike(embedder: Embedder, vectors: np.ndarray) -> None:
+    if len(vectors) < _LEAST_IMAGES_TO_COMPARE:
+        return
+    typical = float(np.median((unit(vectors) @ unit(vectors).T).numpy()[np.triu_indices(len(vectors), 1)]))
+    if typical > (_ALIKE_FOR_FACES if embedder.is_for_faces else _ALIKE_FOR_OTHERS):
+        warn(
+            f"Different images come out nearly alike (a median cosine of {typical:.2f}). Unless they show one person, "
+            f"{embedder.record['name']} is getting pixels that it was not made for: check --pixel-range, "
+            "--channel-order and the alignment."
+        )
+
+
+def embed_chunk(embedder: Embedder, cropper: Cropper, start: int, refs: list[ImageRef], batch_size: int) -> Embedded:
+    results = {row: cropper(ref, row) for row, ref in enumerate(refs, start)}
+    crops = [(row, crop) for row, found in results.items() if not isinstance(found, str) for crop in found]
+    # Stacked as they lie in memory, channels last, which is also what convolutions run fastest on.
+    pixels = [crop.pixels.transpose(1, 2, 0) for _, crop in crops]
+    batches = (np.stack(pixels[n : n + batch_size]).transpose(0, 3, 1, 2) for n in range(0, len(pixels), batch_size))
+    vectors = np.concatenate([embed_crops(embedder, batch) for batch in batches] or [np.zeros((0, 0), np.float32)])
+    if start == 0:
+        _warn_if_alike(embedder, vectors)
+    return Embedded(
+        vectors,
+        np.array([row for row, _ in crops], np.int64),
+        np.array([crop.detection for _, crop in crops], np.float32).reshape(-1, len(FACE_COLUMNS)),
+        np.array([found if isinstance(found, str) else "" for found in results.values()]),
+    )

@@ -10,11 +10,13 @@ from .base import DvpfConfig, DvpfModel
 from .iresnet import BLOCKS_PER_STAGE, LAYERS, iresnet
 from .layers import as_unit_images
 
+_FAMILIES = ("arcface", "adaface", "edgeface", "timm")
+
 
 class BackboneConfig(DvpfConfig):
     model_type = "dvpf_backbone"
 
-    family: str = "arcface"  # "arcface", "adaface" or "timm"
+    family: str = "arcface"  # the layout of the weights: "arcface", "adaface", "edgeface" or "timm"
     architecture: str = "iresnet50"
     last_layer: str | None = None
     output_dim: int = 512
@@ -25,11 +27,11 @@ class BackboneConfig(DvpfConfig):
 
     def check(self) -> None:
         self.require_sizes("output_dim", "image_size")
-        self.require(self.family in ("arcface", "adaface", "timm"), "family", "'arcface', 'adaface' or 'timm'")
+        self.require(self.family in _FAMILIES, "family", f"one of {_FAMILIES}")
         self.require(self.channel_order in ("rgb", "bgr"), "channel_order", "'rgb' or 'bgr'")
         # A prefix such as hf-hub: would make timm download when a saved funnel is loaded.
         self.require(self.architecture.replace("_", "").isalnum(), "architecture", "a bare model name")
-        if self.family != "timm":
+        if self.family in ("arcface", "adaface"):
             names = [f"iresnet{depth}" for depth in BLOCKS_PER_STAGE]
             self.require(self.architecture in names, "architecture", f"one of {names}")
             self.require(self.last_layer in (None, *LAYERS), "last_layer", f"one of {list(LAYERS)}")
@@ -38,11 +40,11 @@ class BackboneConfig(DvpfConfig):
         return {name: getattr(self, name) for name in BackboneConfig.__annotations__}
 
 
-def _timm_network(architecture: str, last_layer: str | None) -> nn.Module:
+def _timm_network(architecture: str, last_layer: str | None, outputs: int) -> nn.Module:
     timm = importlib.import_module("timm")  # by name, so that funnels without it load where it is absent
     with torch.device("cpu"):  # some timm constructors read tensor values, which the meta device lacks
         if last_layer is None:
-            network = timm.create_model(architecture, num_classes=0)
+            network = timm.create_model(architecture, num_classes=outputs)
         else:
             names = [layer["module"] for layer in timm.create_model(architecture).feature_info]
             if last_layer not in names:
@@ -59,8 +61,9 @@ class Trunk(nn.Module):
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
         self.flips, self.mean, self.std = config.channel_order == "bgr", config.mean, config.std
-        if config.family == "timm":
-            self.network = _timm_network(config.architecture, config.last_layer)
+        if config.family in ("edgeface", "timm"):  # EdgeFace's embedding is timm's classifier layer
+            outputs = config.output_dim if config.family == "edgeface" else 0
+            self.network = _timm_network(config.architecture, config.last_layer, outputs)
         else:
             depth = int(config.architecture.removeprefix("iresnet"))
             self.network = iresnet(depth, config.family, config.last_layer, config.output_dim)

@@ -19,7 +19,7 @@ class FunnelPipeline(Pipeline):
         if isinstance(inputs, list | tuple) and inputs and np.isscalar(inputs[0]) and not isinstance(inputs[0], str):
             inputs = np.asarray(inputs)
         elif getattr(inputs, "ndim", 0) == (4 if self._takes_images() else 2):
-            inputs = list(inputs)
+            inputs = list(inputs.to_numpy() if hasattr(inputs, "columns") else inputs)
         # One generator for the whole call, or every row would get the same noise.
         return super().__call__(inputs, *args, generator=np.random.default_rng(seed), **kwargs)
 
@@ -27,7 +27,7 @@ class FunnelPipeline(Pipeline):
         return bool(self.model.takes_images)
 
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        return {}, {key: kwargs[key] for key in kwargs.keys() & {"generator"}}, {}
+        return {}, {key: kwargs[key] for key in kwargs.keys() & {"generator", "normalize"}}, {}
 
     def preprocess(self, input_: Any, **_: Any) -> dict[str, Any]:
         if not self._takes_images():
@@ -41,7 +41,9 @@ class FunnelPipeline(Pipeline):
         return {"x": (pixels if pixels.shape[0] == 3 else pixels.permute(2, 0, 1))[None]}
 
     def _forward(self, input_tensors: dict[str, Any], **parameters: Any) -> Any:
-        return self.model(input_tensors["x"], seed=parameters.get("generator"))
+        return self.model(
+            input_tensors["x"], seed=parameters.get("generator"), normalize=parameters.get("normalize", False)
+        )
 
     def postprocess(self, model_outputs: Any, **_: Any) -> Any:
         return model_outputs["z"][0].float().numpy()

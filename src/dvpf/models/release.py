@@ -24,6 +24,17 @@ class FunnelOutput(ModelOutput):
     z: Tensor | None = None
 
 
+def _as_tensor(x: Any) -> Tensor:
+    """From a tensor, any array, nested lists, or a data frame of numbers or with an `embedding` column."""
+    if isinstance(x, Tensor):
+        return x
+    array = np.asarray(x["embedding"] if "embedding" in getattr(x, "columns", ()) else x)
+    if array.dtype == object:
+        array = np.array(array.tolist())
+    # torch takes neither negative strides nor a foreign byte order, and a copy has neither.
+    return torch.from_numpy(array.astype(np.uint8 if array.dtype == np.uint8 else np.float32, order="C"))
+
+
 class ReleaseConfig(LayeredConfig):
     latent_dim: int = 128
     release: str = "sample"  # or "mean"
@@ -166,13 +177,35 @@ class FunnelBase(DvpfModel):
         return z
 
     def forward(
-        self, x: Tensor, seed: int | np.random.Generator | None = None, noise: Tensor | None = None
+        self,
+        x: Any,
+        seed: int | np.random.Generator | None = None,
+        noise: Tensor | None = None,
+        normalize: bool = False,
     ) -> FunnelOutput:
-        """Release one vector per row. Pass `seed` or `noise` only in tests: whoever knows it can subtract it."""
-        mean, log_variance = self.encode(torch.as_tensor(x, device=self.device))
-        return FunnelOutput(
-            z=self.release(mean, log_variance, self.draw_noise(len(mean), seed) if noise is None else noise)
-        )
+        """Release one vector per row, or one for a single row. `normalize` scales each to length 1.
+
+        Pass `seed` or `noise` only in tests: whoever knows it can subtract it.
+        """
+        x = _as_tensor(x).to(self.device)
+        is_single = x.ndim == len(self.input_shape)
+        # Outside training, only a caller whose input takes gradients has a use for them.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or x.requires_grad)):
+            mean, log_variance = self.encode(x[None] if is_single else x)
+            z = self.release(mean, log_variance, self.draw_noise(len(mean), seed) if noise is None else noise)
+            z = nn.functional.normalize(z, dim=1) if normalize else z
+        return FunnelOutput(z=z[0] if is_single else z)
+
+    def threshold(self, fmr: float | str = 1e-3) -> float:
+        """The cosine above which two releases match, at a false match rate that an attached audit measured."""
+        thresholds = {float(rate): value for rate, value in (self.config.thresholds or {}).items()}
+        if float(fmr) not in thresholds:
+            known = f" It has them for {', '.join(self.config.thresholds)}." if thresholds else ""
+            raise ValueError(
+                f"This funnel has no threshold for a false match rate of {float(fmr):g}.{known} Run `dvpf audit "
+                "--attach` with enough rows that have identities, and load the funnel again."
+            )
+        return float(thresholds[float(fmr)])
 
     def fingerprint(self) -> str:
         """Equal for two funnels only if their vectors can be compared."""

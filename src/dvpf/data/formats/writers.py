@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from safetensors.numpy import save_file
@@ -141,7 +142,7 @@ def write_vectors(path: Path, vectors: Vectors) -> None:
 def write_list(path: Path, header: list[str], rows: Iterable[Iterable[Any]]) -> None:
     """A CSV for people to open: text stays text in a spreadsheet."""
     with atomic_path(path) as staged, staged.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(
+        csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",").writerows(
             [escape_formula("" if cell is None else str(cell)) for cell in row] for row in (header, *rows)
         )
 
@@ -152,3 +153,20 @@ def write_parquet(path: Path, tables: Iterable[pa.Table], schema: pa.Schema, sta
     with pq.ParquetWriter(path, schema, use_dictionary=labels) as writer:
         for table in tables:
             writer.write_table(table.cast(schema))
+
+
+def check_frame_format(path: Path) -> None:
+    if path.suffix.lower() not in (".parquet", ".csv", ".tsv", ".jsonl"):
+        raise DvpfError(f"{path}: end the output's name in .parquet, .csv, .tsv or .jsonl.")
+
+
+def write_frame(path: Path, frame: pd.DataFrame) -> None:
+    suffix = path.suffix.lower()
+    if suffix in (".csv", ".tsv"):
+        write_list(path, list(frame.columns), frame.astype(object).where(frame.notna(), None).itertuples(index=False))
+        return
+    with atomic_path(path) as staged:
+        if suffix == ".parquet":
+            frame.to_parquet(staged, index=False)
+        else:
+            frame.to_json(staged, orient="records", lines=True)

@@ -1,0 +1,104 @@
+"""`dvpf.verify`"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from dvpf.commands.apply import apply
+from dvpf.data.formats.arrays import to_numpy
+from dvpf.data.formats.images import ImageRef, decode, to_pixels
+from dvpf.errors import DvpfError, warn
+from dvpf.faces.backbones import BackboneLike, embedder_for
+from dvpf.faces.detection import Detector
+from dvpf.faces.embedder import Embedder
+from dvpf.faces.embedding import Cropper, embed_crops
+from dvpf.loading import FunnelLike, load_funnel
+from dvpf.models.release import FunnelBase
+from dvpf.statistics.neighbours import unit
+
+
+def _as_photo(given: Any) -> ImageRef:
+    """None for a vector."""
+    if isinstance(given, str | os.PathLike):
+        return Path(given).expanduser()
+    if isinstance(given, Image.Image):
+        return np.asarray(ImageOps.exif_transpose(given).convert("RGB"))
+    if np.ndim(given) == 3 and (np.shape(given)[2] != 3 or np.asarray(given).dtype != np.uint8):
+        raise DvpfError("Give a photo as a path, a PIL image, or RGB pixels of shape [height, width, 3] in uint8.")
+    return np.ascontiguousarray(given) if np.ndim(given) == 3 else None
+
+
+def _embed(which: str, photo: ImageRef, embedder: Embedder, detector: Detector | None) -> np.ndarray:
+    crops = Cropper(embedder.image_size, embedder.is_for_faces, detector=detector, crop_share=embedder.crop_share)(
+        photo, 0
+    )
+    if isinstance(crops, str):
+        raise DvpfError(f"The {which} photo cannot be used: {crops}. Give another.")
+    if crops[0].detection[-1] > 1:
+        warn(f"The {which} photo shows {crops[0].detection[-1]:.0f} faces, and the central one was taken.")
+    return embed_crops(embedder, crops[0].pixels[None].copy())
+
+
+def _release(
+    which: str, given: Any, funnel: FunnelBase, embedder: Embedder | None, detector: Detector | None
+) -> np.ndarray:
+    if (photo := _as_photo(given)) is None:
+        x = to_numpy(given, f"The {which} vector").astype(np.float32)
+        if x.size != x.shape[-1] or not np.isfinite(x).all() or not x.any():
+            raise DvpfError(
+                f"The {which} input is not one finite vector that is not zero. For many, use `dvpf.search`."
+            )
+        x = x.reshape(1, -1)
+        if x.shape[1:] != funnel.input_shape and x.shape[1] == funnel.config.latent_dim:
+            return x  # it is a release already, as a gallery holds them
+    elif funnel.takes_images:
+        x = to_pixels(decode(photo))[None].copy()
+    elif embedder is None:
+        raise DvpfError("This funnel takes vectors. To verify photos, give the `backbone` that it was trained behind.")
+    else:
+        x = _embed(which, photo, embedder, detector)
+    return np.asarray(apply(funnel, x))
+
+
+def verify(
+    a: Any,
+    b: Any,
+    *,
+    funnel: FunnelLike,
+    backbone: BackboneLike | None = None,
+    detector: str | None = None,
+    fmr: float = 1e-3,
+    threshold: float | None = None,
+) -> dict[str, Any]:
+    """Say whether two photos or vectors are of one person.
+
+    Args:
+        a: A photo (a path, a PIL image or RGB pixels), a backbone's vector, or a vector that the funnel released.
+        b: The same.
+        funnel: A run folder, a Hub id or a loaded funnel.
+        backbone: For photos, the backbone that the funnel was trained behind.
+        detector: "yunet", or the path of its ONNX file. Without one, photos must be aligned crops.
+        fmr: The false match rate, among those for which an attached audit found a threshold.
+        threshold: Use this cosine instead.
+
+    Returns:
+        The cosine as "score", the "threshold", and whether they "match".
+
+    Example:
+        >>> dvpf.verify("a.jpg", "b.jpg", funnel="runs/gender", backbone="edgeface_xs_q.pt", detector="yunet")["match"]
+    """
+    model = load_funnel(funnel)
+    try:
+        threshold = model.threshold(fmr) if threshold is None else threshold
+    except ValueError as error:
+        raise DvpfError(f"{error} Or pass `threshold`.") from error
+    embedder = None if backbone is None else embedder_for(model, backbone)
+    finder = None if detector is None else Detector(detector)
+    first, second = (
+        unit(_release(which, given, model, embedder, finder)) for which, given in (("first", a), ("second", b))
+    )
+    score = float((first * second).sum())
+    return {"score": score, "threshold": threshold, "match": score > threshold}

@@ -1,0 +1,128 @@
+"""Any backbone as a function from crops to vectors, and the pixels that it wants."""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dvpf.errors import DvpfError
+from dvpf.faces.alignment import TEMPLATE_SIDE
+from dvpf.models.base import checksum_of
+from dvpf.releasing import evaluating
+
+_TRAINING_SETS = re.compile(r"webface\d+m|ms1mv\d|glint360k|casia|vgg2|w600k|in\d+k", re.IGNORECASE)
+_LOSSES = re.compile(r"arcface|adaface|cosface|magface|elasticface|sphereface|sface", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """How a model takes its images. None leaves a setting to be found out."""
+
+    range: tuple[float, float] | None = None
+    channel_order: str | None = None
+    layout: str | None = None
+
+    @classmethod
+    def parse(
+        cls, pixel_range: str | Sequence[float] | None, channel_order: str | None, layout: str | None
+    ) -> "Pixels":
+        if channel_order not in (None, "rgb", "bgr") or layout not in (None, "nchw", "nhwc"):
+            raise DvpfError("--channel-order is rgb or bgr, and --layout is nchw or nhwc.")
+        if pixel_range is None:
+            return cls(None, channel_order, layout)
+        try:
+            low, high = map(float, pixel_range.split(",") if isinstance(pixel_range, str) else pixel_range)
+        except ValueError:
+            low = high = 0.0
+        if not -np.inf < low < high < np.inf:
+            raise DvpfError(
+                f"--pixel-range is the value of black and of white, such as 0,255 or -1,1; not {pixel_range!r}."
+            )
+        return cls((low, high), channel_order, layout)
+
+    def otherwise(self, found: "Pixels") -> "Pixels":
+        return replace(found, **{name: value for name, value in vars(self).items() if value is not None})
+
+    def convert(self, crops: np.ndarray) -> np.ndarray:
+        """From uint8 RGB [n, 3, height, width]."""
+        low, high = self.range or (-1, 1)
+        x = crops[:, ::-1] if self.channel_order == "bgr" else crops
+        x = x.transpose(0, 2, 3, 1) if self.layout == "nhwc" else x
+        return np.ascontiguousarray(x, np.float32) * np.float32((high - low) / 255) + np.float32(low)
+
+    def marked(self, fingerprint: str) -> str:
+        """Other pixels give other vectors. The usual ones leave the weights' fingerprint as it is."""
+        settings = self.range, self.channel_order
+        if settings == (USUAL_PIXELS.range, USUAL_PIXELS.channel_order):
+            return fingerprint
+        return hashlib.sha256(f"{fingerprint}{settings}".encode()).hexdigest()[:16]
+
+
+USUAL_PIXELS = Pixels((-1.0, 1.0), "rgb", "nchw")
+
+
+@dataclass(frozen=True)
+class Embedder:
+    """uint8 RGB [n, 3, *image_size] -> float32 [n, width]"""
+
+    forward: Callable[[np.ndarray], np.ndarray]
+    image_size: tuple[int, int]
+    is_for_faces: bool
+    record: dict[str, Any]
+    crop_share: float = 1.0  # of an unaligned image's shorter side
+    pixels: Pixels = USUAL_PIXELS
+    source: torch.nn.Module | Path | None = None  # to export: a network that takes RGB from 0 to 1, or an ONNX file
+
+
+def describe_backbone(name: str, fingerprint: str | None, architecture: str | None) -> dict[str, Any]:
+    """Weights do not show which loss or data trained them, so those are recorded only if the name says."""
+    path = Path(name)
+    telling = f"{path.parent.name}/{path.name}" if path.stem in ("backbone", "model") else path.name
+    losses, training_set = {found.lower() for found in _LOSSES.findall(telling)}, _TRAINING_SETS.search(telling)
+    return {
+        "name": path.name if path.exists() else name,
+        "fingerprint": fingerprint,
+        "architecture": architecture,
+        "loss": losses.pop() if len(losses) == 1 else None,
+        "training_set": training_set[0] if training_set else None,
+    }
+
+
+def from_callable(function: Callable[[Any], Any], asked: Pixels) -> Embedder:
+    """A torch module is given a tensor, and any other function an array."""
+    pixels, name = asked.otherwise(USUAL_PIXELS), getattr(function, "__name__", type(function).__name__)
+    module = function if isinstance(function, torch.nn.Module) else None
+
+    def forward(crops: np.ndarray) -> np.ndarray:
+        x = pixels.convert(crops)
+        if module is None:
+            found = function(x)
+        else:
+            with evaluating(module):
+                found = module(torch.from_numpy(x).to(next(module.parameters(), torch.zeros(()))))
+        found = found[0] if isinstance(found, tuple) else found  # AdaFace also returns the lengths
+        vectors = np.asarray(found.detach().float().cpu() if isinstance(found, torch.Tensor) else found, np.float32)
+        if vectors.ndim < 2 or len(vectors) != len(x):
+            raise DvpfError(
+                f"The backbone {name} gave shape {vectors.shape} for {len(x)} images. Return one vector for each."
+            )
+        return vectors.reshape(len(x), -1)
+
+    fingerprint = None
+    if module is not None:
+        weights = {
+            key: v for key, v in module.state_dict().items() if isinstance(v, torch.Tensor) and not v.is_quantized
+        }
+        fingerprint = pixels.marked(checksum_of(weights)[:16])
+    return Embedder(
+        forward,
+        (TEMPLATE_SIDE, TEMPLATE_SIDE),
+        True,
+        {**describe_backbone(name, fingerprint, None), "pixels": dict(vars(pixels))},
+        pixels=pixels,
+    )

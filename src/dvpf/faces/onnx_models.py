@@ -1,0 +1,100 @@
+"""ONNX face models, as they are shipped."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dvpf.data.stamps import file_digest
+from dvpf.errors import DvpfError, missing_extra
+from dvpf.faces.alignment import TEMPLATE_SIDE
+from dvpf.faces.embedder import Embedder, Pixels, describe_backbone
+
+_OPENING_NODES = 8
+_NUMBER_TYPES = {
+    "tensor(float)": np.float32,
+    "tensor(float16)": np.float16,
+    "tensor(double)": np.float64,
+    "tensor(uint8)": np.uint8,
+}
+_ERRORS_ONLY = 3
+
+
+def open_session(path: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY
+    # Azure's provider calls a remote service, and no image may leave the machine.
+    providers = [name for name in onnxruntime.get_available_providers() if name != "AzureExecutionProvider"]
+    return onnxruntime.InferenceSession(path, options, providers=providers)
+
+
+def _opening_arithmetic(graph: Any, entry: str) -> dict[str, float | None]:
+    """What is done to the pixels before the first layer, each with its constant's size if that is known."""
+    from onnx import numpy_helper
+
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    found: dict[str, float | None] = {}
+    for _ in range(_OPENING_NODES):
+        node = next((node for node in graph.node if entry in node.input and node.op_type != "Shape"), None)
+        if node is None or node.op_type in ("Conv", "Gemm", "MatMul", "QLinearConv", "ConvInteger"):
+            break
+        tensor = next((constants[name] for name in node.input if name in constants and constants[name].data_type), None)
+        found.setdefault(
+            node.op_type, None if tensor is None else float(np.abs(numpy_helper.to_array(tensor)).max(initial=0))
+        )
+        entry = node.output[0]
+    return found
+
+
+def _pixel_range(graph: Any, entry: str) -> tuple[float, float]:
+    """InsightFace's rule is that a graph which opens with Sub and Mul scales its own pixels. Its constants say from what."""
+    steps = _opening_arithmetic(graph, entry)
+    subtracts, divides, multiplies = steps.get("Sub"), steps.get("Div"), steps.get("Mul")
+    if (subtracts or 0) > 2 or (divides or 0) > 2 or (multiplies or 1) < 0.1:
+        return 0.0, 255.0
+    if "Sub" in steps and steps.keys() & {"Mul", "Div"}:
+        return (0.0, 255.0) if subtracts is None else (0.0, 1.0)
+    return -1.0, 1.0
+
+
+def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
+    try:
+        import onnx
+        import onnxruntime  # noqa: F401
+    except ImportError as error:
+        raise missing_extra("An ONNX backbone", "onnx") from error
+    try:
+        graph, session = onnx.load(path, load_external_data=False).graph, open_session(path)
+        weights = {tensor.name for tensor in graph.initializer}
+        (entry,) = (one for one in session.get_inputs() if one.name not in weights)
+        batch, *sides = entry.shape
+        number_type = _NUMBER_TYPES[entry.type]
+    except Exception as error:  # onnxruntime's errors derive from Exception directly
+        raise DvpfError(
+            f"{path} is not an ONNX model with one image input ({str(error)[:200]}). Export it again."
+        ) from error
+    is_channels_last = len(sides) == 3 and sides[2] == 3 and sides[0] != 3
+    inferred = (0.0, 255.0) if number_type is np.uint8 else _pixel_range(graph, entry.name)
+    pixels = asked.otherwise(Pixels(inferred, "rgb", "nhwc" if is_channels_last else "nchw"))
+    channels = sides.pop(-1 if pixels.layout == "nhwc" else 0) if len(sides) == 3 else 0
+    if isinstance(channels, int) and channels != 3:
+        raise DvpfError(
+            f"{path} takes {entry.shape}, which is not three colour channels as {pixels.layout}. Check --layout."
+        )
+
+    def forward(crops: np.ndarray) -> np.ndarray:
+        x = pixels.convert(crops).astype(number_type)
+        size = batch if isinstance(batch, int) and batch > 0 else len(x)
+        padded = np.concatenate([x, np.zeros((-len(x) % size, *x.shape[1:]), x.dtype)])
+        parts = [
+            session.run(None, {entry.name: part})[0].reshape(size, -1) for part in np.split(padded, len(padded) // size)
+        ]
+        return np.concatenate(parts)[: len(x)]
+
+    height, width = (side if isinstance(side, int) and side > 0 else TEMPLATE_SIDE for side in sides)
+    record = describe_backbone(str(path), pixels.marked(file_digest(path)), None)
+    record["pixels"] = dict(vars(pixels))  # so that `export` and `verify` feed it alike
+    return Embedder(forward, (height, width), True, record, pixels=pixels, source=path)
