@@ -9,7 +9,10 @@ _MOST_CELLS = 32  # a release costs cells times rank², and more of them hid no 
 _ROWS_PER_CELL_AND_DIMENSION = 4.0
 _LEAST_CELLS_TO_FOLD = 8
 _MOST_FOLD_NUMBERS = 2**22  # keeps the weights under 20 MB
-_WIDENING_BY_A_FULL_FOLD = 0.35  # of Z's width
+# Shares of Z's width, chosen on validation rows. Finer strata make the projection drop more of what tells people
+# apart, which a wider Z gives back.
+_WIDENING_BY_A_FULL_FOLD = 0.35
+_WIDENING_WITH_MANY_STRATA = 0.5
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class MixtureSizes:
         cells = min(_MOST_CELLS, supported, affordable)
         fold_cells = cells if cells >= max(_LEAST_CELLS_TO_FOLD, data.strata / 2) else 0
         fold_cells = fold_cells if recipe.cells is None else recipe.cells
-        widening = 1 + _WIDENING_BY_A_FULL_FOLD * min(fold_cells / _MOST_CELLS, 1) ** 0.5
+        full = _WIDENING_WITH_MANY_STRATA if data.strata > 4 else _WIDENING_BY_A_FULL_FOLD
+        widening = 1 + full * min(fold_cells / _MOST_CELLS, 1) ** 0.5
         linear, folded = (max(round(share * data.rank), 1) for share in (linear_share, min(linear_share * widening, 1)))
         return cls(
             min(max(cells, _LEAST_CELLS_TO_FOLD), 2 * affordable),
