@@ -72,9 +72,11 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
         except (ValueError, RuntimeError):  # the format before zip files cannot be listed
             names = []
         # Lightning keeps its callbacks and arguments in the file. They are read as inert placeholders.
-        with torch.serialization.safe_globals([(type("Unused", (_Unused,), {}), name) for name in names]):
-            with warnings.catch_warnings(action="ignore"):  # torch's own deprecations, for quantised weights
-                content = torch.load(path, map_location="cpu", weights_only=True)
+        with (
+            torch.serialization.safe_globals([(type("Unused", (_Unused,), {}), name) for name in names]),
+            warnings.catch_warnings(action="ignore"),  # torch's own deprecations, for quantised weights
+        ):
+            content = torch.load(path, map_location="cpu", weights_only=True)
         return _as_floats(content.get("state_dict", content))
     except pickle.UnpicklingError as error:
         raise DvpfError(

@@ -50,7 +50,7 @@ def _opening_arithmetic(graph: Any, entry: str) -> dict[str, float | None]:
 
 
 def _pixel_range(graph: Any, entry: str) -> tuple[float, float]:
-    """InsightFace's rule is that a graph which opens with Sub and Mul scales its own pixels. Its constants say from what."""
+    """As in InsightFace, a graph that opens with Sub and Mul scales its own pixels. Its constants say from what."""
     steps = _opening_arithmetic(graph, entry)
     subtracts, divides, multiplies = steps.get("Sub"), steps.get("Div"), steps.get("Mul")
     if (subtracts or 0) > 2 or (divides or 0) > 2 or (multiplies or 1) < 0.1:
