@@ -61,6 +61,8 @@ def alternating_steps(recipe: Recipe) -> AlternatingSteps:
         weights=recipe.weights,
         alpha_start=recipe.alpha if recipe.alpha_start is None else min(recipe.alpha_start, recipe.alpha),
         alpha=recipe.alpha,
+        alpha_increment=recipe.alpha_increment,
+        alpha_steepness=recipe.alpha_steepness,
         beta=recipe.beta,
         latent_noise=recipe.latent_noise,
         decoders_steer=not recipe.weights.close_pairs,  # close pairs take over from them as the utility

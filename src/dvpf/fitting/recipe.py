@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 from dvpf.errors import listing
+from dvpf.fitting.engine.schedule import INCREMENT, STEEPNESS
 from dvpf.fitting.objectives import OBJECTIVES
 from dvpf.fitting.objectives.steps import Objective, Weights
 from dvpf.models import NETWORKS
@@ -58,6 +59,8 @@ class Recipe:
     architecture: Annotated[str, _among(_FUNNELS)] | None = None
     alpha: Weight = 1.0
     alpha_start: Weight | None = 0.0
+    alpha_increment: Annotated[Weight, Field(le=1)] = INCREMENT
+    alpha_steepness: Rate = STEEPNESS
     beta: Weight = 0.01
     latent_dim: Count | None = None
     latent_share: Rate = 0.5

@@ -2,19 +2,21 @@
 
 import math
 
+INCREMENT = 0.5
+STEEPNESS = 12.0
 _LINEAR_SHARE = 1 / 3
-_REACHED_WHEN_LINEAR_ENDS = 0.5
-_GROWTH = 12.0
 _LAST_RATE = 0.05
 
 
-def alpha_at(progress: float, start: float, end: float) -> float:
-    """Linear over the first third, to halfway; then a logistic curve that reaches `end` at progress 1."""
+def alpha_at(
+    progress: float, start: float, end: float, increment: float = INCREMENT, steepness: float = STEEPNESS
+) -> float:
+    """Linear over the first third, for `increment` of the way; then a logistic curve up to `end` at progress 1."""
     if progress <= _LINEAR_SHARE:
-        share = _REACHED_WHEN_LINEAR_ENDS * progress / _LINEAR_SHARE
+        share = increment * progress / _LINEAR_SHARE
     else:
-        rise = math.tanh(_GROWTH * (progress - _LINEAR_SHARE) / 2) / math.tanh(_GROWTH * (1 - _LINEAR_SHARE) / 2)
-        share = _REACHED_WHEN_LINEAR_ENDS + (1 - _REACHED_WHEN_LINEAR_ENDS) * rise
+        rise = math.tanh(steepness * (progress - _LINEAR_SHARE) / 2) / math.tanh(steepness * (1 - _LINEAR_SHARE) / 2)
+        share = increment + (1 - increment) * rise
     return start + (end - start) * share
 
 

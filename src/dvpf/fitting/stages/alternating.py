@@ -25,6 +25,8 @@ class AlternatingSteps:
     weights: Weights
     alpha_start: float
     alpha: float
+    alpha_increment: float
+    alpha_steepness: float
     beta: float
     latent_noise: bool
     decoders_steer: bool
@@ -94,7 +96,9 @@ class Program:
         self._steps = config.steps(task)
 
     def scheduled(self, update: int, total: int) -> dict[str, float]:
-        return {"alpha": alpha_at((update + 1) / total, self._config.alpha_start, self._config.alpha)}
+        config = self._config
+        curve = config.alpha_increment, config.alpha_steepness
+        return {"alpha": alpha_at((update + 1) / total, config.alpha_start, config.alpha, *curve)}
 
     def begin(self, batch: Batch, scheduled: dict[str, float]) -> Iteration:
         config = self._config
