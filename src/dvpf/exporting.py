@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from dvpf.errors import DvpfError
 from dvpf.faces.embedder import Embedder, Pixels
+from dvpf.faces.onnx_models import read_model
 from dvpf.models.release import FunnelBase
 
 _OPSET = 20
@@ -74,12 +75,8 @@ def _open_backbone(path: Path) -> tuple[Any, int]:
     """With one input and one output, in an operator set that torch can also write."""
     import onnx
 
-    model = onnx.load(path)
-    weights = {tensor.name for tensor in model.graph.initializer}
-    entry = next(one for one in model.graph.input if one.name not in weights)
-    model.graph.input[0].CopyFrom(entry)
-    del model.graph.input[1:], model.graph.output[1:]
-    model.ir_version = max(model.ir_version, 4)  # before that, weights had to be listed as inputs
+    model = read_model(path)
+    del model.graph.output[1:]
     opset = next(one.version for one in model.opset_import if one.domain in ("", "ai.onnx"))
     try:
         model = onnx.version_converter.convert_version(model, _OPSET) if opset < _OPSET else model

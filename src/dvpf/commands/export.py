@@ -5,6 +5,7 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,9 +27,9 @@ _BACKBONE_TOLERANCE = 1e-2  # deep networks round more, above all in half precis
 _PROBE_ROWS = 5
 
 
-def _difference(path: Path, funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> float:
-    """Between the written graph and what `embed` and `apply` give."""
-    session, generator = open_session(path), torch.Generator().manual_seed(1)
+def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> float:
+    """Between the graph and what `embed` and `apply` give."""
+    session, generator = open_session(graph), torch.Generator().manual_seed(1)
     batch = session.get_inputs()[0].shape[0]
     rows = batch if isinstance(batch, int) else _PROBE_ROWS
     given = x = funnel.example_input(rows, generator)
@@ -86,10 +87,10 @@ def export(
         onnx.helper.set_model_props(
             graph, {"fingerprint": model.fingerprint(), "thresholds": json.dumps(model.config.thresholds)}
         )
-        onnx.save(graph, staged)
-        difference = _difference(staged, model, embedder, normalize)
+        difference = _difference(graph, model, embedder, normalize)
         if not difference <= (_TOLERANCE if embedder is None else _BACKBONE_TOLERANCE):
             raise DvpfError(
                 f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript."
             )
+        onnx.save_model(graph, staged, format="protobuf")
     return difference

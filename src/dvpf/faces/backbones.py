@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from accelerate import PartialState
+from accelerate.utils import parse_flag_from_env
 
 from dvpf.errors import DvpfError
 from dvpf.faces.checkpoints import convert_checkpoint
@@ -18,7 +20,6 @@ from dvpf.faces.onnx_models import onnx_embedder
 from dvpf.loading import load_network, looks_like_hub_id
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import best_device
 
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".onnx")
 
@@ -141,7 +142,7 @@ def load_embedder(source: BackboneLike, pixels: Pixels | None = None) -> Embedde
 
 
 def _torch_embedder(name: str, backbone: Backbone, crop_share: float) -> Embedder:
-    record, device = _describe(name, backbone), best_device()
+    record, device = _describe(name, backbone), PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU")).device
     torch.nn.Module.to(backbone, device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(pixels: np.ndarray) -> np.ndarray:

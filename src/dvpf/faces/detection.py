@@ -59,10 +59,15 @@ class Detector:
         except ImportError as error:
             raise missing_extra("The face detector", "detect") from error
         self.path = download(*_HUB_FILE) if model == "yunet" else Path(model).expanduser()
+        # OpenCV 5 warns about its own default settings.
+        level = cv2.utils.logging.getLogLevel()
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
         try:
             self._yunet = cv2.FaceDetectorYN.create(str(self.path), "", (320, 320), _LEAST_CANDIDATE_SCORE)
         except cv2.error as error:
             raise DvpfError(f"{model} is not a YuNet ONNX file. Give --detector yunet, or that file's path.") from error
+        finally:
+            cv2.utils.logging.setLogLevel(level)
 
     def _detect(self, image: Image.Image, region: tuple[int, int, int, int], scale: float) -> list[Face]:
         """In a region, which may reach beyond the image, at a scale. Results are in the image's own pixels."""

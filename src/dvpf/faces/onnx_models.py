@@ -20,14 +20,27 @@ _NUMBER_TYPES = {
 _ERRORS_ONLY = 3
 
 
-def open_session(path: Path) -> Any:
+def read_model(path: Path) -> Any:
+    """Without the weights that some files list as inputs, and the unused inputs that quantising them leaves."""
+    import onnx
+
+    model = onnx.load(path)
+    graph = model.graph
+    needed = {name for node in graph.node for name in node.input} - {tensor.name for tensor in graph.initializer}
+    for entry in [entry for entry in graph.input if entry.name not in needed]:
+        graph.input.remove(entry)
+    model.ir_version = max(model.ir_version, 4)  # before that, weights had to be listed as inputs
+    return model
+
+
+def open_session(model: Any) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     # Azure's provider calls a remote service, and no image may leave the machine.
     providers = [name for name in onnxruntime.get_available_providers() if name != "AzureExecutionProvider"]
-    return onnxruntime.InferenceSession(path, options, providers=providers)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
 
 
 def _opening_arithmetic(graph: Any, entry: str) -> dict[str, float | None]:
@@ -62,14 +75,14 @@ def _pixel_range(graph: Any, entry: str) -> tuple[float, float]:
 
 def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
     try:
-        import onnx
+        import onnx  # noqa: F401
         import onnxruntime  # noqa: F401
     except ImportError as error:
         raise missing_extra("An ONNX backbone", "onnx") from error
     try:
-        graph, session = onnx.load(path, load_external_data=False).graph, open_session(path)
-        weights = {tensor.name for tensor in graph.initializer}
-        (entry,) = (one for one in session.get_inputs() if one.name not in weights)
+        model = read_model(path)
+        session = open_session(model)
+        (entry,) = session.get_inputs()
         batch, *sides = entry.shape
         number_type = _NUMBER_TYPES[entry.type]
     except Exception as error:  # onnxruntime's errors derive from Exception directly
@@ -77,7 +90,7 @@ def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
             f"{path} is not an ONNX model with one image input ({str(error)[:200]}). Export it again."
         ) from error
     is_channels_last = len(sides) == 3 and sides[2] == 3 and sides[0] != 3
-    inferred = (0.0, 255.0) if number_type is np.uint8 else _pixel_range(graph, entry.name)
+    inferred = (0.0, 255.0) if number_type is np.uint8 else _pixel_range(model.graph, entry.name)
     pixels = asked.otherwise(Pixels(inferred, "rgb", "nhwc" if is_channels_last else "nchw"))
     channels = sides.pop(-1 if pixels.layout == "nhwc" else 0) if len(sides) == 3 else 0
     if isinstance(channels, int) and channels != 3:
