@@ -7,7 +7,19 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import yaml
+
 COMMIT = "1" * 40
+LICENSES = ("unknown", "other", "mit", "cc-by-4.0", "cc-by-nc-4.0", "cc-by-sa-3.0")
+
+
+def card_errors(card):
+    metadata = yaml.safe_load(card.split("---\n")[1])
+    errors = [] if metadata.get("license", "other") in LICENSES else [f'"license" must be one of {LICENSES}']
+    for result in (result for model in metadata.get("model-index", []) for result in model["results"]):
+        if not re.fullmatch(r"([\w-]+/)?[\w.-]+", result["dataset"]["type"], re.ASCII):
+            errors.append('"dataset.type" fails to match the required pattern')
+    return errors
 
 
 class Hub(ThreadingHTTPServer):
@@ -47,6 +59,9 @@ class Handler(BaseHTTPRequestHandler):
             repo = f"{asked['organization']}/{asked['name']}"
             hub.private.setdefault(repo, asked.get("private") or asked.get("visibility") == "private")
             self.reply({"url": f"{hub.url}/{'datasets/' * (asked.get('type') == 'dataset')}{repo}"})
+        elif path == "/api/validate-yaml":
+            errors = card_errors(json.loads(body)["content"])
+            self.reply({"errors": [{"message": message} for message in errors]}, 400 if errors else 200)
         elif "/preupload/" in path:
             modes = [(f["path"], f["path"].endswith((".safetensors", ".parquet"))) for f in json.loads(body)["files"]]
             self.reply(
@@ -65,8 +80,11 @@ class Handler(BaseHTTPRequestHandler):
         elif commit := re.fullmatch(r"/api/\w+/(.+)/commit/main", path):
             if hub.fault == "drop":
                 return
-            for value in (json.loads(line)["value"] for line in body.splitlines()):
-                if "path" in value:
+            for entry in map(json.loads, body.splitlines()):
+                value = entry["value"]
+                if entry["key"] == "deletedFile":
+                    del hub.files[commit[1]][value["path"]]
+                elif "path" in value:
                     content = hub.blobs[value["oid"]] if "oid" in value else base64.b64decode(value["content"])
                     hub.files.setdefault(commit[1], {})[value["path"]] = content
             self.reply({"commitUrl": f"{hub.url}/{commit[1]}/commit/{COMMIT}", "commitOid": COMMIT})
@@ -86,6 +104,8 @@ class Handler(BaseHTTPRequestHandler):
                 "siblings": [{"rfilename": n} for n in names],
             }
             self.reply(listing if info[2] else facts)
+        elif info:
+            self.reply({}, 404, X_Error_Code="RepoNotFound")
         elif file and (content := hub.files.get(file[1], {}).get(file[2])) is not None:
             self.reply(content, ETag=hashlib.sha256(content).hexdigest(), X_Repo_Commit=COMMIT)
         else:

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -15,7 +16,7 @@ from dvpf.models import NETWORKS
 from dvpf.models.divergences import F_DIVERGENCES, gaussian_kl
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.models.gaussian_mechanism import noise_multiplier
-from support import ROOT, same_weights
+from support import ROOT, TINY, pictures, python, same_weights
 
 Z, IMAGES = torch.randn(5, 4), torch.rand(5, 3, 9, 11)
 S = {"b": torch.tensor([0, 1, 2, -1, 0]), "a": torch.tensor([0, 1, 0, 1, 1])}
@@ -36,6 +37,23 @@ CASES = [
     ("OutputDiscriminator", {"input_shape": [3, 9, 11]}, (IMAGES,)),
     ("LabelDiscriminator", {"input_shape": [4]}, (Z,)),
 ]
+WITHOUT_DVPF = """
+import sys
+sys.modules["dvpf"] = sys.modules["kernels"] = None  # an older transformers cannot import the newest kernels
+import torch, transformers
+from transformers import AutoModel, pipeline
+for folder, subfolder, inputs, expected in torch.load("cases.pt"):
+    network = AutoModel.from_pretrained(folder, subfolder=subfolder, trust_remote_code=True)
+    output = network(*inputs)
+    parts = output.values() if isinstance(output, dict) else output if isinstance(output, tuple) else [output]
+    torch.testing.assert_close(torch.cat([part.flatten() for part in parts]), expected)
+    if hasattr(network, "fingerprint") and not network.takes_images:
+        piped = pipeline("privacy-funnel", model=folder, trust_remote_code=True)(inputs[0][0].numpy(), seed=0)
+        torch.testing.assert_close(torch.as_tensor(piped), output.z[0])
+print(transformers.__file__)
+"""
+# Folders made by `pip install --target FOLDER transformers==VERSION`.
+OLDER_TRANSFORMERS = [path for path in os.environ.get("DVPF_OLDER_TRANSFORMERS", "").split(os.pathsep) if path]
 BY_NAME = {network.__name__: network for network in NETWORKS.values()}
 
 
@@ -58,6 +76,37 @@ def test_round_trip_and_a_gradient_for_every_weight(tmp_path, name, settings, in
     assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 1
     flat(network.train()(*inputs)).square().sum().backward()
     assert [key for key, w in network.named_parameters() if w.requires_grad and w.grad is None] == []
+
+
+@pytest.mark.parametrize("library", ["", *OLDER_TRANSFORMERS], ids=lambda path: path or "installed")
+def test_every_network_loads_where_dvpf_is_absent(run, tmp_path, library):
+    cases = []
+    for number, (name, settings, inputs) in enumerate(CASES):
+        network = BY_NAME[name](BY_NAME[name].config_class(**settings)).eval()
+        network.save_pretrained(tmp_path / f"network_{number}")
+        cases.append((f"network_{number}", "", inputs, flat(network(*inputs)).detach()))
+    inputs = (Z, {"group": S["a"]})
+    expected = AutoModel.from_pretrained(run, subfolder="generator")(*inputs)
+    torch.save([*cases, (str(run), "generator", inputs, flat(expected).detach())], tmp_path / "cases.pt")
+    assert python("-c", WITHOUT_DVPF, cwd=tmp_path, PYTHONPATH=library, HF_HOME=str(tmp_path / "home")).startswith(
+        library
+    )
+
+
+def test_the_recipes_dropout_reaches_the_image_networks(tmp_path):
+    z, s = torch.randn(5, 4), {"color": S["a"]}
+    images = torch.rand(5, 3, 10, 10)
+    # Without hidden layers, only dropout on the feature maps can make two passes differ.
+    recipe = {**TINY, "epochs": 1, "encoder_hidden": [], "decoder_hidden": [], "discriminator_hidden": []}
+    for rate, earlier in ((0.5, None), (0.0, tmp_path / "0.5")):
+        folder = tmp_path / str(rate)
+        dvpf.train(
+            pictures(), "color", model="genpf", recipe={**recipe, "dropout": rate}, init_from=earlier, output_dir=folder
+        )
+        for part, inputs in {"": (images, 0), "generator": (z, s), "output_discriminator": (images,)}.items():
+            network = AutoModel.from_pretrained(folder, subfolder=part)
+            assert torch.equal(flat(network(*inputs)), flat(network(*inputs)))
+            assert torch.equal(flat(network.train()(*inputs)), flat(network(*inputs))) == (rate == 0), part
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -22,6 +23,7 @@ from dvpf.data.readers import read_table
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine import checkpoint
 from dvpf.fitting.engine.loop import Loop
+from dvpf.loading import best_device, load_funnel
 from dvpf.models.backbone import Backbone, BackboneConfig
 from support import FOLDED, ROOT, TINY, people, pictures, python, same_weights, write_job
 
@@ -79,6 +81,38 @@ def test_the_training_script_on_two_ranks_in_mixed_precision(tmp_path):
 @pytest.mark.parametrize("precision", ["no", "bf16", "fp16"])
 def test_every_model_learns_on_a_gpu(tmp_path, precision):
     python(ROOT / "tests/on_device.py", tmp_path, precision)
+
+
+@pytest.mark.parametrize(
+    ("variable", "name"), [("ACCELERATE_USE_DEEPSPEED", "DeepSpeed"), ("ACCELERATE_USE_FSDP", "FSDP")]
+)
+def test_a_sharding_config_is_refused(cli, run, tmp_path, monkeypatch, variable, name):
+    monkeypatch.setenv(variable, "true")
+    code, printed = cli("train", *write_job(tmp_path), "--output-dir", tmp_path / "run")
+    assert code == 1 and f"configured for {name}" in printed and not (tmp_path / "run").exists()
+    with pytest.raises(dvpf.DvpfError, match=name):
+        dvpf.apply(run, people())
+
+
+def test_a_funnel_is_loaded_onto_the_device_that_accelerate_picks(run, monkeypatch):
+    monkeypatch.setattr("accelerate.PartialState", lambda cpu: mock.Mock(device=torch.device("cpu" if cpu else "meta")))
+    assert load_funnel(run, best_device()).device.type == "meta"
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
+    assert best_device().type == "cpu"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks GNU OpenMP for its settings")
+@pytest.mark.parametrize(("chosen", "spins"), [({}, 1000), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)])
+def test_waiting_threads_spin_briefly_unless_the_user_chose(chosen, spins):
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    done = subprocess.run(
+        [sys.executable, "-c", "import dvpf"],
+        env={**environment, **chosen, "OMP_DISPLAY_ENV": "verbose"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)) == {str(spins)}
 
 
 def test_a_killed_run_resumes_to_the_same_bits(cli, tmp_path):

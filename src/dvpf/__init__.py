@@ -3,6 +3,7 @@
 The names below are the public interface; the submodules may change between releases.
 """
 
+from dvpf import threads as _threads  # noqa: F401  (first: it must run before torch loads)
 from dvpf.commands.apply import apply, compare
 from dvpf.commands.audit import audit
 from dvpf.commands.dataset import dataset

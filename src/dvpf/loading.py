@@ -1,6 +1,7 @@
 """Load saved networks with this package's own code, never a folder's, and explain what goes wrong."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,32 @@ from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
 
 FunnelLike = str | os.PathLike[str] | FunnelBase  # a run folder, a Hub id or a loaded funnel
+_SHARDING = {
+    "ACCELERATE_USE_DEEPSPEED": "DeepSpeed",
+    "ACCELERATE_USE_FSDP": "FSDP",
+    "ACCELERATE_USE_MEGATRON_LM": "Megatron-LM",
+}
+
+
+def refuse_sharding() -> None:
+    """These split one network over the ranks, and here each rank needs all of several networks."""
+    from accelerate.utils import parse_flag_from_env
+
+    for variable, name in _SHARDING.items():
+        if parse_flag_from_env(variable):
+            raise DvpfError(
+                f"Accelerate is configured for {name}, which dvpf does not support: each rank needs whole networks. "
+                f"Run `accelerate config` and answer no to {name}, or launch with --multi_gpu."
+            )
+
+
+def best_device() -> torch.device:
+    """The device that Accelerate picks for this process. ACCELERATE_USE_CPU=true asks for the processor."""
+    from accelerate import PartialState
+    from accelerate.utils import parse_flag_from_env
+
+    refuse_sharding()
+    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU")).device
 
 
 @contextmanager
@@ -48,12 +75,21 @@ def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
             kind = PreTrainedConfig.get_config_dict(name, subfolder=subfolder)[0].get("model_type")
             if kind not in NETWORKS:
                 raise ValueError(f"it is a {kind!r} model, which this dvpf does not know")
-            return NETWORKS[kind].from_pretrained(name, subfolder=subfolder).eval()
+            # Windows can neither delete nor replace a file that is mapped into memory.
+            return NETWORKS[kind].from_pretrained(name, subfolder=subfolder, disable_mmap=True).eval()
     except Exception as error:  # transformers, safetensors and the Hub client share no base class
         reason = " ".join(str(error).split())[:300].rstrip(".")
         raise DvpfError(
             f"{where} cannot be loaded: {reason}. Check that it is a whole copy of a dvpf model."
         ) from error
+
+
+def save_in_subfolder(network: Any, root: Path, name: str) -> None:
+    """transformers looks for a subfolder's remote code in the root, so the code goes there too."""
+    network.save_pretrained(root / name)
+    for module in (root / name).glob("*.py"):
+        if not (root / module.name).exists():
+            shutil.copyfile(module, root / module.name)
 
 
 def load_funnel(funnel: FunnelLike, device: torch.device | None = None) -> FunnelBase:

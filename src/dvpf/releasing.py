@@ -1,6 +1,7 @@
 """Run a funnel over arrays and tables, exactly as its `forward` does."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -10,17 +11,12 @@ import torch
 
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
+from dvpf.loading import best_device as best_device
 from dvpf.models.release import FunnelBase
 
 _PIXELS_PER_BATCH = 2**19
-
-
-def best_device() -> torch.device:
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
-    from accelerate import PartialState
-
-    return PartialState().device
+_MOST_PUBLIC_CLASSES = 10
+_PERSONAL = re.compile(r"identity|person|name|subject|speaker|user|(\b|_)id\b", re.IGNORECASE)
 
 
 @contextmanager
@@ -65,6 +61,11 @@ def method_of(funnel: FunnelBase) -> str | None:
     origin = funnel.config.provenance or {}
     is_projection = origin.get("recipe") == "default" and not origin.get("utility") and not funnel.takes_images
     return "projection" if is_projection and "other_networks" not in origin else origin.get("model")
+
+
+def may_name_people(column: str, classes: Iterable[str]) -> bool:
+    """If so, the names of these classes stay out of everything that can be published with a funnel."""
+    return len(set(classes)) > _MOST_PUBLIC_CLASSES or bool(_PERSONAL.search(column))
 
 
 def stamp_of(funnel: FunnelBase) -> dict[str, Any]:

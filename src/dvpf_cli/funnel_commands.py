@@ -57,6 +57,10 @@ def train(
     min_tmr: Annotated[
         float | None, option("Find the least leaky funnel that keeps this TMR at FMR 1e-3, such as 0.95.")
     ] = None,
+    push_checkpoint: Annotated[
+        bool, Option("--push-checkpoint", help="Push the checkpoint too, for --resume on another machine.")
+    ] = False,
+    license: o.License = None,
 ) -> None:
     """Train a funnel that hides the sensitive columns."""
     options = dict(locals())
@@ -168,6 +172,7 @@ def push(
     public: Annotated[bool, Option("--public", help="Let anyone download it.")] = False,
     audit: Annotated[Path | None, option("An audit of this funnel, for its card and thresholds.", "DIR")] = None,
     include: Annotated[list[str] | None, option("Also push this part of the run, such as generator.", "NAME")] = None,
+    license: o.License = None,
 ) -> None:
     """Push a funnel or data set to the Hub, with its card."""
     options = dict(locals())

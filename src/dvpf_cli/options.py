@@ -32,4 +32,5 @@ Keep = Annotated[list[str] | None, option("Input column to write beside the outp
 Landmarks = Annotated[Path | None, option("CSV with file, x1, y1 ... x5, y5, to align faces by.", "FILE")]
 Detector = Annotated[str | None, option("Find landmarks with 'yunet', or the path of its ONNX file.", "NAME|FILE")]
 PushToHub = Annotated[str | None, option("Push to this repository, privately.", "OWNER/NAME")]
+License = Annotated[str | None, option("The funnel's licence, for its card, such as cc-by-nc-4.0.", "ID")]
 Normalize = Annotated[bool, Option("--normalize", help="Scale each release to length 1, for inner-product indexes.")]

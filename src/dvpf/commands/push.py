@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dvpf.commands.options import as_names
+from dvpf.errors import DvpfError
 from dvpf.hub.pushing import DATASET_RECORD, push_dataset, push_funnel
 from dvpf.loading import FunnelLike, load_funnel, run_folder_of
 
@@ -16,6 +17,7 @@ def push(
     public: bool = False,
     audit: str | os.PathLike[str] | None = None,
     include: str | Sequence[str] = (),
+    license: str | None = None,
 ) -> str:
     """Push a funnel with its card, or a folder that `dataset` built.
 
@@ -25,6 +27,7 @@ def push(
         public: Let anyone download it.
         audit: An audit of this funnel, for its card and thresholds. By default the attached one.
         include: Further parts of the run to push, such as "generator".
+        license: The Hub's identifier of the funnel's licence, such as "cc-by-nc-4.0". By default the run's.
 
     Returns:
         The repository's address.
@@ -34,7 +37,15 @@ def push(
     """
     folder = run_folder_of(source)
     if folder is not None and (folder / DATASET_RECORD).exists():
+        if license is not None:
+            raise DvpfError("A data set keeps the licence of its source. Drop --license.")
         return push_dataset(folder, repo_id, public)
     return push_funnel(
-        load_funnel(source), folder, repo_id, public, None if audit is None else Path(audit), as_names(include)
+        load_funnel(source),
+        folder,
+        repo_id,
+        public,
+        None if audit is None else Path(audit),
+        as_names(include),
+        license_id=license,
     )

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +22,15 @@ from dvpf.fitting.request import Request
 from dvpf.fitting.search import search
 from dvpf.fitting.trainer import Trainer
 from dvpf.hub.pushing import TrainingPublisher
-from dvpf.loading import load_funnel
+from dvpf.loading import load_funnel, refuse_sharding
 from dvpf.models.release import FunnelBase
+from dvpf.report.cards import model_card
 
 
 def _accelerator(mixed_precision: str | None, gradient_accumulation: int) -> Accelerator:
     if gradient_accumulation < 1:
         raise DvpfError("--gradient-accumulation must be at least 1.")
+    refuse_sharding()
     try:
         return Accelerator(mixed_precision=mixed_precision, gradient_accumulation_steps=gradient_accumulation)
     except ValueError as error:
@@ -68,6 +72,8 @@ def train(
     bins: int | None = None,
     unlabelled: Data = None,
     min_tmr: float | None = None,
+    push_checkpoint: bool = False,
+    license: str | None = None,
 ) -> FunnelBase:
     """Train a funnel that hides the `sensitive` columns, and save the run.
 
@@ -104,6 +110,8 @@ def train(
         bins: The number of ranges into which a numeric column is cut. With 0, each number is a class.
         unlabelled: Rows without labels. A model fitted on `data` labels them, and those labels are not kept.
         min_tmr: Search for the least leaky funnel that keeps this true match rate at FMR 1e-3.
+        push_checkpoint: Also push the training state to `push_to_hub`. With `resume`, an empty folder starts from it.
+        license: The Hub's identifier of the funnel's licence, such as "cc-by-nc-4.0", for its card.
 
     Returns:
         The funnel, as `AutoModel.from_pretrained(output_dir)` loads it.
@@ -133,8 +141,14 @@ def train(
         delta=delta,
         seed=seed,
     )
+    if push_checkpoint and not push_to_hub:
+        raise DvpfError("--push-checkpoint needs a repository. Name one with --push-to-hub.")
+    if push_checkpoint and request.is_search:
+        raise DvpfError(
+            "A search is many runs, with no single checkpoint. Drop --push-checkpoint, or the search's limit."
+        )
     accelerator = _accelerator(mixed_precision, gradient_accumulation)
-    publisher = TrainingPublisher(push_to_hub if accelerator.is_main_process else None)
+    publisher = TrainingPublisher(push_to_hub if accelerator.is_main_process else None, push_checkpoint)
     with (
         run_folder.opened(output_dir, resume, accelerator) as folder,
         torch.random.fork_rng(devices=[]),
@@ -152,11 +166,15 @@ def train(
             accelerator=accelerator,
             spool=lambda: scratch.enter_context(scratch_in(folder, folder)),
         )
-        if not request.is_search:
-            Trainer(accelerator=accelerator, log_with=as_names(log_with), publish=publisher.checkpoint).fit(
-                plan, folder
-            )
-        else:
-            search(Trainer(accelerator=accelerator, log_with=as_names(log_with)), plan, folder)
-        publisher.finish(folder)
+        if license is not None:
+            plan = replace(plan, provenance={**plan.provenance, "license": license})
+        if resume:
+            publisher.fetch(folder)
+            accelerator.wait_for_everyone()
+        trainer = Trainer(accelerator=accelerator, log_with=as_names(log_with), write_card=model_card)
+        with publisher.training(folder):
+            if request.is_search:
+                search(trainer, plan, folder)
+            else:
+                replace(trainer, publish=partial(publisher.checkpoint, folder)).fit(plan, folder)
         return load_funnel(folder)

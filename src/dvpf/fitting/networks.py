@@ -42,13 +42,18 @@ class Companions:
         prior = {"latent_dim": latent_dim, "learned": self.learned_prior, "hidden_sizes": self.discriminator_hidden}
         classifier = {**reader, "attributes": task.sensitive, "hidden_sizes": self.classifier_hidden}
         judged_output = u_shape if kept and not generates else x_shape
+        output_judge = {
+            **judge,
+            "input_shape": judged_output,
+            "dropout": self.dropout if len(judged_output) == 3 else 0.0,
+        }
         designs: dict[str, tuple[Any, dict[str, Any]]] = {
             role.DECODER: (decoders.UtilityDecoder, {**decoder, "attributes": kept}),
             role.CLASSIFIER: (decoders.SensitiveClassifier, classifier),
             role.GENERATOR: (decoders.FilmGenerator, {**decoder, "attributes": task.sensitive}),
             role.PRIOR: (PriorGenerator, prior),
             role.LATENT_JUDGE: (discriminators.LatentDiscriminator, {**judge, "input_shape": [latent_dim]}),
-            role.OUTPUT_JUDGE: (discriminators.OutputDiscriminator, {**judge, "input_shape": judged_output}),
+            role.OUTPUT_JUDGE: (discriminators.OutputDiscriminator, output_judge),
             role.LABEL_JUDGE: (
                 discriminators.LabelDiscriminator,
                 {**judge, "input_shape": u_shape if generates else s_shape},

@@ -22,6 +22,13 @@ from dvpf.models.release import FunnelBase
 from dvpf.releasing import as_input_of
 
 
+def _set_dropout(funnel: FunnelBase, rate: float) -> None:
+    funnel.config.dropout = rate
+    for module in funnel.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = rate
+
+
 @dataclass(frozen=True, kw_only=True)
 class Origin:
     earlier: FunnelBase | None = None
@@ -43,6 +50,7 @@ class Origin:
         if self.earlier is not None:
             funnel = copy.deepcopy(self.earlier)
             funnel.config.update({"release": recipe.release, "epsilon": None, "delta": None, "thresholds": None})
+            _set_dropout(funnel, recipe.dropout)
             return funnel
         architecture: Any = ImageFunnel if data.has_images else Funnel
         if recipe.architecture is not None:

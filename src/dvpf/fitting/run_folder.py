@@ -19,10 +19,11 @@ from dvpf.fitting.engine.checkpoint import CHECKPOINT
 from dvpf.fitting.engine.trackers import LOSS_LOG
 from dvpf.fitting.objectives.steps import ENCODER
 from dvpf.fitting.recipe import Recipe
-from dvpf.loading import quiet_transformers
+from dvpf.loading import quiet_transformers, save_in_subfolder
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"  # written last, so it marks a finished run
+CARD = "README.md"
 RECIPE = "recipe.yaml"
 RECORD = "run.json"
 FITTED = "fitted"  # the encoder after the stages without gradients, until the run is finished
@@ -89,11 +90,16 @@ def begin(folder: Path, recipe: str) -> None:
         staged.write_text(recipe)
 
 
-def save_run(folder: Path, networks: dict[str, Any], record: dict[str, Any], fingerprints: np.ndarray) -> None:
+def save_run(
+    folder: Path, networks: dict[str, Any], record: dict[str, Any], fingerprints: np.ndarray, card: str | None = None
+) -> None:
     with atomic_files(folder, last=CONFIG) as staged, quiet_transformers():
-        for name, network in networks.items():
-            network.save_pretrained(staged if name == ENCODER else staged / name)
+        networks[ENCODER].save_pretrained(staged)
+        for name in networks.keys() - {ENCODER}:
+            save_in_subfolder(networks[name], staged, name)
         (staged / RECORD).write_text(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2))
+        if card is not None:
+            (staged / CARD).write_text(card, encoding="utf-8")
         np.save(staged / TRAINING_ROWS, fingerprints)
 
 

@@ -20,7 +20,7 @@ from dvpf.fitting.plan import Plan, first_funnel, stages_for
 from dvpf.fitting.stages.base import Run
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
-from dvpf.releasing import release_array
+from dvpf.releasing import may_name_people, release_array
 from dvpf.statistics import population
 
 _CLIP_ROWS = 2000
@@ -42,6 +42,23 @@ def _population(funnel: FunnelBase, plan: Plan) -> dict[str, Any]:
     }
 
 
+def _who_was_seen(plan: Plan) -> dict[str, Any]:
+    """The training rows in counts, for the card. It may be published, so it names no class that may be a person."""
+    data = plan.data
+    people = len(np.unique(data.people[data.source.rows]))
+    return {
+        "rows": len(data.source),
+        "people": people if people < len(data.source) else None,  # rows without an identity count as one each
+        "classes": {
+            name: len(classes)
+            if may_name_people(name, classes)
+            else dict(zip(classes, data.counts[name].tolist(), strict=True))
+            for name, classes in data.task.sensitive.items()
+        },
+        "continues_a_run": plan.origin.earlier is not None,
+    }
+
+
 def _for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
     funnel, recipe = copy.deepcopy(fitted).eval(), plan.recipe
     rows = plan.data.source.sample(min(_CLIP_ROWS, _SAMPLE_BYTES // int(np.prod(plan.data.table.shape))))
@@ -52,6 +69,7 @@ def _for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
         funnel.config.population = _population(funnel, plan)
         if plan.origin.earlier is None and is_unit(np.array(plan.data.lengths)).all():
             funnel.config.normalizes_input = True
+    funnel.config.trained_on = _who_was_seen(plan)
     funnel.config.provenance = {
         **plan.provenance,
         "alpha": recipe.alpha if recipe.objective.uses_alpha else None,
@@ -66,7 +84,7 @@ def _seen_rows(plan: Plan) -> np.ndarray:
     return plan.data.fingerprints if before is None else np.union1d(before, plan.data.fingerprints)
 
 
-def _save(funnel: FunnelBase, plan: Plan, run: Run) -> None:
+def _save(funnel: FunnelBase, plan: Plan, run: Run, card: str | None) -> None:
     record = {
         "settings": run.progress.settings,
         "training_rows": len(plan.data.source),
@@ -83,15 +101,19 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run) -> None:
     if plan.data.validation is not None:
         with status("Attacking the validation rows"):
             record["validation"] = plan.data.validation.judge(funnel, plan.max_leakage)
-    run_folder.save_run(run.folder, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan))
+    run_folder.save_run(run.folder, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan), card)
     remove(run.folder / CHECKPOINT)
     remove(run.folder / run_folder.FITTED)
 
 
-def _save_last_good(funnel: FunnelBase, plan: Plan, folder: Path) -> Path:
+def _save_last_good(
+    funnel: FunnelBase, plan: Plan, folder: Path, write_card: Callable[[FunnelBase], str | None]
+) -> Path:
     good, _ = load_checkpoint(folder, {ENCODER: funnel}, {})
     networks = {ENCODER: _for_release(funnel, plan)}
-    run_folder.save_run(folder / "last_good", networks, {"history": good.history}, _seen_rows(plan))
+    run_folder.save_run(
+        folder / "last_good", networks, {"history": good.history}, _seen_rows(plan), write_card(networks[ENCODER])
+    )
     return folder / "last_good"
 
 
@@ -102,6 +124,7 @@ class Trainer:
     accelerator: Accelerator
     log_with: Sequence[str] = ()
     publish: Callable[[Callable[[], FunnelBase]], None] = lambda current_funnel: None  # called at checkpoints
+    write_card: Callable[[FunnelBase], str | None] = lambda funnel: None
 
     def settings(self, plan: Plan) -> dict[str, Any]:
         """What must be the same for a resumed run to equal an unbroken one."""
@@ -151,10 +174,11 @@ class Trainer:
             if not accelerator.is_main_process or not (folder / CHECKPOINT).exists():
                 raise
             raise DivergedError(
-                f"{error} That state's funnel loads from {_save_last_good(funnel, plan, folder)}."
+                f"{error} That state's funnel loads from {_save_last_good(funnel, plan, folder, self.write_card)}."
             ) from None
         if accelerator.is_main_process:
-            _save(_for_release(funnel, plan), plan, run)
+            released = _for_release(funnel, plan)
+            _save(released, plan, run, self.write_card(released))
         accelerator.free_memory()
         accelerator.wait_for_everyone()
         return run_folder.read_record(folder) or {}

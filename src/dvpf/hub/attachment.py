@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 
 from dvpf.audit.results import Audit, read_audit
-from dvpf.data.atomic import write_json
-from dvpf.errors import DvpfError
+from dvpf.data.atomic import atomic_path, write_json
+from dvpf.errors import DvpfError, warn
+from dvpf.fitting.run_folder import CARD
 from dvpf.loading import load_funnel
 from dvpf.models.release import FunnelBase
+from dvpf.report.cards import is_our_card, model_card
 
 ATTACHED_AUDIT = "audit.json"
 
@@ -30,9 +32,20 @@ def audit_of(funnel: FunnelBase, path: Path) -> Audit:
     return audit
 
 
+def _refresh_card(run: Path, funnel: FunnelBase, audit: Audit) -> None:
+    if (run / CARD).exists() and not is_our_card((run / CARD).read_text(encoding="utf-8", errors="replace")):
+        warn(f"{run / CARD} was not written by dvpf, so it is left as it is. Delete it to get a model card there.")
+        return
+    with atomic_path(run / CARD) as staged:
+        staged.write_text(model_card(funnel, metrics=audit), encoding="utf-8")
+
+
 def attach_audit(run: Path, audit: Audit) -> None:
-    if not _is_about(audit, load_funnel(run)):
+    funnel = load_funnel(run)
+    if not _is_about(audit, funnel):
         raise DvpfError(f"The funnel was changed after it was loaded from {run}. Save it, and audit that folder.")
     write_json(run / ATTACHED_AUDIT, audit.to_json())
     config = json.loads((run / "config.json").read_text(encoding="utf-8"))
-    write_json(run / "config.json", {**config, "thresholds": audited_thresholds(audit) or config.get("thresholds")})
+    funnel.config.thresholds = audited_thresholds(audit) or config.get("thresholds")
+    write_json(run / "config.json", {**config, "thresholds": funnel.config.thresholds})
+    _refresh_card(run, funnel, audit)

@@ -4,15 +4,18 @@ import copy
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError, listing, warn
+from dvpf.fitting.engine.checkpoint import CHECKPOINT
+from dvpf.fitting.run_folder import CARD, CONFIG, is_finished
 from dvpf.hub.attachment import ATTACHED_AUDIT, audit_of, audited_thresholds
+from dvpf.hub.checkpoints import HUB_FOLDER, fetch_checkpoint, stage_checkpoint
 from dvpf.hub.client import check_can_push, upload
-from dvpf.loading import load_funnel, quiet_transformers
+from dvpf.loading import load_funnel, load_network, quiet_transformers, save_in_subfolder
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.report.cards import model_card
@@ -27,7 +30,12 @@ def _copy_named(run: Path | None, names: Sequence[str], staged: Path) -> None:
     for name in names:
         if run is None or name not in present:
             raise DvpfError(f"--include {name}: the run has nothing of that name. It holds {listing(present, 30)}.")
-        (shutil.copytree if (run / name).is_dir() else shutil.copyfile)(run / name, staged / name)
+        if not (run / name).is_dir():
+            shutil.copyfile(run / name, staged / name)
+            continue
+        shutil.copytree(run / name, staged / name)
+        if (run / name / CONFIG).exists():  # saved anew, because an earlier release left its code out
+            save_in_subfolder(load_network(run, name), staged, name)
 
 
 def push_funnel(
@@ -37,6 +45,10 @@ def push_funnel(
     is_public: bool,
     audit: Path | None = None,
     include: Sequence[str] = (),
+    *,
+    license_id: str | None = None,
+    checkpoint_of: Path | None = None,
+    clears_checkpoint: bool = False,
 ) -> str:
     check_can_push(repo_id)
     if audit is None and run is not None and (run / ATTACHED_AUDIT).exists():
@@ -45,12 +57,17 @@ def push_funnel(
     funnel = copy.deepcopy(funnel)
     if metrics is not None:
         funnel.config.thresholds = audited_thresholds(metrics) or funnel.config.thresholds
+    if license_id is not None:
+        funnel.config.provenance = {**(funnel.config.provenance or {}), "license": license_id}
     with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
         staged = Path(temporary)
         _copy_named(run, include, staged)
         funnel.save_pretrained(staged)
-        (staged / "README.md").write_text(model_card(funnel, repo_id, metrics), encoding="utf-8")
-        return upload(staged, repo_id, "model", is_public, f"Upload funnel {funnel.fingerprint()}")
+        (staged / CARD).write_text(model_card(funnel, repo_id, metrics), encoding="utf-8")
+        if checkpoint_of is not None:
+            stage_checkpoint(checkpoint_of, staged)
+        replaces = HUB_FOLDER if clears_checkpoint or checkpoint_of else None
+        return upload(staged, repo_id, "model", is_public, f"Upload funnel {funnel.fingerprint()}", replaces=replaces)
 
 
 def refuse_licensed(name: str) -> None:
@@ -65,30 +82,58 @@ def refuse_licensed(name: str) -> None:
 def push_dataset(folder: Path, repo_id: str, is_public: bool) -> str:
     record = read_json(folder / DATASET_RECORD, DATASET_FORMAT)
     refuse_licensed(record["dataset"])
-    with tempfile.TemporaryDirectory() as temporary:
-        for name in ("README.md", *(f"{split}.parquet" for split in record["rows"])):
-            if not (folder / name).is_file():
-                raise DvpfError(f"{folder / name} is missing. Build the data set again.")
-            Path(temporary, name).symlink_to((folder / name).resolve())
-        return upload(Path(temporary), repo_id, "dataset", is_public, "Upload data set")
+    names = [CARD, *(f"{split}.parquet" for split in record["rows"])]
+    for name in names:
+        if not (folder / name).is_file():
+            raise DvpfError(f"{folder / name} is missing. Build the data set again.")
+    return upload(folder, repo_id, "dataset", is_public, "Upload data set", only=names)
 
 
 class TrainingPublisher:
     """Pushes privately while a run trains, and once more when it is finished. Without a repository it does nothing."""
 
-    def __init__(self, repo_id: str | None) -> None:
+    def __init__(self, repo_id: str | None, pushes_checkpoint: bool = False) -> None:
         if repo_id:
             check_can_push(repo_id)
-        self._repo_id, self._last = repo_id, time.monotonic()
+        self._repo_id, self._pushes_checkpoint, self._last = repo_id, pushes_checkpoint, time.monotonic()
+        self._unpushed: Callable[[], FunnelBase] | None = None  # gives the funnel of a checkpoint that has not gone up
 
-    def checkpoint(self, current_funnel: Callable[[], Any]) -> None:
-        if self._repo_id and time.monotonic() - self._last >= _SECONDS_BETWEEN_PUSHES:
-            try:
-                push_funnel(current_funnel(), None, self._repo_id, is_public=False)
-            except DvpfError as error:
-                warn(f"{error} Training goes on.")
-            self._last = time.monotonic()
+    def fetch(self, run: Path) -> None:
+        """Bring the pushed checkpoint, unless the folder has a state of its own."""
+        if not (self._repo_id and self._pushes_checkpoint) or is_finished(run) or (run / CHECKPOINT).exists():
+            return
+        if fetch_checkpoint(self._repo_id, run):
+            say(f"Going on from the checkpoint in {self._repo_id}.")
+        else:
+            warn(
+                f"{self._repo_id} holds no checkpoint that this token can read, so training starts from the beginning."
+            )
 
-    def finish(self, run: Path) -> None:
+    def _push_unfinished(self, run: Path, consequence: str) -> None:
+        if not self._repo_id or self._unpushed is None:
+            return
+        try:
+            state = run if self._pushes_checkpoint else None
+            push_funnel(self._unpushed(), None, self._repo_id, is_public=False, checkpoint_of=state)
+            self._unpushed = None
+        except DvpfError as error:
+            warn(f"{error} {consequence}")
+        self._last = time.monotonic()
+
+    def checkpoint(self, run: Path, current_funnel: Callable[[], FunnelBase]) -> None:
+        self._unpushed = current_funnel
+        if time.monotonic() - self._last >= _SECONDS_BETWEEN_PUSHES:
+            self._push_unfinished(run, "Training goes on.")
+
+    @contextmanager
+    def training(self, run: Path) -> Iterator[None]:
+        """Push when the block ends: the finished funnel, or the checkpoint that an interruption left."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self._pushes_checkpoint:
+                self._push_unfinished(run, "The newest checkpoint is on this machine only.")
+            raise
         if self._repo_id:
-            say(f"Pushed to {push_funnel(load_funnel(run), run, self._repo_id, is_public=False)}")
+            funnel, clears = load_funnel(run), self._pushes_checkpoint
+            say(f"Pushed to {push_funnel(funnel, run, self._repo_id, is_public=False, clears_checkpoint=clears)}")

@@ -1,6 +1,6 @@
 """Every network, as a `PreTrainedModel`.
 
-These files are copied beside a saved funnel so that it loads without `dvpf`. They must stay flat and import
+These files are copied beside a saved network so that it loads without `dvpf`. They must stay flat and import
 one another only as `from .sibling import Name`. A new file is found and registered by itself.
 """
 
@@ -10,7 +10,6 @@ import pkgutil
 from transformers import AutoConfig, AutoModel
 
 from .base import DvpfModel
-from .release import FunnelBase
 
 NETWORKS: dict[str, type[DvpfModel]] = {}  # by model type
 
@@ -21,9 +20,8 @@ def _register(network: type[DvpfModel]) -> None:
         NETWORKS[model_type] = network
         AutoConfig.register(model_type, network.config_class, exist_ok=True)
         AutoModel.register(network.config_class, network, exist_ok=True)
-        if issubclass(network, FunnelBase):
-            network.config_class.register_for_auto_class()
-            network.register_for_auto_class("AutoModel")
+        network.config_class.register_for_auto_class()
+        network.register_for_auto_class("AutoModel")
     for derived in network.__subclasses__():
         _register(derived)
 

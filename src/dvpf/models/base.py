@@ -3,19 +3,28 @@
 import difflib
 import hashlib
 import shutil
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedModel
+
+from .portable import ConfigBase, name_indirect_imports, setting_names
 
 FORMAT_VERSION = 1
-_KEYS_OF_TRANSFORMERS = {"model_type", "auto_map", "custom_pipelines", "name_or_path", "torch_dtype", "num_labels"}
+_KEYS_OF_TRANSFORMERS = {
+    "architectures",
+    "model_type",
+    "auto_map",
+    "custom_pipelines",
+    "name_or_path",
+    "torch_dtype",
+    "num_labels",
+}
 
 
-class DvpfConfig(PreTrainedConfig):
+class DvpfConfig(ConfigBase):
     format_version: int = FORMAT_VERSION
     checksum: str | None = None  # of the weights as they were saved, after their number type
 
@@ -24,7 +33,7 @@ class DvpfConfig(PreTrainedConfig):
             raise ValueError(
                 f"This model has format {self.format_version}; this dvpf reads up to {FORMAT_VERSION}. Upgrade dvpf."
             )
-        known = [field.name for field in fields(self)]
+        known = setting_names(type(self))
         for key in kwargs.keys() - _KEYS_OF_TRANSFORMERS:
             # transformers adds keys of its own from one version to the next, so only near misses are refused.
             if close := difflib.get_close_matches(key, known, 1, cutoff=0.8):
@@ -80,6 +89,9 @@ class DvpfModel(PreTrainedModel):
         for weights in Path(save_directory).glob("*.safetensors"):  # that library writes for its owner alone
             if (config := weights.with_name("config.json")).exists():
                 shutil.copymode(config, weights)
+        module = Path(save_directory, f"{type(self).__module__.rpartition('.')[2]}.py")
+        if module.exists():
+            name_indirect_imports(module)
         return saved
 
     @classmethod

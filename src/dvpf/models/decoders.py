@@ -29,7 +29,9 @@ class DecoderConfig(LayeredConfig):
 
     def decoder(self, condition_dim: int = 0) -> nn.Module:
         if len(self.output_shape) == 3:
-            return ImageDecoder(self.latent_dim, self.hidden_sizes, self.output_shape, self.channels, condition_dim)
+            return ImageDecoder(
+                self.latent_dim, self.hidden_sizes, self.output_shape, self.channels, self.dropout, condition_dim
+            )
         return VectorDecoder(self.latent_dim, self.hidden_sizes, self.output_shape[0], self.dropout, condition_dim)
 
 

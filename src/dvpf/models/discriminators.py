@@ -21,11 +21,12 @@ class Discriminator(DvpfModel):
         super().__init__(config)
         shape = config.input_shape
         self.features, width = conv_layers(shape, config.channels) if len(shape) == 3 else (nn.Sequential(), shape[0])
+        self.dropout = nn.Dropout(config.dropout if len(shape) == 3 else 0.0)  # on features, never on the input
         self.head = mlp(width, config.hidden_sizes, 1, config.dropout)
         self.post_init()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.features(x)).squeeze(1)
+        return self.head(self.dropout(self.features(x))).squeeze(1)
 
 
 class LatentDiscriminatorConfig(DiscriminatorConfig):

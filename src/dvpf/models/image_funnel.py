@@ -36,6 +36,7 @@ class ImageFunnel(FunnelBase):
         else:
             trunk = BackboneConfig(**config.trunk)
             self.features, width = nn.Sequential(Trunk(trunk), nn.LayerNorm(trunk.output_dim)), trunk.output_dim
+        self.dropout = nn.Dropout(config.dropout)
         self.head = mlp(width, config.hidden_sizes, 2 * config.latent_dim, config.dropout)
         self.log_variance = nn.Parameter(torch.zeros(config.latent_dim))
         self.post_init()
@@ -60,5 +61,5 @@ class ImageFunnel(FunnelBase):
         return (decoded.sigmoid() * 255).round().to(torch.uint8)
 
     def posterior(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
-        mean, spread = self.head(self.features(prepared)).chunk(2, 1)
+        mean, spread = self.head(self.dropout(self.features(prepared))).chunk(2, 1)
         return mean, (self.log_variance + spread).clamp(*LOG_VARIANCE_RANGE)

@@ -88,6 +88,7 @@ class ImageDecoder(nn.Module):
         hidden_sizes: Sequence[int],
         shape: Sequence[int],
         channels: Sequence[int],
+        dropout: float,
         condition_dim: int = 0,
     ) -> None:
         super().__init__()
@@ -100,11 +101,12 @@ class ImageDecoder(nn.Module):
         pairs = zip(self.stages, self.stages[1:], strict=False)
         self.convs = nn.ModuleList(nn.Conv2d(a[0], 4 * b[0], 3, padding=1) for a, b in pairs)
         self.films = nn.ModuleList(Film(condition_dim, stage[0]) for stage in self.stages)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, z: Tensor, condition: Tensor | None = None) -> Tensor:
         for layer, film in zip(self.dense, self.dense_films, strict=False):
-            z = F.leaky_relu(film(layer(z), condition), _SLOPE)
-        h = self.dense[-1](z).view(-1, *self.stages[0]).contiguous(memory_format=torch.channels_last)
+            z = self.dropout(F.leaky_relu(film(layer(z), condition), _SLOPE))
+        h = self.dropout(self.dense[-1](z)).view(-1, *self.stages[0]).contiguous(memory_format=torch.channels_last)
         for conv, film, (_, height, width) in zip(self.convs, self.films, self.stages[1:], strict=False):
             h = F.pixel_shuffle(conv(F.leaky_relu(film(h, condition), _SLOPE)), 2)[..., :height, :width]
         return self.films[-1](h, condition)

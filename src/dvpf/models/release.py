@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import shutil
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from transformers.utils import ModelOutput
 
 from .base import DvpfModel, LayeredConfig
 from .gaussian_mechanism import noise_multiplier
+from .portable import setting_names
 
 
 @dataclass
@@ -44,6 +45,7 @@ class ReleaseConfig(LayeredConfig):
     clip_norm: float = 1.0
     provenance: dict[str, Any] | None = None  # how it was trained, and behind which backbone
     population: dict[str, Any] | None = None  # a summary of the training rows, to notice rows unlike them
+    trained_on: dict[str, Any] | None = None  # counts of the training rows, people and classes, for the card
     thresholds: dict[str, float] | None = None  # audited cosine thresholds, by false match rate
 
     def check(self) -> None:
@@ -76,7 +78,7 @@ class FunnelBase(DvpfModel):
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
         """A new funnel. It takes those of the offered settings that its config has."""
-        known = {field.name for field in fields(cls.config_class)}
+        known = setting_names(cls.config_class)
         return cls(cls.config_class(**{name: value for name, value in settings.items() if name in known}))
 
     @property
@@ -160,7 +162,7 @@ class FunnelBase(DvpfModel):
     def draw_noise(self, rows: int, seed: int | np.random.Generator | None = None) -> Tensor:
         # Not torch's generator: set_seed reaches that, and its 32 bits of seed can be searched.
         normal = np.random.default_rng(seed).standard_normal((rows, self.config.noise_dim))
-        return torch.from_numpy(normal).to(self.device, torch.float32)
+        return torch.from_numpy(normal).float().to(self.device)  # in this order: some devices have no float64
 
     def release(self, mean: Tensor, log_variance: Tensor, noise: Tensor | None) -> Tensor:
         config, z = self.config, mean

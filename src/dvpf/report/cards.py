@@ -1,6 +1,7 @@
 """Model and data set cards, from the templates in hub_cards/."""
 
 import re
+import unicodedata
 from importlib.resources import files
 from typing import Any
 
@@ -10,11 +11,11 @@ from jinja2 import Environment, StrictUndefined
 from dvpf.audit.costs import utility_rows
 from dvpf.audit.results import Audit
 from dvpf.audit.verdict import summary_rows
+from dvpf.models.portable import LOWEST_TRANSFORMERS
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import method_of
+from dvpf.releasing import may_name_people, method_of
 
-_MOST_PUBLIC_CLASSES = 10
-_PERSONAL = re.compile(r"identity|person|name|subject|speaker|user|(\b|_)id\b", re.IGNORECASE)
+_SIGNATURE = "A privacy funnel made with `dvpf`."
 
 
 def as_text(value: object) -> str:
@@ -58,16 +59,26 @@ def module_name(funnel: FunnelBase) -> str:
     return "-".join(re.sub(r"[^\w.]+", "_", part).strip("_").lower() for part in parts if part)
 
 
+def _dataset_id(name: str) -> str:
+    """The Hub takes only ASCII here."""
+    letters = "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))
+    return re.sub(r"[^\w.-]+", "_", letters, flags=re.ASCII).strip("_.-") or "data"
+
+
 def _model_index(name: str, metrics: Audit) -> list[dict[str, Any]]:
     released, data = metrics.final, metrics.data.names["test"]
     figures = [
         ("balanced_accuracy", f"Strongest attacker on {attribute} (lower is better)", found.strongest)
         for attribute, found in released.leakage.items()
     ]
+    figures += [
+        ("tmr", f"Strongest linker of {column}, TMR at FMR 1e-3 (lower is better)", found.strongest)
+        for column, found in released.linkage.items()
+    ]
     figures += [("utility", title, value) for title, value in utility_rows(released).items()]
     result = {
         "task": {"type": "feature-extraction"},
-        "dataset": {"name": data, "type": re.sub(r"[^\w.-]", "_", data)},
+        "dataset": {"name": data, "type": _dataset_id(data)},
         "metrics": [{"type": kind, "name": title, "value": round(value, 4)} for kind, title, value in figures],
     }
     return [{"name": name, "results": [result]}]
@@ -87,12 +98,7 @@ def _public_verdict(audit: Audit) -> list[dict[str, str]]:
         for found in final.leakage.values()
         if found.worst_subgroup
     }
-    personal = [
-        label
-        for name, classes in columns.items()
-        if len(set(classes)) > _MOST_PUBLIC_CLASSES or _PERSONAL.search(name)
-        for label in classes
-    ]
+    personal = [label for name, classes in columns.items() if may_name_people(name, classes) for label in classes]
     lines = []
     for line in audit.verdict:
         text = line.text
@@ -102,7 +108,21 @@ def _public_verdict(audit: Audit) -> list[dict[str, str]]:
     return lines
 
 
-def model_card(funnel: FunnelBase, repo_id: str, metrics: Audit | None) -> str:
+def _class_rows(population: dict[str, Any]) -> list[list[str]]:
+    rows = []
+    for column, counts in population.get("classes", {}).items():
+        if isinstance(counts, int):
+            rows.append([column, f"{counts:,} classes, names withheld", ""])
+        else:
+            rows += [[column, label, f"{count:,}"] for label, count in sorted(counts.items())]
+    return [["Attribute", "Class", "Labelled rows"], *rows] if rows else []
+
+
+def is_our_card(text: str) -> bool:
+    return _SIGNATURE in text
+
+
+def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics: Audit | None = None) -> str:
     config, name = funnel.config, module_name(funnel)
     origin = config.provenance or {}
     backbone = origin.get("backbone") or {}
@@ -123,6 +143,7 @@ def model_card(funnel: FunnelBase, repo_id: str, metrics: Audit | None) -> str:
         "Fingerprint": funnel.fingerprint(),
     }
     metadata: dict[str, Any] = {
+        "license": origin.get("license") or "unknown",
         "library_name": "transformers",
         "pipeline_tag": "feature-extraction",
         "tags": ["dvpf", "privacy"],
@@ -134,6 +155,10 @@ def model_card(funnel: FunnelBase, repo_id: str, metrics: Audit | None) -> str:
         metadata,
         name=name,
         repo_id=repo_id,
+        signature=_SIGNATURE,
+        lowest_transformers=LOWEST_TRANSFORMERS,
+        origin=origin,
+        class_rows=_class_rows(config.trained_on or {}),
         config=config,
         shape=funnel.input_shape,
         facts=[["Setting", "Value"], *([key, value] for key, value in facts.items() if value not in (None, ""))],
