@@ -1,5 +1,6 @@
 import argparse
 import os
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from transformers import AutoModel
 import dvpf
 from dvpf.faces.backbones import load_embedder, load_trainable_backbone
 from dvpf.faces.checkpoints import convert_checkpoint
+from dvpf.faces.embedder import Pixels
 from dvpf.models.backbone import Backbone, BackboneConfig
+from onnx_stand_in import save_mean_colour
 from support import TINY, pictures, save_photo
 
 
@@ -109,3 +112,43 @@ def test_a_timm_model_by_name_equals_timms_own_output():
     transform = timm.data.create_transform(**{**timm.data.resolve_model_data_config(reference), "crop_pct": 1.0})
     ours = load_embedder("timm/resnet18.a1_in1k").forward(np.array(photo).transpose(2, 0, 1)[None])
     np.testing.assert_allclose(ours, reference(transform(photo)[None]).detach(), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "asked", "expected"),
+    [
+        ({"scaling": (127.5, 1 / 127.5)}, Pixels(), [1, -1, -1]),
+        ({"scaling": (0.5, 2)}, Pixels(), [1, -1, -1]),
+        ({"channels_last": True}, Pixels(), [1, -1, -1]),
+        ({}, Pixels.parse("0,255", "bgr", None), [0, 0, 255]),
+    ],
+)
+def test_an_onnx_model_gets_the_pixels_that_it_was_made_for(tmp_path, options, asked, expected):
+    red = np.zeros((3, 3, 112, 112), np.uint8)
+    red[:, 0] = 255
+    embedder = load_embedder(save_mean_colour(tmp_path / "face.onnx", **options), asked)
+    np.testing.assert_allclose(embedder.forward(red), [expected] * 3, atol=1e-3)
+
+
+def test_a_loss_is_recorded_only_if_the_name_gives_it(tmp_path):
+    losses = [load_embedder(save_mean_colour(tmp_path / f"{name}.onnx")).record["loss"] for name in ("r50", "cosface")]
+    assert losses == [None, "cosface"]
+
+
+@pytest.mark.filterwarnings("ignore")  # torch has deprecated its quantisation
+@pytest.mark.parametrize("form", ["plain", "low rank", "quantised"])
+def test_edgeface_loads_in_each_released_form(tmp_path, form):
+    import timm
+
+    torch.manual_seed(0)
+    source = torch.nn.ModuleDict({"model": timm.create_model("edgenext_xx_small", num_classes=16)}).eval()
+    if form == "low rank":
+        layers = {"linear1": torch.nn.Linear(24, 4, bias=False), "linear2": torch.nn.Linear(4, 96)}
+        source.model.stages[0].blocks[0].mlp.fc1 = torch.nn.Sequential(OrderedDict(layers))
+        source.model.stages[0].blocks[0].gamma.data.fill_(1)
+    if form == "quantised":
+        source = torch.ao.quantization.quantize_dynamic(source, {torch.nn.Linear})
+    torch.save(source.state_dict(), tmp_path / "edgeface.pt")
+    x = torch.rand(2, 3, 112, 112)
+    found = convert_checkpoint(tmp_path / "edgeface.pt")(x)
+    torch.testing.assert_close(found, source.model(2 * x - 1), atol=0.02 if form == "quantised" else 1e-4, rtol=0)

@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
 import dvpf
 from dvpf.commands import embed as embed_command
@@ -81,3 +84,58 @@ def test_embedding_resumes_and_notices_a_changed_image(album, backbone, monkeypa
     save_photo(album / "photos/2.png", (0, 255, 0))
     assert dvpf.embed(album / "photos", album / "x.parquet", backbone=backbone)["rows"] == 6
     assert starts == [0, 2, 4, 2, 4] and not list(album.glob(".dvpf*"))
+
+
+def corner(pixels):
+    return pixels[:, :, 0, 0]
+
+
+def test_a_function_is_a_backbone_with_mirror_fusion_and_lengths(tmp_path):
+    crops = np.random.default_rng(0).integers(256, size=(4, 3, 112, 112), dtype=np.uint8)
+    options = {"mirror": True, "keep_length": True, "pixel_range": (0, 255)}
+    dvpf.embed({"image": crops}, tmp_path / "x.parquet", backbone=corner, **options)
+    np.testing.assert_allclose(read_table(tmp_path / "x.parquet").load(), crops[:, :, 0, [0, -1]].mean(2), atol=1e-3)
+
+
+def test_images_that_come_out_alike_are_reported(album):
+    with pytest.warns(dvpf.DvpfWarning, match="nearly alike"):
+        dvpf.embed(album / "photos", album / "x.parquet", backbone=lambda pixels: corner(pixels) + 10)
+
+
+def test_folders_name_people(tmp_path):
+    for name in ("ann/1.png", "ann/2.png", "bo/1.png"):
+        save_photo(tmp_path / "photos" / name, size=(112, 112))
+    dvpf.embed(tmp_path / "photos", tmp_path / "x.parquet", backbone=corner, person_folders=True)
+    assert pd.read_parquet(tmp_path / "x.parquet").identity.tolist() == ["ann", "ann", "bo"]
+
+
+class BrightSquares:
+    """In YuNet's place: a bright square of 10 to 300 pixels is a face."""
+
+    def setInputSize(self, size): ...
+
+    def detect(self, pixels):
+        boxes = [
+            (x.start, y.start, x.stop - x.start, y.stop - y.start)
+            for y, x in ndimage.find_objects(ndimage.label(pixels[..., 0] > 128)[0])
+        ]
+        rows = [[*box, *(TEMPLATE / 112 * box[2] + box[:2]).ravel(), 0.9] for box in boxes if 10 <= box[2] <= 300]
+        return 1, np.float32(rows) if rows else None
+
+
+@pytest.mark.parametrize(("faces", "expected"), [("central", [1]), ("largest", [0]), ("all", [0, 1, 2]), ("skip", [])])
+def test_faces_of_any_size_are_found_in_a_large_photo(tmp_path, monkeypatch, faces, expected):
+    monkeypatch.setattr("cv2.FaceDetectorYN", SimpleNamespace(create=lambda *_: BrightSquares()))
+    squares, photo = np.array([(50, 100, 900), (1800, 1300, 400), (3500, 2800, 40)]), Image.new("RGB", (4032, 3024))
+    for left, top, side in squares:
+        photo.paste("white", (left, top, left + side, top + side))
+    save_photo(tmp_path / "photos/single.png", "white", (100, 100))
+    photo.save(tmp_path / "photos/group.jpg")
+    (tmp_path / "yunet.onnx").touch()
+    with pytest.warns(dvpf.DvpfWarning, match="skipped" if faces == "skip" else "1 photos show several faces"):
+        dvpf.embed(
+            tmp_path / "photos", tmp_path / "x.parquet", backbone=corner, detector=tmp_path / "yunet.onnx", faces=faces
+        )
+    found = pd.read_parquet(tmp_path / "x.parquet")
+    assert found.face_count.tolist() == [3] * len(expected) + [1]
+    np.testing.assert_allclose(found[["face_left", "face_top", "face_width"]][:-1], squares[expected], atol=10)

@@ -46,7 +46,7 @@ def _release(
     which: str, given: Any, funnel: FunnelBase, embedder: Embedder | None, detector: Detector | None
 ) -> np.ndarray:
     if (photo := _as_photo(given)) is None:
-        x = to_numpy(given, f"The {which} vector").astype(np.float32)
+        x = to_numpy(given if np.ndim(given) else [], f"The {which} vector").astype(np.float32)
         if x.size != x.shape[-1] or not np.isfinite(x).all() or not x.any():
             raise DvpfError(
                 f"The {which} input is not one finite vector that is not zero. For many, use `dvpf.search`."

@@ -1,0 +1,107 @@
+"""Searching and serving a gallery. Times are beside a baseline from the same run, and need an idle machine."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import faiss
+import numpy as np
+import typer
+
+import dvpf
+from dvpf.data.readers import read_table
+from speed import peak_gigabytes, report, seconds
+
+app = typer.Typer()
+
+
+def unit_rows(rows: int, width: int, seed: int) -> np.ndarray:
+    x = np.random.default_rng(seed).standard_normal((rows, width), np.float32)
+    faiss.normalize_L2(x)
+    return x
+
+
+@app.command()
+def search(rows: int = 1_000_000, probes: int = 1000, width: int = 128) -> None:
+    """Against building and searching FAISS's exact index."""
+    gallery, asked, found = unit_rows(rows, width, 0), unit_rows(probes, width, 1), {}
+
+    def flat() -> None:
+        index = faiss.IndexFlatIP(width)
+        index.add(gallery)
+        found["faiss"] = index.search(asked, 5)[1].ravel()
+
+    def ours(threshold: float | None) -> None:
+        found["ours"] = dvpf.search(gallery, asked, threshold=threshold).gallery_row.to_numpy()
+
+    dvpf.search(gallery[:10], asked, threshold=0.5)  # so that imports are not timed
+    baseline = seconds(flat, 2)
+    report("search with a threshold", seconds(lambda: ours(0.5), 2), "FAISS", baseline)
+    report("search that calibrates", seconds(lambda: ours(None)), "FAISS", baseline)
+    print(f"same rows as FAISS: {np.mean(found['ours'] == found['faiss']):.2%}")
+
+
+@app.command()
+def memory(width: int = 128) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for rows, probes in ((100_000, 200), (1_000_000, 2000)):
+            paths = [f"{folder}/gallery.npy", f"{folder}/probes.npy"]
+            np.save(paths[0], unit_rows(rows, width, 0))
+            np.save(paths[1], unit_rows(probes, width, 1))
+            peak = peak_gigabytes(f"import dvpf; dvpf.search(*{paths}, threshold=0.5)")
+            print(f"{probes:,} probes in {rows:,} rows: {peak:.2f} GB", flush=True)
+
+
+@app.command()
+def serve(funnel: Path) -> None:
+    """From starting Python to the first released vector. The funnel must be deterministic."""
+    with tempfile.TemporaryDirectory() as folder:
+        dvpf.export(funnel, f"{folder}/funnel.onnx")
+        scripts = {
+            "ONNX": f"import onnxruntime; s = onnxruntime.InferenceSession('{folder}/funnel.onnx'); "
+            "s.run(None, {'x': np.ones((1, s.get_inputs()[0].shape[1]), np.float32)})",
+            "torch": "from transformers import AutoModel; "
+            f"f = AutoModel.from_pretrained({str(funnel)!r}, trust_remote_code=True); "
+            "f(np.ones((1, f.config.input_dim)))",
+        }
+        for name, script in scripts.items():
+            start = time.perf_counter()
+            peak = peak_gigabytes(f"import numpy as np; {script}")
+            print(f"{name}: {time.perf_counter() - start:.1f} s, {peak * 1024:.0f} MB", flush=True)
+
+
+def enrolment(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """lfw/test's vectors and people, and which rows are a person's first."""
+    table = read_table(data / "lfw/test.parquet")
+    people = table.column("identity").to_numpy()
+    return table.load(), people, np.isin(np.arange(len(people)), np.unique(people, return_index=True)[1])
+
+
+@app.command()
+def alarms(data: Path, funnel: Path) -> None:
+    """lfw/test's people are enrolled, and lfw/train's are strangers."""
+    x, people, first = enrolment(data)
+    z, strangers = dvpf.apply(funnel, x), dvpf.apply(funnel, data / "lfw/train.parquet")
+    for name, rows in (("every photo", np.ones_like(first)), ("one photo each", first)):
+        gallery = {"embedding": z[rows], "identity": people[rows]}
+        print(f"{name} enrolled: {dvpf.search(gallery, strangers, top_k=1).match.mean():.2%} of strangers match")
+    found = dvpf.search(gallery, z[~first], top_k=1)
+    is_right = found.match & (people[first][found.gallery_row] == people[~first])
+    print(f"their other photos match the right person: {is_right.mean():.1%}")
+
+
+@app.command()
+def convert(data: Path, old: Path, new: Path, pairs: int = 1000) -> None:
+    """Move a gallery by least squares, fitted on other people's rows that went through both funnels."""
+    x, people, first = enrolment(data)
+    others = read_table(data / "fairface/attack.parquet").load()[:pairs]
+    for name, (source, target) in {"old to new": (old, new), "new to old": (new, old)}.items():
+        linear_map = np.linalg.lstsq(dvpf.apply(source, others), dvpf.apply(target, others))[0]
+        z = dvpf.apply(target, x)
+        for kind, gallery in (("converted", dvpf.apply(source, x)[first] @ linear_map), ("enrolled anew", z[first])):
+            rows = dvpf.search(gallery, z[~first], top_k=1, threshold=0).gallery_row
+            print(f"{name}, {kind}: rank-1 {np.mean(people[first][rows] == people[~first]):.2%}", flush=True)
+
+
+if __name__ == "__main__":
+    app()
