@@ -19,8 +19,8 @@ from face_data import FaceAudit, costs
 _LABELLED_ROWS = 3000
 
 
-def main(data: Path, output_dir: Path, only: str = "") -> None:
-    """`--only` runs the rows whose name contains that text."""
+def main(data: Path, output_dir: Path, only: list[str] | None = None) -> None:
+    """`--only` runs the rows whose name contains that text, and repeats."""
     train = read_table(data / "fairface/train.parquet")
     position = np.arange(len(train))
     few, rest = train.select(position < _LABELLED_ROWS), train.select(position >= _LABELLED_ROWS)
@@ -50,7 +50,7 @@ def main(data: Path, output_dir: Path, only: str = "") -> None:
     rows = []
     for name, attributes, options, held in jobs():
         path = output_dir / f"{name}.json"
-        if only in name and not path.exists():
+        if any(text in name for text in only or [""]) and not path.exists():
             run = output_dir / "runs" / name
             funnel = (
                 None if options is None else dvpf.train(sensitive=attributes, output_dir=run, resume=True, **options)
