@@ -44,6 +44,7 @@ def audit(
         list[str] | None, option("Raw rows that the attacker labels for itself. Repeatable.", "PATH")
     ] = None,
     policy: Annotated[Path | None, option("A YAML file with further limits for the gate.", "FILE")] = None,
+    decoded: Annotated[bool, Option("--decoded", help="Measure the decoder's output in place of Z.")] = False,
 ) -> None:
     """Measure what still leaks, and what is kept."""
     options = dict(locals())

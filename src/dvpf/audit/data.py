@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.audit.joint import joint_labels
+from dvpf.audit.linkage import linkable_rows
 from dvpf.audit.verification import verification_rows
 from dvpf.data.file_names import file_names, locate
 from dvpf.data.formats.protocols import Protocol
+from dvpf.data.formats.vectors import column_key
 from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_classes, read_identities, require_complete
 from dvpf.data.numbers import RANGES, read_in_ranges, read_numbers
 from dvpf.data.splits import groups_of, hold_out, subsample
@@ -63,6 +65,7 @@ class AuditData:
     split: str
     protocol: Protocol | None
     notes: list[str]
+    hidden_people: str | None = None  # the identity column, if it is judged by linking
 
     def load(self) -> dict[str, np.ndarray]:
         return {name: part.table.take(part.rows) for name, part in self.parts.items()}
@@ -72,6 +75,15 @@ class AuditData:
         labels = self.parts[part].labels
         present = [name for name in (*self.sensitive, *self.others) if name in labels]
         return {name: labels[name] for name in present if len(labels[name].classes) <= _MOST_SUBGROUPS}
+
+
+def person_column(sensitive: Sequence[str], identity: str | None) -> str | None:
+    """The one among the sensitive columns that names the person."""
+    return next((name for name in sensitive if column_key(name) == column_key(identity or IDENTITY)), None)
+
+
+def rows_to_link(parts: dict[str, Rows]) -> np.ndarray:
+    return linkable_rows(np.asarray(parts["test"].identities), np.asarray(parts["attack"].identities))
 
 
 def exact_values_of(name: str) -> str:
@@ -173,7 +185,7 @@ def _verification_part(given: Rows, identity: str | None, has_protocol: bool) ->
 
 
 def _split(
-    tables: Sequence[Table], everyone: Rows, strata: np.ndarray, seed: int, notes: list[str]
+    tables: Sequence[Table], everyone: Rows, strata: np.ndarray | None, seed: int, notes: list[str]
 ) -> tuple[np.ndarray, str]:
     """Which rows are test rows, and how they were chosen."""
     groups = everyone.groups
@@ -197,9 +209,18 @@ def assemble(
     protocol: Protocol | None = None,
     second: Table | None = None,
     unlabelled: Table | None = None,
+    hidden_people: str | None = None,
     seed: int = 0,
 ) -> AuditData:
-    """`tables` is one table to split, or the attack tables followed by the test table."""
+    """`tables` is one table to split, or the attack tables followed by the test table.
+
+    `hidden_people` is the identity column, if people are to be linked. It is no part of `sensitive`.
+    """
+    identity = hidden_people or identity
+    if hidden_people is not None:
+        tables[-1].column(hidden_people)
+        if utility is not None and column_key(utility) == column_key(hidden_people):
+            raise DvpfError(f"{utility!r} is both --utility and --sensitive. Name another column to keep.")
     named, notes = [*sensitive, *([utility] if utility else [])], list[str]()
     labels, numbers = _read_named(tables, named)
     check_alike([*tables, *(table for table in (verification, second, unlabelled) if table is not None)])
@@ -217,7 +238,7 @@ def assemble(
     is_label = identities is not None and joined.find(identity or IDENTITY) in map(joined.find, named)
     everyone = Rows(joined, np.arange(len(joined)), labels | others | joint, None if is_label else identities, numbers)
 
-    is_test, split = _split(tables, everyone, labels[sensitive[0]].codes, seed, notes)
+    is_test, split = _split(tables, everyone, labels[named[0]].codes if named else None, seed, notes)
     for name in named:
         _check_sides(name, labels[name], is_test, joined.name)
         notes += _rare_classes(name, labels[name], is_test)
@@ -225,11 +246,22 @@ def assemble(
     most, parts = min(MOST_ROWS, _MOST_BYTES // row_bytes), {}
     for side, mask, room in (
         ("attack", ~is_test, most * 2 // 3),
-        ("test", is_test, min(most // 3, _MOST_SCORES // max(len(one.classes) for one in labels.values()))),
+        (
+            "test",
+            is_test,
+            min(most // 3, _MOST_SCORES // max((len(one.classes) for one in labels.values()), default=1)),
+        ),
     ):
         parts[side] = everyone.of(np.flatnonzero(mask)[subsample(int(mask.sum()), room, seed)])
         if len(parts[side].rows) < mask.sum():
             notes.append(f"{len(parts[side].rows):,} of the {mask.sum():,} {side} rows were used.")
+    if hidden_people is not None and (
+        min(len(part.rows) for part in parts.values()) < _LEAST_ROWS or not len(rows_to_link(parts))
+    ):
+        raise DvpfError(
+            f"{joined.name} has too few people to link. The test rows need 50 people or more who are not in the attack "
+            "rows, some of them with several rows."
+        )
     if unlabelled is not None:
         parts["unlabelled"] = Rows(unlabelled, subsample(len(unlabelled), most * 2 // 3, seed))
 
@@ -240,8 +272,14 @@ def assemble(
             _outside(verification, everyone, sensitive, identity), identity, protocol is not None
         ):
             parts["verification"] = pairs
-    elif identities is not None and len(rows := verification_rows(np.where(is_test, identities, MISSING))):
+    elif (
+        not hidden_people
+        and identities is not None
+        and len(rows := verification_rows(np.where(is_test, identities, MISSING)))
+    ):
         parts["verification"] = replace(everyone, identities=identities).of(rows)
+    if second is not None and not sensitive:
+        raise DvpfError("--second-data is not used for linking. To link its people, give it as --test-data.")
     if second is not None:
         parts["second"] = _outside(second, everyone, sensitive, identity).of(
             subsample(len(second), min(most, _MOST_SECOND_ROWS), seed)
@@ -259,4 +297,5 @@ def assemble(
         split=split,
         protocol=protocol,
         notes=notes,
+        hidden_people=hidden_people,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from dvpf.audit.judging import judge_headline, judge_leakage, judge_reading
+from dvpf.audit.judging import allowed_score, judge_headline, judge_leakage, judge_linkage, judge_linked, judge_reading
 from dvpf.audit.policy import GapLimits, LeakageLimits, Policy, UtilityFloors
 from dvpf.audit.results import Check, FalseMatches, Findings, Gate, Measurements, Reading, Utility
 
@@ -32,6 +32,28 @@ def _scenario(findings: Findings, name: str, scenario: str) -> Reading | None:
 def _headline_checks(side: Measurements, limit: float) -> Iterator[Check]:
     yield from (judge_leakage(name, found, limit) for name, found in side.leakage.items())
     yield from (judge_headline(name, found, limit) for name, found in side.joint.items())
+
+
+def _linkage_checks(findings: Findings, limits: LeakageLimits) -> Iterator[Check]:
+    if limits.linked_tmr is not None and not findings.final.linkage:
+        yield _unmeasured("linking", "give --sensitive identity")
+    for name, found in findings.final.linkage.items():
+        is_informed, is_fixed = found.learnt_from_identities, findings.funnel and not findings.funnel.is_random
+        if limits.headline is not None:
+            yield judge_linkage(name, found, limits.headline)
+        if limits.linked_tmr is not None:
+            yield judge_linked(f"{name} (TMR)", found, limits.linked_tmr, is_informed)
+        readings = {"strangers": found, "repeated_releases": found if is_fixed else found.repeated_releases}
+        for scenario, words in _SCENARIOS.items():
+            if (limit := getattr(limits, scenario)) is None:
+                continue
+            if reading := readings.get(scenario):
+                yield judge_linked(f"{name} ({words})", reading, allowed_score(limit, reading.chance), is_informed)
+            else:
+                remedy = (
+                    "give --funnel, and leave out --quick" if scenario in readings else "linking has no such figure"
+                )
+                yield _unmeasured(f"{name} ({words})", remedy)
 
 
 def _leakage_checks(findings: Findings, limits: LeakageLimits) -> Iterator[Check]:
@@ -105,7 +127,8 @@ def _gap_checks(utility: Utility, limits: GapLimits) -> Iterator[Check]:
 def _not_covered(findings: Findings, policy: Policy) -> list[str]:
     limits = policy.leakage
     is_covered = {
-        "leakage from one row": limits.headline is not None,
+        "leakage from one row": limits.headline is not None
+        or (limits.linked_tmr is not None and not findings.final.leakage),
         **{words: getattr(limits, name) is not None for name, words in _SCENARIOS.items() if name != "strangers"},
         "attributes that were not named": limits.other_attributes is not None,
         "attackers with more rows": False,
@@ -127,6 +150,7 @@ def gate(findings: Findings, fail_above: float | None, policy: Policy | None) ->
     policy = policy.model_copy(update={"leakage": policy.leakage.model_copy(update={"headline": limit})})
     utility = findings.final.utility
     checks = [
+        *_linkage_checks(findings, policy.leakage),
         *_leakage_checks(findings, policy.leakage),
         *_utility_checks(utility, policy.utility),
         *_gap_checks(utility, policy.gaps),

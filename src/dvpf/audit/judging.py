@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from dvpf.audit.results import Check, Headline, Leakage, Reading
+from dvpf.audit.results import Check, Headline, Leakage, Linkage, Reading
 from dvpf.errors import listing
 
 _MOST_TIMES_CHANCE = 10  # with many classes, a few points above chance are already this many times chance
@@ -14,18 +14,35 @@ def allowed_score(limit: float, chance: float) -> float:
 
 
 def judge_reading(subject: str, found: Reading, limit: float) -> Check:
-    allowed, at_most = allowed_score(limit, found.chance), 1.0 if found.at_most is None else found.at_most
+    return _judge(subject, found, allowed_score(limit, found.chance), "read")
+
+
+def _judge(subject: str, found: Reading, allowed: float, verb: str) -> Check:
+    at_most = 1.0 if found.at_most is None else found.at_most
     outcome: Literal["passed", "over", "undecided"] = "passed"
-    reason = f"is read at {found.strongest:.1%}, and at {at_most:.1%} at most, where {allowed:.1%} is allowed"
+    reason = f"is {verb} at {found.strongest:.1%}, and at {at_most:.1%} at most, where {allowed:.1%} is allowed"
     if found.strongest > allowed:
-        outcome, reason = "over", f"is read at {found.strongest:.1%}, where {allowed:.1%} is allowed"
+        outcome, reason = "over", f"is {verb} at {found.strongest:.1%}, where {allowed:.1%} is allowed"
     elif at_most > allowed:
         outcome = "undecided"
         reason = (
-            f"is read at {found.strongest:.1%}, but the rows are too few to rule out {at_most:.1%}, where "
+            f"is {verb} at {found.strongest:.1%}, but the rows are too few to rule out {at_most:.1%}, where "
             f"{allowed:.1%} is allowed"
         )
     return Check(subject=subject, outcome=outcome, reason=reason)
+
+
+def judge_linked(subject: str, found: Reading, allowed: float, is_informed: bool) -> Check:
+    """`allowed` is a true match rate. A low one counts only if the attacker could learn how one person's rows vary."""
+    check = _judge(subject, found, allowed, "linked")
+    if check.outcome == "passed" and not is_informed:
+        reason = "was linked only by attackers that had too few people with several rows to learn from"
+        return Check(subject=subject, outcome="undecided", reason=reason)
+    return check
+
+
+def judge_linkage(subject: str, found: Linkage, limit: float) -> Check:
+    return judge_linked(subject, found, allowed_score(limit, found.chance), found.learnt_from_identities)
 
 
 def is_class_exposed(found: Headline, limit: float) -> bool:

@@ -10,10 +10,11 @@ import torch
 from dvpf.audit import breakdown, mechanism, scenarios
 from dvpf.audit.attackers import SIDE, Scores, attack
 from dvpf.audit.campaign import WITH_UNLABELLED, Campaign
-from dvpf.audit.data import exact_values_of
+from dvpf.audit.data import exact_values_of, rows_to_link
 from dvpf.audit.fairness import false_matches_by_group, with_group_errors
 from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
 from dvpf.audit.leakage import reading
+from dvpf.audit.linkage import link
 from dvpf.audit.mine import mine
 from dvpf.audit.protocol_scores import verify_protocol
 from dvpf.audit.regression import attack_number
@@ -22,6 +23,7 @@ from dvpf.audit.results import (
     Figure,
     Headline,
     Leakage,
+    Linkage,
     Measurements,
     Reading,
     RepeatedReleases,
@@ -135,6 +137,19 @@ def measure_leakage(
     )
 
 
+def _linkage(side: Representation, averaged: Views | None) -> Linkage:
+    parts, rows = side.data.parts, rows_to_link(side.data.parts)
+
+    def linked(views: Views) -> Linkage:
+        return link(views.known, parts["attack"].groups, views.query[rows], parts["test"].groups[rows])
+
+    found = linked(side.views)
+    if averaged is None:
+        return found
+    repeated = linked(averaged).model_dump(include=set(Reading.model_fields))
+    return Linkage(**found.measured(), repeated_releases=RepeatedReleases(**repeated, releases=mechanism.REPEATS))
+
+
 def _task(side: Representation, name: str) -> TaskUtility:
     known, test = side.data.parts["attack"].labels[name], side.data.parts["test"]
     truth = test.labels[name].codes
@@ -162,7 +177,7 @@ def _utility(side: Representation) -> Utility:
     if side.release is not None:
         found["similarity"] = similarity_kept(side.release.raw.features["test"], side.features["test"])
     scored = found.get("verification") or found.get("protocol")
-    is_for_matching = scored is not None or data.utility is None
+    is_for_matching = scored is not None or (data.utility is None and data.hidden_people is None)
     is_covered = part is not None and part.table is data.parts["test"].table  # those pairs are of the test rows already
     if is_for_matching and not is_covered:
         raw_white = (side.release.raw if side.release else side).views.white[1]
@@ -173,18 +188,21 @@ def _utility(side: Representation) -> Utility:
 
 
 def measure(side: Representation, campaign: Campaign, attributes: Sequence[str], depth: Depth) -> Measurements:
-    data, release, leakage, of_funnel = side.data, side.release, {}, dict[str, Any]()
+    data, release, leakage, further = side.data, side.release, {}, dict[str, Any]()
     averaged = mechanism.averaged_releases(release) if release and depth.scenarios else None
     for name in attributes:
         with status(f"Attacking {name} in the {side.name} rows"):
             leakage[name] = measure_leakage(side, campaign, name, depth, averaged)
+    if data.hidden_people is not None:
+        with status(f"Linking people in the {side.name} rows"):
+            further["linkage"] = {data.hidden_people: _linkage(side, averaged)}
     with status(f"Measuring what else the {side.name} rows keep"):
         joint = {name: campaign.partial_headline(side, name) for name in (data.joint if len(attributes) > 1 else ())}
         others = {name: _side_reading(side, campaign, name) for name in (data.others if depth.other_attributes else ())}
         if release is not None:
-            of_funnel["complexity"] = mechanism.complexity(release)
+            further["complexity"] = mechanism.complexity(release)
         if release is not None and depth.scenarios:
-            of_funnel["inversion"] = scenarios.inversion(
+            further["inversion"] = scenarios.inversion(
                 release.raw.features, side.features, data.parts.get("verification")
             )
         width = int(np.prod(side.arrays["test"].shape[1:]))
@@ -194,5 +212,5 @@ def measure(side: Representation, campaign: Campaign, attributes: Sequence[str],
             joint={name: found for name, found in joint.items() if found},
             other_attributes=others,
             utility=_utility(side),
-            **of_funnel,
+            **further,
         )

@@ -6,23 +6,25 @@ import numpy as np
 import torch
 
 from dvpf.audit.data import AuditData
+from dvpf.audit.decoding import Decoder
 from dvpf.audit.information import complexity_bound, figure, posterior_information
 from dvpf.audit.leakage import reading
 from dvpf.audit.representation import Release
 from dvpf.audit.results import Figure, FunnelFacts, ImpliedByUtility
 from dvpf.audit.views import Views
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import evaluating, in_batches, method_of
+from dvpf.releasing import evaluating, in_batches, method_of, stamp_of
 
 REPEATS = 10
 _MOST_CLASSES_TO_CROSS = 2500
 
 
-def describe(funnel: FunnelBase) -> FunnelFacts:
+def describe(funnel: FunnelBase, decoder: Decoder | None = None) -> FunnelFacts:
     config = funnel.config
     settings = {name: getattr(config, name) for name in ("latent_dim", "release", "epsilon", "delta")}
     origin = {**config.provenance, "model": method_of(funnel)} if config.provenance else {}
-    return FunnelFacts(fingerprint=funnel.fingerprint(), **settings, **origin)
+    maker = stamp_of(funnel) if decoder is None else decoder.stamp()
+    return FunnelFacts(**maker["funnel"], **settings, **origin)
 
 
 def _posterior(release: Release, part: str) -> tuple[torch.Tensor, torch.Tensor]:

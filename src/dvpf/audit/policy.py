@@ -28,7 +28,7 @@ class Section(BaseModel):
 
 
 class LeakageLimits(Section):
-    """Shares above chance."""
+    """Shares above chance, except for `linked_tmr`, which is the highest true match rate itself."""
 
     headline: Limit = None
     strangers: Limit = None
@@ -37,6 +37,7 @@ class LeakageLimits(Section):
     repeated_releases: Limit = None
     second_data: Limit = None
     other_attributes: Limit = None
+    linked_tmr: Limit = None
 
 
 class UtilityFloors(Section):

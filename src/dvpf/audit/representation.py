@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dvpf.audit.data import AuditData
+from dvpf.audit.decoding import Decoder
 from dvpf.audit.views import Views, as_features
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import release_array
@@ -18,9 +19,11 @@ class Release:
     funnel: FunnelBase
     raw: "Representation"
     rng: np.random.Generator
+    decoder: Decoder | None = None
 
     def draw(self, part: str) -> np.ndarray:
-        return release_array(self.funnel, self.raw.arrays[part], self.rng)
+        z = release_array(self.funnel, self.raw.arrays[part], self.rng)
+        return z if self.decoder is None else self.decoder(z)
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Representation:
     def views(self) -> Views:
         return Views(self.features["attack"], self.features["test"])
 
-    def through(self, funnel: FunnelBase, seed: int) -> "Representation":
+    def through(self, funnel: FunnelBase, seed: int, decoder: Decoder | None = None) -> "Representation":
         # These releases never leave the audit, so a known seed does no harm.
-        release = Release(funnel, self, np.random.default_rng(seed))
+        release = Release(funnel, self, np.random.default_rng(seed), decoder)
         return Representation("released", self.data, {part: release.draw(part) for part in self.arrays}, release)

@@ -156,6 +156,25 @@ class Leakage(Headline):
         return {name: reading for name, reading in readings.items() if reading}
 
 
+class LinkerScore(Result):
+    tmr: float
+    interval: tuple[float, float]
+    rank_1: float
+
+
+class Linkage(Reading):
+    """Among people whom the attacker never saw. `strongest` is the best linker's TMR, and `chance` its FMR."""
+
+    interval: tuple[float, float]
+    rank_1: float  # the best of any linker, in a gallery of `people`
+    people: int
+    genuine_pairs: int
+    impostor_pairs: int
+    linkers: dict[str, LinkerScore]
+    learnt_from_identities: bool
+    repeated_releases: RepeatedReleases | None = None
+
+
 class OperatingPoint(Result):
     tmr: float | None
     threshold: float | None
@@ -263,6 +282,7 @@ class Measurements(Result):
 
     width: int
     leakage: dict[str, Leakage]
+    linkage: dict[str, Linkage] = {}  # by the identity column, if that was named as sensitive
     joint: dict[str, Headline] = {}
     other_attributes: dict[str, Reading]
     utility: Utility
@@ -278,6 +298,7 @@ class FunnelFacts(Result):
     release: str
     epsilon: float | None
     delta: float | None
+    decoded_from: str | None = None  # if X̂ was audited: the funnel's fingerprint, while `fingerprint` is that of X̂
 
     @property
     def is_random(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from dvpf.audit import soundness
 from dvpf.audit.campaign import Campaign
 from dvpf.audit.data import AuditData
+from dvpf.audit.decoding import Decoder
 from dvpf.audit.measure import Depth, measure
 from dvpf.audit.mechanism import describe
 from dvpf.audit.representation import Representation
@@ -28,6 +29,7 @@ class Audited:
     training_rows: np.ndarray | None = None  # fingerprints
     training: Training | None = None
     knows_all_training_rows: bool = True
+    decoder: Decoder | None = None  # with one, X̂ is audited in place of Z
 
 
 class Auditor:
@@ -90,7 +92,7 @@ class Auditor:
             warn(message)
             warnings.append(message)
         if audited is not None:
-            sides.append(self._given.through(audited.funnel, self._seed))
+            sides.append(self._given.through(audited.funnel, self._seed, audited.decoder))
             measured["released"] = measure(sides[-1], self._campaign, attributes, self._depth)
         facts = DataFacts(
             names={name: Path(part.table.name).name for name, part in self.data.parts.items()},
@@ -102,7 +104,7 @@ class Auditor:
         )
         findings = Findings(
             format_version=METRICS_FORMAT,
-            funnel=describe(audited.funnel) if audited else None,
+            funnel=describe(audited.funnel, audited.decoder) if audited else None,
             data=facts,
             warnings=warnings,
             shortcuts=soundness.shortcuts(self.data),

@@ -4,8 +4,15 @@ from collections.abc import Iterator
 from typing import Literal
 
 from dvpf.audit.costs import cost_line, one_in, utility_rows, who_pays_line
-from dvpf.audit.judging import allowed_score, doubt_about, is_class_exposed, judge_headline, judge_leakage
-from dvpf.audit.results import Findings, Headline, Leakage, Line, Measurements
+from dvpf.audit.judging import (
+    allowed_score,
+    doubt_about,
+    is_class_exposed,
+    judge_headline,
+    judge_leakage,
+    judge_linkage,
+)
+from dvpf.audit.results import Findings, Headline, Leakage, Line, Linkage, Measurements
 
 _CLEAR_LEAK = 0.10
 _NOTABLE_GAIN = 0.02
@@ -84,6 +91,33 @@ def _attribute_line(name: str, found: Leakage, before: Leakage | None) -> Line:
     return Line(level=level, topic="hidden", title=title, text=" ".join([*sentences, *_details(name, found)]))
 
 
+def _linkage_line(name: str, found: Linkage, before: Linkage | None) -> Line:
+    still, outcome, (low, high) = (
+        "still " if before else "",
+        judge_linkage(name, found, _CLEAR_LEAK).outcome,
+        found.interval,
+    )
+    level: Level = "none"
+    title = "These attackers could not link one person's records."
+    if outcome == "over" and low > found.chance:
+        level, title = "clear", f"An attacker can {still}link one person's records."
+    elif outcome != "passed":
+        level, title = "unknown", "Too few rows to tell whether one person's records can be linked."
+    elif low > found.chance:
+        level, title = "some", f"One person's records can {still}be linked, but rarely."
+    sentences = [
+        f"Among {found.people:,} people whom it never saw, the strongest linker matches {found.strongest:.2%} of the "
+        f"pairs of one person (TMR; 95% interval {low:.2%} to {high:.2%}) when it also matches "
+        f"{one_in(found.chance)} pairs of different people (FMR). A search puts the right person first "
+        f"{found.rank_1:.2%} of the time, and guessing {1 / found.people:.2%}."
+    ]
+    if before:
+        sentences.append(f"On the raw rows these figures are {before.strongest:.1%} and {before.rank_1:.1%}.")
+    if not found.learnt_from_identities:
+        sentences.append("Take care: the attack rows have too few people with several rows to fit the best linkers.")
+    return Line(level=level, topic="hidden", title=title, text=" ".join(sentences))
+
+
 def _joint_lines(side: Measurements) -> Iterator[Line]:
     for name, found in side.joint.items():
         if found.interval[0] > found.chance and judge_headline(name, found, _CLEAR_LEAK).outcome == "over":
@@ -119,6 +153,12 @@ def _limits(findings: Findings) -> Iterator[tuple[str, str]]:
         for way, reading in found.better_placed().items()
         if reading is not found.second_data
     ]
+    combined += [
+        f"An attacker averaging {repeated.releases} releases of each row links people at a TMR of "
+        f"{repeated.strongest:.2%}."
+        for linkage in final.linkage.values()
+        if (repeated := linkage.repeated_releases)
+    ]
     yield (
         "Several records of one person.",
         " ".join(combined) or "This was not measured. Together they tell more than one.",
@@ -139,6 +179,7 @@ def _limits(findings: Findings) -> Iterator[tuple[str, str]]:
 def verdict(findings: Findings) -> list[Line]:
     final, raw = findings.final, findings.before
     return [
+        *(_linkage_line(name, found, raw.linkage[name] if raw else None) for name, found in final.linkage.items()),
         *(_attribute_line(name, found, raw.leakage[name] if raw else None) for name, found in final.leakage.items()),
         *_joint_lines(final),
         *(Line(level="limit", topic="not_hidden", title=title, text=text) for title, text in _limits(findings)),
@@ -149,7 +190,13 @@ def verdict(findings: Findings) -> list[Line]:
 def summary_rows(findings: Findings) -> list[list[str]]:
     """A header, then one row per headline figure."""
     sides = findings.sides
-    rows = [["", *sides, "chance"]]
+    is_decoded = findings.funnel is not None and findings.funnel.decoded_from is not None
+    rows = [["", *("decoded" if is_decoded and side == "released" else side for side in sides), "chance"]]
+    for name, linkage in findings.final.linkage.items():
+        both = [side.linkage[name] for side in sides.values()]
+        tmr, rank_1 = ([f"{getattr(one, key):.2%}" for one in both] for key in ("strongest", "rank_1"))
+        rows.append([f"{name}: linked, TMR at FMR 1e-3", *tmr, f"{linkage.chance:.2%}"])
+        rows.append([f"{name}: linked, rank-1", *rank_1, f"{1 / linkage.people:.2%}"])
     for name, found in findings.final.leakage.items():
         readings = (f"{side.leakage[name].strongest:.1%}" for side in sides.values())
         rows.append([f"{name}: strongest attacker", *readings, f"{found.chance:.1%}"])

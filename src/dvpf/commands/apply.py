@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from dvpf.audit.decoding import Decoder, load_decoder
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.formats.vectors import column_key
 from dvpf.data.formats.writers import Vectors, check_format, write_vectors
@@ -40,45 +42,57 @@ def _checked_chunks(funnel: FunnelBase, table: Table) -> Iterator[np.ndarray]:
         warn(message)
 
 
-def _shared_out(
-    funnel: FunnelBase, table: Table, generator: np.random.Generator, normalize: bool, parts: Parts, ranks: Ranks
-) -> Iterator[np.ndarray]:
-    count = 0
+@dataclass(frozen=True)
+class _Releaser:
+    """Turns a chunk of rows into what leaves: Z, or with a decoder X̂."""
+
+    funnel: FunnelBase
+    decoder: Decoder | None
+    generator: np.random.Generator
+    normalize: bool
+
+    def __call__(self, chunk: np.ndarray) -> np.ndarray:
+        if self.decoder is None:
+            return release_array(self.funnel, chunk, self.generator, self.normalize)
+        return self.decoder(release_array(self.funnel, chunk, self.generator), self.normalize)
+
+
+def _shared_out(release: _Releaser, table: Table, parts: Parts, ranks: Ranks) -> Iterator[np.ndarray]:
+    funnel, count = release.funnel, 0
     for count, chunk in enumerate(_checked_chunks(funnel, table), 1):
         if ranks.owns(count):
-            parts.save(count, z=release_array(funnel, chunk, generator, normalize))
+            parts.save(count, z=release(chunk))
         else:
-            funnel.draw_noise(len(chunk), generator)  # so that a seed gives what it gives on one rank
+            funnel.draw_noise(len(chunk), release.generator)  # so that a seed gives what it gives on one rank
     ranks.wait()
     return (parts.load(number, "z") for number in range(1, count + 1))
 
 
 def _read(
-    funnel: FunnelLike, data: Data, labels: Data, column: str | None, seed: int | None
-) -> tuple[FunnelBase, Table]:
+    funnel: FunnelLike, data: Data, labels: Data, column: str | None, seed: int | None, normalize: bool, decoded: bool
+) -> tuple[_Releaser, Table]:
     model = load_funnel(funnel, device=best_device())
     if seed is not None and model.config.noise_dim:
         warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
-    return model, as_input_of(model, read_table(data, column=column, labels=labels))
+    release = _Releaser(model, load_decoder(model) if decoded else None, np.random.default_rng(seed), normalize)
+    return release, as_input_of(model, read_table(data, column=column, labels=labels))
 
 
-def _write(
-    target: Path, funnel: FunnelBase, table: Table, keep: list[str], generator: np.random.Generator, normalize: bool
-) -> None:
+def _write(target: Path, release: _Releaser, table: Table, keep: list[str]) -> None:
+    funnel, decoder = release.funnel, release.decoder
+    width, stamp = (funnel.input_shape[0], decoder.stamp()) if decoder else (funnel.config.latent_dim, stamp_of(funnel))
     columns = {table.find(name) or name: table.column(name) for name in keep}
     hidden = set(map(column_key, (funnel.config.provenance or {}).get("sensitive", [])))
     for name in keep:
         if column_key(name) in hidden:
             warn(f"--keep {name} writes the sensitive label itself beside the vectors. Use that file for audits only.")
     ranks, parts = Ranks(), Parts(target, "apply")
-    chunks: Iterator[np.ndarray] = (
-        release_array(funnel, chunk, generator, normalize) for chunk in _checked_chunks(funnel, table)
-    )
+    chunks: Iterator[np.ndarray] = map(release, _checked_chunks(funnel, table))
     try:
         if ranks.count > 1:
-            chunks = _shared_out(funnel, table, generator, normalize, parts, ranks)
+            chunks = _shared_out(release, table, parts, ranks)
         if ranks.index == 0:
-            write_vectors(target, Vectors(chunks, (len(table), funnel.config.latent_dim), columns, stamp_of(funnel)))
+            write_vectors(target, Vectors(chunks, (len(table), width), columns, stamp))
     finally:
         if ranks.index == 0:
             parts.discard()
@@ -97,6 +111,7 @@ def apply(
     seed: int | None = None,
     overwrite: bool = False,
     normalize: bool = False,
+    decoded: bool = False,
 ) -> np.ndarray | None:
     """Release one vector for each row.
 
@@ -110,9 +125,10 @@ def apply(
         seed: Fixes the noise, for tests only: whoever knows it can subtract the noise.
         overwrite: Replace an earlier output.
         normalize: Scale each release to length 1, so that an inner-product index ranks and thresholds by cosine.
+        decoded: Release X̂, which the run's decoder rebuilds from Z at the input's width, in place of Z.
 
     Returns:
-        Z as an array if there is no `output`, otherwise None.
+        Z or X̂ as an array if there is no `output`, otherwise None.
 
     Example:
         >>> z = dvpf.apply("runs/gender", x)
@@ -123,17 +139,14 @@ def apply(
     if output is None:
         if keep:
             raise DvpfError("`keep` needs an `output` to write the columns to.")
-        model, table = _read(funnel, data, labels, column, seed)
-        generator = np.random.default_rng(seed)
-        return np.concatenate(
-            [release_array(model, chunk, generator, normalize) for chunk in _checked_chunks(model, table)]
-        )
+        release, table = _read(funnel, data, labels, column, seed, normalize, decoded)
+        return np.concatenate([release(chunk) for chunk in _checked_chunks(release.funnel, table)])
     check_format(Path(output), keep)
     with output_file(output, overwrite, [data, labels]) as target:
         if (folder := run_folder_of(funnel)) and target.exists() and target.resolve().is_relative_to(folder.resolve()):
             raise DvpfError(f"{target} is part of the funnel's folder. Write the output somewhere else.")
-        model, table = _read(funnel, data, labels, column, seed)
-        _write(target, model, table, keep, np.random.default_rng(seed), normalize)
+        release, table = _read(funnel, data, labels, column, seed, normalize, decoded)
+        _write(target, release, table, keep)
     return None
 
 

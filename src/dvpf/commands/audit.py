@@ -3,9 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
-from dvpf.audit.data import assemble
+from dvpf.audit.data import assemble, person_column
+from dvpf.audit.decoding import load_decoder
 from dvpf.audit.gate import gate
 from dvpf.audit.measure import QUICK_DEPTH, Depth
 from dvpf.audit.policy import read_policy
@@ -66,12 +68,13 @@ def audit(
     overwrite: bool = False,
     unlabelled: Data = None,
     policy: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    decoded: bool = False,
 ) -> dict[str, Any]:
     """Measure what fresh attackers read, and what utility is left.
 
     Args:
         data: Rows to split into attack and test rows.
-        sensitive: The column or columns to attack.
+        sensitive: The column or columns to attack. The identity column is judged by how well unseen people link.
         funnel: With one, the rows are its inputs, and both they and their releases are measured.
         attack_data: In place of `data`, the rows that attackers learn from. It may be a list of sources.
         test_data: With `attack_data`, the rows that attackers are scored on.
@@ -90,6 +93,7 @@ def audit(
         overwrite: Replace an earlier output.
         unlabelled: Rows without labels, which the attacker labels for itself and then learns from too.
         policy: Further limits for the gate, as a YAML file or a mapping.
+        decoded: Measure X̂, which `apply(decoded=True)` releases, in place of Z.
 
     Returns:
         What metrics.json holds. With a limit, `["gate"]["passed"]` says whether it was met.
@@ -101,12 +105,19 @@ def audit(
     sensitive = as_names(sensitive)
     check_seed(seed)
     _check_arguments(sensitive, data, attack_data, test_data, test_labels, fail_above)
+    if decoded and funnel is None:
+        raise DvpfError("--decoded needs --funnel. A file that was decoded already is audited without either.")
+    if decoded and attach:
+        raise DvpfError("--attach stores the thresholds of Z, which do not hold for decoded vectors. Leave one out.")
+    person = person_column(sensitive, identity)
+    attributes = [name for name in sensitive if name != person]
     limits = None if policy is None else read_policy(policy)
     with nullcontext() if output_dir is None else output_folder(output_dir, METRICS, overwrite) as folder:
         model = None if funnel is None else load_funnel(funnel)
         home = None if model is None else run_folder_of(model)
         if attach and home is None:
             raise DvpfError("--attach stores the result with a funnel. Give its local folder as --funnel.")
+        decoder = load_decoder(model) if decoded and model is not None else None
 
         if data is not None:
             tables = read_tables([read_table(data, column=column)], column, labels, sensitive[0])
@@ -127,7 +138,8 @@ def audit(
             utility = utility or _kept_column(model, tables, sensitive)
         rows = assemble(
             tables,
-            sensitive,
+            attributes,
+            hidden_people=person,
             utility=utility,
             identity=identity,
             verification=further["verification"],
@@ -142,7 +154,8 @@ def audit(
             )
 
         auditor = Auditor(rows, QUICK_DEPTH if quick else Depth(), seed=seed, is_released=is_released)
-        findings, sides = auditor.run(None if model is None else with_its_run(model), sensitive)
+        audited = None if model is None else replace(with_its_run(model), decoder=decoder)
+        findings, sides = auditor.run(audited, attributes)
         result = Audit(**findings.measured(), gate=gate(findings, fail_above, limits), verdict=verdict(findings))
         if folder is not None:
             from dvpf.report.page import write_report  # matplotlib is slow to import

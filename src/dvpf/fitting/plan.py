@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from accelerate import Accelerator
 
+from dvpf.audit.data import person_column
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, warn
 from dvpf.fitness import off_scale
@@ -17,7 +18,7 @@ from dvpf.fitting.mixture_sizes import MixtureSizes
 from dvpf.fitting.networks import Companions
 from dvpf.fitting.origin import Origin, continuing, find_origin
 from dvpf.fitting.recipe import Recipe
-from dvpf.fitting.recipe_files import BUILT_IN, InputKind, load_recipe
+from dvpf.fitting.recipe_files import BUILT_IN, FOR_IDENTITY, InputKind, load_recipe
 from dvpf.fitting.request import Request
 from dvpf.fitting.stages.alternating import AlternatingSteps
 from dvpf.fitting.stages.base import Stage
@@ -37,6 +38,7 @@ from dvpf.releasing import method_of
 # Rows held out of each source. A mixture gains from every row, and its candidates differ by far more than the noise.
 _HELD_OUT_TO_TUNE = 3000
 _HELD_OUT_TO_CHECK = 1000
+_WIDEST_FOR_A_LABEL = 16
 _SHRINKAGE_PER_CONTRAST = -0.025  # an exponent: each further class to be matched uses up a little of the space
 
 
@@ -65,6 +67,7 @@ def alternating_steps(recipe: Recipe) -> AlternatingSteps:
         alpha_steepness=recipe.alpha_steepness,
         beta=recipe.beta,
         latent_noise=recipe.latent_noise,
+        input_noise=recipe.input_noise,
         decoders_steer=not recipe.weights.close_pairs,  # close pairs take over from them as the utility
         trains_encoder=recipe.trains_encoder,
         epochs=recipe.epochs or 0,
@@ -129,8 +132,17 @@ def _recipe(request: Request, earlier: FunnelBase | None, has_images: bool) -> R
     # A funnel that gradient steps made goes on by gradient steps, unless the mixture is asked for by name.
     was_trained = earlier is not None and method_of(earlier) != "mixture" and overrides.get("model") != "mixture"
     default = "linear" if request.resumes_format_1 or was_trained else "default"
+    person, model = person_column(request.sensitive, request.identity), overrides.get("model")
+    is_free = model is None and not request.resumes_format_1 and (earlier is None or method_of(earlier) == "unlink")
+    if model == "unlink" or (person and request.utility and is_free):
+        default = FOR_IDENTITY
     recipe = load_recipe(request.recipe, kind, bool(request.utility), overrides, default)
     request.check_against(recipe)
+    if recipe.objective.hides_people and person is None:
+        raise DvpfError(
+            f"--model {recipe.model} hides who a row is of. Give --sensitive identity, or name the people's column "
+            "with both --sensitive and --identity."
+        )
     return recipe
 
 
@@ -145,6 +157,8 @@ def _sized(recipe: Recipe, data: TrainingData, accelerator: Accelerator) -> Reci
         ranks, accumulation = accelerator.num_processes, accelerator.gradient_accumulation_steps
         per_epoch = updates_per_epoch(data.source, recipe.batch_size, ranks, accumulation)
         recipe = replace(recipe, epochs=math.ceil(recipe.iterations / per_epoch))
+    if recipe.latent_dim is None and recipe.objective.hides_people:  # a spare dimension could only tell who it is
+        recipe = replace(recipe, latent_dim=min(len(data.task.utility_classes) - 1, _WIDEST_FOR_A_LABEL))
     if recipe.latent_dim is None and recipe.trains_encoder:
         recipe = replace(recipe, latent_dim=max(round(_latent_share(recipe, data) * data.rank), 1))
     return recipe
@@ -208,16 +222,18 @@ def make_plan(
     latent_dim = request.overrides.get("latent_dim")
     if earlier is not None:
         recipe = continuing(recipe, earlier, latent_dim)
+    person = person_column(request.sensitive, request.identity) if recipe.objective.hides_people else None
     data = gather(
         tables,
-        request.sensitive,
+        [name for name in request.sensitive if name != person],
+        hidden_people=person,
         validation=validation,
         unlabelled=unlabelled,
         most_held_out=_HELD_OUT_TO_TUNE if recipe.trains_encoder or request.is_search else _HELD_OUT_TO_CHECK,
         needs_pairs=request.min_tmr is not None,
         utility=request.utility,
         identity=request.identity,
-        needs_validation=bool(validation) or recipe.select == "attackers" or request.is_search,
+        needs_validation=bool(validation or person) or recipe.select == "attackers" or request.is_search,
         rows_per_person=recipe.rows_per_person,
         bins=recipe.bins,
         image_size=origin.image_size,

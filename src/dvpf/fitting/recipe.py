@@ -89,6 +89,7 @@ class Recipe:
     image_size: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
     dropout: Share = 0.0
     latent_noise: bool = True
+    input_noise: Weight = 0.0
     initial_log_variance: float = -4.0
     learned_prior: bool = True
     weights: Annotated[Weights, AfterValidator(_without_negatives)] = dataclasses.field(default_factory=Weights)

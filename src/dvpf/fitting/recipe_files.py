@@ -15,6 +15,7 @@ from dvpf.fitting.recipe import FORMAT_VERSION, Recipe
 
 InputKind = Literal["vectors", "images", "backbone"]
 BUILT_IN = ("default", "linear", "paper")
+FOR_IDENTITY = "identity"  # what "default" stands for when identity is hidden and a label is kept
 # An extension of `default` that sets one of these means to train the encoder by gradient steps.
 _OF_A_TRAINED_ENCODER = {
     "start",
@@ -41,6 +42,8 @@ def _check_together(recipe: Recipe, kind: InputKind, has_utility: bool) -> None:
         raise ValueError("images need start: random and close_pairs: 0")
     if objective.needs_utility and not has_utility:
         raise ValueError(f"--model {recipe.model} keeps a label, so name its column with --utility")
+    if kind != "vectors" and recipe.input_noise:
+        raise ValueError("input_noise is for vectors")
     if recipe.bins == 1:
         raise ValueError("bins must be at least 2, or 0 to take each number as a class")
     if recipe.steps is not None and 1 not in recipe.steps:
@@ -71,8 +74,8 @@ def _read(source: Any, default: str) -> dict[str, Any]:
     if isinstance(source, dict):
         settings = dict(source)
     else:
-        source = default if source == "default" else source
-        path = _FOLDER / f"{source}.yaml" if source in BUILT_IN else Path(source)
+        name = default if source == "default" else source
+        path = _FOLDER / f"{name}.yaml" if source in BUILT_IN else Path(source)
         if not path.is_file():
             raise DvpfError(f"There is no recipe {str(source)!r}. Give {listing(BUILT_IN)} or the path of a YAML file.")
         settings = yaml.safe_load(read_text(path))
@@ -83,7 +86,7 @@ def _read(source: Any, default: str) -> dict[str, Any]:
     if parent not in BUILT_IN:
         raise ValueError(f"extends must be one of {listing(BUILT_IN)}")
     own_cases = settings.pop("cases", [])
-    base = _read(parent, "linear" if _trains_encoder(settings, own_cases) else default)
+    base = _read(parent, "linear" if default == "default" and _trains_encoder(settings, own_cases) else default)
     chosen = {"model": settings["model"]} if "model" in settings else {}
     return {**base, **chosen, "cases": [*base["cases"], {"when": {}, "use": settings}, *own_cases]}
 

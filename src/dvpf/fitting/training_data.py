@@ -174,6 +174,7 @@ def gather(
     unlabelled: Sequence[Table] = (),
     utility: str | None = None,
     identity: str | None = None,
+    hidden_people: str | None = None,
     needs_validation: bool = False,
     needs_pairs: bool = False,
     most_held_out: int = 3000,
@@ -182,7 +183,10 @@ def gather(
     image_size: tuple[int, int] | None = None,
     seed: int = 0,
 ) -> TrainingData:
-    """With `needs_pairs`, validation rows that have identities are of use even without labels."""
+    """With `needs_pairs`, validation rows that have identities are of use even without labels.
+
+    `hidden_people` is the identity column, if the funnel is to hide it. It is no part of `sensitive`.
+    """
     named, labelled = [*sensitive, *([utility] if utility else [])], tables
     for table in labelled:
         if not any(map(table.find, named)):
@@ -199,7 +203,7 @@ def gather(
     origin = np.repeat(np.arange(len(everything)), list(map(len, everything)))
     # When identity is itself the label, attackers have to know each person, so rows are split and not people.
     splits_people = column_key(identity or IDENTITY) not in map(column_key, named)
-    identities = read_identities(everything, identity) if splits_people else None
+    identities = read_identities(everything, hidden_people or identity) if splits_people else None
 
     groups = groups_of(identities, len(joined))
     if joined.images is None:
@@ -236,6 +240,8 @@ def gather(
 
     if validation and (repeated := np.isin(fingerprints[held], fingerprints[training]).mean()) > 0.01:
         warn(f"{repeated:.0%} of the validation rows are also training rows, so validation figures flatter the funnel.")
+    if hidden_people is not None and identities is not None:
+        codes[hidden_people] = identities  # for the validation's linkers to learn from
     source = BatchSource(joined, training, codes, origin, spool, seed)
     held_out = None
     if needs_validation and held.sum() >= _LEAST_ROWS:
@@ -248,6 +254,7 @@ def gather(
             identities=None if identities is None else identities[rows],
             task=task,
             training_rows=source.sample(most),
+            hidden_people=hidden_people,
         )
     digest = hashlib.sha256(b"".join(part.tobytes() for part in (fingerprints, held, origin, *codes.values())))
     return TrainingData(

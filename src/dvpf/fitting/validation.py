@@ -13,9 +13,10 @@ from dvpf.audit.attackers.base import MANY_CLASSES
 from dvpf.audit.attackers.cells import Cells
 from dvpf.audit.attackers.neighbours import SHARPNESS, VOTERS
 from dvpf.audit.joint import joint_labels
-from dvpf.audit.judging import judge_headline
+from dvpf.audit.judging import judge_headline, judge_linkage
 from dvpf.audit.leakage import balanced_accuracy, cross_validated, people_per_class, reading, strongest, summarise
-from dvpf.audit.results import Check, Reading
+from dvpf.audit.linkage import link, linkable_rows
+from dvpf.audit.results import Check, Linkage, Reading
 from dvpf.audit.similarity import close_pairs_kept, second_views, similarity_kept
 from dvpf.audit.verification import all_pairs, verification_rows
 from dvpf.audit.views import Views, as_features
@@ -42,6 +43,7 @@ class Validation:
     identities: np.ndarray | None
     task: Task
     training_rows: Batch
+    hidden_people: str | None = None  # the identity column, if it is what the funnel hides
 
     def _scopes(self, pooled_too: bool) -> list[np.ndarray]:
         """Each source. An attacker can also read a class off the source in which it is common."""
@@ -166,6 +168,12 @@ class Validation:
                 readings.append((name, len(rows), reading(self.codes[name][rows], scores, self._groups[rows])))
         return self._record(funnel, z, readings)
 
+    def _linkage(self, z: np.ndarray, z_trained: np.ndarray, name: str) -> Linkage | None:
+        trained = self.training_rows.labels[name].where(self.training_rows.known[name], MISSING).numpy()
+        if not len(rows := linkable_rows(self.codes[name], trained)):
+            return None
+        return link(z_trained, groups_of(trained, len(trained)), z[rows], self.codes[name][rows])
+
     def judge(self, funnel: FunnelBase, limit: float | None = None) -> dict[str, Any]:
         """The finished funnel's score. With a limit, every attacker of the audit runs and the gate's rule decides."""
         (z, z_trained), readings, checks = self._release(funnel), list[tuple[str, int, Reading]](), []
@@ -193,6 +201,12 @@ class Validation:
             if limit is not None:
                 checks.append(judge_headline(name, headline, limit))
         record = self._record(funnel, z, readings)
+        if (person := self.hidden_people) is not None:
+            if (linkage := self._linkage(z, z_trained, person)) is None:
+                checks.append(Check(subject=person, outcome="undecided", reason="has too few validation pairs"))
+            else:
+                record |= {"linkage": {person: linkage.to_json()}, "excess": max(record["excess"], linkage.excess)}
+                checks += [] if limit is None else [judge_linkage(person, linkage, limit)]
         if limit is None:
             return record
         for name, column in self._sensitive.items():

@@ -40,7 +40,7 @@ def _plots(audit: Audit, arrays: list[Representation]) -> dict[Any, str]:
                 figures["confusion", name] = audit_plots.confusions(sides, name)
         for key in final.utility.scored_pairs():
             figures["roc", key] = audit_plots.roc(sides, key)
-        if arrays:
+        if arrays and (final.leakage or final.utility.task or final.utility.verification):  # something to colour by
             figures["maps"] = audit_plots.maps(arrays)
         if audit.training and audit.training.history:
             figures["training"] = audit_plots.training(audit.training.history)

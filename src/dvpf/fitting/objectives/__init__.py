@@ -1,6 +1,6 @@
 """One file per model, each a list of the paper's steps. The loop knows none of them by name."""
 
-from dvpf.fitting.objectives import club, dispf, genpf, mixture, vib
+from dvpf.fitting.objectives import club, dispf, genpf, mixture, unlink, vib
 from dvpf.fitting.objectives.steps import Objective
 
 OBJECTIVES: dict[str, Objective] = {
@@ -9,4 +9,5 @@ OBJECTIVES: dict[str, Objective] = {
     "genpf": genpf.OBJECTIVE,
     "vib": vib.OBJECTIVE,
     "club": club.OBJECTIVE,
+    "unlink": unlink.OBJECTIVE,
 }

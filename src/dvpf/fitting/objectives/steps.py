@@ -65,6 +65,7 @@ class Iteration:
     alpha: float
     beta: float = 0.0
     latent_noise: bool = True
+    input_noise: float = 0.0
     trains_encoder: bool = True
     decoders_steer: bool = True  # otherwise they learn from Z, and the encoder learns nothing from them
     own_losses: Mapping[str, "Loss"] = field(default_factory=dict)  # leakage losses that a stage brings
@@ -86,7 +87,10 @@ class Iteration:
     def posterior(self) -> tuple[Tensor, Tensor]:
         def compute() -> list[Tensor]:
             with torch.set_grad_enabled(self.trains_encoder and torch.is_grad_enabled()):
-                return [part.float() for part in self.networks[ENCODER].posterior(self.x)]
+                x, noise = self.x, self.input_noise
+                if noise:  # scaled back, so that the encoder sees the same spread as at release
+                    x = (x + noise * torch.randn_like(x)) / math.hypot(1, noise)
+                return [part.float() for part in self.networks[ENCODER].posterior(x)]
 
         return self._shared(("posterior", ENCODER) if self.trains_encoder else ("posterior",), compute)
 
@@ -173,6 +177,7 @@ class Objective:
     trains_encoder: bool = True
     needs_sensitive: bool = True
     needs_utility: bool = False
+    hides_people: bool = False  # it takes identity as who a row is of, and not as classes to match
 
     @property
     def weight_names(self) -> list[str]:

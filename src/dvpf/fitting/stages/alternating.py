@@ -29,6 +29,7 @@ class AlternatingSteps:
     alpha_steepness: float
     beta: float
     latent_noise: bool
+    input_noise: float
     decoders_steer: bool
     trains_encoder: bool
     epochs: int
@@ -110,6 +111,7 @@ class Program:
             alpha=scheduled["alpha"],
             beta=config.beta,
             latent_noise=config.latent_noise,
+            input_noise=config.input_noise,
             decoders_steer=config.decoders_steer,
             own_losses=config.own_losses,
             trains_encoder=config.trains_encoder,

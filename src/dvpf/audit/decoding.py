@@ -1,0 +1,66 @@
+"""Release X̂, the run's reconstruction of X from Z, for a system that expects the backbone's width."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from dvpf.errors import DvpfError
+from dvpf.loading import load_funnel, load_network, run_folder_of
+from dvpf.models.release import FunnelBase
+from dvpf.releasing import evaluating, in_batches, stamp_of
+
+_SUBFOLDER = "utility_decoder"
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """It sees only the released Z, noise included, so X̂ tells no more than Z does."""
+
+    funnel: FunnelBase
+    network: Any
+
+    def __call__(self, z: np.ndarray, normalize: bool = False) -> np.ndarray:
+        with evaluating(self.network):
+            parts = [self.funnel.restore(self.network(batch.to(self.funnel.device))) for batch in in_batches(z)]
+            decoded = torch.cat(parts).float()
+        if not decoded.isfinite().all():
+            raise DvpfError("The decoder gave NaN or infinite values. Check that the run folder is a whole copy.")
+        return (torch.nn.functional.normalize(decoded) if normalize else decoded).cpu().numpy()
+
+    def fingerprint(self) -> str:
+        """Never that of a funnel, so that X̂ is not compared with Z or with another decoder's X̂."""
+        digest = hashlib.sha256(self.funnel.fingerprint().encode())
+        for name, weights in sorted(self.network.state_dict().items()):
+            digest.update(name.encode() + weights.detach().cpu().float().numpy().tobytes())
+        return f"decoded-{digest.hexdigest()[:16]}"
+
+    def stamp(self) -> dict[str, Any]:
+        maker = {"fingerprint": self.fingerprint(), "decoded_from": self.funnel.fingerprint()}
+        return {**stamp_of(self.funnel), "funnel": maker}
+
+
+def load_decoder(funnel: FunnelBase) -> Decoder:
+    """The decoder that was saved beside the funnel."""
+    if funnel.takes_images:
+        raise DvpfError("--decoded is for funnels that take vectors. For images, use `dvpf generate` on a GenPF run.")
+    if (folder := run_folder_of(funnel)) is None or not (folder / _SUBFOLDER).is_dir():
+        raise DvpfError(
+            f"--decoded needs the run's {_SUBFOLDER} folder, and this funnel has none beside it. "
+            "Give the whole local folder that `dvpf train --output-dir` wrote."
+        )
+    network = load_network(folder, _SUBFOLDER)
+    if kept := network.config.attributes:
+        raise DvpfError(
+            f"This run's decoder predicts {', '.join(kept)} and does not rebuild X. "
+            "Leave out --decoded, or train without --utility."
+        )
+    fits = (network.config.latent_dim, *network.config.output_shape) == (
+        funnel.config.latent_dim,
+        *funnel.prepared_shape,
+    )
+    if not fits or load_funnel(folder).fingerprint() != funnel.fingerprint():
+        raise DvpfError(f"The decoder in {folder} was not trained with this funnel. Give the run as it was saved.")
+    return Decoder(funnel, network.to(funnel.device))
