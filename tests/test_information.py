@@ -7,6 +7,7 @@ import dvpf
 from dvpf.audit import of_arrays
 from dvpf.audit.information import arimoto_information, complexity_bound, renyi_information
 from dvpf.audit.mine import mine
+from dvpf.audit.mine_vectors import mine_between
 from dvpf.models.divergences import f_information
 from support import noise
 
@@ -63,3 +64,35 @@ def test_the_kl_bound_is_tight_for_a_gaussian_channel():
     torch.manual_seed(0)
     known, held_out = ((3**0.5 * torch.randn(20_000, 2), torch.zeros(20_000, 2)) for _ in range(2))
     assert complexity_bound(known, held_out) == pytest.approx(2, abs=0.03)
+
+
+def correlated(rows, width, correlation):
+    x, other = np.random.default_rng(0).standard_normal((2, rows, width))
+    return x, correlation * x + (1 - correlation**2) ** 0.5 * other
+
+
+@pytest.mark.parametrize(("width", "correlation", "critic"), [(2, 0.0, "mlp"), (1, 0.9, "cnn"), (4, 0.7, "mlp")])
+def test_information_between_correlated_gaussians(width, correlation, critic):
+    x, z = correlated(20_000, width, correlation)
+    found = dvpf.load_metric("mutual_information").compute(predictions=50 * z + 7, references=x, critic=critic)
+    assert found[f"mine_{critic}"]["value"] == pytest.approx(-width / 2 * np.log2(1 - correlation**2), abs=0.1)
+
+
+def test_mine_says_when_the_rows_limit_it():
+    x, _ = correlated(400, 2, 0)
+    found = mine_between(x, x)
+    assert found.value <= np.log2(400 / 3) and "may be far higher" in found.note
+
+
+def test_mine_does_not_count_memorised_people():
+    x, z = (np.repeat(rows, 10, 0) for rows in correlated(150, 8, 0))
+    assert mine_between(x, z, np.repeat(np.arange(150), 10)).value < 0.1
+
+
+@pytest.mark.parametrize(
+    ("z", "problem"),
+    [(np.ones((49, 2)), "number of rows"), (np.full((50, 2), np.nan), "finite"), (np.ones((50, 2)), "Add rows")],
+)
+def test_mine_refuses_unusable_vectors(z, problem):
+    with pytest.raises(dvpf.DvpfError, match=problem):
+        mine_between(np.ones((50, 2)), z)

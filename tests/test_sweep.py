@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 import dvpf
+from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.report.sweep_results import pareto_front, write_results
 from support import TINY, people
 
@@ -10,12 +11,14 @@ def test_a_sweep_resumes_and_extends(tmp_path):
     options = {"utility": "task", "recipe": TINY, "output_dir": tmp_path}
     (first,) = dvpf.sweep(people(80), "group", model="vib", beta=0.1, **options)
     finished = (tmp_path / "runs" / first["run"] / "config.json").stat().st_mtime_ns
-    cells = dvpf.sweep(people(80), "group", model=["vib", "dispf"], beta=0.1, alpha=1, **options)
+    cells = dvpf.sweep(people(80), "group", model=["vib", "dispf"], beta=0.1, alpha=1, quick=True, **options)
     assert [cell["model"] for cell in cells] == ["vib", "dispf"]
+    assert not cells[1]["by_rows"]
     points = [(cell["strongest"], cell["utility"]) for cell in cells]
     assert [cell["pareto"] for cell in cells] == pareto_front(points)
     assert (tmp_path / "runs" / first["run"] / "config.json").stat().st_mtime_ns == finished
     assert first["decoder_accuracy"].keys() == {"train", "validation", "test"}
+    assert first["by_rows"] and first["estimator"] in LOWER_BOUND_ESTIMATORS
     assert "Table 2" in (tmp_path / "tables.md").read_text() and (tmp_path / "beta.png").exists()
     with pytest.raises(dvpf.DvpfError, match="different data"):
         dvpf.sweep(people(81), "group", model="vib", beta=0.1, **options)

@@ -1,11 +1,14 @@
 """The Deep Privacy Funnel's Colored-MNIST experiment with GenPF: hide the colour, then the digit."""
 
 from pathlib import Path
+from typing import Annotated
 
 import typer
+from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
 
 import dvpf
 
+PAPER_LATENT_DIM = 8  # appendix D
 # name: (hidden, measured as kept, trained as utility)
 EXPERIMENTS = {
     "hide-color": ("color", "digit", None),
@@ -14,25 +17,57 @@ EXPERIMENTS = {
 }
 
 
-def main(output_dir: Path, source: str | None = None, colors: str = "uniform", only: str | None = None) -> None:
+def main(
+    output_dir: Path,
+    source: Annotated[str | None, typer.Option(help="Folder of IDX files; the Hub otherwise.")] = None,
+    colors: Annotated[str, typer.Option(help="uniform or biased.")] = "uniform",
+    only: Annotated[str | None, typer.Option(help=f"One of {', '.join(EXPERIMENTS)}.")] = None,
+    recipe: Recipe = "default",
+    alpha: float | None = None,
+    latent_dim: Annotated[int | None, typer.Option(help=f"{PAPER_LATENT_DIM} with --recipe paper.")] = None,
+    rows: Rows = None,
+    audit_rows: AuditRows = None,
+    epochs: Epochs = None,
+    quick: Quick = False,
+) -> None:
+    if only and only not in EXPERIMENTS:
+        raise dvpf.DvpfError(f"There is no experiment {only!r}. Choose among {', '.join(EXPERIMENTS)}.")
+    if recipe == "paper" and latent_dim is None:
+        latent_dim = PAPER_LATENT_DIM
     data = output_dir / f"data-{colors}"
-    train, test = data / "train.parquet", data / "test.parquet"
-    if not train.exists():
+    if not (data / "train.parquet").exists():
         dvpf.dataset("colored-mnist", source, colors=colors, output_dir=data)
+    train, test = at_most(data / "train.parquet", rows), at_most(data / "test.parquet", audit_rows)
     for name in [only] if only else EXPERIMENTS:
         hidden, kept, utility = EXPERIMENTS[name]
-        folder = output_dir / f"{name}-{colors}"
-        run = folder / "funnel"
-        dvpf.train(train, hidden, utility=utility, model="genpf", output_dir=run, resume=True)
-        metrics = dvpf.audit(test, hidden, funnel=run, utility=kept, output_dir=folder / "audit", overwrite=True)
-        prior = dvpf.generate(run, training_data=train, output_dir=folder / "synthetic", overwrite=True)
-        again = dvpf.generate(run, test, keep=[kept], output_dir=folder / "re-rendered", overwrite=True)
+        folder = output_dir / "-".join([name, colors, *([] if recipe == "default" else [Path(recipe).stem])])
+        funnel = folder / "funnel"
+        dvpf.train(
+            train,
+            hidden,
+            utility=utility,
+            model="genpf",
+            recipe=recipe,
+            alpha=alpha,
+            latent_dim=latent_dim,
+            epochs=epochs,
+            output_dir=funnel,
+            resume=True,
+        )
+        metrics = dvpf.audit(
+            test, hidden, funnel=funnel, utility=kept, quick=quick, output_dir=folder / "audit", overwrite=True
+        )
+        prior = dvpf.generate(funnel, training_data=train, output_dir=folder / "synthetic", overwrite=True)
+        again = dvpf.generate(funnel, test, keep=[kept], output_dir=folder / "re-rendered", overwrite=True)
         print(name, *(line["text"] for line in metrics["verdict"]), sep="\n  ")
-        print(f"  Re-rendered digits give the original {hidden} away at {again['leakage'][hidden]['strongest']:.1%}.")
+        if again["leakage"]:
+            print(
+                f"  Re-rendered digits give the original {hidden} away at {again['leakage'][hidden]['strongest']:.1%}."
+            )
         print(
             f"  {len(prior['copies']['copies'])} of {prior['rows']} synthetic digits are near copies of training rows."
         )
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run(main)

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
 
 import dvpf
+from dvpf.fitting.recipe_files import BUILT_IN
 
 BETAS = [0.0001, 0.001, 0.01, 0.1, 0.5]
 # name: (data set, its options, utility, sensitive)
@@ -27,28 +29,37 @@ def main(
     mnist: Annotated[str | None, typer.Option(help="Folder of IDX files; the Hub otherwise.")] = None,
     celeba: Annotated[str | None, typer.Option(help="Your copy of CelebA.")] = None,
     beta: list[float] | None = None,
-    latent_dim: list[int] | None = None,
-    epochs: int | None = None,
+    latent_dim: Annotated[list[int] | None, typer.Option(help="8 and 64 otherwise, as in the paper.")] = None,
+    recipe: Recipe = "default",
+    rows: Rows = None,
+    audit_rows: AuditRows = None,
+    epochs: Epochs = None,
+    quick: Quick = False,
 ) -> None:
+    if unknown := [name for name in study or () if name not in STUDIES]:
+        raise dvpf.DvpfError(f"There is no study {unknown[0]!r}. Choose among {', '.join(STUDIES)}.")
     for name in study or [key for key, entry in STUDIES.items() if celeba or entry[0] != "celeba"]:
         dataset, options, utility, sensitive = STUDIES[name]
         data = output_dir / "-".join([dataset, *map(str, options.values())])
         if not (data / "train.parquet").exists():
             dvpf.dataset(dataset, celeba if dataset == "celeba" else mnist, output_dir=data, **options)
+        folder = output_dir / (name if recipe == "default" else f"{name}-{Path(recipe).stem}")
+        resizes = dataset == "celeba" and recipe in BUILT_IN  # a recipe file sets its own image_size
         dvpf.sweep(
-            data / "train.parquet",
+            at_most(data / "train.parquet", rows),
             sensitive,
             utility=utility,
             model=["vib", "club"] if name == "correlated" else "vib",
             beta=beta or BETAS,
             latent_dim=latent_dim or [8, 64],
-            recipe={"extends": "default", "image_size": [64, 64]} if dataset == "celeba" else "default",
+            recipe={"extends": recipe, "image_size": [64, 64]} if resizes else recipe,
             epochs=epochs,
-            test_data=data / "test.parquet",
-            output_dir=output_dir / name,
+            test_data=at_most(data / "test.parquet", audit_rows),
+            quick=quick,
+            output_dir=folder,
         )
-        print(f"{name}: see {output_dir / name / 'beta.png'}")
+        print(f"{name}: see {folder / 'beta.png'}")
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run(main)

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from dvpf.commands.apply import apply
@@ -61,6 +62,11 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.epochs = epochs
         self.max_leakage = max_leakage
         self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]  # the funnel computes in it, whatever it is given
+        return tags
 
     def fit(self, X: Any, y: Any = None, *, sensitive: Any = None, identity: Any = None) -> Self:
         """Train the funnel.

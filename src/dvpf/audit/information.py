@@ -16,6 +16,7 @@ from dvpf.models.divergences import F_DIVERGENCES, f_information, gaussian_kl
 BITS_PER_NAT = 1 / math.log(2)
 LOWER_BOUND = "estimate of a lower bound"
 PLUG_IN = "estimate from the attackers' posterior; may err either way"
+LOWER_BOUND_ESTIMATORS = {"classifier_bound": "classifier bound", "mine_mlp": "MINE (MLP)", "mine_cnn": "MINE (CNN)"}
 _ORDER = 2
 
 

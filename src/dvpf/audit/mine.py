@@ -1,5 +1,7 @@
 """Mutual information neural estimation (Belghazi et al., 2018) between vectors or images and a class."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,12 +11,11 @@ from dvpf.audit.information import BITS_PER_NAT, entropy
 from dvpf.audit.probes import fit_probe, private_seed
 from dvpf.models.layers import conv_layers
 
-_MOVING_AVERAGE_RATE = 0.05
+MOVING_AVERAGE_RATE = 0.05
 _CRITIC_RANGE = 12.0
 
 
-def _critic(kind: str, shape: tuple[int, ...], classes: int) -> nn.Sequential:
-    """T(z, s) for every s at once, so that the product of the marginals needs no sampling."""
+def make_critic(kind: str, shape: tuple[int, ...], hidden: list[int], outputs: int, dropout: float) -> nn.Sequential:
     if kind == "mlp":
         features, width = nn.Sequential(nn.Flatten()), int(torch.tensor(shape).prod())
     elif len(shape) == 3:
@@ -23,16 +24,24 @@ def _critic(kind: str, shape: tuple[int, ...], classes: int) -> nn.Sequential:
         convolution = nn.Conv1d(1, 8, 5, stride=2, padding=2)
         features = nn.Sequential(nn.Unflatten(1, (1, shape[0])), convolution, nn.GELU(), nn.Flatten())
         width = 8 * ((shape[0] + 1) // 2)
-    critic = nn.Sequential(features, nn.Linear(width, 256), nn.GELU(), nn.Dropout(0.2), nn.Linear(256, classes))
+    critic = nn.Sequential(features)
+    for before, after in pairwise([width, *hidden]):
+        critic.extend([nn.Linear(before, after), nn.GELU(), nn.Dropout(dropout)])
+    critic.append(nn.Linear(hidden[-1], outputs))
     for layer in critic.modules():
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
             nn.init.xavier_uniform_(layer.weight)
     return critic
 
 
+def bounded(values: Tensor) -> Tensor:
+    """One wild row must not decide the exponential's mean."""
+    return _CRITIC_RANGE * torch.tanh(values / _CRITIC_RANGE)
+
+
 def _terms(values: Tensor, y: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
     """E[T] under the joint distribution, and E[exp T] under the product of the marginals."""
-    values = _CRITIC_RANGE * torch.tanh(values / _CRITIC_RANGE)  # one wild row must not decide the exponential's mean
+    values = bounded(values)
     return values.gather(1, y[:, None]).mean(), (values.exp() @ prior).mean()
 
 
@@ -48,12 +57,13 @@ def mine(known: Tensor, y: Tensor, query: Tensor, truth: Tensor, critic: str = "
 
     def loss(rows: Tensor) -> Tensor:
         joint, product = _terms(network(known[rows]), y[rows], prior)
-        average.lerp_(product.detach(), _MOVING_AVERAGE_RATE)
+        average.lerp_(product.detach(), MOVING_AVERAGE_RATE)
         # The gradient of log(product), with the batch's biased denominator replaced by its moving average.
         return product / average.clone() - joint
 
     with private_seed(0):
-        network = _critic(critic, tuple(known.shape[1:]), classes)
+        # T(z, s) for every s at once, so that the product of the marginals needs no sampling.
+        network = make_critic(critic, tuple(known.shape[1:]), [256], outputs=classes, dropout=0.2)
         fit_probe(
             network,
             np.arange(len(y)),

@@ -14,7 +14,9 @@ import numpy as np
 
 from dvpf.audit.data import AuditData, assemble
 from dvpf.audit.digest import decoder_accuracy, digest
+from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.audit.measure import Depth
+from dvpf.audit.results import Measurements
 from dvpf.audit.runner import Auditor
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.options import as_names, check_seed
@@ -69,6 +71,13 @@ def _content(tables: Sequence[Table], columns: Sequence[str]) -> str:
     return content.hexdigest()[:16]
 
 
+def _figures(side: Measurements, attribute: str) -> dict[str, Any]:
+    """An audit's digest, with the attacker and the estimator that its figures come from."""
+    figures, found = digest(side, attribute), side.leakage[attribute]
+    estimator = max(LOWER_BOUND_ESTIMATORS, key=lambda name: found.information[name].value)
+    return {**figures, "attacker": found.strongest_attacker, "estimator": estimator}
+
+
 def _decoder_accuracies(funnel: FunnelBase, run: Path, trained_on: Table, data: AuditData) -> dict[str, float]:
     splits = {"train": trained_on}
     for split, part in (("validation", data.parts["attack"]), ("test", data.parts["test"])):
@@ -97,6 +106,7 @@ def sweep(
     column: str | None = None,
     identity: str | None = None,
     seed: int = 0,
+    quick: bool = False,
 ) -> list[dict[str, Any]]:
     """Train and audit a funnel for each attribute and combination of settings. Finished ones are not run again.
 
@@ -118,6 +128,7 @@ def sweep(
         column: The column that holds X, if it is not "embedding" or "image".
         identity: The column that names the person, if it is not "identity".
         seed: The same seed gives the same result.
+        quick: Run every attacker once, without the curve against the attacker's rows.
 
     Returns:
         One record per run, with its leakage, its utility and whether it is on the Pareto front.
@@ -156,7 +167,8 @@ def sweep(
     audit_rows = assemble(
         audited, sensitive, utility=utility, identity=identity, verification=pairs, protocol=protocol, seed=seed
     )
-    auditor = Auditor(audit_rows, Depth(scenarios=False, other_attributes=False), seed=seed)
+    depth = Depth(learning_curve=not quick, scenarios=False, other_attributes=False)
+    auditor = Auditor(audit_rows, depth, seed=seed)
 
     settings = {
         "data": _content(everything, [*sensitive, utility or "", identity or "identity"]),
@@ -196,8 +208,8 @@ def sweep(
                 **cell,
             )
             findings, _ = auditor.run(with_its_run(funnel), [attribute])
-            record["raw"][attribute] = digest(findings.sides["raw"], attribute)
-            result = {"run": name, "latent_dim": funnel.config.latent_dim, **digest(findings.final, attribute)}
+            record["raw"][attribute] = _figures(findings.sides["raw"], attribute)
+            result = {"run": name, "latent_dim": funnel.config.latent_dim, **_figures(findings.final, attribute)}
             result |= {"model": plan.model, **{key: funnel.config.provenance[key] for key in ("alpha", "beta")}}
             result["encoder"] = method_of(funnel)
             if utility is not None:

@@ -10,7 +10,8 @@ def load_metric(name: str) -> Any:
     """Open one of the audit's metrics as an `evaluate` module, from local files.
 
     Args:
-        name: "leakage", "mutual_information" or "verification".
+        name: "leakage", "mutual_information" or "verification". The references of "mutual_information" are
+            class numbers, for I(S;Z), or vectors, for I(X;Z).
 
     Returns:
         The module.

@@ -1,0 +1,44 @@
+import importlib
+import json
+
+import pytest
+import yaml
+
+import dvpf
+from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
+from support import ROOT, TINY, frame, people
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "training_scripts")
+    return importlib.import_module
+
+
+def test_face_tables_join_several_backbones_and_resume(script, tmp_path, monkeypatch):
+    face_tables = script("face_tables")
+    monkeypatch.setattr(face_tables, "ALPHAS", {"genpf": [0.1, 0.5]})
+    monkeypatch.chdir(tmp_path)
+    for backbone, width in (("narrow", 6), ("wide", 8)):
+        for seed, split in enumerate(("train", "test")):
+            frame(people(60, width=width, seed=seed)).to_parquet(f"{backbone}-{split}.parquet")
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(TINY))
+    out, test = tmp_path / "out", "{backbone}-test.parquet"
+    options = {"backbone": ["narrow", "wide"], "sensitive": ["group"], "recipe": "tiny.yaml", "rows": 100}
+    face_tables.main("{backbone}-train.parquet", test, out, [test], quick=True, **options)
+    tables = (out / "tables.md").read_text(encoding="utf-8")
+    for backbone in options["backbone"]:
+        section = tables.split(f"### {backbone}")[1].splitlines()[4:6]
+        cells = json.loads((out / backbone / "sweep.json").read_text())["cells"].values()
+        for line, cell in zip(section, cells, strict=True):
+            assert f"{cell['information']:.3f} | {LOWER_BOUND_ESTIMATORS[cell['estimator']]}" in line.replace("\\", "")
+    assert (out / "alpha.png").exists()
+    monkeypatch.setattr("dvpf.commands.sweep.train", lambda *_, **__: pytest.fail("A finished run was trained again."))
+    face_tables.main("{backbone}-train.parquet", test, out, [test], quick=True, **options)
+    assert (out / "tables.md").read_text(encoding="utf-8") == tables
+
+
+@pytest.mark.parametrize(("path", "backbones"), [("rows.parquet", ["a", "b"]), ("{backbone}.parquet", None)])
+def test_each_backbone_needs_files_of_its_own(script, tmp_path, path, backbones):
+    with pytest.raises(dvpf.DvpfError, match="Give --backbone"):
+        script("face_tables").main(path, path, tmp_path, [path], backbone=backbones)
