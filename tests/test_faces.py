@@ -12,6 +12,7 @@ from dvpf.data.formats import images
 from dvpf.data.readers import read_table
 from dvpf.faces import embedding
 from dvpf.faces.alignment import TEMPLATE, align
+from onnx_stand_in import save_mean_colour
 from support import save_photo
 
 
@@ -100,6 +101,11 @@ def test_a_function_is_a_backbone_with_mirror_fusion_and_lengths(tmp_path):
 def test_images_that_come_out_alike_are_reported(album):
     with pytest.warns(dvpf.DvpfWarning, match="nearly alike"):
         dvpf.embed(album / "photos", album / "x.parquet", backbone=lambda pixels: corner(pixels) + 10)
+
+
+def test_a_face_model_is_refused_as_the_detector(album):
+    with pytest.raises(dvpf.DvpfError, match="not a YuNet"):
+        dvpf.embed(album / "photos", album / "x.npz", backbone=corner, detector=save_mean_colour(album / "face.onnx"))
 
 
 def test_folders_name_people(tmp_path):

@@ -16,7 +16,7 @@ from dvpf.data.readers import Data, read_table
 from dvpf.data.splits import groups_of, subsample
 from dvpf.data.table import Table, check_comparable, regrouped
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.statistics.neighbours import same_person_cut, unit
+from dvpf.statistics.neighbours import same_person_cut
 from dvpf.statistics.top_k import TopK
 
 _PROBES_PER_PASS = 2**16
@@ -34,7 +34,7 @@ def _strangers_best(gallery: Table, people: np.ndarray, rate: float) -> np.ndarr
     query_of[people[asking]] = np.arange(len(asking))
     best, start = TopK(gallery.take(asking), 1), 0
     for chunk in gallery.chunks():
-        best.update(unit(chunk), query_of[people[start : start + len(chunk)]])
+        best.update(chunk, query_of[people[start : start + len(chunk)]])
         start += len(chunk)
     return np.sort(best.cosines[:, 0].numpy())[::-1]
 
@@ -53,8 +53,7 @@ def _calibrate(gallery: Table, identity: str | None, rate: float) -> float:
         )
         warn(
             f"The gallery is too small for a false alarm rate of {rate:g}: it was calibrated on "
-            f"{len(scores):,} people, and "
-            f"that takes {math.ceil(_ROUGH_BELOW_ALARMS / rate):,}. {outcome}."
+            f"{len(scores):,} people, and that takes {math.ceil(_ROUGH_BELOW_ALARMS / rate):,}. {outcome}."
         )
     threshold = float(scores[max(alarms - 1, 0)])
     if identities is None and threshold > same_person_cut(gallery.shape[0]):
@@ -75,7 +74,7 @@ def _best_matches(gallery: Table, probes: Table, count: int) -> tuple[np.ndarray
     for queries in regrouped(probes.chunks(), _PROBES_PER_PASS):
         best = TopK(queries, count)
         for chunk in gallery.chunks():
-            best.update(unit(chunk))
+            best.update(chunk)
         cosines.append(best.cosines.numpy().ravel())
         positions.append(best.positions.numpy().ravel())
     return np.concatenate(cosines), np.concatenate(positions)
@@ -123,6 +122,8 @@ def search(
     with nullcontext() if output is None else output_file(output, overwrite, [gallery, probes]) as target:
         enrolled, asked = read_table(gallery, column=column), read_table(probes, column=column)
         check_comparable([enrolled, asked])
+        if identity is not None:
+            enrolled.column(identity)  # refuses a misspelt name
         threshold = _calibrate(enrolled, identity, false_alarms) if threshold is None else threshold
         count = min(top_k, len(enrolled))
         scores, rows = _best_matches(enrolled, asked, count)

@@ -26,9 +26,11 @@ def _as_photo(given: Any) -> ImageRef:
         return Path(given).expanduser()
     if isinstance(given, Image.Image):
         return np.asarray(ImageOps.exif_transpose(given).convert("RGB"))
-    if np.ndim(given) == 3 and (np.shape(given)[2] != 3 or np.asarray(given).dtype != np.uint8):
+    if getattr(given, "ndim", 0) != 3:
+        return None
+    if given.shape[2] != 3 or np.asarray(given).dtype != np.uint8:
         raise DvpfError("Give a photo as a path, a PIL image, or RGB pixels of shape [height, width, 3] in uint8.")
-    return np.ascontiguousarray(given) if np.ndim(given) == 3 else None
+    return np.ascontiguousarray(given)
 
 
 def _embed(which: str, photo: ImageRef, embedder: Embedder, detector: Detector | None) -> np.ndarray:
@@ -46,7 +48,7 @@ def _release(
     which: str, given: Any, funnel: FunnelBase, embedder: Embedder | None, detector: Detector | None
 ) -> np.ndarray:
     if (photo := _as_photo(given)) is None:
-        x = to_numpy(given if np.ndim(given) else [], f"The {which} vector").astype(np.float32)
+        x = to_numpy(given if np.iterable(given) else [], f"The {which} vector").astype(np.float32)
         if x.size != x.shape[-1] or not np.isfinite(x).all() or not x.any():
             raise DvpfError(
                 f"The {which} input is not one finite vector that is not zero. For many, use `dvpf.search`."

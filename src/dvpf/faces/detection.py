@@ -64,6 +64,7 @@ class Detector:
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
         try:
             self._yunet = cv2.FaceDetectorYN.create(str(self.path), "", (320, 320), _LEAST_CANDIDATE_SCORE)
+            self._yunet.detect(np.zeros((320, 320, 3), np.uint8))  # another network fails only when it is run
         except cv2.error as error:
             raise DvpfError(f"{model} is not a YuNet ONNX file. Give --detector yunet, or that file's path.") from error
         finally:

@@ -37,7 +37,7 @@ class Pixels:
             return cls(None, channel_order, layout)
         try:
             low, high = map(float, pixel_range.split(",") if isinstance(pixel_range, str) else pixel_range)
-        except ValueError:
+        except (TypeError, ValueError):
             low = high = 0.0
         if not -np.inf < low < high < np.inf:
             raise DvpfError(

@@ -102,9 +102,16 @@ def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
         x = pixels.convert(crops).astype(number_type)
         size = batch if isinstance(batch, int) and batch > 0 else len(x)
         padded = np.concatenate([x, np.zeros((-len(x) % size, *x.shape[1:]), x.dtype)])
-        parts = [
-            session.run(None, {entry.name: part})[0].reshape(size, -1) for part in np.split(padded, len(padded) // size)
-        ]
+        try:
+            parts = [
+                session.run(None, {entry.name: part})[0].reshape(size, -1)
+                for part in np.split(padded, len(padded) // size)
+            ]
+        except Exception as error:  # as above
+            raise DvpfError(
+                f"{path} failed on crops of shape {x.shape[1:]} ({str(error)[:200]}). Check that it is a face "
+                "recognition model, and --layout."
+            ) from error
         return np.concatenate(parts)[: len(x)]
 
     height, width = (side if isinstance(side, int) and side > 0 else TEMPLATE_SIDE for side in sides)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dvpf.statistics.neighbours import unit
 
@@ -15,8 +14,9 @@ class TopK:
         self.cosines = torch.full((len(queries), count), -torch.inf)
         self.positions = torch.full((len(queries), count), -1)
 
-    def update(self, rows: Tensor, barred_for: np.ndarray | None = None) -> None:
-        """`rows` have length 1. `barred_for` names for each the one query that may not find it, or -1."""
+    def update(self, chunk: np.ndarray, barred_for: np.ndarray | None = None) -> None:
+        """`barred_for` names for each row the one query that may not find it, or -1."""
+        rows = unit(chunk if min(chunk.strides) > 0 else chunk.copy())  # torch takes no reversed array
         count, buffer = self.cosines.shape[1], torch.empty(min(_QUERIES_PER_BLOCK, len(self._queries)), len(rows))
         for start in range(0, len(self._queries), _QUERIES_PER_BLOCK):
             queries = self._queries[start : start + _QUERIES_PER_BLOCK]
