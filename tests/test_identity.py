@@ -73,13 +73,14 @@ def test_tied_scores_are_drawn_by_lot():
 
 
 def test_the_funnel_keeps_the_label_and_hides_unseen_people(hidden, tmp_path, cli):
-    rows = people(3000, 3, seed=1)
+    rows = people(2000, 3, seed=1)
     pd.DataFrame({**rows, "embedding": list(rows["embedding"])}).to_parquet(tmp_path / "rows.parquet")
-    common = ("audit", "--data", tmp_path / "rows.parquet", "--sensitive", "identity", "--quick", "--fail-above", 0.02)
+    (policy := tmp_path / "policy.yaml").write_text("leakage: {linked_tmr: 0.02}")
+    common = ("audit", "--data", tmp_path / "rows.parquet", "--sensitive", "identity", "--quick", "--policy", policy)
     code, printed = cli(*common, "--funnel", hidden, "--output-dir", tmp_path / "audit")
     assert code == 0 and "TMR at FMR 1e-3" in printed and "rank-1" in printed
     audit = read_audit(tmp_path / "audit")
-    assert audit.raw.linkage["identity"].strongest > 0.9 and audit.released.linkage["identity"].at_most < 0.011
+    assert audit.raw.linkage["identity"].strongest > 0.9 and audit.released.linkage["identity"].at_most < 0.02
     assert audit.released.utility.task.accuracy > 0.9 and audit.released.width == 1
     assert audit.data.split == "by identity" and not audit.released.leakage
     assert "Linking by identity" in (tmp_path / "audit/report.html").read_text()

@@ -101,10 +101,10 @@ def _linkage_line(name: str, found: Linkage, before: Linkage | None) -> Line:
     title = "These attackers could not link one person's records."
     if outcome == "over" and low > found.chance:
         level, title = "clear", f"An attacker can {still}link one person's records."
+    elif low > found.chance:
+        level, title = "some", f"A few records of one person can {still}be linked."
     elif outcome != "passed":
         level, title = "unknown", "Too few rows to tell whether one person's records can be linked."
-    elif low > found.chance:
-        level, title = "some", f"One person's records can {still}be linked, but rarely."
     sentences = [
         f"Among {found.people:,} people whom it never saw, the strongest linker matches {found.strongest:.2%} of the "
         f"pairs of one person (TMR; 95% interval {low:.2%} to {high:.2%}) when it also matches "
