@@ -72,8 +72,8 @@ def draw(points: pd.DataFrame, attribute: str, path: Path) -> None:
     with plot_style():
         figure, (row,) = panels(len(PANELS), width=3.8, height=3.9)
         for axes, (key, title) in zip(row, PANELS.items(), strict=True):
-            for method, colour in COLOURS.items():
-                own = points.loc[method].sort_values(key)
+            for method in [method for method in COLOURS if method in points.index]:
+                own, colour = points.loc[method].sort_values(key), COLOURS[method]
                 axes.plot(own["attacker"], own[key], "o-", color=colour, markersize=5, linewidth=1, label=method)
             axes.set(xlabel=f"strongest attacker on {attribute} (%)", ylabel=title, ylim=(_LOWEST_SHOWN, 101))
             axes.set_xlim(left=points["chance"].max())
@@ -84,13 +84,20 @@ def draw(points: pd.DataFrame, attribute: str, path: Path) -> None:
 
 
 def main(
-    data: Path, output_dir: Path, attribute: str = "gender", seed: list[int] | None = None, validation: bool = False
+    data: Path,
+    output_dir: Path,
+    attribute: str = "gender",
+    seed: list[int] | None = None,
+    validation: bool = False,
+    skip: list[str] | None = None,
 ) -> None:
+    """`--skip` leaves out the points whose method or setting contains that text, and repeats."""
     folder = output_dir / f"{data.resolve().name}-{attribute}{'-validation' if validation else ''}"
     table, audit = read_table(data / "fairface/train.parquet"), FaceAudit(data, [attribute], validation=validation)
     for number in seed or [0]:
         for method, setting, fit in methods(table, attribute, folder / "runs", number):
-            if not (path := folder / "audits" / f"{method} {setting} {number}.json").exists():
+            path = folder / "audits" / f"{method} {setting} {number}.json"
+            if not path.exists() and not any(text in path.name for text in skip or []):
                 found = audit(fit())
                 leakage = {
                     "attacker": 100 * found.leakage[attribute].strongest,
