@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 import dvpf
-from dvpf.data.readers import read_table
+from dvpf.data.readers import Data, read_table
 from speed import peak_gigabytes, report, seconds
 
 app = typer.Typer()
@@ -23,7 +23,10 @@ def unit_rows(rows: int, width: int, seed: int) -> np.ndarray:
 
 @app.command()
 def search(rows: int = 1_000_000, probes: int = 1000, width: int = 128) -> None:
-    """Against building and searching FAISS's exact index."""
+    """Against building and searching FAISS's exact index.
+
+    FAISS's own OpenBLAS is four times slower on a processor that it does not recognise: set OPENBLAS_CORETYPE.
+    """
     gallery, asked, found = unit_rows(rows, width, 0), unit_rows(probes, width, 1), {}
 
     def flat() -> None:
@@ -70,6 +73,10 @@ def serve(funnel: Path) -> None:
             print(f"{name}: {time.perf_counter() - start:.1f} s, {peak * 1024:.0f} MB", flush=True)
 
 
+def release(funnel: Path, data: Data) -> np.ndarray:
+    return np.asarray(dvpf.apply(funnel, data))
+
+
 def enrolment(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """lfw/test's vectors and people, and which rows are a person's first."""
     table = read_table(data / "lfw/test.parquet")
@@ -81,7 +88,7 @@ def enrolment(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def alarms(data: Path, funnel: Path) -> None:
     """lfw/test's people are enrolled, and lfw/train's are strangers."""
     x, people, first = enrolment(data)
-    z, strangers = dvpf.apply(funnel, x), dvpf.apply(funnel, data / "lfw/train.parquet")
+    z, strangers = release(funnel, x), release(funnel, data / "lfw/train.parquet")
     for name, rows in (("every photo", np.ones_like(first)), ("one photo each", first)):
         gallery = {"embedding": z[rows], "identity": people[rows]}
         print(f"{name} enrolled: {dvpf.search(gallery, strangers, top_k=1).match.mean():.2%} of strangers match")
@@ -96,9 +103,9 @@ def convert(data: Path, old: Path, new: Path, pairs: int = 1000) -> None:
     x, people, first = enrolment(data)
     others = read_table(data / "fairface/attack.parquet").load()[:pairs]
     for name, (source, target) in {"old to new": (old, new), "new to old": (new, old)}.items():
-        linear_map = np.linalg.lstsq(dvpf.apply(source, others), dvpf.apply(target, others))[0]
-        z = dvpf.apply(target, x)
-        for kind, gallery in (("converted", dvpf.apply(source, x)[first] @ linear_map), ("enrolled anew", z[first])):
+        linear_map = np.linalg.lstsq(release(source, others), release(target, others))[0]
+        z = release(target, x)
+        for kind, gallery in (("converted", release(source, x)[first] @ linear_map), ("enrolled anew", z[first])):
             rows = dvpf.search(gallery, z[~first], top_k=1, threshold=0).gallery_row
             print(f"{name}, {kind}: rank-1 {np.mean(people[first][rows] == people[~first]):.2%}", flush=True)
 

@@ -54,7 +54,8 @@ def agreement(photos: Path, yunet: Path, sface: Path, edgeface: list[Path]) -> N
         image, name = Image.open(path).convert("RGB"), path.relative_to(photos).as_posix()
         for face in detector(image)[:1]:
             marks[name] = face.landmarks.ravel()
-            crops[name] = reference.alignCrop(cv2.imread(str(path)), np.float32([*face.box, *marks[name]]))
+            row = np.array([*face.box, *marks[name]], np.float32)
+            crops[name] = reference.alignCrop(np.asarray(cv2.imread(str(path))), row)
     with tempfile.TemporaryDirectory() as folder:
         points, output = Path(folder, "landmarks.csv"), Path(folder, "x.parquet")
         columns = [f"{axis}{point}" for point in range(1, 6) for axis in "xy"]
@@ -67,7 +68,7 @@ def agreement(photos: Path, yunet: Path, sface: Path, edgeface: list[Path]) -> N
                 theirs = np.concatenate([reference.feature(crop) for crop in aligned])
             else:
                 theirs, rounded = (quantised_edgeface(model, aligned, rounds) for rounds in (False, True))
-                aligned[:, 56, 56] ^= 1
+                aligned[:, 56, 56] = np.bitwise_xor(aligned[:, 56, 56], 1)
                 again = quantised_edgeface(model, aligned, True)
                 print(f"{model.name} in int8: {cosines(ours.load(), rounded)}")
                 print(f"{model.name} in int8, against itself with one pixel changed: {cosines(again, rounded)}")
