@@ -42,8 +42,11 @@ def _discriminant(known: Tensor, people: np.ndarray, query: Tensor) -> tuple[Ten
 
     Returns the query rows, the known people's means, and the variance between people. None if too few people repeat.
     """
-    used = place_in_group(people) < _ROWS_PER_PERSON
-    known, own = known[used].double(), torch.from_numpy(np.unique(people[used], return_inverse=True)[1])
+    used = np.flatnonzero(place_in_group(people) < _ROWS_PER_PERSON)
+    known, own = (
+        known[torch.from_numpy(used)].double(),
+        torch.from_numpy(np.unique(people[used], return_inverse=True)[1]),
+    )
     counts, width = own.bincount(), known.shape[1]
     if (repeats := len(known) - len(counts)) < _LEAST_REPEATS:
         return None
