@@ -23,12 +23,13 @@ start = time.perf_counter()
 {job}
 print(time.perf_counter() - start)
 """
-_SHORT_JOB = "dvpf.audit(rows, 'ink', funnel=dvpf.train(rows, 'ink', utility='digit', epochs=20), quick=True)"
+_SHORT_JOB = "dvpf.train(rows, 'ink', utility='digit', epochs=10)"
 
 
 @contextmanager
 def busy_processes(count: int) -> Iterator[None]:
-    processes = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"  # it ends even if this is killed
+    processes = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(count)]
     try:
         yield
     finally:
@@ -50,7 +51,7 @@ def seconds(job: str, settings: dict[str, str], limit: float) -> float | None:
 
 
 def main(
-    demo: bool = typer.Option(False, "--demo", help="Time the whole demo, not a short training and a quick audit."),
+    demo: bool = typer.Option(False, "--demo", help="Time the whole demo, not a short training."),
     busy: int = typer.Option(2, help="Busy processes to start."),
     limit: float = typer.Option(400, help="Seconds after which a run is given up."),
 ) -> None:
