@@ -34,6 +34,11 @@ def _check_together(recipe: Recipe, kind: InputKind, has_utility: bool) -> None:
     objective, losses = recipe.objective, {name for name, weight in recipe.weights.leakage.items() if weight}
     if losses - {*LEAKAGE_LOSSES, "moments"}:
         raise ValueError(f"leakage losses must be among {listing([*LEAKAGE_LOSSES, 'moments'], 20)}")
+    if not objective.trains_encoder and (recipe.trains_encoder or has_utility):
+        raise ValueError(
+            f"--model {recipe.model} is for vectors without --utility, and needs start: mixture, as the "
+            "default recipe has"
+        )
     if objective.uses_alpha and not objective.uses_classifier and (unfit := losses & NEED_CLASSIFIER.keys()):
         raise ValueError(f"{listing(sorted(unfit))} needs the classifier of dispf or club")
     if "moments" in losses and (recipe.encoder_hidden or recipe.start != "projection"):
@@ -48,11 +53,6 @@ def _check_together(recipe: Recipe, kind: InputKind, has_utility: bool) -> None:
         raise ValueError("bins must be at least 2, or 0 to take each number as a class")
     if recipe.steps is not None and 1 not in recipe.steps:
         raise ValueError("steps must include 1")
-    if not objective.trains_encoder and (recipe.trains_encoder or has_utility):
-        raise ValueError(
-            f"--model {recipe.model} is for vectors without --utility, and needs start: mixture, as the "
-            "default recipe has"
-        )
     if not recipe.trains_encoder and (recipe.encoder_hidden or recipe.architecture):
         raise ValueError("start: mixture builds its own encoder, so it needs encoder_hidden: [] and no architecture")
     if objective.uses_classifier and recipe.trains_encoder and not recipe.weights.leakage:
