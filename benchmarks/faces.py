@@ -47,7 +47,7 @@ def main(data: Path, output_dir: Path, only: list[str] | None = None) -> None:
     def audit(attributes: tuple[str, ...], held: str) -> FaceAudit:
         return FaceAudit(data, list(attributes), more_rows=holdings[held], lfw_attack=held == "none")
 
-    rows = []
+    rows: list[dict[str, Any]] = []
     for name, attributes, options, held in jobs():
         path = output_dir / f"{name}.json"
         if any(text in name for text in only or [""]) and not path.exists():

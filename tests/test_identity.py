@@ -110,9 +110,10 @@ def test_an_attacker_without_identities_cannot_pass_the_gate():
     assert dvpf.audit(attack_data={"embedding": known["embedding"]}, **options)["gate"]["undecided"] == ["identity"]
 
 
-def test_people_whom_the_attacker_holds_are_not_scored():
-    with pytest.raises(dvpf.DvpfError, match="too few people to link"):
-        dvpf.audit(attack_data=people(), test_data=people(), sensitive="identity")
+def test_a_fixed_set_of_people_is_classified_and_not_linked():
+    with pytest.warns(dvpf.DvpfWarning, match="too few people to link"):
+        found = dvpf.audit(attack_data=people(8, 20), test_data=people(8, 10), sensitive="identity", quick=True)["raw"]
+    assert found["leakage"]["identity"]["strongest"] > 0.9 and not found.get("linkage")
 
 
 def test_any_number_of_people_under_any_column_name():

@@ -77,6 +77,10 @@ class AuditData:
         return {name: labels[name] for name in present if len(labels[name].classes) <= _MOST_SUBGROUPS}
 
 
+class TooFewToLink(DvpfError):
+    pass
+
+
 def person_column(sensitive: Sequence[str], identity: str | None) -> str | None:
     """The one among the sensitive columns that names the person."""
     return next((name for name in sensitive if column_key(name) == column_key(identity or IDENTITY)), None)
@@ -258,7 +262,7 @@ def assemble(
     if hidden_people is not None and (
         min(len(part.rows) for part in parts.values()) < _LEAST_ROWS or not len(rows_to_link(parts))
     ):
-        raise DvpfError(
+        raise TooFewToLink(
             f"{joined.name} has too few people to link. The test rows need 50 people or more who are not in the attack "
             "rows, some of them with several rows."
         )

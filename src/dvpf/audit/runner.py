@@ -72,7 +72,8 @@ class Auditor:
 
     def run(self, audited: Audited | None, attributes: Sequence[str]) -> tuple[Findings, list[Representation]]:
         seen, sides = self._seen(audited), [self._given]
-        warnings = soundness.warnings_for(self.data, seen, self._duplicates)
+        keeps_identity = audited is None or not (audited.funnel.config.provenance or {}).get("utility")
+        warnings = soundness.warnings_for(self.data, seen, self._duplicates, keeps_identity)
         if audited is not None and seen is None:
             warnings.append(
                 "This copy of the funnel has no record of its training rows. "

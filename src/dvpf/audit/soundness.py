@@ -35,8 +35,11 @@ def near_duplicates(views: Views) -> dict[str, float]:
     }
 
 
-def warnings_for(data: AuditData, seen: dict[str, float] | None, duplicates: dict[str, float]) -> list[str]:
+def warnings_for(
+    data: AuditData, seen: dict[str, float] | None, duplicates: dict[str, float], keeps_identity: bool
+) -> list[str]:
     found = list(data.notes)
+    may_share_people = data.split != "by identity" and data.parts["test"].table.images is None
     for part, share in (seen or {}).items():
         if share > 0:
             found.append(
@@ -48,11 +51,10 @@ def warnings_for(data: AuditData, seen: dict[str, float] | None, duplicates: dic
             f"Near-duplicates cross the split: {duplicates['near_copies']:.1%} of the test rows have one among "
             "the attack rows."
         )
-    elif duplicates["same_person"] > 0.02 and data.split != "by identity" and data.parts["test"].table.images is None:
+    elif duplicates["same_person"] > 0.02 and may_share_people and keeps_identity:
         found.append(
             f"Near-duplicates cross the split: {duplicates['same_person']:.0%} of the test rows have a close "
-            "match among the "
-            "attack rows, perhaps the same person. Attackers read those through any funnel that keeps identity."
+            "match among the attack rows, perhaps the same person. Attackers read those through any funnel that keeps identity."
         )
     if (rows := len(data.parts["attack"].rows)) < _FEW_ATTACK_ROWS:
         found.append(f"The attackers had only {rows:,} rows to learn from. One with more will read more.")

@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from dvpf.audit.data import assemble, person_column
+from dvpf.audit.data import TooFewToLink, assemble, person_column
 from dvpf.audit.decoding import load_decoder
 from dvpf.audit.gate import gate
 from dvpf.audit.measure import QUICK_DEPTH, Depth
@@ -136,10 +137,9 @@ def audit(
             tables = [as_input_of(model, table) for table in tables]
             further = {part: table and as_input_of(model, table) for part, table in further.items()}
             utility = utility or _kept_column(model, tables, sensitive)
-        rows = assemble(
+        rows_for = partial(
+            assemble,
             tables,
-            attributes,
-            hidden_people=person,
             utility=utility,
             identity=identity,
             verification=further["verification"],
@@ -148,6 +148,12 @@ def audit(
             unlabelled=further["unlabelled"],
             seed=seed,
         )
+        try:
+            rows = rows_for(attributes, hidden_people=person)
+        except TooFewToLink as error:
+            attributes = list(sensitive)
+            rows = rows_for(attributes)
+            rows.notes.append(f"{error} So each person was attacked as a class, which says nothing about new people.")
         if len({"funnel" in table.stamp for table in everything}) > 1:
             rows.notes.append(
                 "Only some of these files say which funnel released them. Check that one funnel made all."

@@ -13,7 +13,7 @@ _CHANCE_OF_REACHING_THE_CUT = 2.7e-11  # for one pair; far out, because real loo
 
 
 def unit(z: Tensor | np.ndarray) -> Tensor:
-    z = torch.as_tensor(z)
+    z = torch.as_tensor(np.ascontiguousarray(z) if isinstance(z, np.ndarray) else z)
     largest = z.abs().amax(1, keepdim=True)  # divided out first, so that squaring cannot overflow
     return F.normalize((z / largest.where(largest > 0, 1)).float())
 
