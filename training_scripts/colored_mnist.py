@@ -59,7 +59,7 @@ def main(
         )
         prior = dvpf.generate(funnel, training_data=train, output_dir=folder / "synthetic", overwrite=True)
         again = dvpf.generate(funnel, test, keep=[kept], output_dir=folder / "re-rendered", overwrite=True)
-        print(name, *(line["text"] for line in metrics["verdict"]), sep="\n  ")
+        print(name, *(f"{line['title']} {line['text']}" for line in metrics["verdict"]), sep="\n  ")
         if again["leakage"]:
             print(
                 f"  Re-rendered digits give the original {hidden} away at {again['leakage'][hidden]['strongest']:.1%}."
