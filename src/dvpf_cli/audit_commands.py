@@ -74,6 +74,7 @@ def sweep(
     column: o.Column = None,
     identity: o.Identity = None,
     seed: o.Seed = 0,
+    quick: Annotated[bool, Option("--quick", help="Leave out the curve against the attacker's rows.")] = False,
 ) -> None:
     """Train and audit over a grid of settings. Run it again to resume or extend it."""
     options = dict(locals())

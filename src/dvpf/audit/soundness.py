@@ -54,7 +54,8 @@ def warnings_for(
     elif duplicates["same_person"] > 0.02 and may_share_people and keeps_identity:
         found.append(
             f"Near-duplicates cross the split: {duplicates['same_person']:.0%} of the test rows have a close "
-            "match among the attack rows, perhaps the same person. Attackers read those through any funnel that keeps identity."
+            "match among the attack rows, perhaps the same person. Attackers read those through any funnel "
+            "that keeps identity."
         )
     if (rows := len(data.parts["attack"].rows)) < _FEW_ATTACK_ROWS:
         found.append(f"The attackers had only {rows:,} rows to learn from. One with more will read more.")
