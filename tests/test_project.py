@@ -69,9 +69,10 @@ def surface():
     }
 
 
-def test_released_names_arguments_and_flags_still_exist():
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/fixtures").glob("surface*.json")), ids=lambda path: path.name)
+def test_released_names_arguments_and_flags_still_exist(path):
     now = surface()
-    for name, released in json.loads((ROOT / "tests/fixtures/surface.json").read_text()).items():
+    for name, released in json.loads(path.read_text()).items():
         assert [entry for entry in now[name] if entry in released] == released
 
 

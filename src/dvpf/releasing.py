@@ -11,7 +11,6 @@ import torch
 
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
-from dvpf.loading import best_device as best_device
 from dvpf.models.release import FunnelBase
 
 _PIXELS_PER_BATCH = 2**19

@@ -21,7 +21,7 @@ def train(
         list[str] | None, option("Rows to choose checkpoints on; held out of --data otherwise.", "PATH")
     ] = None,
     model: Annotated[
-        str | None, option("mixture (the default for vectors), dispf, genpf, vib or club.", "NAME")
+        str | None, option("mixture (the default for vectors), dispf, genpf, vib, club or unlink.", "NAME")
     ] = None,
     recipe: o.Recipe = "default",
     alpha: Annotated[float | None, option("Weight of the leakage terms.")] = None,
@@ -80,6 +80,7 @@ def apply(
     seed: o.NoiseSeed = None,
     overwrite: o.Overwrite = False,
     normalize: o.Normalize = False,
+    decoded: Annotated[bool, Option("--decoded", help="Release the decoder's output, at the input's width.")] = False,
 ) -> None:
     """Release one vector for each row."""
     options = dict(locals())

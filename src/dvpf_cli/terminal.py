@@ -54,5 +54,7 @@ def show_run(folder: Path) -> None:
                 f"Validation: the strongest attacker reads {name} at {found['strongest']:.1%} (chance "
                 f"{found['chance']:.1%})."
             )
+        for found in validation.get("linkage", {}).values():
+            show(f"Validation: unseen people link at a TMR of {found['strongest']:.2%} (FMR 1e-3).")
         show(f"Validation: {validation['utility_measure']} {validation['utility']:.1%}.")
     show(f"Saved the funnel in {folder}. Measure it on new rows with `dvpf audit --funnel {folder}`.")

@@ -19,9 +19,9 @@ from dvpf.data.screening import row_lengths
 from dvpf.data.table import Table, check_comparable
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.fitness import POPULATION_ROWS, misfits, unlike_training
-from dvpf.loading import FunnelLike, load_funnel, run_folder_of
+from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import as_input_of, best_device, release_array, stamp_of
+from dvpf.releasing import as_input_of, release_array, stamp_of
 from dvpf.statistics.neighbours import unit
 
 

@@ -22,7 +22,7 @@ from dvpf.data.readers import Data, as_sources, read_joined, read_table, read_ta
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, explaining_memory
 from dvpf.hub.attachment import attach_audit
-from dvpf.loading import FunnelLike, load_funnel, run_folder_of
+from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import as_input_of
 
@@ -114,7 +114,7 @@ def audit(
     attributes = [name for name in sensitive if name != person]
     limits = None if policy is None else read_policy(policy)
     with nullcontext() if output_dir is None else output_folder(output_dir, METRICS, overwrite) as folder:
-        model = None if funnel is None else load_funnel(funnel)
+        model = None if funnel is None else load_funnel(funnel, device=best_device())
         home = None if model is None else run_folder_of(model)
         if attach and home is None:
             raise DvpfError("--attach stores the result with a funnel. Give its local folder as --funnel.")

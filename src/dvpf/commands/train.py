@@ -83,7 +83,7 @@ def train(
         output_dir: The run's folder. Without one, nothing is kept on disk.
         utility: A column to keep. Without one, the funnel keeps the rows' similarities.
         validation: Rows to judge the funnel on. By default they are held out of `data`.
-        model: "mixture", "dispf", "genpf", "vib" or "club". By default the recipe chooses.
+        model: "mixture", "dispf", "genpf", "vib", "club" or "unlink". By default the recipe chooses.
         recipe: "default", "linear", "paper", a YAML file or a mapping. Arguments of the same name override it.
         alpha: The weight of the leakage terms.
         beta: The weight of I(X;Z), for VIB and CLUB.
