@@ -16,6 +16,7 @@ from dvpf.audit.leakage import strongest
 from dvpf.audit.views import Views
 from dvpf.fitting.engine.loop import Loop
 from dvpf.fitting.stages import fold
+from dvpf.fitting.stages.mixture_projection import MixtureProjection
 from dvpf.models.mixture_funnel import MixtureFunnel, MixtureFunnelConfig
 from dvpf.report.cards import model_card
 from dvpf.statistics.moments import CellSums
@@ -163,3 +164,14 @@ def test_rows_of_another_population_are_noticed_until_they_are_trained_on(mixtur
 def test_a_funnel_that_leaves_nothing_out_says_so():
     with pytest.warns(dvpf.DvpfWarning, match="hides nothing"):
         dvpf.train(people(), "group", latent_dim=12, epochs=0)
+
+
+def test_a_map_that_loses_most_utility_gives_way_to_the_plain_projection(tmp_path, monkeypatch):
+    def one_direction(self, funnel, data, run):
+        funnel.set_projection(torch.ones(self.latent_dim, data.rank), torch.zeros(data.rank))
+        return funnel
+
+    monkeypatch.setattr(MixtureProjection, "fit", one_direction)
+    funnel = dvpf.train(people(400, width=40), "group", epochs=0, output_dir=tmp_path)
+    assert record(tmp_path)["contest"]["chosen"] == "yardstick"
+    assert torch.linalg.matrix_rank(funnel.projection()) == funnel.config.latent_dim

@@ -38,8 +38,10 @@ CASES = [
     ("LabelDiscriminator", {"input_shape": [4]}, (Z,)),
 ]
 WITHOUT_DVPF = """
-import sys
-sys.modules["dvpf"] = sys.modules["kernels"] = None  # an older transformers cannot import the newest kernels
+import os, sys
+sys.modules["dvpf"] = None
+if os.environ["PYTHONPATH"]:  # an older transformers cannot import the newest kernels
+    sys.modules["kernels"] = None
 import torch, transformers
 from transformers import AutoModel, pipeline
 for folder, subfolder, inputs, expected in torch.load("cases.pt"):

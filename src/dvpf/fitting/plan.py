@@ -95,7 +95,8 @@ def _mixture(plan: Plan, funnel: FunnelBase) -> list[Stage]:
             candidates[f"fold at width {width}"] = [fold, projection(width)]
     if not sizes.fold_cells or recipe.cells is None:
         candidates[f"linear map at width {sizes.linear_width}"] = [projection(sizes.linear_width)]
-    return [InputScaling(), Contest(candidates=candidates, yardstick=[MomentProjection()])]
+    is_unforced = recipe.cells is None and recipe.alpha <= 1  # whoever asks for more hiding accepts its cost
+    return [InputScaling(), Contest(candidates=candidates, yardstick=[MomentProjection()], guards_utility=is_unforced)]
 
 
 def stages_for(plan: Plan, funnel: FunnelBase) -> list[Stage]:

@@ -18,6 +18,7 @@ from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 
 _LEAKAGE_TIE = 0.01
+_MOST_UTILITY_LOST = 0.05  # matching mixtures can drop the very directions that matter, such as topics in text
 _NOTES = "notes.json"
 
 
@@ -29,16 +30,21 @@ def _fit_all(stages: Sequence[Stage], funnel: FunnelBase, data: TrainingData, ru
 
 @dataclass(frozen=True, kw_only=True)
 class Contest:
-    """The first candidate that is no worse than the yardstick on leakage and utility wins; failing that, the last."""
+    """The first candidate that is no worse than the yardstick on leakage and utility wins; failing that, the last.
+
+    With `guards_utility`, the yardstick itself replaces a last candidate that keeps far less than it does.
+    """
 
     candidates: dict[str, list[Stage]]
     yardstick: list[Stage]
+    guards_utility: bool = False
 
     def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
         *challengers, fallback = self.candidates
-        if data.validation is None or not challengers:
+        if data.validation is None or not (challengers or self.guards_utility):
             return _fit_all(next(iter(self.candidates.values())), funnel, data, run)
-        bar = data.validation.informed_score(_fit_all(self.yardstick, copy.deepcopy(funnel), data, run))
+        plain = _fit_all(self.yardstick, copy.deepcopy(funnel), data, run)
+        bar = data.validation.informed_score(plain)
         tried: dict[str, Any] = {"yardstick": bar}
         run.notes["contest"] = {"chosen": fallback, "tried": tried}
         for name in challengers:
@@ -52,7 +58,15 @@ class Contest:
                 run.notes["contest"]["chosen"] = name
                 return fitted
             say(f"On the validation rows, the {name} does worse than a plain projection.")
-        return _fit_all(self.candidates[fallback], funnel, data, run)
+        fitted = _fit_all(self.candidates[fallback], funnel, data, run)
+        if not self.guards_utility:
+            return fitted
+        tried[fallback] = score = data.validation.informed_score(fitted)
+        if from_main_rank(score["utility"] >= bar["utility"] - _MOST_UTILITY_LOST):
+            return fitted
+        say(f"On the validation rows, the {fallback} keeps far less than a plain projection, which is used instead.")
+        run.notes["contest"]["chosen"] = "yardstick"
+        return plain
 
 
 @dataclass(frozen=True)
