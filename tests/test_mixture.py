@@ -172,6 +172,6 @@ def test_a_map_that_loses_most_utility_gives_way_to_the_plain_projection(tmp_pat
         return funnel
 
     monkeypatch.setattr(MixtureProjection, "fit", one_direction)
-    funnel = dvpf.train(people(400, width=40), "group", epochs=0, output_dir=tmp_path)
+    funnel = dvpf.train(people(1500, width=160), "group", epochs=0, output_dir=tmp_path)
     assert record(tmp_path)["contest"]["chosen"] == "yardstick"
     assert torch.linalg.matrix_rank(funnel.projection()) == funnel.config.latent_dim
