@@ -16,7 +16,7 @@ class TopK:
 
     def update(self, chunk: np.ndarray, barred_for: np.ndarray | None = None) -> None:
         """`barred_for` names for each row the one query that may not find it, or -1."""
-        rows = unit(chunk if min(chunk.strides) > 0 else chunk.copy())  # torch takes no reversed array
+        rows = unit(chunk)
         count, buffer = self.cosines.shape[1], torch.empty(min(_QUERIES_PER_BLOCK, len(self._queries)), len(rows))
         for start in range(0, len(self._queries), _QUERIES_PER_BLOCK):
             queries = self._queries[start : start + _QUERIES_PER_BLOCK]
