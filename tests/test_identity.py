@@ -153,3 +153,12 @@ def test_lfw_people_do_not_link_while_gender_reads(real_data):
     released = dvpf.audit(real_data / "lfw/test.parquet", "identity", funnel=funnel, quick=True)["released"]
     assert released["linkage"]["identity"]["strongest"] <= 0.02
     assert released["utility"]["task"]["balanced_accuracy"] >= 0.85
+
+
+def test_a_sweep_over_identity_asks_for_other_people_and_says_that_it_does_not_link(tmp_path):
+    options = {"utility": "task", "epochs": 1, "quick": True, "output_dir": tmp_path}
+    with pytest.raises(dvpf.DvpfError, match="other people as --test-data"):
+        dvpf.sweep(people(100), "identity", **options)
+    with pytest.warns(dvpf.DvpfWarning, match="still link"):
+        (cell,) = dvpf.sweep(people(100), "identity", test_data=people(10, 12, seed=1), **options)
+    assert cell["chance"] == pytest.approx(0.1)

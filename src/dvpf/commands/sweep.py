@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.audit.data import AuditData, assemble
+from dvpf.audit.data import AuditData, assemble, person_column
 from dvpf.audit.digest import decoder_accuracy, digest
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.audit.measure import Depth
@@ -29,7 +29,7 @@ from dvpf.data.readers import Data, read_table, read_tables
 from dvpf.data.splits import groups_of, hold_out
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, common_stamp
-from dvpf.errors import DvpfError, explaining_memory
+from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.fitting.objectives import OBJECTIVES
 from dvpf.fitting.objectives.steps import DECODER
 from dvpf.fitting.recipe_files import InputKind, load_recipe
@@ -142,6 +142,10 @@ def sweep(
     check_seed(seed)
     if not sensitive or (attack_data is not None and test_data is None):
         raise DvpfError("Name the column to attack with --sensitive, and give --test-data with --attack-data.")
+    if person := person_column(sensitive, identity):
+        if test_data is None:
+            raise DvpfError(f"To sweep with {person!r} hidden, give rows of other people as --test-data.")
+        warn("A sweep attacks each person as a class. Run `dvpf audit` to see how well a funnel's releases still link.")
     tables = read_tables(data, column, labels, sensitive[0])
     kind: InputKind = "vectors" if tables[0].images is None else "images"
     plans = [load_recipe(recipe, kind, bool(utility), cell) for cell in grid]  # so that a bad cell fails now

@@ -15,7 +15,7 @@ from dvpf.faces.backbones import BackboneLike, embedder_for
 from dvpf.faces.detection import Detector
 from dvpf.faces.embedder import Embedder
 from dvpf.faces.embedding import Cropper, embed_crops
-from dvpf.loading import FunnelLike, load_funnel
+from dvpf.loading import FunnelLike, best_device, load_funnel
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.neighbours import unit
 
@@ -92,7 +92,7 @@ def verify(
     Example:
         >>> dvpf.verify("a.jpg", "b.jpg", funnel="runs/gender", backbone="edgeface_xs_q.pt", detector="yunet")["match"]
     """
-    model = load_funnel(funnel)
+    model = load_funnel(funnel, device=best_device())
     try:
         threshold = model.threshold(fmr) if threshold is None else threshold
     except ValueError as error:
