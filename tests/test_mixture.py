@@ -14,9 +14,11 @@ import dvpf
 from dvpf.audit.attackers import attack
 from dvpf.audit.leakage import strongest
 from dvpf.audit.views import Views
+from dvpf.fitting import partitions
 from dvpf.fitting.engine.loop import Loop
-from dvpf.fitting.stages import fold
+from dvpf.fitting.stages import contest, fold, selection
 from dvpf.fitting.stages.mixture_projection import MixtureProjection
+from dvpf.fitting.stages.moment_projection import projected
 from dvpf.models.mixture_funnel import MixtureFunnel, MixtureFunnelConfig
 from dvpf.report.cards import model_card
 from dvpf.statistics.moments import CellSums
@@ -73,21 +75,48 @@ def test_the_fold_sends_far_apart_cells_to_the_same_gaussian():
 @given(st.integers(0, 999), st.integers(1, 60))
 def test_cell_statistics_do_not_depend_on_the_chunks(seed, size):
     generator = torch.Generator().manual_seed(seed)
-    rows, cell, sums = (
-        torch.randn(60, 3, generator=generator),
-        torch.randperm(60, generator=generator) % 3 - 1,
-        CellSums(2, 3),
-    )
-    for part, own in zip(rows.split(size), cell.split(size), strict=True):
+    rows, sums = torch.randn(60, 3, generator=generator), CellSums(2, 3)
+    shares = torch.rand(60, 2, generator=generator).round(decimals=1)
+    for part, own in zip(rows.split(size), shares.split(size), strict=True):
         sums.update(part, own)
     means, covariances = sums.moments(torch.tensor([1]))
+    weights = shares[:, 1]
     torch.testing.assert_close(
-        (means[0], covariances[0]), (rows[cell == 1].mean(0), rows[cell == 1].T.cov(correction=0))
+        (means[0], covariances[0]), (weights @ rows / weights.sum(), rows.T.cov(correction=0, aweights=weights))
     )
+
+
+@given(st.integers(0, 999))
+def test_the_quick_projection_of_covariances_has_the_plain_one_s_value_and_gradient(seed):
+    generator = torch.Generator().manual_seed(seed)
+    roots, B = torch.randn(2, 5, 5, generator=generator).double(), torch.randn(5, 3, generator=generator).double()
+    covariances, found = roots @ roots.mT, []
+    for first, second in (projected(covariances, B.requires_grad_()), B.T @ covariances @ B):
+        loss = (first * second).sum()
+        found.append((loss, *torch.autograd.grad(loss, B)))
+    torch.testing.assert_close(*found)
 
 
 def test_few_rows_per_dimension_give_a_linear_map():
     assert dvpf.train(clustered(500, 1), "s", epochs=0).linear_map() is not None
+
+
+def test_a_linear_fallback_is_refined_aside_from_the_runs_own_log(tmp_path, monkeypatch):
+    monkeypatch.setattr(selection, "improves", lambda *_: True)
+    options = {"data": clustered(500, 1), "sensitive": "s", "recipe": {"extends": "default", "refinement_updates": 12}}
+    refined = dvpf.train(**options, epochs=1, output_dir=tmp_path)
+    notes = record(tmp_path)["refinement"]
+    assert notes["candidates"][notes["chosen"]]["update"] == 12 and len(record(tmp_path)["history"]) == 1
+    assert not same_weights(refined, dvpf.train(**options, epochs=0))
+    assert same_weights(refined, dvpf.train(clustered(500, 1), "s", recipe=tmp_path / "recipe.yaml"))
+
+
+def test_a_fold_takes_no_refinement_and_its_candidates_share_their_clusterings(tmp_path, monkeypatch):
+    real, counts = partitions._partitions, []
+    monkeypatch.setattr(partitions, "_partitions", lambda data, n, *rest: counts.append(n) or real(data, n, *rest))
+    monkeypatch.setattr(contest, "_LEAKAGE_TIE", -1)  # so that no candidate wins early
+    dvpf.train(people(500), "group", recipe=FOLDED, epochs=1, output_dir=tmp_path)
+    assert len(record(tmp_path)["contest"]["tried"]) > 1 and counts == [1, 12] and "refinement" not in record(tmp_path)
 
 
 def test_the_papers_networks_train_behind_the_same_encoder_and_do_not_lend_it_their_name(tmp_path):

@@ -12,7 +12,7 @@ _MOST_FOLD_NUMBERS = 2**22  # keeps the weights under 20 MB
 # Shares of Z's width, chosen on validation rows. Finer strata make the projection drop more of what tells people
 # apart, which a wider Z gives back.
 _WIDENING_BY_A_FULL_FOLD = 0.35
-_WIDENING_WITH_MANY_STRATA = 0.5
+_WIDENING_WITH_MANY_STRATA = 0.46
 
 
 @dataclass(frozen=True)

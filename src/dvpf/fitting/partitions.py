@@ -9,15 +9,17 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list
 from torch import Tensor
+from torch.nn import functional as F
 
 from dvpf.data.batches import Batch
 from dvpf.fitting.training_data import TrainingData
-from dvpf.statistics.cells import EM_PRIOR, Gaussians, cell_count, cluster, spherical_k_means
+from dvpf.statistics.cells import EM_PRIOR, Gaussians, cell_count, cluster
 from dvpf.statistics.moments import CellSums
 
 LEAST_CELL_ROWS = 20
 _SAMPLE_ROWS = 32_000  # cells are found on these; their statistics come from all rows
 _MOST_STRATA = 64
+_LEAST_SHARE = 0.02  # of a row in a cell; smaller ones cost time and change nothing
 
 
 def from_main_rank(value: Any) -> Any:
@@ -36,7 +38,7 @@ class Partition:
 
     names: list[str]
     strata: Tensor  # [strata, 1 + attributes], as `_keys` gives them
-    routers: list[Callable[[Tensor], Tensor]]  # for each stratum, whitened rows -> their cell within it
+    gaussians: list[Gaussians]  # the cells of each stratum, over whitened rows
     stratum_of: Tensor  # [cells]
     independence: Tensor  # [cells], how much of a row each row is worth, given that people repeat
     is_whole: bool  # whether every class has a cell in every source that holds it
@@ -45,35 +47,20 @@ class Partition:
         """How far each cell's own covariance is believed, beside the identity."""
         return counts * self.independence / (counts * self.independence + prior_rows)
 
-    def cells(self, white: Tensor, batch: Batch) -> Tensor:
-        """-1 for a row of a stratum that is too rare to have a cell."""
-        keys, cell = _keys(batch, self.names), torch.full((len(white),), -1)
-        for number, (stratum, router) in enumerate(zip(self.strata, self.routers, strict=True)):
-            if (inside := (keys == stratum).all(1)).any():
-                cell[inside] = router(white[inside]) + int((self.stratum_of < number).sum())
-        return cell
+    def shares(self, white: Tensor, batch: Batch, softness: float) -> Tensor:
+        """[rows, cells]: how much of each row goes to each cell of its stratum. At softness 0 one cell takes it all.
 
-
-@dataclass(frozen=True)
-class _NearestCenter:
-    centers: Tensor
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        return (rows @ self.centers.T).argmax(1)
-
-
-@dataclass(frozen=True)
-class _LikeliestGaussian:
-    gaussians: Gaussians
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        return self.gaussians.numbers[self.gaussians.log_densities(rows).argmax(1)]
-
-
-def _router(rows: Tensor, count: int, em_rounds: int, seed: int) -> Callable[[Tensor], Tensor]:
-    if em_rounds == 0 or count == 1:
-        return _NearestCenter(spherical_k_means(rows, count, torch.Generator().manual_seed(seed)))
-    return _LikeliestGaussian(Gaussians.of_cells(rows, cluster(rows, count, seed, em_rounds).argmax(1), EM_PRIOR))
+        A row of a stratum that is too rare to have a cell goes nowhere.
+        """
+        keys, shares = _keys(batch, self.names), torch.zeros(len(white), len(self.stratum_of))
+        for number, (stratum, gaussians) in enumerate(zip(self.strata, self.gaussians, strict=True)):
+            rows, cells = (keys == stratum).all(1).nonzero(), (self.stratum_of == number).nonzero()[:, 0]
+            densities = gaussians.log_densities(white[rows[:, 0]])
+            if softness:
+                shares[rows, cells] = F.threshold((densities / softness).softmax(1), _LEAST_SHARE, 0)
+            else:
+                shares[rows[:, 0], cells[densities.argmax(1)]] = 1
+        return shares
 
 
 def whitened(data: TrainingData, batch: Batch) -> Tensor:
@@ -81,39 +68,39 @@ def whitened(data: TrainingData, batch: Batch) -> Tensor:
     return (batch.x - principal.center) @ principal.basis / principal.deviations
 
 
-def find_partitions(data: TrainingData, cells: int, em_rounds: Sequence[int], seed: int) -> list[Partition]:
-    """One partition for each entry of `em_rounds`. With 0 it is k-means alone, which costs far less."""
+def find_partitions(data: TrainingData, *, count: int, cells: int, em_rounds: int, seed: int) -> list[Partition]:
+    """`count` partitions of about `cells` cells each. They depend on no funnel, so every fit on `data` shares them."""
+    key = ("partitions", count, cells, em_rounds, seed)
+    if key not in data.memo:
+        data.memo[key] = from_main_rank(_partitions(data, count, cells, em_rounds, seed))
+    found: list[Partition] = data.memo[key]
+    return found
+
+
+def _gaussians(rows: Tensor, cells: int, em_rounds: int, seed: int) -> Gaussians:
+    return Gaussians.of_cells(rows, cluster(rows, cells, seed, em_rounds).argmax(1), EM_PRIOR)
+
+
+def _partitions(data: TrainingData, count: int, cells: int, em_rounds: int, seed: int) -> list[Partition]:
     sample, names = data.source.sample(_SAMPLE_ROWS), list(data.task.sensitive)
     strata, stratum, sizes = _keys(sample, names).unique(dim=0, return_inverse=True, return_counts=True)
     kept = [
         n for n in sizes.argsort(descending=True, stable=True)[:_MOST_STRATA].tolist() if sizes[n] >= LEAST_CELL_ROWS
     ]
+    if not kept:
+        return []
     white = whitened(data, sample)
-    rows, counts = [white[stratum == n] for n in kept], [cell_count(cells, int(sizes[n]), len(white)) for n in kept]
-    stratum_of = torch.arange(len(kept)).repeat_interleave(torch.tensor(counts, dtype=torch.long))
-    is_whole = (
-        all(
-            len(strata[kept][:, [0, column]].unique(dim=0)) == len(strata[:, [0, column]].unique(dim=0))
-            for column in range(1, strata.shape[1])
-        )
-        if kept
-        else False
+    rows = [white[stratum == n] for n in kept]
+    is_whole = all(
+        len(strata[kept][:, [0, column]].unique(dim=0)) == len(strata[:, [0, column]].unique(dim=0))
+        for column in range(1, strata.shape[1])
     )
-    independence = torch.from_numpy(data.independence).float()[strata[kept][stratum_of, 0]]
-    seeds = torch.randint(2**31, (len(em_rounds),), generator=torch.Generator().manual_seed(seed)).tolist()
-    partitions = [
-        Partition(
-            names,
-            strata[kept],
-            [_router(part, count, rounds, own) for part, count in zip(rows, counts, strict=True)],
-            stratum_of,
-            independence,
-            is_whole,
-        )
-        for rounds, own in zip(em_rounds, seeds, strict=True)
-    ]
-    shared: list[Partition] = from_main_rank(partitions)
-    return shared
+    independence, partitions = torch.from_numpy(data.independence).float()[strata[kept][:, 0]], []
+    for own_seed in torch.randint(2**31, (count,), generator=torch.Generator().manual_seed(seed)).tolist():
+        gaussians = [_gaussians(part, cell_count(cells, len(part), len(white)), em_rounds, own_seed) for part in rows]
+        stratum_of = torch.arange(len(kept)).repeat_interleave(torch.tensor([len(one.numbers) for one in gaussians]))
+        partitions.append(Partition(names, strata[kept], gaussians, stratum_of, independence[stratum_of], is_whole))
+    return partitions
 
 
 def own_batches(data: TrainingData, accelerator: Accelerator) -> Iterator[Batch]:
@@ -127,13 +114,14 @@ def cell_sums(
     measure: Callable[[Batch], Tensor],
     rank: int,
     accelerator: Accelerator,
+    softness: float = 0,
 ) -> list[CellSums]:
     """For each partition, the sums of `measure` [rows, rank] over the rows of each cell."""
     sums = [CellSums(len(partition.stratum_of), rank) for partition in partitions]
     for batch in own_batches(data, accelerator):
         white, measured = whitened(data, batch), measure(batch)
         for partition, own in zip(partitions, sums, strict=True):
-            own.update(measured, partition.cells(white, batch))
+            own.update(measured, partition.shares(white, batch, softness))
 
     def total(values: Tensor) -> Tensor:
         summed: Any = accelerator.reduce(values.to(accelerator.device), "sum")

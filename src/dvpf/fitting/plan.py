@@ -24,6 +24,7 @@ from dvpf.fitting.stages.alternating import AlternatingSteps
 from dvpf.fitting.stages.base import Stage
 from dvpf.fitting.stages.contest import Contest, Remembered
 from dvpf.fitting.stages.fold import Fold
+from dvpf.fitting.stages.linear_fallback import LinearFallback
 from dvpf.fitting.stages.mixture_projection import MixtureProjection
 from dvpf.fitting.stages.moment_projection import MomentProjection
 from dvpf.fitting.stages.neighbour_refinement import NeighbourRefinement
@@ -45,6 +46,7 @@ _SHRINKAGE_PER_CONTRAST = -0.025  # an exponent: each further class to be matche
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     recipe: Recipe  # with its latent size and epochs settled
+    refinement: Recipe | None  # for a mixture fit that ends in a linear map
     data: TrainingData
     origin: Origin
     provenance: dict[str, Any]
@@ -96,7 +98,9 @@ def _mixture(plan: Plan, funnel: FunnelBase) -> list[Stage]:
     if not sizes.fold_cells or recipe.cells is None:
         candidates[f"linear map at width {sizes.linear_width}"] = [projection(sizes.linear_width)]
     is_unforced = recipe.cells is None and recipe.alpha <= 1  # whoever asks for more hiding accepts its cost
-    return [InputScaling(), Contest(candidates=candidates, yardstick=[MomentProjection()], guards_utility=is_unforced)]
+    contest = Contest(candidates=candidates, yardstick=[MomentProjection()], guards_utility=is_unforced)
+    refinement = [] if plan.refinement is None else [LinearFallback(alternating_steps(plan.refinement))]
+    return [InputScaling(), contest, *refinement]
 
 
 def stages_for(plan: Plan, funnel: FunnelBase) -> list[Stage]:
@@ -163,6 +167,13 @@ def _sized(recipe: Recipe, data: TrainingData, accelerator: Accelerator) -> Reci
     if recipe.latent_dim is None and recipe.trains_encoder:
         recipe = replace(recipe, latent_dim=max(round(_latent_share(recipe, data) * data.rank), 1))
     return recipe
+
+
+def _refinement(recipe: Recipe, data: TrainingData, accelerator: Accelerator) -> Recipe | None:
+    if not recipe.refinement_updates or not recipe.epochs:
+        return None
+    overrides = {"alpha": recipe.alpha, "iterations": recipe.refinement_updates}
+    return _sized(load_recipe("linear", "vectors", False, overrides), data, accelerator)
 
 
 def _check_width(recipe: Recipe, data: TrainingData) -> None:
@@ -265,6 +276,7 @@ def make_plan(
     }
     return Plan(
         recipe=recipe,
+        refinement=_refinement(recipe, data, accelerator),
         data=data,
         origin=origin,
         provenance=provenance,

@@ -68,6 +68,7 @@ class Recipe:
     start: Literal["random", "principal", "projection", "mixture"] = "random"
     cells: Whole | None = None
     temperature: Rate = 4.0
+    refinement_updates: Whole = 0
     select: Literal["last", "attackers"] = "last"
     rows_per_person: Count | None = None
     bins: Whole = 0

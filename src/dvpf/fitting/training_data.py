@@ -47,6 +47,11 @@ class TrainingData:
     self_labels: dict[str, Any] = field(default_factory=dict)  # how that went
 
     @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """What a stage has worked out from these rows alone, for the next fit on them."""
+        return {}
+
+    @cached_property
     def principal(self) -> Principal:
         return Principal.fit(
             (batch.x for batch in self.source.in_order()), (len(self.source), *self.table.shape), self.table.name

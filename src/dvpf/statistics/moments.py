@@ -81,13 +81,15 @@ class CellSums:
             torch.zeros(cells, rank, rank),
         )
 
-    def update(self, rows: Tensor, cell: Tensor) -> None:
-        """A row whose cell is negative is left out."""
-        sizes = torch.bincount(cell + 1, minlength=len(self.counts) + 1)
-        for number, part in enumerate(rows[cell.argsort(stable=True)].split(sizes.tolist())[1:]):
-            self.sums[number] += part.sum(0)
-            self.products[number].addmm_(part.T, part)
-        self.counts += sizes[1:]
+    def update(self, rows: Tensor, shares: Tensor) -> None:
+        """`shares` [rows, cells] is how much each row counts in each cell."""
+        for number, share in enumerate(shares.T):
+            inside = share.nonzero()[:, 0]
+            part = rows[inside]
+            weighted = part * share[inside, None]
+            self.sums[number] += weighted.sum(0)
+            self.products[number].addmm_(weighted.T, part)
+        self.counts += shares.sum(0)
 
     def add_up(self, total: Callable[[Tensor], Tensor]) -> None:
         self.counts, self.sums, self.products = total(self.counts), total(self.sums), total(self.products)

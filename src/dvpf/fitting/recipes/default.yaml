@@ -7,6 +7,7 @@ cases:
     use:
       start: mixture
       rows_per_person: 3  # a cell that holds many rows of one person would fold that person's identity away
+      refinement_updates: 600
       iterations: 200  # for the decoder and the classifier; the encoder takes no step
       batch_size: 256
       encoder_learning_rate: null

@@ -13,13 +13,14 @@ from torch import Tensor
 from dvpf.data.batches import Batch
 from dvpf.fitting.partitions import LEAST_CELL_ROWS, Partition, cell_sums, find_partitions
 from dvpf.fitting.stages.base import Run, resized
-from dvpf.fitting.stages.moment_projection import MomentProjection, Subspaces
+from dvpf.fitting.stages.moment_projection import MomentProjection, Subspaces, projected
 from dvpf.fitting.training_data import TrainingData
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
 from dvpf.statistics.moments import CellSums, ClassMoments, Moments
 
-_EM_ROUNDS = (3,) * 12  # one partition each
+_PARTITIONS = 12
+_EM_ROUNDS = 3
 _STEPS = 200
 _STEP_LENGTH = 0.55
 _WEIGHT = 40.0  # of the mixtures' distance beside the moments', at alpha 1
@@ -73,7 +74,7 @@ class _Mixture:
         return cls(torch.cat(signs, 1), (means - center) @ frame, gaps)
 
     def features(self, B: Tensor) -> Tensor:
-        return torch.cat([self.means @ B, (B.T @ (self.gaps @ B)).flatten(1) / 2**0.5], 1)
+        return torch.cat([self.means @ B, projected(self.gaps, B).flatten(1) / 2**0.5], 1)
 
     def distance(self, other: "_Mixture", B: Tensor) -> Tensor:
         exponent = _DAMPING * self.features(B) @ other.features(B).T
@@ -97,9 +98,10 @@ class MixtureProjection:
             return funnel.before_projection(funnel.prepare(batch.x))
 
         with status("Matching the classes' mixtures"):
-            em_rounds = _EM_ROUNDS[: _MOST_NUMBERS // (max(self.cells, data.strata) * rank**2)]
-            has_cells = len(em_rounds) > 1 and self.cells > 0
-            partitions = find_partitions(data, self.cells, em_rounds, run.seed) if has_cells else []
+            count = min(_PARTITIONS, _MOST_NUMBERS // (max(self.cells, data.strata) * rank**2))
+            partitions = []
+            if count > 1 and self.cells > 0:
+                partitions = find_partitions(data, count=count, cells=self.cells, em_rounds=_EM_ROUNDS, seed=run.seed)
             if not partitions or not partitions[0].is_whole or not _comparisons(partitions[0].strata):
                 return MomentProjection().fit(funnel, data, run)
             sums = cell_sums(data, partitions, measure, rank, run.accelerator)

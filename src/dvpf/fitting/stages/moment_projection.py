@@ -46,6 +46,12 @@ def class_moments(funnel: FunnelBase, data: TrainingData) -> ClassMoments:
     return ClassMoments.of(overall.covariance, (classes for classes in present if len(classes) > 1))
 
 
+def projected(symmetric: Tensor, B: Tensor) -> Tensor:
+    """Bᵀ S B, for a loss that treats it as symmetric. Both B then get the same gradient, so one is found twice over."""
+    once = B.T @ (symmetric @ B.detach())
+    return 2 * once - once.detach()
+
+
 class Subspaces:
     """The subspaces of whitened X in which the class means agree. A basis `B` of one is in `frame`'s coordinates."""
 

@@ -29,6 +29,7 @@ class Selection:
 
     validation: Validation
     warmup_share: float
+    enough_utility: float = 1.0  # a start that keeps more than this may give the excess up for less leakage
 
     def __call__(self, loop: Loop) -> None:
         progress = loop.progress
@@ -37,5 +38,6 @@ class Selection:
             return
         candidate = {"update": progress.update, **self.validation.score(loop.stepper.networks[ENCODER])}
         progress.candidates.append(candidate)
-        if progress.chosen is None or improves(candidate, progress.candidates[progress.chosen], progress.candidates[0]):
+        start = {**progress.candidates[0], "utility": min(progress.candidates[0]["utility"], self.enough_utility)}
+        if progress.chosen is None or improves(candidate, progress.candidates[progress.chosen], start):
             progress.chosen, loop.best = len(progress.candidates) - 1, snapshot(loop.stepper.networks)

@@ -1,0 +1,41 @@
+"""When the mixture fit ends in a linear map, give that map the linear recipe's refinement."""
+
+import copy
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dvpf.fitting.engine.checkpoint import Progress
+from dvpf.fitting.stages.alternating import AlternatingSteps
+from dvpf.fitting.stages.base import Run
+from dvpf.fitting.stages.moment_projection import MomentProjection
+from dvpf.fitting.stages.neighbour_refinement import NeighbourRefinement
+from dvpf.fitting.stages.selection import Selection
+from dvpf.fitting.training_data import TrainingData
+from dvpf.models.release import FunnelBase
+
+
+@dataclass(frozen=True)
+class LinearFallback:
+    """With too few rows for a fold, the neighbour vote is the strongest attacker, and cells say little about it.
+
+    The refinement is a run of its own that is not kept: the run's checkpoint and loss log are the other networks'.
+    """
+
+    steps: AlternatingSteps
+
+    def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
+        if funnel.linear_map() is None or data.validation is None:
+            return funnel
+        # The linear recipe's own start is the bar, so that the result neither keeps nor hides less than that recipe's.
+        plain = data.validation.score(MomentProjection().fit(copy.deepcopy(funnel), data, run))
+        selection = Selection(data.validation, self.steps.warmup_share, enough_utility=plain["utility"])
+        refinement = NeighbourRefinement(replace(self.steps, watch=selection))
+        with tempfile.TemporaryDirectory() as folder:
+            aside = Run(accelerator=run.accelerator, folder=Path(folder), seed=run.seed, progress=Progress({}))
+            try:
+                funnel = refinement.fit(funnel, data, aside)
+            except KeyboardInterrupt:
+                raise KeyboardInterrupt("Repeat the command with --resume to fit the funnel again.") from None
+        run.notes["refinement"] = {"candidates": aside.progress.candidates, "chosen": aside.progress.chosen}
+        return funnel
