@@ -9,6 +9,9 @@ from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
 import dvpf
 
 PAPER_LATENT_DIM = 8  # appendix D
+# The paper leaves the distortion's scale open. Colour saves the decoder some 200 nats of pixel cross-entropy and costs
+# alpha times 1.1 nats of KL, so at a scale of 1 the paper's alphas all keep it.
+PAPER_RECIPE = {"extends": "paper", "weights": {"distortion": 0.02}}
 # name: (hidden, measured as kept, trained as utility)
 EXPERIMENTS = {
     "hide-color": ("color", "digit", None),
@@ -47,7 +50,7 @@ def main(
             hidden,
             utility=utility,
             model="genpf",
-            recipe=recipe,
+            recipe=PAPER_RECIPE if recipe == "paper" else recipe,
             alpha=alpha,
             latent_dim=latent_dim,
             epochs=epochs,
