@@ -14,7 +14,7 @@ import dvpf
 from dvpf.audit.attackers import attack
 from dvpf.audit.leakage import strongest
 from dvpf.audit.views import Views
-from dvpf.fitting import partitions
+from dvpf.fitting import mixture_sizes, partitions
 from dvpf.fitting.engine.loop import Loop
 from dvpf.fitting.stages import contest, fold, selection
 from dvpf.fitting.stages.mixture_projection import MixtureProjection
@@ -117,6 +117,30 @@ def test_a_fold_takes_no_refinement_and_its_candidates_share_their_clusterings(t
     monkeypatch.setattr(contest, "_LEAKAGE_TIE", -1)  # so that no candidate wins early
     dvpf.train(people(500), "group", recipe=FOLDED, epochs=1, output_dir=tmp_path)
     assert len(record(tmp_path)["contest"]["tried"]) > 1 and counts == [1, 12] and "refinement" not in record(tmp_path)
+
+
+@pytest.mark.parametrize(("tolerance", "folds"), [(1, 2), (-1, 1)])
+def test_a_narrower_fold_is_tried_only_if_the_wider_kept_enough(tmp_path, monkeypatch, tolerance, folds):
+    monkeypatch.setattr(mixture_sizes, "_LEAST_CELLS_TO_FOLD", 2)
+    monkeypatch.setattr(contest, "_LEAKAGE_TIE", -1)
+    monkeypatch.setattr(contest, "UTILITY_TOLERANCE", tolerance)
+    dvpf.train(clustered(1500, 1), "s", epochs=0, output_dir=tmp_path)
+    assert sum(name.startswith("fold") for name in record(tmp_path)["contest"]["tried"]) == folds
+
+
+def test_remembered_cells_are_those_that_each_batch_would_get_afresh(monkeypatch):
+    real, asked = partitions.Partition.hard_shares, []
+
+    def checked(partition, white, batch, number):
+        asked.append((id(partition), number))
+        shares = real(partition, white, batch, number)
+        assert torch.equal(shares.argmax(1), partition.soft_shares(white, batch, 1).argmax(1))
+        return shares
+
+    monkeypatch.setattr(partitions.Partition, "hard_shares", checked)
+    monkeypatch.setattr(contest, "_LEAKAGE_TIE", -1)
+    dvpf.train(clustered(10_000, 1), "s", epochs=0)
+    assert {number for _, number in asked} == {0, 1} and len(asked) > len(set(asked))
 
 
 def test_the_papers_networks_train_behind_the_same_encoder_and_do_not_lend_it_their_name(tmp_path):

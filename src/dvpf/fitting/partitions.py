@@ -1,7 +1,7 @@
 """Ways to divide the training rows into cells, and the cells' statistics over all rows and ranks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -42,25 +42,34 @@ class Partition:
     stratum_of: Tensor  # [cells]
     independence: Tensor  # [cells], how much of a row each row is worth, given that people repeat
     is_whole: bool  # whether every class has a cell in every source that holds it
+    _likeliest: dict[int, Tensor] = field(default_factory=dict, repr=False)  # each row's cell, by batch number
 
     def trust(self, counts: Tensor, prior_rows: float) -> Tensor:
         """How far each cell's own covariance is believed, beside the identity."""
         return counts * self.independence / (counts * self.independence + prior_rows)
 
-    def shares(self, white: Tensor, batch: Batch, softness: float) -> Tensor:
-        """[rows, cells]: how much of each row goes to each cell of its stratum. At softness 0 one cell takes it all.
-
-        A row of a stratum that is too rare to have a cell goes nowhere.
-        """
-        keys, shares = _keys(batch, self.names), torch.zeros(len(white), len(self.stratum_of))
+    def _log_densities(self, white: Tensor, batch: Batch) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """For each stratum: its rows, its cells, and [rows, cells]. A stratum that is too rare has no cell."""
+        keys = _keys(batch, self.names)
         for number, (stratum, gaussians) in enumerate(zip(self.strata, self.gaussians, strict=True)):
-            rows, cells = (keys == stratum).all(1).nonzero(), (self.stratum_of == number).nonzero()[:, 0]
-            densities = gaussians.log_densities(white[rows[:, 0]])
-            if softness:
-                shares[rows, cells] = F.threshold((densities / softness).softmax(1), _LEAST_SHARE, 0)
-            else:
-                shares[rows[:, 0], cells[densities.argmax(1)]] = 1
+            rows, cells = (keys == stratum).all(1).nonzero()[:, 0], (self.stratum_of == number).nonzero()[:, 0]
+            yield rows, cells, gaussians.log_densities(white[rows])
+
+    def soft_shares(self, white: Tensor, batch: Batch, softness: float) -> Tensor:
+        """[rows, cells]: how much of each row goes to each cell of its stratum."""
+        shares = torch.zeros(len(white), len(self.stratum_of))
+        for rows, cells, densities in self._log_densities(white, batch):
+            shares[rows[:, None], cells] = F.threshold((densities / softness).softmax(1), _LEAST_SHARE, 0)
         return shares
+
+    def hard_shares(self, white: Tensor, batch: Batch, batch_number: int) -> Tensor:
+        """[rows, cells]: 1 at each row's likeliest cell, which is remembered because every candidate asks for it."""
+        if batch_number not in self._likeliest:
+            likeliest = torch.full((len(white),), -1, dtype=torch.int16)
+            for rows, cells, densities in self._log_densities(white, batch):
+                likeliest[rows] = cells[densities.argmax(1)].short()
+            self._likeliest[batch_number] = likeliest
+        return (self._likeliest[batch_number][:, None] == torch.arange(len(self.stratum_of))).float()
 
 
 def whitened(data: TrainingData, batch: Batch) -> Tensor:
@@ -118,10 +127,13 @@ def cell_sums(
 ) -> list[CellSums]:
     """For each partition, the sums of `measure` [rows, rank] over the rows of each cell."""
     sums = [CellSums(len(partition.stratum_of), rank) for partition in partitions]
-    for batch in own_batches(data, accelerator):
+    for number, batch in enumerate(own_batches(data, accelerator)):
         white, measured = whitened(data, batch), measure(batch)
         for partition, own in zip(partitions, sums, strict=True):
-            own.update(measured, partition.shares(white, batch, softness))
+            if softness:
+                own.update(measured, partition.soft_shares(white, batch, softness))
+            else:
+                own.update(measured, partition.hard_shares(white, batch, number))
 
     def total(values: Tensor) -> Tensor:
         summed: Any = accelerator.reduce(values.to(accelerator.device), "sum")

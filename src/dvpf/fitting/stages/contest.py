@@ -32,6 +32,7 @@ def _fit_all(stages: Sequence[Stage], funnel: FunnelBase, data: TrainingData, ru
 class Contest:
     """The first candidate that is no worse than the yardstick on leakage and utility wins; failing that, the last.
 
+    All but the last are ordered from wide to narrow, so once one keeps too little, the narrower ones are skipped.
     With `guards_utility`, the yardstick itself replaces a last candidate that keeps far less than it does.
     """
 
@@ -50,14 +51,13 @@ class Contest:
         for name in challengers:
             fitted = _fit_all(self.candidates[name], copy.deepcopy(funnel), data, run)
             tried[name] = score = data.validation.informed_score(fitted)
-            is_no_worse = (
-                score["excess"] <= bar["excess"] + _LEAKAGE_TIE
-                and score["utility"] >= bar["utility"] - UTILITY_TOLERANCE
-            )
-            if from_main_rank(is_no_worse):
+            if from_main_rank(score["utility"] < bar["utility"] - UTILITY_TOLERANCE):
+                say(f"On the validation rows, the {name} keeps less than a plain projection.")
+                break
+            if from_main_rank(score["excess"] <= bar["excess"] + _LEAKAGE_TIE):
                 run.notes["contest"]["chosen"] = name
                 return fitted
-            say(f"On the validation rows, the {name} does worse than a plain projection.")
+            say(f"On the validation rows, the {name} leaks more than a plain projection.")
         fitted = _fit_all(self.candidates[fallback], funnel, data, run)
         if not self.guards_utility:
             return fitted

@@ -7,6 +7,7 @@ sampling noise from meeting itself, and the result from depending on any one way
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +20,9 @@ from dvpf.models.release import FunnelBase
 from dvpf.progress import status
 from dvpf.statistics.moments import CellSums, ClassMoments, Moments
 
-_PARTITIONS = 12
+# A partition's cost grows with the square of the rank, so wide vectors get fewer.
+_RANKS = (256, 512)
+_PARTITIONS = (12, 6)
 _EM_ROUNDS = 3
 _STEPS = 200
 _STEP_LENGTH = 0.55
@@ -98,7 +101,8 @@ class MixtureProjection:
             return funnel.before_projection(funnel.prepare(batch.x))
 
         with status("Matching the classes' mixtures"):
-            count = min(_PARTITIONS, _MOST_NUMBERS // (max(self.cells, data.strata) * rank**2))
+            wanted = round(np.interp(rank, _RANKS, _PARTITIONS))
+            count = min(wanted, _MOST_NUMBERS // (max(self.cells, data.strata) * rank**2))
             partitions = []
             if count > 1 and self.cells > 0:
                 partitions = find_partitions(data, count=count, cells=self.cells, em_rounds=_EM_ROUNDS, seed=run.seed)
