@@ -137,13 +137,13 @@ def fit(data: Path) -> None:
 
 @app.command()
 def full_rank(rows: int = 40_000) -> None:
-    """At rank 512 these rows take the slow path: a fold is tried, loses, and gives way to a refined linear map."""
-    times = [seconds(partial(dvpf.train, synthetic(rows, rank=rank), "s")) for rank in (512, 192)]
-    report("the default fit at rank 512", times[0], "at rank 192", times[1])
     with tempfile.TemporaryDirectory() as folder:
-        largest_fold = {"extends": "default", "cells": 16}  # the most that the default gives this rank
-        dvpf.train(synthetic(rows // 4, rank=512), "s", recipe=largest_fold, epochs=0, output_dir=folder)
-        print(f"weights with the largest fold: {Path(folder, 'model.safetensors').stat().st_size / 1e6:.1f} MB")
+        times = [
+            seconds(partial(dvpf.train, synthetic(rows, rank=rank), "s", output_dir=Path(folder, str(rank))))
+            for rank in (512, 192)
+        ]
+        print(f"weights at rank 512: {Path(folder, '512/model.safetensors').stat().st_size / 1e6:.1f} MB")
+    report("the default fit at rank 512", times[0], "at rank 192", times[1])
 
 
 @app.command()

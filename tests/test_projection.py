@@ -4,7 +4,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import dvpf
-from dvpf.audit.similarity import close_pairs_kept, second_views
+from dvpf.audit.similarity import close_pairs_kept, has_topics, second_views
 from dvpf.fitting.stages.moment_projection import moment_projection
 from dvpf.fitting.stages.selection import improves
 from dvpf.models.funnel import Funnel, FunnelConfig
@@ -70,6 +70,33 @@ def test_close_pairs_kept_is_the_share_of_views_above_the_impostors():
     # Impostors reach 3.09 / √96 = 0.31; views lie at 0.6, with a deviation of √(0.15² + 0.07²).
     assert close_pairs_kept(x, views) == pytest.approx(0.95, abs=0.015)
     assert close_pairs_kept(x, views[::-1].copy()) < 0.01
+
+
+def test_views_within_the_spread_stay_narrow_where_the_rows_are():
+    x = np.random.default_rng(0).standard_normal((4000, 3), np.float32) * np.float32([0.01, 1, 3])
+    views = second_views(x, Funnel(FunnelConfig(input_dim=3)), within_spread=True)
+    # The cosines' mean square is 0.6² + 0.15² = 0.38, and along a wide direction the rest is noise of variance 1.
+    assert views.std(0) == pytest.approx([0.01, 1, (0.38 * 9 + 0.62) ** 0.5], rel=0.05)
+
+
+def topics(rows, width=128):
+    rng = np.random.default_rng(0)
+    topic = rng.integers(30, size=rows)
+    x = 1.5 * rng.standard_normal((30, width))[topic] + rng.standard_normal((rows, width))
+    return {"embedding": x.astype(np.float32), "s": topic % 2}
+
+
+def test_topics_are_told_from_an_offset_and_from_narrow_directions():
+    x = np.random.default_rng(0).standard_normal((1000, 128), np.float32)
+    assert has_topics(topics(1000)["embedding"], 128)
+    assert not has_topics(x + 5, 128) and not has_topics(x * np.linspace(0.01, 1, 128, dtype=np.float32), 128)
+
+
+def test_vectors_with_topics_keep_as_many_neighbours_as_under_the_plain_projection(tmp_path):
+    dvpf.train(topics(1500), "s", epochs=0, output_dir=tmp_path)
+    contest = record(tmp_path)["contest"]
+    chosen, plain = contest["tried"][contest["chosen"]], contest["tried"]["yardstick"]
+    assert chosen["utility_measure"] == "neighbours kept" and chosen["utility"] >= plain["utility"] - 0.02
 
 
 def test_one_file_per_class_is_pooled():

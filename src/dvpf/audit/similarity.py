@@ -15,6 +15,9 @@ _NEIGHBOURS = 10
 _VIEW_CELLS = 2**23  # up to 16,384 views, enough to tell checkpoints a point apart
 # Mean and deviation, roughly those of a face model's genuine pairs, so that a point here is about a point of TMR.
 _CLOSE_PAIR_COSINES = (0.6, 0.15)
+# In units of 1/√rank, the cosine that one pair in a thousand exceeds is 3.1 for evenly spread rows, about 4 for a face
+# model's, and 9 to 12 for sentence and word vectors.
+_LEAST_COSINE_OF_TOPICS = 7.0
 
 
 def similarity_kept(x: np.ndarray, z: np.ndarray) -> Similarity:
@@ -31,12 +34,26 @@ def similarity_kept(x: np.ndarray, z: np.ndarray) -> Similarity:
     )
 
 
-def second_views(x: np.ndarray, funnel: FunnelBase) -> np.ndarray:
-    """Made-up second sightings of all rows in turn, from hard to easy, in the space that the funnel reads."""
-    rng, x = np.random.default_rng(0), np.tile(x, (max(_VIEW_CELLS // max(x.shape[1], 512) // len(x), 1), 1))
+def has_topics(x: np.ndarray, rank: int) -> bool:
+    """Whether the rows crowd into groups, so that a row's neighbours mean something and are not chance likenesses."""
+    centred = x - x.mean(0)
+    return bool(all_pairs(centred, np.arange(len(x))).threshold_at(1e-3) * rank**0.5 > _LEAST_COSINE_OF_TOPICS)
+
+
+def second_views(x: np.ndarray, funnel: FunnelBase, *, within_spread: bool = False) -> np.ndarray:
+    """Made-up second sightings of all rows in turn, from hard to easy, in the space that the funnel reads.
+
+    With `within_spread`, a view moves no further along a direction than the rows do. A fold magnifies the narrow
+    directions, so it would otherwise be judged on rows unlike any that it will meet.
+    """
+    rows, rng = len(x), np.random.default_rng(0)
+    x = np.tile(x, (max(_VIEW_CELLS // max(x.shape[1], 512) // rows, 1), 1))
+    prepared = funnel.prepare(torch.from_numpy(x).to(funnel.device)).cpu()
     cosine = torch.tensor(rng.normal(*_CLOSE_PAIR_COSINES, (len(x), 1)).clip(0, 1), dtype=torch.float32)
     offsets = torch.from_numpy(rng.standard_normal((len(x), *funnel.prepared_shape), np.float32))
-    views = cosine * funnel.prepare(torch.from_numpy(x).to(funnel.device)).cpu() + (1 - cosine**2).sqrt() * offsets
+    if within_spread:
+        offsets *= prepared[:rows].std(0).clamp_max(1)
+    views = cosine * prepared + (1 - cosine**2).sqrt() * offsets
     return funnel.restore(views.to(funnel.device)).cpu().numpy()
 
 

@@ -17,7 +17,7 @@ from dvpf.audit.judging import judge_headline, judge_linkage
 from dvpf.audit.leakage import balanced_accuracy, cross_validated, people_per_class, reading, strongest, summarise
 from dvpf.audit.linkage import link, linkable_rows
 from dvpf.audit.results import Check, Linkage, Reading
-from dvpf.audit.similarity import close_pairs_kept, second_views, similarity_kept
+from dvpf.audit.similarity import close_pairs_kept, has_topics, second_views, similarity_kept
 from dvpf.audit.verification import all_pairs, verification_rows
 from dvpf.audit.views import Views, as_features
 from dvpf.data.batches import Batch
@@ -93,7 +93,8 @@ class Validation:
             )
         return found
 
-    def utility(self, funnel: FunnelBase, z: np.ndarray) -> tuple[str, float]:
+    def utility(self, funnel: FunnelBase, z: np.ndarray, *, across_methods: bool = False) -> tuple[str, float]:
+        """`across_methods` asks for a measure that is fair between a fold and a linear map."""
         if self.task.utility is not None:
             rows = np.flatnonzero(self.codes[self.task.utility] != MISSING)
             labels, groups = self.codes[self.task.utility][rows], groups_of(self.identities, len(z))[rows]
@@ -110,19 +111,19 @@ class Validation:
             pairs = all_pairs(z[rows], self.identities[rows])
             if len(pairs.genuine) >= _LEAST_GENUINE_PAIRS:
                 return TMR, pairs.tmr_at(1e-3)
-        if self.x.ndim == 2:
-            views = second_views(self.x, funnel)
+        if self.x.ndim == 2 and not (across_methods and has_topics(self.x, funnel.prepared_shape[0])):
+            views = second_views(self.x, funnel, within_spread=across_methods)
             return "close pairs kept", close_pairs_kept(z, release_array(funnel, views, seed=1))
         return "neighbours kept", similarity_kept(as_features(self.x), z).neighbours_kept
 
-    def _record(self, funnel: FunnelBase, z: np.ndarray, readings: list[tuple[str, int, Reading]]) -> dict[str, Any]:
+    @staticmethod
+    def _record(readings: list[tuple[str, int, Reading]], measure: str, utility: float) -> dict[str, Any]:
         """From (attribute, rows, reading) for each comparison. An attribute is reported where it leaks most."""
         excesses = [found.excess for _, _, found in readings] or [0.0]
         leakage = {
             name: {"strongest": found.strongest, "chance": found.chance, "at_most": found.at_most, "rows": rows}
             for name, rows, found in sorted(readings, key=lambda entry: entry[2].excess)
         }
-        measure, utility = self.utility(funnel, z)
         return {
             "leakage": leakage,
             "excess": max(excesses),
@@ -141,7 +142,7 @@ class Validation:
             labels, groups, classes = self.codes[name][rows], self._groups[rows], len(self.task.sensitive[name])
             scores = cross_validated(z[rows], labels, classes, groups=groups, names=(*QUICK, "kernel_ridge"), count=3)
             readings.append((name, len(rows), reading(labels, scores | self._votes(z, z_trained, name, rows), groups)))
-        return self._record(funnel, z, readings)
+        return self._record(readings, *self.utility(funnel, z))
 
     def _with_training_rows(self, z: np.ndarray, z_trained: np.ndarray, name: str, rows: np.ndarray) -> Scores:
         usable, trained = self._trained(name)
@@ -166,7 +167,7 @@ class Validation:
         for name, rows in self._comparisons(self._sensitive, pooled_too=False):
             if scores := self._with_training_rows(z, z_trained, name, rows):
                 readings.append((name, len(rows), reading(self.codes[name][rows], scores, self._groups[rows])))
-        return self._record(funnel, z, readings)
+        return self._record(readings, *self.utility(funnel, z, across_methods=True))
 
     def _linkage(self, z: np.ndarray, z_trained: np.ndarray, name: str) -> Linkage | None:
         trained = self.training_rows.labels[name].where(self.training_rows.known[name], MISSING).numpy()
@@ -200,7 +201,7 @@ class Validation:
                 readings.append((name, len(rows), headline))
             if limit is not None:
                 checks.append(judge_headline(name, headline, limit))
-        record = self._record(funnel, z, readings)
+        record = self._record(readings, *self.utility(funnel, z))
         if (person := self.hidden_people) is not None:
             if (linkage := self._linkage(z, z_trained, person)) is None:
                 checks.append(Check(subject=person, outcome="undecided", reason="has too few validation pairs"))

@@ -18,7 +18,7 @@ from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 
 _LEAKAGE_TIE = 0.01
-_MOST_UTILITY_LOST = 0.05  # matching mixtures can drop the very directions that matter, such as topics in text
+_MOST_UTILITY_LOST = 0.02  # matching mixtures can drop the very directions that matter, such as topics in text
 _NOTES = "notes.json"
 
 
@@ -33,7 +33,7 @@ class Contest:
     """The first candidate that is no worse than the yardstick on leakage and utility wins; failing that, the last.
 
     All but the last are ordered from wide to narrow, so once one keeps too little, the narrower ones are skipped.
-    With `guards_utility`, the yardstick itself replaces a last candidate that keeps far less than it does.
+    With `guards_utility`, the yardstick itself replaces a last candidate that keeps clearly less than it does.
     """
 
     candidates: dict[str, list[Stage]]
@@ -64,7 +64,7 @@ class Contest:
         tried[fallback] = score = data.validation.informed_score(fitted)
         if from_main_rank(score["utility"] >= bar["utility"] - _MOST_UTILITY_LOST):
             return fitted
-        say(f"On the validation rows, the {fallback} keeps far less than a plain projection, which is used instead.")
+        say(f"On the validation rows, the {fallback} keeps less than a plain projection, which is used instead.")
         run.notes["contest"]["chosen"] = "yardstick"
         return plain
 
