@@ -94,7 +94,10 @@ class Validation:
         return found
 
     def utility(self, funnel: FunnelBase, z: np.ndarray, *, across_methods: bool = False) -> tuple[str, float]:
-        """`across_methods` asks for a measure that is fair between a fold and a linear map."""
+        """`across_methods` asks for a measure that is fair between a fold and a linear map.
+
+        Checkpoints are not chosen by it, because a saved recipe must go on choosing the checkpoint that it did.
+        """
         if self.task.utility is not None:
             rows = np.flatnonzero(self.codes[self.task.utility] != MISSING)
             labels, groups = self.codes[self.task.utility][rows], groups_of(self.identities, len(z))[rows]
