@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dvpf.attacks.scoring import confidence_interval
 from dvpf.audit import of_arrays
-from dvpf.audit.leakage import confidence_interval
 from support import noise
 
 

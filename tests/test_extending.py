@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import dvpf
-from dvpf.audit.attackers import base
+from dvpf.attacks import base
 from dvpf.fitting import plan, trainer
 from support import ROOT, TINY, people, python
 

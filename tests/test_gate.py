@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dvpf
-from dvpf.audit.judging import allowed_score, judge_headline
-from dvpf.audit.leakage import summarise
+from dvpf.attacks.judging import allowed_score, judge_headline
+from dvpf.attacks.scoring import summarise
 from support import noise, people, written
 
 

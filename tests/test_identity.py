@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dvpf
-from dvpf.audit.linkage import FMR, _accepted, link
+from dvpf.attacks.identities.linkage import FMR, _accepted, link
 from dvpf.audit.results import read_audit
 from dvpf.audit.verification import all_pairs, rank_one
 from dvpf.data.limits import MAX_CLASSES

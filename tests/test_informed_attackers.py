@@ -6,11 +6,11 @@ import torch
 from scipy.stats import multivariate_normal
 
 import dvpf
-from dvpf.audit.attackers import attack
-from dvpf.audit.leakage import balanced_accuracy, summarise
+from dvpf.attacks.running import attack
+from dvpf.attacks.scoring import balanced_accuracy, summarise
+from dvpf.attacks.views import Views
 from dvpf.audit.results import CurvePoint
 from dvpf.audit.scenarios import is_rising
-from dvpf.audit.views import Views
 from dvpf.statistics.cells import Gaussians
 from dvpf.statistics.neighbours import same_person_cut
 from support import TINY, noise, people

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from transformers import AutoModel
 
 import dvpf
-from dvpf.audit.attackers import attack
-from dvpf.audit.leakage import strongest
-from dvpf.audit.views import Views
+from dvpf.attacks.running import attack
+from dvpf.attacks.scoring import strongest
+from dvpf.attacks.views import Views
 from dvpf.fitting import mixture_sizes, partitions
 from dvpf.fitting.engine.loop import Loop
 from dvpf.fitting.stages import contest, fold, selection

@@ -20,7 +20,7 @@ LAYERS = [
     {"errors", "progress", "models"},
     {"data", "loading"},
     {"releasing", "statistics"},
-    {"fitness"},
+    {"fitness", "erasure", "attacks"},
     {"audit", "faces"},
     {"builders", "fitting", "report", "metrics"},
     {"generation", "exporting"},

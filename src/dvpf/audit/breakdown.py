@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dvpf.audit.attackers import Scores
-from dvpf.audit.leakage import people_per_class, reading
+from dvpf.attacks.running import Scores
+from dvpf.attacks.scoring import people_per_class, reading
 from dvpf.audit.results import MostConfident, PartOfRows, Subgroup
 from dvpf.data.labels import Labels
 

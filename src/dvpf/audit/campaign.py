@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from dvpf.audit.attackers import ROW_HUNGRY, SIDE, Scores, attack
-from dvpf.audit.attackers.cells import Cells
-from dvpf.audit.leakage import people_per_class, summarise
+from dvpf.attacks.raw_rows.cells import Cells
+from dvpf.attacks.results import Headline
+from dvpf.attacks.running import ROW_HUNGRY, SIDE, Scores, attack
+from dvpf.attacks.scoring import people_per_class, summarise
+from dvpf.attacks.views import Views
 from dvpf.audit.representation import Representation
-from dvpf.audit.results import Headline
-from dvpf.audit.views import Views
 from dvpf.data.labels import MISSING
 from dvpf.releasing import cells_of
 from dvpf.statistics.neighbours import nearest, same_person_cut

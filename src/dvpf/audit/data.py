@@ -6,13 +6,21 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from dvpf.audit.joint import joint_labels
-from dvpf.audit.linkage import linkable_rows
+from dvpf.attacks.identities.linkage import linkable_rows
+from dvpf.attacks.labels import joint_labels
 from dvpf.audit.verification import verification_rows
 from dvpf.data.file_names import file_names, locate
 from dvpf.data.formats.protocols import Protocol
 from dvpf.data.formats.vectors import column_key
-from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_classes, read_identities, require_complete
+from dvpf.data.labels import (
+    IDENTITY,
+    MISSING,
+    Labels,
+    read_attribute,
+    read_classes,
+    read_identities,
+    require_complete,
+)
 from dvpf.data.numbers import RANGES, read_in_ranges, read_numbers
 from dvpf.data.splits import groups_of, hold_out, subsample
 from dvpf.data.table import Table, check_alike, concatenate
@@ -79,11 +87,6 @@ class AuditData:
 
 class TooFewToLink(DvpfError):
     pass
-
-
-def person_column(sensitive: Sequence[str], identity: str | None) -> str | None:
-    """The one among the sensitive columns that names the person."""
-    return next((name for name in sensitive if column_key(name) == column_key(identity or IDENTITY)), None)
 
 
 def rows_to_link(parts: dict[str, Rows]) -> np.ndarray:

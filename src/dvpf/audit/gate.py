@@ -2,9 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 
-from dvpf.audit.judging import allowed_score, judge_headline, judge_leakage, judge_linkage, judge_linked, judge_reading
+from dvpf.attacks.judging import (
+    allowed_score,
+    judge_headline,
+    judge_leakage,
+    judge_linkage,
+    judge_linked,
+    judge_reading,
+)
+from dvpf.attacks.results import Check, Reading
 from dvpf.audit.policy import GapLimits, LeakageLimits, Policy, UtilityFloors
-from dvpf.audit.results import Check, FalseMatches, Findings, Gate, Measurements, Reading, Utility
+from dvpf.audit.results import FalseMatches, Findings, Gate, Measurements, Utility
 
 _SCENARIOS = {
     "strangers": "strangers alone",

@@ -8,7 +8,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from dvpf.audit.attackers.base import MANY_CLASSES
+from dvpf.attacks.base import MANY_CLASSES
 from dvpf.audit.results import Figure
 from dvpf.data.splits import folds
 from dvpf.models.divergences import F_DIVERGENCES, f_information, gaussian_kl

@@ -7,33 +7,23 @@ from typing import Any
 import numpy as np
 import torch
 
+from dvpf.attacks.identities.linkage import link
+from dvpf.attacks.labelled_releases.regression import attack_number
+from dvpf.attacks.results import Headline, Linkage, Reading, RepeatedReleases
+from dvpf.attacks.running import SIDE, Scores, attack
+from dvpf.attacks.scoring import reading
+from dvpf.attacks.views import Views, shrink
 from dvpf.audit import breakdown, mechanism, scenarios
-from dvpf.audit.attackers import SIDE, Scores, attack
 from dvpf.audit.campaign import WITH_UNLABELLED, Campaign
 from dvpf.audit.data import exact_values_of, rows_to_link
 from dvpf.audit.fairness import false_matches_by_group, with_group_errors
 from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
-from dvpf.audit.leakage import reading
-from dvpf.audit.linkage import link
 from dvpf.audit.mine import mine
 from dvpf.audit.protocol_scores import verify_protocol
-from dvpf.audit.regression import attack_number
 from dvpf.audit.representation import Representation
-from dvpf.audit.results import (
-    Figure,
-    Headline,
-    Leakage,
-    Linkage,
-    Measurements,
-    Reading,
-    RepeatedReleases,
-    Strangers,
-    TaskUtility,
-    Utility,
-)
+from dvpf.audit.results import Figure, Leakage, Measurements, Strangers, TaskUtility, Utility
 from dvpf.audit.similarity import similarity_kept
 from dvpf.audit.verification import verify_identities
-from dvpf.audit.views import Views, shrink
 from dvpf.data.splits import subsample
 from dvpf.progress import status
 

@@ -5,13 +5,13 @@ import math
 import numpy as np
 import torch
 
+from dvpf.attacks.scoring import reading
+from dvpf.attacks.views import Views
 from dvpf.audit.data import AuditData
 from dvpf.audit.decoding import Decoder
 from dvpf.audit.information import complexity_bound, figure, posterior_information
-from dvpf.audit.leakage import reading
 from dvpf.audit.representation import Release
 from dvpf.audit.results import Figure, FunnelFacts, ImpliedByUtility
-from dvpf.audit.views import Views
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import evaluating, in_batches, method_of, stamp_of
 

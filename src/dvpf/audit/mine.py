@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dvpf.attacks.probes import fit_probe, private_seed
 from dvpf.audit.information import BITS_PER_NAT, entropy
-from dvpf.audit.probes import fit_probe, private_seed
 from dvpf.models.layers import conv_layers
 
 MOVING_AVERAGE_RATE = 0.05

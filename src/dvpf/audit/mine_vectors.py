@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dvpf.attacks.probes import private_seed
 from dvpf.audit.information import BITS_PER_NAT, LOWER_BOUND, figure
 from dvpf.audit.mine import MOVING_AVERAGE_RATE, bounded, make_critic
-from dvpf.audit.probes import private_seed
 from dvpf.audit.results import Figure
 from dvpf.data.splits import folds
 from dvpf.errors import DvpfError

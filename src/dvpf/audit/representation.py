@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from dvpf.attacks.views import Views, as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.decoding import Decoder
-from dvpf.audit.views import Views, as_features
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import release_array
 

@@ -6,8 +6,17 @@ A field with a default is left out of the file unless it was measured, and may b
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ConfigDict, ValidationError
 
+from dvpf.attacks.results import (
+    AsNumber,
+    Check,
+    Headline,
+    Linkage,
+    Reading,
+    RepeatedReleases,
+    Result,
+)
 from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError
 
@@ -15,35 +24,11 @@ METRICS = "metrics.json"
 METRICS_FORMAT = 1
 
 
-class Result(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    def measured(self) -> dict[str, Any]:
-        """The fields that were set, to build a fuller result from."""
-        return {name: getattr(self, name) for name in self.model_fields_set}
-
-    def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_unset=True)
-
-
 class Figure(Result):
     value: float
     unit: str
     kind: str
     note: str | None = None
-
-
-class Reading(Result):
-    """The best balanced accuracy among some attackers."""
-
-    strongest: float
-    strongest_attacker: str
-    chance: float
-    at_most: float | None = None  # the highest score of these attackers that the test rows cannot rule out
-
-    @property
-    def excess(self) -> float:
-        return self.strongest - self.chance
 
 
 class SeveralPhotos(Reading):
@@ -54,10 +39,6 @@ class SeveralPhotos(Reading):
 class SecondData(Reading):
     rows: int
     several_photos: SeveralPhotos | None
-
-
-class RepeatedReleases(Reading):
-    releases: int
 
 
 class ImpliedByUtility(Reading):
@@ -84,49 +65,10 @@ class MostConfident(Result):
     attacker: str
 
 
-class WorstClass(Result):
-    """The class that an attacker best tells from the rest."""
-
-    name: str
-    guessed_as: str  # another class, if the attack and test rows name it differently
-    attacker: str
-    recall: float
-    false_positive_rate: float
-    advantage_at_least: float  # recall minus false positive rate, allowing for chance and for having picked the worst
-
-
-class AsNumber(Result):
-    attacker: str
-    mean_absolute_error: float
-    error_of_guessing: float  # of always answering the median
-    r_squared: float
-    above_median: Reading
-
-
 class CurvePoint(Result):
     share: float
     rows: int
     strongest: float
-
-
-class AttackerScore(Result):
-    accuracy: float
-    balanced_accuracy: float
-    interval: tuple[float, float]
-    recall: dict[str, float | None]
-
-
-class Headline(Reading):
-    interval: tuple[float, float]
-    majority_share: float
-    classes: list[str]
-    attackers: dict[str, AttackerScore]
-    confusion: list[list[int]] | None = None
-    recall_at_1_percent_fpr: dict[str, float | None] | None = None
-    worst_class: WorstClass | None = None
-    below_chance: float | None = None  # an attacker's score, if it is too low to be luck
-    unseen_classes: list[str] = []  # among the test rows, and not among the attack rows
-    thin_classes: list[str] = []  # with too few people on one side to judge
 
 
 class Leakage(Headline):
@@ -154,25 +96,6 @@ class Leakage(Headline):
             "combining several photos on the second data set": second and second.several_photos,
         }
         return {name: reading for name, reading in readings.items() if reading}
-
-
-class LinkerScore(Result):
-    tmr: float
-    interval: tuple[float, float]
-    rank_1: float
-
-
-class Linkage(Reading):
-    """Among people whom the attacker never saw. `strongest` is the best linker's TMR, and `chance` its FMR."""
-
-    interval: tuple[float, float]
-    rank_1: float  # the best of any linker, in a gallery of `people`
-    people: int
-    genuine_pairs: int
-    impostor_pairs: int
-    linkers: dict[str, LinkerScore]
-    learnt_from_identities: bool
-    repeated_releases: RepeatedReleases | None = None
 
 
 class OperatingPoint(Result):
@@ -345,15 +268,6 @@ class Findings(Result):
     @property
     def before(self) -> Measurements | None:
         return self.raw if self.released else None
-
-
-class Check(Result):
-    subject: str
-    outcome: Literal["passed", "over", "undecided"]
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.subject} {self.reason}"
 
 
 class Gate(Result):

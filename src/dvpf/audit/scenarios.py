@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.audit.attackers import QUICK, SIDE, attack
+from dvpf.attacks.results import Headline
+from dvpf.attacks.running import QUICK, SIDE, attack
+from dvpf.attacks.scoring import cross_validated, reading, strongest
+from dvpf.attacks.views import Views
 from dvpf.audit.data import Rows
-from dvpf.audit.leakage import cross_validated, reading, strongest
 from dvpf.audit.representation import Representation
-from dvpf.audit.results import CurvePoint, Headline, Inversion, SecondData, SeveralPhotos
+from dvpf.audit.results import CurvePoint, Inversion, SecondData, SeveralPhotos
 from dvpf.audit.verification import all_pairs
-from dvpf.audit.views import Views
 from dvpf.data.labels import MISSING
 from dvpf.data.splits import hold_out
 from dvpf.statistics.neighbours import unit

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from dvpf.audit.attackers.base import MANY_CLASSES
-from dvpf.audit.attackers.classifiers import KERNEL_ROWS
+from dvpf.attacks.base import MANY_CLASSES
+from dvpf.attacks.labelled_releases.classifiers import KERNEL_ROWS
+from dvpf.attacks.views import IMAGE_SIDE, Views
 from dvpf.audit.data import AuditData
 from dvpf.audit.results import Measurements
-from dvpf.audit.views import IMAGE_SIDE, Views
 from dvpf.data.splits import subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.statistics.neighbours import nearest

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from dvpf.audit.costs import cost_line, one_in, utility_rows, who_pays_line
-from dvpf.audit.judging import (
+from dvpf.attacks.judging import (
     allowed_score,
     doubt_about,
     is_class_exposed,
@@ -12,7 +11,9 @@ from dvpf.audit.judging import (
     judge_leakage,
     judge_linkage,
 )
-from dvpf.audit.results import Findings, Headline, Leakage, Line, Linkage, Measurements
+from dvpf.attacks.results import Headline, Linkage
+from dvpf.audit.costs import cost_line, one_in, utility_rows, who_pays_line
+from dvpf.audit.results import Findings, Leakage, Line, Measurements
 
 _CLEAR_LEAK = 0.10
 _NOTABLE_GAIN = 0.02

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dvpf.audit.data import TooFewToLink, assemble, person_column
+from dvpf.audit.data import TooFewToLink, assemble
 from dvpf.audit.decoding import load_decoder
 from dvpf.audit.gate import gate
 from dvpf.audit.measure import QUICK_DEPTH, Depth
@@ -17,6 +17,7 @@ from dvpf.audit.runner import Auditor
 from dvpf.audit.verdict import verdict
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.options import as_names, check_seed
+from dvpf.data.labels import person_column
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, as_sources, read_joined, read_table, read_tables
 from dvpf.data.table import Table, common_stamp

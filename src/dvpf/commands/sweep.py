@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.audit.data import AuditData, assemble, person_column
+from dvpf.audit.data import AuditData, assemble
 from dvpf.audit.digest import decoder_accuracy, digest
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.audit.measure import Depth
@@ -22,7 +22,7 @@ from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.options import as_names, check_seed
 from dvpf.commands.train import train
 from dvpf.data.atomic import read_json, write_json
-from dvpf.data.labels import read_attribute, read_identities
+from dvpf.data.labels import person_column, read_attribute, read_identities
 from dvpf.data.numbers import read_in_ranges
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table, read_tables

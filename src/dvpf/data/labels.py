@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dvpf.data.formats.text import is_number, natural_order
+from dvpf.data.formats.vectors import column_key
 from dvpf.data.limits import MAX_CLASSES
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
@@ -131,3 +132,8 @@ def read_identities(tables: Sequence[Table], name: str | None = None) -> np.ndar
     if merged := spellings - {"", *people.classes}:
         warn(f"Column {name!r}: {listing(sorted(merged), 3)} each count as the person whose name differs only in case.")
     return people.codes
+
+
+def person_column(sensitive: Sequence[str], identity: str | None) -> str | None:
+    """The one among the sensitive columns that names the person."""
+    return next((name for name in sensitive if column_key(name) == column_key(identity or IDENTITY)), None)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from accelerate import Accelerator
 
-from dvpf.audit.data import person_column
+from dvpf.data.labels import person_column
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, warn
 from dvpf.fitness import off_scale

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.audit.attackers import QUICK, ROW_HUNGRY, Scores, attack
-from dvpf.audit.attackers.base import MANY_CLASSES
-from dvpf.audit.attackers.cells import Cells
-from dvpf.audit.attackers.neighbours import SHARPNESS, VOTERS
-from dvpf.audit.joint import joint_labels
-from dvpf.audit.judging import judge_headline, judge_linkage
-from dvpf.audit.leakage import balanced_accuracy, cross_validated, people_per_class, reading, strongest, summarise
-from dvpf.audit.linkage import link, linkable_rows
-from dvpf.audit.results import Check, Linkage, Reading
+from dvpf.attacks.base import MANY_CLASSES
+from dvpf.attacks.identities.linkage import link, linkable_rows
+from dvpf.attacks.judging import judge_headline, judge_linkage
+from dvpf.attacks.labelled_releases.neighbours import SHARPNESS, VOTERS
+from dvpf.attacks.labels import joint_labels
+from dvpf.attacks.raw_rows.cells import Cells
+from dvpf.attacks.results import Check, Linkage, Reading
+from dvpf.attacks.running import QUICK, ROW_HUNGRY, Scores, attack
+from dvpf.attacks.scoring import balanced_accuracy, cross_validated, people_per_class, reading, strongest, summarise
+from dvpf.attacks.views import Views, as_features
 from dvpf.audit.similarity import close_pairs_kept, has_topics, second_views, similarity_kept
 from dvpf.audit.verification import all_pairs, verification_rows
-from dvpf.audit.views import Views, as_features
 from dvpf.data.batches import Batch
 from dvpf.data.labels import MISSING, Labels
 from dvpf.data.splits import groups_of

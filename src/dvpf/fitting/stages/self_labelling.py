@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.audit.attackers import attack
-from dvpf.audit.attackers.cells import Cells
-from dvpf.audit.leakage import strongest
-from dvpf.audit.views import Views
+from dvpf.attacks.raw_rows.cells import Cells
+from dvpf.attacks.running import attack
+from dvpf.attacks.scoring import strongest
+from dvpf.attacks.views import Views
 from dvpf.data.labels import MISSING, Labels
 from dvpf.data.splits import hold_out, subsample
 from dvpf.data.table import regrouped

@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 from torch import Tensor
 
-from dvpf.audit.attackers.base import MANY_CLASSES, Problem, attacker, both_sides
-from dvpf.audit.views import View
+from dvpf.attacks.base import MANY_CLASSES, Problem, attacker, both_sides
+from dvpf.attacks.views import View
 from dvpf.data.splits import subsample
 
 KERNEL_ROWS = 10_000  # the SVC and kernel ridge grow faster than linearly, so they see at most this many

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dvpf.audit.attackers.base import MANY_CLASSES, Problem, attacker
-from dvpf.audit.attackers.mixture import MOST_CLASSES
+from dvpf.attacks.base import MANY_CLASSES, Problem, attacker
+from dvpf.attacks.raw_rows.mixture import MOST_CLASSES
 from dvpf.data.splits import hold_out
 
 _STACKED = ("mixture", "weighted_neighbours", "tuned_neighbours", "kernel_ridge", "whitened_mlp")

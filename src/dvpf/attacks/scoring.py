@@ -7,12 +7,12 @@ import numpy as np
 from scipy import stats
 from torch import Tensor
 
-from dvpf.audit.attackers import attack
-from dvpf.audit.attackers.base import MANY_CLASSES
-from dvpf.audit.attackers.cells import Cells
-from dvpf.audit.results import AttackerScore, Headline, Reading, WorstClass
+from dvpf.attacks.base import MANY_CLASSES
+from dvpf.attacks.raw_rows.cells import Cells
+from dvpf.attacks.results import AttackerScore, Headline, Reading, WorstClass
+from dvpf.attacks.running import attack
+from dvpf.attacks.views import Views
 from dvpf.audit.verification import Scores
-from dvpf.audit.views import Views
 from dvpf.data.splits import folds
 from dvpf.statistics.intervals import wilson
 

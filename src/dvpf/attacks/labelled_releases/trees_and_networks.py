@@ -5,9 +5,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dvpf.audit.attackers.base import MANY_CLASSES, Problem, attacker, both_sides
-from dvpf.audit.probes import fit_probe, private_seed
-from dvpf.audit.views import View
+from dvpf.attacks.base import MANY_CLASSES, Problem, attacker, both_sides
+from dvpf.attacks.probes import fit_probe, private_seed
+from dvpf.attacks.views import View
 
 
 @attacker(most_classes=MANY_CLASSES)

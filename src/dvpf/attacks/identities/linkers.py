@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, linalg
 from torch.nn import functional as F
 
-from dvpf.audit.views import Views
+from dvpf.attacks.views import Views
 from dvpf.data.splits import place_in_group, subsample
 
 Factors = tuple[Tensor, Tensor]  # the score of rows i and j is left[i] @ right[j]

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.audit.attackers.base import Problem, attacker
-from dvpf.audit.views import View
+from dvpf.attacks.base import Problem, attacker
+from dvpf.attacks.views import View
 from dvpf.data.splits import subsample
 from dvpf.statistics.neighbours import nearest, vote
 

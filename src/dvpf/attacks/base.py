@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.audit.attackers.cells import Clustering
-from dvpf.audit.views import Views
+from dvpf.attacks.raw_rows.cells import Clustering
+from dvpf.attacks.views import Views
 
 MANY_CLASSES = 50
 

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.audit.attackers import Scores
-from dvpf.audit.attackers.classifiers import KERNEL_ROWS, rbf
-from dvpf.audit.attackers.neighbours import SHARPNESS, VOTERS
-from dvpf.audit.leakage import reading
-from dvpf.audit.results import AsNumber
-from dvpf.audit.views import Views
+from dvpf.attacks.labelled_releases.classifiers import KERNEL_ROWS, rbf
+from dvpf.attacks.labelled_releases.neighbours import SHARPNESS, VOTERS
+from dvpf.attacks.results import AsNumber
+from dvpf.attacks.running import Scores
+from dvpf.attacks.scoring import reading
+from dvpf.attacks.views import Views
 from dvpf.data.splits import subsample
 from dvpf.statistics.neighbours import nearest
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.audit.views import Views
+from dvpf.attacks.views import Views
 from dvpf.data.splits import subsample
 from dvpf.statistics.cells import assign, cell_count, cluster
 

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from dvpf.audit.attackers import classifiers, mixture, neighbours, trees_and_networks, voting  # noqa: F401  (they register)
-from dvpf.audit.attackers.base import ATTACKERS, Problem
-from dvpf.audit.attackers.cells import Cells
-from dvpf.audit.views import Views
+from dvpf.attacks import combined  # noqa: F401  (importing an attacker registers it)
+from dvpf.attacks.base import ATTACKERS, Problem
+from dvpf.attacks.labelled_releases import classifiers, neighbours, trees_and_networks  # noqa: F401
+from dvpf.attacks.raw_rows import mixture  # noqa: F401
+from dvpf.attacks.raw_rows.cells import Cells
+from dvpf.attacks.views import Views
 
 QUICK = ("linear", "quadratic", "weighted_neighbours")
 ROW_HUNGRY = ("weighted_neighbours", "mixture", "mixture_and_neighbours")  # those that gain most from more rows

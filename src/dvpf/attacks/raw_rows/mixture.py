@@ -7,8 +7,8 @@ finds the cells on raw rows, where they are plain to see, and then learns what e
 import torch
 from torch import Tensor
 
-from dvpf.audit.attackers.base import Problem, attacker
-from dvpf.audit.attackers.cells import MOST_DIMENSIONS, Clustering
+from dvpf.attacks.base import Problem, attacker
+from dvpf.attacks.raw_rows.cells import MOST_DIMENSIONS, Clustering
 from dvpf.statistics.cells import Gaussians
 
 MOST_CLASSES = 200  # beyond this a class has too few rows for several cells, and `quadratic` is the same attack

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from dvpf.audit.results import Check, Headline, Leakage, Linkage, Reading
+from dvpf.attacks.results import Check, Headline, Linkage, Reading
+from dvpf.audit.results import Leakage
 from dvpf.errors import listing
 
 _MOST_TIMES_CHANCE = 10  # with many classes, a few points above chance are already this many times chance

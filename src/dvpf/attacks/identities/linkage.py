@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from dvpf.audit.linkers import Factors, linkers
-from dvpf.audit.results import Linkage, LinkerScore
+from dvpf.attacks.identities.linkers import Factors, linkers
+from dvpf.attacks.results import Linkage, LinkerScore
+from dvpf.attacks.views import Views
 from dvpf.audit.verification import verification_rows
-from dvpf.audit.views import Views
 from dvpf.data.labels import MISSING
 from dvpf.statistics.intervals import clustered_interval
 

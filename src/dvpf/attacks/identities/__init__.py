@@ -1,0 +1,1 @@
+"""Attackers that link releases of one person."""

@@ -1,0 +1,1 @@
+"""Attackers that hold releases with their labels."""

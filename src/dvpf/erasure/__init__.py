@@ -1,0 +1,1 @@
+"""The mathematics of hiding: the fold and the projections, as functions of tensors and moments."""
