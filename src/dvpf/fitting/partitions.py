@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from dvpf.data.batches import Batch
 from dvpf.fitting.training_data import TrainingData
-from dvpf.statistics.cells import EM_PRIOR, Gaussians, cell_count, cluster
+from dvpf.statistics.cells import ClusterSettings, Gaussians, cell_count, cluster
 from dvpf.statistics.moments import CellSums
 
 LEAST_CELL_ROWS = 20
@@ -87,7 +87,9 @@ def find_partitions(data: TrainingData, *, count: int, cells: int, em_rounds: in
 
 
 def _gaussians(rows: Tensor, cells: int, em_rounds: int, seed: int) -> Gaussians:
-    return Gaussians.of_cells(rows, cluster(rows, cells, seed, em_rounds).argmax(1), EM_PRIOR)
+    return Gaussians.of_cells(
+        rows, cluster(rows, cells, seed, ClusterSettings(em_rounds=em_rounds)).argmax(1), ClusterSettings()
+    )
 
 
 def _partitions(data: TrainingData, count: int, cells: int, em_rounds: int, seed: int) -> list[Partition]:

@@ -54,7 +54,7 @@ class TrainingData:
     @cached_property
     def principal(self) -> Principal:
         return Principal.fit(
-            (batch.x for batch in self.source.in_order()), (len(self.source), *self.table.shape), self.table.name
+            (batch.x for batch in self.source.in_order()), (len(self.source), *self.table.shape), self.table.name, 1e-4
         )
 
     @property

@@ -10,11 +10,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_K_MEANS_ROUNDS = 8
-_EM_ROUNDS = 4
-EM_PRIOR = 2  # rows per dimension
-_LEAST_ROWS = 6
+from dvpf.statistics.ranges import Count, Rate
+from dvpf.statistics.shrinkage import shrunk_covariance
+
 _NUMBERS_PER_BLOCK = 2**22
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    """Recipes store these, so a default here never changes."""
+
+    k_means_rounds: Count = 8
+    em_rounds: Count = 4
+    prior_rows: Rate = 2.0  # per dimension
+    least_rows: Count = 6  # of a cell
+
+
+USUAL_CLUSTERING = ClusterSettings()
 
 
 @dataclass(frozen=True)
@@ -29,12 +41,11 @@ class Gaussians:
         """From (number, rows, weights). Covariances shrink to the identity as if by `prior` rows per dimension."""
         numbers, offsets, whiteners, centers = [], [], [], []
         for number, rows, weights in cells:
-            count, eye = weights.sum(), torch.eye(rows.shape[1])
+            count = weights.sum()
             mean = weights @ rows / count
             scaled = (rows - mean) * weights.sqrt()[:, None]
-            root = torch.linalg.cholesky(
-                torch.addmm(prior * len(eye) * eye, scaled.T, scaled) / (count + prior * len(eye))
-            )
+            root = torch.linalg.cholesky(shrunk_covariance(scaled, count, prior))
+            eye = torch.eye(len(root), device=root.device)
             whiteners.append(torch.linalg.solve_triangular(root, eye, upper=False).T)
             numbers.append(number)
             offsets.append(count.log() - root.diagonal().log().sum())
@@ -42,10 +53,10 @@ class Gaussians:
         return cls(torch.tensor(numbers), torch.stack(offsets), torch.cat(whiteners, 1), torch.cat(centers))
 
     @classmethod
-    def of_cells(cls, rows: Tensor, cell: Tensor, prior: float) -> "Gaussians":
+    def of_cells(cls, rows: Tensor, cell: Tensor, settings: ClusterSettings) -> "Gaussians":
         sizes = torch.bincount(cell)
-        numbers = (sizes >= min(_LEAST_ROWS, int(sizes.max()))).nonzero()[:, 0].tolist()
-        return cls.fit(((n, rows[cell == n], torch.ones(int(sizes[n]))) for n in numbers), prior)
+        numbers = (sizes >= min(settings.least_rows, int(sizes.max()))).nonzero()[:, 0].tolist()
+        return cls.fit(((n, rows[cell == n], rows.new_ones(int(sizes[n]))) for n in numbers), settings.prior_rows)
 
     def log_densities(self, rows: Tensor) -> Tensor:
         """[rows, cells], each weighted by its cell's size, up to a constant."""
@@ -61,26 +72,28 @@ class Gaussians:
         return self.offsets - torch.cat(distances).square() / 2
 
 
-def spherical_k_means(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
+def spherical_k_means(
+    rows: Tensor, count: int, generator: torch.Generator, rounds: int = USUAL_CLUSTERING.k_means_rounds
+) -> Tensor:
     """Unit centres, [at most count, rank]. A row belongs to the one with which it has the largest product."""
     centers = F.normalize(rows[torch.randperm(len(rows), generator=generator)[:count]])
-    for _ in range(_K_MEANS_ROUNDS):
+    for _ in range(rounds):
         centers = F.normalize(torch.zeros_like(centers).index_add_(0, (rows @ centers.T).argmax(1), rows))
     return centers
 
 
-def cluster(rows: Tensor, count: int, seed: int, rounds: int = _EM_ROUNDS) -> Tensor:
+def cluster(rows: Tensor, count: int, seed: int, settings: ClusterSettings = USUAL_CLUSTERING) -> Tensor:
     """Log densities [rows, count] of at most `count` cells: spherical k-means, then hard EM."""
-    if count == 1 or len(rows) < 2 * _LEAST_ROWS:
+    if count == 1 or len(rows) < 2 * settings.least_rows:
         return torch.zeros(len(rows), 1)
     generator = torch.Generator().manual_seed(seed)
-    cell = (rows @ spherical_k_means(rows, count, generator).T).argmax(1)
-    for _ in range(rounds):
+    cell = (rows @ spherical_k_means(rows, count, generator, settings.k_means_rounds).T).argmax(1)
+    for _ in range(settings.em_rounds):
         # Each half is assigned by the other half's Gaussians. By its own, every row would stay where it is.
         half = torch.randperm(len(rows), generator=generator) % 2 == 0
         densities = torch.full((len(rows), count), -torch.inf)
         for side in (half, ~half):
-            others = Gaussians.of_cells(rows[~side], cell[~side], EM_PRIOR)
+            others = Gaussians.of_cells(rows[~side], cell[~side], settings)
             densities[side.nonzero(), others.numbers] = others.log_densities(rows[side])
         cell = densities.argmax(1)
     return densities
@@ -91,8 +104,11 @@ def cell_count(cells: int, class_rows: int, all_rows: int) -> int:
     return max(round(cells * class_rows / all_rows), 1)
 
 
-def assign(rows: Tensor, sample: Tensor, cell: Tensor, count: int) -> Tensor:
+def assign(
+    rows: Tensor, sample: Tensor, cell: Tensor, count: int, settings: ClusterSettings = USUAL_CLUSTERING
+) -> Tensor:
     """Log densities [rows, count] under the cells that `cluster` found on a sample."""
-    gaussians, densities = Gaussians.of_cells(sample, cell, EM_PRIOR), torch.full((len(rows), count), -torch.inf)
+    gaussians = Gaussians.of_cells(sample, cell, settings)
+    densities = rows.new_full((len(rows), count), -torch.inf)
     densities[:, gaussians.numbers] = gaussians.log_densities(rows)
     return densities

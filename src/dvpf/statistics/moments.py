@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_ROWS_PER_DIMENSION_FOR_HALF_TRUST = 4
+from dvpf.statistics.shrinkage import trust
+from dvpf.statistics.whitening import whitened_columns
 
 
 class MomentFitter:
@@ -45,20 +46,25 @@ class ClassMoments:
     covariance_gaps: Tensor  # [classes, r, r], each scaled by its weight
 
     @classmethod
-    def of(cls, covariance: Tensor, comparisons: Iterable[Sequence["MomentFitter | Moments"]]) -> "ClassMoments":
+    def of(
+        cls,
+        covariance: Tensor,
+        comparisons: Iterable[Sequence["MomentFitter | Moments"]],
+        prior_rows_per_dimension: float = 4,
+    ) -> "ClassMoments":
         """Each comparison is the classes of one attribute in one source."""
         rank = len(covariance)
-        mean_gaps, covariance_gaps = [torch.zeros(0, rank)], [torch.zeros(0, rank, rank)]
+        mean_gaps = [covariance.new_zeros(0, rank).float()]
+        covariance_gaps = [covariance.new_zeros(0, rank, rank).float()]
         for classes in comparisons:
             means = torch.stack([fitter.mean for fitter in classes])
             mean_gaps.append((means - means.mean(0)).float())
             # A small class's covariance is mostly sampling noise, which would use up dimensions for nothing.
-            trust = torch.tensor(
-                [fitter.count / (fitter.count + _ROWS_PER_DIMENSION_FOR_HALF_TRUST * rank) for fitter in classes]
-            )[:, None, None]
+            shares = [trust(float(fitter.count), rank, prior_rows_per_dimension) for fitter in classes]
+            share = torch.tensor(shares, device=covariance.device)[:, None, None]
             covariances = torch.stack([fitter.covariance for fitter in classes]).float()
-            gaps = covariances - (trust * covariances).sum(0) / trust.sum()
-            covariance_gaps.append(gaps * trust / len(classes) ** 0.5)
+            gaps = covariances - (share * covariances).sum(0) / share.sum()
+            covariance_gaps.append(gaps * share / len(classes) ** 0.5)
         return cls(covariance.float(), torch.cat(mean_gaps), torch.cat(covariance_gaps))
 
     def to(self, device: torch.device) -> "ClassMoments":
@@ -66,20 +72,16 @@ class ClassMoments:
 
     def whitened(self, projection: Tensor) -> Tensor:
         """Rows [d, r] with the span of `projection`'s, whose outputs have unit covariance."""
-        covariance = projection @ self.covariance @ projection.T
-        ridge = 1e-6 * covariance.diagonal().mean() * torch.eye(len(covariance), device=covariance.device)
-        return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(covariance + ridge)[0], projection, upper=False)
+        return whitened_columns(projection, projection @ self.covariance @ projection.T, ridge=1e-6)
 
 
 class CellSums:
     """Each cell's count, sum and sum of products. They add up over chunks and ranks. Rows must be about centred."""
 
-    def __init__(self, cells: int, rank: int) -> None:
-        self.counts, self.sums, self.products = (
-            torch.zeros(cells),
-            torch.zeros(cells, rank),
-            torch.zeros(cells, rank, rank),
-        )
+    def __init__(self, cells: int, rank: int, device: torch.device | None = None) -> None:
+        self.counts = torch.zeros(cells, device=device)
+        self.sums = torch.zeros(cells, rank, device=device)
+        self.products = torch.zeros(cells, rank, rank, device=device)
 
     def update(self, rows: Tensor, shares: Tensor) -> None:
         """`shares` [rows, cells] is how much each row counts in each cell."""
@@ -92,7 +94,9 @@ class CellSums:
         self.counts += shares.sum(0)
 
     def add_up(self, total: Callable[[Tensor], Tensor]) -> None:
-        self.counts, self.sums, self.products = total(self.counts), total(self.sums), total(self.products)
+        self.counts = total(self.counts)
+        self.sums = total(self.sums)
+        self.products = total(self.products)
 
     def moments(self, cells: Tensor) -> tuple[Tensor, Tensor]:
         """The means and covariances of these cells."""

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, linalg
+from torch import Tensor
 
 from dvpf.errors import DvpfError
 from dvpf.statistics.moments import MomentFitter
+from dvpf.statistics.whitening import Axes
 
-_ROUNDING_NOISE = 1e-4  # of the mean variance
 _NARROW = 2048
 
 
@@ -22,24 +22,24 @@ class Principal:
     deviations: Tensor  # of those coordinates
 
     @classmethod
-    def fit(cls, chunks: Iterable[Tensor], shape: tuple[int, ...], name: str) -> "Principal":
-        """`shape` is that of all the chunks together."""
+    def fit(cls, chunks: Iterable[Tensor], shape: tuple[int, ...], name: str, noise_floor: float) -> "Principal":
+        """`shape` is that of all the chunks together, and `noise_floor` a share of the mean variance."""
         rows, width = shape
-        if width > max(rows, _NARROW):  # the covariance would be far larger than the rows themselves
+        if width > max(rows, _NARROW):
             x = torch.cat(list(chunks)).double()
             center = x.mean(0)
-            _, singular, right = linalg.svd(x.sub_(center), full_matrices=False)
-            variances, directions = singular.square().flip(0) / (rows - 1), right.T.flip(1)
+            axes = Axes.of_rows(x.sub_(center), rows - 1)
         else:
             fitter = MomentFitter()
             for chunk in chunks:
                 fitter.update(chunk)
-            center, (variances, directions) = fitter.mean, linalg.eigh(fitter.covariance)
-        if variances[-1] <= 0:
+            center = fitter.mean
+            axes = Axes.of_covariance(fitter.covariance)
+        if axes.largest <= 0:
             raise DvpfError(f"{name}: all the vectors are the same. Check how they were made.")
-        keep = variances > _ROUNDING_NOISE * variances.sum() / width
-        return cls(
-            center.float(),
-            (directions[:, keep] / variances[keep].mean().sqrt()).flip(1).float(),
-            (variances[keep] / variances[keep].mean()).sqrt().flip(0).float(),
-        )
+        axes = axes.above(noise_floor * axes.variances.sum() / width)
+        deviations = (axes.variances / axes.variances.mean()).sqrt()
+        return cls(center.float(), axes.scaler().flip(1).float(), deviations.flip(0).float())
+
+    def whitened(self, x: Tensor) -> Tensor:
+        return (x - self.center) @ self.basis / self.deviations

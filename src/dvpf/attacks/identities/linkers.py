@@ -7,11 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor, linalg
+from torch import Tensor
 from torch.nn import functional as F
 
 from dvpf.attacks.views import Views
 from dvpf.data.splits import place_in_group, subsample
+from dvpf.statistics.shrinkage import shrunk, trust
+from dvpf.statistics.whitening import Axes
 
 Factors = tuple[Tensor, Tensor]  # the score of rows i and j is left[i] @ right[j]
 
@@ -52,10 +54,9 @@ def _discriminant(known: Tensor, people: np.ndarray, query: Tensor) -> tuple[Ten
         return None
     means = known.new_zeros(len(counts), width).index_add_(0, own, known) / counts[:, None]
     residuals = known - means[own]
-    within, directions = linalg.eigh(residuals.T @ residuals / repeats)
-    trust = repeats / (repeats + width)
-    within = (trust * within + (1 - trust) * within.mean()).clamp_min(1e-8)
-    basis = directions / within.sqrt()
+    axes = Axes.of_covariance(residuals.T @ residuals / repeats)
+    within = shrunk(axes.variances, trust(float(repeats), width, 1), axes.variances.mean()).clamp_min(1e-8)
+    basis = Axes(within, axes.directions).whitener()
     return query.double() @ basis, means @ basis, (1 / within - 1).clamp_min(1e-6)
 
 

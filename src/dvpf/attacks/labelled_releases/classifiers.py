@@ -10,6 +10,7 @@ from torch import Tensor
 from dvpf.attacks.base import MANY_CLASSES, Problem, attacker, both_sides
 from dvpf.attacks.views import View
 from dvpf.data.splits import subsample
+from dvpf.statistics.shrinkage import shrunk, shrunk_covariance, trust
 
 KERNEL_ROWS = 10_000  # the SVC and kernel ridge grow faster than linearly, so they see at most this many
 _QUERIES_PER_BLOCK = 2048
@@ -33,8 +34,9 @@ def _discriminant(view: View, y: Tensor) -> Tensor:
     means = known.new_zeros(int(y.max()) + 1, known.shape[1]).index_add_(0, y, known) / torch.bincount(y)[:, None]
     residuals, rank = known - means[y], known.shape[1]
     freedom = max(len(known) - len(means), 1)
-    # Shrunk only as far as the rows are few, or a direction that is tight inside each class would be blurred.
-    within = residuals.T @ residuals / freedom + (rank / freedom) ** 2 * torch.eye(rank)
+    # The prior fades as rows come, or a direction that is tight inside each class would be blurred.
+    prior = rank / freedom
+    within = shrunk_covariance(residuals, freedom, prior) / trust(float(freedom), rank, prior)
     directions = torch.linalg.solve(within, means.T)
     return query.float() @ directions.float() - ((means.T * directions).sum(0) / 2).float()
 
@@ -49,13 +51,14 @@ def _linear(view: View, y: Tensor) -> Tensor:
 def _class_gaussians(view: View, y: Tensor) -> Tensor:
     known, query = view
     rank, lengths, scores = known.shape[1], query.square().sum(1), []
-    prior = _PRIOR_ROWS_PER_DIMENSION * rank
     for label in range(int(y.max()) + 1):
         rows = known[y == label]
-        mean, floor = rows.mean(0), prior / (len(rows) + prior)
+        mean = rows.mean(0)
+        share = trust(float(len(rows)), rank, _PRIOR_ROWS_PER_DIMENSION)
+        floor = 1 - share
         # The covariance is `floor` everywhere, and more along the class's own directions: few, for a small class.
         _, singular, directions = torch.linalg.svd(rows - mean, full_matrices=False)
-        variances = floor + singular.square() / (len(rows) + prior)
+        variances = shrunk(singular.square() / len(rows), share)
         along = (query @ directions.T - directions @ mean).square() @ (1 / variances - 1 / floor)
         distances = (lengths - 2 * query @ mean + mean @ mean) / floor + along
         scores.append(-(distances + (variances / floor).log().sum() + rank * math.log(floor)) / 2)

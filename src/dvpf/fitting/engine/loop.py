@@ -17,7 +17,7 @@ from torch import Tensor
 from dvpf.data.batches import Batch, BatchSource
 from dvpf.errors import DvpfError
 from dvpf.fitting.engine.checkpoint import CHECKPOINT, Progress, load_checkpoint, save_checkpoint
-from dvpf.fitting.engine.schedule import learning_rate_factor
+from dvpf.fitting.engine.schedule import LAST_RATE, learning_rate_factor
 from dvpf.fitting.engine.stepper import Pass, Step, Stepper
 from dvpf.progress import track
 
@@ -86,6 +86,7 @@ class Loop:
     seed: int
     folder: Path
     progress: Progress
+    last_rate_share: float = LAST_RATE
     best: dict[str, Tensor] = field(default_factory=dict)  # weights that `watch` set aside; checkpoints hold them
     watch: Callable[["Loop"], None] = lambda loop: None  # on the main rank, at the start and after each update
     after_checkpoint: Callable[[], None] = lambda: None
@@ -118,7 +119,7 @@ class Loop:
         update = self.progress.update
         # Seeded by its position, an update needs no saved random state to be repeated exactly.
         seed_torch(self.accelerator.device, self.seed, self.accelerator.process_index, update)
-        self.stepper.scale_learning_rates(learning_rate_factor(update / self.total))
+        self.stepper.scale_learning_rates(learning_rate_factor(update / self.total, self.last_rate_share))
         passes = [self.program.begin(batch, scheduled) for batch in batches]
         frozen = self.program.frozen(update, self.total)
         return {step.name: self.stepper.run(step, passes, frozen) for step in self.program.steps(update)}

@@ -5,7 +5,7 @@ import math
 INCREMENT = 0.5
 STEEPNESS = 12.0
 _LINEAR_SHARE = 1 / 3
-_LAST_RATE = 0.05
+LAST_RATE = 0.05
 
 
 def alpha_at(
@@ -20,6 +20,6 @@ def alpha_at(
     return start + (end - start) * share
 
 
-def learning_rate_factor(progress: float) -> float:
-    """Constant for the first half, then a cosine down to a twentieth."""
-    return _LAST_RATE + (1 - _LAST_RATE) * (1 + math.cos(math.pi * max(2 * progress - 1, 0))) / 2
+def learning_rate_factor(progress: float, last: float) -> float:
+    """Constant for the first half, then a cosine down to `last`."""
+    return last + (1 - last) * (1 + math.cos(math.pi * max(2 * progress - 1, 0))) / 2

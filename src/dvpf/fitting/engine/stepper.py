@@ -13,7 +13,7 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch import Tensor
 
-_ADAM_BETAS = (0.8, 0.99)  # a short memory, because each network's opponents keep moving
+ADAM_BETAS = (0.8, 0.99)  # a short memory, because each network's opponents keep moving
 
 ParameterGroups = list[tuple[list[torch.nn.Parameter], float]]  # weights, with their learning rate
 
@@ -33,7 +33,13 @@ class Step:
 
 
 class Stepper:
-    def __init__(self, accelerator: Accelerator, networks: dict[str, Any], rates: dict[str, ParameterGroups]) -> None:
+    def __init__(
+        self,
+        accelerator: Accelerator,
+        networks: dict[str, Any],
+        rates: dict[str, ParameterGroups],
+        betas: tuple[float, float] = ADAM_BETAS,
+    ) -> None:
         self.accelerator, self.networks = accelerator, networks
         self.optimizers: dict[str, Any] = {}
         self._weights: dict[str, list[Tensor]] = {}
@@ -47,7 +53,7 @@ class Stepper:
             self._weights[name] = [weights for group in groups for weights in group["params"]]
             if groups:
                 # One optimizer per network, shared by its steps: with one per step, Adam would cancel their weights.
-                optimizer = torch.optim.Adam(groups, betas=_ADAM_BETAS, fused=self._is_direct)
+                optimizer = torch.optim.Adam(groups, betas=betas, fused=self._is_direct)
                 self.optimizers[name] = optimizer if self._is_direct else accelerator.prepare(optimizer)
         self.share_weights()
 

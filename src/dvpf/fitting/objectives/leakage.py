@@ -10,10 +10,7 @@ from torch.nn import functional as F
 
 from dvpf.fitting.objectives.steps import CLASSIFIER, Iteration
 from dvpf.models.divergences import F_DIVERGENCES, f_information
-
-_VOTE_SHARPNESS = 16.0
-_VOTE_JITTER = 0.3  # of a row's length: the encoder must hide its surroundings, and cannot learn the row by heart
-_SAME_PERSON_COSINE = 0.5
+from dvpf.statistics.whitening import whitened_columns
 
 
 @dataclass(frozen=True)
@@ -78,10 +75,7 @@ def whitened_mmd(z: Tensor, one_hot: Tensor) -> Tensor:
     """Without whitening, an encoder can lower the MMD by stretching a harmless direction until it drowns the rest."""
     z = z - z.mean(0)
     covariance = z.T @ z / len(z)
-    ridge = (1e-4 * covariance.diagonal().mean() + 1e-12) * torch.eye(len(covariance), device=z.device)
-    return mmd(
-        torch.linalg.solve_triangular(torch.linalg.cholesky_ex(covariance + ridge)[0], z.T, upper=False).T, one_hot
-    )
+    return mmd(whitened_columns(z.T, covariance, ridge=1e-4, least_ridge=1e-12).T, one_hot)
 
 
 def _transport_cost(a: Tensor, b: Tensor, blur: float = 0.1, iterations: int = 20) -> Tensor:
@@ -110,12 +104,14 @@ def sinkhorn(z: Tensor, one_hot: Tensor) -> Tensor:
 def neighbour_votes(it: Iteration, x: Tensor, z: Tensor) -> Tensor:
     """How far a sharply weighted vote of the other rows in `z` agrees with each row's class."""
     x, z = F.normalize(x - x.mean(0)), F.normalize(z - z.mean(0))
-    asking = _VOTE_SHARPNESS * F.normalize(z + _VOTE_JITTER * torch.randn_like(z) / z.shape[1] ** 0.5)
+    asking = it.weights.vote_sharpness * F.normalize(
+        z + it.weights.vote_jitter * torch.randn_like(z) / z.shape[1] ** 0.5
+    )
     total = z.new_zeros(())
     for group in comparisons(it):
         targets = group.one_hot / group.one_hot.mean(0) - 1
         # Rows of one person must stay close, so they get no vote.
-        same_person = x[group.rows] @ x[group.rows].T > _SAME_PERSON_COSINE
+        same_person = x[group.rows] @ x[group.rows].T > it.weights.same_person_cosine
         scores = asking[group.rows] @ z[group.rows].T
         votes = scores.masked_fill(same_person, -1e4).softmax(1) @ targets
         agreement = (votes * targets).sum() / targets.square().sum() * (group.one_hot.shape[1] - 1) ** 0.5

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from dvpf.data.batches import Batch
 from dvpf.fitting.engine.stepper import Step
+from dvpf.statistics.ranges import Count, Rate, Share
 
 ENCODER = "encoder"  # φ
 DECODER = "utility_decoder"  # θ
@@ -48,6 +49,17 @@ class Weights:
     output_adversary: float = 1.0
     close_pairs: float = 0.0
     leakage: dict[str, float] = field(default_factory=dict)
+    # The shape of the close-pairs loss.
+    pair_cosine: Share = 0.55  # of a row and its second view: about where a face model's hardest genuine pairs lie
+    pairs_per_batch: Count = 512
+    pair_sharpness: Rate = 20.0  # of the smooth maximum and the smooth step, per unit of cosine
+    highest_impostor: Share = 0.5
+    pair_margin: float = 0.25  # from the batch's smooth maximum up to a deployed threshold
+    # The shape of the neighbour and moment losses.
+    vote_sharpness: Rate = 16.0
+    vote_jitter: float = 0.3  # of a row's length: the encoder must hide its surroundings, and cannot learn it by heart
+    same_person_cosine: Share = 0.5
+    mean_gap: float = 100.0  # a linear attacker reads a gap in the means far more easily than one in the covariances
 
 
 def draw(mean: Tensor, log_variance: Tensor) -> Tensor:

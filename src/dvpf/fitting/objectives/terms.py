@@ -7,13 +7,6 @@ from torch.nn import functional as F
 from dvpf.fitting.objectives.steps import CLASSIFIER, DECODER, ENCODER, LATENT_JUDGE, Iteration
 from dvpf.models.divergences import gaussian_kl
 
-# A second view of a row lies at this cosine, about where the hardest genuine pairs of a face model do.
-_CLOSE_PAIR_COSINE = 0.55
-_PAIRS_PER_BATCH = 512
-_SHARPNESS = 20  # of the smooth maximum and the smooth step, per unit of cosine
-_HIGHEST_IMPOSTOR = 0.5
-_MARGIN = 0.25  # from the batch's smooth maximum up to a deployed threshold
-
 
 def distortion(it: Iteration, decoded: Tensor) -> Tensor:
     """dis(X, decoded): half the squared error for vectors, cross-entropy for pixels."""
@@ -32,13 +25,17 @@ def label_loss(it: Iteration, name: str, logits: Tensor) -> Tensor:
 
 def close_pairs(it: Iteration) -> Tensor:
     """A smooth false non-match rate: a noisy view of a row should score above unrelated rows."""
-    x, z = it.x[:_PAIRS_PER_BATCH], F.normalize(it.posterior[0])
-    view = _CLOSE_PAIR_COSINE * x + (1 - _CLOSE_PAIR_COSINE**2) ** 0.5 * torch.randn_like(x)
+    shape = it.weights
+    x = it.x[: shape.pairs_per_batch]
+    z = F.normalize(it.posterior[0])
+    view = shape.pair_cosine * x + (1 - shape.pair_cosine**2) ** 0.5 * torch.randn_like(x)
     genuine = (F.normalize(it.networks[ENCODER].posterior(view)[0].float()) * z[: len(x)]).sum(1)
     impostor = (z[: len(x)] @ z.T).float().fill_diagonal_(-1)
     # Clipped, so that the few rows of one person in a batch do not set the threshold.
-    threshold = (_SHARPNESS * impostor.clamp_max(_HIGHEST_IMPOSTOR)).exp().mean().log() / _SHARPNESS
-    return F.softplus(_SHARPNESS * (threshold + _MARGIN - genuine)).mean()
+    threshold = (
+        shape.pair_sharpness * impostor.clamp_max(shape.highest_impostor)
+    ).exp().mean().log() / shape.pair_sharpness
+    return F.softplus(shape.pair_sharpness * (threshold + shape.pair_margin - genuine)).mean()
 
 
 def utility_loss(it: Iteration) -> Tensor:

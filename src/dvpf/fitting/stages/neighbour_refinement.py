@@ -13,8 +13,6 @@ from dvpf.fitting.training_data import TrainingData
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.moments import ClassMoments
 
-_MEAN_GAP_WEIGHT = 100.0  # a linear attacker reads a gap in the means far more easily than one in the covariances
-
 
 def refinement_losses(moments: ClassMoments) -> dict[str, Loss]:
     """Both see Z whitened, as an attacker would, so that shrinking a direction hides nothing."""
@@ -28,7 +26,7 @@ def refinement_losses(moments: ClassMoments) -> dict[str, Loss]:
     def moment_gaps(it: Iteration) -> Tensor:
         B = whitened_map(it)
         means = (moments.mean_gaps @ B.T).square().sum()
-        return (B @ moments.covariance_gaps @ B.T).square().sum() + _MEAN_GAP_WEIGHT * means
+        return (B @ moments.covariance_gaps @ B.T).square().sum() + it.weights.mean_gap * means
 
     return {"neighbours": neighbours, "moments": moment_gaps}
 
