@@ -10,8 +10,9 @@ import torch
 import dvpf
 from dvpf.attacks.identities.linkage import FMR, _accepted, link
 from dvpf.audit.results import read_audit
-from dvpf.audit.verification import all_pairs, rank_one
 from dvpf.data.limits import MAX_CLASSES
+from dvpf.statistics.comparison import unit
+from dvpf.statistics.matching import all_pairs, comparing, rank_one
 from support import people
 
 pytestmark = pytest.mark.filterwarnings("ignore::dvpf.DvpfWarning")
@@ -44,7 +45,7 @@ def test_the_cosine_linker_agrees_with_verification():
 
     found, z = linked(draw).linkers["cosine"], draw(1).astype(np.float32)
     assert 0.1 < found.tmr == pytest.approx(all_pairs(z, WHO).tmr_at(FMR), abs=0.002)
-    assert found.rank_1 == pytest.approx(rank_one(z, WHO), abs=0.002)
+    assert found.rank_1 == pytest.approx(rank_one(comparing(unit(z)), WHO), abs=0.002)
 
 
 def test_one_number_that_names_the_person_escapes_only_the_cosine():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from transformers import AutoModel
 
 import dvpf
-from dvpf.attacks.running import attack
+from dvpf.attacks.campaign import attack
 from dvpf.attacks.scoring import strongest
 from dvpf.attacks.views import Views
 from dvpf.fitting import mixture_sizes, partitions

@@ -7,11 +7,13 @@ from sklearn.metrics import roc_curve
 import dvpf
 from dvpf.audit.fairness import PairCounts
 from dvpf.audit.protocol_scores import pool_templates, verify_protocol
-from dvpf.audit.verification import Scores, all_pairs, open_set, pair_scores, rank_one, verification_rows
+from dvpf.audit.verification import open_set
 from dvpf.data.file_names import file_names, locate
 from dvpf.data.formats.protocols import read_protocol
 from dvpf.data.readers import read_table
 from dvpf.data.table import concatenate
+from dvpf.statistics.comparison import unit
+from dvpf.statistics.matching import MatchScores, all_pairs, comparing, pair_scores, rank_one, verification_rows
 from support import noise
 
 TIED_SCORES = st.lists(st.integers(0, 8).map(float), min_size=1, max_size=60)
@@ -21,7 +23,7 @@ PAIRS = "2\t1\nAnn\t1\t2\nAnn\t1\tBo\t1\nBo\t1\t2\nAnn\t2\tBo\t2\n"
 @given(TIED_SCORES, TIED_SCORES, st.sampled_from([0.0, 0.1, 0.25, 0.5, 0.9]))
 def test_tmr_and_eer_agree_with_scikit_learn_ties_included(genuine, impostor, fmr):
     false, true, _ = roc_curve([1] * len(genuine) + [0] * len(impostor), genuine + impostor, drop_intermediate=False)
-    scores = Scores(np.array(genuine), np.array(impostor))
+    scores = MatchScores(np.array(genuine), np.array(impostor))
     assert scores.tmr_at(fmr) == pytest.approx(true[false <= fmr + 1e-12].max())
     assert np.mean(np.array(impostor) > scores.threshold_at(fmr)) <= fmr + 1e-12
     assert scores.equal_error_rate() == pytest.approx(np.maximum(false, 1 - true).min())
@@ -47,7 +49,7 @@ def test_pair_scores_are_cosines(pairs):
 def test_all_pairs_rank_one_and_the_photo_cap():
     z, identities = np.array([[1, 0], [1, 0.1], [0, 1], [1, 0.2]], np.float32), np.array([0, 0, 1, 1])
     scores = all_pairs(z, identities)
-    assert (len(scores.genuine), len(scores.impostor)) == (2, 4) and rank_one(z, identities) == 0.5
+    assert (len(scores.genuine), len(scores.impostor)) == (2, 4) and rank_one(comparing(unit(z)), identities) == 0.5
     assert verification_rows(np.array([0] * 12 + [-1, 1])).tolist() == [*range(10), 13]
 
 

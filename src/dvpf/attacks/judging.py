@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from dvpf.attacks.results import Check, Headline, Linkage, Reading
-from dvpf.audit.results import Leakage
+from dvpf.attacks.results import AsNumber, Check, Headline, Linkage, Reading
 from dvpf.errors import listing
 
 _MOST_TIMES_CHANCE = 10  # with many classes, a few points above chance are already this many times chance
@@ -81,13 +80,14 @@ def judge_headline(subject: str, found: Headline, limit: float) -> Check:
     return check
 
 
-def judge_leakage(subject: str, found: Leakage, limit: float) -> Check:
+def judge_leakage(
+    subject: str, found: Headline, limit: float, as_number: AsNumber | None, exact: Headline | None
+) -> Check:
     """The worst outcome among the ways in which the attribute was attacked."""
     checks = [judge_headline(subject, found, limit)]
-    if found.as_number is not None:
-        median = judge_reading(subject, found.as_number.above_median, limit)
+    if as_number is not None:
+        median = judge_reading(subject, as_number.above_median, limit)
         checks.append(median.model_copy(update={"reason": f"as above or below its median {median.reason}"}))
-    exact = found.exact_values
     # Some exact values are always rare, so these count only where they are shown to leak.
     if exact is not None and (exact.interval[0] > allowed_score(limit, exact.chance) or is_class_exposed(exact, limit)):
         checks.append(

@@ -1,20 +1,14 @@
 """Score attackers' guesses."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import stats
-from torch import Tensor
 
 from dvpf.attacks.base import MANY_CLASSES
-from dvpf.attacks.raw_rows.cells import Cells
 from dvpf.attacks.results import AttackerScore, Headline, Reading, WorstClass
-from dvpf.attacks.running import attack
-from dvpf.attacks.views import Views
-from dvpf.audit.verification import Scores
-from dvpf.data.splits import folds
 from dvpf.statistics.intervals import wilson
+from dvpf.statistics.matching import MatchScores
 
 _LEAST_PEOPLE_PER_CLASS = 5
 _Z_BELOW_CHANCE = 4.0  # so far down that none of twenty attackers gets there by luck
@@ -57,7 +51,7 @@ def recall_at_false_positive_rate(truth: np.ndarray, scores: np.ndarray, rate: f
     for label in range(scores.shape[1]):
         margin = scores[:, label] - np.delete(scores, label, 1).max(1)
         inside, outside = margin[truth == label], margin[truth != label]
-        found.append(Scores(inside, outside).tmr_at(rate) if len(inside) and len(outside) else None)
+        found.append(MatchScores(inside, outside).tmr_at(rate) if len(inside) and len(outside) else None)
     return found
 
 
@@ -157,38 +151,3 @@ def summarise(
         **_doubts(truth, min(one.balanced_accuracy for one in attackers.values()), classes, groups, known_people),
         **per_class,
     )
-
-
-def cross_validated(
-    z: np.ndarray,
-    labels: np.ndarray,
-    classes: int,
-    *,
-    groups: np.ndarray,
-    names: Sequence[str] | None,
-    count: int,
-    raw: np.ndarray | None = None,
-    funnel_cells: Tensor | None = None,
-) -> dict[str, np.ndarray]:
-    """Scores for every row, from attackers that saw neither it nor its group."""
-    fold_of, by_fold = folds(groups, count, 0, labels), []
-    masks = [held for fold in np.unique(fold_of) if not (held := fold_of == fold).all()]
-    for held in masks:
-        before = None if raw is None else Views(raw[~held], raw[held])
-        by_fold.append(
-            attack(
-                Views(z[~held], z[held]),
-                labels[~held],
-                classes,
-                names,
-                groups=groups[~held],
-                raw=before,
-                cells=Cells(before or Views(z[~held], z[held]), labels[~held], thorough=False),
-                funnel_cells=None if funnel_cells is None else funnel_cells[~held],
-            )
-        )
-    if not by_fold:
-        return {}
-    order = np.argsort(np.concatenate([np.flatnonzero(held) for held in masks]))
-    in_every_fold = [name for name in by_fold[0] if all(name in found for found in by_fold)]
-    return {name: np.concatenate([found[name] for found in by_fold])[order] for name in in_every_fold}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dvpf.attacks.running import Scores
+from dvpf.attacks.campaign import Scores
 from dvpf.attacks.scoring import people_per_class, reading
 from dvpf.audit.results import MostConfident, PartOfRows, Subgroup
 from dvpf.data.labels import Labels

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from dvpf.attacks.identities.linkage import linkable_rows
 from dvpf.attacks.labels import joint_labels
-from dvpf.audit.verification import verification_rows
 from dvpf.data.file_names import file_names, locate
 from dvpf.data.formats.protocols import Protocol
 from dvpf.data.formats.vectors import column_key
@@ -25,6 +24,7 @@ from dvpf.data.numbers import RANGES, read_in_ranges, read_numbers
 from dvpf.data.splits import groups_of, hold_out, subsample
 from dvpf.data.table import Table, check_alike, concatenate
 from dvpf.errors import DvpfError, listing
+from dvpf.statistics.matching import verification_rows
 
 MOST_ROWS = 150_000
 _MOST_BYTES = 2**30

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 
 from dvpf.audit.results import FalseMatches, FalseMatchesByGroup, GroupErrors, Verification
-from dvpf.audit.verification import all_pairs
 from dvpf.data.labels import Labels
 from dvpf.data.splits import subsample
+from dvpf.statistics.comparison import score_blocks
 from dvpf.statistics.intervals import clustered_interval
-from dvpf.statistics.neighbours import cosine_blocks, same_person_cut, unit
+from dvpf.statistics.matching import all_pairs
+from dvpf.statistics.thresholds import seem_one_person
 
 _MOST_ROWS = 5000
 _NOMINAL_FMR = "1e-3"
@@ -30,7 +31,7 @@ class PairCounts:
     def of(cls, z: np.ndarray, people: np.ndarray, threshold: float) -> "PairCounts":
         people = np.unique(people, return_inverse=True)[1]
         sizes, accepted, matched = np.bincount(people), np.zeros(len(z)), np.zeros(len(z))
-        for start, block in cosine_blocks(z, z):
+        for start, block in score_blocks(z, z):
             rows = slice(start, start + len(block))
             block[:, start:].fill_diagonal_(-torch.inf)
             is_match, is_same = block.numpy() > np.float32(threshold), people[rows, None] == people
@@ -85,8 +86,8 @@ def with_group_errors(
 
 def likely_repeats(white: torch.Tensor) -> np.ndarray:
     """Which whitened rows probably show the same person as an earlier row."""
-    rows, cut = unit(white), same_person_cut(white.shape[1])
-    return torch.cat([block.tril(start - 1).amax(1) > cut for start, block in cosine_blocks(rows, rows)]).numpy()
+    closest = torch.cat([block.tril(start - 1).amax(1) for start, block in score_blocks(white, white)])
+    return seem_one_person(closest, white.shape[1]).numpy()
 
 
 def false_matches_by_group(

@@ -38,7 +38,9 @@ def _scenario(findings: Findings, name: str, scenario: str) -> Reading | None:
 
 
 def _headline_checks(side: Measurements, limit: float) -> Iterator[Check]:
-    yield from (judge_leakage(name, found, limit) for name, found in side.leakage.items())
+    yield from (
+        judge_leakage(name, found, limit, found.as_number, found.exact_values) for name, found in side.leakage.items()
+    )
     yield from (judge_headline(name, found, limit) for name, found in side.joint.items())
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from dvpf.attacks.campaign import SIDE, Scores, attack
 from dvpf.attacks.identities.linkage import link
 from dvpf.attacks.labelled_releases.regression import attack_number
 from dvpf.attacks.results import Headline, Linkage, Reading, RepeatedReleases
-from dvpf.attacks.running import SIDE, Scores, attack
 from dvpf.attacks.scoring import reading
 from dvpf.attacks.views import Views, shrink
 from dvpf.audit import breakdown, mechanism, scenarios
-from dvpf.audit.campaign import WITH_UNLABELLED, Campaign
+from dvpf.audit.campaigns import WITH_UNLABELLED, Campaigns
 from dvpf.audit.data import exact_values_of, rows_to_link
 from dvpf.audit.fairness import false_matches_by_group, with_group_errors
 from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
@@ -70,41 +70,41 @@ def _information(side: Representation, name: str, scores: Scores, headline: Head
     return figures
 
 
-def _breakdown(side: Representation, campaign: Campaign, name: str, scores: Scores) -> dict[str, Any]:
+def _breakdown(side: Representation, campaigns: Campaigns, name: str, scores: Scores) -> dict[str, Any]:
     known, test = side.data.parts["attack"], side.data.parts["test"]
     truth, groups = test.labels[name].codes, test.groups
     columns = {column: labels for column, labels in side.data.subgroups("test").items() if column != name}
     found: dict[str, Any] = {
         "strangers": None,
-        "known_people": breakdown.read_part(truth, scores, groups, ~campaign.strangers),
+        "known_people": breakdown.read_part(truth, scores, groups, ~campaigns.strangers),
         "most_confident": breakdown.most_confident(truth, scores),
         "worst_subgroup": breakdown.worst_subgroup(truth, scores, groups, columns),
     }
-    if strangers := breakdown.read_part(truth, scores, groups, campaign.strangers):
+    if strangers := breakdown.read_part(truth, scores, groups, campaigns.strangers):
         found["strangers"] = Strangers(
-            **strangers.measured(), told_by="identity" if campaign.knows_identities else "similarity"
+            **strangers.measured(), told_by="identity" if campaigns.knows_identities else "similarity"
         )
     if name in test.numbers:
         found["as_number"] = attack_number(
             side.views, known.numbers[name], test.numbers[name], groups, known.labels[name].codes, scores
         )
     if exact_values_of(name) in test.labels:
-        found["exact_values"] = campaign.partial_headline(side, exact_values_of(name))
+        found["exact_values"] = campaigns.partial_headline(side, exact_values_of(name))
     return found
 
 
-def _side_reading(side: Representation, campaign: Campaign, name: str, views: Views | None = None) -> Reading:
+def _side_reading(side: Representation, campaigns: Campaigns, name: str, views: Views | None = None) -> Reading:
     test = side.data.parts["test"]
-    return reading(test.labels[name].codes, campaign.scores(side, name, SIDE, views), test.groups)
+    return reading(test.labels[name].codes, campaigns.scores(side, name, SIDE, views), test.groups)
 
 
 def measure_leakage(
-    side: Representation, campaign: Campaign, name: str, depth: Depth, averaged: Views | None = None
+    side: Representation, campaigns: Campaigns, name: str, depth: Depth, averaged: Views | None = None
 ) -> Leakage:
     """`averaged` holds the means of repeated releases."""
-    data, scores = side.data, campaign.scores(side, name)
-    headline, test = campaign.headline(name, scores), data.parts["test"]
-    further = _breakdown(side, campaign, name, scores)
+    data, scores = side.data, campaigns.scores(side, name)
+    headline, test = campaigns.headline(name, scores), data.parts["test"]
+    further = _breakdown(side, campaigns, name, scores)
     if depth.learning_curve:
         labelled_only = max(
             s.balanced_accuracy for a, s in headline.attackers.items() if not a.endswith(WITH_UNLABELLED)
@@ -118,7 +118,7 @@ def measure_leakage(
     if side.release is not None:
         further["implied_by_utility"] = mechanism.implied_by_utility(data, name)
     if averaged is not None:
-        repeated = _side_reading(side, campaign, name, averaged)
+        repeated = _side_reading(side, campaigns, name, averaged)
         further["repeated_releases"] = RepeatedReleases(**repeated.measured(), releases=mechanism.REPEATS)
     return Leakage(
         **headline.measured(),
@@ -177,18 +177,20 @@ def _utility(side: Representation) -> Utility:
     return Utility(**found)
 
 
-def measure(side: Representation, campaign: Campaign, attributes: Sequence[str], depth: Depth) -> Measurements:
+def measure(side: Representation, campaigns: Campaigns, attributes: Sequence[str], depth: Depth) -> Measurements:
     data, release, leakage, further = side.data, side.release, {}, dict[str, Any]()
     averaged = mechanism.averaged_releases(release) if release and depth.scenarios else None
     for name in attributes:
         with status(f"Attacking {name} in the {side.name} rows"):
-            leakage[name] = measure_leakage(side, campaign, name, depth, averaged)
+            leakage[name] = measure_leakage(side, campaigns, name, depth, averaged)
     if data.hidden_people is not None:
         with status(f"Linking people in the {side.name} rows"):
             further["linkage"] = {data.hidden_people: _linkage(side, averaged)}
     with status(f"Measuring what else the {side.name} rows keep"):
-        joint = {name: campaign.partial_headline(side, name) for name in (data.joint if len(attributes) > 1 else ())}
-        others = {name: _side_reading(side, campaign, name) for name in (data.others if depth.other_attributes else ())}
+        joint = {name: campaigns.partial_headline(side, name) for name in (data.joint if len(attributes) > 1 else ())}
+        others = {
+            name: _side_reading(side, campaigns, name) for name in (data.others if depth.other_attributes else ())
+        }
         if release is not None:
             further["complexity"] = mechanism.complexity(release)
         if release is not None and depth.scenarios:

@@ -4,9 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from dvpf.audit.results import Verification
-from dvpf.audit.verification import Scores, pair_scores
+from dvpf.audit.verification import summarise_pairs
 from dvpf.data.formats.protocols import Protocol, Templates
-from dvpf.statistics.neighbours import unit
+from dvpf.statistics.comparison import unit
+from dvpf.statistics.matching import MatchScores, pair_scores
 
 
 def pool_templates(z: np.ndarray, templates: Templates) -> np.ndarray:
@@ -22,7 +23,7 @@ def fold_accuracies(scores: np.ndarray, same: np.ndarray, fold: np.ndarray) -> n
     """Each fold at the threshold that is best on the others."""
     accuracies = []
     for held in (fold == number for number in np.unique(fold)):
-        threshold = Scores(scores[~held & same], scores[~held & ~same]).best_threshold(balanced=False)
+        threshold = MatchScores(scores[~held & same], scores[~held & ~same]).best_threshold(balanced=False)
         accuracies.append(((scores[held] > threshold) == same[held]).mean())
     return np.array(accuracies)
 
@@ -31,7 +32,7 @@ def verify_protocol(z: np.ndarray, protocol: Protocol) -> Verification:
     """`z` has one row for each of the protocol's files."""
     vectors = z if protocol.templates is None else pool_templates(z, protocol.templates)
     scores = pair_scores(vectors, protocol.first, protocol.second)
-    summary = Scores(scores[protocol.same], scores[~protocol.same]).summary().measured()
+    summary = summarise_pairs(MatchScores(scores[protocol.same], scores[~protocol.same])).measured()
     if protocol.fold is not None and protocol.fold.max() > 0:
         accuracies = fold_accuracies(scores, protocol.same, protocol.fold)
         summary |= {"accuracy": accuracies.mean(), "accuracy_std": accuracies.std(), "folds": len(accuracies)}

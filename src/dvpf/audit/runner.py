@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dvpf.audit import soundness
-from dvpf.audit.campaign import Campaign
+from dvpf.audit.campaigns import Campaigns
 from dvpf.audit.data import AuditData
 from dvpf.audit.decoding import Decoder
 from dvpf.audit.measure import Depth, measure
@@ -38,13 +38,13 @@ class Auditor:
     def __init__(self, data: AuditData, depth: Depth, *, seed: int = 0, is_released: bool = False) -> None:
         self.data, self._depth, self._seed = data, depth, seed
         self._given = Representation("released" if is_released else "raw", data, data.load())
-        self._campaign = Campaign(self._given)
+        self._campaigns = Campaigns(self._given)
         self._duplicates = soundness.near_duplicates(self._given.views)
         self._measured: dict[tuple[str, ...], Measurements] = {}
 
     def _measure_given(self, attributes: Sequence[str]) -> Measurements:
         if (key := tuple(attributes)) not in self._measured:
-            self._measured[key] = measure(self._given, self._campaign, attributes, self._depth)
+            self._measured[key] = measure(self._given, self._campaigns, attributes, self._depth)
         return self._measured[key]
 
     def _seen(self, audited: Audited | None) -> dict[str, float] | None:
@@ -94,7 +94,7 @@ class Auditor:
             warnings.append(message)
         if audited is not None:
             sides.append(self._given.through(audited.funnel, self._seed, audited.decoder))
-            measured["released"] = measure(sides[-1], self._campaign, attributes, self._depth)
+            measured["released"] = measure(sides[-1], self._campaigns, attributes, self._depth)
         facts = DataFacts(
             names={name: Path(part.table.name).name for name, part in self.data.parts.items()},
             rows={name: len(part.rows) for name, part in self.data.parts.items()},

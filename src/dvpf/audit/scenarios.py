@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from dvpf.attacks.campaign import QUICK, SIDE, attack, cross_validated
+from dvpf.attacks.funnel.inversion import linear_inverse
 from dvpf.attacks.results import Headline
-from dvpf.attacks.running import QUICK, SIDE, attack
-from dvpf.attacks.scoring import cross_validated, reading, strongest
+from dvpf.attacks.scoring import reading, strongest
 from dvpf.attacks.views import Views
 from dvpf.audit.data import Rows
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import CurvePoint, Inversion, SecondData, SeveralPhotos
-from dvpf.audit.verification import all_pairs
 from dvpf.data.labels import MISSING
 from dvpf.data.splits import hold_out
-from dvpf.statistics.neighbours import unit
-from dvpf.statistics.whitening import Projection
+from dvpf.statistics.comparison import unit
+from dvpf.statistics.matching import all_pairs
 
 _SHARES = (0.01, 0.03, 0.1, 0.3)
 _LEAST_ROWS = 30
@@ -96,21 +96,14 @@ def second_data_set(side: Representation, name: str) -> SecondData | None:
 
 def inversion(x: dict[str, np.ndarray], z: dict[str, np.ndarray], verification: Rows | None) -> Inversion:
     """An attacker with pairs of X and Z fits a linear map back, and matches its output against raw vectors."""
-    whiten = Projection.fit(z["attack"], whiten=True)
-    known, target = whiten(z["attack"]).double(), torch.from_numpy(x["attack"]).double()
-    gram = known.T @ known + 1e-3 * len(known) * torch.eye(known.shape[1])
-    weights = torch.linalg.solve(gram, known.T @ (target - target.mean(0)))
-
-    def invert(part: str) -> np.ndarray:
-        return (whiten(z[part]).double() @ weights + target.mean(0)).float().numpy()
-
+    invert = linear_inverse(z["attack"], x["attack"])
     found: dict[str, Any] = {
-        "known_pairs": len(known),
-        "cosine_to_input": float((unit(invert("test")) * unit(x["test"])).sum(1).mean()),
+        "known_pairs": len(z["attack"]),
+        "cosine_to_input": float((unit(invert(z["test"])) * unit(x["test"])).sum(1).mean()),
         "tmr_against_raw": None,
     }
     if verification is not None and verification.identities is not None:
-        scores = all_pairs(invert("verification"), verification.identities, gallery=x["verification"])
+        scores = all_pairs(invert(z["verification"]), verification.identities, gallery=x["verification"])
         fmr = "1e-3" if len(scores.impostor) >= 1000 else "1e-1"
         found |= {"tmr_against_raw": scores.tmr_at(float(fmr)), "fmr": fmr}
     return Inversion(**found)

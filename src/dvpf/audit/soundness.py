@@ -10,10 +10,10 @@ from dvpf.audit.results import Measurements
 from dvpf.data.splits import subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.statistics.neighbours import nearest
+from dvpf.statistics.thresholds import FIXED_SAME_PERSON_CUT, seem_one_person
 
 _FEW_ATTACK_ROWS = 1000
 _NEAR_COPY = 0.95
-_SAME_PERSON = 0.5
 _LUCK_OF_THE_BEST = 0.25  # of an interval's width: the best of many attackers clears chance by this much on noise
 _WIDE = 64  # below this many dimensions, unrelated rows reach a cosine of 0.5 by chance
 
@@ -29,9 +29,10 @@ def near_duplicates(views: Views) -> dict[str, float]:
         copies = np.isin(row_fingerprints(views.query), row_fingerprints(views.known))
         return {"near_copies": float(copies.mean()), "same_person": 0.0}
     cosines = nearest(query[subsample(len(query), 4000, 0)], known, 1)[0]
+    is_same = seem_one_person(cosines, known.shape[1], cut=FIXED_SAME_PERSON_CUT)
     return {
         "near_copies": float((cosines > (_NEAR_COPY if known.shape[1] >= 24 else 0.999)).float().mean()),
-        "same_person": float((cosines > _SAME_PERSON).float().mean()) if known.shape[1] >= _WIDE else 0.0,
+        "same_person": float(is_same.float().mean()) if known.shape[1] >= _WIDE else 0.0,
     }
 
 

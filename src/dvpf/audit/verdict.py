@@ -22,7 +22,8 @@ Level = Literal["none", "unknown", "some", "clear"]
 
 
 def _level(name: str, found: Leakage, is_after: bool) -> tuple[Level, str]:
-    still, outcome = "still " if is_after else "", judge_leakage(name, found, _CLEAR_LEAK).outcome
+    still = "still " if is_after else ""
+    outcome = judge_leakage(name, found, _CLEAR_LEAK, found.as_number, found.exact_values).outcome
     is_above_chance = found.interval[0] > found.chance
     if found.below_chance is not None:
         return "unknown", f"This audit cannot tell whether {name} leaks."

@@ -22,7 +22,7 @@ from dvpf.fitness import POPULATION_ROWS, misfits, unlike_training
 from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import as_input_of, release_array, stamp_of
-from dvpf.statistics.neighbours import unit
+from dvpf.statistics.comparison import unit
 
 
 def _checked_chunks(funnel: FunnelBase, table: Table) -> Iterator[np.ndarray]:

@@ -16,7 +16,7 @@ from dvpf.data.readers import Data, read_table
 from dvpf.data.splits import groups_of, subsample
 from dvpf.data.table import Table, check_comparable, regrouped
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.statistics.neighbours import same_person_cut
+from dvpf.statistics.thresholds import false_matches_allowed, match_threshold, same_person_cut
 from dvpf.statistics.top_k import TopK
 
 _PROBES_PER_PASS = 2**16
@@ -26,7 +26,7 @@ _ROUGH_BELOW_ALARMS = 5
 
 
 def _strangers_best(gallery: Table, people: np.ndarray, rate: float) -> np.ndarray:
-    """Search the gallery with one row each of some of its people, who may not find themselves. Highest first."""
+    """Search the gallery with one row each of some of its people, who may not find themselves. Lowest first."""
     wanted = min(max(math.ceil(_ALARMS_TO_CALIBRATE_ON / rate), _CALIBRATION_PAIRS // len(gallery)), _PROBES_PER_PASS)
     firsts = np.unique(people, return_index=True)[1]
     asking = firsts[subsample(len(firsts), wanted, 0)]
@@ -36,7 +36,7 @@ def _strangers_best(gallery: Table, people: np.ndarray, rate: float) -> np.ndarr
     for chunk in gallery.chunks():
         best.update(chunk, query_of[people[start : start + len(chunk)]])
         start += len(chunk)
-    return np.sort(best.cosines[:, 0].numpy())[::-1]
+    return np.sort(best.cosines[:, 0].numpy())
 
 
 def _calibrate(gallery: Table, identity: str | None, rate: float) -> float:
@@ -46,7 +46,7 @@ def _calibrate(gallery: Table, identity: str | None, rate: float) -> float:
     if people.max() < 1:
         raise DvpfError(f"{gallery.name} holds one person, so no threshold can be found on it. Give --threshold.")
     scores = _strangers_best(gallery, people, rate)
-    alarms = int(rate * (len(scores) + 1))
+    alarms = false_matches_allowed(rate, len(scores) + 1)
     if alarms < _ROUGH_BELOW_ALARMS:
         outcome = (
             f"About 1 stranger in {len(scores) + 1:,} will match" if alarms == 0 else "The real rate may be twice that"
@@ -55,7 +55,7 @@ def _calibrate(gallery: Table, identity: str | None, rate: float) -> float:
             f"The gallery is too small for a false alarm rate of {rate:g}: it was calibrated on "
             f"{len(scores):,} people, and that takes {math.ceil(_ROUGH_BELOW_ALARMS / rate):,}. {outcome}."
         )
-    threshold = float(scores[max(alarms - 1, 0)])
+    threshold = match_threshold(scores, rate, for_new_pairs=True)
     if identities is None and threshold > same_person_cut(gallery.shape[0]):
         warn(
             f"{gallery.name} has no identity column, yet some of its rows seem to be of one person. That makes the "

@@ -17,7 +17,7 @@ from dvpf.faces.embedder import Embedder
 from dvpf.faces.embedding import Cropper, embed_crops
 from dvpf.loading import FunnelLike, best_device, load_funnel
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.neighbours import unit
+from dvpf.statistics.comparison import unit
 
 
 def _as_photo(given: Any) -> ImageRef:

@@ -13,7 +13,7 @@ from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import align, center_crop
 from dvpf.faces.detection import Detector, Face
 from dvpf.faces.embedder import Embedder
-from dvpf.statistics.neighbours import unit
+from dvpf.statistics.comparison import unit
 
 CHUNK_IMAGES = 256
 FACE_COLUMNS = ("face_left", "face_top", "face_width", "face_height", "face_score", "face_count")

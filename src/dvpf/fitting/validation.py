@@ -9,25 +9,26 @@ import numpy as np
 import torch
 
 from dvpf.attacks.base import MANY_CLASSES
+from dvpf.attacks.campaign import QUICK, ROW_HUNGRY, Scores, attack, cross_validated
 from dvpf.attacks.identities.linkage import link, linkable_rows
 from dvpf.attacks.judging import judge_headline, judge_linkage
 from dvpf.attacks.labelled_releases.neighbours import SHARPNESS, VOTERS
 from dvpf.attacks.labels import joint_labels
 from dvpf.attacks.raw_rows.cells import Cells
 from dvpf.attacks.results import Check, Linkage, Reading
-from dvpf.attacks.running import QUICK, ROW_HUNGRY, Scores, attack
-from dvpf.attacks.scoring import balanced_accuracy, cross_validated, people_per_class, reading, strongest, summarise
+from dvpf.attacks.scoring import balanced_accuracy, people_per_class, reading, strongest, summarise
 from dvpf.attacks.views import Views, as_features
-from dvpf.audit.similarity import close_pairs_kept, has_topics, second_views, similarity_kept
-from dvpf.audit.verification import all_pairs, verification_rows
 from dvpf.data.batches import Batch
 from dvpf.data.labels import MISSING, Labels
 from dvpf.data.splits import groups_of
 from dvpf.errors import listing
 from dvpf.fitting.objectives.steps import Task
+from dvpf.fitting.second_views import second_views
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import cells_of, release_array
+from dvpf.statistics.matching import all_pairs, verification_rows
 from dvpf.statistics.neighbours import nearest, vote
+from dvpf.statistics.similarity import close_pairs_kept, crowding, neighbours_kept
 from dvpf.statistics.whitening import Projection
 
 TMR = "TMR at FMR 1e-3"
@@ -114,10 +115,10 @@ class Validation:
             pairs = all_pairs(z[rows], self.identities[rows])
             if len(pairs.genuine) >= _LEAST_GENUINE_PAIRS:
                 return TMR, pairs.tmr_at(1e-3)
-        if self.x.ndim == 2 and not (across_methods and has_topics(self.x, funnel.prepared_shape[0])):
-            views = second_views(self.x, funnel, within_spread=across_methods)
+        if self.x.ndim == 2 and not (across_methods and crowding(self.x, funnel.prepared_shape[0]) > 7.0):
+            views = second_views(self.x, funnel, mean_cosine=0.6, cosine_deviation=0.15, within_spread=across_methods)
             return "close pairs kept", close_pairs_kept(z, release_array(funnel, views, seed=1))
-        return "neighbours kept", similarity_kept(as_features(self.x), z).neighbours_kept
+        return "neighbours kept", neighbours_kept(as_features(self.x), z, 10)
 
     @staticmethod
     def _record(readings: list[tuple[str, int, Reading]], measure: str, utility: float) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dvpf.audit.representation import Representation
 from dvpf.audit.results import Measurements
 from dvpf.data.splits import subsample
 from dvpf.report.figures import SIDE_COLOURS, log_x, panels, short
-from dvpf.statistics.neighbours import unit
+from dvpf.statistics.comparison import unit
 
 Sides = dict[str, Measurements]
 _MAP_ROWS = 800

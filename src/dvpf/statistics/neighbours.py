@@ -1,42 +1,34 @@
-"""Cosines and nearest neighbours, in bounded memory."""
-
-from collections.abc import Iterator
+"""Nearest neighbours and their vote, in bounded memory."""
 
 import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor
-from torch.nn import functional as F
 
-_COSINES_PER_BLOCK = 2**22
-_CHANCE_OF_REACHING_THE_CUT = 2.7e-11  # for one pair; far out, because real look-alikes make the tail heavy
+from dvpf.statistics.comparison import Compare, cosine, score_blocks
 
-
-def unit(z: Tensor | np.ndarray) -> Tensor:
-    z = torch.as_tensor(np.ascontiguousarray(z) if isinstance(z, np.ndarray) else z)
-    largest = z.abs().amax(1, keepdim=True)  # divided out first, so that squaring cannot overflow
-    return F.normalize((z / largest.where(largest > 0, 1)).float())
-
-
-def cosine_blocks(query: Tensor | np.ndarray, known: Tensor | np.ndarray) -> Iterator[tuple[int, Tensor]]:
-    """(first query row, cosines) in blocks of bounded memory."""
-    query, known = unit(query), unit(known)
-    size = max(_COSINES_PER_BLOCK // len(known), 1)
-    return ((start, query[start : start + size] @ known.T) for start in range(0, len(query), size))
+_BARRED = -1e3  # far below any score, and finite, so that a row with no other neighbour still has a vote
 
 
 def nearest(
-    query: Tensor | np.ndarray, known: Tensor | np.ndarray, count: int, groups: np.ndarray | None = None
+    query: Tensor | np.ndarray,
+    known: Tensor | np.ndarray,
+    count: int,
+    groups: np.ndarray | None = None,
+    compare: Compare = cosine,
 ) -> tuple[Tensor, Tensor]:
-    """Cosines and positions of the nearest known rows. With `groups`, a row skips its own group."""
+    """Scores and positions of the nearest known rows.
+
+    With `groups`, the query rows are the first of the known rows, and each skips its own group.
+    """
     count = min(count, len(known))
-    cosines, positions = torch.empty(len(query), count), torch.empty(len(query), count, dtype=torch.long)
-    for start, block in cosine_blocks(query, known):
+    scores = torch.empty(len(query), count)
+    positions = torch.empty(len(query), count, dtype=torch.long)
+    for start, block in score_blocks(query, known, compare):
         rows = slice(start, start + len(block))
         if groups is not None:
-            block.masked_fill_(torch.from_numpy(groups[: len(query)][rows, None] == groups), -1e3)
-        cosines[rows], positions[rows] = block.topk(count)
-    return cosines, positions
+            block.masked_fill_(torch.from_numpy(groups[rows, None] == groups), _BARRED)
+        scores[rows], positions[rows] = block.topk(count)
+    return scores, positions
 
 
 def vote(cosines: Tensor, positions: Tensor, y: Tensor, sharpness: float) -> Tensor:
@@ -44,10 +36,3 @@ def vote(cosines: Tensor, positions: Tensor, y: Tensor, sharpness: float) -> Ten
     shares = torch.bincount(y) / len(y)
     votes = torch.zeros(len(cosines), len(shares)).scatter_add_(1, y[positions], (sharpness * cosines).softmax(1))
     return votes / shares.clamp_min(1e-12) - 1
-
-
-def same_person_cut(rank: int) -> float:
-    """The whitened cosine that unrelated rows all but never reach: 0.45 at rank 192, and nearer 1 at a low rank."""
-    freedom = max(rank - 1, 1)
-    t = stats.t.isf(_CHANCE_OF_REACHING_THE_CUT, freedom)
-    return float(t / np.sqrt(freedom + t**2))

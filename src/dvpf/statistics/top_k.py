@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from dvpf.statistics.neighbours import unit
+from dvpf.statistics.comparison import unit
 
 _QUERIES_PER_BLOCK = 512  # with a chunk of rows, their cosines stay in the processor's cache
 

@@ -6,9 +6,9 @@ import torch
 from dvpf.attacks.identities.linkers import Factors, linkers
 from dvpf.attacks.results import Linkage, LinkerScore
 from dvpf.attacks.views import Views
-from dvpf.audit.verification import verification_rows
 from dvpf.data.labels import MISSING
 from dvpf.statistics.intervals import clustered_interval
+from dvpf.statistics.matching import verification_rows
 
 FMR = 1e-3
 _BLOCK_ROWS = 512

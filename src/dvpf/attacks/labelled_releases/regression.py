@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dvpf.attacks.campaign import Scores
 from dvpf.attacks.labelled_releases.classifiers import KERNEL_ROWS, rbf
 from dvpf.attacks.labelled_releases.neighbours import SHARPNESS, VOTERS
 from dvpf.attacks.results import AsNumber
-from dvpf.attacks.running import Scores
 from dvpf.attacks.scoring import reading
 from dvpf.attacks.views import Views
 from dvpf.data.splits import subsample

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dvpf.attacks.campaign import attack
 from dvpf.attacks.raw_rows.cells import Cells
-from dvpf.attacks.running import attack
 from dvpf.attacks.scoring import strongest
 from dvpf.attacks.views import Views
 from dvpf.data.labels import MISSING, Labels

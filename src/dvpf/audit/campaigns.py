@@ -6,15 +6,16 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from dvpf.attacks.campaign import ROW_HUNGRY, SIDE, Scores, attack
 from dvpf.attacks.raw_rows.cells import Cells
 from dvpf.attacks.results import Headline
-from dvpf.attacks.running import ROW_HUNGRY, SIDE, Scores, attack
 from dvpf.attacks.scoring import people_per_class, summarise
 from dvpf.attacks.views import Views
 from dvpf.audit.representation import Representation
 from dvpf.data.labels import MISSING
 from dvpf.releasing import cells_of
-from dvpf.statistics.neighbours import nearest, same_person_cut
+from dvpf.statistics.neighbours import nearest
+from dvpf.statistics.thresholds import same_person_cut
 
 WITH_UNLABELLED = "_with_unlabelled"  # ends the name of an attacker that also used the rows it labelled itself
 _LABELLERS = ("mixture_and_neighbours", "weighted_neighbours")  # the better one first
@@ -25,7 +26,7 @@ def _with_unlabelled(side: Representation) -> Views:
     return Views(np.concatenate([side.features["attack"], side.features["unlabelled"]]), side.features["test"])
 
 
-class Campaign:
+class Campaigns:
     def __init__(self, given: Representation) -> None:
         """`given` is the raw rows if there is a funnel, and otherwise the vectors under audit."""
         self._given, self._data = given, given.data

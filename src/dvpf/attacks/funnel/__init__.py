@@ -1,0 +1,1 @@
+"""Attackers that also hold the funnel."""

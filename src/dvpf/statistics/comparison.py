@@ -1,0 +1,38 @@
+"""How two releases are compared. Verification, search, thresholds and linkers take the comparison as an argument."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_SCORES_PER_BLOCK = 2**22
+
+
+class Compare(Protocol):
+    """Rows of unit length, [..., m, width] and [..., n, width], to their scores, [..., m, n]. Higher is more alike."""
+
+    def __call__(self, first: Tensor, second: Tensor, out: Tensor | None = None) -> Tensor: ...
+
+
+def cosine(first: Tensor, second: Tensor, out: Tensor | None = None) -> Tensor:
+    return torch.matmul(first, second.mT, out=out)
+
+
+def unit(z: Tensor | np.ndarray) -> Tensor:
+    z = torch.as_tensor(np.ascontiguousarray(z) if isinstance(z, np.ndarray) else z)
+    largest = z.abs().amax(1, keepdim=True)  # divided out first, so that squaring cannot overflow
+    return F.normalize((z / largest.where(largest > 0, 1)).float())
+
+
+def score_blocks(
+    query: Tensor | np.ndarray, known: Tensor | np.ndarray, compare: Compare = cosine
+) -> Iterator[tuple[int, Tensor]]:
+    """(first query row, scores against every known row) in blocks of bounded memory."""
+    query = unit(query)
+    known = unit(known)
+    size = max(_SCORES_PER_BLOCK // len(known), 1)
+    for start in range(0, len(query), size):
+        yield start, compare(query[start : start + size], known)

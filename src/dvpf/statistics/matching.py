@@ -1,0 +1,122 @@
+"""Scores of pairs of rows, and the rates at which they match."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dvpf.data.labels import MISSING
+from dvpf.statistics.comparison import Compare, cosine, score_blocks, unit
+from dvpf.statistics.thresholds import false_matches_allowed, match_threshold
+
+PHOTOS_PER_PERSON = 10  # or a few people would supply most genuine pairs
+ALL_PAIRS_ROWS = 8000
+_PROBES_PER_BLOCK = 512
+_PAIRS_PER_BLOCK = 8192
+_PRODUCTS_PER_GATHER = 100  # a matrix product scores this many pairs in the time that it takes to gather one
+
+RowScorer = Callable[[Tensor, Tensor], Tensor]  # m and n row numbers to their scores, [m, n]
+
+
+class MatchScores:
+    """Of genuine pairs, which show one person, and of impostor pairs, which show two."""
+
+    def __init__(self, genuine: np.ndarray, impostor: np.ndarray) -> None:
+        self.genuine = np.sort(genuine)
+        self.impostor = np.sort(impostor)
+
+    def rates(self, threshold: Any) -> tuple[Any, Any]:
+        """True and false match rates, at one threshold or at each of an array."""
+        true = 1 - np.searchsorted(self.genuine, threshold, "right") / len(self.genuine)
+        false = 1 - np.searchsorted(self.impostor, threshold, "right") / len(self.impostor)
+        return true, false
+
+    def false_matches_at(self, fmr: float) -> int:
+        return false_matches_allowed(fmr, len(self.impostor))
+
+    def threshold_at(self, fmr: float) -> float:
+        return match_threshold(self.impostor, fmr)
+
+    def tmr_at(self, fmr: float) -> float:
+        return float(self.rates(self.impostor.dtype.type(self.threshold_at(fmr)))[0])
+
+    def _candidates(self) -> np.ndarray:
+        """Thresholds at each genuine score and just below it; no other does better."""
+        return np.concatenate([self.genuine, np.nextafter(self.genuine, -np.inf)])
+
+    def equal_error_rate(self) -> float:
+        tmr, fmr = self.rates(self._candidates())
+        return float(np.maximum(1 - tmr, fmr).min())
+
+    def best_threshold(self, balanced: bool) -> float:
+        thresholds = np.sort(self._candidates())
+        tmr, fmr = self.rates(thresholds)
+        merit = tmr - fmr * (1 if balanced else len(self.impostor) / len(self.genuine))
+        best = thresholds[merit.argmax()]
+        below = np.searchsorted(self.impostor, best, "right")
+        return float((best + self.impostor[below - 1]) / 2 if below else best)  # the middle of the gap
+
+
+def verification_rows(identities: np.ndarray, most: int = ALL_PAIRS_ROWS) -> np.ndarray:
+    """The first photos of each person, for as many people as fit in `most` rows. Empty if no pairs result."""
+    rows = np.flatnonzero(identities != MISSING)
+    turn = np.random.default_rng(0).permutation(identities.max() + 1)[identities[rows]]
+    rows = rows[np.argsort(turn, kind="stable")]
+    turn = np.sort(turn)
+    photo_number = np.arange(len(rows)) - np.searchsorted(turn, turn)
+    rows = np.sort(rows[photo_number < PHOTOS_PER_PERSON][:most])
+    return rows if 1 < len(np.unique(identities[rows])) < len(rows) else rows[:0]
+
+
+def all_pairs(
+    z: np.ndarray, identities: np.ndarray, gallery: np.ndarray | None = None, compare: Compare = cosine
+) -> MatchScores:
+    """Every pair of different rows; with `gallery`, the second row of a pair comes from there."""
+    genuine = []
+    impostor = []
+    for start, block in score_blocks(z, z if gallery is None else gallery, compare):
+        rows = np.arange(start, start + len(block))[:, None]
+        is_later = rows < np.arange(start, len(z))
+        is_same = identities[rows] == identities[start:]
+        genuine.append(block.numpy()[:, start:][is_later & is_same])
+        impostor.append(block.numpy()[:, start:][is_later & ~is_same])
+    return MatchScores(np.concatenate(genuine), np.concatenate(impostor))
+
+
+def pair_scores(z: np.ndarray, first: np.ndarray, second: np.ndarray, compare: Compare = cosine) -> np.ndarray:
+    """Scores of the listed pairs of rows."""
+    vectors = unit(z)
+    scores = np.empty(len(first), np.float32)
+    rows = np.flatnonzero(np.bincount(first))
+    columns = np.flatnonzero(np.bincount(second))
+    if len(rows) * len(columns) > _PRODUCTS_PER_GATHER * len(first):
+        for start in range(0, len(first), _PAIRS_PER_BLOCK):
+            part = slice(start, start + _PAIRS_PER_BLOCK)
+            scores[part] = compare(vectors[first[part]][:, None], vectors[second[part]][:, None]).flatten()
+        return scores
+    order = np.argsort(first, kind="stable")
+    ordered = first[order]
+    for start, block in score_blocks(vectors[rows], vectors[columns], compare):
+        bounds = np.array([rows[start], rows[start + len(block) - 1] + 1], ordered.dtype)
+        pairs = order[slice(*np.searchsorted(ordered, bounds))]
+        places = np.searchsorted(rows, first[pairs]) - start, np.searchsorted(columns, second[pairs])
+        scores[pairs] = block.numpy()[places]
+    return scores
+
+
+def comparing(unit_rows: Tensor, compare: Compare = cosine) -> RowScorer:
+    return lambda first, second: compare(unit_rows[first], unit_rows[second])
+
+
+def rank_one(score: RowScorer, identities: np.ndarray) -> float:
+    """Each person's first row is enrolled, and their other rows search that gallery. Ties are drawn by lot."""
+    _, enrolled, own = np.unique(identities, return_index=True, return_inverse=True)
+    probes = np.setdiff1d(np.arange(len(identities)), enrolled)
+    hits = 0.0
+    for rows in torch.from_numpy(probes).split(_PROBES_PER_BLOCK):
+        scores = score(rows, torch.from_numpy(enrolled)).float()
+        is_best = scores == scores.amax(1, keepdim=True)
+        hits += float((is_best[torch.arange(len(rows)), torch.from_numpy(own)[rows]] / is_best.sum(1)).sum())
+    return hits / len(probes)

@@ -1,0 +1,49 @@
+"""Utility without labels: how well Z keeps X's similarities and neighbours."""
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from dvpf.data.splits import subsample
+from dvpf.statistics.comparison import Compare, cosine
+from dvpf.statistics.matching import all_pairs, pair_scores
+from dvpf.statistics.neighbours import nearest
+
+_ROWS = 4000
+_PAIRS = 50_000
+_FMR = 1e-3
+
+
+def neighbours_kept(x: np.ndarray, z: np.ndarray, count: int, compare: Compare = cosine) -> float:
+    """The share of each row's `count` nearest rows in X that are among its nearest in Z."""
+    rows = subsample(len(x), _ROWS, 0)
+    own = np.arange(len(rows))
+    count = min(count, len(rows) - 1)
+    before = nearest(x[rows], x[rows], count, own)[1]
+    after = nearest(z[rows], z[rows], count, own, compare)[1]
+    return float((before[:, :, None] == after[:, None]).any(2).float().mean())
+
+
+def similarity_correlation(x: np.ndarray, z: np.ndarray, compare: Compare = cosine) -> float:
+    """Spearman's correlation between the scores of random pairs in X and in Z."""
+    rows = subsample(len(x), _ROWS, 0)
+    pairs = np.random.default_rng(0).integers(len(rows), size=(2, _PAIRS))
+    first, second = pairs[:, pairs[0] != pairs[1]]
+    before = pair_scores(x[rows], first, second)
+    after = pair_scores(z[rows], first, second, compare)
+    return float(spearmanr(before, after)[0]) if min(np.ptp(before), np.ptp(after)) > 0 else 0.0
+
+
+def crowding(x: np.ndarray, rank: int) -> float:
+    """The cosine that one pair in a thousand exceeds, in units of 1/√rank.
+
+    It is 3.1 for evenly spread rows, about 4 for a face model's, and 9 to 12 for sentence and word vectors.
+    """
+    return float(all_pairs(x - x.mean(0), np.arange(len(x))).threshold_at(_FMR) * rank**0.5)
+
+
+def close_pairs_kept(z: np.ndarray, z_of_views: np.ndarray, compare: Compare = cosine) -> float:
+    """The share of second views, of all rows in turn, that still match their row at a false match rate of 1e-3."""
+    threshold = all_pairs(z, np.arange(len(z)), compare=compare).threshold_at(_FMR)
+    views = np.arange(len(z_of_views))
+    genuine = pair_scores(np.concatenate([z, z_of_views]), views % len(z), views + len(z), compare)
+    return float((genuine > threshold).mean())
