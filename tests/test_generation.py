@@ -32,7 +32,7 @@ def test_copies_of_training_rows_are_found():
     rng = np.random.default_rng(0)
     training, made = rng.standard_normal((2, 300, 20))
     made[[4, 9]] = training[[100, 200]] + 0.05
-    assert find_copies(read_table(made), read_table(training))["copies"] == [5, 10]
+    assert find_copies(read_table(made), read_table(training)).copies == [5, 10]
 
 
 def test_a_run_without_a_generator_is_explained(tmp_path):

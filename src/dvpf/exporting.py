@@ -22,7 +22,10 @@ _OPSET = 20
 class _Graph(nn.Module):
     def __init__(self, backbone: nn.Module, funnel: FunnelBase, unit_input: bool, unit_output: bool) -> None:
         super().__init__()
-        self.backbone, self.funnel, self.unit_input, self.unit_output = backbone, funnel, unit_input, unit_output
+        self.backbone = backbone
+        self.funnel = funnel
+        self.unit_input = unit_input
+        self.unit_output = unit_output
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         x = self.backbone(x)
@@ -35,7 +38,8 @@ class _Converter(nn.Module):
 
     def __init__(self, pixels: Pixels, dtype: torch.dtype) -> None:
         super().__init__()
-        self.pixels, self.number_type = pixels, dtype
+        self.pixels = pixels
+        self.number_type = dtype
 
     def forward(self, x: Tensor) -> Tensor:
         low, high = self.pixels.range or (-1, 1)
@@ -91,7 +95,8 @@ def _behind_onnx(path: Path, embedder: Embedder, graph: _Graph) -> Any:
     import onnx
 
     backbone, opset = _open_backbone(path)
-    entry, exit_ = backbone.graph.input[0], backbone.graph.output[0]
+    entry = backbone.graph.input[0]
+    exit_ = backbone.graph.output[0]
     taken, given = (
         torch.from_numpy(np.zeros(1, onnx.helper.tensor_dtype_to_np_dtype(one.type.tensor_type.elem_type))).dtype
         for one in (entry, exit_)

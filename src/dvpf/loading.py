@@ -35,18 +35,24 @@ def refuse_sharding() -> None:
             )
 
 
-def best_device() -> torch.device:
+def process_device() -> torch.device:
     """The device that Accelerate picks for this process. ACCELERATE_USE_CPU=true asks for the processor."""
     from accelerate import PartialState
     from accelerate.utils import parse_flag_from_env
 
-    refuse_sharding()
     return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU")).device
+
+
+def best_device() -> torch.device:
+    """The device for a funnel, which cannot be split over the ranks."""
+    refuse_sharding()
+    return process_device()
 
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    had_bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     try:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dvpf.data.stamps import Stamp
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
 from dvpf.models.release import FunnelBase
@@ -67,9 +68,11 @@ def may_name_people(column: str, classes: Iterable[str]) -> bool:
     return len(set(classes)) > _MOST_PUBLIC_CLASSES or bool(_PERSONAL.search(column))
 
 
-def stamp_of(funnel: FunnelBase) -> dict[str, Any]:
-    backbone = (funnel.config.provenance or {}).get("backbone")
-    return {"funnel": {"fingerprint": funnel.fingerprint()}, **({"backbone": backbone} if backbone else {})}
+def stamp_of(funnel: FunnelBase) -> Stamp:
+    stamp = Stamp(funnel={"fingerprint": funnel.fingerprint()})
+    if backbone := (funnel.config.provenance or {}).get("backbone"):
+        stamp["backbone"] = backbone
+    return stamp
 
 
 def as_input_of(funnel: FunnelBase, table: Table) -> Table:
@@ -87,7 +90,8 @@ def as_input_of(funnel: FunnelBase, table: Table) -> Table:
             f"{table.name} has vectors of width {table.shape[0]}, but the funnel was trained for width "
             f"{funnel.input_shape[0]}. Use the backbone that it was trained behind."
         )
-    trained, given = (funnel.config.provenance or {}).get("backbone"), table.stamp.get("backbone")
+    trained = (funnel.config.provenance or {}).get("backbone")
+    given = table.stamp.get("backbone")
     if trained and given and len({trained.get("fingerprint"), given["fingerprint"]} - {None}) > 1:
         raise DvpfError(
             f"{table.name} was embedded by {given['name']} ({given['fingerprint']}), but the funnel was trained behind "

@@ -1,14 +1,15 @@
 """Release X̂, the run's reconstruction of X from Z, for a system that expects the backbone's width."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from dvpf.data.stamps import FunnelMark, Stamp
 from dvpf.errors import DvpfError
 from dvpf.loading import load_funnel, load_network, run_folder_of
+from dvpf.models.base import fingerprint_of
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import evaluating, in_batches, stamp_of
 
@@ -32,13 +33,10 @@ class Decoder:
 
     def fingerprint(self) -> str:
         """Never that of a funnel, so that X̂ is not compared with Z or with another decoder's X̂."""
-        digest = hashlib.sha256(self.funnel.fingerprint().encode())
-        for name, weights in sorted(self.network.state_dict().items()):
-            digest.update(name.encode() + weights.detach().cpu().float().numpy().tobytes())
-        return f"decoded-{digest.hexdigest()[:16]}"
+        return f"decoded-{fingerprint_of(self.network.state_dict(), self.funnel.fingerprint())}"
 
-    def stamp(self) -> dict[str, Any]:
-        maker = {"fingerprint": self.fingerprint(), "decoded_from": self.funnel.fingerprint()}
+    def stamp(self) -> Stamp:
+        maker = FunnelMark(fingerprint=self.fingerprint(), decoded_from=self.funnel.fingerprint())
         return {**stamp_of(self.funnel), "funnel": maker}
 
 

@@ -5,11 +5,12 @@ import inspect
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import datasets
 import numpy as np
 import pyarrow as pa
+from datasets.features.features import FeatureType
 
 from dvpf.data.file_names import file_names, locate
 from dvpf.data.formats.arrow import as_column, from_dataset
@@ -17,6 +18,7 @@ from dvpf.data.formats.images import ImageRef, UnreadableImageError, content_of,
 from dvpf.data.formats.writers import vector_column
 from dvpf.data.labels import MISSING, read_classes
 from dvpf.data.readers import load_hub_dataset, read_table
+from dvpf.data.stamps import Stamp
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import TEMPLATE_SIDE
@@ -26,6 +28,11 @@ from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
 from dvpf.faces.landmarks import LANDMARKS, landmarks_of
 from dvpf.loading import looks_like_hub_id
 from dvpf.progress import track
+
+
+class _Chunk(NamedTuple):
+    reasons: np.ndarray  # for each photo, why it was skipped, or ''
+    columns: dict[str, pa.Array | list[object]]  # of the photos that were kept
 
 
 class ImageSetBuilder(datasets.ArrowBasedBuilder):
@@ -67,7 +74,8 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             raise DvpfError(
                 f"{self.slug} has no option {listing('--' + name for name in sorted(unknown))}. Leave it out."
             )
-        self.options, self.skipped = {"seed": seed, **options}, list[list[Any]]()
+        self.options = {"seed": seed, **options}
+        self.skipped: list[list[Any]] = []
         self._splits = self.finish(self._read(source), seed, **options)
         tables = list(self._splits.values())
         if landmarks is None and source is not None and Path(source, "landmarks.csv").is_file():
@@ -75,7 +83,8 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         self._landmarks = {
             name: landmarks_of(t, Path(landmarks) if landmarks else None) for name, t in self._splits.items()
         }
-        self._detector, self._aligns = Detector(detector) if detector else None, align
+        self._detector = Detector(detector) if detector else None
+        self._aligns = align
         if align and detector is None and landmarks is None:
             raise DvpfError("--align needs --landmarks or --detector yunet.")
         self._vectors = None if embeddings is None else read_table(embeddings)
@@ -83,9 +92,11 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             wanted = [name for table in tables for name in file_names(table, required=True) or []]
             locate(wanted, file_names(self._vectors, required=True) or [], self._vectors.name)
         self._embedder = load_embedder(backbone) if backbone and embeddings is None else None
-        self.stamp: dict[str, Any] = {"dataset": self.slug}
-        if origin := self._embedder.record if self._embedder else self._vectors and self._vectors.stamp.get("backbone"):
-            self.stamp["backbone"] = origin
+        self.stamp = Stamp(dataset=self.slug)
+        if self._embedder is not None:
+            self.stamp["backbone"] = self._embedder.record
+        elif self._vectors is not None and self._vectors.stamp.get("backbone"):
+            self.stamp["backbone"] = self._vectors.stamp["backbone"]
         names = [name for name in tables[0].columns if name not in ("file", "identity")]
         self._classes = {name: read_classes(tables, name, self.class_order.get(name, ())).classes for name in names}
         super().__init__(
@@ -121,7 +132,7 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
 
     def _info(self) -> datasets.DatasetInfo:
         first = next(iter(self._splits.values()))
-        features: dict[str, Any] = {
+        features: dict[str, FeatureType] = {
             name: datasets.ClassLabel(names=self._classes[name]) if name in self._classes else datasets.Value("string")
             for name in first.columns
         }
@@ -136,9 +147,9 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(name, {"split": name}) for name in self._splits]
 
-    def _given_vectors(self, table: Table, vectors: Table) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+    def _given_vectors(self, table: Table, vectors: Table) -> Iterator[_Chunk]:
         rows = locate(file_names(table, required=True) or [], file_names(vectors, required=True) or [], vectors.name)
-        yield (
+        yield _Chunk(
             np.where(rows < 0, "no embedding with this file name", ""),
             {"embedding": vector_column(vectors.take(rows[rows >= 0]))},
         )
@@ -155,24 +166,29 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             return str(error)
         return content_of(ref)
 
-    def _from_images(self, table: Table, points: np.ndarray | None) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+    def _from_images(self, table: Table, points: np.ndarray | None) -> Iterator[_Chunk]:
         if (embedder := self._embedder) is not None:
             cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, self._detector, embedder.crop_share)
             for start, refs in chunks_of(table):
                 found = embed_chunk(embedder, cropper, start, refs, batch_size=32)
-                yield found.reasons, {"embedding": vector_column(found.vectors)} if len(found.vectors) else {}
+                yield _Chunk(found.reasons, {"embedding": vector_column(found.vectors)} if len(found.vectors) else {})
             return
         aligner = Cropper((TEMPLATE_SIDE, TEMPLATE_SIDE), True, points, self._detector) if self._aligns else None
         for start, refs in chunks_of(table):
             stored = {row: self._stored(ref, row, aligner) for row, ref in enumerate(refs, start)}
             kept = [row for row, content in stored.items() if isinstance(content, bytes)]
-            columns: dict[str, Any] = {"image": [{"bytes": stored[row], "path": None} for row in kept]}
+            columns: dict[str, pa.Array | list[object]] = {
+                "image": [{"bytes": stored[row], "path": None} for row in kept]
+            }
             if points is not None and aligner is None:
                 columns[LANDMARKS] = [None if np.isnan(points[row]).any() else points[row].ravel() for row in kept]
-            yield np.array([content if isinstance(content, str) else "" for content in stored.values()]), columns
+            reasons = [content if isinstance(content, str) else "" for content in stored.values()]
+            yield _Chunk(np.array(reasons), columns)
 
     def _generate_tables(self, split: str) -> Iterator[tuple[Any, pa.Table]]:
-        table, start, written = self._splits[split], 0, 0
+        table = self._splits[split]
+        start = 0
+        written = 0
         labels = {name: column.cast(pa.string()) for name, column in table.columns.items() if name not in self._classes}
         for name, classes in self._classes.items():
             codes = read_classes([table], name, classes).codes

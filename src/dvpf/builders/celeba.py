@@ -53,7 +53,8 @@ class CelebA(ImageSetBuilder):
                 )
             return {"all": table}
         partition = recoded(table, "partition", _PARTITIONS).to_numpy()
-        return {str(split): table.select(mask) for split in _PARTITIONS.values() if np.any(mask := partition == split)}
+        masks = {str(split): partition == split for split in _PARTITIONS.values()}
+        return {split: table.select(mask) for split, mask in masks.items() if np.any(mask)}
 
     def read_hub(self, splits: dict[str, Table]) -> dict[str, Table]:
         renamed = {}

@@ -21,7 +21,8 @@ _DIGITS = tuple("0123456789")
 
 
 def read_idx(path: Path, dimensions: int) -> np.ndarray:
-    content, offset = read_bytes(path), 4 + 4 * dimensions
+    content = read_bytes(path)
+    offset = 4 + 4 * dimensions
     shape = [int.from_bytes(content[start : start + 4]) for start in range(4, offset, 4)]
     if content[:4] != bytes([0, 0, 8, dimensions]) or not all(shape) or len(content) != offset + math.prod(shape):
         raise DvpfError(f"{path} is damaged or is not one of MNIST's IDX files. Download it again.")
@@ -46,7 +47,8 @@ class ColoredMnist(ImageSetBuilder):
     def finish(
         self, splits: dict[str, Table], seed: int, colors: str | Sequence[float] = "uniform", correlation: float = 0.0
     ) -> dict[str, Table]:
-        rng, finished = np.random.default_rng(seed), {}
+        rng = np.random.default_rng(seed)
+        finished = {}
         for split in sorted(splits, reverse=True):
             table = splits[split]
             digits = read_classes([table], "label", _DIGITS).codes

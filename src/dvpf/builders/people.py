@@ -18,7 +18,8 @@ def split_by_person(table: Table, seed: int) -> dict[str, Table]:
 
 def one_label_per_person(table: Table, name: str) -> pa.ChunkedArray:
     """Each person's commonest label; the first in alphabetical order if there is a tie."""
-    people, labels = groups_of(read_classes([table], IDENTITY).codes, len(table)), read_classes([table], name)
+    people = groups_of(read_classes([table], IDENTITY).codes, len(table))
+    labels = read_classes([table], name)
     votes = np.zeros((people.max() + 1, len(labels.classes) + 1))
     np.add.at(votes, (people, labels.codes), np.where(labels.codes == MISSING, 1e-9, 1))
     if conflicted := int(((votes[:, :-1] > 0).sum(1) > 1).sum()):

@@ -30,15 +30,15 @@ def _checked_chunks(funnel: FunnelBase, table: Table) -> Iterator[np.ndarray]:
     if funnel.takes_images:
         yield from table.chunks()
         return
-    lengths, first = [], next(table.chunks())[:POPULATION_ROWS]
+    lengths = []
+    first = next(table.chunks())[:POPULATION_ROWS]
     for chunk in table.chunks():
         lengths.append(row_lengths(chunk))
         yield chunk
     names = table.column(IDENTITY)[: len(first)].to_pylist() if table.find(IDENTITY) else range(len(first))
     people = np.array([str(name) for name in names])
-    for message in misfits(funnel, table, np.concatenate(lengths)) or unlike_training(
-        funnel, table.name, first, people
-    ):
+    on_the_wrong_scale = misfits(funnel, table, np.concatenate(lengths))
+    for message in on_the_wrong_scale or unlike_training(funnel, table.name, first, people):
         warn(message)
 
 
@@ -57,8 +57,9 @@ class _Releaser:
         return self.decoder(release_array(self.funnel, chunk, self.generator), self.normalize)
 
 
-def _shared_out(release: _Releaser, table: Table, parts: Parts, ranks: Ranks) -> Iterator[np.ndarray]:
-    funnel, count = release.funnel, 0
+def _released_by_all_ranks(release: _Releaser, table: Table, parts: Parts, ranks: Ranks) -> Iterator[np.ndarray]:
+    funnel = release.funnel
+    count = 0
     for count, chunk in enumerate(_checked_chunks(funnel, table), 1):
         if ranks.owns(count):
             parts.save(count, z=release(chunk))
@@ -79,18 +80,20 @@ def _read(
 
 
 def _write(target: Path, release: _Releaser, table: Table, keep: list[str]) -> None:
-    funnel, decoder = release.funnel, release.decoder
+    funnel = release.funnel
+    decoder = release.decoder
     width, stamp = (funnel.input_shape[0], decoder.stamp()) if decoder else (funnel.config.latent_dim, stamp_of(funnel))
     columns = {table.find(name) or name: table.column(name) for name in keep}
     hidden = set(map(column_key, (funnel.config.provenance or {}).get("sensitive", [])))
     for name in keep:
         if column_key(name) in hidden:
             warn(f"--keep {name} writes the sensitive label itself beside the vectors. Use that file for audits only.")
-    ranks, parts = Ranks(), Parts(target, "apply")
+    ranks = Ranks()
+    parts = Parts(target, "apply")
     chunks: Iterator[np.ndarray] = map(release, _checked_chunks(funnel, table))
     try:
         if ranks.count > 1:
-            chunks = _shared_out(release, table, parts, ranks)
+            chunks = _released_by_all_ranks(release, table, parts, ranks)
         if ranks.index == 0:
             write_vectors(target, Vectors(chunks, (len(table), width), columns, stamp))
     finally:

@@ -41,7 +41,8 @@ def demo(output_dir: str | os.PathLike[str] = "runs/demo", *, seed: int = 0, ove
         remove(folder / "funnel")
         (folder / _MARKER).write_text("Made by `dvpf demo`: funnel/ is the run, audit/report.html its audit.\n")
         digits = load_digits()
-        grey, labels = (digits.images / 16).astype(np.float32), digits.target
+        grey = (digits.images / 16).astype(np.float32)
+        labels = digits.target
         is_unseen = hold_out(np.arange(len(grey)), 0.35, seed, labels)
         is_test = hold_out(np.arange(len(grey)), 0.15, seed, labels)
         seen, known, test = (

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -21,7 +21,7 @@ from dvpf.data.labels import IDENTITY
 from dvpf.data.outputs import output_file
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_labels, read_table
-from dvpf.data.stamps import file_digest
+from dvpf.data.stamps import Stamp, file_digest
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.faces.backbones import BackboneLike, load_embedder
@@ -33,6 +33,20 @@ from dvpf.progress import track
 
 _LABELS = ".labels.csv"
 _SKIPPED = ".skipped.csv"
+
+
+@dataclass(frozen=True)
+class _Skipped:
+    row: int  # counted from 1
+    file: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class _Written:
+    rows: int
+    width: int
+    skipped: list[_Skipped]
 
 
 def _with_folders_as_people(table: Table) -> Table:
@@ -88,9 +102,7 @@ def _face_columns(rows: np.ndarray, detections: np.ndarray, faces: str) -> dict[
     return {**columns, "face_count": columns["face_count"].cast(pa.int64())}
 
 
-def _write(
-    target: Path, table: Table, cropper: Cropper, parts: Parts, keys: list[str], stamp: dict[str, Any]
-) -> dict[str, Any]:
+def _write(target: Path, table: Table, cropper: Cropper, parts: Parts, keys: list[str], stamp: Stamp) -> _Written:
     reasons = np.concatenate([parts.load(key, "reasons").astype(object) for key in keys])
     rows, detections = (np.concatenate([parts.load(key, name) for key in keys]) for name in ("rows", "detections"))
     if not len(rows):
@@ -105,21 +117,21 @@ def _write(
         cells = zip(*(column.to_pylist() for column in columns.values()), strict=True)
         write_list(target.with_name(target.name + _LABELS), list(columns), cells)
         columns = {}
-    names, listed = file_names(table), target.with_name(target.name + _SKIPPED)
-    skipped = [[int(row) + 1, names[row] if names else "", reasons[row]] for row in np.flatnonzero(reasons != "")]
+    names = file_names(table)
+    listed = target.with_name(target.name + _SKIPPED)
+    skipped = [
+        _Skipped(int(row) + 1, names[row] if names else "", reasons[row]) for row in np.flatnonzero(reasons != "")
+    ]
     if skipped:
-        write_list(listed, ["row", "file", "reason"], skipped)
+        write_list(listed, ["row", "file", "reason"], map(astuple, skipped))
         warn(f"{len(skipped):,} of {len(table):,} images were skipped. {listed} lists them with the reason.")
     else:
         remove(listed)
-    width = next(z.shape[1] for key in keys if len(z := parts.load(key, "vectors")))
-    chunks = (z for key in keys if len(z := parts.load(key, "vectors")))
+    filled = [key for key in keys if len(parts.load(key, "rows"))]
+    width = parts.load(filled[0], "vectors").shape[1]
+    chunks = (parts.load(key, "vectors") for key in filled)
     write_vectors(target, Vectors(chunks, (len(rows), width), columns, stamp))
-    return {
-        "rows": len(rows),
-        "width": width,
-        "skipped": [dict(zip(("row", "file", "reason"), row, strict=True)) for row in skipped],
-    }
+    return _Written(len(rows), width, skipped)
 
 
 @explaining_memory
@@ -172,7 +184,8 @@ def embed(
     check_format(Path(output), ())
     if batch_size < 1:
         raise DvpfError("--batch-size must be at least 1.")
-    pixels, ranks = Pixels.parse(pixel_range, channel_order, layout), Ranks()
+    pixels = Pixels.parse(pixel_range, channel_order, layout)
+    ranks = Ranks()
     with output_file(output, overwrite, [data, labels, landmarks, backbone, detector], (_LABELS, _SKIPPED)) as target:
         table = read_table(data, column=column)
         if labels is not None:
@@ -180,16 +193,17 @@ def embed(
         if person_folders:
             table = _with_folders_as_people(table)
         points = landmarks_of(table, None if landmarks is None else Path(landmarks))
-        embedder, finder = load_embedder(backbone, pixels), None if detector is None else Detector(detector)
-        fusion = {name: True for name, is_asked in (("mirror", mirror), ("keep_length", keep_length)) if is_asked}
-        embedder = replace(embedder, record={**embedder.record, **fusion})
+        embedder = load_embedder(backbone, pixels).with_options(mirror=mirror, keep_length=keep_length)
+        finder = None if detector is None else Detector(detector)
         cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, finder, embedder.crop_share, faces)
         parts = Parts(target, _job(embedder, cropper))
-        keys, summary = _embed_parts(table, embedder, cropper, batch_size, parts, ranks), {}
+        keys = _embed_parts(table, embedder, cropper, batch_size, parts, ranks)
+        summary = {}
         ranks.wait()
         if ranks.index == 0:
-            origin = {key: table.stamp[key] for key in table.stamp.keys() & {"dataset"}}
-            summary = _write(target, table, cropper, parts, keys, {**origin, "backbone": embedder.record})
+            stamp = Stamp(dataset=table.stamp["dataset"]) if "dataset" in table.stamp else Stamp()
+            stamp["backbone"] = embedder.record
+            summary = asdict(_write(target, table, cropper, parts, keys, stamp))
             parts.discard()
         ranks.wait()
         return summary

@@ -29,7 +29,8 @@ _PROBE_ROWS = 5
 
 def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> float:
     """Between the graph and what `embed` and `apply` give."""
-    session, generator = open_session(graph), torch.Generator().manual_seed(1)
+    session = open_session(graph)
+    generator = torch.Generator().manual_seed(1)
     batch = session.get_inputs()[0].shape[0]
     rows = batch if isinstance(batch, int) else _PROBE_ROWS
     given = x = funnel.example_input(rows, generator)
@@ -37,7 +38,8 @@ def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, norma
         crops = (
             255 * F.interpolate(torch.rand(rows, 3, 8, 8, generator=generator), embedder.image_size, mode="bilinear")
         ).byte()
-        given, x = crops / 255, torch.from_numpy(embed_crops(embedder, crops.numpy()))
+        given = crops / 255
+        x = torch.from_numpy(embed_crops(embedder, crops.numpy()))
     noise = {"noise": funnel.draw_noise(rows, seed=1)} if funnel.config.noise_dim else {}
     expected = funnel(x, normalize=normalize, **noise).z.numpy()
     (z,) = session.run(None, {name: value.numpy() for name, value in {"x": given, **noise}.items()})
@@ -79,7 +81,8 @@ def export(
     if Path(output).suffix != ".onnx":
         raise DvpfError(f"{output}: end the output's name in .onnx.")
     with output_file(output, overwrite, [backbone]) as target, atomic_path(target) as staged:
-        model, embedder = copy.deepcopy(load_funnel(funnel)).cpu().eval(), None
+        model = copy.deepcopy(load_funnel(funnel)).cpu().eval()
+        embedder = None
         if backbone is not None:  # the graph sees each crop once, without its mirror image
             embedder = embedder_for(model, backbone)
             embedder = replace(embedder, record={**embedder.record, "mirror": False})

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.generation.copies import find_copies
+from dvpf.generation.copies import Copies, find_copies
 from dvpf.generation.rendering import Renderer, exact_shares
 from dvpf.releasing import as_input_of, release_array, stamp_of
 
@@ -29,6 +29,22 @@ _FORMAT_VERSION = 1
 _SHEET_COLUMNS = 16
 _SHEET_CLASSES = 12
 _LEAST_ROWS_TO_AUDIT = 100
+
+
+@dataclass(frozen=True)
+class _Leak:
+    strongest: float
+    chance: float
+
+
+@dataclass(kw_only=True)
+class _Record:
+    """generation.json"""
+
+    format_version: int = _FORMAT_VERSION
+    rows: int
+    leakage: dict[str, _Leak] | None = None  # of the original classes, by attribute
+    copies: Copies | None = None
 
 
 def _write_rows(
@@ -74,7 +90,7 @@ def _sheet(path: Path, renderer: Renderer, table: Table | None, rng: np.random.G
     contact_sheet(path, strips)
 
 
-def _attack_original(made: Table, table: Table, renderer: Renderer, folder: Path) -> dict[str, Any] | None:
+def _attack_original(made: Table, table: Table, renderer: Renderer, folder: Path) -> dict[str, _Leak] | None:
     names = [name for name in renderer.attributes if table.find(name)]
     if not names or len(table) < _LEAST_ROWS_TO_AUDIT:
         warn(
@@ -83,10 +99,7 @@ def _attack_original(made: Table, table: Table, renderer: Renderer, folder: Path
         )
         return None
     metrics = audit(replace(made, columns=table.columns, name=table.name), names, output_dir=folder, quick=True)
-    return {
-        name: {key: found[key] for key in ("strongest", "chance")}
-        for name, found in metrics["released"]["leakage"].items()
-    }
+    return {name: _Leak(found["strongest"], found["chance"]) for name, found in metrics["released"]["leakage"].items()}
 
 
 @explaining_memory
@@ -130,8 +143,10 @@ def generate(
     if count < 1 or (keep and data is None):
         raise DvpfError("Give --count above 0, and --keep only together with --data.")
     with output_folder(output_dir, _RECORD, overwrite, [data, training_data, labels], "data.parquet") as folder:
-        renderer, rng = Renderer.load(Path(run).expanduser()), np.random.default_rng(seed)
-        shares, first = renderer.shares(odds or {}), next(iter(renderer.attributes))
+        renderer = Renderer.load(Path(run).expanduser())
+        rng = np.random.default_rng(seed)
+        shares = renderer.shares(odds or {})
+        first = next(iter(renderer.attributes))
         table = (
             None
             if data is None
@@ -143,7 +158,9 @@ def generate(
             else as_input_of(renderer.funnel, read_table(training_data, column=column)).decoded()
         )
         if table is None:
-            kept, codes, s = {}, renderer.prior_codes(count, rng), exact_shares(shares, count, rng)
+            kept = {}
+            codes = renderer.prior_codes(count, rng)
+            s = exact_shares(shares, count, rng)
         else:
             if seed is not None:
                 warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
@@ -153,12 +170,7 @@ def generate(
                 warn("--keep writes the original sensitive label beside the new rows. Use that file for audits only.")
             codes = renderer.released_codes(table, rng)
             s = {name: rng.choice(len(share), len(table), p=share) for name, share in shares.items()}
-        record: dict[str, Any] = {
-            "format_version": _FORMAT_VERSION,
-            "rows": len(s[first]),
-            "leakage": None,
-            "copies": None,
-        }
+        record = _Record(rows=len(s[first]))
         with atomic_files(folder, last=_RECORD) as staged:
             _write_rows(
                 staged / "data.parquet",
@@ -169,14 +181,14 @@ def generate(
             _sheet(staged / "sheet.png", renderer, table, rng)
             made = read_table(staged / "data.parquet")
             if table is not None:
-                record["leakage"] = _attack_original(made, table, renderer, staged / "audit")
+                record.leakage = _attack_original(made, table, renderer, staged / "audit")
             if training is not None:
-                record["copies"] = find_copies(made, training)
-                if copies := record["copies"]["copies"]:
+                record.copies = find_copies(made, training)
+                if copies := record.copies.copies:
                     warn(f"{len(copies):,} generated rows are near copies of training rows. {_RECORD} lists them.")
             elif table is None:
                 warn("The synthetic rows were not checked for copies of training rows. Pass --training-data to check.")
-            (staged / _RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
-        if record["leakage"] is None:
+            (staged / _RECORD).write_text(json.dumps(asdict(record), indent=2), encoding="utf-8")
+        if record.leakage is None:
             remove(folder / "audit")
-        return record
+        return asdict(record)

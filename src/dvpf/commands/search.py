@@ -32,7 +32,8 @@ def _strangers_best(gallery: Table, people: np.ndarray, rate: float) -> np.ndarr
     asking = firsts[subsample(len(firsts), wanted, 0)]
     query_of = np.full(len(firsts), -1)
     query_of[people[asking]] = np.arange(len(asking))
-    best, start = TopK(gallery.take(asking), 1), 0
+    best = TopK(gallery.take(asking), 1)
+    start = 0
     for chunk in gallery.chunks():
         best.update(chunk, query_of[people[start : start + len(chunk)]])
         start += len(chunk)
@@ -70,7 +71,8 @@ def _names(table: Table, identity: str | None, rows: np.ndarray, prefix: str) ->
 
 
 def _best_matches(gallery: Table, probes: Table, count: int) -> tuple[np.ndarray, np.ndarray]:
-    cosines, positions = [], []
+    cosines = []
+    positions = []
     for queries in regrouped(probes.chunks(), _PROBES_PER_PASS):
         best = TopK(queries, count)
         for chunk in gallery.chunks():
@@ -120,7 +122,8 @@ def search(
     if output is not None:
         check_frame_format(Path(output))
     with nullcontext() if output is None else output_file(output, overwrite, [gallery, probes]) as target:
-        enrolled, asked = read_table(gallery, column=column), read_table(probes, column=column)
+        enrolled = read_table(gallery, column=column)
+        asked = read_table(probes, column=column)
         check_comparable([enrolled, asked])
         if identity is not None:
             enrolled.column(identity)  # refuses a misspelt name

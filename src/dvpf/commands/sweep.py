@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -44,22 +44,35 @@ _FORMAT_VERSION = 1
 _AUDIT_SHARE = 0.3
 
 
+@dataclass(frozen=True)
+class _Cell:
+    """One combination of settings. None leaves a setting to the recipe."""
+
+    model: str | None
+    latent_dim: int | None
+    alpha: float | None
+    beta: float | None
+
+
 def _values(given: Any) -> list[Any]:
     return [given] if given is None or np.isscalar(given) else list(given) or [None]
 
 
-def _grid(model: Any, alpha: Any, beta: Any, latent_dim: Any) -> Iterator[dict[str, Any]]:
+def _grid(model: Any, alpha: Any, beta: Any, latent_dim: Any) -> Iterator[_Cell]:
     for name, size in product(_values(model), _values(latent_dim)):
         used = OBJECTIVES[name].weight_names if name in OBJECTIVES else ["alpha", "beta"]
-        alphas, betas = _values(alpha if "alpha" in used else None), _values(beta if "beta" in used else None)
-        yield from ({"model": name, "latent_dim": size, "alpha": a, "beta": b} for a, b in product(alphas, betas))
+        alphas = _values(alpha if "alpha" in used else None)
+        betas = _values(beta if "beta" in used else None)
+        yield from (_Cell(name, size, a, b) for a, b in product(alphas, betas))
 
 
-def _folder_name(attribute: str, cell: dict[str, Any]) -> str:
+def _folder_name(attribute: str, cell: _Cell) -> str:
     plain = re.sub(r"[^\w-]", "_", attribute)
     plain += "" if plain == attribute else hashlib.sha256(attribute.encode()).hexdigest()[:6]
-    numbers = (f"{key}{float(value):.12g}" for key, value in cell.items() if key != "model" and value is not None)
-    return "-".join([plain, cell["model"] or "default", *numbers])
+    numbers = (
+        f"{key}{float(value):.12g}" for key, value in asdict(cell).items() if key != "model" and value is not None
+    )
+    return "-".join([plain, cell.model or "default", *numbers])
 
 
 def _content(tables: Sequence[Table], columns: Sequence[str]) -> str:
@@ -73,7 +86,8 @@ def _content(tables: Sequence[Table], columns: Sequence[str]) -> str:
 
 def _figures(side: Measurements, attribute: str) -> dict[str, Any]:
     """An audit's digest, with the attacker and the estimator that its figures come from."""
-    figures, found = digest(side, attribute), side.leakage[attribute]
+    figures = digest(side, attribute)
+    found = side.leakage[attribute]
     estimator = max(LOWER_BOUND_ESTIMATORS, key=lambda name: found.information[name].value)
     return {**figures, "attacker": found.strongest_attacker, "estimator": estimator}
 
@@ -138,7 +152,8 @@ def sweep(
     """
     from dvpf.report.sweep_results import write_results  # matplotlib is slow to import
 
-    sensitive, grid = as_names(sensitive), list(_grid(model, alpha, beta, latent_dim))
+    sensitive = as_names(sensitive)
+    grid = list(_grid(model, alpha, beta, latent_dim))
     check_seed(seed)
     if not sensitive or (attack_data is not None and test_data is None):
         raise DvpfError("Name the column to attack with --sensitive, and give --test-data with --attack-data.")
@@ -148,7 +163,7 @@ def sweep(
         warn("A sweep attacks each person as a class. Run `dvpf audit` to see how well a funnel's releases still link.")
     tables = read_tables(data, column, labels, sensitive[0])
     kind: InputKind = "vectors" if tables[0].images is None else "images"
-    plans = [load_recipe(recipe, kind, bool(utility), cell) for cell in grid]  # so that a bad cell fails now
+    plans = [load_recipe(recipe, kind, bool(utility), asdict(cell)) for cell in grid]  # so that a bad cell fails now
     size = plans[0].image_size
     tables = [replace(table, image_size=(size[0], size[1]) if size else None).decoded() for table in tables]
     audited = [
@@ -164,7 +179,8 @@ def sweep(
             seed,
             (read_in_ranges(tables[:1], sensitive[0]) or read_attribute(tables[:1], sensitive[0])).codes,
         )
-        audited, tables[0] = [tables[0].select(held)], tables[0].select(~held)
+        audited = [tables[0].select(held)]
+        tables[0] = tables[0].select(~held)
     pairs, protocol = verification_inputs(verification, column)
     everything = [*tables, *audited, *([pairs] if pairs else [])]
     common_stamp(everything)
@@ -209,7 +225,7 @@ def sweep(
                 identity=identity,
                 seed=seed,
                 resume=True,
-                **cell,
+                **asdict(cell),
             )
             findings, _ = auditor.run(with_its_run(funnel), [attribute])
             record["raw"][attribute] = _figures(findings.sides["raw"], attribute)

@@ -45,9 +45,12 @@ class BatchSource:
         seed: int,
     ) -> None:
         """Use the table's sorted `rows`. Shards, if any are needed, go in the folder that `spool` makes."""
-        self.shape, self.rows = table.shape, rows
+        self.shape = table.shape
+        self.rows = rows
         self._dtype = np.dtype(np.float32 if table.images is None else np.uint8)
-        self.codes, self.origins, self._seed = codes, source, seed
+        self.codes = codes
+        self.origins = source
+        self._seed = seed
         size = len(rows) * int(np.prod(self.shape)) * self._dtype.itemsize
         if size <= IN_MEMORY_BYTES:
             self._shards = [_Shard(rows, table.take(rows))]
@@ -70,7 +73,8 @@ class BatchSource:
 
     def relabelled(self, codes: dict[str, np.ndarray], origins: np.ndarray) -> "BatchSource":
         changed = copy.copy(self)
-        changed.codes, changed.origins = codes, origins
+        changed.codes = codes
+        changed.origins = origins
         return changed
 
     def __len__(self) -> int:

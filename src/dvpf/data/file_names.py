@@ -57,7 +57,9 @@ class _Names:
 
 def locate(wanted: Iterable[str], present: Sequence[str], source: str) -> np.ndarray:
     """Each wanted name's position in `present`, or -1."""
-    names, positions, taken = _Names(present), [], dict[int, PurePosixPath]()
+    names = _Names(present)
+    positions = []
+    taken: dict[int, PurePosixPath] = {}
     for name in wanted:
         found = names.find(path := _path(name))
         if len(found) > 1:

@@ -158,7 +158,8 @@ def _names_a_key(name: str) -> bool:
 
 def join_labels(table: Table, labels: Table, *, partial: bool = False) -> Table:
     """Add the label table's columns. With `partial`, some rows may have no label row."""
-    match, columns = _by_key(table, labels), labels.columns
+    match = _by_key(table, labels)
+    columns = labels.columns
     if match is None:
         _check_position(table, labels)
     else:

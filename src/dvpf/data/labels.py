@@ -101,7 +101,9 @@ def read_attribute(tables: Sequence[Table], name: str, *, may_have_gaps: bool = 
     labels = read_classes(tables, name)
     if not may_have_gaps:
         require_complete(tables, name, labels)
-    where, classes, counts = f"{tables[0].name}: column {name!r}", labels.classes, labels.counts()
+    where = f"{tables[0].name}: column {name!r}"
+    classes = labels.classes
+    counts = labels.counts()
     if (counts > 0).sum() < 2:
         only = listing(np.array(classes)[counts > 0])
         raise DvpfError(f"{where} has only one class, {only}. Give rows of at least two classes.")

@@ -23,7 +23,8 @@ def locked(output: Path, lock_file: Path) -> Iterator[None]:
     if os.environ.get("RANK", "0") != "0":
         yield
         return
-    made, lock = [folder for folder in lock_file.parents if not folder.exists()], FileLock(lock_file, timeout=0)
+    made = [folder for folder in lock_file.parents if not folder.exists()]
+    lock = FileLock(lock_file, timeout=0)
     try:
         lock_file.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()

@@ -63,7 +63,8 @@ def check_one_scale(tables: Sequence[Table], lengths: Sequence[np.ndarray]) -> N
         (length_range(own)[1], table.name) for table, own in zip(tables, lengths, strict=True) if own.any()
     )
     if typical and typical[-1][0] > GROSS_SCALE_ERROR * typical[0][0]:
-        (short, first), (long, second) = typical[0], typical[-1]
+        short, first = typical[0]
+        long, second = typical[-1]
         raise DvpfError(f"The vectors of {first} have length {short:.3g}, and those of {second} {long:.3g}. {remedy}")
     everything = np.concatenate(lengths)
     others = everything[~is_unit(everything) & (everything > 0)]

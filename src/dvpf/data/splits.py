@@ -15,7 +15,8 @@ def groups_of(identities: np.ndarray | None, rows: int) -> np.ndarray:
 
 def place_in_group(groups: np.ndarray) -> np.ndarray:
     """0 for each group's first row, 1 for its second, and so on."""
-    order, place = np.argsort(groups, kind="stable"), np.empty(len(groups), int)
+    order = np.argsort(groups, kind="stable")
+    place = np.empty(len(groups), int)
     place[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return place
 

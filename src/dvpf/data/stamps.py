@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -12,6 +12,36 @@ from dvpf.errors import warn
 
 FORMAT_VERSION = 1
 METADATA_KEY = "dvpf"
+
+
+class PixelRecord(TypedDict):
+    range: tuple[float, float] | None
+    channel_order: str | None
+    layout: str | None
+
+
+class BackboneRecord(TypedDict):
+    name: str
+    fingerprint: str | None  # a plain function, or a backbone that is only named, has none
+    architecture: NotRequired[str | None]
+    loss: NotRequired[str | None]
+    training_set: NotRequired[str | None]
+    pixels: NotRequired[PixelRecord]
+    mirror: NotRequired[bool]
+    keep_length: NotRequired[bool]
+
+
+class FunnelMark(TypedDict):
+    fingerprint: str
+    decoded_from: NotRequired[str]  # the funnel's own fingerprint, if the vectors are its decoder's output
+
+
+class Stamp(TypedDict, total=False):
+    """As it is stored. It is empty for vectors of unknown origin."""
+
+    dataset: str
+    backbone: BackboneRecord
+    funnel: FunnelMark
 
 
 def sidecar(path: Path) -> Path:
@@ -25,24 +55,25 @@ def file_digest(path: Path, most: int | None = None) -> str:
     return digest.hexdigest()[:16]
 
 
-def _outline(path: Path) -> str:
+def _size_and_start(path: Path) -> str:
+    """Enough to notice that a file was replaced, without reading all of it."""
     return "" if path.is_dir() else f"{path.stat().st_size}-{file_digest(path, 2**16)}"
 
 
-def encode_stamp(stamp: dict[str, Any], describes: Path | None = None) -> str:
+def encode_stamp(stamp: Stamp, describes: Path | None = None) -> str:
     return json.dumps(
-        {"format_version": FORMAT_VERSION, **stamp, **({"file": _outline(describes)} if describes else {})}
+        {"format_version": FORMAT_VERSION, **stamp, **({"file": _size_and_start(describes)} if describes else {})}
     )
 
 
-def read_sidecar(path: Path) -> dict[str, Any]:
+def read_sidecar(path: Path) -> Stamp:
     if not sidecar(path).exists():
         return {}
     stamp = read_json(sidecar(path), FORMAT_VERSION)
-    if stamp.pop("file", "") != _outline(path):
+    if stamp.pop("file", "") != _size_and_start(path):
         warn(f"{path} has changed since {sidecar(path).name} was written, so its origin is unknown.")
         return {}
-    return stamp
+    return cast(Stamp, stamp)
 
 
 def row_fingerprints(x: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dvpf.data.formats.images import ImageRef, image_chunks
 from dvpf.data.formats.vectors import column_key
+from dvpf.data.stamps import Stamp
 from dvpf.errors import DvpfError, listing, warn
 
 CHUNK_ROWS = 4096
@@ -27,7 +28,7 @@ class Table:
     vectors: Callable[[], Iterator[np.ndarray]] | None = None
     images: Callable[[], Iterator[ImageRef]] | None = None
     image_size: tuple[int, int] | None = None  # images are resized to this; without it they must all agree
-    stamp: dict[str, Any] = field(default_factory=dict)  # the backbone or funnel that made the vectors
+    stamp: Stamp = field(default_factory=lambda: Stamp())  # the backbone or funnel that made the vectors
     lines: Sequence[int] | None = None
     index: np.ndarray | None = None  # unnamed row numbers, as pandas writes them; they may be a key
     joins: tuple[str, ...] = ()  # how labels from elsewhere were matched to these rows
@@ -70,7 +71,8 @@ class Table:
     def take(self, rows: np.ndarray) -> np.ndarray:
         """X at the given rows, holding no more than those in memory."""
         order = np.argsort(rows, kind="stable")
-        wanted, start = rows[order], 0
+        wanted = rows[order]
+        start = 0
         taken = np.empty((len(rows), *self.shape), np.float32 if self.images is None else np.uint8)
         for chunk in self.chunks():
             first, last = np.searchsorted(wanted, [start, start + len(chunk)])
@@ -128,19 +130,26 @@ def place_in(name: str, lines: Sequence[int] | None = None, start: int = 0) -> C
     return lambda row: f"{name}, row {start + row + 1} (index {start + row})"
 
 
-def common_stamp(tables: Sequence[Table]) -> dict[str, Any]:
+def _check_one_maker(tables: Sequence[Table], maker: str, fingerprints: Iterable[str | None]) -> None:
+    distinct = list(dict.fromkeys(filter(None, fingerprints)))
+    if len(distinct) > 1:
+        raise DvpfError(
+            f"{listing(table.name for table in tables)} come from different {maker}s ({distinct[0]} and "
+            f"{distinct[1]}), so their vectors cannot be compared. Make them all with one {maker}."
+        )
+
+
+def common_stamp(tables: Sequence[Table]) -> Stamp:
     """The stamp these tables share. Vectors of different funnels or backbones mean nothing to each other."""
-    stamp: dict[str, Any] = {}
-    for table in tables:
-        for maker in ("funnel", "backbone"):
-            mine, known = table.stamp.get(maker), stamp.get(maker)
-            if mine and known and len({mine["fingerprint"], known["fingerprint"]} - {None}) > 1:
-                raise DvpfError(
-                    f"{listing(t.name for t in tables)} come from different {maker}s ({known['fingerprint']} and "
-                    f"{mine['fingerprint']}), so their vectors cannot be compared. Make them all with one {maker}."
-                )
-            if mine:
-                stamp[maker] = mine
+    funnels = [table.stamp["funnel"] for table in tables if table.stamp.get("funnel")]
+    backbones = [table.stamp["backbone"] for table in tables if table.stamp.get("backbone")]
+    _check_one_maker(tables, "funnel", [funnel["fingerprint"] for funnel in funnels])
+    _check_one_maker(tables, "backbone", [backbone["fingerprint"] for backbone in backbones])
+    stamp = Stamp()
+    if funnels:
+        stamp["funnel"] = funnels[-1]
+    if backbones:
+        stamp["backbone"] = backbones[-1]
     return stamp
 
 

@@ -16,9 +16,12 @@ def align(image: Image.Image, landmarks: np.ndarray, size: tuple[int, int]) -> I
     z = (landmarks + 0.5) @ [1, 1j]
     w = (TEMPLATE + 0.5) * min(size) / TEMPLATE_SIDE @ [1, 1j]
     a = np.vdot(z - z.mean(), w - w.mean()) / np.vdot(z - z.mean(), z - z.mean())
-    inverse, offset = 1 / a, z.mean() - w.mean() / a
+    inverse = 1 / a
+    offset = z.mean() - w.mean() / a
     if (factor := int(abs(inverse) / 2)) > 1:  # bilinear sampling alone would alias a very large face
-        image, inverse, offset = image.reduce(factor), inverse / factor, offset / factor
+        image = image.reduce(factor)
+        inverse = inverse / factor
+        offset = offset / factor
     coefficients = inverse.real, -inverse.imag, offset.real, inverse.imag, inverse.real, offset.imag
     return image.transform((size[1], size[0]), Image.Transform.AFFINE, coefficients, Image.Resampling.BILINEAR)
 

@@ -1,24 +1,22 @@
 """Open a backbone by name or path: a face checkpoint, an ONNX face model, any timm model or a function."""
 
 import copy
-import hashlib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from accelerate import PartialState
-from accelerate.utils import parse_flag_from_env
 
+from dvpf.data.stamps import BackboneRecord
 from dvpf.errors import DvpfError
 from dvpf.faces.checkpoints import convert_checkpoint
 from dvpf.faces.embedder import Embedder, Pixels, describe_backbone, from_callable
 from dvpf.faces.onnx_models import onnx_embedder
-from dvpf.loading import load_network, looks_like_hub_id
+from dvpf.loading import load_network, looks_like_hub_id, process_device
 from dvpf.models.backbone import Backbone, BackboneConfig
+from dvpf.models.base import fingerprint_of
 from dvpf.models.release import FunnelBase
 
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".onnx")
@@ -26,12 +24,10 @@ _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".onnx")
 BackboneLike = str | os.PathLike[str] | Callable[[Any], Any]
 
 
-def _describe(name: str, backbone: Backbone) -> dict[str, Any]:
+def _describe(name: str, backbone: Backbone) -> BackboneRecord:
     config = backbone.config
-    digest = hashlib.sha256(config.channel_order.encode())
-    for _, weights in sorted(backbone.state_dict().items()):
-        digest.update(weights.float().numpy().tobytes())
-    return describe_backbone(name, digest.hexdigest()[:16], config.architecture)
+    fingerprint = fingerprint_of(backbone.state_dict(), config.channel_order, with_names=False)
+    return describe_backbone(name, fingerprint, config.architecture)
 
 
 def _from_timm(name: str) -> tuple[Backbone, float]:
@@ -104,7 +100,7 @@ def download(repo: str, file: str) -> Path:
 
 def load_trainable_backbone(
     source: str | os.PathLike[str], last_layer: str | None, image_size: Sequence[int] | None
-) -> tuple[Backbone, dict[str, Any]]:
+) -> tuple[Backbone, BackboneRecord]:
     """A backbone to fine-tune, cut after `last_layer`, and the record of where it came from."""
     name = str(Path(source).expanduser())
     if name.endswith(".onnx"):
@@ -142,7 +138,8 @@ def load_embedder(source: BackboneLike, pixels: Pixels | None = None) -> Embedde
 
 
 def _torch_embedder(name: str, backbone: Backbone, crop_share: float) -> Embedder:
-    record, device = _describe(name, backbone), PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU")).device
+    record = _describe(name, backbone)
+    device = process_device()
     torch.nn.Module.to(backbone, device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(pixels: np.ndarray) -> np.ndarray:
@@ -170,5 +167,4 @@ def embedder_for(funnel: FunnelBase, source: BackboneLike) -> Embedder:
             f"{embedder.record['name']} gives vectors of width {width}, and the funnel takes "
             f"{funnel.input_shape}. Give the backbone that it was trained behind."
         )
-    fusion = {name: True for name in ("mirror", "keep_length") if trained.get(name)}
-    return replace(embedder, record={**embedder.record, **fusion})
+    return embedder.with_options(mirror=bool(trained.get("mirror")), keep_length=bool(trained.get("keep_length")))

@@ -39,7 +39,8 @@ def _as_floats(entries: dict[str, Any]) -> dict[str, Tensor]:
     """The tensors, with each dynamically quantised layer as an ordinary weight and bias."""
     tensors = {key: value for key, value in entries.items() if isinstance(value, Tensor)}
     for key in [key for key in entries if key.endswith(_PACKED)]:
-        layer, (weight, bias) = key.removesuffix(_PACKED), entries[key]
+        layer = key.removesuffix(_PACKED)
+        weight, bias = entries[key]
         del tensors[f"{layer}.scale"], tensors[f"{layer}.zero_point"]
         tensors |= {f"{layer}.weight": weight.dequantize(), **({} if bias is None else {f"{layer}.bias": bias})}
     return tensors
@@ -53,7 +54,8 @@ def _from_edgeface(path: Path, tensors: dict[str, Tensor], prefix: str) -> Backb
         if f"{layer}.linear2.bias" in weights:
             weights[f"{layer}.bias"] = weights.pop(f"{layer}.linear2.bias")
     try:
-        architecture, width = _EDGENEXT_BY_STEM[len(weights["stem.0.weight"])], len(weights["head.fc.weight"])
+        architecture = _EDGENEXT_BY_STEM[len(weights["stem.0.weight"])]
+        width = len(weights["head.fc.weight"])
         backbone = Backbone(BackboneConfig(family="edgeface", architecture=architecture, output_dim=width))
         backbone.trunk.network.load_state_dict(weights)
     except (KeyError, RuntimeError) as error:
@@ -122,7 +124,8 @@ def convert_checkpoint(path: Path) -> Backbone:
     found = [(key.removesuffix(end), family) for key in tensors for end, family in anchors.items() if key.endswith(end)]
     prefix, family = found[0] if found else ("", "")
     tensors = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
-    blocks = {match[0] for key in tensors if (match := re.match(r"(layer\d|body)\.\d+\.", key))}
+    matches = [re.match(r"(layer\d|body)\.\d+\.", key) for key in tensors]
+    blocks = {match[0] for match in matches if match}
     depth = next((depth for depth, counts in BLOCKS_PER_STAGE.items() if sum(counts) == len(blocks)), None)
     try:
         if not found or depth is None:

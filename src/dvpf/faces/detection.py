@@ -76,7 +76,8 @@ class Detector:
         small = part.resize((max(round(part.width * scale), 1), max(round(part.height * scale), 1)), reducing_gap=2)
         self._yunet.setInputSize(small.size)
         found = self._yunet.detect(np.ascontiguousarray(np.asarray(small)[..., ::-1]))[1]
-        factor, corner = np.array(part.size) / small.size, np.array(region[:2])
+        factor = np.array(part.size) / small.size
+        corner = np.array(region[:2])
         return [
             Face(
                 np.concatenate([row[:2] * factor + corner, row[2:4] * factor]),
@@ -88,7 +89,8 @@ class Detector:
         ]
 
     def _candidates(self, image: Image.Image) -> list[Face]:
-        longest, faces = max(image.size), []
+        longest = max(image.size)
+        faces = []
         side = min(longest, _FINEST_SIDE)
         while side > _COARSEST_SIDE:
             faces += self._detect(image, (0, 0, *image.size), side / longest)
@@ -102,7 +104,8 @@ class Detector:
     def _close_up(self, image: Image.Image, face: Face) -> Face:
         """Look again from the full-resolution photo, so that landmarks do not depend on how large the frame is."""
         size = face.box[2:].max()
-        center, reach = face.box[:2] + face.box[2:] / 2, size * (0.5 + _CLOSE_UP_MARGIN)
+        center = face.box[:2] + face.box[2:] / 2
+        reach = size * (0.5 + _CLOSE_UP_MARGIN)
         left, top, right, bottom = (round(value) for value in (*(center - reach), *(center + reach)))
         again = [
             one for one in self._detect(image, (left, top, right, bottom), _CLOSE_UP_FACE / size) if one.overlaps(face)

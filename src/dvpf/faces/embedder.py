@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dvpf.data.stamps import BackboneRecord, PixelRecord
 from dvpf.errors import DvpfError
 from dvpf.faces.alignment import TEMPLATE_SIDE
 from dvpf.models.base import checksum_of
@@ -55,7 +56,10 @@ class Pixels:
         x = x.transpose(0, 2, 3, 1) if self.layout == "nhwc" else x
         return np.ascontiguousarray(x, np.float32) * np.float32((high - low) / 255) + np.float32(low)
 
-    def marked(self, fingerprint: str) -> str:
+    def record(self) -> PixelRecord:
+        return PixelRecord(range=self.range, channel_order=self.channel_order, layout=self.layout)
+
+    def fingerprint_with(self, fingerprint: str) -> str:
         """Other pixels give other vectors. The usual ones leave the weights' fingerprint as it is."""
         settings = self.range, self.channel_order
         if settings == (USUAL_PIXELS.range, USUAL_PIXELS.channel_order):
@@ -73,17 +77,27 @@ class Embedder:
     forward: Callable[[np.ndarray], np.ndarray]
     image_size: tuple[int, int]
     is_for_faces: bool
-    record: dict[str, Any]
+    record: BackboneRecord
     crop_share: float = 1.0  # of an unaligned image's shorter side
     pixels: Pixels = USUAL_PIXELS
     source: torch.nn.Module | Path | None = None  # to export: a network that takes RGB from 0 to 1, or an ONNX file
 
+    def with_options(self, *, mirror: bool, keep_length: bool) -> "Embedder":
+        """The record names an option only if it is on."""
+        record = self.record.copy()
+        if mirror:
+            record["mirror"] = True
+        if keep_length:
+            record["keep_length"] = True
+        return replace(self, record=record)
 
-def describe_backbone(name: str, fingerprint: str | None, architecture: str | None) -> dict[str, Any]:
+
+def describe_backbone(name: str, fingerprint: str | None, architecture: str | None) -> BackboneRecord:
     """Weights do not show which loss or data trained them, so those are recorded only if the name says."""
     path = Path(name)
     telling = f"{path.parent.name}/{path.name}" if path.stem in ("backbone", "model") else path.name
-    losses, training_set = {found.lower() for found in _LOSSES.findall(telling)}, _TRAINING_SETS.search(telling)
+    losses = {found.lower() for found in _LOSSES.findall(telling)}
+    training_set = _TRAINING_SETS.search(telling)
     return {
         "name": path.name if path.exists() else name,
         "fingerprint": fingerprint,
@@ -95,7 +109,8 @@ def describe_backbone(name: str, fingerprint: str | None, architecture: str | No
 
 def from_callable(function: Callable[[Any], Any], asked: Pixels) -> Embedder:
     """A torch module is given a tensor, and any other function an array."""
-    pixels, name = asked.otherwise(USUAL_PIXELS), getattr(function, "__name__", type(function).__name__)
+    pixels = asked.otherwise(USUAL_PIXELS)
+    name = getattr(function, "__name__", type(function).__name__)
     module = function if isinstance(function, torch.nn.Module) else None
 
     def forward(crops: np.ndarray) -> np.ndarray:
@@ -118,11 +133,11 @@ def from_callable(function: Callable[[Any], Any], asked: Pixels) -> Embedder:
         weights = {
             key: v for key, v in module.state_dict().items() if isinstance(v, torch.Tensor) and not v.is_quantized
         }
-        fingerprint = pixels.marked(checksum_of(weights)[:16])
+        fingerprint = pixels.fingerprint_with(checksum_of(weights)[:16])
     return Embedder(
         forward,
         (TEMPLATE_SIDE, TEMPLATE_SIDE),
         True,
-        {**describe_backbone(name, fingerprint, None), "pixels": dict(vars(pixels))},
+        {**describe_backbone(name, fingerprint, None), "pixels": pixels.record()},
         pixels=pixels,
     )

@@ -86,7 +86,8 @@ def chunks_of(table: Table) -> Iterator[tuple[int, list[ImageRef]]]:
     """(first row, images)"""
     if table.images is None:
         raise DvpfError(f"{table.name} holds no images. Give an image folder, or a table with an 'image' column.")
-    refs, start = table.images(), 0
+    refs = table.images()
+    start = 0
     while chunk := list(islice(refs, CHUNK_IMAGES)):
         yield start, chunk
         start += len(chunk)

@@ -41,7 +41,8 @@ def _among_other_numbers(path: Path, numbers: np.ndarray) -> np.ndarray:
 
 def _read_file(path: Path) -> tuple[list[str], np.ndarray]:
     table = read_labels(path)
-    names, is_named = file_names(table, required=True) or [], all(map(table.find, _COORDINATES))
+    names = file_names(table, required=True) or []
+    is_named = all(map(table.find, _COORDINATES))
     numeric = [
         name
         for name, c in table.columns.items()

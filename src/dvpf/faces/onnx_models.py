@@ -65,7 +65,9 @@ def _opening_arithmetic(graph: Any, entry: str) -> dict[str, float | None]:
 def _pixel_range(graph: Any, entry: str) -> tuple[float, float]:
     """As in InsightFace, a graph that opens with Sub and Mul scales its own pixels. Its constants say from what."""
     steps = _opening_arithmetic(graph, entry)
-    subtracts, divides, multiplies = steps.get("Sub"), steps.get("Div"), steps.get("Mul")
+    subtracts = steps.get("Sub")
+    divides = steps.get("Div")
+    multiplies = steps.get("Mul")
     if (subtracts or 0) > 2 or (divides or 0) > 2 or (multiplies or 1) < 0.1:
         return 0.0, 255.0
     if "Sub" in steps and steps.keys() & {"Mul", "Div"}:
@@ -115,6 +117,6 @@ def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
         return np.concatenate(parts)[: len(x)]
 
     height, width = (side if isinstance(side, int) and side > 0 else TEMPLATE_SIDE for side in sides)
-    record = describe_backbone(str(path), pixels.marked(file_digest(path)), None)
-    record["pixels"] = dict(vars(pixels))  # so that `export` and `verify` feed it alike
+    record = describe_backbone(str(path), pixels.fingerprint_with(file_digest(path)), None)
+    record["pixels"] = pixels.record()  # so that `export` and `verify` feed it alike
     return Embedder(forward, (height, width), True, record, pixels=pixels, source=path)

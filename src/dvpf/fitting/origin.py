@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import nn
 
+from dvpf.data.stamps import BackboneRecord, Stamp
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 from dvpf.faces.backbones import load_trainable_backbone
@@ -34,15 +35,15 @@ class Origin:
     earlier: FunnelBase | None = None
     earlier_folder: Path | None = None
     backbone: Backbone | None = None  # to fine-tune
-    backbone_record: dict[str, Any] | None = None
+    backbone_record: BackboneRecord | None = None
     image_size: tuple[int, int] | None = None
 
     def identifiers(self) -> dict[str, Any]:
         """What a resumed run must have in common with its start."""
-        record = self.backbone_record or {}
+        record = self.backbone_record
         return {
             "init_from": None if self.earlier is None else self.earlier.fingerprint(),
-            "backbone": record.get("fingerprint") or record.get("name"),
+            "backbone": (record.get("fingerprint") or record.get("name")) if record else None,
             "backbone_layer": None if self.backbone is None else self.backbone.config.last_layer,
         }
 
@@ -73,9 +74,7 @@ class Origin:
         return funnel
 
 
-def find_origin(
-    request: Request, recipe: Recipe, earlier: FunnelBase | None, table: Table, stamp: dict[str, Any]
-) -> Origin:
+def find_origin(request: Request, recipe: Recipe, earlier: FunnelBase | None, table: Table, stamp: Stamp) -> Origin:
     """`table` is the first source, and `stamp` what all the sources say of their making."""
     record, source = stamp.get("backbone"), request.backbone
     if earlier is not None:

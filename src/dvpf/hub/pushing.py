@@ -95,7 +95,9 @@ class TrainingPublisher:
     def __init__(self, repo_id: str | None, pushes_checkpoint: bool = False) -> None:
         if repo_id:
             check_can_push(repo_id)
-        self._repo_id, self._pushes_checkpoint, self._last = repo_id, pushes_checkpoint, time.monotonic()
+        self._repo_id = repo_id
+        self._pushes_checkpoint = pushes_checkpoint
+        self._last = time.monotonic()
         self._unpushed: Callable[[], FunnelBase] | None = None  # gives the funnel of a checkpoint that has not gone up
 
     def fetch(self, run: Path) -> None:
@@ -135,5 +137,6 @@ class TrainingPublisher:
                 self._push_unfinished(run, "The newest checkpoint is on this machine only.")
             raise
         if self._repo_id:
-            funnel, clears = load_funnel(run), self._pushes_checkpoint
+            funnel = load_funnel(run)
+            clears = self._pushes_checkpoint
             say(f"Pushed to {push_funnel(funnel, run, self._repo_id, is_public=False, clears_checkpoint=clears)}")

@@ -60,7 +60,9 @@ class Trunk(nn.Module):
 
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
-        self.flips, self.mean, self.std = config.channel_order == "bgr", config.mean, config.std
+        self.flips = config.channel_order == "bgr"
+        self.mean = config.mean
+        self.std = config.std
         if config.family in ("edgeface", "timm"):  # EdgeFace's embedding is timm's classifier layer
             outputs = config.output_dim if config.family == "edgeface" else 0
             self.network = _timm_network(config.architecture, config.last_layer, outputs)

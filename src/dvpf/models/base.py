@@ -64,11 +64,23 @@ class LayeredConfig(DvpfConfig):
         self.require(0 <= self.dropout < 1, "dropout", "at least 0 and below 1")
 
 
-def checksum_of(tensors: dict[str, torch.Tensor]) -> str:
-    digest = hashlib.sha256()
+def _hash(tensors: dict[str, torch.Tensor], settings: str, with_names: bool, as_float32: bool) -> str:
+    digest = hashlib.sha256(settings.encode())
     for name, tensor in sorted(tensors.items()):
-        digest.update(name.encode() + tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()[:32]
+        values = (tensor.float() if as_float32 else tensor).detach().cpu()
+        digest.update(name.encode() if with_names else b"")
+        digest.update(values.contiguous().flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
+
+
+def checksum_of(tensors: dict[str, torch.Tensor]) -> str:
+    """Of the bytes as they are stored, to notice damage."""
+    return _hash(tensors, "", with_names=True, as_float32=False)[:32]
+
+
+def fingerprint_of(tensors: dict[str, torch.Tensor], settings: str, with_names: bool = True) -> str:
+    """Of the values, whatever their number type, and of the `settings` that also shape the network's output."""
+    return _hash(tensors, settings, with_names, as_float32=True)[:16]
 
 
 class DvpfModel(PreTrainedModel):

@@ -35,7 +35,8 @@ class ImageFunnel(FunnelBase):
             self.features, width = conv_layers((3, *config.image_size), config.channels)
         else:
             trunk = BackboneConfig(**config.trunk)
-            self.features, width = nn.Sequential(Trunk(trunk), nn.LayerNorm(trunk.output_dim)), trunk.output_dim
+            self.features = nn.Sequential(Trunk(trunk), nn.LayerNorm(trunk.output_dim))
+            width = trunk.output_dim
         self.dropout = nn.Dropout(config.dropout)
         self.head = mlp(width, config.hidden_sizes, 2 * config.latent_dim, config.dropout)
         self.log_variance = nn.Parameter(torch.zeros(config.latent_dim))

@@ -26,7 +26,7 @@ class FunnelPipeline(Pipeline):
     def _takes_images(self) -> bool:
         return bool(self.model.takes_images)
 
-    def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, object], dict[str, object], dict[str, object]]:
         return {}, {key: kwargs[key] for key in kwargs.keys() & {"generator", "normalize"}}, {}
 
     def preprocess(self, input_: Any, **_: Any) -> dict[str, Any]:

@@ -45,7 +45,8 @@ def name_indirect_imports(module: Path) -> None:
     """Make a saved module import every file that it needs. Older releases copy only its direct imports."""
     source = module.read_text(encoding="utf-8")
     direct = set(_SIBLING_IMPORT.findall(source))
-    needed, unread = set(direct), list(direct)
+    needed = set(direct)
+    unread = list(direct)
     while unread:
         sibling = module.with_name(f"{unread.pop()}.py")
         found = set(_SIBLING_IMPORT.findall(sibling.read_text(encoding="utf-8"))) - needed

@@ -1,6 +1,5 @@
 """How any funnel turns its Gaussian into the vector that leaves it."""
 
-import hashlib
 import json
 import math
 import shutil
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
-from .base import DvpfModel, LayeredConfig
+from .base import DvpfModel, LayeredConfig, fingerprint_of
 from .gaussian_mechanism import noise_multiplier
 from .portable import setting_names
 
@@ -76,7 +75,7 @@ class FunnelBase(DvpfModel):
     log_variance: nn.Parameter
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> Self:
+    def from_settings(cls, settings: dict[str, object]) -> Self:
         """A new funnel. It takes those of the offered settings that its config has."""
         known = setting_names(cls.config_class)
         return cls(cls.config_class(**{name: value for name, value in settings.items() if name in known}))
@@ -165,7 +164,8 @@ class FunnelBase(DvpfModel):
         return torch.from_numpy(normal).float().to(self.device)  # in this order: some devices have no float64
 
     def release(self, mean: Tensor, log_variance: Tensor, noise: Tensor | None) -> Tensor:
-        config, z = self.config, mean
+        config = self.config
+        z = mean
         if not config.noise_dim:
             return z
         if noise is None:
@@ -213,18 +213,17 @@ class FunnelBase(DvpfModel):
         """Equal for two funnels only if their vectors can be compared."""
         config = self.config
         private = [float(v) for v in (config.epsilon, config.delta, config.clip_norm)] if config.epsilon else None
-        digest = hashlib.sha256(json.dumps([config.release, private]).encode())
+        settings = json.dumps([config.release, private])
         # Settings that change the output count only where they are set, so older funnels keep their fingerprints.
         for name in ("normalizes_input", "temperature"):
             if value := getattr(config, name, None):
-                digest.update(f"{name}={float(value)}".encode())
-        for name, weights in sorted(self.state_dict().items()):
-            digest.update(name.encode() + weights.detach().cpu().float().numpy().tobytes())
-        return digest.hexdigest()[:16]
+                settings += f"{name}={float(value)}"
+        return fingerprint_of(self.state_dict(), settings)
 
     def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
         # Copied and not imported: importing transformers' pipelines would slow every command down.
-        pipeline, copy = Path(__file__).with_name("pipeline.py"), Path(save_directory, "pipeline.py")
+        pipeline = Path(__file__).with_name("pipeline.py")
+        copy = Path(save_directory, "pipeline.py")
         self.config.custom_pipelines = None
         if pipeline.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)

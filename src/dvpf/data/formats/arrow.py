@@ -63,7 +63,8 @@ def _vector_columns(schema: pa.Schema, column: str | None, source: str, scan: Sc
 
 def _with_keys_named(columns: dict[str, pa.ChunkedArray]) -> tuple[dict[str, pa.ChunkedArray], np.ndarray | None]:
     """An unnamed column is a key. Whole numbers become the index, and anything else gets a name."""
-    named, index = {name: column for name, column in columns.items() if not UNNAMED.fullmatch(name)}, None
+    named = {name: column for name, column in columns.items() if not UNNAMED.fullmatch(name)}
+    index = None
     for column in (column for name, column in columns.items() if name not in named and not column.null_count):
         try:
             index = column.cast(pa.int64()).to_numpy()  # the last one wins: pandas adds the older ones to the right
@@ -101,10 +102,12 @@ def from_scan(
     columns, index = _with_keys_named({other: _plain(small[other], class_names.get(other)) for other in others})
 
     def vectors() -> Iterator[np.ndarray]:
-        start, width = 0, None
+        start = 0
+        width = None
         for chunk in scan(x_columns, CHUNK_ROWS):
             matrix = to_matrix(chunk.select(x_columns), place_in(name, lines, start), width)
-            start, width = start + len(matrix), matrix.shape[1]
+            start = start + len(matrix)
+            width = matrix.shape[1]
             yield matrix
 
     def images() -> Iterator[ImageRef]:
@@ -152,7 +155,8 @@ def read_parquet(path: Path, column: str | None, **options: Any) -> Table:
             raise damaged(error) from error
 
     try:
-        schema, metadata = pq.read_schema(path), pq.read_metadata(path)
+        schema = pq.read_schema(path)
+        metadata = pq.read_metadata(path)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise damaged(error) from error
     for group in map(metadata.row_group, range(metadata.num_row_groups)):

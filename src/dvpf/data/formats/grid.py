@@ -38,7 +38,8 @@ class Grid:
 def _records(text: str, separator: str, most: int | None = None) -> Records:
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    records, line = [], 1
+    records = []
+    line = 1
     for cells in islice(reader, most):
         cells = [_clean(cell) for cell in cells]
         if any(cells):
@@ -97,7 +98,8 @@ def _is_spaced(text: str) -> bool:
 def _split(path: Path) -> tuple[Records, str]:
     text = read_text(path)
     if hint := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
-        text, separator = "\n" + text[hint.end() :], hint[1]
+        text = "\n" + text[hint.end() :]
+        separator = hint[1]
     else:
         separator = _find_separator(text) or (" " if _is_spaced(text) else "\t" if ".tsv" in path.name.lower() else ",")
     if separator == " ":  # numpy.savetxt writes its header as a comment
@@ -115,7 +117,8 @@ def _take_header(
     path: Path, records: Records, separator: str, expected_rows: int | None
 ) -> tuple[list[str] | None, Records]:
     position = _header_position(records)
-    (line, first), below = records[position], [cells for _, cells in records[position + 1 :]]
+    line, first = records[position]
+    below = [cells for _, cells in records[position + 1 :]]
     if is_record(first, below, expected_rows):
         above = records[position - 1][1] if position else []
         # CelebA's lists and R's tables name every column but the first.

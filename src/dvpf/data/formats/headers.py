@@ -73,7 +73,8 @@ def name_columns(columns: list[Sequence[str]], label_name: str | None) -> list[s
     coordinates = [] if label_name or {"vector"} in kinds else list(numeric)
     fractional = [n for n in coordinates if "fraction" in kinds[n]]
     if coordinates and coordinates[0] == 0 and len(coordinates) > 1 and is_row_count(columns[0]):
-        coordinates, fractional = coordinates[1:], [n for n in fractional if n]
+        coordinates = coordinates[1:]
+        fractional = [n for n in fractional if n]
     if len(fractional) > 1:  # whole numbers at either end of real ones are ids or classes, unless they never vary
         coordinates = [n for n in coordinates if fractional[0] <= n <= fractional[-1] or len(set(columns[n])) == 1]
     names = [f"column_{n + 1}" for n in range(len(columns))]

@@ -14,7 +14,7 @@ from dvpf.data.formats.vectors import column_key
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 
-Record = dict[str, Any]
+Record = dict[str, object]  # one row, by column
 _KEY = "Unnamed: 0"
 
 
@@ -26,7 +26,7 @@ def _is_vectors(value: Any) -> bool:
     return isinstance(value, list) and len(value) > 0 and _is_vector(value[0])
 
 
-def _from_columns(columns: dict[str, dict[str, Any]]) -> list[Record]:
+def _from_columns(columns: dict[str, dict[str, object]]) -> list[Record]:
     keys = dict.fromkeys(key for column in columns.values() for key in column)
     return [{_KEY: key, **{name: column.get(key) for name, column in columns.items()}} for key in keys]
 
@@ -94,7 +94,9 @@ def _from_lines(path: Path, text: str, label_name: str | None) -> tuple[list[Any
 
 
 def read_json(path: Path, column: str | None, label_name: str | None = None) -> Table:
-    text, whole, lines = read_text(path), None, None
+    text = read_text(path)
+    whole = None
+    lines = None
     with suppress(ValueError, RecursionError):  # then it is JSON Lines, or its fault is found below
         whole = json.loads(text)
     if whole is None:

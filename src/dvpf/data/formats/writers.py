@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 from dvpf.data.atomic import atomic_path, scratch_in
 from dvpf.data.formats.arrays import TEXT_COLUMNS_KEY
 from dvpf.data.formats.text import escape_formula
-from dvpf.data.stamps import METADATA_KEY, encode_stamp, sidecar
+from dvpf.data.stamps import METADATA_KEY, Stamp, encode_stamp, sidecar
 from dvpf.errors import DvpfError
 
 Columns = dict[str, pa.ChunkedArray]
@@ -28,7 +28,7 @@ class Vectors:
     chunks: Iterable[np.ndarray]
     shape: tuple[int, int]
     columns: Columns
-    stamp: dict[str, Any]
+    stamp: Stamp
 
     def tables(self) -> Iterator[pa.Table]:
         start = 0
@@ -79,7 +79,7 @@ def _npy(path: Path, vectors: Vectors) -> None:
 
 
 def _npz(path: Path, vectors: Vectors) -> None:
-    arrays: dict[str, Any] = {
+    arrays = {
         name: np.array(["" if v is None else str(v) for v in values]) if values.dtype == object else values
         for name, values in vectors.arrays().items()
     }
@@ -147,7 +147,7 @@ def write_list(path: Path, header: list[str], rows: Iterable[Iterable[Any]]) -> 
         )
 
 
-def write_parquet(path: Path, tables: Iterable[pa.Table], schema: pa.Schema, stamp: dict[str, Any]) -> None:
+def write_parquet(path: Path, tables: Iterable[pa.Table], schema: pa.Schema, stamp: Stamp) -> None:
     schema = schema.with_metadata({**(schema.metadata or {}), METADATA_KEY: encode_stamp(stamp)})
     labels = [field.name for field in schema if not pa.types.is_nested(field.type)]
     with pq.ParquetWriter(path, schema, use_dictionary=labels) as writer:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from dvpf.data.atomic import atomic_path
 from dvpf.errors import DvpfError
@@ -23,14 +25,14 @@ CHECKPOINT = "checkpoint.safetensors"
 class Progress:
     settings: dict[str, Any]  # what must be the same for a resumed run to equal an unbroken one
     update: int = 0
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[dict[str, float | dict[str, float]]] = field(default_factory=list)  # each epoch's values and losses
     loss_sums: dict[str, list[float]] = field(default_factory=dict)  # this epoch's [sum, count] by step
     candidates: list[dict[str, Any]] = field(default_factory=list)
     chosen: int | None = None  # position in `candidates`
-    scaler: dict[str, Any] | None = None
+    scaler: dict[str, float] | None = None
 
 
-def snapshot(networks: dict[str, Any]) -> dict[str, Tensor]:
+def snapshot(networks: Mapping[str, nn.Module]) -> dict[str, Tensor]:
     return {
         f"{name}/{key}": value.detach().to("cpu", copy=True).contiguous()
         for name, network in networks.items()
@@ -42,13 +44,17 @@ def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {key.removeprefix(f"{prefix}/"): value for key, value in tensors.items() if key.startswith(f"{prefix}/")}
 
 
-def restore(networks: dict[str, Any], weights: dict[str, Tensor]) -> None:
+def restore(networks: Mapping[str, nn.Module], weights: dict[str, Tensor]) -> None:
     for name, network in networks.items():
         network.load_state_dict(_under(name, weights))
 
 
 def save_checkpoint(
-    folder: Path, progress: Progress, networks: dict[str, Any], optimizers: dict[str, Any], best: dict[str, Tensor]
+    folder: Path,
+    progress: Progress,
+    networks: Mapping[str, nn.Module],
+    optimizers: dict[str, Optimizer],
+    best: dict[str, Tensor],
 ) -> None:
     tensors = {f"now/{key}": value for key, value in snapshot(networks).items()}
     tensors |= {f"best/{key}": value for key, value in best.items()}
@@ -82,7 +88,7 @@ def read_progress(folder: Path) -> Progress:
 
 
 def load_checkpoint(
-    folder: Path, networks: dict[str, Any], optimizers: dict[str, Any]
+    folder: Path, networks: Mapping[str, nn.Module], optimizers: dict[str, Optimizer]
 ) -> tuple[Progress, dict[str, Tensor]]:
     """Restore networks and optimizers; return the progress and the best weights so far."""
     progress = read_progress(folder)

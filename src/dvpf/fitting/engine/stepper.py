@@ -12,6 +12,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch import Tensor
+from torch.optim import Optimizer
 
 ADAM_BETAS = (0.8, 0.99)  # a short memory, because each network's opponents keep moving
 
@@ -40,17 +41,16 @@ class Stepper:
         rates: dict[str, ParameterGroups],
         betas: tuple[float, float] = ADAM_BETAS,
     ) -> None:
-        self.accelerator, self.networks = accelerator, networks
-        self.optimizers: dict[str, Any] = {}
+        self.accelerator = accelerator
+        self.networks = networks
+        self.optimizers: dict[str, Optimizer] = {}
         self._weights: dict[str, list[Tensor]] = {}
         # Accelerate's optimizer wrapper costs a tenth of an update, and these devices need nothing from it.
         self._is_direct = accelerator.device.type in ("cpu", "cuda")
         for name, network in networks.items():
             network.train()
-            groups: list[dict[str, Any]] = [
-                {"params": weights, "lr": rate, "full_lr": rate} for weights, rate in rates[name] if weights
-            ]
-            self._weights[name] = [weights for group in groups for weights in group["params"]]
+            groups = [{"params": weights, "lr": rate, "full_lr": rate} for weights, rate in rates[name] if weights]
+            self._weights[name] = [weights for group, _ in rates[name] for weights in group]
             if groups:
                 # One optimizer per network, shared by its steps: with one per step, Adam would cancel their weights.
                 optimizer = torch.optim.Adam(groups, betas=betas, fused=self._is_direct)
@@ -75,7 +75,7 @@ class Stepper:
         for w, gradient in zip(weights, flat.split([w.numel() for w in weights]), strict=True):
             w.grad = torch.empty_like(w).copy_(gradient.view(w.shape))
 
-    def _descend(self, optimizers: list[Any]) -> None:
+    def _descend(self, optimizers: list[Optimizer]) -> None:
         scaler = self.accelerator.scaler if self._is_direct else None
         for optimizer in optimizers:
             if scaler is None:

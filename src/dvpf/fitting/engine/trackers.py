@@ -24,7 +24,7 @@ def check_trackers(names: Sequence[str]) -> None:
 
 @contextmanager
 def tracking(
-    accelerator: Accelerator, folder: Path, names: Sequence[str], settings: dict[str, Any], updates_done: int
+    accelerator: Accelerator, folder: Path, names: Sequence[str], settings: dict[str, object], updates_done: int
 ) -> Iterator[None]:
     """Send `accelerator.log` to the run's own log and to the named trackers."""
     accelerator.trackers = []
@@ -54,10 +54,10 @@ class JsonLinesTracker(GeneralTracker):
     def tracker(self) -> Any:
         return self._file
 
-    def store_init_configuration(self, values: dict[str, Any]) -> None:
+    def store_init_configuration(self, values: dict[str, int | float | str]) -> None:
         """The run's recipe.yaml already holds these."""
 
-    def log(self, values: dict[str, Any], step: int | None = None, **_: Any) -> None:
+    def log(self, values: dict[str, float], step: int | None = None, **_: Any) -> None:
         self._file.write(json.dumps({"update": step, **values}).encode() + b"\n")
         self._file.flush()
 

@@ -23,7 +23,8 @@ from dvpf.fitting.objectives.steps import (
 
 
 def _funnel(it: Iteration) -> Tensor:
-    utility, penalty = terms.utility_loss(it), leakage(it)
+    utility = terms.utility_loss(it)
+    penalty = leakage(it)
     if it.weights.bottleneck:  # otherwise the release noise fades, and S stays legible in the spare dimensions
         penalty = penalty + it.weights.bottleneck * terms.kl_to_prior(it)
     return utility + it.alpha * penalty + terms.classifier_loss(it)

@@ -99,7 +99,8 @@ class Iteration:
     def posterior(self) -> tuple[Tensor, Tensor]:
         def compute() -> list[Tensor]:
             with torch.set_grad_enabled(self.trains_encoder and torch.is_grad_enabled()):
-                x, noise = self.x, self.input_noise
+                x = self.x
+                noise = self.input_noise
                 if noise:  # scaled back, so that the encoder sees the same spread as at release
                     x = (x + noise * torch.randn_like(x)) / math.hypot(1, noise)
                 return [part.float() for part in self.networks[ENCODER].posterior(x)]

@@ -17,7 +17,8 @@ from dvpf.models.divergences import gaussian_kl
 def _funnel(it: Iteration) -> Tensor:
     name = str(it.task.utility)
     known = it.batch.known[name]
-    labels, (mean, log_variance) = it.batch.labels[name][known], (part[known] for part in it.posterior)
+    labels = it.batch.labels[name][known]
+    mean, log_variance = (part[known] for part in it.posterior)
     counts = labels.bincount(minlength=len(it.task.utility_classes)).clamp_min(1)
     share = F.normalize(1 / counts[labels], p=1, dim=0)  # every class counts alike, or a rare one would be given up
     error = F.cross_entropy(it.networks[DECODER](it.z[known]).float(), labels, reduction="none")
