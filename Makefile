@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/dvpf demo --overwrite
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -q -rs
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q -rs
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

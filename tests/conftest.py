@@ -1,19 +1,41 @@
+"""Shared fixtures. They import late, because the process that hands out the tests needs neither dvpf nor torch."""
+
+import gc
 import os
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
-
-import dvpf
-from dvpf.models.backbone import Backbone, BackboneConfig
-from support import TINY, people
 
 os.environ["DVPF_QUIET"] = "1"
 settings.register_profile(
     "quick", max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the imports create lives until the end, so the garbage collector need never search it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.filterwarnings("ignore::dvpf.errors.DvpfWarning"), append=False)
+
+
+@pytest.fixture
+def brief_attacks():
+    """For a test of what is done with the attackers' figures. One that shows that little leaks needs them all."""
+    from support import attacking_briefly
+
+    with attacking_briefly():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +48,9 @@ def real_data():
 @pytest.fixture(scope="session")
 def run(tmp_path_factory):
     """A sampling GenPF run on `people()`. Tests must not change it."""
+    import dvpf
+    from support import TINY, people
+
     folder = tmp_path_factory.mktemp("shared") / "run"
     dvpf.train(people(), "group", model="genpf", recipe=TINY, output_dir=folder)
     return folder
@@ -46,6 +71,10 @@ def cli(capsys):
 
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
+    import torch
+
+    from dvpf.models.backbone import Backbone, BackboneConfig
+
     folder = tmp_path_factory.mktemp("backbone")
     torch.manual_seed(0)
     Backbone(

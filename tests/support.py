@@ -4,7 +4,10 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,6 +15,7 @@ import torch
 import yaml
 from PIL import Image
 
+from dvpf.attacks.base import ATTACKERS
 from dvpf.data.labels import read_classes
 
 ROOT = Path(__file__).parent.parent
@@ -30,6 +34,22 @@ TINY = {
 }
 QUICK = {"extends": "linear", "iterations": 12, "batch_size": 256}
 FOLDED = {"extends": "default", "cells": 8}
+SLOW_ATTACKERS = ("boosted_trees", "mlp", "whitened_mlp", "kernel_ridge", "tuned_neighbours", "ensemble", "stack")
+WITHOUT_GARBAGE_COLLECTION = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"  # a third of the start-up
+
+
+@contextmanager
+def only_quick_attackers():
+    resting = {name: replace(ATTACKERS[name], least_rows=sys.maxsize) for name in SLOW_ATTACKERS}
+    with mock.patch.dict(ATTACKERS, resting):
+        yield
+
+
+@contextmanager
+def attacking_briefly():
+    """The slow attackers rest, and MINE's critics take few steps."""
+    with only_quick_attackers(), mock.patch("dvpf.attacks.probes._LEAST_UPDATES_PER_EPOCH", 1):
+        yield
 
 
 def people(count=150, photos=2, width=12, seed=0):
@@ -80,6 +100,8 @@ def same_weights(first, second):
 
 
 def python(*arguments, cwd=None, **environment):
+    if arguments[0] == "-c":
+        arguments = ("-c", WITHOUT_GARBAGE_COLLECTION + arguments[1], *arguments[2:])
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         env={**os.environ, **environment},

@@ -48,6 +48,7 @@ def test_its_stamp_is_not_that_of_z(dispf, tmp_path):
         dvpf.compare(z, decoded)
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_the_audit_measures_what_apply_releases(dispf, tmp_path):
     rows, file = shifted(1), tmp_path / "decoded.parquet"
     dvpf.apply(dispf, rows, file, decoded=True, keep=["group", "identity"])

@@ -101,6 +101,7 @@ def test_two_files_never_share_one_label_row():
         read_table({"embedding": X[:2], "file": ["train/1.jpg", "val/1.jpg"]}, labels={"file": ["1.jpg"], "sex": ["m"]})
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_runs_and_audits_record_how_labels_were_joined(tmp_path):
     rows = people(60)
     dvpf.train(rows["embedding"], "group", labels=rows["group"], epochs=0, output_dir=tmp_path)

@@ -30,6 +30,7 @@ def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
     ] == []
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(("train", "held_out", "gallery", "probes")):

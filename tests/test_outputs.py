@@ -65,6 +65,7 @@ def test_resume_checks_where_the_run_started_from(run, tmp_path):
         dvpf.train(**options, seed=1, backbone="some model", output_dir=tmp_path / "other")
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_a_run_does_not_claim_to_know_rows_that_its_start_did_not_record(run, tmp_path):
     AutoModel.from_pretrained(run).save_pretrained(tmp_path / "bare")
     funnel = dvpf.train(people(seed=1), "group", recipe=TINY, init_from=tmp_path / "bare", output_dir=tmp_path / "run")

@@ -8,6 +8,8 @@ import dvpf
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from support import ROOT, TINY, frame, people
 
+pytestmark = pytest.mark.usefixtures("brief_attacks")
+
 
 @pytest.fixture
 def script(monkeypatch):

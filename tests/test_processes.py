@@ -27,6 +27,15 @@ from dvpf.loading import best_device, load_funnel
 from dvpf.models.backbone import Backbone, BackboneConfig
 from support import FOLDED, ROOT, TINY, people, pictures, python, same_weights, write_job
 
+# OpenMP reads its settings when torch loads, so the import is cut short at the next heavy library.
+UP_TO_TORCH = """
+import contextlib, sys
+sys.modules["transformers"] = None
+with contextlib.suppress(ImportError):
+    import dvpf
+import torch
+"""
+
 
 def launch(*arguments, precision="no"):
     with socket.socket() as probe:
@@ -34,9 +43,8 @@ def launch(*arguments, precision="no"):
         port = probe.getsockname()[1]
     options = ["--multi_gpu", "--num_processes", 2, "--main_process_ip", "127.0.0.1", "--main_process_port", port]
     environment = {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
-    return python(
-        "-m", "accelerate.commands.launch", *options, "--mixed_precision", precision, *arguments, **environment
-    )
+    launcher = "from accelerate.commands.launch import main; main()"
+    return python("-c", launcher, *options, "--mixed_precision", precision, *arguments, **environment)
 
 
 def test_two_ranks_end_with_the_same_weights_and_one_ranks_quality(tmp_path):
@@ -106,7 +114,7 @@ def test_a_funnel_is_loaded_onto_the_device_that_accelerate_picks(run, monkeypat
 def test_waiting_threads_spin_briefly_unless_the_user_chose(chosen, spins):
     environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
     done = subprocess.run(
-        [sys.executable, "-c", "import dvpf"],
+        [sys.executable, "-c", UP_TO_TORCH],
         env={**environment, **chosen, "OMP_DISPLAY_ENV": "verbose"},
         capture_output=True,
         text=True,

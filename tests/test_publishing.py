@@ -17,6 +17,7 @@ from dvpf.report.cards import as_text
 from hub_stand_in import Hub
 from support import FOLDED, ROOT, TINY, frame, people, pictures, python, same_weights, save_photo
 
+pytestmark = pytest.mark.usefixtures("brief_attacks")
 WITHOUT_DVPF = """
 import json, sys
 sys.modules["dvpf"] = sys.modules["timm"] = None

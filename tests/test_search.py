@@ -4,6 +4,8 @@ import pytest
 import dvpf
 from support import noise, people, record, same_weights
 
+pytestmark = pytest.mark.usefixtures("brief_attacks")
+
 
 def test_max_leakage_returns_a_funnel_within_the_limit(tmp_path):
     dvpf.train(people(500), "group", validation=people(800, 1, seed=1), epochs=0, max_leakage=0.1, output_dir=tmp_path)

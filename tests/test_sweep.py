@@ -6,6 +6,8 @@ from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.report.sweep_results import pareto_front, write_results
 from support import TINY, people
 
+pytestmark = pytest.mark.usefixtures("brief_attacks")
+
 
 def test_a_sweep_resumes_and_extends(tmp_path):
     options = {"utility": "task", "recipe": TINY, "output_dir": tmp_path}

@@ -9,8 +9,7 @@ def test_the_demo_from_a_wheel_installed_elsewhere(tmp_path):
     source = shutil.copytree(
         ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "tests")
     )
-    python("-m", "build", "--wheel", "--outdir", tmp_path, source)
-    python("-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl"))
+    python("-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", source)  # by way of a wheel
     expected = {
         p.relative_to(ROOT / "src") for p in (ROOT / "src").glob("dvpf*/**/*") if p.suffix in (".py", ".yaml", ".jinja")
     }

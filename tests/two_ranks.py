@@ -1,5 +1,6 @@
 """Run by test_processes.py under `accelerate launch`."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -14,7 +15,10 @@ from dvpf.fitting.engine.checkpoint import snapshot
 from dvpf.fitting.engine.loop import Loop
 from support import FOLDED, TINY, people, pictures
 
-folder, real_run, weights = Path(sys.argv[1]), Loop.run, []
+gc.freeze()
+folder = Path(sys.argv[1])
+real_run = Loop.run
+weights = []
 
 
 def run_and_keep_weights(loop):

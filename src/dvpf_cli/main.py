@@ -1,6 +1,7 @@
 """The `dvpf` program."""
 
 import functools
+import gc
 import io
 import os
 import sys
@@ -24,10 +25,21 @@ def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
         print(f"Warning: {message}", file=sys.stderr)
 
 
+def _import_dvpf() -> None:
+    """The libraries create a million objects that live until the end. Searching them for garbage takes seconds."""
+    if "dvpf" not in sys.modules:
+        gc.disable()
+        import dvpf  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
+
+
 def _without_traceback(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**options: Any) -> None:
         try:
+            _import_dvpf()
             from dvpf import DvpfError
 
             with warnings.catch_warnings():
