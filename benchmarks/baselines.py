@@ -7,6 +7,7 @@ from scipy.linalg import null_space
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import RidgeClassifier
 
+from dvpf.erasure.settings import SizeSettings
 from dvpf.fitting.objectives.leakage import mmd
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.statistics.principal import Principal
@@ -60,10 +61,8 @@ def ive(x: np.ndarray, s: np.ndarray, kept: int, seed: int) -> Funnel:
 
 def mmd_projection(x: np.ndarray, s: np.ndarray, width: int, seed: int) -> Funnel:
     """LEOPARD's method: after the class means are projected out, an orthogonal projection trained on the MMD."""
-    generator, principal = (
-        torch.Generator().manual_seed(seed),
-        Principal.fit([torch.from_numpy(x)], x.shape, "the rows"),
-    )
+    generator = torch.Generator().manual_seed(seed)
+    principal = Principal.fit([torch.from_numpy(x)], x.shape, "the rows", SizeSettings.noise_floor)
     rows, one_hot = (torch.from_numpy(x) - principal.center) @ principal.basis, torch.eye(s.max() + 1)[s]
     means = (one_hot / one_hot.sum(0)).T @ rows
     frame = torch.tensor(null_space((means[1:] - means[0]).numpy()), dtype=torch.float32)

@@ -1,14 +1,15 @@
 """The rows of the "To add" table in docs/contributing.md, each tried for real."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 import dvpf
 from dvpf.attacks import base
-from dvpf.fitting import plan, trainer
+from dvpf.fitting import methods, recipe_files
+from dvpf.fitting.stages.scaling import InputScaling
 from support import ROOT, TINY, people, python
 
 NEW_FUNNEL = """
@@ -47,17 +48,38 @@ def test_a_funnel_architecture_is_one_file(tmp_path):
     assert python("-c", USE_IT, cwd=tmp_path, PYTHONPATH=f"{tmp_path}:{ROOT / 'tests'}").split() == ["True", "4"]
 
 
+@dataclass(frozen=True)
+class KeepNarrowest:
+    width: int
+
+    def fit(self, funnel, data, run):
+        funnel.set_projection(torch.eye(data.rank)[-self.width :])
+        return funnel
+
+
 def test_a_stage_is_one_class_and_one_registration(monkeypatch):
-    @dataclass(frozen=True)
-    class KeepNarrowest:
-        width: int
-
-        def fit(self, funnel, data, run):
-            funnel.set_projection(torch.eye(data.rank)[-self.width :])
-            return funnel
-
-    monkeypatch.setattr(trainer, "stages_for", lambda *given: [*plan.stages_for(*given), KeepNarrowest(4)])
+    first, *others = methods.METHODS
+    extended = replace(first, stages=lambda *given: [*first.stages(*given), KeepNarrowest(4)])
+    monkeypatch.setattr(methods, "METHODS", [extended, *others])
     assert torch.equal(dvpf.train(people(), "group", recipe=TINY).linear.weight, torch.eye(12)[-4:])
+
+
+def test_a_method_is_one_row_of_the_table_with_its_recipe(tmp_path, monkeypatch):
+    recipes = shutil.copytree(recipe_files._FOLDER, tmp_path / "recipes")
+    (recipes / "narrowest.yaml").write_text("extends: default\nstart: narrowest\nlatent_dim: 3\n")
+    monkeypatch.setattr(recipe_files, "_FOLDER", recipes)
+    narrowest = methods.Method(
+        applies=lambda request, earlier: request.sensitive == ["task"],
+        recipe="narrowest",
+        starts=("narrowest",),
+        stages=lambda plan, funnel: [InputScaling(), KeepNarrowest(plan.recipe.latent_dim)],
+    )
+    monkeypatch.setattr(methods, "METHODS", [narrowest, *methods.METHODS])
+    funnel = dvpf.train(people(), "task", output_dir=tmp_path / "run")
+    assert torch.equal(funnel.linear.weight, torch.eye(12)[-3:]) and funnel.config.provenance["model"] == "narrowest"
+    repeated = dvpf.train(people(), "group", recipe=tmp_path / "run/recipe.yaml")
+    assert repeated.config.provenance["model"] == "narrowest"
+    assert dvpf.train(people(), "group", epochs=0).config.provenance["model"] == "mixture"
 
 
 def test_an_attacker_is_one_function_that_gets_what_it_declares(run):

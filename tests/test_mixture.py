@@ -14,15 +14,18 @@ import dvpf
 from dvpf.attacks.campaign import attack
 from dvpf.attacks.scoring import strongest
 from dvpf.attacks.views import Views
-from dvpf.fitting import mixture_sizes, partitions
+from dvpf.erasure.mixture_projection import projected
+from dvpf.fitting import partitions
 from dvpf.fitting.engine.loop import Loop
-from dvpf.fitting.stages import contest, fold, selection
+from dvpf.fitting.stages import fold, selection
 from dvpf.fitting.stages.mixture_projection import MixtureProjection
-from dvpf.fitting.stages.moment_projection import projected
 from dvpf.models.mixture_funnel import MixtureFunnel, MixtureFunnelConfig
 from dvpf.report.cards import model_card
 from dvpf.statistics.moments import CellSums
 from support import FOLDED, QUICK, ROOT, people, record, same_weights
+
+SHORT = {"extends": "default", "projection": {"moment_steps": 20, "mixture_steps": 20}}
+NO_EARLY_WINNER = {**SHORT, "check": {"leakage_tie": -1}}
 
 
 def clustered(rows, seed, shift=0):
@@ -103,7 +106,7 @@ def test_few_rows_per_dimension_give_a_linear_map():
 
 def test_a_linear_fallback_is_refined_aside_from_the_runs_own_log(tmp_path, monkeypatch):
     monkeypatch.setattr(selection, "improves", lambda *_: True)
-    options = {"data": clustered(500, 1), "sensitive": "s", "recipe": {"extends": "default", "refinement_updates": 12}}
+    options = {"data": clustered(500, 1), "sensitive": "s", "recipe": {**SHORT, "refinement_updates": 12}}
     refined = dvpf.train(**options, epochs=1, output_dir=tmp_path)
     notes = record(tmp_path)["refinement"]
     assert notes["candidates"][notes["chosen"]]["update"] == 12 and len(record(tmp_path)["history"]) == 1
@@ -112,34 +115,31 @@ def test_a_linear_fallback_is_refined_aside_from_the_runs_own_log(tmp_path, monk
 
 
 def test_a_fold_takes_no_refinement_and_its_candidates_share_their_clusterings(tmp_path, monkeypatch):
-    real, counts = partitions._partitions, []
-    monkeypatch.setattr(partitions, "_partitions", lambda data, n, *rest: counts.append(n) or real(data, n, *rest))
-    monkeypatch.setattr(contest, "_LEAKAGE_TIE", -1)  # so that no candidate wins early
-    dvpf.train(people(500), "group", recipe=FOLDED, epochs=1, output_dir=tmp_path)
+    real, counts = partitions.find_partitions, []
+    monkeypatch.setattr(partitions, "find_partitions", lambda *a, **k: counts.append(k["count"]) or real(*a, **k))
+    dvpf.train(people(500), "group", recipe={**FOLDED, **NO_EARLY_WINNER}, epochs=1, output_dir=tmp_path)
     assert len(record(tmp_path)["contest"]["tried"]) > 1 and counts == [1, 12] and "refinement" not in record(tmp_path)
 
 
 @pytest.mark.parametrize(("tolerance", "folds"), [(1, 2), (-1, 1)])
-def test_a_narrower_fold_is_tried_only_if_the_wider_kept_enough(tmp_path, monkeypatch, tolerance, folds):
-    monkeypatch.setattr(mixture_sizes, "_LEAST_CELLS_TO_FOLD", 2)
-    monkeypatch.setattr(contest, "_LEAKAGE_TIE", -1)
-    monkeypatch.setattr(contest, "UTILITY_TOLERANCE", tolerance)
-    dvpf.train(clustered(1500, 1), "s", epochs=0, output_dir=tmp_path)
+def test_a_narrower_fold_is_tried_only_if_the_wider_kept_enough(tmp_path, tolerance, folds):
+    recipe = {**SHORT, "sizes": {"least_cells": 2}, "check": {"leakage_tie": -1, "utility_tie": tolerance}}
+    dvpf.train(clustered(1500, 1), "s", recipe=recipe, epochs=0, output_dir=tmp_path)
     assert sum(name.startswith("fold") for name in record(tmp_path)["contest"]["tried"]) == folds
 
 
 def test_remembered_cells_are_those_that_each_batch_would_get_afresh(monkeypatch):
-    real, asked = partitions.Partition.hard_shares, []
+    real, asked = partitions.hard_shares, []
 
-    def checked(partition, white, batch, number):
+    def checked(data, partition, white, keys, number):
         asked.append((id(partition), number))
-        shares = real(partition, white, batch, number)
-        assert torch.equal(shares.argmax(1), partition.soft_shares(white, batch, 1).argmax(1))
+        shares = real(data, partition, white, keys, number)
+        assert torch.equal(shares.argmax(1), partition.soft_shares(white, keys, 1).argmax(1))
         return shares
 
-    monkeypatch.setattr(partitions.Partition, "hard_shares", checked)
-    monkeypatch.setattr(contest, "_LEAKAGE_TIE", -1)
-    dvpf.train(clustered(10_000, 1), "s", epochs=0)
+    monkeypatch.setattr(partitions, "hard_shares", checked)
+    recipe = {**NO_EARLY_WINNER, "partitions": {"sample_rows": 2000}}
+    dvpf.train(clustered(10_000, 1), "s", recipe=recipe, epochs=0)
     assert {number for _, number in asked} == {0, 1} and len(asked) > len(set(asked))
 
 
@@ -171,7 +171,7 @@ def test_a_resumed_run_does_not_fit_the_fold_again(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Loop, "_update", lambda *_: 1 / 0)
         dvpf.train(**options, output_dir=tmp_path)
-    monkeypatch.delattr(fold.Fold, "fit")
+    monkeypatch.delattr(fold.Folding, "fit")
     assert same_weights(dvpf.train(**options, output_dir=tmp_path, resume=True), unbroken)
     assert not (tmp_path / "fitted").exists()
 
@@ -193,7 +193,7 @@ def test_unlabelled_rows_are_used_and_their_labels_are_not_written(tmp_path):
 def test_empty_cells_are_filled_from_the_same_person_or_by_the_model(tmp_path, monkeypatch):
     rows, seen = people(600), []
     gaps = np.where((np.arange(1200) % 2 == 1) | (np.arange(1200) > 800), None, rows["group"])
-    monkeypatch.setattr(fold.Fold, "fit", lambda self, funnel, data, run: seen.append(data.source) or funnel)
+    monkeypatch.setattr(fold.Folding, "fit", lambda self, funnel, data, run: seen.append(data.source) or funnel)
     dvpf.train({**rows, "group": gaps}, "group", recipe=FOLDED, epochs=0)
     used = seen[0].rows
     is_right = seen[0].codes["group"][used] == (rows["group"][used] == "b")

@@ -11,9 +11,9 @@ from dvpf.data.batches import Batch
 from dvpf.fitting.engine.checkpoint import snapshot
 from dvpf.fitting.engine.schedule import alpha_at
 from dvpf.fitting.engine.stepper import Stepper
+from dvpf.fitting.methods.gradient_steps import alternating_steps
 from dvpf.fitting.objectives import leakage, terms
 from dvpf.fitting.objectives.steps import LATENT_NOISE, Iteration, Task
-from dvpf.fitting.plan import alternating_steps
 from dvpf.fitting.recipe_files import load_recipe
 from dvpf.fitting.stages.neighbour_refinement import refinement_losses
 from dvpf.models.funnel import Funnel, FunnelConfig

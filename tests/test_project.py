@@ -4,14 +4,12 @@ import ast
 import inspect
 import json
 import re
-from dataclasses import fields
 
 import pytest
 import typer.main
 
 import dvpf
-from dvpf.fitting.objectives.steps import Weights
-from dvpf.fitting.recipe import Recipe
+from dvpf.fitting.recipe import setting_names
 from dvpf_cli.main import app
 from support import ROOT, python
 
@@ -42,6 +40,20 @@ def test_imports_run_one_way():
                 assert own != "models" and (other == own or level[other] < level[own]), f"{path} imports {node.module}"
 
 
+@pytest.mark.parametrize(
+    ("package", "allowed"),
+    [("erasure", "erasure|statistics|errors"), ("fitting", r"(?!audit)\w+"), ("statistics", "statistics|errors|data")],
+)
+def test_a_package_keeps_to_what_it_may_import(package, allowed):
+    for path in (ROOT / "src/dvpf" / package).rglob("*.py"):
+        imported = re.findall(r"^\s*(?:from|import) dvpf(?:\.| import )(\w+)", path.read_text(), re.M)
+        assert [name for name in imported if not re.fullmatch(allowed, name)] == [], path
+
+
+def test_untyped_records_stay_few():
+    assert sum(path.read_text().count("dict[str, Any]") for path in (ROOT / "src/dvpf").rglob("*.py")) <= 60
+
+
 def test_the_engine_knows_no_model_and_no_stage():
     for path in (ROOT / "src/dvpf/fitting/engine").glob("*.py"):
         assert not re.search(r"dvpf\.(models\.(?!base)|audit|fitting\.(?!engine))", path.read_text()), path
@@ -63,7 +75,7 @@ def surface():
     flags = {f"dvpf {name}": [flag for option in c.params for flag in option.opts] for name, c in COMMANDS.items()}
     return {
         "names": dvpf.__all__,
-        "recipe": [f.name for f in (*fields(Recipe), *fields(Weights))],
+        "recipe": setting_names(),
         **functions,
         **flags,
     }
@@ -73,7 +85,10 @@ def surface():
 def test_released_names_arguments_and_flags_still_exist(path):
     now = surface()
     for name, released in json.loads(path.read_text()).items():
-        assert [entry for entry in now[name] if entry in released] == released
+        if name == "recipe":  # settings have no order
+            assert set(released) <= set(now[name])
+        else:
+            assert [entry for entry in now[name] if entry in released] == released
 
 
 def test_the_manual_names_every_flag_and_setting():

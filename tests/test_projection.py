@@ -4,8 +4,10 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import dvpf
+from dvpf.erasure.moment_projection import moment_projection
+from dvpf.erasure.settings import ProjectionSettings
 from dvpf.fitting.second_views import second_views
-from dvpf.fitting.stages.moment_projection import moment_projection
+from dvpf.fitting.settings import CheckSettings
 from dvpf.fitting.stages.selection import improves
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.statistics.moments import ClassMoments, MomentFitter
@@ -21,7 +23,7 @@ def test_projection_equalises_means_and_covariances():
         for chunk in x.split(7000):
             fitter.update(chunk)
     torch.testing.assert_close(fitters[0].covariance.float(), classes[0].T.cov(), atol=1e-4, rtol=1e-4)
-    B = moment_projection(ClassMoments.of(fitters[2].covariance, [fitters[:2]]), 4)
+    B = moment_projection(ClassMoments.of(fitters[2].covariance, [fitters[:2]], 4), 4, ProjectionSettings())
     first, second = (x @ B.T for x in classes)
     torch.testing.assert_close(B @ B.T, torch.eye(4), atol=1e-5, rtol=0)
     assert (first.mean(0) - second.mean(0)).abs().max() < 1e-3
@@ -51,8 +53,8 @@ def test_selection_never_ends_worse_than_the_start(tmp_path):
     assert record(tmp_path)["chosen"] == 0
     assert same_weights(ruined, dvpf.train(people(1500), "group", recipe=QUICK, epochs=0))
     start = {"utility": 0.9, "excess": 0.2, "mean_excess": 0.2}
-    assert improves({**start, "excess": 0.1, "mean_excess": 0.1}, start, start)
-    assert not improves({"utility": 0.8, "excess": 0, "mean_excess": 0}, start, start)
+    assert improves({**start, "excess": 0.1, "mean_excess": 0.1}, start, start, CheckSettings())
+    assert not improves({"utility": 0.8, "excess": 0, "mean_excess": 0}, start, start, CheckSettings())
 
 
 def test_several_attributes_and_a_source_that_lacks_one(tmp_path):

@@ -17,7 +17,7 @@ from dvpf.data.readers import Data, read_tables
 from dvpf.errors import DvpfError, explaining_memory
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine.trackers import check_trackers
-from dvpf.fitting.plan import make_plan
+from dvpf.fitting.planning import make_plan
 from dvpf.fitting.request import Request
 from dvpf.fitting.search import search
 from dvpf.fitting.trainer import Trainer
@@ -131,9 +131,7 @@ def train(
         identity=identity,
         max_leakage=max_leakage,
         min_tmr=min_tmr,
-        resumes_format_1=resume
-        and output_dir is not None
-        and run_folder.has_recipe_of_format_1(Path(output_dir).expanduser()),
+        resumed_format=run_folder.recipe_format(Path(output_dir).expanduser()) if resume and output_dir else None,
         backbone=backbone,
         backbone_layer=backbone_layer,
         init_from=init_from,

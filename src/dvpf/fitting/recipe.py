@@ -1,26 +1,29 @@
-"""The recipe: every training setting, flat, as a run stores it. docs/recipes.md describes each one."""
+"""The recipe: every setting that decides a fit, as a run stores it. docs/recipes.md describes each one.
+
+A recipe that does not state a setting gets the default here, so these never change: a better value goes in the
+built-in recipes.
+"""
 
 import dataclasses
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
+from dvpf.erasure.settings import FoldSettings, PartitionSettings, ProjectionSettings, SizeSettings
 from dvpf.errors import listing
-from dvpf.fitting.engine.schedule import INCREMENT, STEEPNESS
+from dvpf.fitting.engine.schedule import INCREMENT, LAST_RATE, STEEPNESS
+from dvpf.fitting.engine.stepper import ADAM_BETAS
 from dvpf.fitting.objectives import OBJECTIVES
 from dvpf.fitting.objectives.steps import Objective, Weights
+from dvpf.fitting.settings import CheckSettings, RefinementSettings
 from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
+from dvpf.statistics.ranges import Count, Rate, Share, Weight, Whole
 
-FORMAT_VERSION = 2
-
-
-def _not_yes_or_no(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    return value
+FORMAT_VERSION = 3
+GRADIENT_STARTS = ("random", "principal", "projection")  # any other start fits the encoder from statistics
 
 
 def _among(choices: list[str]) -> AfterValidator:
@@ -40,11 +43,6 @@ def _without_negatives(weights: Weights) -> Weights:
 
 
 _FUNNELS = [name for name, network in NETWORKS.items() if issubclass(network, FunnelBase)]
-Count = Annotated[int, Field(gt=0), BeforeValidator(_not_yes_or_no)]
-Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_yes_or_no)]
-Rate = Annotated[float, Field(gt=0), BeforeValidator(_not_yes_or_no)]
-Weight = Annotated[float, Field(ge=0), BeforeValidator(_not_yes_or_no)]
-Share = Annotated[float, Field(ge=0, lt=1)]
 Channels = Annotated[list[Count], Field(min_length=1)]
 
 
@@ -65,12 +63,13 @@ class Recipe:
     latent_dim: Count | None = None
     latent_share: Rate = 0.5
     release: Literal["sample", "mean"] = "sample"
-    start: Literal["random", "principal", "projection", "mixture"] = "random"
+    start: str = "random"  # the table of methods checks it
     cells: Whole | None = None
     temperature: Rate = 4.0
     refinement_updates: Whole = 0
     select: Literal["last", "attackers"] = "last"
     rows_per_person: Count | None = None
+    rows_per_median: Rate = 3.0
     bins: Whole = 0
     epochs: Whole | None = None
     iterations: Count = 2000
@@ -79,6 +78,8 @@ class Recipe:
     learning_rate: Rate = 1e-3
     encoder_learning_rate: Rate | None = None
     backbone_learning_rate: Rate = 1e-4
+    last_rate_share: Annotated[Weight, Field(le=1)] = LAST_RATE
+    adam_betas: tuple[Share, Share] = ADAM_BETAS
     steps: list[Annotated[int, Field(ge=1, le=6)]] | None = None
     adversarial_every: Count = 1
     encoder_hidden: list[Count] = _widths(256)
@@ -94,6 +95,12 @@ class Recipe:
     initial_log_variance: float = -4.0
     learned_prior: bool = True
     weights: Annotated[Weights, AfterValidator(_without_negatives)] = dataclasses.field(default_factory=Weights)
+    sizes: SizeSettings = dataclasses.field(default_factory=SizeSettings)
+    partitions: PartitionSettings = dataclasses.field(default_factory=PartitionSettings)
+    fold: FoldSettings = dataclasses.field(default_factory=FoldSettings)
+    projection: ProjectionSettings = dataclasses.field(default_factory=ProjectionSettings)
+    check: CheckSettings = dataclasses.field(default_factory=CheckSettings)
+    refinement: RefinementSettings = dataclasses.field(default_factory=RefinementSettings)
 
     @property
     def objective(self) -> Objective:
@@ -102,12 +109,33 @@ class Recipe:
     @property
     def projects(self) -> bool:
         """Whether it hides by leaving directions out, so that Z's width sets the trade-off."""
-        return self.start in ("projection", "mixture")
+        return self.start == "projection" or not self.trains_encoder
 
     @property
     def trains_encoder(self) -> bool:
         """Whether gradient steps on rows change the encoder. After a mixture they train only the other networks."""
-        return self.start != "mixture"
+        return self.start in GRADIENT_STARTS
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(dataclasses.asdict(self), sort_keys=False, default_flow_style=None)
+
+
+def setting_names(group: Any = Recipe) -> list[str]:
+    """Of the recipe, and of every group inside it."""
+    names = []
+    for entry in dataclasses.fields(group):
+        names.append(entry.name)
+        if entry.default_factory is not dataclasses.MISSING and dataclasses.is_dataclass(
+            inner := entry.default_factory()
+        ):
+            names += setting_names(inner)
+    return names
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A group keeps the settings that `changes` does not name. The leakage losses are one setting."""
+    result = dict(base)
+    for name, value in changes.items():
+        is_group = name != "leakage" and isinstance(value, dict) and isinstance(base.get(name), dict)
+        result[name] = merged(base[name], value) if is_group else value
+    return result

@@ -1,6 +1,6 @@
 """Read a recipe: a built-in one, a YAML file or a mapping, with its cases and the flags that override it."""
 
-from dataclasses import fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,30 +8,22 @@ import yaml
 from pydantic import ValidationError
 
 from dvpf.data.formats.text import read_text
-from dvpf.errors import DvpfError, explain, listing
+from dvpf.errors import DvpfError, explain, listing, warn
 from dvpf.fitting.objectives.leakage import LEAKAGE_LOSSES, NEED_CLASSIFIER
-from dvpf.fitting.objectives.steps import Weights
-from dvpf.fitting.recipe import FORMAT_VERSION, Recipe
+from dvpf.fitting.recipe import FORMAT_VERSION, GRADIENT_STARTS, Recipe, merged, setting_names
 
 InputKind = Literal["vectors", "images", "backbone"]
 BUILT_IN = ("default", "linear", "paper")
-FOR_IDENTITY = "identity"  # what "default" stands for when identity is hidden and a label is kept
-# An extension of `default` that sets one of these means to train the encoder by gradient steps.
-_OF_A_TRAINED_ENCODER = {
-    "start",
-    "select",
-    "encoder_hidden",
-    "encoder_learning_rate",
-    "warmup_share",
-    "leakage",
-    "close_pairs",
-}
+# An extension of `default` that changes one of these means to train the encoder by gradient steps.
+_OF_A_TRAINED_ENCODER = ("start", "select", "encoder_hidden", "encoder_learning_rate", "warmup_share")
+_WEIGHTS_OF_A_TRAINED_ENCODER = ("leakage", "close_pairs")
 _FOLDER = Path(__file__).with_name("recipes")
 
 
 def _check_together(recipe: Recipe, kind: InputKind, has_utility: bool) -> None:
     """Raise a ValueError for settings that are each in range but do not go together."""
-    objective, losses = recipe.objective, {name for name, weight in recipe.weights.leakage.items() if weight}
+    objective = recipe.objective
+    losses = {name for name, weight in recipe.weights.leakage.items() if weight}
     if losses - {*LEAKAGE_LOSSES, "moments"}:
         raise ValueError(f"leakage losses must be among {listing([*LEAKAGE_LOSSES, 'moments'], 20)}")
     if not objective.trains_encoder and (recipe.trains_encoder or has_utility):
@@ -59,40 +51,87 @@ def _check_together(recipe: Recipe, kind: InputKind, has_utility: bool) -> None:
         raise ValueError("weights.leakage names no loss, so nothing would be hidden; add one, or 'extends: default'")
 
 
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return {**base, **changes, "weights": {**base.get("weights", {}), **changes.get("weights", {})}}
+@dataclass(frozen=True)
+class _Case:
+    when: dict[str, object]
+    use: dict[str, Any]
+
+    def applies(self, situation: dict[str, list[object]]) -> bool:
+        wanted = {key: value if isinstance(value, list) else [value] for key, value in self.when.items()}
+        return all(set(situation[key]) & set(values) for key, values in wanted.items())
 
 
-def _trains_encoder(settings: dict[str, Any], cases: list[dict[str, Any]]) -> bool:
-    given = [settings, *(case["use"] for case in cases)]
-    names = {name for one in given for name in (*one, *one.get("weights", {}))}
-    return bool(names & _OF_A_TRAINED_ENCODER) and all(one.get("start") != "mixture" for one in given)
+@dataclass(frozen=True)
+class _File:
+    """A recipe's own settings, with its parents' before them, as cases in the order in which they apply."""
+
+    cases: list[_Case]
+    model: str | None
+    extends: str | None = None
+
+    def settings(self, kind: InputKind, has_utility: bool, model: str | None) -> dict[str, Any]:
+        model = model or self.model
+        models: list[object] = [None, Recipe.model] if model is None else [model]
+        settings = asdict(Recipe())
+        for case in self.cases:
+            if case.applies({"model": models, "input": [kind], "utility": [has_utility]}):
+                settings = merged(settings, case.use)
+        return settings
 
 
-def _read(source: Any, default: str) -> dict[str, Any]:
+def _parse(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise DvpfError(f"There is no recipe {str(path)!r}. Give {listing(BUILT_IN)} or the path of a YAML file.")
+    settings = yaml.safe_load(read_text(path))
+    if not isinstance(settings, dict):
+        raise ValueError("it must hold lines of the form 'name: value'")
+    return settings
+
+
+def _read(source: Any, default: str) -> _File:
     """`default` is the built-in recipe that the name "default" stands for."""
     if isinstance(source, dict):
         settings = dict(source)
+    elif source in BUILT_IN:
+        settings = _parse(_FOLDER / f"{default if source == 'default' else source}.yaml")
     else:
-        name = default if source == "default" else source
-        path = _FOLDER / f"{name}.yaml" if source in BUILT_IN else Path(source)
-        if not path.is_file():
-            raise DvpfError(f"There is no recipe {str(source)!r}. Give {listing(BUILT_IN)} or the path of a YAML file.")
-        settings = yaml.safe_load(read_text(path))
-        if not isinstance(settings, dict):
-            raise ValueError("it must hold lines of the form 'name: value'")
-    if (parent := settings.pop("extends", None)) is None:
-        return settings
-    if parent not in BUILT_IN:
+        settings = _parse(Path(source))
+    extends = settings.pop("extends", None)
+    later = [_Case(case["when"], case["use"]) for case in settings.pop("cases", [])]
+    cases = [_Case({}, settings), *later]
+    if extends is None:
+        return _File(cases, settings.get("model"))
+    if extends not in BUILT_IN:
         raise ValueError(f"extends must be one of {listing(BUILT_IN)}")
-    own_cases = settings.pop("cases", [])
-    base = _read(parent, "linear" if default == "default" and _trains_encoder(settings, own_cases) else default)
-    chosen = {"model": settings["model"]} if "model" in settings else {}
-    return {**base, **chosen, "cases": [*base["cases"], {"when": {}, "use": settings}, *own_cases]}
+    parent = _read(extends, "default" if source == "default" else default)
+    return _File([*parent.cases, *cases], settings.get("model", parent.model), extends)
 
 
-def _applies(when: dict[str, Any], situation: dict[str, Any]) -> bool:
-    return all(set(situation[key]) & set(value if isinstance(value, list) else [value]) for key, value in when.items())
+def _changes_that_train_the_encoder(usual: dict[str, Any], given: dict[str, Any]) -> list[str]:
+    changed = [name for name in _OF_A_TRAINED_ENCODER if given[name] != usual[name]]
+    return changed + [
+        name for name in _WEIGHTS_OF_A_TRAINED_ENCODER if given["weights"][name] != usual["weights"][name]
+    ]
+
+
+def _settings(source: Any, default: str, kind: InputKind, has_utility: bool, model: str | None) -> dict[str, Any]:
+    file = _read(source, default)
+    given = file.settings(kind, has_utility, model)
+    if file.extends != "default" or default == "linear":
+        return given
+    usual = _read("default", default).settings(kind, has_utility, model or file.model)
+    changed = _changes_that_train_the_encoder(usual, given)
+    if usual["start"] in GRADIENT_STARTS or not changed:
+        return given
+    linear = _read(source, "linear").settings(kind, has_utility, model)
+    if linear["start"] not in GRADIENT_STARTS:  # the recipe itself names a fit from statistics
+        return given
+    if "start" not in changed:
+        warn(
+            f"The recipe changes {listing(changed)}, which only gradient steps use, so it extends the linear recipe "
+            "and not the mixture funnel's. Write 'extends: linear' if that is what you mean."
+        )
+    return linear
 
 
 def load_recipe(
@@ -101,21 +140,15 @@ def load_recipe(
     """Cases apply in order, then the overrides that are not None."""
     overrides = {name: value for name, value in overrides.items() if value is not None}
     try:
-        settings = _read(source, default)
-        model = overrides.get("model", settings.get("model"))
-        models = [None, Recipe.model] if model is None else [model]
-        for case in settings.pop("cases", []):
-            if _applies(case["when"], {"model": models, "input": [kind], "utility": [has_utility]}):
-                settings = _merged(settings, case["use"])
-        if int(settings.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
+        settings = _settings(source, default, kind, has_utility, overrides.get("model"))
+        if int(settings["format_version"]) > FORMAT_VERSION:
             raise ValueError(f"it has format {settings['format_version']}, so it needs a newer dvpf")
-        recipe = Recipe(**_merged(settings, {**overrides, "format_version": FORMAT_VERSION}))
+        recipe = Recipe(**merged(settings, {**overrides, "format_version": FORMAT_VERSION}))
         _check_together(recipe, kind, has_utility)
     except DvpfError:
         raise
     except (ValueError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
-        names = [entry.name for entry in (*fields(Recipe), *fields(Weights))]
-        problem = explain(error, names) if isinstance(error, ValidationError) else error
+        problem = explain(error, setting_names()) if isinstance(error, ValidationError) else error
         name = "given" if isinstance(source, dict) else source
         raise DvpfError(f"Recipe {name} with these options: {problem}. docs/recipes.md lists the settings.") from error
     return recipe

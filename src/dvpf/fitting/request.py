@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dvpf.data.formats.vectors import column_key
+from dvpf.data.labels import person_column
 from dvpf.errors import DvpfError, warn
 from dvpf.fitting.recipe import Recipe
 from dvpf.models.release import ReleaseConfig
@@ -27,7 +28,7 @@ class Request:
     epsilon: float | None = None
     delta: float | None = None
     seed: int = 0
-    resumes_format_1: bool = False  # such a run took `default` to mean what is now `linear`
+    resumed_format: int | None = None  # of the recipe of the run being resumed, which says what `default` meant
 
     def __post_init__(self) -> None:
         try:
@@ -45,6 +46,15 @@ class Request:
 
         if self.min_tmr is not None and (not 0 < self.min_tmr <= 1 or self.utility):
             raise DvpfError("--min-tmr is a share, such as 0.95, and is for funnels without --utility.")
+
+    @property
+    def model(self) -> str | None:
+        return self.overrides.get("model")
+
+    @property
+    def person(self) -> str | None:
+        """The one among the sensitive columns that names the person."""
+        return person_column(self.sensitive, self.identity)
 
     @property
     def is_search(self) -> bool:

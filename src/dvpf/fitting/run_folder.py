@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -18,7 +19,7 @@ from dvpf.errors import DvpfError
 from dvpf.fitting.engine.checkpoint import CHECKPOINT
 from dvpf.fitting.engine.trackers import LOSS_LOG
 from dvpf.fitting.objectives.steps import ENCODER
-from dvpf.fitting.recipe import Recipe
+from dvpf.fitting.recipe import Recipe, merged
 from dvpf.loading import quiet_transformers, save_in_subfolder
 
 FORMAT_VERSION = 1
@@ -57,8 +58,7 @@ def check_same_settings(folder: Path, stored: dict[str, Any], settings: dict[str
 def check_same_run(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
     """A setting that was added after the run began counts at its default."""
     if "weights" in stored:
-        defaults = asdict(Recipe())
-        stored = {**defaults, **stored, "weights": {**defaults["weights"], **stored["weights"]}}
+        stored = merged(json.loads(json.dumps(asdict(Recipe()))), stored)
         # A change of bins that matters changes the data's digest and the task, which are compared anyway.
         stored |= {"format_version": settings["format_version"], "bins": settings["bins"]}
     check_same_settings(folder, stored, settings)
@@ -111,8 +111,10 @@ def read_training_rows(folder: Path) -> np.ndarray | None:
     return np.array(map_npy(folder / TRAINING_ROWS)) if (folder / TRAINING_ROWS).exists() else None
 
 
-def has_recipe_of_format_1(folder: Path) -> bool:
-    return (folder / RECIPE).exists() and "format_version: 1" in (folder / RECIPE).read_text().splitlines()
+def recipe_format(folder: Path) -> int | None:
+    """The format version of the recipe with which a run was begun."""
+    found = (folder / RECIPE).exists() and re.search(r"^format_version: (\d+)$", (folder / RECIPE).read_text(), re.M)
+    return int(found[1]) if found else None
 
 
 def knows_all_training_rows(folder: Path) -> bool:

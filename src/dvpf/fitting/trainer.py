@@ -15,8 +15,9 @@ from dvpf.data.screening import is_unit
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine.checkpoint import CHECKPOINT, Progress, load_checkpoint, read_progress
 from dvpf.fitting.engine.loop import DivergedError, seed_torch
+from dvpf.fitting.methods import method_in
 from dvpf.fitting.objectives.steps import ENCODER
-from dvpf.fitting.plan import Plan, first_funnel, stages_for
+from dvpf.fitting.plan import Plan
 from dvpf.fitting.stages.base import Run
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
@@ -165,10 +166,11 @@ class Trainer:
             run_folder.check_same_run(folder, record["settings"], self.settings(plan))
             return record
         seed_torch(torch.device("cpu"), plan.seed)
-        funnel = first_funnel(plan)
+        funnel = plan.first_funnel()
+        stages = method_in(plan.recipe).stages(plan, funnel)
         run = self._begin(plan, folder)
         try:
-            for stage in stages_for(plan, funnel):
+            for stage in stages:
                 funnel = stage.fit(funnel, plan.data, run)
         except DivergedError as error:
             if not accelerator.is_main_process or not (folder / CHECKPOINT).exists():
@@ -179,6 +181,7 @@ class Trainer:
         if accelerator.is_main_process:
             released = _for_release(funnel, plan)
             _save(released, plan, run, self.write_card(released))
-        accelerator.free_memory()
+        if accelerator.device.type != "cpu":  # it collects garbage, which takes longer than a small fit
+            accelerator.free_memory()
         accelerator.wait_for_everyone()
         return run_folder.read_record(folder) or {}

@@ -19,13 +19,12 @@ from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.fitting.objectives.steps import Task
+from dvpf.fitting.recipe import Recipe
 from dvpf.fitting.validation import Validation
 from dvpf.progress import say
 from dvpf.statistics.principal import Principal
 
 _LEAST_ROWS = 20
-_VALIDATION_SHARE = 0.15
-_MOST_VALIDATION_ROWS = 8000
 _MOST_VALIDATION_BYTES = 2**28
 _ROWS_PER_DIMENSION = 20
 _RARE_CLASS_ROWS = 100
@@ -43,6 +42,7 @@ class TrainingData:
     digest: str  # of all rows and labels
     lengths: list[float]  # of the vectors: low, typical and high
     people: np.ndarray  # a number for each row's person
+    noise_floor: float
     gaps: dict[str, np.ndarray]  # the training rows that are to be self-labelled, by attribute
     self_labels: dict[str, Any] = field(default_factory=dict)  # how that went
 
@@ -54,7 +54,10 @@ class TrainingData:
     @cached_property
     def principal(self) -> Principal:
         return Principal.fit(
-            (batch.x for batch in self.source.in_order()), (len(self.source), *self.table.shape), self.table.name, 1e-4
+            (batch.x for batch in self.source.in_order()),
+            (len(self.source), *self.table.shape),
+            self.table.name,
+            self.noise_floor,
         )
 
     @property
@@ -64,6 +67,11 @@ class TrainingData:
     @property
     def rank(self) -> int:
         return _NOMINAL_IMAGE_RANK if self.has_images else self.principal.basis.shape[1]
+
+    @property
+    def contrasts(self) -> int:
+        """How many directions the class means can differ in."""
+        return sum(len(classes) - 1 for classes in self.task.sensitive.values())
 
     @cached_property
     def strata(self) -> int:
@@ -148,25 +156,25 @@ def _screened(tables: Sequence[Table]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(fingerprints), np.concatenate(lengths)
 
 
-def _within_cap(identities: np.ndarray | None, groups: np.ndarray, rows_per_person: int | None) -> np.ndarray:
+def _within_cap(identities: np.ndarray | None, groups: np.ndarray, recipe: Recipe) -> np.ndarray:
     """A few much-photographed people would otherwise stand for their whole class."""
-    if not rows_per_person or identities is None:
+    if not recipe.rows_per_person or identities is None:
         return np.ones(len(groups), bool)
     usual = np.median(np.unique(identities[identities != MISSING], return_counts=True)[1].tolist() or [1])
-    used = place_in_group(groups) < max(rows_per_person, 3 * usual)
+    used = place_in_group(groups) < max(recipe.rows_per_person, recipe.rows_per_median * usual)
     if not used.all():
         say(f"Leaving out {(~used).sum():,} rows of people who have far more rows than most.")
     return used
 
 
 def _hold_out_of_each(
-    origin: np.ndarray, groups: np.ndarray, used: np.ndarray, strata: np.ndarray, most: int, seed: int
+    origin: np.ndarray, groups: np.ndarray, used: np.ndarray, strata: np.ndarray, most: int, share: float, seed: int
 ) -> np.ndarray:
     held = np.zeros(len(origin), bool)
     for number, size in enumerate(np.bincount(origin)):
-        rows, share = used & (origin == number), min(_VALIDATION_SHARE, most / size)
+        rows = used & (origin == number)
         if rows.any():
-            held[rows] = hold_out(groups[rows], share, seed, strata[rows])
+            held[rows] = hold_out(groups[rows], min(share, most / size), seed, strata[rows])
     return held
 
 
@@ -174,6 +182,7 @@ def gather(
     tables: Sequence[Table],
     sensitive: Sequence[str],
     *,
+    recipe: Recipe,
     spool: Callable[[], Path],
     validation: Sequence[Table] = (),
     unlabelled: Sequence[Table] = (),
@@ -182,13 +191,13 @@ def gather(
     hidden_people: str | None = None,
     needs_validation: bool = False,
     needs_pairs: bool = False,
-    most_held_out: int = 3000,
-    rows_per_person: int | None = None,
-    bins: int = 0,
+    tunes: bool = True,
     image_size: tuple[int, int] | None = None,
     seed: int = 0,
 ) -> TrainingData:
     """With `needs_pairs`, validation rows that have identities are of use even without labels.
+
+    With `tunes`, they choose among close candidates, so more are held out.
 
     `hidden_people` is the identity column, if the funnel is to hide it. It is no part of `sensitive`.
     """
@@ -199,7 +208,9 @@ def gather(
     tables = [*labelled, *(_people_only(table, identity) for table in unlabelled)]
     everything = [replace(table, image_size=image_size) for table in (*tables, *validation)]
     fillable = [name for name in sensitive if tables[0].images is None]
-    labels = {name: _read_column(tables, validation, name, bins, name in fillable, needs_pairs) for name in named}
+    labels = {
+        name: _read_column(tables, validation, name, recipe.bins, name in fillable, needs_pairs) for name in named
+    }
     task = Task({name: labels[name].classes for name in sensitive}, utility, labels[utility].classes if utility else [])
     if len({table.images is None for table in everything}) > 1:
         raise DvpfError(f"{listing(t.name for t in everything)} mix images and vectors. Give one kind.")
@@ -218,15 +229,16 @@ def gather(
             np.concatenate([row_fingerprints(chunk) for chunk in joined.chunks()]),
             np.ones(len(joined)),
         )
-    used = _within_cap(identities, groups, rows_per_person) & (lengths > 0)
+    used = _within_cap(identities, groups, recipe) & (lengths > 0)
     held = used & (origin >= len(tables))
     if needs_validation and not validation:
         is_of_use = np.any([values != MISSING for values in codes.values()], 0)
         if needs_pairs and identities is not None:
             is_of_use |= identities != MISSING
-        held = used & np.isin(
-            groups, groups[_hold_out_of_each(origin, groups, used & is_of_use, codes[named[0]], most_held_out, seed)]
-        )
+        check = recipe.check
+        most = check.held_out_to_tune if tunes else check.held_out_to_check
+        drawn = _hold_out_of_each(origin, groups, used & is_of_use, codes[named[0]], most, check.held_out_share, seed)
+        held = used & np.isin(groups, groups[drawn])
     training, gaps = np.flatnonzero(used & ~held), {}
     for name in fillable:  # a source that lacks the whole column, and was not given as unlabelled, stays without it
         is_wanted = np.array(
@@ -250,7 +262,7 @@ def gather(
     source = BatchSource(joined, training, codes, origin, spool, seed)
     held_out = None
     if needs_validation and held.sum() >= _LEAST_ROWS:
-        most = min(_MOST_VALIDATION_ROWS, _MOST_VALIDATION_BYTES // int(np.prod(joined.shape)))
+        most = min(recipe.check.most_validation_rows, _MOST_VALIDATION_BYTES // int(np.prod(joined.shape)))
         rows = np.flatnonzero(held)[subsample(int(held.sum()), most, seed, origin[held])]
         held_out = Validation(
             x=joined.take(rows),
@@ -272,5 +284,6 @@ def gather(
         digest=digest.hexdigest()[:16],
         lengths=length_range(lengths),
         people=groups,
+        noise_floor=recipe.sizes.noise_floor,
         gaps=gaps,
     )

@@ -40,6 +40,12 @@ class MixtureFunnel(VectorFunnel):
         self.register_buffer("offsets", torch.zeros(config.cells))
         self.post_init()
 
+    def set_fold(self, deviations: Tensor, roots: Tensor, shifts: Tensor, offsets: Tensor) -> None:
+        self.deviations.copy_(deviations)
+        self.roots.copy_(roots)
+        self.shifts.copy_(shifts)
+        self.offsets.copy_(offsets)
+
     def _views(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
         """Each row as each cell whitens it, [n, cells, rank], and its log density there, [n, cells]."""
         views = torch.addmm(self.shifts, prepared / self.deviations, self.roots).unflatten(1, (self.config.cells, -1))

@@ -50,7 +50,7 @@ class ClassMoments:
         cls,
         covariance: Tensor,
         comparisons: Iterable[Sequence["MomentFitter | Moments"]],
-        prior_rows_per_dimension: float = 4,
+        prior_rows_per_dimension: float,
     ) -> "ClassMoments":
         """Each comparison is the classes of one attribute in one source."""
         rank = len(covariance)

@@ -43,6 +43,10 @@ class Axes:
         """[width, axes]: gives every coordinate a variance of 1."""
         return self.directions / self.variances.sqrt()
 
+    def symmetric_whitener(self) -> Tensor:
+        """[..., width, width]: the whitener that moves the rows least."""
+        return (self.directions * self.variances.rsqrt()[..., None, :]) @ self.directions.mT
+
     def scaler(self) -> Tensor:
         """[width, axes]: gives the coordinates a mean variance of 1, and keeps cosines."""
         return self.directions / self.variances.mean().sqrt()

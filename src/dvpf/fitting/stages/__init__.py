@@ -1,1 +1,1 @@
-"""The stages of a fit, one to a file. `plan.stages_for` puts them in order."""
+"""The stages of a fit, one to a file. Each method in `methods/` puts them in order."""

@@ -36,6 +36,8 @@ class AlternatingSteps:
     batch_size: int
     adversarial_every: int
     warmup_share: float
+    adam_betas: tuple[float, float]
+    last_rate_share: float
     learning_rate: float
     encoder_learning_rate: float
     backbone_learning_rate: float
@@ -68,7 +70,7 @@ class AlternatingSteps:
         for network in networks.values():
             network.to(run.accelerator.device)
         loop = Loop(
-            stepper=Stepper(run.accelerator, networks, self.rates(networks)),
+            stepper=Stepper(run.accelerator, networks, self.rates(networks), self.adam_betas),
             program=Program(self, networks, data.task),
             source=data.source,
             epochs=self.epochs,
@@ -76,6 +78,7 @@ class AlternatingSteps:
             seed=run.seed,
             folder=run.folder,
             progress=run.progress,
+            last_rate_share=self.last_rate_share,
             watch=self.watch,
             after_checkpoint=lambda: run.after_checkpoint(funnel),
         )

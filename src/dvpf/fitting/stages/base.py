@@ -34,6 +34,12 @@ class Stage(Protocol):
     def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase: ...
 
 
+def fit_all(stages: Sequence[Stage], funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
+    for stage in stages:
+        funnel = stage.fit(funnel, data, run)
+    return funnel
+
+
 AnyFunnel = TypeVar("AnyFunnel", bound=FunnelBase)
 
 

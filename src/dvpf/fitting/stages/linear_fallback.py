@@ -5,7 +5,9 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dvpf.erasure.settings import ProjectionSettings
 from dvpf.fitting.engine.checkpoint import Progress
+from dvpf.fitting.settings import CheckSettings
 from dvpf.fitting.stages.alternating import AlternatingSteps
 from dvpf.fitting.stages.base import Run
 from dvpf.fitting.stages.moment_projection import MomentProjection
@@ -23,14 +25,16 @@ class LinearFallback:
     """
 
     steps: AlternatingSteps
+    projection: ProjectionSettings
+    check: CheckSettings
 
     def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
         if funnel.linear_map() is None or data.validation is None:
             return funnel
         # The linear recipe's own start is the bar, so that the result neither keeps nor hides less than that recipe's.
-        plain = data.validation.score(MomentProjection().fit(copy.deepcopy(funnel), data, run))
-        selection = Selection(data.validation, self.steps.warmup_share, enough_utility=plain["utility"])
-        refinement = NeighbourRefinement(replace(self.steps, watch=selection))
+        plain = data.validation.score(MomentProjection(self.projection).fit(copy.deepcopy(funnel), data, run))
+        selection = Selection(data.validation, self.steps.warmup_share, self.check, enough_utility=plain["utility"])
+        refinement = NeighbourRefinement(replace(self.steps, watch=selection), self.projection)
         with tempfile.TemporaryDirectory() as folder:
             aside = Run(accelerator=run.accelerator, folder=Path(folder), seed=run.seed, progress=Progress({}))
             try:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from dvpf.erasure.settings import ProjectionSettings
 from dvpf.fitting.objectives.leakage import neighbour_votes
 from dvpf.fitting.objectives.steps import ENCODER, Iteration, Loss
 from dvpf.fitting.stages.alternating import AlternatingSteps
@@ -34,7 +35,8 @@ def refinement_losses(moments: ClassMoments) -> dict[str, Loss]:
 @dataclass(frozen=True)
 class NeighbourRefinement:
     steps: AlternatingSteps
+    projection: ProjectionSettings
 
     def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
-        losses = refinement_losses(class_moments(funnel, data).to(run.accelerator.device))
+        losses = refinement_losses(class_moments(funnel, data, self.projection).to(run.accelerator.device))
         return replace(self.steps, own_losses=losses).fit(funnel, data, run)

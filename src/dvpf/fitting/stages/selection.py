@@ -8,19 +8,15 @@ import numpy as np
 from dvpf.fitting.engine.checkpoint import snapshot
 from dvpf.fitting.engine.loop import Loop
 from dvpf.fitting.objectives.steps import ENCODER
+from dvpf.fitting.settings import CheckSettings
 from dvpf.fitting.validation import Validation
 
-_LATER_CANDIDATES = 6
-# Utility this close to the start's counts as equal: it is within the sampling error of a validation set.
-UTILITY_TOLERANCE = 0.01
-_LEAKAGE_TIE = 0.01  # between checkpoints within this sampling error, the one trained longer wins
 
-
-def improves(candidate: dict[str, Any], best: dict[str, Any], start: dict[str, Any]) -> bool:
-    """Less leakage than the start at the start's utility, and the least so far."""
-    if candidate["utility"] < start["utility"] - UTILITY_TOLERANCE or candidate["excess"] > start["excess"]:
+def improves(candidate: dict[str, Any], best: dict[str, Any], start: dict[str, Any], settings: CheckSettings) -> bool:
+    """Less leakage than the start at the start's utility, and the least so far. In a tie, the later one wins."""
+    if candidate["utility"] < start["utility"] - settings.utility_tie or candidate["excess"] > start["excess"]:
         return False
-    return bool(candidate["mean_excess"] < min(best["mean_excess"] + _LEAKAGE_TIE, start["mean_excess"]))
+    return bool(candidate["mean_excess"] < min(best["mean_excess"] + settings.leakage_tie, start["mean_excess"]))
 
 
 @dataclass(frozen=True)
@@ -29,15 +25,18 @@ class Selection:
 
     validation: Validation
     warmup_share: float
+    settings: CheckSettings
     enough_utility: float = 1.0  # a start that keeps more than this may give the excess up for less leakage
 
     def __call__(self, loop: Loop) -> None:
         progress = loop.progress
-        due = np.linspace(int(self.warmup_share * loop.total), loop.total, _LATER_CANDIDATES + 1).astype(int)
+        due = np.linspace(int(self.warmup_share * loop.total), loop.total, self.settings.later_checkpoints + 1).astype(
+            int
+        )
         if progress.update not in due:
             return
         candidate = {"update": progress.update, **self.validation.score(loop.stepper.networks[ENCODER])}
         progress.candidates.append(candidate)
         start = {**progress.candidates[0], "utility": min(progress.candidates[0]["utility"], self.enough_utility)}
-        if progress.chosen is None or improves(candidate, progress.candidates[progress.chosen], start):
+        if progress.chosen is None or improves(candidate, progress.candidates[progress.chosen], start, self.settings):
             progress.chosen, loop.best = len(progress.candidates) - 1, snapshot(loop.stepper.networks)

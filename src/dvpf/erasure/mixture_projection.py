@@ -1,0 +1,123 @@
+"""The subspace in which the classes' mixtures of Gaussians are closest. No step touches a row.
+
+With whitened cells (μ_k, I + D_k) and signed weights w_k, the χ² distance between the classes after a projection B is
+about Σ_kl w_k w_l exp(μ_k·BBᵀμ_l + ½ tr(BᵀD_kB BᵀD_lB)). Taking k and l from different partitions keeps a cell's
+sampling noise from meeting itself, and the result from depending on any one way of cutting the classes up.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dvpf.erasure.moment_projection import Subspaces
+from dvpf.erasure.partition import CellMoments, Partition
+from dvpf.erasure.settings import ProjectionSettings
+from dvpf.statistics.moments import CellSums, ClassMoments, Moments
+
+
+def comparisons(strata: Tensor) -> list[Tensor]:
+    """For each source and attribute, and for the attributes taken together: [classes, strata], 1 where it belongs."""
+    attributes = list(range(1, strata.shape[1]))
+    compared = [[attribute] for attribute in attributes]
+    if len(attributes) > 1:
+        compared.append(attributes)
+    found = []
+    for source in strata[:, 0].unique():
+        for columns in compared:
+            labels = strata[:, columns]
+            inside = (strata[:, 0] == source) & (labels >= 0).all(1)
+            if not inside.any():
+                continue
+            classes = labels[inside].unique(dim=0)
+            if len(classes) > 1:
+                found.append((inside & (labels == classes[:, None]).all(2)).float())
+    return found
+
+
+def class_moments(partition: Partition, sums: CellSums, settings: ProjectionSettings) -> tuple[Tensor, ClassMoments]:
+    """The overall mean, and how the classes differ. A class is the sum of its cells."""
+    compared = [
+        [Moments.of(sums, member[partition.stratum_of]) for member in classes]
+        for classes in comparisons(partition.strata)
+    ]
+    overall = Moments.of(sums, torch.ones_like(sums.counts))
+    return overall.mean, ClassMoments.of(overall.covariance, compared, settings.class_prior_rows)
+
+
+def projected(symmetric: Tensor, B: Tensor) -> Tensor:
+    """Bᵀ S B with a cheaper gradient: differentiate one B and double it.
+
+    This is right only if S and the loss's gradient are symmetric.
+    """
+    once = B.T @ (symmetric @ B.detach())
+    return 2 * once - once.detach()
+
+
+def class_contrasts(strata: Tensor, cells: CellMoments) -> Tensor:
+    """[cells, classes of every comparison]: a cell's share of one class, less its share of all the compared rows."""
+    columns = []
+    for classes in comparisons(strata):
+        rows = classes[:, cells.stratum_of] * cells.counts
+        contrast = rows / rows.sum(1, keepdim=True).clamp_min(1) - rows.sum(0) / rows.sum().clamp_min(1)
+        # A small source counts for less: its cells are mostly sampling noise.
+        columns.append(contrast.T * (rows.sum() / cells.counts.sum() / len(classes)).sqrt())
+    return torch.cat(columns, 1)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """One partition's cells, in whitened coordinates."""
+
+    weights: Tensor  # [cells, contrasts], the w_k
+    means: Tensor  # the μ_k
+    gaps: Tensor  # the D_k
+
+    @classmethod
+    def of(cls, weights: Tensor, cells: CellMoments, center: Tensor, frame: Tensor) -> "Mixture":
+        eye = torch.eye(frame.shape[1], device=frame.device)
+        gaps = (frame.T @ cells.covariances @ frame - eye) * cells.trust[:, None, None]
+        return cls(weights, (cells.means - center) @ frame, gaps)
+
+    def features(self, B: Tensor) -> Tensor:
+        """Vectors whose products are the exponents."""
+        return torch.cat([self.means @ B, projected(self.gaps, B).flatten(1) / 2**0.5], 1)
+
+    def distance(self, other: "Mixture", B: Tensor, settings: ProjectionSettings) -> Tensor:
+        exponent = settings.damping * self.features(B) @ other.features(B).T
+        capped = exponent.clamp_max(settings.largest_exponent)
+        return (self.weights * ((capped.exp() * (1 + exponent - capped)) @ other.weights)).sum() / settings.damping
+
+
+def mixture_projection(
+    partitions: list[Partition],
+    sums: list[CellSums],
+    latent_dim: int,
+    *,
+    alpha: float,
+    seed: int,
+    settings: ProjectionSettings,
+    earlier: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The projection [latent_dim, rank] and the centre. It starts from `earlier`, if that is given.
+
+    It empties `sums` as it goes, since they are the largest thing that a fit holds.
+    """
+    center, moments = class_moments(partitions[0], sums[0], settings)
+    subspaces = Subspaces(moments, latent_dim, settings)
+    mixtures = []
+    for partition in partitions:
+        cells = partition.moments(sums.pop(0), settings.cell_prior_rows, subspaces.rank)
+        mixtures.append(Mixture.of(class_contrasts(partition.strata, cells), cells, center, subspaces.frame))
+    generator = torch.Generator().manual_seed(seed)
+
+    def loss(B: Tensor) -> Tensor:
+        first, second = torch.randperm(len(mixtures), generator=generator)[:2].tolist()
+        weight = alpha * settings.mixture_weight
+        return subspaces.moment_loss(B) + weight * mixtures[first].distance(mixtures[second], B, settings)
+
+    if earlier is None:
+        start = subspaces.start()
+    else:
+        start = torch.linalg.qr(subspaces.frame.T @ moments.covariance @ earlier.T)[0]
+    return subspaces.best(loss, start, settings.mixture_steps, settings.mixture_step_length), center

@@ -1,0 +1,187 @@
+"""From a request and its rows to a plan."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from accelerate import Accelerator
+
+from dvpf.data.table import Table, common_stamp
+from dvpf.errors import DvpfError, warn
+from dvpf.fitness import off_scale
+from dvpf.fitting.engine.loop import updates_per_epoch
+from dvpf.fitting.methods import default_method, method_in
+from dvpf.fitting.origin import continuing, find_origin
+from dvpf.fitting.plan import Plan, usual_width
+from dvpf.fitting.recipe import Recipe
+from dvpf.fitting.recipe_files import BUILT_IN, InputKind, load_recipe
+from dvpf.fitting.request import Request
+from dvpf.fitting.stages.self_labelling import self_labelled
+from dvpf.fitting.training_data import TrainingData, gather
+from dvpf.loading import load_funnel
+from dvpf.models.release import FunnelBase
+from dvpf.releasing import method_of
+
+_WIDEST_FOR_A_LABEL = 16
+
+
+def _recipe(request: Request, earlier: FunnelBase | None, has_images: bool) -> Recipe:
+    kind: InputKind = "images" if has_images else "vectors"
+    if has_images and (request.backbone is not None or (earlier is not None and earlier.pretrained_parameters())):
+        kind = "backbone"
+    overrides = dict(request.overrides)
+    if earlier is not None:  # starting from a run must not quietly weaken its release
+        overrides["release"] = overrides.get("release") or earlier.config.release
+    recipe = load_recipe(
+        request.recipe, kind, bool(request.utility), overrides, default_method(request, earlier).recipe
+    )
+    method_in(recipe)
+    request.check_against(recipe)
+    if recipe.objective.hides_people and request.person is None:
+        raise DvpfError(
+            f"--model {recipe.model} hides who a row is of. Give --sensitive identity, or name the people's column "
+            "with both --sensitive and --identity."
+        )
+    return recipe
+
+
+def _sized(recipe: Recipe, data: TrainingData, accelerator: Accelerator) -> Recipe:
+    """With the epochs that follow from the data, and the latent size unless a stage chooses it."""
+    if recipe.epochs is None:
+        ranks, accumulation = accelerator.num_processes, accelerator.gradient_accumulation_steps
+        per_epoch = updates_per_epoch(data.source, recipe.batch_size, ranks, accumulation)
+        recipe = replace(recipe, epochs=math.ceil(recipe.iterations / per_epoch))
+    if recipe.latent_dim is None and recipe.objective.hides_people:  # a spare dimension could only tell who it is
+        recipe = replace(recipe, latent_dim=min(len(data.task.utility_classes) - 1, _WIDEST_FOR_A_LABEL))
+    if recipe.latent_dim is None and recipe.trains_encoder:
+        recipe = replace(recipe, latent_dim=usual_width(recipe, data))
+    return recipe
+
+
+def _refinement(recipe: Recipe, data: TrainingData, accelerator: Accelerator) -> Recipe | None:
+    if not recipe.refinement_updates or not recipe.epochs:
+        return None
+    linear = Recipe(
+        **vars(recipe.refinement),
+        start="projection",
+        alpha=recipe.alpha,
+        alpha_start=None,
+        iterations=recipe.refinement_updates,
+        steps=[1],
+        decoder_hidden=[],
+        classifier_hidden=[],
+        latent_noise=False,
+    )
+    return _sized(linear, data, accelerator)
+
+
+def _check_width(recipe: Recipe, data: TrainingData) -> None:
+    width = usual_width(recipe, data)
+    if width > data.rank:
+        raise DvpfError(
+            f"The vectors span {data.rank} dimensions, so the projection cannot keep {width}. Lower --latent-dim."
+        )
+    if width == data.rank:
+        warn(
+            f"Z is as wide as the {data.rank} dimensions that the vectors span, so nothing is left out and "
+            "the funnel hides nothing. Lower --latent-dim."
+        )
+    elif width > data.rank - data.contrasts:
+        warn(
+            f"Z keeps {width} of {data.rank} dimensions, too many to match even the classes' means, so it "
+            "hides little. Lower --latent-dim."
+        )
+
+
+def _trained_as(recipe: Recipe, earlier: FunnelBase | None) -> str:
+    """A paper's name is used only if the paper's losses trained the encoder."""
+    if earlier is not None and not recipe.epochs:
+        return method_of(earlier) or recipe.model
+    if not recipe.trains_encoder:
+        return recipe.start
+    return "projection" if recipe.weights.close_pairs else recipe.model
+
+
+def _privacy(request: Request, earlier: FunnelBase | None) -> tuple[float, float] | None:
+    for source in (request, earlier.config if earlier is not None else request):
+        if source.epsilon is not None and source.delta is not None:
+            return float(source.epsilon), float(source.delta)
+    return None
+
+
+def _data_name(table: Table) -> str:
+    """The config may be published, so an absolute path, which may name a user, gives only its last part."""
+    path = Path(table.name)
+    return str(table.stamp.get("dataset") or (path.name if path.is_absolute() else "/".join(path.parts[-2:])))
+
+
+def make_plan(
+    request: Request,
+    tables: Sequence[Table],
+    *,
+    validation: Sequence[Table],
+    unlabelled: Sequence[Table],
+    accelerator: Accelerator,
+    spool: Callable[[], Path],
+) -> Plan:
+    """Everything that can be refused is refused here, before anything is written."""
+    stamp = common_stamp([*tables, *validation, *unlabelled])
+    earlier = None if request.init_from is None else load_funnel(request.init_from)
+    recipe = _recipe(request, earlier, has_images=tables[0].images is not None)
+    origin = find_origin(request, recipe, earlier, tables[0], stamp)
+    latent_dim = request.overrides.get("latent_dim")
+    if earlier is not None:
+        recipe = continuing(recipe, earlier, latent_dim)
+    person = request.person if recipe.objective.hides_people else None
+    data = gather(
+        tables,
+        [name for name in request.sensitive if name != person],
+        hidden_people=person,
+        validation=validation,
+        unlabelled=unlabelled,
+        tunes=recipe.trains_encoder or request.is_search,
+        needs_pairs=request.min_tmr is not None,
+        utility=request.utility,
+        identity=request.identity,
+        needs_validation=bool(validation or person) or recipe.select == "attackers" or request.is_search,
+        recipe=recipe,
+        image_size=origin.image_size,
+        seed=request.seed,
+        spool=spool,
+    )
+    if data.gaps:
+        data = self_labelled(data)
+    recipe = _sized(recipe, data, accelerator)
+    projects_anew = recipe.projects and earlier is None
+    if projects_anew:
+        _check_width(recipe, data)
+    if request.is_search and data.validation is None:
+        raise DvpfError("--max-leakage and --min-tmr need more validation rows than this. Give them with --validation.")
+    if earlier is not None and not data.has_images:
+        for message in off_scale(earlier, data.table, np.array(data.lengths[1:2])):
+            warn(message)
+    data.warn_if_thin()
+    provenance = {
+        "model": _trained_as(recipe, earlier),
+        "other_networks": recipe.model,
+        "data": [_data_name(table) for table in tables],
+        **({"unlabelled": [_data_name(table) for table in unlabelled]} if unlabelled else {}),
+        "sensitive": request.sensitive if recipe.objective.needs_sensitive else [],
+        "utility": request.utility,
+        "recipe": request.recipe if request.recipe in BUILT_IN else "custom",
+        "backbone": origin.backbone_record,
+    }
+    return Plan(
+        recipe=recipe,
+        refinement=_refinement(recipe, data, accelerator),
+        data=data,
+        origin=origin,
+        provenance=provenance,
+        privacy=_privacy(request, earlier),
+        seed=request.seed,
+        max_leakage=request.max_leakage,
+        min_tmr=request.min_tmr,
+        searched_setting="latent_dim" if projects_anew and latent_dim is None else recipe.objective.weight_names[0],
+    )
