@@ -6,8 +6,8 @@ DATA is a folder with fairface/{train,attack,test,validation}.parquet and lfw/{t
 from collections.abc import Sequence
 from pathlib import Path
 
+from dvpf.audit.catalogue import FULL
 from dvpf.audit.data import assemble
-from dvpf.audit.measure import Depth
 from dvpf.audit.results import Measurements
 from dvpf.audit.runner import Audited, Auditor
 from dvpf.data.readers import read_table
@@ -33,8 +33,9 @@ class FaceAudit:
             read_table(data / f"fairface/{scored}.parquet"),
         ]
         rows = assemble(tables, attributes, verification=read_table(data / f"lfw/{pairs}.parquet"))
-        depth = Depth(learning_curve=False, scenarios=lfw_attack, other_attributes=False, information=False)
-        self._auditor, self._attributes = Auditor(rows, depth), attributes
+        scope = FULL.without("learning_curve", "other_attributes", "information")
+        self._auditor = Auditor(rows, scope if lfw_attack else scope.without("scenarios", "inversion"))
+        self._attributes = attributes
 
     def __call__(self, funnel: FunnelBase | None) -> Measurements:
         return self._auditor.run(None if funnel is None else Audited(funnel), self._attributes)[0].final

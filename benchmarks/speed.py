@@ -187,7 +187,7 @@ def audit_rows() -> None:
 def ijbc() -> None:
     code = """
 import time, numpy as np
-from dvpf.audit.protocol_scores import verify_protocol
+from dvpf.audit.matching.protocols import verify_protocol
 from dvpf.data.formats.protocols import Protocol, Templates
 rng, images, pairs = np.random.default_rng(0), 69_000, 15_000_000
 z, same = rng.standard_normal((images, 512), np.float32), rng.random(pairs, np.float32) < 0.001

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvpf.attacks.scoring import confidence_interval
-from dvpf.audit import of_arrays
+from dvpf.metrics import of_arrays
 from support import noise
 
 

@@ -4,10 +4,10 @@ import torch
 from scipy.special import softmax
 
 import dvpf
-from dvpf.audit import of_arrays
 from dvpf.audit.information import arimoto_information, complexity_bound, renyi_information
 from dvpf.audit.mine import mine
 from dvpf.audit.mine_vectors import mine_between
+from dvpf.metrics import of_arrays
 from dvpf.models.divergences import f_information
 from support import noise
 

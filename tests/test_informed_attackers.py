@@ -9,8 +9,7 @@ import dvpf
 from dvpf.attacks.campaign import attack
 from dvpf.attacks.scoring import balanced_accuracy, summarise
 from dvpf.attacks.views import Views
-from dvpf.audit.results import CurvePoint
-from dvpf.audit.scenarios import is_rising
+from dvpf.audit.sections.learning_curve import CurvePoint, is_rising
 from dvpf.statistics.cells import Gaussians
 from dvpf.statistics.thresholds import same_person_cut
 from support import TINY, noise, people

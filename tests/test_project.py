@@ -18,7 +18,7 @@ LAYERS = [
     {"errors", "progress", "models"},
     {"data", "loading"},
     {"releasing", "statistics"},
-    {"fitness", "erasure", "attacks"},
+    {"fitness", "decoding", "erasure", "attacks"},
     {"audit", "faces"},
     {"builders", "fitting", "report", "metrics"},
     {"generation", "exporting"},

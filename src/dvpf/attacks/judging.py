@@ -98,3 +98,23 @@ def judge_leakage(
             )
         )
     return max(checks, key=lambda check: ("passed", "undecided", "over").index(check.outcome))
+
+
+def unmeasured(subject: str, remedy: str) -> Check:
+    return Check(subject=subject, outcome="undecided", reason=f"was not measured: {remedy}")
+
+
+def judge_floor(subject: str, value: float, floor: float) -> Check:
+    reason = f"is {value:.1%}, where at least {floor:.1%} is required"
+    return Check(subject=subject, outcome="passed" if value >= floor else "over", reason=reason)
+
+
+def judge_gap(subject: str, rates: list[float], widest: float) -> Check:
+    gap = max(rates) - min(rates)
+    reason = f"is {100 * gap:.1f} points, where {100 * widest:.1f} are allowed"
+    return Check(subject=subject, outcome="passed" if gap <= widest else "over", reason=reason)
+
+
+def judge_ratio(subject: str, rates: list[float], highest: float) -> Check:
+    reason = f"is {max(rates) / min(rates):.1f}, where {highest:g} is allowed"
+    return Check(subject=subject, outcome="passed" if max(rates) <= highest * min(rates) else "over", reason=reason)

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.audit.results import Figure, Measurements
+from dvpf.audit.facts import Figure
+from dvpf.audit.results import Measurements
+from dvpf.audit.sections.similarity import NEIGHBOURS_KEPT
 from dvpf.data.labels import read_classes
 from dvpf.data.splits import subsample
 from dvpf.data.table import Table
@@ -21,13 +23,17 @@ def _best_bound(information: dict[str, Figure]) -> float:
 
 def digest(side: Measurements, attribute: str) -> dict[str, Any]:
     """One record of sweep.json."""
-    found, utility = side.leakage[attribute], side.utility
+    found = side.leakage[attribute]
+    utility = side.utility
     pairs = utility.protocol or utility.verification
-    measure, value = "10 nearest neighbours kept", utility.similarity.neighbours_kept if utility.similarity else None
+    measure = NEIGHBOURS_KEPT
+    value = utility.similarity.neighbours_kept if utility.similarity else None
     if utility.task:
-        measure, value = f"accuracy on {utility.task.column}", utility.task.accuracy
+        measure = f"accuracy on {utility.task.column}"
+        value = utility.task.accuracy
     elif pairs and pairs.usual_rate:
-        measure, value = f"TMR at FMR {pairs.usual_rate}", pairs.at_fmr[pairs.usual_rate].tmr
+        measure = f"TMR at FMR {pairs.usual_rate}"
+        value = pairs.at_fmr[pairs.usual_rate].tmr
     return {
         "attribute": attribute,
         "strongest": found.strongest,

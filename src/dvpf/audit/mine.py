@@ -11,13 +11,14 @@ from dvpf.attacks.probes import fit_probe, private_seed
 from dvpf.audit.information import BITS_PER_NAT, entropy
 from dvpf.models.layers import conv_layers
 
-MOVING_AVERAGE_RATE = 0.05
+_MOVING_AVERAGE_RATE = 0.05
 _CRITIC_RANGE = 12.0
 
 
 def make_critic(kind: str, shape: tuple[int, ...], hidden: list[int], outputs: int, dropout: float) -> nn.Sequential:
     if kind == "mlp":
-        features, width = nn.Sequential(nn.Flatten()), int(torch.tensor(shape).prod())
+        features = nn.Sequential(nn.Flatten())
+        width = int(torch.tensor(shape).prod())
     elif len(shape) == 3:
         features, width = conv_layers(shape, (16, 32))
     else:
@@ -39,38 +40,46 @@ def bounded(values: Tensor) -> Tensor:
     return _CRITIC_RANGE * torch.tanh(values / _CRITIC_RANGE)
 
 
+def donsker_varadhan(joint: Tensor, product: Tensor) -> float:
+    """The bound in nats, from E[T] under the joint distribution and E[exp T] under the product of the marginals."""
+    return float(joint - product.log())
+
+
+class CorrectedLoss:
+    """It has the negated bound's gradient, with the batch's biased denominator replaced by its moving average."""
+
+    def __init__(self) -> None:
+        self._average = torch.ones(())
+
+    def __call__(self, joint: Tensor, product: Tensor) -> Tensor:
+        self._average = self._average.lerp(product.detach(), _MOVING_AVERAGE_RATE)
+        return product / self._average - joint
+
+
 def _terms(values: Tensor, y: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-    """E[T] under the joint distribution, and E[exp T] under the product of the marginals."""
     values = bounded(values)
     return values.gather(1, y[:, None]).mean(), (values.exp() @ prior).mean()
 
 
-def _donsker_varadhan(values: Tensor, y: Tensor) -> float:
-    joint, product = _terms(values, y, F.one_hot(y, values.shape[1]).float().mean(0))
-    return float(joint - product.log())
+def _bound(values: Tensor, y: Tensor) -> float:
+    return donsker_varadhan(*_terms(values, y, F.one_hot(y, values.shape[1]).float().mean(0)))
 
 
 def mine(known: Tensor, y: Tensor, query: Tensor, truth: Tensor, critic: str = "mlp") -> float:
     """Bits, within [0, H(S)]. The critic, "mlp" or "cnn", is fitted on the known rows and read on the query rows."""
     classes = int(max(y.max(), truth.max())) + 1
-    prior, average = torch.bincount(y, minlength=classes) / len(y), torch.ones(())
-
-    def loss(rows: Tensor) -> Tensor:
-        joint, product = _terms(network(known[rows]), y[rows], prior)
-        average.lerp_(product.detach(), MOVING_AVERAGE_RATE)
-        # The gradient of log(product), with the batch's biased denominator replaced by its moving average.
-        return product / average.clone() - joint
-
+    prior = torch.bincount(y, minlength=classes) / len(y)
+    loss = CorrectedLoss()
     with private_seed(0):
         # T(z, s) for every s at once, so that the product of the marginals needs no sampling.
         network = make_critic(critic, tuple(known.shape[1:]), [256], outputs=classes, dropout=0.2)
         fit_probe(
             network,
             np.arange(len(y)),
-            loss,
-            lambda rows: _donsker_varadhan(network(known[rows]), y[rows]),
+            lambda rows: loss(*_terms(network(known[rows]), y[rows], prior)),
+            lambda rows: _bound(network(known[rows]), y[rows]),
             epochs=20,
             patience=3,
         )
-    nats = _donsker_varadhan(torch.cat([network(part) for part in query.split(1024)]), truth)
+    nats = _bound(torch.cat([network(part) for part in query.split(1024)]), truth)
     return min(max(nats * BITS_PER_NAT, 0.0), entropy(truth.numpy()))

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from dvpf.attacks.probes import private_seed
+from dvpf.audit.facts import Figure
 from dvpf.audit.information import BITS_PER_NAT, LOWER_BOUND, figure
-from dvpf.audit.mine import MOVING_AVERAGE_RATE, bounded, make_critic
-from dvpf.audit.results import Figure
+from dvpf.audit.mine import CorrectedLoss, bounded, donsker_varadhan, make_critic
 from dvpf.data.splits import folds
 from dvpf.errors import DvpfError
 
@@ -35,28 +35,31 @@ def _statistic(network: nn.Module, x: Tensor, z: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _donsker_varadhan(network: nn.Module, x: Tensor, z: Tensor) -> float:
+def _bound(network: nn.Module, x: Tensor, z: Tensor) -> float:
     """Nats. One logarithm over all rows: a mean of the batches' bounds would be biased upwards."""
     shuffles = math.ceil(_SHUFFLED_PAIRS / len(x))
     product = torch.cat([_statistic(network, x, z[torch.randperm(len(z))]) for _ in range(shuffles)])
-    return float(_statistic(network, x, z).mean() - product.exp().mean().log())
+    return donsker_varadhan(_statistic(network, x, z).mean(), product.exp().mean())
 
 
 def _fit(network: nn.Module, known: Pairs, validation: Pairs) -> None:
     optimizer = torch.optim.Adam(network.parameters(), _LEARNING_RATE, fused=True)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _ITERATIONS)
-    (x, z), average = known, torch.ones(())
-    best, weights = -math.inf, copy.deepcopy(network.state_dict())
+    x, z = known
+    loss = CorrectedLoss()
+    best = -math.inf
+    weights = copy.deepcopy(network.state_dict())
     for iteration in range(1, _ITERATIONS + 1):
         rows, others = torch.randint(len(x), (2, _BATCH_SIZE))
-        joint, product = _statistic(network, x[rows], z[rows]), _statistic(network, x[rows], z[others]).exp()
-        average.lerp_(product.mean().detach(), MOVING_AVERAGE_RATE)
+        joint = _statistic(network, x[rows], z[rows]).mean()
+        product = _statistic(network, x[rows], z[others]).exp().mean()
         optimizer.zero_grad()
-        (product.mean() / average - joint.mean()).backward()
+        loss(joint, product).backward()
         optimizer.step()
         scheduler.step()
-        if iteration % _CHECK_EVERY == 0 and (score := _donsker_varadhan(network, *validation)) > best:
-            best, weights = score, copy.deepcopy(network.state_dict())
+        if iteration % _CHECK_EVERY == 0 and (score := _bound(network, *validation)) > best:
+            best = score
+            weights = copy.deepcopy(network.state_dict())
     network.load_state_dict(weights)
 
 
@@ -77,15 +80,17 @@ def _standardised(rows: np.ndarray, is_known: np.ndarray) -> Tensor:
 
 def _held_out_bits(x: np.ndarray, z: np.ndarray, is_test: np.ndarray, is_validation: np.ndarray, critic: str) -> float:
     is_known = ~is_validation & ~is_test
-    first, second = _standardised(x, is_known), _standardised(z, is_known)
+    first = _standardised(x, is_known)
+    second = _standardised(z, is_known)
     network = make_critic(critic, (x.shape[1] + z.shape[1],), [_HIDDEN, _HIDDEN], outputs=1, dropout=0.0)
     _fit(network, (first[is_known], second[is_known]), (first[is_validation], second[is_validation]))
-    return _donsker_varadhan(network, first[is_test], second[is_test]) * BITS_PER_NAT
+    return _bound(network, first[is_test], second[is_test]) * BITS_PER_NAT
 
 
 def mine_between(x: Any, z: Any, identities: Any = None, seed: int = 0, critic: str = "mlp") -> Figure:
     """Bits between paired rows. The critic, "mlp" or "cnn", is fitted, chosen and read on different people."""
-    x, z = _as_rows(x), _as_rows(z)
+    x = _as_rows(x)
+    z = _as_rows(z)
     groups = np.arange(len(x)) if identities is None else np.unique(identities, return_inverse=True)[1]
     if critic not in ("mlp", "cnn"):
         raise DvpfError(f"There is no critic {critic!r}. Choose mlp or cnn.")

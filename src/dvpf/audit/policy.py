@@ -3,80 +3,54 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
 
-from dvpf.audit.verification import FALSE_MATCH_RATES
+from dvpf.audit.catalogue import SECTIONS
 from dvpf.data.formats.text import read_text
 from dvpf.errors import DvpfError, explain
 
-Limit = Annotated[float, Field(ge=0, lt=1)] | None
-Share = Annotated[float, Field(ge=0, le=1)]
+Policy = Mapping[str, Any]  # the value of each limit that is set, by its name, such as "leakage.headline"
+
+_LIMITS = [limit for section in SECTIONS for limit in section.limits]
+GROUPS = list(dict.fromkeys(limit.group for limit in _LIMITS))
 
 
-class Section(BaseModel):
+class _Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    @model_validator(mode="after")
-    def _without_blanks(self) -> Self:
-        for name in self.model_fields_set:
-            if getattr(self, name) is None:
-                raise ValueError(f"must give {name} a value")
-        return self
-
-
-class LeakageLimits(Section):
-    """Shares above chance, except for `linked_tmr`, which is the highest true match rate itself."""
-
-    headline: Limit = None
-    strangers: Limit = None
-    worst_subgroup: Limit = None
-    several_photos: Limit = None
-    repeated_releases: Limit = None
-    second_data: Limit = None
-    other_attributes: Limit = None
-    linked_tmr: Limit = None
-
-
-class UtilityFloors(Section):
-    tmr: dict[str, Share] = Field(default_factory=dict)  # by false match rate
-    open_set: Share | None = None
-    accuracy: Share | None = None
-
-    @field_validator("tmr", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _by_measured_rate(cls, floors: Any) -> Any:
-        rates = {float(rate): rate for rate in FALSE_MATCH_RATES}
-        if not isinstance(floors, Mapping) or not all(float(rate) in rates for rate in floors):
-            raise ValueError(f"must give floors by false match rate, among {', '.join(FALSE_MATCH_RATES)}")
-        return {rates[float(rate)]: floor for rate, floor in floors.items()}
+    def _without_blanks(cls, given: object) -> object:
+        for name, value in given.items() if isinstance(given, Mapping) else ():
+            if value is None and name in cls.model_fields:
+                raise ValueError(f"must give {name} a value")
+        return given
 
 
-class GapLimits(Section):
-    false_rejects: Share | None = None  # between the groups that fare best and worst
-    false_match_ratio: Annotated[float, Field(ge=1)] | None = None
+def _optional(kinds: Mapping[str, object]) -> type[_Settings]:
+    fields: dict[str, Any] = {name: (kind, None) for name, kind in kinds.items()}
+    return create_model("settings", __base__=_Settings, **fields)
 
 
-class Policy(Section):
-    format_version: Annotated[int, Field(ge=1, le=1)] = 1
-    leakage: LeakageLimits = LeakageLimits()
-    utility: UtilityFloors = UtilityFloors()
-    gaps: GapLimits = GapLimits()
+def _schema() -> type[_Settings]:
+    groups = {group: _optional({one.key: one.kind for one in _LIMITS if one.group == group}) for group in GROUPS}
+    return _optional({"format_version": Annotated[int, Field(ge=1, le=1)], **groups})
 
 
 def read_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
     name = "The policy" if isinstance(source, Mapping) else os.fspath(source)
     try:
-        policy = Policy.model_validate(
-            source if isinstance(source, Mapping) else yaml.safe_load(read_text(Path(source).expanduser()))
-        )
+        given = source if isinstance(source, Mapping) else yaml.safe_load(read_text(Path(source).expanduser()))
+        groups = _schema().model_validate(given).model_dump(exclude_unset=True, exclude={"format_version"})
     except yaml.YAMLError as error:
         raise DvpfError(f"{name} is not valid YAML: {' '.join(str(error).split())}. Mend that line.") from error
     except ValidationError as error:
-        known = [key for section in (Policy, LeakageLimits, UtilityFloors, GapLimits) for key in section.model_fields]
+        known = ["format_version", *GROUPS, *(limit.key for limit in _LIMITS)]
         raise DvpfError(f"{name}: {explain(error, known)}. docs/audit.md shows a policy.") from error
-    if not any(section.model_dump(exclude_defaults=True) for section in (policy.leakage, policy.utility, policy.gaps)):
+    policy = {f"{group}.{key}": value for group in groups for key, value in groups[group].items() if value != {}}
+    if not policy:
         raise DvpfError(f"{name} sets no limit, so it could never fail. docs/audit.md shows a policy.")
     return policy

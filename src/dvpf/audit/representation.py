@@ -7,7 +7,7 @@ import numpy as np
 
 from dvpf.attacks.views import Views, as_features
 from dvpf.audit.data import AuditData
-from dvpf.audit.decoding import Decoder
+from dvpf.decoding import Decoder
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import release_array
 
@@ -32,6 +32,11 @@ class Representation:
     data: AuditData
     arrays: dict[str, np.ndarray]  # one per part of the data
     release: Release | None = None
+
+    @property
+    def raw(self) -> "Representation":
+        """The rows that these were made from, or else these themselves."""
+        return self.release.raw if self.release else self
 
     @cached_property
     def features(self) -> dict[str, np.ndarray]:

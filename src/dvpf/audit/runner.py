@@ -9,13 +9,15 @@ import numpy as np
 from dvpf.audit import soundness
 from dvpf.audit.campaigns import Campaigns
 from dvpf.audit.data import AuditData
-from dvpf.audit.decoding import Decoder
-from dvpf.audit.measure import Depth, measure
+from dvpf.audit.evidence import Scope, Side
+from dvpf.audit.facts import DataFacts, Training
+from dvpf.audit.measure import measure
 from dvpf.audit.mechanism import describe
 from dvpf.audit.representation import Representation
-from dvpf.audit.results import METRICS_FORMAT, DataFacts, Findings, Measurements, Training
+from dvpf.audit.results import METRICS_FORMAT, Findings, Measurements
 from dvpf.data.screening import row_lengths, zero_rows
 from dvpf.data.splits import subsample
+from dvpf.decoding import Decoder
 from dvpf.errors import warn
 from dvpf.fitness import POPULATION_ROWS, off_scale, unlike_training
 from dvpf.models.release import FunnelBase
@@ -35,8 +37,10 @@ class Audited:
 class Auditor:
     """The given rows are measured once, however many funnels follow."""
 
-    def __init__(self, data: AuditData, depth: Depth, *, seed: int = 0, is_released: bool = False) -> None:
-        self.data, self._depth, self._seed = data, depth, seed
+    def __init__(self, data: AuditData, scope: Scope, *, seed: int = 0, is_released: bool = False) -> None:
+        self.data = data
+        self._scope = scope
+        self._seed = seed
         self._given = Representation("released" if is_released else "raw", data, data.load())
         self._campaigns = Campaigns(self._given)
         self._duplicates = soundness.near_duplicates(self._given.views)
@@ -44,13 +48,14 @@ class Auditor:
 
     def _measure_given(self, attributes: Sequence[str]) -> Measurements:
         if (key := tuple(attributes)) not in self._measured:
-            self._measured[key] = measure(self._given, self._campaigns, attributes, self._depth)
+            self._measured[key] = measure(Side(self._given, self._campaigns, attributes, self._scope))
         return self._measured[key]
 
     def _seen(self, audited: Audited | None) -> dict[str, float] | None:
         if audited is None or audited.training_rows is None:
             return None
-        seen, parts = soundness.seen_in_training(self._given.arrays, audited.training_rows), self.data.parts
+        seen = soundness.seen_in_training(self._given.arrays, audited.training_rows)
+        parts = self.data.parts
         if "verification" in parts and parts.get("second", parts["test"]).table is parts["verification"].table:
             del seen["verification"]  # the same rows need only one warning
         seen.pop("unlabelled", None)  # an attacker may well hold the training rows
@@ -71,7 +76,8 @@ class Auditor:
         return list(dict.fromkeys(found))
 
     def run(self, audited: Audited | None, attributes: Sequence[str]) -> tuple[Findings, list[Representation]]:
-        seen, sides = self._seen(audited), [self._given]
+        seen = self._seen(audited)
+        sides = [self._given]
         keeps_identity = audited is None or not (audited.funnel.config.provenance or {}).get("utility")
         warnings = soundness.warnings_for(self.data, seen, self._duplicates, keeps_identity)
         if audited is not None and seen is None:
@@ -89,12 +95,12 @@ class Auditor:
         for message in warnings:  # before the long part, so that a user can stop and mend the cause
             warn(message)
         measured = {self._given.name: self._measure_given(attributes)}
-        for message in soundness.signless(measured["raw"]) if "raw" in measured else ():
+        for message in soundness.unreadable_label_warnings(measured["raw"]) if "raw" in measured else ():
             warn(message)
             warnings.append(message)
         if audited is not None:
             sides.append(self._given.through(audited.funnel, self._seed, audited.decoder))
-            measured["released"] = measure(sides[-1], self._campaigns, attributes, self._depth)
+            measured["released"] = measure(Side(sides[-1], self._campaigns, attributes, self._scope))
         facts = DataFacts(
             names={name: Path(part.table.name).name for name, part in self.data.parts.items()},
             rows={name: len(part.rows) for name, part in self.data.parts.items()},

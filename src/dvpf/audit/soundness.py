@@ -63,7 +63,7 @@ def warnings_for(
     return found
 
 
-def signless(raw: Measurements) -> list[str]:
+def unreadable_label_warnings(raw: Measurements) -> list[str]:
     return [
         f"The raw rows show no clear sign of {name}. Unless they were protected already, check that the labels "
         "belong to these rows, in this order."
@@ -74,7 +74,8 @@ def signless(raw: Measurements) -> list[str]:
 
 def shortcuts(data: AuditData) -> list[str]:
     """Where the audit did less than it could, to stay quick."""
-    attack, found = data.parts["attack"], []
+    attack = data.parts["attack"]
+    found = []
     if len(attack.rows) > KERNEL_ROWS:
         found.append(
             f"The SVC and kernel ridge were fitted on {KERNEL_ROWS:,} of the {len(attack.rows):,} attack rows; "

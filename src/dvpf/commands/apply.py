@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from dvpf.audit.decoding import Decoder, load_decoder
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.formats.vectors import column_key
 from dvpf.data.formats.writers import Vectors, check_format, write_vectors
@@ -17,6 +16,7 @@ from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import row_lengths
 from dvpf.data.table import Table, check_comparable
+from dvpf.decoding import Decoder, load_decoder
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.fitness import POPULATION_ROWS, misfits, unlike_training
 from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of

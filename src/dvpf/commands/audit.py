@@ -7,10 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from dvpf.audit.catalogue import FULL, QUICK
 from dvpf.audit.data import TooFewToLink, assemble
-from dvpf.audit.decoding import load_decoder
 from dvpf.audit.gate import gate
-from dvpf.audit.measure import QUICK_DEPTH, Depth
 from dvpf.audit.policy import read_policy
 from dvpf.audit.results import METRICS, Audit
 from dvpf.audit.runner import Auditor
@@ -21,6 +20,7 @@ from dvpf.data.labels import person_column
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, as_sources, read_joined, read_table, read_tables
 from dvpf.data.table import Table, common_stamp
+from dvpf.decoding import load_decoder
 from dvpf.errors import DvpfError, explaining_memory
 from dvpf.hub.attachment import attach_audit
 from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
@@ -160,7 +160,7 @@ def audit(
                 "Only some of these files say which funnel released them. Check that one funnel made all."
             )
 
-        auditor = Auditor(rows, QUICK_DEPTH if quick else Depth(), seed=seed, is_released=is_released)
+        auditor = Auditor(rows, QUICK if quick else FULL, seed=seed, is_released=is_released)
         audited = None if model is None else replace(with_its_run(model), decoder=decoder)
         findings, sides = auditor.run(audited, attributes)
         result = Audit(**findings.measured(), gate=gate(findings, fail_above, limits), verdict=verdict(findings))

@@ -1,6 +1,6 @@
 """What `audit` and `sweep` both read: verification inputs, and what a run folder knows of its funnel."""
 
-from dvpf.audit.results import Training
+from dvpf.audit.facts import Training
 from dvpf.audit.runner import Audited
 from dvpf.data.formats.protocols import Protocol, read_protocol
 from dvpf.data.readers import Data, as_sources, read_table
@@ -12,7 +12,8 @@ from dvpf.models.release import FunnelBase
 
 
 def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None, Protocol | None]:
-    tables, protocols = [], []
+    tables = []
+    protocols = []
     for source in as_sources(sources):
         if (protocol := read_protocol(source)) is None:
             tables.append(read_table(source, column=column))

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from dvpf.audit.catalogue import FULL, QUICK
 from dvpf.audit.data import AuditData, assemble
 from dvpf.audit.digest import decoder_accuracy, digest
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
-from dvpf.audit.measure import Depth
 from dvpf.audit.results import Measurements
 from dvpf.audit.runner import Auditor
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
@@ -187,8 +187,8 @@ def sweep(
     audit_rows = assemble(
         audited, sensitive, utility=utility, identity=identity, verification=pairs, protocol=protocol, seed=seed
     )
-    depth = Depth(learning_curve=not quick, scenarios=False, other_attributes=False)
-    auditor = Auditor(audit_rows, depth, seed=seed)
+    scope = QUICK if quick else FULL.without("scenarios", "inversion", "other_attributes")
+    auditor = Auditor(audit_rows, scope, seed=seed)
 
     settings = {
         "data": _content(everything, [*sensitive, utility or "", identity or "identity"]),

@@ -8,7 +8,6 @@ from typing import Any
 import yaml
 from jinja2 import Environment, StrictUndefined
 
-from dvpf.audit.costs import utility_rows
 from dvpf.audit.results import Audit
 from dvpf.audit.verdict import summary_rows
 from dvpf.models.portable import LOWEST_TRANSFORMERS
@@ -75,7 +74,7 @@ def _model_index(name: str, metrics: Audit) -> list[dict[str, Any]]:
         ("tmr", f"Strongest linker of {column}, TMR at FMR 1e-3 (lower is better)", found.strongest)
         for column, found in released.linkage.items()
     ]
-    figures += [("utility", title, value) for title, value in utility_rows(released).items()]
+    figures += [("utility", title, value) for title, value in released.utility.headlines().items()]
     result = {
         "task": {"type": "feature-extraction"},
         "dataset": {"name": data, "type": _dataset_id(data)},

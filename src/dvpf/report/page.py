@@ -1,73 +1,84 @@
 """report.html: one file, with no scripts and nothing to fetch."""
 
+import importlib
 import json
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
+from dvpf.audit.catalogue import SECTIONS
 from dvpf.audit.gate import gate_sentences
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS, Audit
+from dvpf.audit.section import Section
 from dvpf.audit.verdict import summary_rows
 from dvpf.data.atomic import atomic_files
 from dvpf.progress import status
-from dvpf.report import audit_plots
 from dvpf.report.figures import data_uri, plot_style
-
-_INFORMATION_NAMES = {
-    "entropy": "Entropy of the label",
-    "classifier_bound": "Mutual information, classifier bound",
-    "mine_mlp": "Mutual information, MINE with an MLP critic",
-    "mine_cnn": "Mutual information, MINE with a CNN critic",
-    "renyi_2": "Rényi information, order 2",
-    "arimoto_2": "Arimoto information, order 2",
-    "f_kl": "f-information: KL",
-    "f_total_variation": "f-information: total variation",
-    "f_chi_squared": "f-information: χ²",
-    "f_hellinger": "f-information: squared Hellinger",
-    "f_hockey_stick": "f-information: hockey-stick at √2",
-}
+from dvpf.report.maps import maps
+from dvpf.report.training_curves import training_curves
 
 
-def _plots(audit: Audit, arrays: list[Representation]) -> dict[Any, str]:
-    sides, final = audit.sides, audit.final
-    figures: dict[Any, Any] = {}
-    with plot_style():
-        for name, found in final.leakage.items():
-            figures["attackers", name] = audit_plots.attackers(sides, name)
-            if found.confusion:
-                figures["confusion", name] = audit_plots.confusions(sides, name)
-        for key in final.utility.scored_pairs():
-            figures["roc", key] = audit_plots.roc(sides, key)
-        if arrays and (final.leakage or final.utility.task or final.utility.verification):  # something to colour by
-            figures["maps"] = audit_plots.maps(arrays)
-        if audit.training and audit.training.history:
-            figures["training"] = audit_plots.training(audit.training.history)
-        return {key: data_uri(figure) for key, figure in figures.items()}
+def _percent(share: float | None, digits: int = 1) -> str:
+    return "n/a" if share is None else f"{100 * share:.{digits}f}%"
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+
+
+_TEMPLATES = Environment(
+    loader=ChoiceLoader([PackageLoader("dvpf.report"), PackageLoader("dvpf.report", "sections")]),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"percent": _percent, "number": _number}
+
+
+def _plots(audit: Audit, section: Section[Any]) -> dict[str, str]:
+    module = f"dvpf.report.sections.{section.name}"
+    figures = importlib.import_module(module).plots(audit.by(section)) if find_spec(module) else {}
+    return {key: data_uri(figure) for key, figure in figures.items()}
+
+
+def _render_section(audit: Audit, plots: dict[str, dict[str, str]], section: Section[Any], **further: object) -> Markup:
+    """A template gets its own results as `sides` and `final`, and renders the sections `inside` it where it likes."""
+    found = audit.by(section)
+    text = _TEMPLATES.get_template(f"{section.name}.html.jinja").render(
+        audit=audit,
+        sides=found.sides,
+        final=found.final,
+        plots=plots[section.name],
+        inside=[other for other in SECTIONS if other.inside == section.name],
+        render=partial(_render_section, audit, plots),
+        **further,
+    )
+    return Markup(f"{text}\n")
 
 
 def render_report(audit: Audit, arrays: list[Representation]) -> str:
-    environment = Environment(
-        loader=PackageLoader("dvpf.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["percent"] = lambda share, digits=1: "n/a" if share is None else f"{100 * share:.{digits}f}%"
-    environment.filters["number"] = lambda value: (
-        "n/a" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
-    )
-    return environment.get_template("report.html.jinja").render(
-        m=audit,
-        summary=summary_rows(audit),
-        gate=gate_sentences(audit.gate) if audit.gate else None,
-        sides=audit.sides,
-        final=audit.final,
-        plots=_plots(audit, arrays),
-        information_names=_INFORMATION_NAMES,
-    )
+    final = audit.final
+    has_colours = final.leakage or final.utility.task or final.utility.verification
+    history = audit.training and audit.training.history
+    with plot_style():
+        return _TEMPLATES.get_template("report.html.jinja").render(
+            audit=audit,
+            final=final,
+            summary=summary_rows(audit),
+            gate=gate_sentences(audit.gate) if audit.gate else None,
+            sections=[section for section in SECTIONS if section.inside is None],
+            render=partial(_render_section, audit, {section.name: _plots(audit, section) for section in SECTIONS}),
+            maps=data_uri(maps(arrays)) if arrays and has_colours else None,
+            training=data_uri(training_curves(history)) if history else None,
+        )
 
 
 def write_report(folder: Path, audit: Audit, arrays: list[Representation]) -> None:

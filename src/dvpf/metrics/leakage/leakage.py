@@ -5,7 +5,7 @@ from typing import Any
 import datasets
 import evaluate
 
-from dvpf.audit.of_arrays import leakage
+from dvpf.metrics.of_arrays import leakage
 
 
 class Leakage(evaluate.Metric):

@@ -7,7 +7,7 @@ import evaluate
 import numpy as np
 
 from dvpf.audit.mine_vectors import mine_between
-from dvpf.audit.of_arrays import mutual_information
+from dvpf.metrics.of_arrays import mutual_information
 
 _VECTOR = datasets.List(datasets.Value("float32"))
 _REFERENCES = (datasets.Value("int64"), _VECTOR)

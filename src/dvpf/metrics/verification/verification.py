@@ -5,7 +5,7 @@ from typing import Any
 import datasets
 import evaluate
 
-from dvpf.audit.of_arrays import verification
+from dvpf.metrics.of_arrays import verification
 
 _COLUMNS = {"predictions": datasets.Value("float64"), "references": datasets.Value("int64")}
 

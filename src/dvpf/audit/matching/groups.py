@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dvpf.audit.results import FalseMatches, FalseMatchesByGroup, GroupErrors, Verification
+from dvpf.audit.matching.results import FalseMatches, FalseMatchesByGroup, GroupErrors, Verification
 from dvpf.data.labels import Labels
 from dvpf.data.splits import subsample
 from dvpf.statistics.comparison import score_blocks

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from dvpf.audit.results import Verification
-from dvpf.audit.verification import summarise_pairs
+from dvpf.audit.matching.pairs import summarise_pairs
+from dvpf.audit.matching.results import Verification
 from dvpf.data.formats.protocols import Protocol, Templates
 from dvpf.statistics.comparison import unit
 from dvpf.statistics.matching import MatchScores, pair_scores

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dvpf.audit.results import OpenSet, OperatingPoint, PairScores, Roc, Verification
+from dvpf.audit.matching.results import OpenSet, OperatingPoint, PairScores, Roc, Verification
 from dvpf.statistics.comparison import Compare, cosine, score_blocks, unit
 from dvpf.statistics.matching import MatchScores, all_pairs, comparing, rank_one
 from dvpf.statistics.thresholds import match_threshold

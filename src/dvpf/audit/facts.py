@@ -1,0 +1,69 @@
+"""The parts of metrics.json that belong to no one section."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, JsonValue
+
+from dvpf.attacks.results import Result
+
+Level = Literal["none", "unknown", "some", "clear", "utility", "limit"]
+Topic = Literal["hidden", "not_hidden", "cost", "who_pays"]  # in the verdict's order
+
+
+class OpenResult(Result):
+    """A result to which any section may add keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Figure(Result):
+    value: float
+    unit: str
+    kind: str
+    note: str | None = None
+
+
+class Line(Result):
+    """A finding in the verdict."""
+
+    level: Level
+    topic: Topic | None = None
+    title: str
+    text: str
+
+
+def not_hidden(title: str, text: str) -> Line:
+    return Line(level="limit", topic="not_hidden", title=title, text=text)
+
+
+class FunnelFacts(OpenResult):
+    """Its further keys are the funnel's provenance."""
+
+    fingerprint: str
+    latent_dim: int
+    release: str
+    epsilon: float | None
+    delta: float | None
+    decoded_from: str | None = None  # if X̂ was audited: the funnel's fingerprint, while `fingerprint` is that of X̂
+
+    @property
+    def is_random(self) -> bool:
+        return self.release == "sample" or self.epsilon is not None
+
+
+class DataFacts(Result):
+    names: dict[str, str]
+    rows: dict[str, int]
+    split: str
+    labels_joined: list[str] = []  # empty if the labels were in the same table as the rows
+    seen_in_training: dict[str, float] | None
+    near_copies: float
+    same_person: float
+
+
+class Training(Result):
+    """As the run folder recorded it."""
+
+    history: list[dict[str, JsonValue]] | None
+    candidates: list[dict[str, JsonValue]] | None
+    chosen: int | None

@@ -1,0 +1,121 @@
+"""Who bears the errors: false rejects and false matches in each group, at one threshold for all."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
+
+from dvpf.attacks.judging import judge_gap, judge_ratio, unmeasured
+from dvpf.attacks.results import Check
+from dvpf.audit.evidence import Side
+from dvpf.audit.facts import Line
+from dvpf.audit.matching.groups import false_matches_by_group
+from dvpf.audit.matching.results import FalseMatches, FalseMatchesByGroup
+from dvpf.audit.section import SHARE, Found, Limit, Section
+from dvpf.audit.sections import verification
+from dvpf.audit.sections.verification import Verified
+from dvpf.audit.wording import one_in, with_raw
+
+_GAPS = "gaps between groups"
+
+
+class Fairness(Verified):
+    false_matches: FalseMatchesByGroup | None = None
+
+    def false_matches_within(self) -> dict[tuple[str, str], FalseMatches]:
+        """By column and class: among the test rows if that was measured, and otherwise among the pairs."""
+        by_column = self.false_matches.groups if self.false_matches else self.group_errors()
+        return {(column, name): group for column, groups in by_column.items() for name, group in groups.items()}
+
+
+def _measure(side: Side) -> Fairness:
+    data = side.data
+    test = data.parts["test"]
+    verified = verification.SECTION.so_far(side)
+    scored = verified.verification or verified.protocol
+    is_for_matching = scored is not None or (data.utility is None and data.hidden_people is None)
+    are_paired_already = "verification" in data.parts and data.parts["verification"].table is test.table
+    if not is_for_matching or are_paired_already:
+        return Fairness()
+    raw_white = side.vectors.raw.views.white[1]
+    found = false_matches_by_group(
+        side.vectors.features["test"], raw_white, test.groups, data.subgroups("test"), scored
+    )
+    return Fairness(false_matches=found)
+
+
+def _false_rejects(found: Fairness, raw: Fairness | None) -> Iterator[str]:
+    if found.verification is None or found.verification.usual_rate is None:
+        return
+    fmr = one_in(float(found.verification.usual_rate))
+    for column, groups in found.group_errors().items():
+        if len(groups) < 2:
+            continue
+        order = sorted(groups, key=lambda name: groups[name].fnmr)
+        before = raw.group_errors().get(column, {}) if raw else {}
+        worst, best = (
+            f"{with_raw(groups[name].fnmr, before[name].fnmr if name in before else None)} for {name!r}"
+            for name in (order[-1], order[0])
+        )
+        yield f"By {column}, at FMR {fmr}, the right person is rejected {worst} and {best}."
+
+
+def _false_matches(found: Fairness, raw: Fairness | None) -> Iterator[str]:
+    groups = found.false_matches_within()
+    before = raw.false_matches_within() if raw else {}
+    if len(groups) < 2:
+        return
+    worst = max(groups, key=lambda key: (groups[key].fmr_interval or (0, 0))[0])
+    if groups[worst].fmr > 0:
+        earlier = f" (raw {one_in(before[worst].fmr)})" if worst in before else ""
+        overall = f", against {one_in(found.false_matches.overall.fmr)} overall" if found.false_matches else ""
+        yield (
+            f"Two different people are confused most within {worst[0]} {worst[1]!r}: "
+            f"{one_in(groups[worst].fmr)}{earlier}{overall}."
+        )
+
+
+def _lines(found: Found[Fairness]) -> Iterator[Line]:
+    sentences = [*_false_rejects(found.final, found.before), *_false_matches(found.final, found.before)]
+    if not sentences:
+        return
+    if not found.final.group_errors():
+        sentences.append("False rejects by group were not measured: they need rows with identities and the attribute.")
+    title = "Who bears the cost." if found.before else "Who bears the errors."
+    yield Line(level="utility", topic="who_pays", title=title, text=" ".join(sentences))
+
+
+def _false_reject_checks(found: Found[Fairness], widest: float) -> list[Check]:
+    checks = [
+        judge_gap(f"the gap in false rejects by {column}", [group.fnmr for group in groups.values()], widest)
+        for column, groups in found.final.group_errors().items()
+        if len(groups) > 1
+    ]
+    return checks or [unmeasured("the gap in false rejects", "give rows with identities and the attribute")]
+
+
+def _false_match_checks(found: Found[Fairness], highest: float) -> list[Check]:
+    among_test_rows = found.final.false_matches.groups if found.final.false_matches else {}
+    checks = []
+    for column, groups in (*found.final.group_errors().items(), *among_test_rows.items()):
+        subject = f"the ratio of false matches by {column}"
+        rates = [group.fmr for group in groups.values()]
+        if len(rates) > 1 and min(rates) == 0:
+            checks.append(unmeasured(subject, "a group has no false match at all, so give more rows"))
+        elif len(rates) > 1:
+            checks.append(judge_ratio(subject, rates, highest))
+    return checks or [unmeasured("the ratio of false matches", "give more test rows")]
+
+
+SECTION = Section[Fairness](
+    name="fairness",
+    inside="utility",
+    order=140,
+    result=Fairness,
+    measure=_measure,
+    lines=_lines,
+    limits=[
+        Limit("gaps.false_rejects", SHARE, _false_reject_checks, _GAPS),
+        Limit("gaps.false_match_ratio", Annotated[float, Field(ge=1)], _false_match_checks, _GAPS),
+    ],
+)

@@ -1,0 +1,53 @@
+"""How many bits the vectors hold about each named attribute."""
+
+import torch
+
+from dvpf.attacks.results import Result
+from dvpf.attacks.views import shrink
+from dvpf.audit.evidence import Attribute
+from dvpf.audit.facts import Figure
+from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
+from dvpf.audit.mine import mine
+from dvpf.audit.representation import Representation
+from dvpf.audit.section import Section
+from dvpf.data.splits import subsample
+
+_MINE_ROWS = 20_000
+_MINE_IMAGE_SIDE = 32
+_NO_BITS = 0.005
+
+
+class Information(Result):
+    information: dict[str, Figure] = {}
+
+
+def mine_figures(vectors: Representation, name: str) -> dict[str, Figure]:
+    """MINE's estimate for a label, with each of the two critics."""
+    y, truth = (torch.from_numpy(vectors.data.parts[part].labels[name].codes) for part in ("attack", "test"))
+    rows = subsample(len(y), _MINE_ROWS, 0)
+    views = vectors.views
+    flat = views.plain if views.plain[0].shape[1] == views.white[0].shape[1] else views.white
+    grid = flat
+    if vectors.arrays["attack"].ndim == 4:
+        grid = shrink(vectors.arrays["attack"], _MINE_IMAGE_SIDE), shrink(vectors.arrays["test"], _MINE_IMAGE_SIDE)
+    return {
+        f"mine_{critic}": figure(mine(known[rows], y[rows], query, truth, critic), LOWER_BOUND)
+        for critic, (known, query) in (("mlp", flat), ("cnn", grid))
+    }
+
+
+def measure_information(attribute: Attribute) -> Information:
+    headline = attribute.headline
+    figures = posterior_information(attribute.scores, attribute.truth, attribute.people)
+    for key, estimate in mine_figures(attribute.side.vectors, attribute.name).items():
+        missed = estimate.value < max(figures["classifier_bound"].value / 2, _NO_BITS)
+        if missed and headline.interval[0] > headline.chance:
+            note = f"failed to find the leak, which an attacker reads at {headline.strongest:.1%}"
+            estimate = Figure(**estimate.measured(), note=note)
+        figures[key] = estimate
+    return Information(information=figures)
+
+
+SECTION = Section[dict[str, Information]](
+    name="information", inside="leakage", order=70, result=dict[str, Information], measure_attribute=measure_information
+)

@@ -1,0 +1,41 @@
+"""Several named attributes attacked as one, since a combination can leak where each part does not."""
+
+from collections.abc import Iterator
+
+from dvpf.attacks.judging import judge_headline
+from dvpf.attacks.results import Check, Headline
+from dvpf.audit.evidence import Side
+from dvpf.audit.facts import Line
+from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
+from dvpf.audit.wording import CLEAR_LEAK, score_sentence
+
+ByCombination = dict[str, Headline]
+
+
+def _measure(side: Side) -> ByCombination:
+    if len(side.attributes) < 2:
+        return {}
+    found = {name: side.campaigns.partial_headline(side.vectors, name) for name in side.data.joint}
+    return {name: headline for name, headline in found.items() if headline}
+
+
+def _lines(found: Found[ByCombination]) -> Iterator[Line]:
+    for name, headline in found.final.items():
+        if headline.interval[0] > headline.chance and judge_headline(name, headline, CLEAR_LEAK).outcome == "over":
+            title = f"An attacker can read {name} together."
+            yield Line(level="clear", topic="hidden", title=title, text=score_sentence(headline))
+
+
+def _checks(found: Found[ByCombination], limit: float) -> list[Check]:
+    return [judge_headline(name, headline, limit) for name, headline in found.final.items()]
+
+
+SECTION = Section[ByCombination](
+    name="joint",
+    order=30,
+    result=ByCombination,
+    unmeasured={},
+    measure=_measure,
+    lines=_lines,
+    limits=[Limit("leakage.headline", ABOVE_CHANCE, _checks)],
+)

@@ -1,0 +1,97 @@
+"""The headline: how well the strongest attacker reads each named attribute from one row."""
+
+from collections.abc import Iterator
+
+from dvpf.attacks.judging import allowed_score, doubt_about, is_class_exposed, judge_leakage
+from dvpf.attacks.results import Check, Headline
+from dvpf.audit.facts import Level, Line, OpenResult
+from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
+from dvpf.audit.sections import breakdown, learning_curve, numbers
+from dvpf.audit.sections.breakdown import Breakdown
+from dvpf.audit.sections.implied import Implied
+from dvpf.audit.sections.information import Information
+from dvpf.audit.sections.learning_curve import LearningCurve
+from dvpf.audit.sections.numbers import Numbers
+from dvpf.audit.sections.scenarios import Scenarios
+from dvpf.audit.wording import CLEAR_LEAK, ONE_ROW, score_sentence
+
+
+class Leakage(OpenResult, Implied, Scenarios, LearningCurve, Numbers, Breakdown, Information, Headline):
+    """The headline, with the keys that the sections inside this one add."""
+
+
+ByAttribute = dict[str, Leakage]
+
+
+def _judged(name: str, found: Leakage, limit: float) -> Check:
+    return judge_leakage(name, found, limit, found.as_number, found.exact_values)
+
+
+def _level(name: str, found: Leakage, is_after: bool) -> tuple[Level, str]:
+    still = "still " if is_after else ""
+    outcome = _judged(name, found, CLEAR_LEAK).outcome
+    is_above_chance = found.interval[0] > found.chance
+    if found.below_chance is not None:
+        return "unknown", f"This audit cannot tell whether {name} leaks."
+    if outcome == "over" and (is_above_chance or found.strongest <= allowed_score(CLEAR_LEAK, found.chance)):
+        return "clear", f"An attacker can {still}read {name}."
+    if is_above_chance:
+        return "some", f"Some of {name} can {still}be read."
+    if outcome != "passed":
+        return "unknown", f"Too few rows to tell whether {name} leaks."
+    if any(one.strongest > allowed_score(CLEAR_LEAK, one.chance) for one in found.better_placed().values()):
+        return "some", f"One row shows no clear leak of {name}, but a better-placed attacker reads it."
+    return "none", f"These attackers found no clear leak of {name}."
+
+
+def _sentences(name: str, found: Leakage, before: Leakage | None) -> Iterator[str]:
+    """The score, and then what that average conceals."""
+    yield score_sentence(found)
+    if before:
+        yield f"On the raw rows it scores {before.strongest:.1%}."
+    if doubt := doubt_about(found):
+        yield f"Take care: {name} {doubt}."
+    yield from numbers.sentences(found)
+    yield from breakdown.known_people_sentences(found)
+    worst = found.worst_class
+    if worst and len(found.classes) > 2 and is_class_exposed(found, CLEAR_LEAK):
+        yield (
+            f"It finds {worst.recall:.0%} of the class {worst.name!r} while wrongly flagging "
+            f"{worst.false_positive_rate:.0%} of the rest."
+        )
+    if found.interval[0] > found.chance:
+        yield from breakdown.worst_part_sentences(found, headline=found)
+        yield from learning_curve.sentences(found)
+
+
+def _lines(found: Found[ByAttribute]) -> Iterator[Line]:
+    for name, leakage in found.final.items():
+        before = found.before[name] if found.before else None
+        level, title = _level(name, leakage, before is not None)
+        yield Line(level=level, topic="hidden", title=title, text=" ".join(_sentences(name, leakage, before)))
+
+
+def _rows(found: Found[ByAttribute]) -> Iterator[list[str]]:
+    for name, final in found.final.items():
+        both = [side[name] for side in found.sides.values()]
+        yield [f"{name}: strongest attacker", *(f"{one.strongest:.1%}" for one in both), f"{final.chance:.1%}"]
+        strangers = [one.strangers for one in both if one.strangers]
+        if strangers and final.known_people:
+            scores = (f"{one.strongest:.1%}" for one in strangers)
+            yield [f"{name}: on strangers alone", *scores, f"{strangers[0].chance:.1%}"]
+
+
+def _checks(found: Found[ByAttribute], limit: float) -> list[Check]:
+    return [_judged(name, leakage, limit) for name, leakage in found.final.items()]
+
+
+SECTION = Section[ByAttribute](
+    name="leakage",
+    order=20,
+    result=ByAttribute,
+    unmeasured={},
+    measure_attribute=lambda attribute: attribute.headline,
+    lines=_lines,
+    rows=_rows,
+    limits=[Limit("leakage.headline", ABOVE_CHANCE, _checks, ONE_ROW)],
+)

@@ -1,0 +1,118 @@
+"""Whether one person's records can still be linked, when the identity column is what should be hidden."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from dvpf.attacks.identities.linkage import link
+from dvpf.attacks.judging import allowed_score, judge_linkage, judge_linked, unmeasured
+from dvpf.attacks.results import Check, Linkage, Reading, RepeatedReleases
+from dvpf.attacks.views import Views
+from dvpf.audit.data import rows_to_link
+from dvpf.audit.evidence import REPEATS, Side
+from dvpf.audit.facts import Level, Line
+from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
+from dvpf.audit.wording import CLEAR_LEAK, ONE_ROW, SCENARIOS, one_in
+
+ByColumn = dict[str, Linkage]
+
+
+def _linked(side: Side, views: Views) -> Linkage:
+    parts = side.data.parts
+    rows = rows_to_link(parts)
+    return link(views.known, parts["attack"].groups, views.query[rows], parts["test"].groups[rows])
+
+
+def _measure(side: Side) -> ByColumn:
+    found = _linked(side, side.vectors.views)
+    if side.averaged_releases is not None:
+        repeated = _linked(side, side.averaged_releases).model_dump(include=set(Reading.model_fields))
+        found = found.model_copy(update={"repeated_releases": RepeatedReleases(**repeated, releases=REPEATS)})
+    return {str(side.data.hidden_people): found}
+
+
+def _level(name: str, found: Linkage, is_after: bool) -> tuple[Level, str]:
+    still = "still " if is_after else ""
+    outcome = judge_linkage(name, found, CLEAR_LEAK).outcome
+    is_above_chance = found.interval[0] > found.chance
+    if outcome == "over" and is_above_chance:
+        return "clear", f"An attacker can {still}link one person's records."
+    if is_above_chance:
+        return "some", f"A few records of one person can {still}be linked."
+    if outcome != "passed":
+        return "unknown", "Too few rows to tell whether one person's records can be linked."
+    return "none", "These attackers could not link one person's records."
+
+
+def _sentences(found: Linkage, before: Linkage | None) -> Iterator[str]:
+    low, high = found.interval
+    yield (
+        f"Among {found.people:,} people whom it never saw, the strongest linker matches {found.strongest:.2%} of the "
+        f"pairs of one person (TMR; 95% interval {low:.2%} to {high:.2%}) when it also matches "
+        f"{one_in(found.chance)} pairs of different people (FMR). A search puts the right person first "
+        f"{found.rank_1:.2%} of the time, and guessing {1 / found.people:.2%}."
+    )
+    if before:
+        yield f"On the raw rows these figures are {before.strongest:.1%} and {before.rank_1:.1%}."
+    if not found.learnt_from_identities:
+        yield "Take care: the attack rows have too few people with several rows to fit the best linkers."
+
+
+def _lines(found: Found[ByColumn]) -> Iterator[Line]:
+    for name, linkage in found.final.items():
+        before = found.before[name] if found.before else None
+        level, title = _level(name, linkage, before is not None)
+        yield Line(level=level, topic="hidden", title=title, text=" ".join(_sentences(linkage, before)))
+
+
+def _rows(found: Found[ByColumn]) -> Iterator[list[str]]:
+    for name, final in found.final.items():
+        both = [side[name] for side in found.sides.values()]
+        yield [f"{name}: linked, TMR at FMR 1e-3", *(f"{one.strongest:.2%}" for one in both), f"{final.chance:.2%}"]
+        yield [f"{name}: linked, rank-1", *(f"{one.rank_1:.2%}" for one in both), f"{1 / final.people:.2%}"]
+
+
+def _headline_checks(found: Found[ByColumn], limit: float) -> list[Check]:
+    return [judge_linkage(name, linkage, limit) for name, linkage in found.final.items()]
+
+
+def _tmr_checks(found: Found[ByColumn], highest: float) -> list[Check]:
+    checks = [
+        judge_linked(f"{name} (TMR)", linkage, highest, linkage.learnt_from_identities)
+        for name, linkage in found.final.items()
+    ]
+    return checks or [unmeasured("linking", "give --sensitive identity")]
+
+
+def _scenario_checks(scenario: str, found: Found[ByColumn], limit: float) -> Iterator[Check]:
+    for name, linkage in found.final.items():
+        subject = f"{name} ({SCENARIOS[scenario]})"
+        readings = {
+            "strangers": linkage,
+            "repeated_releases": linkage if found.releases_are_alike else linkage.repeated_releases,
+        }
+        if scenario not in readings:
+            yield unmeasured(subject, "linking has no such figure")
+        elif reading := readings[scenario]:
+            yield judge_linked(subject, reading, allowed_score(limit, reading.chance), linkage.learnt_from_identities)
+        else:
+            yield unmeasured(subject, "give --funnel, and leave out --quick")
+
+
+def _is_all_that_was_named(found: Found[ByColumn]) -> bool:
+    return not any(getattr(side, "leakage", None) for side in found.measurements.values())
+
+
+SECTION = Section[ByColumn](
+    name="linkage",
+    order=10,
+    result=ByColumn,
+    applies=lambda side: side.data.hidden_people is not None,
+    measure=_measure,
+    lines=_lines,
+    rows=_rows,
+    limits=[
+        Limit("leakage.headline", ABOVE_CHANCE, _headline_checks, ONE_ROW),
+        Limit("leakage.linked_tmr", ABOVE_CHANCE, _tmr_checks, ONE_ROW, _is_all_that_was_named),
+        *(Limit(f"leakage.{scenario}", ABOVE_CHANCE, partial(_scenario_checks, scenario)) for scenario in SCENARIOS),
+    ],
+)

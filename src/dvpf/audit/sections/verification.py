@@ -1,0 +1,127 @@
+"""How well the vectors still match one person's records, and find a person among many."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from dvpf.attacks.judging import judge_floor, unmeasured
+from dvpf.attacks.results import Check, Result
+from dvpf.audit.evidence import Side
+from dvpf.audit.matching.groups import with_group_errors
+from dvpf.audit.matching.pairs import FALSE_MATCH_RATES, verify_identities
+from dvpf.audit.matching.protocols import verify_protocol
+from dvpf.audit.matching.results import GroupErrors, Verification
+from dvpf.audit.section import SHARE, Found, Limit, Section
+from dvpf.audit.wording import COST_TO_UTILITY, one_in, with_raw
+
+_HEADLINE_RATES = ("1e-3", "1e-4", "1e-5")
+
+
+class Verified(Result):
+    verification: Verification | None = None  # of all pairs of rows with identities
+    protocol: Verification | None = None  # of a standard list of pairs
+
+    def scored_pairs(self) -> dict[str, Verification]:
+        both = {"verification": self.verification, "protocol": self.protocol}
+        return {key: scored for key, scored in both.items() if scored}
+
+    def group_errors(self) -> dict[str, dict[str, GroupErrors]]:
+        return (self.verification.groups if self.verification else None) or {}
+
+
+def _measure(side: Side) -> Verified:
+    data = side.data
+    features = side.vectors.features
+    found = {}
+    identities = data.parts["verification"].identities if "verification" in features else None
+    if identities is not None:
+        z = features["verification"]
+        scored = verify_identities(z, identities)
+        found["verification"] = with_group_errors(scored, z, identities, data.subgroups("verification"))
+    if data.protocol is not None and "protocol" in features:
+        found["protocol"] = verify_protocol(features["protocol"], data.protocol)
+    return Verified(**found)
+
+
+def _shown_rates(scored: Verification) -> list[str]:
+    """The usual false match rate, and the strictest that the pairs allow."""
+    measured = [fmr for fmr in _HEADLINE_RATES if scored.at_fmr[fmr].tmr is not None]
+    if measured:
+        return list(dict.fromkeys([measured[0], measured[-1]]))
+    return [scored.usual_rate] if scored.usual_rate else []
+
+
+def headlines(found: Verified) -> dict[str, float]:
+    rows = {}
+    for scored in found.scored_pairs().values():
+        for fmr in _shown_rates(scored):
+            rows[f"TMR at FMR {fmr} ({scored.protocol})"] = scored.at_fmr[fmr].tmr or 0.0
+        if scored.open_set:
+            rows[f"found by a search at {scored.open_set.false_alarms:.0%} false alarms"] = scored.open_set.identified
+        if scored.folds:
+            rows[f"{scored.folds}-fold accuracy ({scored.protocol})"] = scored.accuracy
+    return rows
+
+
+def sentences(found: Verified, before: Verified | None) -> Iterator[str]:
+    pairs = found.scored_pairs()
+    if not pairs:
+        return
+    key = max(pairs, key=lambda key: pairs[key].impostor_pairs)
+    scored = pairs[key]
+    raw = before.scored_pairs()[key] if before else None
+    rates = [
+        f"{with_raw(scored.at_fmr[fmr].tmr, raw.at_fmr[fmr].tmr if raw else None)} at {one_in(float(fmr))}"
+        for fmr in _shown_rates(scored)
+    ]
+    if rates:
+        yield (
+            "The true match rate (TMR) is how often two records of one person are accepted; the false match rate "
+            f"(FMR) is how often those of two people are. TMR is {' and '.join(rates)} false matches."
+        )
+    if search := scored.open_set:
+        identified = with_raw(search.identified, raw.open_set.identified if raw and raw.open_set else None)
+        yield (
+            f"A search among {search.gallery:,} people finds the right one {identified} of the time, when "
+            f"{search.false_alarms:.0%} of strangers raise a false alarm."
+        )
+
+
+def _by_measured_rate(floors: object) -> dict[str, object]:
+    rates = {float(rate): rate for rate in FALSE_MATCH_RATES}
+    if not isinstance(floors, Mapping) or not all(float(rate) in rates for rate in floors):
+        raise ValueError(f"must give floors by false match rate, among {', '.join(FALSE_MATCH_RATES)}")
+    return {rates[float(rate)]: floor for rate, floor in floors.items()}
+
+
+def _tmr_checks(found: Found[Verified], floors: Mapping[str, float]) -> Iterator[Check]:
+    for fmr, floor in floors.items():
+        subject = f"TMR at FMR {fmr}"
+        points = [scored.at_fmr[fmr] for scored in found.final.scored_pairs().values()]
+        rates = [point.tmr for point in points if point.tmr is not None]
+        if rates:
+            yield judge_floor(subject, min(rates), floor)
+        else:
+            yield unmeasured(subject, "give enough pairs with --verification")
+
+
+def _open_set_checks(found: Found[Verified], floor: float) -> Iterator[Check]:
+    subject = "open-set identification"
+    search = found.final.verification.open_set if found.final.verification else None
+    yield judge_floor(subject, search.identified, floor) if search else unmeasured(subject, "give rows with identities")
+
+
+SECTION = Section[Verified](
+    name="verification",
+    inside="utility",
+    order=130,
+    result=Verified,
+    measure=_measure,
+    limits=[
+        Limit(
+            "utility.tmr", Annotated[dict[str, SHARE], BeforeValidator(_by_measured_rate)], _tmr_checks, COST_TO_UTILITY
+        ),
+        Limit("utility.open_set", SHARE, _open_set_checks, COST_TO_UTILITY),
+    ],
+)
