@@ -33,9 +33,9 @@ def _results(side: Side) -> Iterator[tuple[str, JsonValue]]:
             for section in sections:
                 if section.measure_attribute is not None:
                     yield section.key, {name: section.measure_attribute(attribute).to_json()}
-    for section in sections:
-        if section.measure is not None:
-            with status(f"Measuring the {side.vectors.name} rows: {section.name.replace('_', ' ')}"):
+    with status(f"Measuring what else the {side.vectors.name} rows keep"):
+        for section in sections:
+            if section.measure is not None:
                 yield section.key, _as_json(section.measure(side))
 
 

@@ -1,6 +1,6 @@
 """Who bears the errors: false rejects and false matches in each group, at one threshold for all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated
 
 from pydantic import Field
@@ -38,9 +38,8 @@ def _measure(side: Side) -> Fairness:
     if not is_for_matching or are_paired_already:
         return Fairness()
     raw_white = side.vectors.raw.views.white[1]
-    found = false_matches_by_group(
-        side.vectors.features["test"], raw_white, test.groups, data.subgroups("test"), scored
-    )
+    z = side.vectors.features["test"]
+    found = false_matches_by_group(z, raw_white, test.groups, data.subgroups("test"), scored)
     return Fairness(false_matches=found)
 
 
@@ -95,9 +94,11 @@ def _false_reject_checks(found: Found[Fairness], widest: float) -> list[Check]:
 
 
 def _false_match_checks(found: Found[Fairness], highest: float) -> list[Check]:
-    among_test_rows = found.final.false_matches.groups if found.final.false_matches else {}
+    tables: list[tuple[str, Mapping[str, FalseMatches]]] = list(found.final.group_errors().items())
+    if found.final.false_matches:
+        tables += found.final.false_matches.groups.items()
     checks = []
-    for column, groups in (*found.final.group_errors().items(), *among_test_rows.items()):
+    for column, groups in tables:
         subject = f"the ratio of false matches by {column}"
         rates = [group.fmr for group in groups.values()]
         if len(rates) > 1 and min(rates) == 0:

@@ -24,9 +24,8 @@ def _measure(side: Side) -> Similarities:
     x = side.vectors.raw.features["test"]
     z = side.vectors.features["test"]
     kept = neighbours_kept(x, z, _NEIGHBOURS)
-    return Similarities(
-        similarity=Similarity(similarity_correlation=similarity_correlation(x, z), neighbours_kept=kept)
-    )
+    correlation = similarity_correlation(x, z)
+    return Similarities(similarity=Similarity(similarity_correlation=correlation, neighbours_kept=kept))
 
 
 def headlines(found: Similarities) -> dict[str, float]:
