@@ -8,7 +8,8 @@ import dvpf
 from dvpf.audit.data import assemble
 from dvpf.audit.results import read_audit
 from dvpf.data.readers import read_table
-from support import ROOT, TINY, frame, people
+from narrow_audit import auditing_only
+from support import ROOT, TINY, attacking_briefly, frame, people
 
 HOSTILE = ["<script>document.title='run'</script>", "$\\frac$ <img src=x onerror=alert(1)>"]
 
@@ -18,7 +19,8 @@ def report(run, tmp_path_factory):
     rows, folder = people(200, seed=1), tmp_path_factory.mktemp("report")
     rows["group"] = np.array(HOSTILE)[(rows["group"] == "b").astype(int)]
     second = {**people(60, seed=2), "group": np.array(HOSTILE * 60)}
-    dvpf.audit(rows, "group", funnel=run, second_data=second, output_dir=folder)
+    with attacking_briefly():
+        dvpf.audit(rows, "group", funnel=run, second_data=second, output_dir=folder)
     return folder
 
 
@@ -62,7 +64,8 @@ def test_people_stay_on_one_side():
 
 def test_training_rows_and_duplicates_are_flagged(run):
     rows = {name: values for name, values in people().items() if name != "identity"}
-    metrics = dvpf.audit(sensitive="group", funnel=run, attack_data=rows, test_data=rows, quick=True)
+    with auditing_only():
+        metrics = dvpf.audit(sensitive="group", funnel=run, attack_data=rows, test_data=rows, quick=True)
     warnings = " ".join(metrics["warnings"])
     assert "100.0% of the test rows were used to train" in warnings and "Near-duplicates cross the split" in warnings
 
@@ -76,10 +79,12 @@ def test_a_tiny_audit_does_not_claim_that_nothing_leaks():
 def test_what_the_utility_label_implies(run):
     rows = people(500, 1, seed=3)
     rows["task"] = np.where(np.arange(500) % 5, rows["group"] == "a", rows["group"] == "b")
-    metrics = dvpf.audit(rows, "group", funnel=run, utility="task", quick=True)
+    with auditing_only("implied"):
+        metrics = dvpf.audit(rows, "group", funnel=run, utility="task", quick=True)
     assert metrics["released"]["leakage"]["group"]["implied_by_utility"]["strongest"] == pytest.approx(0.8, abs=0.07)
 
 
+@auditing_only()
 def test_the_gate_sets_the_exit_code(cli, tmp_path):
     rows = people(1800, 1)
     frame({**rows, "coin": np.random.default_rng(1).integers(2, size=1800)}).to_parquet(tmp_path / "rows.parquet")
@@ -91,6 +96,7 @@ def test_the_gate_sets_the_exit_code(cli, tmp_path):
     assert code == 0 and "strongest attacker" in printed
 
 
+@auditing_only()
 def test_vectors_of_two_funnels_are_never_compared(run, tmp_path):
     other = dvpf.train(people(), "group", recipe=TINY, seed=5)
     first, second = tmp_path / "a.parquet", tmp_path / "b.parquet"

@@ -1,5 +1,6 @@
 """The rows of the "To add" table in docs/contributing.md, each tried for real."""
 
+import json
 import shutil
 from dataclasses import dataclass, replace
 
@@ -39,11 +40,66 @@ dvpf.export("run", "run.onnx")
 width = dvpf.audit(people(60, seed=1), "group", funnel="run", quick=True)["released"]["width"]
 print(abs(dvpf.apply("run", people())).max() <= 1, width)
 """
+NEW_SECTION = """
+from dvpf.attacks.judging import judge_floor
+from dvpf.attacks.results import Result
+from dvpf.audit.facts import not_hidden
+from dvpf.audit.section import SHARE, Limit, Section
+
+
+class Signs(Result):
+    positive: float
+
+
+SECTION = Section(
+    name="signs",
+    order=85,
+    result=Signs | None,
+    measure=lambda side: Signs(positive=(side.vectors.features["test"] > 0).mean()),
+    lines=lambda found: [not_hidden("Signs.", f"{found.final.positive:.0%} are positive.")],
+    limits=[
+        Limit("signs.least", SHARE, lambda found, floor: [judge_floor("it", found.final.positive, floor)], "the signs")
+    ],
+)
+"""
+AUDIT_WITH_IT = """
+from pathlib import Path
+import dvpf
+from dvpf.audit.results import read_audit
+from dvpf.audit.sections.signs import SECTION, Signs
+from narrow_audit import auditing_only
+from support import people
+rows = people(60)
+rows["embedding"] = abs(rows["embedding"]) * [1, 1, 1, -1, 1, 1, 1, -1, 1, 1, 1, -1]
+with auditing_only("signs"):
+    for folder, policy in (("without", {"leakage": {"headline": 0.1}}), ("with", "policy.yaml")):
+        dvpf.audit(rows, "group", policy=policy, output_dir=folder, quick=True)
+assert SECTION.of(read_audit(Path("with")).final) == Signs(positive=0.75)
+"""
+
+
+def copy_of_the_package(folder):
+    package = shutil.copytree(ROOT / "src/dvpf", folder / "dvpf")
+    shutil.copytree(ROOT / "hub_cards", package / "hub_cards", dirs_exist_ok=True)
+    return package
+
+
+def test_a_section_with_a_limit_is_one_file_and_one_template(tmp_path):
+    package = copy_of_the_package(tmp_path)
+    (package / "audit/sections/signs.py").write_text(NEW_SECTION)
+    (package / "report/sections/signs.html.jinja").write_text("<h2>Signs: {{ final.positive | percent }}</h2>")
+    (tmp_path / "policy.yaml").write_text("signs: {least: 0.8}")
+    python("-c", AUDIT_WITH_IT, cwd=tmp_path, PYTHONPATH=f"{tmp_path}:{ROOT / 'tests'}")
+
+    metrics, without = (json.loads((tmp_path / name / "metrics.json").read_text()) for name in ("with", "without"))
+    assert metrics["raw"]["signs"] == {"positive": 0.75} and metrics["gate"]["over"] == ["it"]
+    assert "the signs" in without["gate"]["not_covered"] and "the signs" not in metrics["gate"]["not_covered"]
+    page = (tmp_path / "with/report.html").read_text()
+    assert "<h2>Signs: 75.0%</h2>" in page and "75% are positive." in page
 
 
 def test_a_funnel_architecture_is_one_file(tmp_path):
-    package = shutil.copytree(ROOT / "src/dvpf", tmp_path / "dvpf")
-    shutil.copytree(ROOT / "hub_cards", package / "hub_cards", dirs_exist_ok=True)
+    package = copy_of_the_package(tmp_path)
     (package / "models/squashed.py").write_text(NEW_FUNNEL)
     assert python("-c", USE_IT, cwd=tmp_path, PYTHONPATH=f"{tmp_path}:{ROOT / 'tests'}").split() == ["True", "4"]
 

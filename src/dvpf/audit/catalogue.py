@@ -10,8 +10,6 @@ from dvpf.audit.section import Section
 
 _NAMES = [f"{sections.__name__}.{module.name}" for module in pkgutil.iter_modules(sections.__path__)]
 _FOUND = [importlib.import_module(name).SECTION for name in _NAMES]
-    importlib.import_module(f"{sections.__name__}.{one.name}") for one in pkgutil.iter_modules(sections.__path__)
-]
 
 SECTIONS: list[Section[Any]] = sorted(_FOUND, key=lambda section: section.order)
 FULL = Scope(frozenset(section.name for section in SECTIONS))
