@@ -34,6 +34,11 @@ TINY = {
 }
 QUICK = {"extends": "linear", "iterations": 12, "batch_size": 256}
 FOLDED = {"extends": "default", "cells": 8}
+BRIEF = {  # every stage of the default fit, with few steps in each
+    "extends": "default",
+    "refinement_updates": 6,
+    "projection": {"moment_steps": 5, "mixture_steps": 5, "partitions": [1, 1]},
+}
 SLOW_ATTACKERS = ("boosted_trees", "mlp", "whitened_mlp", "kernel_ridge", "tuned_neighbours", "ensemble", "stack")
 WITHOUT_GARBAGE_COLLECTION = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"  # a third of the start-up
 

@@ -6,7 +6,7 @@ import pytest
 
 import dvpf
 from onnx_stand_in import save_mean_colour
-from support import FOLDED, TINY, people, pictures
+from support import BRIEF, FOLDED, TINY, people, pictures
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,7 @@ from support import FOLDED, TINY, people, pictures
         (people(), "group", {"release": "mean"}),
         (people(), "group", {"epsilon": 5, "delta": 1e-5}),
         (pictures(), "color", {}),
-        (people(600), "group", {"recipe": FOLDED, "epochs": 0}),
+        (people(600), "group", {"recipe": {**BRIEF, **FOLDED}, "epochs": 0}),
     ],
 )
 def test_onnx_agrees_with_torch_and_takes_its_noise_as_an_input(tmp_path, data, name, options):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import dvpf
 from dvpf.data.readers import read_table
-from support import X, labels_of, people, record, written
+from support import BRIEF, X, labels_of, people, record, written
 
 
 def test_labels_come_from_a_second_file_by_position_or_by_name(tmp_path):
@@ -104,7 +104,7 @@ def test_two_files_never_share_one_label_row():
 @pytest.mark.usefixtures("brief_attacks")
 def test_runs_and_audits_record_how_labels_were_joined(tmp_path):
     rows = people(60)
-    dvpf.train(rows["embedding"], "group", labels=rows["group"], epochs=0, output_dir=tmp_path)
+    dvpf.train(rows["embedding"], "group", labels=rows["group"], recipe=BRIEF, epochs=0, output_dir=tmp_path)
     metrics = dvpf.audit(rows["embedding"], "group", labels=rows["group"], quick=True)
     assert (
         record(tmp_path)["labels_joined"]

@@ -3,9 +3,10 @@ import shlex
 
 import pytest
 import typer.main
+import yaml
 
 from dvpf_cli.main import app
-from support import ROOT, frame, people
+from support import BRIEF, ROOT, frame, people
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -36,10 +37,10 @@ def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
     for seed, name in enumerate(("train", "held_out", "gallery", "probes")):
         frame(people(300, seed=seed)).rename(columns={"group": "gender"}).to_parquet(f"{name}.parquet")
     page = ROOT / "docs/gallery.md"
+    (tmp_path / "brief.yaml").write_text(yaml.safe_dump(BRIEF))
+    shortcuts = {"train": ["--epochs", 1, "--recipe", "brief.yaml"], "audit": ["--quick"]}
     for arguments in commands_in(page):
-        code, printed = cli(
-            *arguments, *["--epochs", 1] * (arguments[0] == "train"), *["--quick"] * (arguments[0] == "audit")
-        )
+        code, printed = cli(*arguments, *shortcuts.get(arguments[0], []))
         assert code == 0, printed
     variables = {}
     exec("".join(blocks(page, "python")), variables)

@@ -15,7 +15,7 @@ from dvpf.fitting.engine.loop import Loop
 from dvpf.hub import client, pushing
 from dvpf.report.cards import as_text
 from hub_stand_in import Hub
-from support import FOLDED, ROOT, TINY, frame, people, pictures, python, same_weights, save_photo
+from support import BRIEF, FOLDED, ROOT, TINY, frame, people, pictures, python, same_weights, save_photo
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
 WITHOUT_DVPF = """
@@ -118,7 +118,7 @@ def test_training_pushes_its_checkpoints(hub, monkeypatch):
     assert len(hub.blobs) == 2 and funnel.fingerprint() in hub.files["someone/funnel"]["README.md"].decode()
 
 
-@pytest.mark.parametrize("recipe", [TINY, {**FOLDED, "epochs": 3, "batch_size": 64}], ids=["paper", "mixture"])
+@pytest.mark.parametrize("recipe", [TINY, {**BRIEF, **FOLDED, "epochs": 3, "batch_size": 64}], ids=["paper", "mixture"])
 def test_an_interrupted_run_goes_on_from_the_hub_in_another_folder(hub, tmp_path, monkeypatch, recipe):
     options = {"recipe": recipe, "push_to_hub": "someone/funnel", "push_checkpoint": True, "resume": True}
     real, updates = Loop._update, []

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dvpf
-from support import noise, people, record, same_weights
+from support import BRIEF, noise, people, record, same_weights
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
 
@@ -18,12 +18,12 @@ def test_an_unreachable_limit_is_an_error_that_shows_the_best_found(tmp_path):
     rows = people(200, 1, width=4)
     rows["embedding"] *= np.where(rows["group"] == "a", 1, 30)[:, None]
     with pytest.raises(dvpf.DvpfError, match=r"No funnel was shown to stay within 5\.0 points"):
-        dvpf.train(rows, "group", epochs=0, max_leakage=0.05, output_dir=tmp_path)
+        dvpf.train(rows, "group", recipe=BRIEF, epochs=0, max_leakage=0.05, output_dir=tmp_path)
     assert (tmp_path / "best_found/config.json").exists() and not (tmp_path / "config.json").exists()
 
 
 def test_a_finished_search_is_not_taken_for_another(tmp_path):
-    options = {"epochs": 0, "max_leakage": 0.45, "output_dir": tmp_path, "resume": True}
+    options = {"recipe": BRIEF, "epochs": 0, "max_leakage": 0.45, "output_dir": tmp_path, "resume": True}
     assert same_weights(dvpf.train(people(), "group", **options), dvpf.train(people(), "group", **options))
     with pytest.raises(dvpf.DvpfError, match="different max_leakage"):
         dvpf.train(people(), "group", **{**options, "max_leakage": 0.01})
@@ -32,7 +32,7 @@ def test_a_finished_search_is_not_taken_for_another(tmp_path):
 def test_a_limit_is_not_met_on_two_rows_of_a_rare_class():
     z, _ = noise(1200, 8)
     with pytest.raises(dvpf.DvpfError, match="too few"):
-        dvpf.train({"embedding": z, "s": np.arange(1200) < 12}, "s", epochs=0, max_leakage=0.3)
+        dvpf.train({"embedding": z, "s": np.arange(1200) < 12}, "s", recipe=BRIEF, epochs=0, max_leakage=0.3)
 
 
 def test_min_tmr_finds_the_narrowest_funnel_that_keeps_it(tmp_path):

@@ -6,7 +6,7 @@ from transformers import AutoModel
 
 import dvpf
 from dvpf.data.readers import read_table
-from support import TINY, people, pictures, same_weights, write_job
+from support import BRIEF, TINY, people, pictures, same_weights, write_job
 
 
 def test_a_run_holds_the_funnel_its_networks_recipe_and_losses(run, tmp_path):
@@ -19,7 +19,7 @@ def test_a_run_holds_the_funnel_its_networks_recipe_and_losses(run, tmp_path):
     assert not same_weights(again, dvpf.train(people(), "group", recipe=run / "recipe.yaml", seed=1))
 
 
-@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize("recipe", [BRIEF, "paper"], ids=["default", "paper"])
 @pytest.mark.parametrize("kind", ["vectors", "images"])
 @pytest.mark.parametrize(
     ("model", "keeps"),
@@ -60,6 +60,6 @@ def test_the_command_trains_applies_and_never_overwrites(cli, tmp_path):
 
 
 def test_init_from_keeps_the_release_as_private_as_it_was(tmp_path):
-    dvpf.train(people(), "group", epochs=0, release="sample", epsilon=2, delta=1e-5, output_dir=tmp_path)
-    config = dvpf.train(people(), "group", epochs=0, init_from=tmp_path).config
+    dvpf.train(people(), "group", recipe=BRIEF, epochs=0, release="sample", epsilon=2, delta=1e-5, output_dir=tmp_path)
+    config = dvpf.train(people(), "group", recipe=BRIEF, epochs=0, init_from=tmp_path).config
     assert (config.release, config.epsilon) == ("sample", 2)
