@@ -99,7 +99,8 @@ def exact_values_of(name: str) -> str:
 
 
 def _other_attributes(table: Table, named: Sequence[str]) -> dict[str, Labels]:
-    taken, found = {table.find(name) for name in named}, {}
+    taken = {table.find(name) for name in named}
+    found = {}
     for name, column in table.columns.items():
         if (
             name in taken
@@ -118,7 +119,8 @@ def _other_attributes(table: Table, named: Sequence[str]) -> dict[str, Labels]:
 
 def _read_named(tables: Sequence[Table], named: Sequence[str]) -> tuple[dict[str, Labels], dict[str, np.ndarray]]:
     """Each column's classes, and the values of those that hold numbers. A quantity's classes are its ranges."""
-    labels, values = {}, {}
+    labels = {}
+    values = {}
     for name in named:
         for table in tables:
             table.column(name)
@@ -127,7 +129,8 @@ def _read_named(tables: Sequence[Table], named: Sequence[str]) -> tuple[dict[str
         if numbers is None or numbers.may_be_codes:
             labels[name] = read_attribute(tables, name)
             continue
-        labels[name], exact = numbers.ranges(), read_classes(tables, name)
+        labels[name] = numbers.ranges()
+        exact = read_classes(tables, name)
         require_complete(tables, name, labels[name])
         if numbers.is_whole and len(exact.classes) <= len(exact.codes) / _LEAST_ROWS_PER_EXACT_VALUE:
             labels[exact_values_of(name)] = exact  # they might be codes after all, whose order says nothing
@@ -171,7 +174,8 @@ def _outside(table: Table, first: Rows, sensitive: Sequence[str], identity: str 
     for name in filter(table.find, sensitive):
         numbers = read_numbers([table], name) if name in first.numbers else None
         if numbers is not None and len(first.labels[name].classes) <= RANGES:
-            classes, codes = first.labels[name].classes, first.labels[name].codes
+            classes = first.labels[name].classes
+            codes = first.labels[name].codes
             edges = [first.numbers[name][codes == code].max() for code in range(len(classes) - 1)]
             labels[name] = Labels(
                 classes, np.where(np.isnan(numbers.values), MISSING, np.searchsorted(edges, numbers.values))
@@ -228,7 +232,8 @@ def assemble(
         tables[-1].column(hidden_people)
         if utility is not None and column_key(utility) == column_key(hidden_people):
             raise DvpfError(f"{utility!r} is both --utility and --sensitive. Name another column to keep.")
-    named, notes = [*sensitive, *([utility] if utility else [])], list[str]()
+    named = [*sensitive, *([utility] if utility else [])]
+    notes: list[str] = []
     labels, numbers = _read_named(tables, named)
     check_alike([*tables, *(table for table in (verification, second, unlabelled) if table is not None)])
     joined = concatenate(tables, " and ".join(table.name for table in tables))
@@ -250,15 +255,11 @@ def assemble(
         _check_sides(name, labels[name], is_test, joined.name)
         notes += _rare_classes(name, labels[name], is_test)
     row_bytes = int(np.prod(joined.shape)) * (4 if joined.images is None else 1)
-    most, parts = min(MOST_ROWS, _MOST_BYTES // row_bytes), {}
-    for side, mask, room in (
-        ("attack", ~is_test, most * 2 // 3),
-        (
-            "test",
-            is_test,
-            min(most // 3, _MOST_SCORES // max((len(one.classes) for one in labels.values()), default=1)),
-        ),
-    ):
+    most = min(MOST_ROWS, _MOST_BYTES // row_bytes)
+    most_classes = max((len(one.classes) for one in labels.values()), default=1)
+    most_test_rows = min(most // 3, _MOST_SCORES // most_classes)
+    parts = {}
+    for side, mask, room in (("attack", ~is_test, most * 2 // 3), ("test", is_test, most_test_rows)):
         parts[side] = everyone.of(np.flatnonzero(mask)[subsample(int(mask.sum()), room, seed)])
         if len(parts[side].rows) < mask.sum():
             notes.append(f"{len(parts[side].rows):,} of the {mask.sum():,} {side} rows were used.")

@@ -82,7 +82,8 @@ def arimoto_information(posterior: Tensor, prior: Tensor, order: float) -> float
 
 def posterior_information(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.ndarray) -> dict[str, Figure]:
     posterior, y = held_out_posterior(scores, truth, groups)
-    prior, ceiling = posterior.mean(0), entropy(truth)
+    prior = posterior.mean(0)
+    ceiling = entropy(truth)
     figures = {
         "entropy": figure(ceiling, "estimate from class counts"),
         "classifier_bound": figure(classifier_bound(posterior, y), LOWER_BOUND),

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -31,7 +32,7 @@ def markdown_table(rows: list[list[Any]]) -> str:
     return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])
 
 
-def _render(template: str, metadata: dict[str, Any], **values: Any) -> str:
+def _render(template: str, metadata: Mapping[str, object], **values: Any) -> str:
     environment = Environment(
         undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
@@ -64,8 +65,9 @@ def _dataset_id(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", letters, flags=re.ASCII).strip("_.-") or "data"
 
 
-def _model_index(name: str, metrics: Audit) -> list[dict[str, Any]]:
-    released, data = metrics.final, metrics.data.names["test"]
+def _model_index(name: str, metrics: Audit) -> list[object]:
+    released = metrics.final
+    data = metrics.data.names["test"]
     figures = [
         ("balanced_accuracy", f"Strongest attacker on {attribute} (lower is better)", found.strongest)
         for attribute, found in released.leakage.items()
@@ -122,7 +124,8 @@ def is_our_card(text: str) -> bool:
 
 
 def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics: Audit | None = None) -> str:
-    config, name = funnel.config, module_name(funnel)
+    config = funnel.config
+    name = module_name(funnel)
     origin = config.provenance or {}
     backbone = origin.get("backbone") or {}
     facts = {
@@ -141,7 +144,7 @@ def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics
         "Backbone's training set": backbone.get("training_set"),
         "Fingerprint": funnel.fingerprint(),
     }
-    metadata: dict[str, Any] = {
+    metadata: dict[str, object] = {
         "license": origin.get("license") or "unknown",
         "library_name": "transformers",
         "pipeline_tag": "feature-extraction",

@@ -159,7 +159,8 @@ def _utility(cell: Cell, has_tmr: bool) -> list[str]:
 def _tables(sweeps: dict[str, tuple[list[Cell], dict[str, Cell]]]) -> str:
     """`sweeps` holds the runs and the raw rows' figures, by the name of their source, which may be empty."""
     sources = ["Estimator", "SVC", "Strongest", "Attacker"]
-    first, second = [["Attribute", "H(S)", "I(X;S)", *sources, "Chance"]], []
+    first = [["Attribute", "H(S)", "I(X;S)", *sources, "Chance"]]
+    second = []
     for source, (cells, raw) in sweeps.items():
         for attribute, before in raw.items():
             name = f"{source}: {attribute}" if source else attribute

@@ -30,12 +30,16 @@ class PairCounts:
     @classmethod
     def of(cls, z: np.ndarray, people: np.ndarray, threshold: float) -> "PairCounts":
         people = np.unique(people, return_inverse=True)[1]
-        sizes, accepted, matched = np.bincount(people), np.zeros(len(z)), np.zeros(len(z))
+        sizes = np.bincount(people)
+        accepted = np.zeros(len(z))
+        matched = np.zeros(len(z))
         for start, block in score_blocks(z, z):
             rows = slice(start, start + len(block))
             block[:, start:].fill_diagonal_(-torch.inf)
-            is_match, is_same = block.numpy() > np.float32(threshold), people[rows, None] == people
-            accepted[rows], matched[rows] = (is_match & is_same).sum(1), (is_match & ~is_same).sum(1)
+            is_match = block.numpy() > np.float32(threshold)
+            is_same = people[rows, None] == people
+            accepted[rows] = (is_match & is_same).sum(1)
+            matched[rows] = (is_match & ~is_same).sum(1)
         genuine = sizes * (sizes - 1)
         return cls(
             genuine, genuine - np.bincount(people, accepted), sizes * (len(z) - sizes), np.bincount(people, matched)
@@ -96,7 +100,8 @@ def false_matches_by_group(
     """Two rows count as different people unless their identities or their raw vectors say otherwise."""
     rows = subsample(len(z), _MOST_ROWS, 0)
     rows = rows[~likely_repeats(raw_white[rows])]
-    z, people = z[rows], people[rows]
+    z = z[rows]
+    people = people[rows]
     if len(np.unique(people)) ** 2 / 2 * float(_NOMINAL_FMR) < _LEAST_FALSE_MATCHES:
         return None
     deployed = None if scored is None else scored.at_fmr[_NOMINAL_FMR].threshold
