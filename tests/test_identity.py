@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dvpf
-from dvpf.attacks.identities.linkage import FMR, _accepted, link
+from dvpf.attacks.identities.linkage import FMR, accepted_pairs, link
 from dvpf.audit.results import read_audit
 from dvpf.data.limits import MAX_CLASSES
 from dvpf.statistics.comparison import unit
@@ -70,7 +70,7 @@ def test_tied_scores_are_drawn_by_lot():
     code = torch.eye(100).double()[WHO % 100]
     ties = 100 * (12 * 11 // 2) - 1200  # impostor pairs that share a code
     allowed = int(FMR * (1200 * 1199 // 2 - 1200))
-    assert _accepted((code, code), WHO)[0] == pytest.approx(allowed / ties)
+    assert accepted_pairs(comparing(code), WHO)[0] == pytest.approx(allowed / ties)
 
 
 def test_the_funnel_keeps_the_label_and_hides_unseen_people(hidden, tmp_path, cli):

@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 import dvpf
 from dvpf.erasure.moment_projection import moment_projection
 from dvpf.erasure.settings import ProjectionSettings
+from dvpf.fitting.score import Score
 from dvpf.fitting.second_views import second_views
 from dvpf.fitting.settings import CheckSettings
 from dvpf.fitting.stages.selection import improves
@@ -52,9 +53,9 @@ def test_selection_never_ends_worse_than_the_start(tmp_path):
     ruined = dvpf.train(people(1500), "group", recipe=ruinous, output_dir=tmp_path)
     assert record(tmp_path)["chosen"] == 0
     assert same_weights(ruined, dvpf.train(people(1500), "group", recipe=QUICK, epochs=0))
-    start = {"utility": 0.9, "excess": 0.2, "mean_excess": 0.2}
-    assert improves({**start, "excess": 0.1, "mean_excess": 0.1}, start, start, CheckSettings())
-    assert not improves({"utility": 0.8, "excess": 0, "mean_excess": 0}, start, start, CheckSettings())
+    start = Score(utility=0.9, excess=0.2, mean_excess=0.2)
+    assert improves(start.but(excess=0.1, mean_excess=0.1), start, start, CheckSettings())
+    assert not improves(Score(utility=0.8, excess=0, mean_excess=0), start, start, CheckSettings())
 
 
 def test_several_attributes_and_a_source_that_lacks_one(tmp_path):

@@ -9,9 +9,12 @@ import torch
 from torch import Tensor
 
 from dvpf.attacks.raw_rows.cells import Clustering
+from dvpf.attacks.settings import AttackSettings
 from dvpf.attacks.views import Views
 
 MANY_CLASSES = 50
+
+Scores = dict[str, np.ndarray]  # by attacker, [query rows, classes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +23,7 @@ class Problem:
     y: Tensor  # the known rows' classes, numbered from 0 without gaps
     groups: np.ndarray  # a number for each known row's person
     clusterings: Callable[[], list[Clustering]]  # of the known rows; slow, so found only on demand
+    settings: AttackSettings
     raw: Views | None = None  # the same known rows before the funnel
     funnel_cells: Tensor | None = None  # the cell to which the funnel itself sends each known row
     _scores: dict[str, Tensor] = field(default_factory=dict)
@@ -41,6 +45,7 @@ class Problem:
             y=self.y[~held],
             groups=self.groups[~held],
             clusterings=lambda: [clustering.of(~held) for clustering in self.clusterings()],
+            settings=self.settings,
         )
 
 
@@ -57,11 +62,15 @@ class Attacker:
     needs_funnel_cells: bool = False
 
     def can_attack(self, problem: Problem) -> bool:
-        if (self.needs_raw_rows and problem.raw is None) or (self.needs_funnel_cells and problem.funnel_cells is None):
+        if self.needs_raw_rows and problem.raw is None:
+            return False
+        if self.needs_funnel_cells and problem.funnel_cells is None:
             return False
         if self.needs_people and len(np.unique(problem.groups)) == len(problem.groups):
             return False
-        return len(problem.y) >= self.least_rows and problem.classes <= (self.most_classes or problem.classes)
+        if self.most_classes is not None and problem.classes > self.most_classes:
+            return False
+        return len(problem.y) >= self.least_rows
 
 
 ATTACKERS: dict[str, Attacker] = {}

@@ -1,17 +1,21 @@
-"""Fresh attackers. Each learns from labelled rows and scores the query rows."""
+"""Run fresh attackers. The audit, the fit's own check and --max-leakage all do it through a `Campaign`."""
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.attacks import combined  # noqa: F401  (importing an attacker registers it)
-from dvpf.attacks.base import ATTACKERS, Problem
-from dvpf.attacks.labelled_releases import classifiers, neighbours, trees_and_networks  # noqa: F401
-from dvpf.attacks.raw_rows import mixture  # noqa: F401
-from dvpf.attacks.raw_rows.cells import Cells
+from dvpf.attacks import combined
+from dvpf.attacks.base import ATTACKERS, Problem, Scores
+from dvpf.attacks.funnel import cells
+from dvpf.attacks.labelled_releases import classifiers, neighbours, trees_and_networks
+from dvpf.attacks.raw_rows import mixture
+from dvpf.attacks.raw_rows.cells import Clustering, find_clusterings
+from dvpf.attacks.settings import AUDIT_SETTINGS, AttackSettings
 from dvpf.attacks.views import Views
 from dvpf.data.splits import folds
 
@@ -19,7 +23,57 @@ QUICK = ("linear", "quadratic", "weighted_neighbours")
 ROW_HUNGRY = ("weighted_neighbours", "mixture", "mixture_and_neighbours")  # those that gain most from more rows
 SIDE = ("linear", "quadratic", "kernel_ridge", "mlp", *ROW_HUNGRY)  # for the figures beside the headline
 
-Scores = dict[str, np.ndarray]  # by attacker, [query rows, classes]
+# Importing a module registers its attackers. Of two that tie, the one from the earlier module is named.
+_MODULES = [module.__name__ for module in (classifiers, mixture, cells, neighbours, trees_and_networks, combined)]
+
+
+def every_attacker() -> list[str]:
+    """In an order that does not depend on what was imported first."""
+    place = {module: number for number, module in enumerate(_MODULES)}
+    return sorted(ATTACKERS, key=lambda name: place.get(ATTACKERS[name].attack.__module__, len(place)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Campaign:
+    """The attackers of one label. The cells that they find in the given rows serve against every release of those."""
+
+    given: Views  # the raw rows if the attackers hold them, and otherwise the vectors under attack
+    labels: np.ndarray  # of the known rows
+    classes: int
+    groups: np.ndarray | None = None  # the known rows' people; without it, each row is one
+    other_labels: Sequence[np.ndarray] = ()  # whatever else is known about those rows
+    thorough: bool = False  # finds the cells several times over
+    settings: AttackSettings = AUDIT_SETTINGS
+
+    @cached_property
+    def _clusterings(self) -> list[Clustering]:
+        y = torch.from_numpy(self.labels).unique(return_inverse=True)[1]
+        return find_clusterings(self.given.white[0], y, self.other_labels, self.thorough, self.settings)
+
+    def scores(self, views: Views, names: Sequence[str] | None = None, *, funnel_cells: Tensor | None = None) -> Scores:
+        """Run the named attackers, or all, on the given rows or on a release of them.
+
+        An attacker that lacks what it needs is left out. A class that no known row has is never guessed.
+        """
+        present, y = torch.from_numpy(self.labels).unique(return_inverse=True)
+        problem = Problem(
+            views=views,
+            y=y,
+            groups=np.arange(len(y)) if self.groups is None else self.groups,
+            clusterings=lambda: self._clusterings,
+            settings=self.settings,
+            raw=None if views is self.given else self.given,
+            funnel_cells=funnel_cells,
+        )
+        scores = {}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="sklearn")  # an attacker that has not converged still counts
+            for name in names or every_attacker():
+                if ATTACKERS[name].can_attack(problem):
+                    own = problem.scores_of(name) if len(present) > 1 else torch.zeros(len(views.query), 1)
+                    scores[name] = np.full((len(own), self.classes), float(own.min()) - 1, np.float32)
+                    scores[name][:, present.numpy()] = own.numpy()
+        return scores
 
 
 def attack(
@@ -30,29 +84,10 @@ def attack(
     *,
     groups: np.ndarray | None = None,
     raw: Views | None = None,
-    cells: Cells | None = None,
-    funnel_cells: torch.Tensor | None = None,
 ) -> Scores:
-    """Run the named attackers, or all. A class that no known row has is never guessed."""
-    present, y = torch.from_numpy(labels).unique(return_inverse=True)
-    found = cells or Cells(raw or views, labels, thorough=names is None)
-    problem = Problem(
-        views=views,
-        y=y,
-        groups=np.arange(len(y)) if groups is None else groups,
-        clusterings=lambda: found.clusterings,
-        raw=raw,
-        funnel_cells=funnel_cells,
-    )
-    scores = {}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="sklearn")  # an attacker that has not converged still counts
-        for name in names or ATTACKERS:
-            if ATTACKERS[name].can_attack(problem):
-                own = problem.scores_of(name) if len(present) > 1 else torch.zeros(len(views.query), 1)
-                scores[name] = np.full((len(own), classes), float(own.min()) - 1, np.float32)
-                scores[name][:, present.numpy()] = own.numpy()
-    return scores
+    """A campaign against one set of vectors."""
+    campaign = Campaign(given=raw or views, labels=labels, classes=classes, groups=groups, thorough=names is None)
+    return campaign.scores(views, names)
 
 
 def cross_validated(
@@ -65,26 +100,21 @@ def cross_validated(
     count: int,
     raw: np.ndarray | None = None,
     funnel_cells: Tensor | None = None,
-) -> dict[str, np.ndarray]:
-    """MatchScores for every row, from attackers that saw neither it nor its group."""
-    fold_of, by_fold = folds(groups, count, 0, labels), []
-    masks = [held for fold in np.unique(fold_of) if not (held := fold_of == fold).all()]
-    for held in masks:
-        before = None if raw is None else Views(raw[~held], raw[held])
-        by_fold.append(
-            attack(
-                Views(z[~held], z[held]),
-                labels[~held],
-                classes,
-                names,
-                groups=groups[~held],
-                raw=before,
-                cells=Cells(before or Views(z[~held], z[held]), labels[~held], thorough=False),
-                funnel_cells=None if funnel_cells is None else funnel_cells[~held],
-            )
-        )
-    if not by_fold:
+    settings: AttackSettings = AUDIT_SETTINGS,
+) -> Scores:
+    """Scores for every row, from `count` campaigns that each saw neither it nor its group."""
+    fold_of = folds(groups, count, 0, labels)
+    masks = [fold_of == fold for fold in np.unique(fold_of)]
+    if len(masks) < 2:  # one fold leaves no rows to learn from
         return {}
+    by_fold = []
+    for held in masks:
+        views = Views(z[~held], z[held])
+        given = views if raw is None else Views(raw[~held], raw[held])
+        campaign = Campaign(given=given, labels=labels[~held], classes=classes, groups=groups[~held], settings=settings)
+        by_fold.append(
+            campaign.scores(views, names, funnel_cells=None if funnel_cells is None else funnel_cells[~held])
+        )
     order = np.argsort(np.concatenate([np.flatnonzero(held) for held in masks]))
     in_every_fold = [name for name in by_fold[0] if all(name in found for found in by_fold)]
     return {name: np.concatenate([found[name] for found in by_fold])[order] for name in in_every_fold}

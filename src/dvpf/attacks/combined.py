@@ -45,7 +45,8 @@ def stack(problem: Problem) -> Tensor:
     held = hold_out(problem.groups, min(_HELD_OUT_SHARE, _MOST_HELD_OUT_ROWS / len(y)), 0, y)
     weights = torch.full((len(_STACKED),), 1 / len(_STACKED))
     if held.any() and len(np.unique(y[~held])) == problem.classes:
-        rehearsed, truth = _standardised(problem.rehearsal(held), _STACKED), problem.y[held]
+        rehearsed = _standardised(problem.rehearsal(held), _STACKED)
+        truth = problem.y[held]
         optimizer = torch.optim.Adam([weights.requires_grad_()], _STACK_RATE)
         with torch.enable_grad():
             for _ in range(_STACK_STEPS):

@@ -36,7 +36,9 @@ def fit_probe(
     held, fitted = (torch.from_numpy(np.flatnonzero(side)) for side in (is_held, ~is_held))
     optimizer = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.1, fused=True)
     size = min(128, max(len(fitted) // _LEAST_UPDATES_PER_EPOCH, 16))
-    best, best_epoch, weights = -float("inf"), 0, copy.deepcopy(network.state_dict())
+    best = -float("inf")
+    best_epoch = 0
+    weights = copy.deepcopy(network.state_dict())
     for epoch in range(epochs):
         network.train()
         for batch in fitted[torch.randperm(len(fitted))].split(size):
@@ -45,8 +47,11 @@ def fit_probe(
             optimizer.step()
         network.eval()
         with torch.no_grad():
-            if (score := merit(held)) > best:
-                best, best_epoch, weights = score, epoch, copy.deepcopy(network.state_dict())
+            score = merit(held)
+        if score > best:
+            best = score
+            best_epoch = epoch
+            weights = copy.deepcopy(network.state_dict())
         if epoch - best_epoch >= patience:
             break
     network.load_state_dict(weights)

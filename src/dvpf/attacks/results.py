@@ -1,6 +1,6 @@
 """What attacks find. The fields are keys of metrics.json, so one with a default may be absent from an older file."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -11,6 +11,9 @@ class Result(BaseModel):
     def measured(self) -> dict[str, Any]:
         """The fields that were set, to build a fuller result from."""
         return {name: getattr(self, name) for name in self.model_fields_set}
+
+    def but(self, **changes: Any) -> Self:
+        return type(self)(**{**self.measured(), **changes})
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)

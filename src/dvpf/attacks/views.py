@@ -32,7 +32,8 @@ class Views:
     """The attacker's labelled rows and the rows to be read, as (known, query) pairs."""
 
     def __init__(self, known: np.ndarray, query: np.ndarray) -> None:
-        self.known, self.query = known, query
+        self.known = known
+        self.query = query
         # A few wild rows would otherwise set the scale of every view, so they are drawn in.
         center = np.median(known[:: len(known) // 2000 + 1], 0)
         lengths = [np.linalg.norm(rows - center, axis=1, keepdims=True) for rows in (known, query)]

@@ -152,7 +152,7 @@ def make_plan(
         spool=spool,
     )
     if data.gaps:
-        data = self_labelled(data)
+        data = self_labelled(data, recipe.attackers)
     recipe = _sized(recipe, data, accelerator)
     projects_anew = recipe.projects and earlier is None
     if projects_anew:

@@ -18,6 +18,7 @@ from dvpf.fitting.engine.stepper import ADAM_BETAS
 from dvpf.fitting.objectives import OBJECTIVES
 from dvpf.fitting.objectives.steps import Objective, Weights
 from dvpf.fitting.settings import CheckSettings, RefinementSettings
+from dvpf.fitting.validation_settings import ValidationSettings
 from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.ranges import Count, Rate, Share, Weight, Whole
@@ -100,6 +101,7 @@ class Recipe:
     fold: FoldSettings = dataclasses.field(default_factory=FoldSettings)
     projection: ProjectionSettings = dataclasses.field(default_factory=ProjectionSettings)
     check: CheckSettings = dataclasses.field(default_factory=CheckSettings)
+    attackers: ValidationSettings = dataclasses.field(default_factory=ValidationSettings)
     refinement: RefinementSettings = dataclasses.field(default_factory=RefinementSettings)
 
     @property

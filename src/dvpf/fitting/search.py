@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from dvpf.data.atomic import atomic_files, remove
 from dvpf.errors import DvpfError, warn
 from dvpf.fitting import run_folder
 from dvpf.fitting.plan import Plan
+from dvpf.fitting.score import Score
 from dvpf.fitting.trainer import Trainer
 from dvpf.fitting.validation import TMR
 from dvpf.loading import load_funnel
@@ -20,7 +21,7 @@ _FINE_LATENT_SHARES = tuple(step / 40 for step in range(2, 39))  # TMR is measur
 _WEIGHT_FACTORS = (0.03, 0.1, 0.3, 1, 3, 10, 30)
 
 
-def _ladder(plan: Plan) -> list[Any]:
+def _ladder(plan: Plan) -> list[float]:
     """The searched setting's values, from the most useful to the most private."""
     if plan.searched_setting == "latent_dim":
         shares = _LATENT_SHARES if plan.min_tmr is None else _FINE_LATENT_SHARES
@@ -29,11 +30,20 @@ def _ladder(plan: Plan) -> list[Any]:
     return [float(f"{usual * factor:.3g}") for factor in _WEIGHT_FACTORS]
 
 
-def _describe(setting: str, trial: dict[str, Any]) -> str:
-    return (
-        f"{setting} {trial[setting]}: strongest attacker {100 * trial['excess']:.1f} points above chance, "
-        f"{trial['utility_measure']} {trial['utility']:.1%}"
-    )
+@dataclass(frozen=True)
+class Trial:
+    setting: str
+    value: float
+    score: Score
+
+    def __str__(self) -> str:
+        return (
+            f"{self.setting} {self.value}: strongest attacker {100 * self.score.excess:.1f} points above chance, "
+            f"{self.score.utility_measure} {self.score.utility:.1%}"
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {self.setting: self.value, "failed_checks": [], **self.score.to_json()}
 
 
 def _copy_run(trial: Path, folder: Path, search: dict[str, Any]) -> None:
@@ -43,48 +53,56 @@ def _copy_run(trial: Path, folder: Path, search: dict[str, Any]) -> None:
         (staged / run_folder.RECORD).write_text(json.dumps(record, indent=2))
 
 
-def _trial(trainer: Trainer, plan: Plan, folder: Path, value: Any) -> dict[str, Any]:
-    setting, run = plan.searched_setting, folder / "search" / str(value)
-    trial = trainer.fit(replace(plan, recipe=replace(plan.recipe, **{setting: value})), run)["validation"]
-    if plan.max_leakage is not None and "failed_checks" not in trial and plan.data.validation is not None:
-        trial = plan.data.validation.judge(load_funnel(run), plan.max_leakage)  # an older release judged it
-    return {setting: value, "failed_checks": [], **trial}
+def _trial(trainer: Trainer, plan: Plan, folder: Path, value: float) -> Trial:
+    changes: dict[str, Any] = {plan.searched_setting: value}
+    run = folder / "search" / str(value)
+    score = Score.model_validate(trainer.fit(replace(plan, recipe=replace(plan.recipe, **changes)), run)["validation"])
+    if plan.max_leakage is not None and score.failed_checks is None and plan.data.validation is not None:
+        score = plan.data.validation.judge(load_funnel(run), plan.max_leakage)  # an older release judged it
+    return Trial(plan.searched_setting, value, score)
 
 
-def _bisect(trainer: Trainer, plan: Plan, folder: Path) -> list[dict[str, Any]]:
+def _bisect(trainer: Trainer, plan: Plan, folder: Path) -> list[Trial]:
     """With --min-tmr it moves towards privacy as long as that is met; otherwise towards utility."""
-    values, trials = _ladder(plan), list[dict[str, Any]]()
-    low, high = 0, len(values) - 1
+    values = _ladder(plan)
+    trials = []
+    low = 0
+    high = len(values) - 1
     while low <= high:
         middle = (low + high) // 2
-        trials.append(trial := _trial(trainer, plan, folder, values[middle]))
-        say(_describe(plan.searched_setting, trial))
-        may_keep_more = not trial["failed_checks"] if plan.min_tmr is None else trial["utility"] < plan.min_tmr
-        low, high = (low, middle - 1) if may_keep_more else (middle + 1, high)
+        trial = _trial(trainer, plan, folder, values[middle])
+        trials.append(trial)
+        say(str(trial))
+        may_keep_more = not trial.score.failed_checks if plan.min_tmr is None else trial.score.utility < plan.min_tmr
+        if may_keep_more:
+            high = middle - 1
+        else:
+            low = middle + 1
     return trials
 
 
-def _choose(plan: Plan, trials: list[dict[str, Any]]) -> tuple[dict[str, Any], str | None]:
+def _choose(plan: Plan, trials: list[Trial]) -> tuple[Trial, str | None]:
     """The best trial and, if it does not meet the limits, why."""
-    useful = [trial for trial in trials if trial["utility"] >= (plan.min_tmr or 0)]
-    passed = [trial for trial in useful if not trial["failed_checks"]]
+    useful = [trial for trial in trials if trial.score.utility >= (plan.min_tmr or 0)]
+    passed = [trial for trial in useful if not trial.score.failed_checks]
     if not useful:
-        best = max(trials, key=lambda trial: trial["utility"])
-        return best, f"No funnel kept {plan.min_tmr:.1%} ({_describe(plan.searched_setting, best)}). Lower --min-tmr."
+        best = max(trials, key=lambda trial: trial.score.utility)
+        return best, f"No funnel kept {plan.min_tmr:.1%} ({best}). Lower --min-tmr."
     if not passed:
-        best = min(useful, key=lambda trial: trial["excess"])
+        best = min(useful, key=lambda trial: trial.score.excess)
         return best, (
             f"No funnel was shown to stay within {100 * (plan.max_leakage or 0):.1f} points of chance: "
-            f"{'; '.join(best['failed_checks'])}. Add training or validation rows, or raise --max-leakage."
+            f"{'; '.join(best.score.failed_checks or [])}. Add training or validation rows, or raise --max-leakage."
         )
     if plan.min_tmr is None:
-        return max(passed, key=lambda trial: trial["utility"]), None
+        return max(passed, key=lambda trial: trial.score.utility), None
     return passed[-1], None  # the last is the most private; measured leakage is too noisy to rank neighbours by
 
 
 def search(trainer: Trainer, plan: Plan, folder: Path) -> None:
     """Bisect the plan's searched setting. Each trial is a resumable run."""
-    accelerator, setting = trainer.accelerator, plan.searched_setting
+    accelerator = trainer.accelerator
+    setting = plan.searched_setting
     limits = {"max_leakage": plan.max_leakage, "min_tmr": plan.min_tmr}
     if run_folder.is_finished(folder):
         record = run_folder.read_record(folder) or {"settings": {}}
@@ -96,15 +114,16 @@ def search(trainer: Trainer, plan: Plan, folder: Path) -> None:
         run_folder.begin(folder, plan.recipe.to_yaml())
     trials = _bisect(trainer, plan, folder)
     best, problem = _choose(plan, trials)
-    if plan.min_tmr is not None and best["utility_measure"] != TMR:
+    if plan.min_tmr is not None and best.score.utility_measure != TMR:
         warn(
             f"The validation rows have too few pairs of one person, so --min-tmr was judged by a stand-in: "
-            f"{best['utility_measure']}. Give rows with identities as --validation, or check with `dvpf audit`."
+            f"{best.score.utility_measure}. Give rows with identities as --validation, or check with `dvpf audit`."
         )
     target = folder if problem is None else folder / "best_found"
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
-        _copy_run(folder / "search" / str(best[setting]), target, {**limits, "met": problem is None, "trials": trials})
+        searched = {**limits, "met": problem is None, "trials": [trial.to_json() for trial in trials]}
+        _copy_run(folder / "search" / str(best.value), target, searched)
         remove(folder / "search")
     accelerator.wait_for_everyone()
     if problem is not None:

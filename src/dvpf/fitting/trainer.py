@@ -101,7 +101,7 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run, card: str | None) -> None:
     }
     if plan.data.validation is not None:
         with status("Attacking the validation rows"):
-            record["validation"] = plan.data.validation.judge(funnel, plan.max_leakage)
+            record["validation"] = plan.data.validation.judge(funnel, plan.max_leakage).to_json()
     run_folder.save_run(run.folder, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan), card)
     remove(run.folder / CHECKPOINT)
     remove(run.folder / run_folder.FITTED)

@@ -272,6 +272,7 @@ def gather(
             task=task,
             training_rows=source.sample(most),
             hidden_people=hidden_people,
+            settings=recipe.attackers,
         )
     digest = hashlib.sha256(b"".join(part.tobytes() for part in (fingerprints, held, origin, *codes.values())))
     return TrainingData(

@@ -3,37 +3,53 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import torch
 
-from dvpf.attacks.base import MANY_CLASSES
-from dvpf.attacks.campaign import QUICK, ROW_HUNGRY, Scores, attack, cross_validated
+from dvpf.attacks.base import MANY_CLASSES, Scores
+from dvpf.attacks.campaign import Campaign, cross_validated
 from dvpf.attacks.identities.linkage import link, linkable_rows
 from dvpf.attacks.judging import judge_headline, judge_linkage
-from dvpf.attacks.labelled_releases.neighbours import SHARPNESS, VOTERS
+from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
 from dvpf.attacks.labels import joint_labels
-from dvpf.attacks.raw_rows.cells import Cells
-from dvpf.attacks.results import Check, Linkage, Reading
+from dvpf.attacks.results import Check, Headline, Linkage, Reading
 from dvpf.attacks.scoring import balanced_accuracy, people_per_class, reading, strongest, summarise
+from dvpf.attacks.settings import AUDIT_SETTINGS
 from dvpf.attacks.views import Views, as_features
 from dvpf.data.batches import Batch
 from dvpf.data.labels import MISSING, Labels
 from dvpf.data.splits import groups_of
 from dvpf.errors import listing
 from dvpf.fitting.objectives.steps import Task
+from dvpf.fitting.score import Leak, Score
 from dvpf.fitting.second_views import second_views
+from dvpf.fitting.validation_settings import ValidationSettings
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import cells_of, release_array
 from dvpf.statistics.matching import all_pairs, verification_rows
-from dvpf.statistics.neighbours import nearest, vote
 from dvpf.statistics.similarity import close_pairs_kept, crowding, neighbours_kept
-from dvpf.statistics.whitening import Projection
 
 TMR = "TMR at FMR 1e-3"
-_LEAST_GENUINE_PAIRS = 200
-_LEAST_ROWS_PER_COMPARISON = 20
+_FOLDS = 3
+_FOLDS_FOR_A_LIMIT = 4
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """The validation rows of one source, or of all, that have one label."""
+
+    name: str
+    rows: np.ndarray
+    truth: np.ndarray
+    classes: list[str]
+    groups: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Released:
+    funnel: FunnelBase
+    validation: np.ndarray
+    training: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -44,19 +60,8 @@ class Validation:
     identities: np.ndarray | None
     task: Task
     training_rows: Batch
+    settings: ValidationSettings
     hidden_people: str | None = None  # the identity column, if it is what the funnel hides
-
-    def _scopes(self, pooled_too: bool) -> list[np.ndarray]:
-        """Each source. An attacker can also read a class off the source in which it is common."""
-        scopes = [self.source == origin for origin in np.unique(self.source)]
-        return [*scopes, np.ones(len(self.x), bool)] if pooled_too and len(scopes) > 1 else scopes
-
-    def _comparisons(self, labels: dict[str, Labels], pooled_too: bool) -> Iterator[tuple[str, np.ndarray]]:
-        for name, column in labels.items():
-            for scope in self._scopes(pooled_too):
-                rows = np.flatnonzero(scope & (column.codes != MISSING))
-                if len(np.unique(column.codes[rows])) > 1 and len(rows) >= _LEAST_ROWS_PER_COMPARISON:
-                    yield name, rows
 
     @property
     def _groups(self) -> np.ndarray:
@@ -66,160 +71,211 @@ class Validation:
     def _sensitive(self) -> dict[str, Labels]:
         return {name: Labels(classes, self.codes[name]) for name, classes in self.task.sensitive.items()}
 
+    def _comparisons(self, labels: dict[str, Labels], pooled_too: bool = False) -> Iterator[_Comparison]:
+        scopes = [self.source == origin for origin in np.unique(self.source)]
+        if pooled_too and len(scopes) > 1:  # an attacker can also read a class off the source in which it is common
+            scopes.append(np.ones(len(self.x), bool))
+        for name, column in labels.items():
+            for scope in scopes:
+                rows = np.flatnonzero(scope & (column.codes != MISSING))
+                if len(np.unique(column.codes[rows])) > 1 and len(rows) >= self.settings.least_rows:
+                    yield _Comparison(name, rows, column.codes[rows], column.classes, self._groups[rows])
+
+    def _release(self, funnel: FunnelBase) -> _Released:
+        training = release_array(funnel, self.training_rows.x.numpy(), seed=2)
+        return _Released(funnel, release_array(funnel, self.x, seed=0), training)
+
     def _trained(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Which of the sampled training rows have this label, and their classes."""
         usable = self.training_rows.known[name].numpy()
         return usable, self.training_rows.labels[name].numpy()[usable]
 
     @cached_property
-    def _training_cells(self) -> dict[str, Cells]:
-        raw, found = as_features(self.training_rows.x.numpy()), {}
-        for name in self.task.sensitive:
-            usable, trained = self._trained(name)
-            if usable.any():
-                found[name] = Cells(Views(raw[usable], raw[:1]), trained, thorough=False)
-        return found
+    def _informed_campaigns(self) -> dict[str, Campaign]:
+        """Of attackers that hold the raw training rows, for each label of which those show two classes."""
+        raw = as_features(self.training_rows.x.numpy())
+        campaigns = {}
+        for name, classes in self.task.sensitive.items():
+            usable, labels = self._trained(name)
+            if len(np.unique(labels)) > 1:
+                given = Views(raw[usable], raw[:1])
+                campaigns[name] = Campaign(given=given, labels=labels, classes=len(classes), settings=self.settings)
+        return campaigns
 
-    def _votes(self, z: np.ndarray, z_trained: np.ndarray, name: str, rows: np.ndarray) -> Scores:
+    def _votes(self, z: _Released, asked: _Comparison) -> Scores:
         """The neighbour vote gains most from rows, so it gets all the others, and then training rows too."""
-        (usable, trained), found = self._trained(name), {}
-        for attacker, count in (("neighbours_among_all", 0), ("neighbours_with_training_rows", len(trained))):
-            pool = np.concatenate([z[rows], z_trained[usable][:count]])
-            labels = torch.from_numpy(np.concatenate([self.codes[name][rows], trained[:count]]))
-            white = Projection.fit(pool, whiten=True)(pool)
-            near = nearest(white[: len(rows)], white, VOTERS, np.concatenate([self._groups[rows], np.full(count, -1)]))
-            votes = vote(*near, labels, SHARPNESS).numpy()
-            found[attacker] = np.pad(
-                votes, ((0, 0), (0, len(self.task.sensitive[name]) - votes.shape[1])), constant_values=-1
-            )
-        return found
-
-    def utility(self, funnel: FunnelBase, z: np.ndarray, *, across_methods: bool = False) -> tuple[str, float]:
-        """`across_methods` asks for a measure that is fair between a fold and a linear map.
-
-        Checkpoints are not chosen by it, because a saved recipe must go on choosing the checkpoint that it did.
-        """
-        if self.task.utility is not None:
-            rows = np.flatnonzero(self.codes[self.task.utility] != MISSING)
-            labels, groups = self.codes[self.task.utility][rows], groups_of(self.identities, len(z))[rows]
-            scores = cross_validated(
-                z[rows],
-                labels,
-                len(self.task.utility_classes),
-                groups=groups,
-                names=("linear", "kernel_ridge"),
-                count=3,
-            )
-            return f"balanced accuracy on {self.task.utility}", strongest(labels, scores)[1] if scores else 0.0
-        if self.identities is not None and len(rows := verification_rows(self.identities)):
-            pairs = all_pairs(z[rows], self.identities[rows])
-            if len(pairs.genuine) >= _LEAST_GENUINE_PAIRS:
-                return TMR, pairs.tmr_at(1e-3)
-        if self.x.ndim == 2 and not (across_methods and crowding(self.x, funnel.prepared_shape[0]) > 7.0):
-            views = second_views(self.x, funnel, mean_cosine=0.6, cosine_deviation=0.15, within_spread=across_methods)
-            return "close pairs kept", close_pairs_kept(z, release_array(funnel, views, seed=1))
-        return "neighbours kept", neighbours_kept(as_features(self.x), z, 10)
-
-    @staticmethod
-    def _record(readings: list[tuple[str, int, Reading]], measure: str, utility: float) -> dict[str, Any]:
-        """From (attribute, rows, reading) for each comparison. An attribute is reported where it leaks most."""
-        excesses = [found.excess for _, _, found in readings] or [0.0]
-        leakage = {
-            name: {"strongest": found.strongest, "chance": found.chance, "at_most": found.at_most, "rows": rows}
-            for name, rows, found in sorted(readings, key=lambda entry: entry[2].excess)
+        usable, trained = self._trained(asked.name)
+        own = z.validation[asked.rows]
+        pools = {
+            "neighbours_among_all": (own, asked.truth),
+            "neighbours_with_training_rows": (
+                np.concatenate([own, z.training[usable]]),
+                np.concatenate([asked.truth, trained]),
+            ),
         }
         return {
-            "leakage": leakage,
-            "excess": max(excesses),
-            "mean_excess": float(np.mean(excesses)),
-            "utility": utility,
-            "utility_measure": measure,
+            attacker: votes_of_other_people(rows, labels, len(asked.classes), asked.groups, self.settings)
+            for attacker, (rows, labels) in pools.items()
         }
 
-    def _release(self, funnel: FunnelBase) -> tuple[np.ndarray, np.ndarray]:
-        return release_array(funnel, self.x, seed=0), release_array(funnel, self.training_rows.x.numpy(), seed=2)
-
-    def score(self, funnel: FunnelBase) -> dict[str, Any]:
-        """A quick score, good enough to compare the checkpoints of one run."""
-        (z, z_trained), readings = self._release(funnel), []
-        for name, rows in self._comparisons(self._sensitive, pooled_too=False):
-            labels, groups, classes = self.codes[name][rows], self._groups[rows], len(self.task.sensitive[name])
-            scores = cross_validated(z[rows], labels, classes, groups=groups, names=(*QUICK, "kernel_ridge"), count=3)
-            readings.append((name, len(rows), reading(labels, scores | self._votes(z, z_trained, name, rows), groups)))
-        return self._record(readings, *self.utility(funnel, z))
-
-    def _with_training_rows(self, z: np.ndarray, z_trained: np.ndarray, name: str, rows: np.ndarray) -> Scores:
-        usable, trained = self._trained(name)
-        scores = self._votes(z, z_trained, name, rows)
-        if len(np.unique(trained)) > 1:
-            found = attack(
-                Views(z_trained[usable], z[rows]),
-                trained,
-                len(self.task.sensitive[name]),
-                ROW_HUNGRY,
-                cells=self._training_cells[name],
-            )
+    def _with_training_rows(self, z: _Released, asked: _Comparison) -> Scores:
+        scores = self._votes(z, asked)
+        if asked.name in self._informed_campaigns:
+            views = Views(z.training[self._trained(asked.name)[0]], z.validation[asked.rows])
+            found = self._informed_campaigns[asked.name].scores(views, self.settings.informed_attackers)
             scores |= {f"{attacker}_from_training_rows": values for attacker, values in found.items()}
         # A funnel over-corrects its own training rows, so a score below chance says nothing about the labels here.
-        truth = self.codes[name][rows]
-        chance = 1 / len(np.unique(truth))
-        return {attacker: s for attacker, s in scores.items() if balanced_accuracy(truth, s.argmax(1)) >= chance}
+        chance = 1 / len(np.unique(asked.truth))
+        return {name: one for name, one in scores.items() if balanced_accuracy(asked.truth, one.argmax(1)) >= chance}
 
-    def informed_score(self, funnel: FunnelBase) -> dict[str, Any]:
-        """By the attackers that hold the training rows, which are the ones that tell closed-form fits apart."""
-        (z, z_trained), readings = self._release(funnel), []
-        for name, rows in self._comparisons(self._sensitive, pooled_too=False):
-            if scores := self._with_training_rows(z, z_trained, name, rows):
-                readings.append((name, len(rows), reading(self.codes[name][rows], scores, self._groups[rows])))
-        return self._record(readings, *self.utility(funnel, z, across_methods=True))
+    def _task_accuracy(self, z: np.ndarray, name: str) -> float:
+        rows = np.flatnonzero(self.codes[name] != MISSING)
+        labels = self.codes[name][rows]
+        scores = cross_validated(
+            z[rows],
+            labels,
+            len(self.task.utility_classes),
+            groups=self._groups[rows],
+            names=self.settings.task_classifiers,
+            count=_FOLDS,
+            settings=self.settings,
+        )
+        return strongest(labels, scores)[1] if scores else 0.0
 
-    def _linkage(self, z: np.ndarray, z_trained: np.ndarray, name: str) -> Linkage | None:
-        trained = self.training_rows.labels[name].where(self.training_rows.known[name], MISSING).numpy()
-        if not len(rows := linkable_rows(self.codes[name], trained)):
+    def _tmr(self, z: np.ndarray) -> float | None:
+        if self.identities is None:
             return None
-        return link(z_trained, groups_of(trained, len(trained)), z[rows], self.codes[name][rows])
+        rows = verification_rows(self.identities)
+        if not len(rows):
+            return None
+        pairs = all_pairs(z[rows], self.identities[rows])
+        return pairs.tmr_at(1e-3) if len(pairs.genuine) >= self.settings.least_genuine_pairs else None
 
-    def judge(self, funnel: FunnelBase, limit: float | None = None) -> dict[str, Any]:
-        """The finished funnel's score. With a limit, every attacker of the audit runs and the gate's rule decides."""
-        (z, z_trained), readings, checks = self._release(funnel), list[tuple[str, int, Reading]](), []
-        labels = self._sensitive | ({} if limit is None else joint_labels(self._sensitive))
-        raw, cells = as_features(self.x), cells_of(funnel, self.x)
-        for name, rows in self._comparisons(labels, pooled_too=True):
-            truth, groups, classes = labels[name].codes[rows], self._groups[rows], labels[name].classes
-            scores = cross_validated(
-                z[rows],
-                truth,
-                len(classes),
-                groups=groups,
-                names=(*QUICK, "kernel_ridge", "mlp") if limit is None else None,
-                count=3 if limit is None else 4,
-                raw=raw[rows],
-                funnel_cells=None if cells is None else cells[rows],
+    def _has_topics(self, funnel: FunnelBase) -> bool:
+        return crowding(self.x, funnel.prepared_shape[0]) > self.settings.least_crowding_of_topics
+
+    def utility(self, funnel: FunnelBase, z: np.ndarray, *, across_methods: bool = False) -> tuple[str, float]:
+        """The name of the best measure that these rows allow, and its value.
+
+        `across_methods` asks for a measure that is fair between a fold and a linear map. Checkpoints are not chosen
+        by it, because a saved recipe must go on choosing the checkpoint that it did.
+        """
+        if self.task.utility is not None:
+            return f"balanced accuracy on {self.task.utility}", self._task_accuracy(z, self.task.utility)
+        tmr = self._tmr(z)
+        if tmr is not None:
+            return TMR, tmr
+        if self.x.ndim > 2 or (across_methods and self._has_topics(funnel)):
+            return "neighbours kept", neighbours_kept(as_features(self.x), z, self.settings.neighbours)
+        views = second_views(
+            self.x,
+            funnel,
+            mean_cosine=self.settings.close_pair_cosine,
+            cosine_deviation=self.settings.close_pair_deviation,
+            within_spread=across_methods,
+        )
+        return "close pairs kept", close_pairs_kept(z, release_array(funnel, views, seed=1))
+
+    def _score(
+        self, z: _Released, readings: list[tuple[_Comparison, Reading]], *, across_methods: bool = False
+    ) -> Score:
+        excesses = [found.excess for _, found in readings] or [0.0]
+        leakage = {  # an attribute's last entry stands, which is where it leaks most
+            asked.name: Leak(
+                strongest=found.strongest, chance=found.chance, at_most=found.at_most, rows=len(asked.rows)
             )
-            if name in self.task.sensitive:
-                scores |= self._with_training_rows(z, z_trained, name, rows)
-            if not scores:
-                continue
-            headline = summarise(truth, scores, classes, groups, people_per_class(truth, groups, len(classes)))
-            if name in self.task.sensitive:
-                readings.append((name, len(rows), headline))
-            if limit is not None:
-                checks.append(judge_headline(name, headline, limit))
-        record = self._record(readings, *self.utility(funnel, z))
-        if (person := self.hidden_people) is not None:
-            if (linkage := self._linkage(z, z_trained, person)) is None:
-                checks.append(Check(subject=person, outcome="undecided", reason="has too few validation pairs"))
-            else:
-                record |= {"linkage": {person: linkage.to_json()}, "excess": max(record["excess"], linkage.excess)}
-                checks += [] if limit is None else [judge_linkage(person, linkage, limit)]
-        if limit is None:
-            return record
+            for asked, found in sorted(readings, key=lambda entry: entry[1].excess)
+        }
+        measure, utility = self.utility(z.funnel, z.validation, across_methods=across_methods)
+        return Score(
+            leakage=leakage,
+            excess=max(excesses),
+            mean_excess=float(np.mean(excesses)),
+            utility=utility,
+            utility_measure=measure,
+        )
+
+    def score(self, funnel: FunnelBase) -> Score:
+        """A quick score, good enough to compare the checkpoints of one run."""
+        z = self._release(funnel)
+        readings = []
+        for asked in self._comparisons(self._sensitive):
+            scores = cross_validated(
+                z.validation[asked.rows],
+                asked.truth,
+                len(asked.classes),
+                groups=asked.groups,
+                names=self.settings.checkpoint_attackers,
+                count=_FOLDS,
+                settings=self.settings,
+            )
+            readings.append((asked, reading(asked.truth, scores | self._votes(z, asked), asked.groups)))
+        return self._score(z, readings)
+
+    def informed_score(self, funnel: FunnelBase) -> Score:
+        """By the attackers that hold the training rows, which are the ones that tell closed-form fits apart."""
+        z = self._release(funnel)
+        readings = []
+        for asked in self._comparisons(self._sensitive):
+            scores = self._with_training_rows(z, asked)
+            if scores:
+                readings.append((asked, reading(asked.truth, scores, asked.groups)))
+        return self._score(z, readings, across_methods=True)
+
+    def _headline(self, z: _Released, asked: _Comparison, by_every_attacker: bool) -> Headline | None:
+        scores = cross_validated(
+            z.validation[asked.rows],
+            asked.truth,
+            len(asked.classes),
+            groups=asked.groups,
+            names=None if by_every_attacker else (*self.settings.checkpoint_attackers, "mlp"),
+            count=_FOLDS_FOR_A_LIMIT if by_every_attacker else _FOLDS,
+            raw=as_features(self.x[asked.rows]),
+            funnel_cells=cells_of(z.funnel, self.x[asked.rows]),
+            settings=AUDIT_SETTINGS,
+        )
+        if asked.name in self.task.sensitive:
+            scores |= self._with_training_rows(z, asked)
+        if not scores:
+            return None
+        people = people_per_class(asked.truth, asked.groups, len(asked.classes))
+        return summarise(asked.truth, scores, asked.classes, asked.groups, people)
+
+    def _linkage(self, z: _Released, name: str) -> Linkage | None:
+        trained = self.training_rows.labels[name].where(self.training_rows.known[name], MISSING).numpy()
+        rows = linkable_rows(self.codes[name], trained)
+        if not len(rows):
+            return None
+        return link(z.training, groups_of(trained, len(trained)), z.validation[rows], self.codes[name][rows])
+
+    def _unmeasured(self, score: Score) -> Iterator[Check]:
         for name, column in self._sensitive.items():
             absent = [label for label, count in zip(column.classes, column.counts(), strict=True) if not count]
             if absent and len(column.classes) <= MANY_CLASSES:
-                checks.append(
-                    Check(subject=name, outcome="undecided", reason=f"has no validation rows of {listing(absent, 3)}")
-                )
-            elif name not in record["leakage"]:
-                checks.append(Check(subject=name, outcome="undecided", reason="has too few validation rows"))
-        return {**record, "failed_checks": [str(check) for check in checks if check.outcome != "passed"]}
+                yield Check(subject=name, outcome="undecided", reason=f"has no validation rows of {listing(absent, 3)}")
+            elif name not in score.leakage:
+                yield Check(subject=name, outcome="undecided", reason="has too few validation rows")
+        if self.hidden_people is not None and not score.linkage:
+            yield Check(subject=self.hidden_people, outcome="undecided", reason="has too few validation pairs")
+
+    def judge(self, funnel: FunnelBase, limit: float | None = None) -> Score:
+        """The finished funnel's score. With a limit, every attacker of the audit runs and the gate's rule decides."""
+        z = self._release(funnel)
+        labels = self._sensitive | ({} if limit is None else joint_labels(self._sensitive))
+        headlines = []
+        for asked in self._comparisons(labels, pooled_too=True):
+            headline = self._headline(z, asked, by_every_attacker=limit is not None)
+            if headline is not None:
+                headlines.append((asked, headline))
+        score = self._score(z, [(asked, found) for asked, found in headlines if asked.name in self.task.sensitive])
+        linkage = None if self.hidden_people is None else self._linkage(z, self.hidden_people)
+        if linkage is not None:
+            score = score.but(linkage={self.hidden_people: linkage}, excess=max(score.excess, linkage.excess))
+        if limit is None:
+            return score
+        checks = [
+            *(judge_headline(asked.name, found, limit) for asked, found in headlines),
+            *(judge_linkage(name, found, limit) for name, found in score.linkage.items()),
+            *self._unmeasured(score),
+        ]
+        return score.but(failed_checks=[str(check) for check in checks if check.outcome != "passed"])

@@ -3,24 +3,27 @@
 import numpy as np
 import torch
 
-from dvpf.statistics.comparison import unit
+from dvpf.statistics.comparison import Compare, cosine, unit
 
 _QUERIES_PER_BLOCK = 512  # with a chunk of rows, their cosines stay in the processor's cache
 
 
 class TopK:
-    def __init__(self, queries: np.ndarray, count: int) -> None:
-        self._queries, self._seen = unit(queries), 0
+    def __init__(self, queries: np.ndarray, count: int, compare: Compare = cosine) -> None:
+        self._queries = unit(queries)
+        self._compare = compare
+        self._seen = 0
         self.cosines = torch.full((len(queries), count), -torch.inf)
         self.positions = torch.full((len(queries), count), -1)
 
     def update(self, chunk: np.ndarray, barred_for: np.ndarray | None = None) -> None:
         """`barred_for` names for each row the one query that may not find it, or -1."""
         rows = unit(chunk)
-        count, buffer = self.cosines.shape[1], torch.empty(min(_QUERIES_PER_BLOCK, len(self._queries)), len(rows))
+        count = self.cosines.shape[1]
+        buffer = torch.empty(min(_QUERIES_PER_BLOCK, len(self._queries)), len(rows))
         for start in range(0, len(self._queries), _QUERIES_PER_BLOCK):
             queries = self._queries[start : start + _QUERIES_PER_BLOCK]
-            cosines = torch.mm(queries, rows.T, out=buffer[: len(queries)])
+            cosines = self._compare(queries, rows, out=buffer[: len(queries)])
             if barred_for is not None:
                 barred = np.flatnonzero((barred_for >= start) & (barred_for < start + len(queries)))
                 cosines[barred_for[barred] - start, barred] = -torch.inf

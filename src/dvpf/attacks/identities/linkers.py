@@ -4,6 +4,8 @@ A cosine alone would flatter a narrow Z: in one dimension it knows only the sign
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,10 +14,10 @@ from torch.nn import functional as F
 
 from dvpf.attacks.views import Views
 from dvpf.data.splits import place_in_group, subsample
+from dvpf.statistics import comparison
+from dvpf.statistics.matching import RowScorer, comparing
 from dvpf.statistics.shrinkage import shrunk, trust
 from dvpf.statistics.whitening import Axes
-
-Factors = tuple[Tensor, Tensor]  # the score of rows i and j is left[i] @ right[j]
 
 _ROWS_PER_PERSON = 10
 _LEAST_REPEATS = 10
@@ -23,68 +25,100 @@ _NARROW = 16  # beyond this, a few hundred people no longer cover the space
 _LANDMARK_PEOPLE = 300
 
 
-def _cosine(z: Tensor) -> Factors:
-    unit = F.normalize(z.double(), eps=1e-30)
-    return unit, unit
+@dataclass(frozen=True)
+class Discriminant:
+    """Coordinates in which one person's rows vary by 1 in every direction."""
+
+    query: Tensor
+    means: Tensor  # of the known people
+    between: Tensor  # the variance between people
 
 
-def _with_offsets(z: Tensor, offsets: Tensor) -> Factors:
+@dataclass(frozen=True)
+class LinkProblem:
+    views: Views
+    people: np.ndarray  # of the known rows
+    compare: comparison.Compare = comparison.cosine  # the score for which the releases were made
+
+    @cached_property
+    def discriminant(self) -> Discriminant | None:
+        """None if too few of the known people repeat."""
+        known, query = self.views.full_rank  # identity may have been shrunk into a faint direction
+        used = np.flatnonzero(place_in_group(self.people) < _ROWS_PER_PERSON)
+        known = known[torch.from_numpy(used)].double()
+        own = torch.from_numpy(np.unique(self.people[used], return_inverse=True)[1])
+        counts = own.bincount()
+        width = known.shape[1]
+        repeats = len(known) - len(counts)
+        if repeats < _LEAST_REPEATS:
+            return None
+        means = known.new_zeros(len(counts), width).index_add_(0, own, known) / counts[:, None]
+        residuals = known - means[own]
+        axes = Axes.of_covariance(residuals.T @ residuals / repeats)
+        within = shrunk(axes.variances, trust(float(repeats), width, 1), axes.variances.mean()).clamp_min(1e-8)
+        basis = Axes(within, axes.directions).whitener()
+        return Discriminant(query.double() @ basis, means @ basis, (1 / within - 1).clamp_min(1e-6))
+
+
+Linker = Callable[[LinkProblem], RowScorer | None]  # scores the query rows; None if it lacks what it needs
+LINKERS: dict[str, Linker] = {}
+
+
+def linker(fit: Linker) -> Linker:
+    """Register a function under its own name."""
+    LINKERS[fit.__name__] = fit
+    return fit
+
+
+def _unit(z: Tensor) -> Tensor:
+    return F.normalize(z.double(), eps=1e-30)
+
+
+def _products(left: Tensor, right: Tensor) -> RowScorer:
+    return lambda first, second: left[first] @ right[second].T
+
+
+def _products_with_offsets(z: Tensor, offsets: Tensor) -> RowScorer:
     """Scores z_i·z_j + offsets_i + offsets_j."""
     ones = torch.ones_like(offsets)
-    return torch.column_stack([z, offsets, ones]), torch.column_stack([z, ones, offsets])
+    return _products(torch.column_stack([z, offsets, ones]), torch.column_stack([z, ones, offsets]))
 
 
-def _euclidean(z: Tensor) -> Factors:
-    z = z.double() - z.double().mean(0)
-    return _with_offsets(z, -z.square().sum(1) / 2)
+@linker
+def cosine(problem: LinkProblem) -> RowScorer:
+    """The releases' own score, as verification uses it."""
+    return comparing(_unit(problem.views.native[1]), problem.compare)
 
 
-def _discriminant(known: Tensor, people: np.ndarray, query: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
-    """LDA of whitened rows: coordinates in which one person's rows vary by 1 in every direction.
-
-    Returns the query rows, the known people's means, and the variance between people. None if too few people repeat.
-    """
-    used = np.flatnonzero(place_in_group(people) < _ROWS_PER_PERSON)
-    known, own = (
-        known[torch.from_numpy(used)].double(),
-        torch.from_numpy(np.unique(people[used], return_inverse=True)[1]),
-    )
-    counts, width = own.bincount(), known.shape[1]
-    if (repeats := len(known) - len(counts)) < _LEAST_REPEATS:
-        return None
-    means = known.new_zeros(len(counts), width).index_add_(0, own, known) / counts[:, None]
-    residuals = known - means[own]
-    axes = Axes.of_covariance(residuals.T @ residuals / repeats)
-    within = shrunk(axes.variances, trust(float(repeats), width, 1), axes.variances.mean()).clamp_min(1e-8)
-    basis = Axes(within, axes.directions).whitener()
-    return query.double() @ basis, means @ basis, (1 / within - 1).clamp_min(1e-6)
+@linker
+def euclidean(problem: LinkProblem) -> RowScorer:
+    z = problem.views.native[1].double()
+    z = z - z.mean(0)
+    return _products_with_offsets(z, -z.square().sum(1) / 2)
 
 
-def _plda(z: Tensor, between: Tensor) -> Factors:
+@linker
+def whitened_cosine(problem: LinkProblem) -> RowScorer:
+    return comparing(_unit(problem.views.white[1]))
+
+
+@linker
+def plda(problem: LinkProblem) -> RowScorer | None:
     """The log-likelihood ratio of one person against two, if people and their rows are Gaussian."""
+    if problem.discriminant is None:
+        return None
+    z = problem.discriminant.query
+    between = problem.discriminant.between
     shared = between / (2 * between + 1)
-    return _with_offsets(z * shared.sqrt(), -(z.square() * shared * between / (between + 1)).sum(1) / 2)
+    return _products_with_offsets(z * shared.sqrt(), -(z.square() * shared * between / (between + 1)).sum(1) / 2)
 
 
-def _look_alikes(z: Tensor, means: Tensor) -> Factors:
+@linker
+def look_alikes(problem: LinkProblem) -> RowScorer | None:
     """The same ratio with the known people in place of a Gaussian, so that sharing a rare value counts for more."""
-    landmarks = means[subsample(len(means), _LANDMARK_PEOPLE, 0)]
-    posterior = (-torch.cdist(z, landmarks).square() / 2).softmax(1)
-    return posterior, posterior
-
-
-def linkers(views: Views, people: np.ndarray) -> dict[str, Callable[[], Factors]]:
-    """Each linker's factors for the query rows, on demand. `people` numbers the person of each known row."""
-    native, white = views.native[1], views.white[1]
-    found: dict[str, Callable[[], Factors]] = {
-        "cosine": lambda: _cosine(native),
-        "euclidean": lambda: _euclidean(native),
-        "whitened_cosine": lambda: _cosine(white),
-    }
-    known, query = views.full_rank  # identity may have been shrunk into a faint direction
-    if (fitted := _discriminant(known, people, query)) is not None:
-        z, means, between = fitted
-        found["plda"] = lambda: _plda(z, between)
-        if z.shape[1] <= _NARROW:
-            found["look_alikes"] = lambda: _look_alikes(z, means)
-    return found
+    fitted = problem.discriminant
+    if fitted is None or fitted.query.shape[1] > _NARROW:
+        return None
+    landmarks = fitted.means[subsample(len(fitted.means), _LANDMARK_PEOPLE, 0)]
+    posterior = (-torch.cdist(fitted.query, landmarks).square() / 2).softmax(1)
+    return _products(posterior, posterior)

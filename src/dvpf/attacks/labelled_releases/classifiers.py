@@ -8,21 +8,16 @@ from sklearn.svm import SVC
 from torch import Tensor
 
 from dvpf.attacks.base import MANY_CLASSES, Problem, attacker, both_sides
+from dvpf.attacks.labelled_releases.kernels import QUERIES_PER_BLOCK, kernel_regression, rbf
 from dvpf.attacks.views import View
 from dvpf.data.splits import subsample
 from dvpf.statistics.shrinkage import shrunk, shrunk_covariance, trust
 
 KERNEL_ROWS = 10_000  # the SVC and kernel ridge grow faster than linearly, so they see at most this many
-_QUERIES_PER_BLOCK = 2048
-_PRIOR_ROWS_PER_DIMENSION = 4  # how hard a class's covariance is shrunk towards the pooled one
-
-
-def rbf(a: Tensor, b: Tensor, gamma: float) -> Tensor:
-    kernel = torch.addmm(-gamma * b.square().sum(1), a, b.T, alpha=2 * gamma)
-    return kernel.sub_(gamma * a.square().sum(1, keepdim=True)).clamp_(-60, 0).exp_()
 
 
 def _kernel_problem(view: View, y: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
+    """The known rows that fit, the query rows, the classes of the former, and a gamma for their spread."""
     rows = subsample(len(y), max(KERNEL_ROWS, int(y.max()) + 1), 0, y.numpy())
     known = view[0][rows]
     return known, view[1], y[rows], 1 / max(float(known.var(0, correction=0).sum()), 1e-12)
@@ -32,7 +27,8 @@ def _discriminant(view: View, y: Tensor) -> Tensor:
     """Distances to the class means, in units of the spread inside a class."""
     known, query = (rows.double() for rows in view)
     means = known.new_zeros(int(y.max()) + 1, known.shape[1]).index_add_(0, y, known) / torch.bincount(y)[:, None]
-    residuals, rank = known - means[y], known.shape[1]
+    residuals = known - means[y]
+    rank = known.shape[1]
     freedom = max(len(known) - len(means), 1)
     # The prior fades as rows come, or a direction that is tight inside each class would be blurred.
     prior = rank / freedom
@@ -48,13 +44,15 @@ def _linear(view: View, y: Tensor) -> Tensor:
     return both_sides(model.decision_function(view[1].numpy()))
 
 
-def _class_gaussians(view: View, y: Tensor) -> Tensor:
+def _class_gaussians(view: View, y: Tensor, prior_rows: float) -> Tensor:
     known, query = view
-    rank, lengths, scores = known.shape[1], query.square().sum(1), []
+    rank = known.shape[1]
+    lengths = query.square().sum(1)
+    scores = []
     for label in range(int(y.max()) + 1):
         rows = known[y == label]
         mean = rows.mean(0)
-        share = trust(float(len(rows)), rank, _PRIOR_ROWS_PER_DIMENSION)
+        share = trust(float(len(rows)), rank, prior_rows)
         floor = 1 - share
         # The covariance is `floor` everywhere, and more along the class's own directions: few, for a small class.
         _, singular, directions = torch.linalg.svd(rows - mean, full_matrices=False)
@@ -73,7 +71,7 @@ def linear(problem: Problem) -> Tensor:
 @attacker()
 def quadratic(problem: Problem) -> Tensor:
     """One Gaussian per class. It reads what only the covariances tell."""
-    return _class_gaussians(problem.views.white, problem.y)
+    return _class_gaussians(problem.views.white, problem.y, problem.settings.quadratic_prior_rows)
 
 
 @attacker()
@@ -83,7 +81,7 @@ def full_rank_linear(problem: Problem) -> Tensor:
 
 @attacker()
 def full_rank_quadratic(problem: Problem) -> Tensor:
-    return _class_gaussians(problem.views.full_rank, problem.y)
+    return _class_gaussians(problem.views.full_rank, problem.y, problem.settings.quadratic_prior_rows)
 
 
 @attacker(most_classes=MANY_CLASSES)
@@ -92,14 +90,12 @@ def svc(problem: Problem) -> Tensor:
     # The kernel as one matrix product is ten times quicker than libsvm's own.
     model = SVC(kernel="precomputed", class_weight="balanced").fit(rbf(known, known, gamma).numpy(), y.numpy())
     return torch.cat(
-        [both_sides(model.decision_function(rbf(q, known, gamma).numpy())) for q in query.split(_QUERIES_PER_BLOCK)]
+        [both_sides(model.decision_function(rbf(q, known, gamma).numpy())) for q in query.split(QUERIES_PER_BLOCK)]
     )
 
 
 @attacker()
 def kernel_ridge(problem: Problem) -> Tensor:
     known, query, y, gamma = _kernel_problem(problem.views.white, problem.y)
-    kernel, one_hot = rbf(known, known, gamma), torch.zeros(len(y), problem.classes).scatter_(1, y[:, None], 1)
-    kernel.diagonal().add_(1)
-    weights = torch.cholesky_solve(one_hot / one_hot.mean(0) - 1, torch.linalg.cholesky(kernel))
-    return torch.cat([rbf(part, known, gamma) @ weights for part in query.split(_QUERIES_PER_BLOCK)])
+    one_hot = known.new_zeros(len(y), problem.classes).scatter_(1, y[:, None], 1)
+    return kernel_regression(known, one_hot / one_hot.mean(0) - 1, query, gamma)

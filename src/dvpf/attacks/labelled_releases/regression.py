@@ -4,11 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.attacks.campaign import Scores
-from dvpf.attacks.labelled_releases.classifiers import KERNEL_ROWS, rbf
-from dvpf.attacks.labelled_releases.neighbours import SHARPNESS, VOTERS
+from dvpf.attacks.base import Scores
+from dvpf.attacks.labelled_releases.classifiers import KERNEL_ROWS
+from dvpf.attacks.labelled_releases.kernels import kernel_regression
 from dvpf.attacks.results import AsNumber
 from dvpf.attacks.scoring import reading
+from dvpf.attacks.settings import AUDIT_SETTINGS
 from dvpf.attacks.views import Views
 from dvpf.data.splits import subsample
 from dvpf.statistics.neighbours import nearest
@@ -16,15 +17,13 @@ from dvpf.statistics.neighbours import nearest
 
 def _regressions(views: Views, target: Tensor) -> dict[str, Tensor]:
     known, query = views.white
-    rows, gamma = subsample(len(known), KERNEL_ROWS, 0), 1 / known.shape[1]
-    kernel = rbf(known[rows], known[rows], gamma)
-    kernel.diagonal().add_(1)
-    weights = torch.cholesky_solve(target[rows, None], torch.linalg.cholesky(kernel))[:, 0]
-    cosines, positions = nearest(query, known, VOTERS)
+    rows = subsample(len(known), KERNEL_ROWS, 0)
+    cosines, positions = nearest(query, known, AUDIT_SETTINGS.voters)
+    full_known, full_query = views.full_rank
     return {
-        "linear": views.full_rank[1] @ (views.full_rank[0].T @ target) / (len(known) + views.full_rank[0].shape[1]),
-        "kernel_ridge": torch.cat([rbf(part, known[rows], gamma) @ weights for part in query.split(2048)]),
-        "weighted_neighbours": ((SHARPNESS * cosines).softmax(1) * target[positions]).sum(1),
+        "linear": full_query @ (full_known.T @ target) / (len(known) + full_known.shape[1]),
+        "kernel_ridge": kernel_regression(known[rows], target[rows, None], query, 1 / known.shape[1])[:, 0],
+        "weighted_neighbours": ((AUDIT_SETTINGS.vote_sharpness * cosines).softmax(1) * target[positions]).sum(1),
     }
 
 
@@ -35,7 +34,8 @@ def attack_number(
     is_above = (truth > np.median(truth)).astype(int)
     if is_above.min() == is_above.max():
         return None
-    center, spread = known.mean(), max(known.std(), 1e-12)
+    center = known.mean()
+    spread = max(known.std(), 1e-12)
     found = _regressions(views, torch.from_numpy((known - center) / spread).float())
     guesses = {name: center + spread * values.double().numpy() for name, values in found.items()}
     classes = next(iter(scores.values())).shape[1]

@@ -12,7 +12,8 @@ from dvpf.attacks.views import View
 
 @attacker(most_classes=MANY_CLASSES)
 def boosted_trees(problem: Problem) -> Tensor:
-    views, y = problem.views, problem.y
+    views = problem.views
+    y = problem.y
     # Trees split along axes, so they get the given ones unless most of those are redundant.
     known, query = views.native if views.white[0].shape[1] > views.known.shape[1] / 2 else views.white
     model = HistGradientBoostingClassifier(
@@ -28,7 +29,8 @@ def boosted_trees(problem: Problem) -> Tensor:
 
 
 def _mlp(view: View, problem: Problem) -> Tensor:
-    (known, query), y = view, problem.y
+    known, query = view
+    y = problem.y
     weight = 1 / torch.bincount(y).float()
     with private_seed(0):
         net = nn.Sequential(nn.Linear(known.shape[1], 512), nn.GELU(), nn.Dropout(0.3), nn.Linear(512, len(weight)))

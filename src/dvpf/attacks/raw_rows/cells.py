@@ -1,23 +1,18 @@
 """Split the attacker's labelled rows into cells, in several ways."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.attacks.views import Views
+from dvpf.attacks.settings import AttackSettings
 from dvpf.data.splits import subsample
 from dvpf.statistics.cells import assign, cell_count, cluster
 
-MOST_DIMENSIONS = 256  # full covariances cost the square of this; the widest directions are kept
-_ROWS_PER_CELL = (250, 500, 125)  # the clusterings take these sizes in turn, since no one size is best everywhere
-_MOST_CELLS = (64, 48, 96)
 _MOST_CLUSTERED_ROWS = 40_000  # further rows are only assigned
 _MANY_ROWS = 20_000
-_CELLS_PER_ROW = 3
-_SOFTNESS = 3  # a temperature: a row between cells counts a little for each
 _LEAST_WEIGHT = 0.02
 _FIRST_SEED = 1000  # away from those with which funnels are fitted
 
@@ -52,37 +47,35 @@ def _class_densities(rows: Tensor, count: int, most_rows: int, seed: int) -> Ten
     return densities
 
 
-def _clustering(x: Tensor, y: Tensor, number: int) -> Clustering:
-    turn, classes = number % len(_ROWS_PER_CELL), int(y.max()) + 1
-    cells = min(max(len(x) // _ROWS_PER_CELL[turn], 2 * classes), _MOST_CELLS[turn])
-    cell, weight = y[:, None].repeat(1, _CELLS_PER_ROW), torch.zeros(len(x), _CELLS_PER_ROW)
+def _clustering(x: Tensor, y: Tensor, number: int, settings: AttackSettings) -> Clustering:
+    turn = number % len(settings.rows_per_cell)
+    rows_per_cell = settings.rows_per_cell[turn]
+    classes = int(y.max()) + 1
+    cells = min(max(len(x) // rows_per_cell, 2 * classes), settings.most_cells[turn])
+    cell = y[:, None].repeat(1, settings.cells_per_row)
+    weight = x.new_zeros(len(x), settings.cells_per_row)
     for label in range(classes):
         inside = y == label
         size = int(inside.sum())
-        most_rows = max(_MOST_CLUSTERED_ROWS * size // len(x), _ROWS_PER_CELL[turn])
+        most_rows = max(_MOST_CLUSTERED_ROWS * size // len(x), rows_per_cell)
         densities = _class_densities(x[inside], cell_count(cells, size, len(x)), most_rows, _FIRST_SEED + number)
-        shares, found = (densities / _SOFTNESS).softmax(1).topk(min(_CELLS_PER_ROW, densities.shape[1]))
-        cell[inside, : found.shape[1]], weight[inside, : found.shape[1]] = found * classes + label, shares
+        kept = min(settings.cells_per_row, densities.shape[1])
+        shares, found = (densities / settings.cell_softness).softmax(1).topk(kept)
+        cell[inside, :kept] = found * classes + label
+        weight[inside, :kept] = shares
     return Clustering(cell, weight, classes)
 
 
-@dataclass(frozen=True)
-class Cells:
-    """Found once, on the raw rows if the attacker has them, and used against every representation."""
-
-    views: Views
-    labels: np.ndarray
-    other_labels: list[np.ndarray] = field(default_factory=list)
-    thorough: bool = True
-
-    @cached_property
-    def clusterings(self) -> list[Clustering]:
-        x, y = self.views.white[0][:, -MOST_DIMENSIONS:], torch.from_numpy(self.labels).unique(return_inverse=True)[1]
-        rounds_of_sizes = (2 if len(x) > _MANY_ROWS else 3) if self.thorough else 1
-        found = [_clustering(x, y, number) for number in range(rounds_of_sizes * len(_ROWS_PER_CELL))]
-        if self.other_labels:
-            crossed = np.unique(np.stack(self.other_labels, 1), axis=0, return_inverse=True)[1].ravel()
-            if (crossed.max() + 1) * (int(y.max()) + 1) > 2 * max(_MOST_CELLS):
-                crossed = self.other_labels[0]
-            found.append(Clustering.by_label(torch.from_numpy(crossed), y))
-        return found
+def find_clusterings(
+    white: Tensor, y: Tensor, other_labels: Sequence[np.ndarray], thorough: bool, settings: AttackSettings
+) -> list[Clustering]:
+    """Of whitened rows with classes `y`. Their other labels make one more clustering."""
+    x = white[:, -settings.cell_dimensions :]
+    rounds_of_sizes = (2 if len(x) > _MANY_ROWS else 3) if thorough else 1
+    found = [_clustering(x, y, number, settings) for number in range(rounds_of_sizes * len(settings.rows_per_cell))]
+    if other_labels:
+        crossed = np.unique(np.stack(other_labels, 1), axis=0, return_inverse=True)[1].ravel()
+        if (crossed.max() + 1) * (int(y.max()) + 1) > 2 * max(settings.most_cells):
+            crossed = other_labels[0]
+        found.append(Clustering.by_label(torch.from_numpy(crossed), y))
+    return found

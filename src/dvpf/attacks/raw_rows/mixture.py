@@ -8,24 +8,24 @@ import torch
 from torch import Tensor
 
 from dvpf.attacks.base import Problem, attacker
-from dvpf.attacks.raw_rows.cells import MOST_DIMENSIONS, Clustering
+from dvpf.attacks.raw_rows.cells import Clustering
 from dvpf.statistics.cells import Gaussians
 
 MOST_CLASSES = 200  # beyond this a class has too few rows for several cells, and `quadratic` is the same attack
-_PRIOR_ROWS_PER_DIMENSION = 3
 _LEAST_CELL_ROWS = 5
 _LOWEST_LOG_POSTERIOR = -30
 
 
-def _log_posterior(problem: Problem, clustering: Clustering) -> Tensor:
-    known, query = (rows[:, -2 * MOST_DIMENSIONS :] for rows in problem.views.white)
+def log_posterior(problem: Problem, clustering: Clustering) -> Tensor:
+    """[query rows, classes], with one Gaussian for each cell and the classes weighed equally."""
+    known, query = (rows[:, -2 * problem.settings.cell_dimensions :] for rows in problem.views.white)
     sizes = torch.bincount(clustering.cell.flatten(), clustering.weight.flatten())
-    members = (
-        (n, *clustering.members(n))
-        for n in (sizes >= min(_LEAST_CELL_ROWS, float(sizes.max()))).nonzero()[:, 0].tolist()
-    )
-    gaussians = Gaussians.fit(((n, known[rows], weights) for n, rows, weights in members), _PRIOR_ROWS_PER_DIMENSION)
-    densities, label = gaussians.log_densities(query), gaussians.numbers % clustering.classes
+    numbers = (sizes >= min(_LEAST_CELL_ROWS, float(sizes.max()))).nonzero()[:, 0].tolist()
+    members = ((number, *clustering.members(number)) for number in numbers)
+    cells = ((number, known[rows], weights) for number, rows, weights in members)
+    gaussians = Gaussians.fit(cells, problem.settings.mixture_prior_rows)
+    densities = gaussians.log_densities(query)
+    label = gaussians.numbers % clustering.classes
     by_class = torch.stack([densities[:, label == c].logsumexp(1) for c in range(problem.classes)], 1)
     return (by_class - torch.bincount(problem.y).log()).log_softmax(1).clamp_min(_LOWEST_LOG_POSTERIOR)
 
@@ -33,11 +33,4 @@ def _log_posterior(problem: Problem, clustering: Clustering) -> Tensor:
 @attacker(most_classes=MOST_CLASSES)
 def mixture(problem: Problem) -> Tensor:
     clusterings = problem.clusterings()
-    return sum((_log_posterior(problem, one) for one in clusterings), torch.zeros(())) / len(clusterings)
-
-
-@attacker(most_classes=MOST_CLASSES, needs_funnel_cells=True)
-def funnel_cells(problem: Problem) -> Tensor:
-    """The cells along which the funnel itself works, which anyone who holds it can read off."""
-    assert problem.funnel_cells is not None
-    return _log_posterior(problem, Clustering.by_label(problem.funnel_cells, problem.y))
+    return sum((log_posterior(problem, one) for one in clusterings), torch.zeros(())) / len(clusterings)

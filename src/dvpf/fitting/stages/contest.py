@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
 
 from dvpf.fitting.partitions import from_main_rank
 from dvpf.fitting.settings import CheckSettings
@@ -31,23 +30,25 @@ class Contest:
             return fit_all(next(iter(self.candidates.values())), funnel, data, run)
         plain = fit_all(self.yardstick, copy.deepcopy(funnel), data, run)
         bar = data.validation.informed_score(plain)
-        tried: dict[str, Any] = {"yardstick": bar}
+        tried = {"yardstick": bar.to_json()}
         run.notes["contest"] = {"chosen": fallback, "tried": tried}
         for name in challengers:
             fitted = fit_all(self.candidates[name], copy.deepcopy(funnel), data, run)
-            tried[name] = score = data.validation.informed_score(fitted)
-            if from_main_rank(score["utility"] < bar["utility"] - self.settings.utility_tie):
+            score = data.validation.informed_score(fitted)
+            tried[name] = score.to_json()
+            if from_main_rank(score.utility < bar.utility - self.settings.utility_tie):
                 say(f"On the validation rows, the {name} keeps less than a plain projection.")
                 break
-            if from_main_rank(score["excess"] <= bar["excess"] + self.settings.leakage_tie):
+            if from_main_rank(score.excess <= bar.excess + self.settings.leakage_tie):
                 run.notes["contest"]["chosen"] = name
                 return fitted
             say(f"On the validation rows, the {name} leaks more than a plain projection.")
         fitted = fit_all(self.candidates[fallback], funnel, data, run)
         if not self.guards_utility:
             return fitted
-        tried[fallback] = score = data.validation.informed_score(fitted)
-        if from_main_rank(score["utility"] >= bar["utility"] - self.settings.most_utility_lost):
+        score = data.validation.informed_score(fitted)
+        tried[fallback] = score.to_json()
+        if from_main_rank(score.utility >= bar.utility - self.settings.most_utility_lost):
             return fitted
         say(f"On the validation rows, the {fallback} keeps less than a plain projection, which is used instead.")
         run.notes["contest"]["chosen"] = "yardstick"

@@ -33,7 +33,7 @@ class LinearFallback:
             return funnel
         # The linear recipe's own start is the bar, so that the result neither keeps nor hides less than that recipe's.
         plain = data.validation.score(MomentProjection(self.projection).fit(copy.deepcopy(funnel), data, run))
-        selection = Selection(data.validation, self.steps.warmup_share, self.check, enough_utility=plain["utility"])
+        selection = Selection(data.validation, self.steps.warmup_share, self.check, enough_utility=plain.utility)
         refinement = NeighbourRefinement(replace(self.steps, watch=selection), self.projection)
         with tempfile.TemporaryDirectory() as folder:
             aside = Run(accelerator=run.accelerator, folder=Path(folder), seed=run.seed, progress=Progress({}))

@@ -1,22 +1,22 @@
 """Choose among a loop's checkpoints by fresh attackers on the validation rows."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from dvpf.fitting.engine.checkpoint import snapshot
 from dvpf.fitting.engine.loop import Loop
 from dvpf.fitting.objectives.steps import ENCODER
+from dvpf.fitting.score import Score
 from dvpf.fitting.settings import CheckSettings
 from dvpf.fitting.validation import Validation
 
 
-def improves(candidate: dict[str, Any], best: dict[str, Any], start: dict[str, Any], settings: CheckSettings) -> bool:
+def improves(candidate: Score, best: Score, start: Score, settings: CheckSettings) -> bool:
     """Less leakage than the start at the start's utility, and the least so far. In a tie, the later one wins."""
-    if candidate["utility"] < start["utility"] - settings.utility_tie or candidate["excess"] > start["excess"]:
+    if candidate.utility < start.utility - settings.utility_tie or candidate.excess > start.excess:
         return False
-    return bool(candidate["mean_excess"] < min(best["mean_excess"] + settings.leakage_tie, start["mean_excess"]))
+    return candidate.mean_excess < min(best.mean_excess + settings.leakage_tie, start.mean_excess)
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class Selection:
 
     def __call__(self, loop: Loop) -> None:
         progress = loop.progress
-        due = np.linspace(int(self.warmup_share * loop.total), loop.total, self.settings.later_checkpoints + 1).astype(
-            int
-        )
-        if progress.update not in due:
+        first = int(self.warmup_share * loop.total)
+        if progress.update not in np.linspace(first, loop.total, self.settings.later_checkpoints + 1).astype(int):
             return
-        candidate = {"update": progress.update, **self.validation.score(loop.stepper.networks[ENCODER])}
-        progress.candidates.append(candidate)
-        start = {**progress.candidates[0], "utility": min(progress.candidates[0]["utility"], self.enough_utility)}
-        if progress.chosen is None or improves(candidate, progress.candidates[progress.chosen], start, self.settings):
-            progress.chosen, loop.best = len(progress.candidates) - 1, snapshot(loop.stepper.networks)
+        candidate = self.validation.score(loop.stepper.networks[ENCODER])
+        progress.candidates.append({"update": progress.update, **candidate.to_json()})
+        scores = [Score.model_validate(stored) for stored in progress.candidates]
+        start = scores[0].but(utility=min(scores[0].utility, self.enough_utility))
+        if progress.chosen is None or improves(candidate, scores[progress.chosen], start, self.settings):
+            progress.chosen = len(scores) - 1
+            loop.best = snapshot(loop.stepper.networks)

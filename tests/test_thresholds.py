@@ -1,0 +1,50 @@
+"""The match threshold, and the comparison that every user of it takes as an argument."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dvpf.attacks.identities.linkage import link
+from dvpf.statistics.comparison import unit
+from dvpf.statistics.matching import all_pairs, comparing, pair_scores, rank_one
+from dvpf.statistics.thresholds import HighestImpostors, false_matches_allowed, match_threshold
+from dvpf.statistics.top_k import TopK
+
+
+def test_the_threshold_lets_the_allowed_share_through():
+    scores = np.arange(100.0)
+    assert [match_threshold(scores, rate) for rate in (0.001, 0.01, 0.29, 1)] == [99, 98, 70, 0]
+    assert match_threshold(scores[-5:], 0.02, pairs=100) == 97
+
+
+def test_a_threshold_for_new_pairs_meets_the_rate_on_them():
+    trials = np.sort(np.random.default_rng(0).random((4000, 39)))
+    exceeded = np.mean([1 - match_threshold(scores, 0.1, for_new_pairs=True) for scores in trials])
+    assert exceeded == pytest.approx(0.1, abs=0.003)
+
+
+@given(st.lists(st.lists(st.integers(0, 5)), min_size=1).filter(any), st.floats(0.01, 0.9))
+def test_drawing_ties_by_lot_meets_the_rate_however_the_scores_are_cut_into_blocks(blocks, rate):
+    scores = np.concatenate(blocks).astype(float)
+    highest = HighestImpostors(rate, len(scores))
+    for block in blocks:
+        highest.add(np.array(block, float))
+    assert highest.chance_to_match(scores).sum() == pytest.approx(false_matches_allowed(rate, len(scores)))
+
+
+def test_another_comparison_is_one_function():
+    def unsigned(first, second, out=None):
+        return torch.matmul(first, second.mT, out=out).abs_()
+
+    who = np.repeat(np.arange(60), 2)
+    z = np.random.default_rng(0).standard_normal((60, 16), np.float32)[who]
+    z[1::2] *= -1
+    search = TopK(z[1::2], 1, unsigned)
+    search.update(z[::2])
+    assert search.positions[:, 0].tolist() == list(range(60))
+    assert all_pairs(z, who).tmr_at(1e-3) == 0 and all_pairs(z, who, compare=unsigned).tmr_at(1e-3) == 1
+    assert pair_scores(z, np.array([0]), np.array([1]), unsigned) == pytest.approx(1)
+    assert rank_one(comparing(unit(z), unsigned), who) == 1
+    assert link(z, who, z, who, unsigned).linkers["cosine"].tmr == 1
