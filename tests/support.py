@@ -16,6 +16,7 @@ import yaml
 from PIL import Image
 
 from dvpf.attacks.base import ATTACKERS
+from dvpf.attacks.probes import fit_probe
 from dvpf.data.labels import read_classes
 
 ROOT = Path(__file__).parent.parent
@@ -44,16 +45,21 @@ WITHOUT_GARBAGE_COLLECTION = "import atexit, gc; gc.disable(); atexit.register(g
 
 
 @contextmanager
-def only_quick_attackers():
-    resting = {name: replace(ATTACKERS[name], least_rows=sys.maxsize) for name in SLOW_ATTACKERS}
+def only_attackers(*names):
+    resting = {name: replace(ATTACKERS[name], least_rows=sys.maxsize) for name in ATTACKERS.keys() - set(names)}
     with mock.patch.dict(ATTACKERS, resting):
         yield
 
 
+def _fit_for_one_epoch(*arguments, **settings):
+    fit_probe(*arguments, **{**settings, "epochs": 1})
+
+
 @contextmanager
 def attacking_briefly():
-    """The slow attackers rest, and MINE's critics take few steps."""
-    with only_quick_attackers(), mock.patch("dvpf.attacks.probes._LEAST_UPDATES_PER_EPOCH", 1):
+    """The slow attackers rest, and MINE's critics learn for one epoch."""
+    quick = ATTACKERS.keys() - set(SLOW_ATTACKERS)
+    with only_attackers(*quick), mock.patch("dvpf.audit.mine.fit_probe", _fit_for_one_epoch):
         yield
 
 

@@ -7,7 +7,7 @@ from dvpf.data import batches
 from dvpf.data.readers import read_table
 from dvpf.fitting.engine.stepper import Stepper
 from dvpf.fitting.objectives import terms
-from support import QUICK, TINY, people, record
+from support import BRIEF, QUICK, TINY, people, record
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_state(tmp_path, monkeypatch):
@@ -65,5 +65,5 @@ def test_streamed_shards_mix_sorted_rows_and_keep_their_labels(tmp_path, monkeyp
     assert len(list(tmp_path.iterdir())) == 4 and len(seen) == 2 * source.batches_per_epoch(32, 2)
     assert sorted(torch.cat([batch.labels["n"] for batch in seen]).tolist()) == numbers.tolist()
     assert all(torch.equal(batch.x[:, 0].long(), batch.labels["n"]) and batch.x.std() > 200 for batch in seen)
-    funnel = dvpf.train(people(), "group", recipe=QUICK, output_dir=tmp_path / "run")
+    funnel = dvpf.train(people(), "group", recipe={**BRIEF, **QUICK}, output_dir=tmp_path / "run")
     assert funnel.config.rank == 12 and not list(tmp_path.rglob(".dvpf*"))

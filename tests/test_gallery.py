@@ -167,6 +167,7 @@ def test_the_pgvector_recipe_finds_what_search_finds():
     np.testing.assert_allclose(scores, expected.score, atol=1e-5)
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_about_one_real_stranger_in_a_hundred_matches(real_data):
     funnel = dvpf.train(
         real_data / "fairface/validation.parquet", "gender", recipe={"extends": "linear", "iterations": 12}, epochs=0

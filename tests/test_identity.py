@@ -73,6 +73,7 @@ def test_tied_scores_are_drawn_by_lot():
     assert accepted_pairs(comparing(code), WHO)[0] == pytest.approx(allowed / ties)
 
 
+@pytest.mark.usefixtures("brief_attacks")  # every linker still runs
 def test_the_funnel_keeps_the_label_and_hides_unseen_people(hidden, tmp_path, cli):
     rows = people(2000, 3, seed=1)
     pd.DataFrame({**rows, "embedding": list(rows["embedding"])}).to_parquet(tmp_path / "rows.parquet")
@@ -93,6 +94,7 @@ def test_raw_rows_fail_the_gate_with_no_other_column(tmp_path):
     assert metrics["gate"]["over"] == ["Identity"] and metrics["verdict"][0]["level"] == "clear"
 
 
+@pytest.mark.usefixtures("brief_attacks")  # every linker still runs
 def test_a_policy_sees_averaged_releases_and_fails_what_was_not_measured(hidden):
     limits = {"linked_tmr": 0.2, "repeated_releases": 0.02, "worst_subgroup": 0.1}
     metrics = dvpf.audit(people(300, seed=1), "identity", funnel=hidden, policy={"leakage": limits})
@@ -111,6 +113,7 @@ def test_an_attacker_without_identities_cannot_pass_the_gate():
     assert dvpf.audit(attack_data={"embedding": known["embedding"]}, **options)["gate"]["undecided"] == ["identity"]
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_a_fixed_set_of_people_is_classified_and_not_linked():
     with pytest.warns(dvpf.DvpfWarning, match="too few people to link"):
         found = dvpf.audit(attack_data=people(8, 20), test_data=people(8, 10), sensitive="identity", quick=True)["raw"]
@@ -149,6 +152,7 @@ def test_training_refuses_what_it_cannot_do(without, options, message):
         dvpf.train({name: values for name, values in people().items() if name != without}, **options)
 
 
+@pytest.mark.usefixtures("brief_attacks")  # every linker still runs
 def test_lfw_people_do_not_link_while_gender_reads(real_data):
     funnel = dvpf.train(real_data / "lfw/train.parquet", "identity", utility="gender")
     released = dvpf.audit(real_data / "lfw/test.parquet", "identity", funnel=funnel, quick=True)["released"]
@@ -156,6 +160,7 @@ def test_lfw_people_do_not_link_while_gender_reads(real_data):
     assert released["utility"]["task"]["balanced_accuracy"] >= 0.85
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_a_sweep_over_identity_asks_for_other_people_and_says_that_it_does_not_link(tmp_path):
     options = {"utility": "task", "epochs": 1, "quick": True, "output_dir": tmp_path}
     with pytest.raises(dvpf.DvpfError, match="other people as --test-data"):

@@ -9,7 +9,7 @@ from dvpf.audit.mine import mine
 from dvpf.audit.mine_vectors import mine_between
 from dvpf.metrics import of_arrays
 from dvpf.models.divergences import f_information
-from support import noise
+from support import noise, only_attackers
 
 ESTIMATES = ("classifier_bound", "mine_mlp", "mine_cnn", "f_kl")
 
@@ -22,7 +22,8 @@ def test_information_of_a_gaussian_mixture(classes, spacing):
     log_density = -((grid - spacing * np.arange(classes)) ** 2) / 2
     posterior = softmax(log_density, 1).clip(1e-300)
     truth = np.log2(classes) + np.average((posterior * np.log2(posterior)).sum(1), weights=np.exp(log_density).sum(1))
-    found = of_arrays.mutual_information(z, s)
+    with only_attackers("linear", "quadratic"):
+        found = of_arrays.mutual_information(z, s)
     assert {name: found[name]["value"] for name in ESTIMATES} == pytest.approx(
         dict.fromkeys(ESTIMATES, truth), abs=0.05
     )

@@ -169,7 +169,7 @@ def refining(name):
     x, group, fitters = bench.batch.x, bench.batch.labels["group"], [MomentFitter() for _ in range(3)]
     for fitter, rows in zip(fitters, (x, x[group == 0], x[group == 1]), strict=True):
         fitter.update(rows)
-    bench.own_losses = refinement_losses(ClassMoments.of(fitters[0].covariance, [fitters[1:]]))
+    bench.own_losses = refinement_losses(ClassMoments.of(fitters[0].covariance, [fitters[1:]], 4))
     return bench
 
 

@@ -25,7 +25,7 @@ from dvpf.fitting.engine import checkpoint
 from dvpf.fitting.engine.loop import Loop
 from dvpf.loading import best_device, load_funnel
 from dvpf.models.backbone import Backbone, BackboneConfig
-from support import FOLDED, ROOT, TINY, people, pictures, python, same_weights, write_job
+from support import BRIEF, FOLDED, ROOT, TINY, people, pictures, python, same_weights, write_job
 
 # OpenMP reads its settings when torch loads, so the import is cut short at the next heavy library.
 UP_TO_TORCH = """
@@ -124,7 +124,7 @@ def test_waiting_threads_spin_briefly_unless_the_user_chose(chosen, spins):
 
 
 def test_a_killed_run_resumes_to_the_same_bits(cli, tmp_path):
-    job, log = write_job(tmp_path, epochs=50), tmp_path / "killed/losses.jsonl"
+    job, log = write_job(tmp_path, epochs=35), tmp_path / "killed/losses.jsonl"
     process = subprocess.Popen([sys.executable, "-m", "dvpf_cli", "train", *job, "--output-dir", log.parent])
     while process.poll() is None and not (log.exists() and log.read_bytes().count(b"\n") > 60):
         time.sleep(0.01)
@@ -153,9 +153,16 @@ class Killed(BaseException):
     pass
 
 
+@pytest.fixture(scope="module")
+def unbroken():
+    """The options of a run that saves three checkpoints or more, and its funnel."""
+    options = {"recipe": {**BRIEF, "extends": "linear"}, "epochs": 30, "batch_size": 64}
+    return options, dvpf.train(people(), "group", **options)
+
+
 @pytest.mark.parametrize("moment", ["checkpoint", "final save"])
-def test_a_kill_during_a_save_loses_nothing(tmp_path, monkeypatch, moment):
-    options = {"recipe": "linear", "epochs": 30, "batch_size": 64}
+def test_a_kill_during_a_save_loses_nothing(tmp_path, monkeypatch, unbroken, moment):
+    options, expected = unbroken
     real_save, real_replace, saves = checkpoint.save_file, os.replace, iter(range(99))
 
     def half_written(tensors, path, metadata):
@@ -178,10 +185,7 @@ def test_a_kill_during_a_save_loses_nothing(tmp_path, monkeypatch, moment):
             )
         )
         dvpf.train(people(), "group", output_dir=tmp_path, **options)
-    assert same_weights(
-        dvpf.train(people(), "group", output_dir=tmp_path, resume=True, **options),
-        dvpf.train(people(), "group", **options),
-    )
+    assert same_weights(dvpf.train(people(), "group", output_dir=tmp_path, resume=True, **options), expected)
 
 
 def test_ctrl_c_saves_in_the_middle_of_an_epoch_and_says_how_to_go_on(cli, tmp_path, monkeypatch):

@@ -71,6 +71,7 @@ def test_a_cut_pair_list_is_refused(tmp_path):
         read_protocol(tmp_path / "pairs.txt")
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_ijbc_pools_by_score_then_medium_then_template(tmp_path):
     (tmp_path / "ijbc_face_tid_mid.txt").write_text("1.jpg 10 1\n2.jpg 10 1\n3.jpg 10 2\n4.jpg 30 1\n5.jpg 20 3\n")
     (tmp_path / "ijbc_template_pair_label.txt").write_text("10 30 1\r\n\r\n10 20 0\r\n")
@@ -113,6 +114,7 @@ def test_errors_in_a_group_are_counted_per_pair():
     assert errors.fnmr_interval[0] < errors.fnmr == 0.5 < errors.fnmr_interval[1]
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_false_matches_by_group_need_no_identities():
     z, s = noise(3000, 32)
     z[s == 1, 0] += 4  # these rows look alike

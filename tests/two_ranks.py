@@ -1,6 +1,10 @@
 """Run by test_processes.py under `accelerate launch`."""
 
+# ruff: noqa: E402
 import gc
+
+gc.disable()  # a third of the start-up
+
 import json
 import sys
 from pathlib import Path
@@ -16,6 +20,7 @@ from dvpf.fitting.engine.loop import Loop
 from support import FOLDED, TINY, people, pictures
 
 gc.freeze()
+gc.enable()
 folder = Path(sys.argv[1])
 real_run = Loop.run
 weights = []

@@ -38,7 +38,10 @@ def _statistic(network: nn.Module, x: Tensor, z: Tensor) -> Tensor:
 def _bound(network: nn.Module, x: Tensor, z: Tensor) -> float:
     """Nats. One logarithm over all rows: a mean of the batches' bounds would be biased upwards."""
     shuffles = math.ceil(_SHUFFLED_PAIRS / len(x))
-    product = torch.cat([_statistic(network, x, z[torch.randperm(len(z))]) for _ in range(shuffles)])
+    others = torch.cat([torch.randperm(len(z)) for _ in range(shuffles)])
+    own = torch.arange(len(x)).repeat(shuffles)
+    passes = zip(own.split(_ROWS_PER_PASS), others.split(_ROWS_PER_PASS), strict=True)
+    product = torch.cat([_statistic(network, x[rows], z[partners]) for rows, partners in passes])
     return donsker_varadhan(_statistic(network, x, z).mean(), product.exp().mean())
 
 

@@ -1,6 +1,8 @@
 """Read a recipe: a built-in one, a YAML file or a mapping, with its cases and the flags that override it."""
 
+import copy
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -79,10 +81,16 @@ class _File:
         return settings
 
 
+@lru_cache(maxsize=8)
+def _parsed(text: str) -> Any:
+    """A sweep reads the built-in recipes for every run, and YAML is slow to parse."""
+    return yaml.safe_load(text)
+
+
 def _parse(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise DvpfError(f"There is no recipe {str(path)!r}. Give {listing(BUILT_IN)} or the path of a YAML file.")
-    settings = yaml.safe_load(read_text(path))
+    settings = copy.deepcopy(_parsed(read_text(path)))
     if not isinstance(settings, dict):
         raise ValueError("it must hold lines of the form 'name: value'")
     return settings

@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import yaml
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 
 from dvpf.audit.results import Audit
 from dvpf.audit.verdict import summary_rows
@@ -32,12 +33,17 @@ def markdown_table(rows: list[list[Any]]) -> str:
     return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])
 
 
-def _render(template: str, metadata: Mapping[str, object], **values: Any) -> str:
+@cache
+def _template(name: str) -> Template:
     environment = Environment(
         undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
     environment.filters |= {"text": as_text, "table": markdown_table}
-    body = environment.from_string((files("dvpf.hub_cards") / template).read_text(encoding="utf-8")).render(**values)
+    return environment.from_string((files("dvpf.hub_cards") / name).read_text(encoding="utf-8"))
+
+
+def _render(template: str, metadata: Mapping[str, object], **values: Any) -> str:
+    body = _template(template).render(**values)
     return f"---\n{yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)}---\n\n{body}"
 
 
