@@ -8,8 +8,9 @@ from pathlib import Path
 
 from dvpf.audit.catalogue import FULL
 from dvpf.audit.data import assemble
+from dvpf.audit.mechanisms.own import OwnFunnel
 from dvpf.audit.results import Measurements
-from dvpf.audit.runner import Audited, Auditor
+from dvpf.audit.runner import Auditor
 from dvpf.data.readers import read_table
 from dvpf.data.table import Table
 from dvpf.models.release import FunnelBase
@@ -38,7 +39,7 @@ class FaceAudit:
         self._attributes = attributes
 
     def __call__(self, funnel: FunnelBase | None) -> Measurements:
-        return self._auditor.run(None if funnel is None else Audited(funnel), self._attributes)[0].final
+        return self._auditor.run(None if funnel is None else OwnFunnel(funnel), self._attributes)[0].final
 
 
 def costs(found: Measurements) -> dict[str, float]:

@@ -22,7 +22,9 @@ def demo(output_dir: o.OutputDir = Path("runs/demo"), seed: o.Seed = 0, overwrit
 def audit(
     output_dir: o.OutputDir,
     sensitive: o.Sensitive = None,
-    funnel: Annotated[str | None, option("Measure this funnel's releases beside the raw rows.", "RUN")] = None,
+    funnel: Annotated[
+        str | None, option("Measure its releases beside the raw rows. It may be an .onnx file.", "RUN")
+    ] = None,
     data: Annotated[str | None, option("Rows to split into attack and test rows.", "PATH")] = None,
     attack_data: Annotated[list[str] | None, option("Rows that attackers learn from. Repeatable.", "PATH")] = None,
     test_data: o.TestData = None,
@@ -45,6 +47,10 @@ def audit(
     ] = None,
     policy: Annotated[Path | None, option("A YAML file with further limits for the gate.", "FILE")] = None,
     decoded: Annotated[bool, Option("--decoded", help="Measure the decoder's output in place of Z.")] = False,
+    released: Annotated[
+        list[str] | None, option("In place of --funnel, what any mechanism made of the rows. Repeatable.", "PATH")
+    ] = None,
+    key: Annotated[str | None, option("Column that pairs --released with the raw rows.", "NAME")] = None,
 ) -> None:
     """Measure what still leaks, and what is kept."""
     options = dict(locals())

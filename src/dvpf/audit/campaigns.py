@@ -14,7 +14,6 @@ from dvpf.attacks.unlabelled_rows import label_scores
 from dvpf.attacks.views import Views
 from dvpf.audit.representation import Representation
 from dvpf.data.labels import MISSING
-from dvpf.releasing import cells_of
 
 WITH_UNLABELLED = "_with_unlabelled"  # ends the name of an attacker that also used the rows it labelled itself
 _LABELLERS = ("mixture_and_neighbours", "weighted_neighbours")  # the better one first
@@ -64,7 +63,7 @@ class Campaigns:
         """The named attackers' scores for the test rows, or every attacker's. `views` stands in for the side's own."""
         funnel_cells = None
         if side.release is not None and names is None:
-            funnel_cells = cells_of(side.release.funnel, self._given.arrays["attack"])
+            funnel_cells = side.release.mechanism.cells_of(self._given.arrays["attack"])
         scores = self._campaign(name).scores(views or side.views, names, funnel_cells=funnel_cells)
         if names is None and "unlabelled" in self._data.parts:
             more = self._campaign_with_unlabelled(name).scores(_with_unlabelled(side), (*ROW_HUNGRY, "whitened_mlp"))

@@ -45,11 +45,9 @@ class Side:
 
     @cached_property
     def averaged_releases(self) -> Views | None:
-        """The means of several releases of each row. None if they are all alike, or the scenarios are skipped."""
+        """The means of several releases of each row, if there are any to be had and the scenarios run."""
         release = self.vectors.release
-        if release is None or not release.funnel.config.noise_dim or "scenarios" not in self.scope.sections:
-            return None
-        return Views(*(np.mean([release.draw(part) for _ in range(REPEATS)], 0) for part in ("attack", "test")))
+        return release.averaged(REPEATS) if release and "scenarios" in self.scope.sections else None
 
     def side_reading(self, name: str, views: Views | None = None) -> Reading:
         """What the quicker attackers read of a label. `views` stands in for this side's own."""

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, JsonValue
 from dvpf.attacks.results import Result
 
 Level = Literal["none", "unknown", "some", "clear", "utility", "limit"]
+ForeignKind = Literal["function", "onnx", "table"]
 Topic = Literal["hidden", "not_hidden", "cost", "who_pays"]  # in the verdict's order
 
 
@@ -37,18 +38,22 @@ def not_hidden(title: str, text: str) -> Line:
 
 
 class FunnelFacts(OpenResult):
-    """Its further keys are the funnel's provenance."""
+    """The mechanism that was audited. The further keys of one of our funnels are its provenance."""
 
     fingerprint: str
     latent_dim: int
-    release: str
+    release: str  # "mean", "sample", or for finished rows "unknown"
     epsilon: float | None
     delta: float | None
     decoded_from: str | None = None  # if X̂ was audited: the funnel's fingerprint, while `fingerprint` is that of X̂
+    kind: ForeignKind | None = None  # None for a funnel that dvpf trained
+    name: str | None = None
+    doubts: list[str] = []  # why its releases may not have been measured as they are
 
     @property
     def is_random(self) -> bool:
-        return self.release == "sample" or self.epsilon is not None
+        """Unless it is known to give a row the same vector every time."""
+        return self.release != "mean" or self.epsilon is not None
 
 
 class DataFacts(Result):

@@ -1,4 +1,4 @@
-"""An audit's rows in one form: raw, or as a funnel released them."""
+"""An audit's rows in one form: raw, or as a mechanism released them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,30 +7,34 @@ import numpy as np
 
 from dvpf.attacks.views import Views, as_features
 from dvpf.audit.data import AuditData
-from dvpf.decoding import Decoder
-from dvpf.models.release import FunnelBase
-from dvpf.releasing import release_array
+from dvpf.audit.facts import FunnelFacts
+from dvpf.audit.mechanisms.base import Arrays, Mechanism
+from dvpf.statistics.comparison import Compare, cosine
 
 
 @dataclass(frozen=True)
 class Release:
     """How a representation was made from another."""
 
-    funnel: FunnelBase
+    mechanism: Mechanism
+    facts: FunnelFacts
     raw: "Representation"
     rng: np.random.Generator
-    decoder: Decoder | None = None
 
-    def draw(self, part: str) -> np.ndarray:
-        z = release_array(self.funnel, self.raw.arrays[part], self.rng)
-        return z if self.decoder is None else self.decoder(z)
+    def averaged(self, count: int) -> Views | None:
+        """The means of so many releases of each row. None if they are all alike, or no more can be had."""
+        if not self.facts.is_random or self.facts.release == "unknown":
+            return None
+        raw = {part: self.raw.arrays[part] for part in ("attack", "test")}
+        draws = [self.mechanism.release(self.raw.data, raw, self.rng) for _ in range(count)]
+        return Views(*(np.mean([draw[part] for draw in draws], 0) for part in raw))
 
 
 @dataclass(frozen=True)
 class Representation:
     name: str
     data: AuditData
-    arrays: dict[str, np.ndarray]  # one per part of the data
+    arrays: Arrays
     release: Release | None = None
 
     @property
@@ -46,7 +50,12 @@ class Representation:
     def views(self) -> Views:
         return Views(self.features["attack"], self.features["test"])
 
-    def through(self, funnel: FunnelBase, seed: int, decoder: Decoder | None = None) -> "Representation":
-        # These releases never leave the audit, so a known seed does no harm.
-        release = Release(funnel, self, np.random.default_rng(seed), decoder)
-        return Representation("released", self.data, {part: release.draw(part) for part in self.arrays}, release)
+    @property
+    def compare(self) -> Compare:
+        return self.release.mechanism.compare if self.release else cosine
+
+    def through(self, mechanism: Mechanism, seed: int) -> "Representation":
+        rng = np.random.default_rng(seed)  # these releases never leave the audit, so a known seed does no harm
+        released = mechanism.release(self.data, self.arrays, rng)
+        facts = mechanism.describe(self.data, self.arrays, released)
+        return Representation("released", self.data, released, Release(mechanism, facts, self, rng))

@@ -1,41 +1,22 @@
-"""Run audits: of the given rows alone, or of any number of funnels beside them."""
+"""Run audits: of the given rows alone, or of any number of mechanisms beside them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from dvpf.audit import soundness
 from dvpf.audit.campaigns import Campaigns
 from dvpf.audit.data import AuditData
 from dvpf.audit.evidence import Scope, Side
-from dvpf.audit.facts import DataFacts, Training
+from dvpf.audit.facts import DataFacts
 from dvpf.audit.measure import measure
-from dvpf.audit.mechanism import describe
+from dvpf.audit.mechanisms.base import Mechanism, Origin
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS_FORMAT, Findings, Measurements
-from dvpf.data.screening import row_lengths, zero_rows
-from dvpf.data.splits import subsample
-from dvpf.decoding import Decoder
 from dvpf.errors import warn
-from dvpf.fitness import POPULATION_ROWS, off_scale, unlike_training
-from dvpf.models.release import FunnelBase
-
-
-@dataclass(frozen=True)
-class Audited:
-    """A funnel, with what its run folder knows about it."""
-
-    funnel: FunnelBase
-    training_rows: np.ndarray | None = None  # fingerprints
-    training: Training | None = None
-    knows_all_training_rows: bool = True
-    decoder: Decoder | None = None  # with one, X̂ is audited in place of Z
 
 
 class Auditor:
-    """The given rows are measured once, however many funnels follow."""
+    """The given rows are measured once, however many mechanisms follow."""
 
     def __init__(self, data: AuditData, scope: Scope, *, seed: int = 0, is_released: bool = False) -> None:
         self.data = data
@@ -51,55 +32,33 @@ class Auditor:
             self._measured[key] = measure(Side(self._given, self._campaigns, attributes, self._scope))
         return self._measured[key]
 
-    def _seen(self, audited: Audited | None) -> dict[str, float] | None:
-        if audited is None or audited.training_rows is None:
+    def _seen(self, origin: Origin) -> dict[str, float] | None:
+        if origin.rows is None:
             return None
-        seen = soundness.seen_in_training(self._given.arrays, audited.training_rows)
+        seen = soundness.seen_in_training(self._given.arrays, origin.rows)
         parts = self.data.parts
         if "verification" in parts and parts.get("second", parts["test"]).table is parts["verification"].table:
             del seen["verification"]  # the same rows need only one warning
         seen.pop("unlabelled", None)  # an attacker may well hold the training rows
         return seen
 
-    def _misfits(self, funnel: FunnelBase) -> list[str]:
-        found = []
-        for name in [name for name in ("test", "second", "verification") if name in self.data.parts]:
-            part = self.data.parts[name]
-            rows = subsample(len(part.rows), POPULATION_ROWS, 0)
-            source = "the test set" if part.table is self.data.parts["test"].table else Path(part.table.name).name
-            if not funnel.takes_images:
-                whole = np.full(len(part.table), np.nan)
-                whole[part.rows] = row_lengths(self._given.arrays[name])
-                found += zero_rows(part.table, whole, "Once released they all match one another, so drop them.")
-                found += off_scale(funnel, part.table, whole[part.rows])
-            found += unlike_training(funnel, source, self._given.arrays[name][rows], part.groups[rows])
-        return list(dict.fromkeys(found))
-
-    def run(self, audited: Audited | None, attributes: Sequence[str]) -> tuple[Findings, list[Representation]]:
-        seen = self._seen(audited)
+    def run(self, mechanism: Mechanism | None, attributes: Sequence[str]) -> tuple[Findings, list[Representation]]:
+        origin = mechanism.origin if mechanism else Origin()
+        seen = self._seen(origin)
+        warnings = soundness.warnings_for(self.data, seen, self._duplicates, keeps_identity=not origin.kept_label)
         sides = [self._given]
-        keeps_identity = audited is None or not (audited.funnel.config.provenance or {}).get("utility")
-        warnings = soundness.warnings_for(self.data, seen, self._duplicates, keeps_identity)
-        if audited is not None and seen is None:
-            warnings.append(
-                "This copy of the funnel has no record of its training rows. "
-                "Check that the audit rows are not among them."
-            )
-        elif audited is not None and not audited.knows_all_training_rows:
-            warnings.append(
-                "The funnel started from one with no record of its training rows. Check that the audit rows "
-                "are not among those."
-            )
-        if audited is not None:
-            warnings += self._misfits(audited.funnel)
+        if mechanism is not None:
+            warnings += mechanism.input_warnings(self.data, self._given.arrays)
+            sides.append(self._given.through(mechanism, self._seed))
+        release = sides[-1].release
+        warnings += release.facts.doubts if release else ()
         for message in warnings:  # before the long part, so that a user can stop and mend the cause
             warn(message)
         measured = {self._given.name: self._measure_given(attributes)}
         for message in soundness.unreadable_label_warnings(measured["raw"]) if "raw" in measured else ():
             warn(message)
             warnings.append(message)
-        if audited is not None:
-            sides.append(self._given.through(audited.funnel, self._seed, audited.decoder))
+        if release is not None:
             measured["released"] = measure(Side(sides[-1], self._campaigns, attributes, self._scope))
         facts = DataFacts(
             names={name: Path(part.table.name).name for name, part in self.data.parts.items()},
@@ -111,12 +70,12 @@ class Auditor:
         )
         findings = Findings(
             format_version=METRICS_FORMAT,
-            funnel=describe(audited.funnel, audited.decoder) if audited else None,
+            funnel=release.facts if release else None,
             data=facts,
             warnings=warnings,
             shortcuts=soundness.shortcuts(self.data),
             raw=measured.get("raw"),
             released=measured.get("released"),
-            training=audited.training if audited else None,
+            training=origin.training,
         )
         return findings, sides

@@ -6,6 +6,7 @@ from dvpf.attacks.base import MANY_CLASSES
 from dvpf.attacks.labelled_releases.classifiers import KERNEL_ROWS
 from dvpf.attacks.views import IMAGE_SIDE, Views
 from dvpf.audit.data import AuditData
+from dvpf.audit.mechanisms.base import Arrays
 from dvpf.audit.results import Measurements
 from dvpf.data.splits import subsample
 from dvpf.data.stamps import row_fingerprints
@@ -18,7 +19,7 @@ _LUCK_OF_THE_BEST = 0.25  # of an interval's width: the best of many attackers c
 _WIDE = 64  # below this many dimensions, unrelated rows reach a cosine of 0.5 by chance
 
 
-def seen_in_training(arrays: dict[str, np.ndarray], training_rows: np.ndarray) -> dict[str, float]:
+def seen_in_training(arrays: Arrays, training_rows: np.ndarray) -> dict[str, float]:
     return {part: float(np.isin(row_fingerprints(x), training_rows).mean()) for part, x in arrays.items()}
 
 

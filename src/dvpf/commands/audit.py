@@ -3,29 +3,36 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from dvpf.audit.catalogue import FULL, QUICK
 from dvpf.audit.data import TooFewToLink, assemble
 from dvpf.audit.gate import gate
+from dvpf.audit.mechanisms.base import Mechanism
+from dvpf.audit.mechanisms.finished import FinishedRows
+from dvpf.audit.mechanisms.own import OwnFunnel
 from dvpf.audit.policy import read_policy
 from dvpf.audit.results import METRICS, Audit
 from dvpf.audit.runner import Auditor
 from dvpf.audit.verdict import verdict
-from dvpf.commands.audit_inputs import verification_inputs, with_its_run
+from dvpf.commands.audit_inputs import verification_inputs
+from dvpf.commands.audit_mechanism import MechanismLike, finished_rows, open_mechanism
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.labels import person_column
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, as_sources, read_joined, read_table, read_tables
 from dvpf.data.table import Table, common_stamp
-from dvpf.decoding import load_decoder
 from dvpf.errors import DvpfError, explaining_memory
 from dvpf.hub.attachment import attach_audit
-from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
-from dvpf.models.release import FunnelBase
-from dvpf.releasing import as_input_of
+from dvpf.loading import run_folder_of
+
+_LOST_WITHOUT = {
+    "verification": "the cost to verification on them",
+    "second": "the leak in that population",
+    "unlabelled": "what an attacker gains from them",
+}
 
 
 def _check_arguments(
@@ -41,10 +48,23 @@ def _check_arguments(
         raise DvpfError(f"--fail-above is a share, such as 0.10 for 10 points above chance, not {fail_above}.")
 
 
-def _kept_column(funnel: FunnelBase, tables: Sequence[Table], sensitive: list[str]) -> str | None:
+def _kept_column(mechanism: Mechanism, tables: Sequence[Table], sensitive: list[str]) -> str | None:
     """The label that the funnel was trained to keep, if the audit's rows have it."""
-    kept: str | None = (funnel.config.provenance or {}).get("utility")
+    kept = mechanism.origin.kept_label
     return kept if kept and kept not in sensitive and all(table.find(kept) for table in tables) else None
+
+
+def _drop_unreleased(further: dict[str, Table | None], mechanism: FinishedRows) -> list[str]:
+    """Leave out the tables that have no releases, and say what is then not measured."""
+    notes = []
+    for part, table in further.items():
+        if table is not None and not mechanism.covers(table):
+            further[part] = None
+            notes.append(
+                f"--released has no rows of {Path(table.name).name}, so {_LOST_WITHOUT[part]} was not measured. "
+                "Give their releases too."
+            )
+    return notes
 
 
 @explaining_memory
@@ -52,7 +72,7 @@ def audit(
     data: Data = None,
     sensitive: str | Sequence[str] = (),
     *,
-    funnel: FunnelLike | None = None,
+    funnel: MechanismLike | None = None,
     attack_data: Data = None,
     test_data: Data = None,
     verification: Data = None,
@@ -71,13 +91,16 @@ def audit(
     unlabelled: Data = None,
     policy: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     decoded: bool = False,
+    released: Data = None,
+    key: str | None = None,
 ) -> dict[str, Any]:
     """Measure what fresh attackers read, and what utility is left.
 
     Args:
         data: Rows to split into attack and test rows.
         sensitive: The column or columns to attack. The identity column is judged by how well unseen people link.
-        funnel: With one, the rows are its inputs, and both they and their releases are measured.
+        funnel: With one, the rows are its inputs, and both they and their releases are measured. It may also be an
+            .onnx file, or a function from an array of rows to an array of vectors.
         attack_data: In place of `data`, the rows that attackers learn from. It may be a list of sources.
         test_data: With `attack_data`, the rows that attackers are scored on.
         verification: Tables with identities, and at most one protocol such as LFW's pairs.txt.
@@ -96,6 +119,8 @@ def audit(
         unlabelled: Rows without labels, which the attacker labels for itself and then learns from too.
         policy: Further limits for the gate, as a YAML file or a mapping.
         decoded: Measure X̂, which `apply(decoded=True)` releases, in place of Z.
+        released: In place of `funnel`, what any mechanism made of the rows. It may be a list of sources.
+        key: The column that pairs `released` with the raw rows, if it is not plain which does.
 
     Returns:
         What metrics.json holds. With a limit, `["gate"]["passed"]` says whether it was met.
@@ -109,17 +134,20 @@ def audit(
     _check_arguments(sensitive, data, attack_data, test_data, test_labels, fail_above)
     if decoded and funnel is None:
         raise DvpfError("--decoded needs --funnel. A file that was decoded already is audited without either.")
+    if as_sources(released) and funnel is not None:
+        raise DvpfError("Give either --funnel, which releases the rows, or --released, which holds their releases.")
+    if key is not None and not as_sources(released):
+        raise DvpfError("--key pairs the rows of --released with the raw ones. Give that too.")
     if decoded and attach:
         raise DvpfError("--attach stores the thresholds of Z, which do not hold for decoded vectors. Leave one out.")
     person = person_column(sensitive, identity)
     attributes = [name for name in sensitive if name != person]
     limits = None if policy is None else read_policy(policy)
     with nullcontext() if output_dir is None else output_folder(output_dir, METRICS, overwrite) as folder:
-        model = None if funnel is None else load_funnel(funnel, device=best_device())
-        home = None if model is None else run_folder_of(model)
+        mechanism = None if funnel is None else open_mechanism(funnel, decoded)
+        home = run_folder_of(mechanism.funnel) if isinstance(mechanism, OwnFunnel) else None
         if attach and home is None:
             raise DvpfError("--attach stores the result with a funnel. Give its local folder as --funnel.")
-        decoder = load_decoder(model) if decoded and model is not None else None
 
         if data is not None:
             tables = read_tables([read_table(data, column=column)], column, labels, sensitive[0])
@@ -133,11 +161,17 @@ def audit(
             "unlabelled": read_joined(unlabelled, column),
         }
         everything = [*tables, *filter(None, further.values())]
-        is_released = "funnel" in common_stamp(everything) and model is None
-        if model is not None:
-            tables = [as_input_of(model, table) for table in tables]
-            further = {part: table and as_input_of(model, table) for part, table in further.items()}
-            utility = utility or _kept_column(model, tables, sensitive)
+        notes = []
+        if as_sources(released):
+            mechanism = finished_rows(released, everything, key, column)
+            notes = _drop_unreleased(further, mechanism)
+            if pairs is not None and further["verification"] is None:
+                protocol = None  # its files were in that table
+        is_released = "funnel" in common_stamp(everything) and mechanism is None
+        if mechanism is not None:
+            tables = [mechanism.as_input(table) for table in tables]
+            further = {part: table and mechanism.as_input(table) for part, table in further.items()}
+            utility = utility or _kept_column(mechanism, tables, sensitive)
         rows_for = partial(
             assemble,
             tables,
@@ -155,14 +189,14 @@ def audit(
             attributes = list(sensitive)
             rows = rows_for(attributes)
             rows.notes.append(f"{error} So each person was attacked as a class, which says nothing about new people.")
+        rows.notes.extend(notes)
         if len({"funnel" in table.stamp for table in everything}) > 1:
             rows.notes.append(
                 "Only some of these files say which funnel released them. Check that one funnel made all."
             )
 
         auditor = Auditor(rows, QUICK if quick else FULL, seed=seed, is_released=is_released)
-        audited = None if model is None else replace(with_its_run(model), decoder=decoder)
-        findings, sides = auditor.run(audited, attributes)
+        findings, sides = auditor.run(mechanism, attributes)
         result = Audit(**findings.measured(), gate=gate(findings, fail_above, limits), verdict=verdict(findings))
         if folder is not None:
             from dvpf.report.page import write_report  # matplotlib is slow to import

@@ -1,7 +1,8 @@
 """What `audit` and `sweep` both read: verification inputs, and what a run folder knows of its funnel."""
 
 from dvpf.audit.facts import Training
-from dvpf.audit.runner import Audited
+from dvpf.audit.mechanisms.base import Origin
+from dvpf.audit.mechanisms.own import OwnFunnel
 from dvpf.data.formats.protocols import Protocol, read_protocol
 from dvpf.data.readers import Data, as_sources, read_table
 from dvpf.data.table import Table, concatenate
@@ -24,9 +25,15 @@ def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None
     return concatenate(tables, ", ".join(t.name for t in tables)) if tables else None, next(iter(protocols), None)
 
 
-def with_its_run(funnel: FunnelBase) -> Audited:
+def with_its_run(funnel: FunnelBase) -> OwnFunnel:
+    kept_label = (funnel.config.provenance or {}).get("utility")
     if (folder := run_folder_of(funnel)) is None:
-        return Audited(funnel)
+        return OwnFunnel(funnel, Origin(kept_label=kept_label))
     record = run_folder.read_record(folder)
-    training = None if record is None else Training(**{key: record.get(key) for key in Training.model_fields})
-    return Audited(funnel, run_folder.read_training_rows(folder), training, run_folder.knows_all_training_rows(folder))
+    origin = Origin(
+        rows=run_folder.read_training_rows(folder),
+        has_every_row=run_folder.knows_all_training_rows(folder),
+        training=None if record is None else Training(**{key: record.get(key) for key in Training.model_fields}),
+        kept_label=kept_label,
+    )
+    return OwnFunnel(funnel, origin)

@@ -135,7 +135,7 @@ def _check_position(table: Table, labels: Table) -> None:
             "Give one row per vector, in the same order, or give both a column that identifies each row."
         )
     named = [
-        [c for c in side if c.is_unique and not c.counts_rows and (c.is_text or _names_a_key(c.name))]
+        [c for c in side if c.is_unique and not c.counts_rows and (c.is_text or names_a_key(c.name))]
         for side in (mine, theirs)
     ]
     if all(named) and len(table) >= _LEAST_ROWS_TO_TELL:
@@ -152,7 +152,7 @@ def _check_position(table: Table, labels: Table) -> None:
         )
 
 
-def _names_a_key(name: str) -> bool:
+def names_a_key(name: str) -> bool:
     return column_key(name).split("_")[-1] in ("id", "key", "index")
 
 

@@ -32,7 +32,7 @@ class Labels:
         return np.bincount(self.codes[self.codes != MISSING], minlength=len(self.classes))
 
 
-def _text(value: object) -> str:
+def plain_text(value: object) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     text = "" if value is None or value != value else " ".join(unicodedata.normalize("NFKC", str(value)).split())
@@ -40,7 +40,7 @@ def _text(value: object) -> str:
 
 
 def class_key(value: object) -> str:
-    text = _text(value).casefold()
+    text = plain_text(value).casefold()
     return text.removesuffix(".") or text
 
 
@@ -72,7 +72,9 @@ def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = ()) 
         column = column.cast(pa.string()) if pa.types.is_null(column.type) else column
         column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
         values = pc.dictionary_encode(column.combine_chunks(), null_encoding="encode")
-        texts = _undo_dates([_text(value) for value in values.dictionary.to_pylist()], f"{table.name}, column {name!r}")
+        texts = _undo_dates(
+            [plain_text(value) for value in values.dictionary.to_pylist()], f"{table.name}, column {name!r}"
+        )
         indices = values.indices.to_numpy()
         for text, count in zip(texts, np.bincount(indices), strict=True):
             spellings[class_key(text)][text] += int(count)
@@ -129,7 +131,7 @@ def read_identities(tables: Sequence[Table], name: str | None = None) -> np.ndar
     name = name or IDENTITY
     people = read_classes(tables, name)
     spellings = {
-        _text(value) for table in tables if table.find(name) for value in table.column(name).unique().to_pylist()
+        plain_text(value) for table in tables if table.find(name) for value in table.column(name).unique().to_pylist()
     }
     if merged := spellings - {"", *people.classes}:
         warn(f"Column {name!r}: {listing(sorted(merged), 3)} each count as the person whose name differs only in case.")

@@ -11,7 +11,7 @@ from dvpf.faces.alignment import TEMPLATE_SIDE
 from dvpf.faces.embedder import Embedder, Pixels, describe_backbone
 
 _OPENING_NODES = 8
-_NUMBER_TYPES = {
+NUMBER_TYPES = {
     "tensor(float)": np.float32,
     "tensor(float16)": np.float16,
     "tensor(double)": np.float64,
@@ -86,7 +86,7 @@ def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
         session = open_session(model)
         (entry,) = session.get_inputs()
         batch, *sides = entry.shape
-        number_type = _NUMBER_TYPES[entry.type]
+        number_type = NUMBER_TYPES[entry.type]
     except Exception as error:  # onnxruntime's errors derive from Exception directly
         raise DvpfError(
             f"{path} is not an ONNX model with one image input ({str(error)[:200]}). Export it again."

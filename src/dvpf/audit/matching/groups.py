@@ -8,7 +8,7 @@ import torch
 from dvpf.audit.matching.results import FalseMatches, FalseMatchesByGroup, GroupErrors, Verification
 from dvpf.data.labels import Labels
 from dvpf.data.splits import subsample
-from dvpf.statistics.comparison import score_blocks
+from dvpf.statistics.comparison import Compare, cosine, score_blocks
 from dvpf.statistics.intervals import clustered_interval
 from dvpf.statistics.matching import all_pairs
 from dvpf.statistics.thresholds import seem_one_person
@@ -28,12 +28,12 @@ class PairCounts:
     matched: np.ndarray
 
     @classmethod
-    def of(cls, z: np.ndarray, people: np.ndarray, threshold: float) -> "PairCounts":
+    def of(cls, z: np.ndarray, people: np.ndarray, threshold: float, compare: Compare = cosine) -> "PairCounts":
         people = np.unique(people, return_inverse=True)[1]
         sizes = np.bincount(people)
         accepted = np.zeros(len(z))
         matched = np.zeros(len(z))
-        for start, block in score_blocks(z, z):
+        for start, block in score_blocks(z, z, compare):
             rows = slice(start, start + len(block))
             block[:, start:].fill_diagonal_(-torch.inf)
             is_match = block.numpy() > np.float32(threshold)
@@ -63,24 +63,26 @@ class PairCounts:
         )
 
 
-def _by_class(z: np.ndarray, people: np.ndarray, labels: Labels, threshold: float) -> dict[str, PairCounts]:
+def _by_class(
+    z: np.ndarray, people: np.ndarray, labels: Labels, threshold: float, compare: Compare
+) -> dict[str, PairCounts]:
     masks = {name: labels.codes == code for code, name in enumerate(labels.classes)}
     return {
-        name: PairCounts.of(z[inside], people[inside], threshold)
+        name: PairCounts.of(z[inside], people[inside], threshold, compare)
         for name, inside in masks.items()
         if len(np.unique(people[inside])) > 1
     }
 
 
 def with_group_errors(
-    scored: Verification, z: np.ndarray, people: np.ndarray, columns: dict[str, Labels]
+    scored: Verification, z: np.ndarray, people: np.ndarray, columns: dict[str, Labels], compare: Compare
 ) -> Verification:
     if scored.usual_rate is None or (threshold := scored.at_fmr[scored.usual_rate].threshold) is None:
         return scored
     groups = {
         column: {
             name: counts.errors()
-            for name, counts in _by_class(z, people, labels, threshold).items()
+            for name, counts in _by_class(z, people, labels, threshold, compare).items()
             if counts.genuine.any()
         }
         for column, labels in columns.items()
@@ -95,7 +97,12 @@ def likely_repeats(white: torch.Tensor) -> np.ndarray:
 
 
 def false_matches_by_group(
-    z: np.ndarray, raw_white: torch.Tensor, people: np.ndarray, columns: dict[str, Labels], scored: Verification | None
+    z: np.ndarray,
+    raw_white: torch.Tensor,
+    people: np.ndarray,
+    columns: dict[str, Labels],
+    scored: Verification | None,
+    compare: Compare,
 ) -> FalseMatchesByGroup | None:
     """Two rows count as different people unless their identities or their raw vectors say otherwise."""
     rows = subsample(len(z), _MOST_ROWS, 0)
@@ -105,15 +112,17 @@ def false_matches_by_group(
     if len(np.unique(people)) ** 2 / 2 * float(_NOMINAL_FMR) < _LEAST_FALSE_MATCHES:
         return None
     deployed = None if scored is None else scored.at_fmr[_NOMINAL_FMR].threshold
-    threshold = all_pairs(z, people).threshold_at(float(_NOMINAL_FMR)) if deployed is None else deployed
+    threshold = (
+        all_pairs(z, people, compare=compare).threshold_at(float(_NOMINAL_FMR)) if deployed is None else deployed
+    )
     groups = {}
     for column, labels in columns.items():
-        counts = _by_class(z, people, Labels(labels.classes, labels.codes[rows]), threshold)
+        counts = _by_class(z, people, Labels(labels.classes, labels.codes[rows]), threshold, compare)
         groups[column] = {name: one.false_matches() for name, one in counts.items()}
     return FalseMatchesByGroup(
         threshold=threshold,
         set_on="test" if deployed is None else "verification",
         nominal_fmr=_NOMINAL_FMR,
-        overall=PairCounts.of(z, people, threshold).false_matches(),
+        overall=PairCounts.of(z, people, threshold, compare).false_matches(),
         groups=groups,
     )

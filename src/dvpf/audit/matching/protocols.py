@@ -6,7 +6,7 @@ from scipy import sparse
 from dvpf.audit.matching.pairs import summarise_pairs
 from dvpf.audit.matching.results import Verification
 from dvpf.data.formats.protocols import Protocol, Templates
-from dvpf.statistics.comparison import unit
+from dvpf.statistics.comparison import Compare, cosine, unit
 from dvpf.statistics.matching import MatchScores, pair_scores
 
 
@@ -28,10 +28,10 @@ def fold_accuracies(scores: np.ndarray, same: np.ndarray, fold: np.ndarray) -> n
     return np.array(accuracies)
 
 
-def verify_protocol(z: np.ndarray, protocol: Protocol) -> Verification:
+def verify_protocol(z: np.ndarray, protocol: Protocol, compare: Compare = cosine) -> Verification:
     """`z` has one row for each of the protocol's files."""
     vectors = z if protocol.templates is None else pool_templates(z, protocol.templates)
-    scores = pair_scores(vectors, protocol.first, protocol.second)
+    scores = pair_scores(vectors, protocol.first, protocol.second, compare)
     summary = summarise_pairs(MatchScores(scores[protocol.same], scores[~protocol.same])).measured()
     if protocol.fold is not None and protocol.fold.max() > 0:
         accuracies = fold_accuracies(scores, protocol.same, protocol.fold)

@@ -39,7 +39,7 @@ def _measure(side: Side) -> Fairness:
         return Fairness()
     raw_white = side.vectors.raw.views.white[1]
     z = side.vectors.features["test"]
-    found = false_matches_by_group(z, raw_white, test.groups, data.subgroups("test"), scored)
+    found = false_matches_by_group(z, raw_white, test.groups, data.subgroups("test"), scored, side.vectors.compare)
     return Fairness(false_matches=found)
 
 

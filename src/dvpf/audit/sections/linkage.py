@@ -19,7 +19,9 @@ ByColumn = dict[str, Linkage]
 def _linked(side: Side, views: Views) -> Linkage:
     parts = side.data.parts
     rows = rows_to_link(parts)
-    return link(views.known, parts["attack"].groups, views.query[rows], parts["test"].groups[rows])
+    return link(
+        views.known, parts["attack"].groups, views.query[rows], parts["test"].groups[rows], side.vectors.compare
+    )
 
 
 def _measure(side: Side) -> ByColumn:

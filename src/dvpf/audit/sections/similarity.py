@@ -23,8 +23,8 @@ class Similarities(Result):
 def _measure(side: Side) -> Similarities:
     x = side.vectors.raw.features["test"]
     z = side.vectors.features["test"]
-    kept = neighbours_kept(x, z, _NEIGHBOURS)
-    correlation = similarity_correlation(x, z)
+    kept = neighbours_kept(x, z, _NEIGHBOURS, side.vectors.compare)
+    correlation = similarity_correlation(x, z, side.vectors.compare)
     return Similarities(similarity=Similarity(similarity_correlation=correlation, neighbours_kept=kept))
 
 

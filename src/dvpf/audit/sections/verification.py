@@ -33,14 +33,15 @@ class Verified(Result):
 def _measure(side: Side) -> Verified:
     data = side.data
     features = side.vectors.features
+    compare = side.vectors.compare
     found = {}
     identities = data.parts["verification"].identities if "verification" in features else None
     if identities is not None:
         z = features["verification"]
-        scored = verify_identities(z, identities)
-        found["verification"] = with_group_errors(scored, z, identities, data.subgroups("verification"))
-    if data.protocol is not None and "protocol" in features:
-        found["protocol"] = verify_protocol(features["protocol"], data.protocol)
+        scored = verify_identities(z, identities, compare)
+        found["verification"] = with_group_errors(scored, z, identities, data.subgroups("verification"), compare)
+    if data.protocol is not None:
+        found["protocol"] = verify_protocol(features["protocol"], data.protocol, compare)
     return Verified(**found)
 
 

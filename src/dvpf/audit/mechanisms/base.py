@@ -1,0 +1,58 @@
+"""All that an audit asks of a mechanism. The defaults are for one of which nothing is known but its output."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from dvpf.audit.data import AuditData
+from dvpf.audit.facts import FunnelFacts, Training
+from dvpf.data.table import Table
+from dvpf.statistics.comparison import Compare, cosine
+
+Arrays = Mapping[str, np.ndarray]  # by the part of the audit's data
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is on record about a mechanism's training."""
+
+    rows: np.ndarray | None = None  # their fingerprints
+    has_every_row: bool = True
+    training: Training | None = None
+    kept_label: str | None = None  # the column that it was trained to keep
+
+
+class Mechanism(ABC):
+    origin = Origin()
+
+    @property
+    def compare(self) -> Compare:
+        """The score by which two of its releases are matched."""
+        return cosine
+
+    def as_input(self, table: Table) -> Table:
+        """The table as the mechanism takes it, or an error that says why it cannot."""
+        return table
+
+    @abstractmethod
+    def input_warnings(self, data: AuditData, raw: Arrays) -> list[str]:
+        """Why its figures on these rows may mean less than they seem to."""
+
+    @abstractmethod
+    def release(self, data: AuditData, raw: Arrays, rng: np.random.Generator) -> Arrays:
+        """One release of each row of these parts."""
+
+    @abstractmethod
+    def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelFacts:
+        """Its entry in metrics.json."""
+
+    def cells_of(self, x: np.ndarray) -> Tensor | None:
+        """For the attacker that holds it: the cell in which it puts each raw row, if it has cells."""
+        return None
+
+    def most_bits_of_input(self, raw: Arrays) -> float | None:
+        """An upper bound on I(X;Z), if it has one."""
+        return None

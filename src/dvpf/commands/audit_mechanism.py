@@ -1,0 +1,53 @@
+"""The mechanism that `audit` was given."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dvpf.audit.mechanisms.base import Mechanism
+from dvpf.audit.mechanisms.finished import FinishedRows
+from dvpf.audit.mechanisms.function import Function
+from dvpf.audit.mechanisms.graph import Graph
+from dvpf.commands.audit_inputs import with_its_run
+from dvpf.data.readers import Data, as_sources, read_table
+from dvpf.data.table import Table
+from dvpf.decoding import load_decoder
+from dvpf.errors import DvpfError
+from dvpf.loading import FunnelLike, best_device, load_funnel
+from dvpf.models.release import FunnelBase
+
+MechanismLike = FunnelLike | Callable[[Any], Any]
+
+
+def open_mechanism(funnel: MechanismLike, decoded: bool) -> Mechanism:
+    is_named = isinstance(funnel, str | os.PathLike)
+    is_graph = is_named and Path(str(funnel)).suffix.lower() == ".onnx" and not Path(str(funnel)).is_dir()
+    if isinstance(funnel, FunnelBase | str | os.PathLike) and not is_graph:
+        model = load_funnel(funnel, device=best_device())
+        return replace(with_its_run(model), decoder=load_decoder(model) if decoded else None)
+    if decoded:
+        raise DvpfError("--decoded needs the decoder in a run folder. Give that folder as --funnel.")
+    if is_graph:
+        return Graph(Path(str(funnel)).expanduser())
+    if not callable(funnel):
+        raise DvpfError(
+            f"The funnel is a {type(funnel).__name__}. Give a run folder, an .onnx file or a function, such as a "
+            "fitted transformer's `transform`. Rows that were released already go in `released`."
+        )
+    return Function(funnel)
+
+
+def _read_released(source: Data, column: str | None) -> Table:
+    """`column` names the raw vectors, and the releases may go by that name or by the usual one."""
+    try:
+        return read_table(source, column=column)
+    except DvpfError:
+        if column is None:
+            raise
+        return read_table(source)
+
+
+def finished_rows(released: Data, raw: Sequence[Table], key: str | None, column: str | None) -> FinishedRows:
+    return FinishedRows([_read_released(source, column) for source in as_sources(released)], raw, key)
