@@ -94,10 +94,19 @@ class Linkage(Reading):
     repeated_releases: RepeatedReleases | None = None
 
 
+Word = Literal["passed", "failed", "undecided"]
+
+
 class Check(Result):
     subject: str
     outcome: Literal["passed", "over", "undecided"]
     reason: str
+    remedy: str | None = None  # what would decide an undecided check, as an instruction
+
+    @property
+    def word(self) -> Word:
+        """The outcome as a reader is told it."""
+        return "failed" if self.outcome == "over" else self.outcome
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.reason}"
+        return f"{self.subject} {self.reason}" + (f": {self.remedy}" if self.remedy else "")

@@ -8,6 +8,11 @@ from dvpf.audit.policy import GROUPS, Policy
 from dvpf.audit.results import Findings, Gate
 
 _HEADLINE = "leakage.headline"
+_TITLES = {
+    "passed": "Gate passed, on these checks only.",
+    "failed": "Gate failed.",
+    "undecided": "Gate undecided, so it did not pass.",
+}
 
 
 def _checks(findings: Findings, policy: Policy) -> Iterator[Check]:
@@ -37,7 +42,7 @@ def gate(findings: Findings, fail_above: float | None, policy: Policy | None) ->
     if fail_above is not None:
         policy[_HEADLINE] = min(fail_above, policy.get(_HEADLINE, fail_above))
     checks = list(_checks(findings, policy))
-    return Gate(
+    found = Gate(
         limit=policy.get(_HEADLINE),
         passed=all(check.outcome == "passed" for check in checks),
         over=[check.subject for check in checks if check.outcome == "over"],
@@ -45,6 +50,7 @@ def gate(findings: Findings, fail_above: float | None, policy: Policy | None) ->
         checks=checks,
         not_covered=_not_covered(findings, policy),
     )
+    return found.but(outcome=found.word)
 
 
 def gate_sentences(found: Gate) -> tuple[str, list[str]]:
@@ -54,4 +60,4 @@ def gate_sentences(found: Gate) -> tuple[str, list[str]]:
         shown = [f"The limit was {100 * found.limit:.1f} points above chance."]
     if found.not_covered:
         shown.append(f"The gate did not cover {', '.join(found.not_covered[:-1])} or {found.not_covered[-1]}.")
-    return "Gate passed, on these checks only." if found.passed else "Gate failed.", shown
+    return _TITLES[found.word], shown

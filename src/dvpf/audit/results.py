@@ -8,7 +8,7 @@ from typing import Self
 
 from pydantic import ValidationError, model_validator
 
-from dvpf.attacks.results import Check, Linkage, Result
+from dvpf.attacks.results import Check, Linkage, Result, Word
 from dvpf.audit.catalogue import SECTIONS
 from dvpf.audit.facts import DataFacts, FunnelFacts, Line, OpenResult, Training
 from dvpf.audit.section import Found, R, Section
@@ -75,6 +75,11 @@ class Gate(Result):
     undecided: list[str]
     checks: list[Check] = []
     not_covered: list[str] = []
+    outcome: Word | None = None  # an older file lacks it, so read `word`
+
+    @property
+    def word(self) -> Word:
+        return "passed" if self.passed else "failed" if self.over else "undecided"
 
 
 class Audit(Findings):
