@@ -24,6 +24,7 @@ READER = {"latent_dim": 4, "hidden_sizes": [6], "attributes": {"b": ["x", "y", "
 CASES = [
     ("Funnel", {"input_dim": 4, "rank": 3, "latent_dim": 2}, (Z, 0)),
     ("MixtureFunnel", {"input_dim": 4, "rank": 3, "latent_dim": 2, "cells": 2}, (Z, 0)),
+    ("BlindedFunnel", {"input_dim": 4, "latent_dim": 4, "cells": 2, "blocks": 2, "unit_blocks": True}, (Z, 0)),
     ("ImageFunnel", {"image_size": [9, 11], "latent_dim": 2, "channels": [4]}, (IMAGES, 0)),
     ("Backbone", {"family": "timm", "architecture": "test_resnet", "image_size": [32, 32]}, (IMAGES,)),
     ("UtilityDecoder", {"latent_dim": 4, "output_shape": [7]}, (Z,)),

@@ -1,7 +1,7 @@
 """Run a funnel over arrays and tables, exactly as its `forward` does."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
 from dvpf.models.release import FunnelBase
 
+Seed = int | np.random.Generator | None
 _PIXELS_PER_BATCH = 2**19
 _MOST_PUBLIC_CLASSES = 10
 _PERSONAL = re.compile(r"identity|person|name|subject|speaker|user|(\b|_)id\b", re.IGNORECASE)
@@ -35,18 +36,26 @@ def in_batches(x: np.ndarray) -> tuple[torch.Tensor, ...]:
     return torch.from_numpy(x if x.flags.writeable and min(x.strides) > 0 else x.copy()).split(size)
 
 
-def release_array(
-    funnel: FunnelBase, x: np.ndarray, seed: int | np.random.Generator | None = None, normalize: bool = False
-) -> np.ndarray:
-    generator = np.random.default_rng(seed)
+def _over_batches(funnel: FunnelBase, x: np.ndarray, run: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
     with evaluating(funnel):
-        parts = [funnel(batch, seed=generator, normalize=normalize).z.float().cpu().numpy() for batch in in_batches(x)]
+        parts = [run(batch).float().cpu().numpy() for batch in in_batches(x)]
     z = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if not np.isfinite(z).all():
         raise DvpfError(
             "The funnel gave NaN or infinite values. Check that these inputs are like those it was trained on."
         )
     return z
+
+
+def release_array(funnel: FunnelBase, x: np.ndarray, seed: Seed = None, normalize: bool = False) -> np.ndarray:
+    generator = np.random.default_rng(seed)
+    return _over_batches(funnel, x, lambda batch: funnel(batch, seed=generator, normalize=normalize).z)
+
+
+def unblinded_array(funnel: FunnelBase, x: np.ndarray, seed: Seed = None) -> np.ndarray:
+    """What `release_array` gives for the same seed, before the blocks lose their signs."""
+    generator = np.random.default_rng(seed)
+    return _over_batches(funnel, x, lambda batch: funnel.unblinded(batch, seed=generator))
 
 
 def cells_of(funnel: FunnelBase, x: np.ndarray) -> torch.Tensor | None:
@@ -70,6 +79,8 @@ def may_name_people(column: str, classes: Iterable[str]) -> bool:
 
 def stamp_of(funnel: FunnelBase) -> Stamp:
     stamp = Stamp(funnel={"fingerprint": funnel.fingerprint()})
+    if funnel.config.blocks:
+        stamp["funnel"]["blocks"] = funnel.config.blocks
     if backbone := (funnel.config.provenance or {}).get("backbone"):
         stamp["backbone"] = backbone
     return stamp

@@ -45,6 +45,7 @@ class FunnelFacts(OpenResult):
     release: str  # "mean", "sample", or for finished rows "unknown"
     epsilon: float | None
     delta: float | None
+    blocks: int = 0  # of a blinded release, which is not compared by cosine
     decoded_from: str | None = None  # if X̂ was audited: the funnel's fingerprint, while `fingerprint` is that of X̂
     kind: ForeignKind | None = None  # None for a funnel that dvpf trained
     name: str | None = None

@@ -27,6 +27,15 @@ _BACKBONE_TOLERANCE = 1e-2  # deep networks round more, above all in half precis
 _PROBE_ROWS = 5
 
 
+def _metadata(funnel: FunnelBase) -> dict[str, str]:
+    """All that a program without torch must know to compare the graph's outputs."""
+    return {
+        "fingerprint": funnel.fingerprint(),
+        "thresholds": json.dumps(funnel.config.thresholds),
+        "blocks": str(funnel.config.blocks),
+    }
+
+
 def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> float:
     """Between the graph and what `embed` and `apply` give."""
     session = open_session(graph)
@@ -87,9 +96,7 @@ def export(
             embedder = embedder_for(model, backbone)
             embedder = replace(embedder, record={**embedder.record, "mirror": False})
         graph = onnx_model(model, embedder, normalize)
-        onnx.helper.set_model_props(
-            graph, {"fingerprint": model.fingerprint(), "thresholds": json.dumps(model.config.thresholds)}
-        )
+        onnx.helper.set_model_props(graph, _metadata(model))
         difference = _difference(graph, model, embedder, normalize)
         if not difference <= (_TOLERANCE if embedder is None else _BACKBONE_TOLERANCE):
             raise DvpfError(

@@ -8,9 +8,10 @@ from typing import NotRequired, TypedDict, cast
 import numpy as np
 
 from dvpf.data.atomic import read_json
-from dvpf.errors import warn
+from dvpf.errors import DvpfError, warn
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_PLAIN_VERSION = 1  # of vectors that are not blinded, which every release can read
 METADATA_KEY = "dvpf"
 
 
@@ -34,6 +35,7 @@ class BackboneRecord(TypedDict):
 class FunnelMark(TypedDict):
     fingerprint: str
     decoded_from: NotRequired[str]  # the funnel's own fingerprint, if the vectors are its decoder's output
+    blocks: NotRequired[int]  # only if the vectors are blinded
 
 
 class Stamp(TypedDict, total=False):
@@ -42,6 +44,11 @@ class Stamp(TypedDict, total=False):
     dataset: str
     backbone: BackboneRecord
     funnel: FunnelMark
+
+
+def blocks_of(stamp: Stamp) -> int:
+    """0 unless the stamp says that the vectors are blinded."""
+    return stamp["funnel"].get("blocks", 0) if "funnel" in stamp else 0
 
 
 def sidecar(path: Path) -> Path:
@@ -61,19 +68,38 @@ def _size_and_start(path: Path) -> str:
 
 
 def encode_stamp(stamp: Stamp, describes: Path | None = None) -> str:
-    return json.dumps(
-        {"format_version": FORMAT_VERSION, **stamp, **({"file": _size_and_start(describes)} if describes else {})}
-    )
+    """For the metadata of a file, or for the sidecar of the file that it `describes`."""
+    is_blinded = bool(blocks_of(stamp))
+    record = {"format_version": FORMAT_VERSION if is_blinded else _PLAIN_VERSION, **stamp}
+    if describes:
+        return json.dumps({**record, "file": _size_and_start(describes)})
+    # Releases of format 1 check the version in a sidecar only. A list stops them before they score by cosine.
+    return json.dumps([record] if is_blinded else record)
+
+
+def decode_stamp(text: str | bytes, source: str | Path) -> Stamp:
+    try:
+        stored = json.loads(text)
+        (record,) = stored if isinstance(stored, list) else [stored]
+        version = int(record.pop("format_version", _PLAIN_VERSION))
+        blocks = blocks_of(record) if version <= FORMAT_VERSION else 0
+        if not isinstance(blocks, int) or blocks < 0:
+            raise ValueError(f"it counts {blocks!r} blocks")
+    except (ValueError, TypeError, AttributeError) as error:
+        raise DvpfError(f"{source}: the record of its origin is damaged ({error}). Make the file again.") from error
+    if version > FORMAT_VERSION:
+        raise DvpfError(f"{source} has format {version}; this dvpf reads up to {FORMAT_VERSION}. Upgrade dvpf.")
+    return cast(Stamp, record)
 
 
 def read_sidecar(path: Path) -> Stamp:
     if not sidecar(path).exists():
         return {}
-    stamp = read_json(sidecar(path), FORMAT_VERSION)
-    if stamp.pop("file", "") != _size_and_start(path):
+    record = read_json(sidecar(path), FORMAT_VERSION)
+    if record.pop("file", "") != _size_and_start(path):
         warn(f"{path} has changed since {sidecar(path).name} was written, so its origin is unknown.")
         return {}
-    return cast(Stamp, stamp)
+    return decode_stamp(json.dumps(record), sidecar(path))
 
 
 def row_fingerprints(x: np.ndarray) -> np.ndarray:

@@ -45,7 +45,8 @@ class ReleaseConfig(LayeredConfig):
     provenance: dict[str, Any] | None = None  # how it was trained, and behind which backbone
     population: dict[str, Any] | None = None  # a summary of the training rows, to notice rows unlike them
     trained_on: dict[str, Any] | None = None  # counts of the training rows, people and classes, for the card
-    thresholds: dict[str, float] | None = None  # audited cosine thresholds, by false match rate
+    thresholds: dict[str, float] | None = None  # audited thresholds of its score, by false match rate
+    blocks = 0  # no setting: only a blinded funnel has any
 
     def check(self) -> None:
         super().check()
@@ -55,6 +56,10 @@ class ReleaseConfig(LayeredConfig):
         if self.epsilon is not None or self.delta is not None:
             self.require(self.epsilon is not None and 0 < self.epsilon < math.inf, "epsilon", "above zero, with delta")
             self.require(self.delta is not None and 0 < self.delta < 1, "delta", "between 0 and 1, with epsilon")
+        self.check_blocks()
+
+    def check_blocks(self) -> None:
+        self.require(self.blocks == 0, "blocks", "0, since this funnel does not blind its release")
 
     @property
     def privacy_noise(self) -> float:
@@ -163,7 +168,8 @@ class FunnelBase(DvpfModel):
         normal = np.random.default_rng(seed).standard_normal((rows, self.config.noise_dim))
         return torch.from_numpy(normal).float().to(self.device)  # in this order: some devices have no float64
 
-    def release(self, mean: Tensor, log_variance: Tensor, noise: Tensor | None) -> Tensor:
+    def before_blinding(self, mean: Tensor, log_variance: Tensor, noise: Tensor | None) -> Tensor:
+        """Z with all its noise. Blinding comes last, so it keeps any guarantee that the noise gives."""
         config = self.config
         z = mean
         if not config.noise_dim:
@@ -178,6 +184,30 @@ class FunnelBase(DvpfModel):
             z = z + config.privacy_noise * noise[:, -config.latent_dim :]
         return z
 
+    def blind(self, z: Tensor) -> Tensor:
+        """Drop each block's sign. A funnel without blocks leaves Z as it is."""
+        return z
+
+    def release(self, mean: Tensor, log_variance: Tensor, noise: Tensor | None) -> Tensor:
+        return self.blind(self.before_blinding(mean, log_variance, noise))
+
+    def unblinded(
+        self,
+        x: Any,
+        seed: int | np.random.Generator | None = None,
+        noise: Tensor | None = None,
+        normalize: bool = False,
+    ) -> Tensor:
+        """Z before blinding, as anyone who holds the funnel can compute it. It is for attackers, not for release."""
+        x = _as_tensor(x).to(self.device)
+        is_single = x.ndim == len(self.input_shape)
+        # Outside training, only a caller whose input takes gradients has a use for them.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or x.requires_grad)):
+            mean, log_variance = self.encode(x[None] if is_single else x)
+            z = self.before_blinding(mean, log_variance, self.draw_noise(len(mean), seed) if noise is None else noise)
+            z = nn.functional.normalize(z, dim=1) if normalize else z
+        return z[0] if is_single else z
+
     def forward(
         self,
         x: Any,
@@ -189,17 +219,10 @@ class FunnelBase(DvpfModel):
 
         Pass `seed` or `noise` only in tests: whoever knows it can subtract it.
         """
-        x = _as_tensor(x).to(self.device)
-        is_single = x.ndim == len(self.input_shape)
-        # Outside training, only a caller whose input takes gradients has a use for them.
-        with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or x.requires_grad)):
-            mean, log_variance = self.encode(x[None] if is_single else x)
-            z = self.release(mean, log_variance, self.draw_noise(len(mean), seed) if noise is None else noise)
-            z = nn.functional.normalize(z, dim=1) if normalize else z
-        return FunnelOutput(z=z[0] if is_single else z)
+        return FunnelOutput(z=self.blind(self.unblinded(x, seed, noise, normalize)))
 
     def threshold(self, fmr: float | str = 1e-3) -> float:
-        """The cosine above which two releases match, at a false match rate that an attached audit measured."""
+        """The score above which two releases match, at a false match rate that an attached audit measured."""
         thresholds = {float(rate): value for rate, value in (self.config.thresholds or {}).items()}
         if float(fmr) not in thresholds:
             known = f" It has them for {', '.join(self.config.thresholds)}." if thresholds else ""
@@ -215,7 +238,7 @@ class FunnelBase(DvpfModel):
         private = [float(v) for v in (config.epsilon, config.delta, config.clip_norm)] if config.epsilon else None
         settings = json.dumps([config.release, private])
         # Settings that change the output count only where they are set, so older funnels keep their fingerprints.
-        for name in ("normalizes_input", "temperature"):
+        for name in ("normalizes_input", "temperature", "blocks", "unit_blocks"):
             if value := getattr(config, name, None):
                 settings += f"{name}={float(value)}"
         return fingerprint_of(self.state_dict(), settings)
