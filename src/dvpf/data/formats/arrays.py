@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from dvpf.data.formats.arrow import as_column
 from dvpf.data.formats.vectors import as_matrix, check_width, column_key
 from dvpf.data.limits import MAX_UNPACKED_BYTES
-from dvpf.data.stamps import METADATA_KEY
+from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
 from dvpf.errors import DvpfError, listing
 
@@ -151,5 +151,6 @@ def read_safetensors(path: Path, column: str | None) -> Table:
             metadata = file.metadata() or {}
     except (SafetensorError, OSError) as error:
         raise _damaged(path, error) from error
-    table = replace(_vector_table(str(path), shapes[key], read), stamp=json.loads(metadata.get(METADATA_KEY, "{}")))
+    stamp = decode_stamp(metadata.get(METADATA_KEY, "{}"), path)
+    table = replace(_vector_table(str(path), shapes[key], read), stamp=stamp)
     return with_columns(table, {**columns, **json.loads(metadata.get(TEXT_COLUMNS_KEY, "{}"))})

@@ -15,7 +15,7 @@ from pyarrow import feather
 from dvpf.data.formats.images import IMAGE_SUFFIXES, ImageRef, is_image_name
 from dvpf.data.formats.vectors import UNNAMED, column_key, find_vector_columns, is_printed_vector, to_matrix
 from dvpf.data.limits import MAX_UNPACKED_BYTES
-from dvpf.data.stamps import METADATA_KEY
+from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
 from dvpf.errors import DvpfError, listing
 
@@ -120,7 +120,7 @@ def from_scan(
         columns,
         vectors=vectors if x_columns and not image else None,
         images=images if image else None,
-        stamp=json.loads((schema.metadata or {}).get(METADATA_KEY.encode(), b"{}")),
+        stamp=decode_stamp((schema.metadata or {}).get(METADATA_KEY.encode(), b"{}"), name),
         lines=lines,
         index=_pandas_range(schema, rows) if index is None else index,
     )
