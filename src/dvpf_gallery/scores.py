@@ -1,0 +1,103 @@
+"""How releases are scored and pooled. Each function takes NumPy arrays or torch tensors, and returns the same kind.
+
+`blocks` is 0 for plain releases, which are scored by their cosine. A blinded release has lost the sign of each of its
+equal blocks, and its score is the highest cosine over all choices of sign: Σ_b |a_b · b_b| for rows of unit length.
+"""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+Array = Any  # a NumPy array or a torch tensor; naming the second would take importing torch
+
+_SCORES_PER_TILE = 2**16  # a tile and its running sum stay in the processor's cache
+_ROWS_PER_TILE = 256
+
+
+def library_of(array: Array) -> ModuleType:
+    """NumPy or torch. Whoever holds a tensor has imported torch."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def in_blocks(z: Array, blocks: int) -> Array:
+    """[..., width] as [..., blocks, width / blocks]."""
+    if z.shape[-1] % blocks:
+        raise ValueError(f"Vectors of {z.shape[-1]} numbers cannot be cut into {blocks} equal blocks.")
+    return z.reshape(*z.shape[:-1], blocks, z.shape[-1] // blocks)
+
+
+def unit(z: Array) -> Array:
+    """Rows of floats, scaled to length 1. A row of zeros stays as it is."""
+    largest = library_of(z).amax(abs(z), -1)[..., None]
+    z = z / (largest + (largest == 0))  # first, so that squaring cannot overflow
+    return z / ((z * z).sum(-1)[..., None] + (largest == 0)) ** 0.5
+
+
+def scores(first: Array, second: Array, out: Array | None = None, *, blocks: int = 0) -> Array:
+    """Rows of unit length, [..., m, width] and [..., n, width], to the scores of all pairs, [..., m, n]."""
+    library = library_of(first)
+    if not blocks:
+        return library.matmul(first, second.mT, out=out)
+    if out is None:
+        stacks = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
+        out = library.empty((*stacks, first.shape[-2], second.shape[-2]), dtype=first.dtype, device=first.device)
+    first = in_blocks(first, blocks)
+    second = in_blocks(second, blocks)
+    height, length = _tile(out)
+    for left in range(0, out.shape[-1], length):
+        for top in range(0, out.shape[-2], height):
+            rows = first[..., top : top + height, :, :]
+            columns = second[..., left : left + length, :, :]
+            total = abs(rows[..., 0, :] @ columns[..., 0, :].mT)
+            for block in range(1, blocks):
+                total += abs(rows[..., block, :] @ columns[..., block, :].mT)
+            out[..., top : top + height, left : left + length] = total
+    return out
+
+
+def _tile(out: Array) -> tuple[int, int]:
+    height, length = (max(side, 1) for side in out.shape[-2:])
+    if str(out.device) != "cpu":  # an accelerator does best with few, large operations
+        return height, length
+    height = min(height, _ROWS_PER_TILE)
+    return height, _SCORES_PER_TILE // height
+
+
+def paired_scores(first: Array, second: Array, *, blocks: int = 0) -> Array:
+    """The score of each row of unit length with the row in the same place: [..., width] twice, to [...]."""
+    products = first * second
+    return abs(in_blocks(products, blocks).sum(-1)).sum(-1) if blocks else products.sum(-1)
+
+
+def _flipped(z: Array, where: Array, blocks: int) -> Array:
+    parts = in_blocks(z, blocks)
+    parts = library_of(z).where(where[..., None], -parts, parts)
+    return parts.reshape(*parts.shape[:-2], z.shape[-1])
+
+
+def blinded(z: Array, *, blocks: int) -> Array:
+    """With each block flipped so that its first number is not negative."""
+    return _flipped(z, in_blocks(z, blocks)[..., 0] < 0, blocks) if blocks else z
+
+
+def aligned(z: Array, reference: Array, *, blocks: int) -> Array:
+    """With each block given the sign that agrees with `reference`, so that their cosine is their blinded score."""
+    return _flipped(z, in_blocks(z * reference, blocks).sum(-1) < 0, blocks) if blocks else z
+
+
+def summed(photos: Array, *, blocks: int = 0) -> Array:
+    """[..., photos, width] to [..., width]. Each photo is aligned with the sum of those before it.
+
+    The sum can so stand in for those photos when more are added. It is blinded again.
+    """
+    total = photos[..., 0, :]
+    for photo in range(1, photos.shape[-2]):
+        total = total + aligned(photos[..., photo, :], total, blocks=blocks)
+    return blinded(total, blocks=blocks)
+
+
+def pooled(photos: Array, *, blocks: int = 0) -> Array:
+    """Releases of one person, [..., photos, width], to a template of unit length. Rows of zeros count as padding."""
+    return unit(summed(unit(photos), blocks=blocks))
