@@ -1,5 +1,8 @@
 """What `audit` and `sweep` both read: verification inputs, and what a run folder knows of its funnel."""
 
+from dataclasses import replace
+from pathlib import Path
+
 from dvpf.audit.facts import Training
 from dvpf.audit.mechanisms.base import Origin
 from dvpf.audit.mechanisms.own import OwnFunnel
@@ -19,7 +22,7 @@ def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None
         if (protocol := read_protocol(source)) is None:
             tables.append(read_table(source, column=column))
         else:
-            protocols.append(protocol)
+            protocols.append(replace(protocol, path=Path(source).expanduser()))
     if len(protocols) > 1:
         raise DvpfError("Give one verification protocol at a time: LFW's pairs.txt or IJB-C's meta folder.")
     return concatenate(tables, ", ".join(t.name for t in tables)) if tables else None, next(iter(protocols), None)

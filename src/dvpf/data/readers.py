@@ -19,7 +19,7 @@ from dvpf.data.formats.signatures import is_pickle, starts_with
 from dvpf.data.formats.text import natural_order
 from dvpf.data.joins import join_labels
 from dvpf.data.stamps import read_sidecar
-from dvpf.data.table import Table, concatenate
+from dvpf.data.table import Source, Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
 
 Data = Any  # a path, a Hub id, an array, a mapping of columns, a DataFrame or a Dataset
@@ -195,7 +195,10 @@ def read_table(data: Data, *, column: str | None = None, labels: Data = None, la
         table = arrays.from_arrays("the data", data, column)
     else:
         table = arrays.from_array("the array", data)
-    return table if labels is None else join_labels(table, read_labels(labels, label_name, len(table)))
+    if labels is None:
+        return table if table.sources else replace(table, sources=(Source(table),))
+    label_table = read_labels(labels, label_name, len(table))
+    return replace(join_labels(table, label_table), sources=(Source(table, label_table),))
 
 
 def as_sources(data: Data) -> list[Data]:

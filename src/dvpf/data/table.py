@@ -19,6 +19,14 @@ IN_MEMORY_BYTES = 384 * 2**20
 
 
 @dataclass(frozen=True)
+class Source:
+    """One input as it was read, with the labels that were given for it."""
+
+    rows: "Table"
+    labels: "Table | None" = None
+
+
+@dataclass(frozen=True)
 class Table:
     """X is float32 [n, d] for vectors, and uint8 [n, 3, height, width] for images."""
 
@@ -32,6 +40,7 @@ class Table:
     lines: Sequence[int] | None = None
     index: np.ndarray | None = None  # unnamed row numbers, as pandas writes them; they may be a key
     joins: tuple[str, ...] = ()  # how labels from elsewhere were matched to these rows
+    sources: tuple[Source, ...] = ()  # the inputs whose rows these are, in order
 
     def __len__(self) -> int:
         return self.rows
@@ -102,6 +111,7 @@ class Table:
             images=images and (lambda: compress(images(), mask)),
             index=None if self.index is None else self.index[mask],
             lines=self.lines and list(compress(self.lines, mask)),
+            sources=(),
         )
 
     def decoded(self) -> "Table":
@@ -204,4 +214,5 @@ def concatenate(tables: Sequence[Table], name: str) -> Table:
         lines=None,
         index=None,
         joins=tuple(join for table in tables for join in table.joins),
+        sources=tuple(source for table in tables for source in table.sources),
     )

@@ -36,6 +36,7 @@ class Protocol:
     same: np.ndarray
     fold: np.ndarray | None = None
     templates: Templates | None = None
+    path: Path | None = None  # the file or folder that it was read from
 
     def __post_init__(self) -> None:
         if self.same.all() or not self.same.any():
