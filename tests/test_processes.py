@@ -88,7 +88,7 @@ def test_the_training_script_on_two_ranks_in_mixed_precision(tmp_path):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("precision", ["no", "bf16", "fp16"])
 def test_every_model_learns_on_a_gpu(tmp_path, precision):
-    python(ROOT / "tests/on_device.py", tmp_path, precision)
+    python(ROOT / "tests/gpu_training.py", tmp_path, precision)
 
 
 @pytest.mark.parametrize(

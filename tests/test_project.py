@@ -15,7 +15,7 @@ from support import ROOT, python
 
 # Each may import only from the rows above its own.
 LAYERS = [
-    {"errors", "progress", "models"},
+    {"errors", "progress", "models", "devices"},
     {"data", "loading"},
     {"releasing", "statistics"},
     {"fitness", "decoding", "erasure", "attacks"},

@@ -11,6 +11,7 @@ import torch
 from transformers import PreTrainedConfig
 from transformers.utils import logging
 
+from dvpf.devices import process_device
 from dvpf.errors import DvpfError
 from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
@@ -33,14 +34,6 @@ def refuse_sharding() -> None:
                 f"Accelerate is configured for {name}, which dvpf does not support: each rank needs whole networks. "
                 f"Run `accelerate config` and answer no to {name}, or launch with --multi_gpu."
             )
-
-
-def process_device() -> torch.device:
-    """The device that Accelerate picks for this process. ACCELERATE_USE_CPU=true asks for the processor."""
-    from accelerate import PartialState
-    from accelerate.utils import parse_flag_from_env
-
-    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU")).device
 
 
 def best_device() -> torch.device:

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from dvpf.data.stamps import BackboneRecord
+from dvpf.devices import process_device
 from dvpf.errors import DvpfError
 from dvpf.faces.checkpoints import convert_checkpoint
 from dvpf.faces.embedder import Embedder, Pixels, describe_backbone, from_callable
 from dvpf.faces.onnx_models import onnx_embedder
-from dvpf.loading import load_network, looks_like_hub_id, process_device
+from dvpf.loading import load_network, looks_like_hub_id
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.models.base import fingerprint_of
 from dvpf.models.release import FunnelBase
