@@ -9,7 +9,8 @@ from dvpf.attacks.views import Views, as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays, Mechanism
-from dvpf.statistics.comparison import Compare, cosine
+from dvpf.data.stamps import blocks_of
+from dvpf.statistics.comparison import Compare, comparison_for
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,15 @@ class Representation:
         return Views(self.features["attack"], self.features["test"])
 
     @property
+    def blocks(self) -> int:
+        """In how many blocks these rows are blinded; 0 if they are not."""
+        if self.release:
+            return self.release.mechanism.blocks
+        return max(blocks_of(part.table.stamp) for part in self.data.parts.values())
+
+    @property
     def compare(self) -> Compare:
-        return self.release.mechanism.compare if self.release else cosine
+        return comparison_for(self.blocks)
 
     def through(self, mechanism: Mechanism, seed: int) -> "Representation":
         rng = np.random.default_rng(seed)  # these releases never leave the audit, so a known seed does no harm

@@ -1,12 +1,15 @@
 """How two releases are compared. Verification, search, thresholds and linkers take the comparison as an argument."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from dvpf_gallery.scores import scores
 
 _SCORES_PER_BLOCK = 2**22
 
@@ -19,6 +22,11 @@ class Compare(Protocol):
 
 def cosine(first: Tensor, second: Tensor, out: Tensor | None = None) -> Tensor:
     return torch.matmul(first, second.mT, out=out)
+
+
+def comparison_for(blocks: int) -> Compare:
+    """The cosine or, for releases that were blinded in so many blocks, the highest cosine over the blocks' signs."""
+    return partial(scores, blocks=blocks) if blocks else cosine
 
 
 def unit(z: Tensor | np.ndarray) -> Tensor:

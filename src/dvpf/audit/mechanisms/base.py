@@ -10,7 +10,6 @@ from torch import Tensor
 from dvpf.audit.data import AuditData
 from dvpf.audit.facts import FunnelFacts, Training
 from dvpf.data.table import Table
-from dvpf.statistics.comparison import Compare, cosine
 
 Arrays = Mapping[str, np.ndarray]  # by the part of the audit's data
 
@@ -29,9 +28,9 @@ class Mechanism(ABC):
     origin = Origin()
 
     @property
-    def compare(self) -> Compare:
-        """The score by which two of its releases are matched."""
-        return cosine
+    def blocks(self) -> int:
+        """In how many blocks its releases are blinded, which sets their score; 0 if they are not."""
+        return 0
 
     def as_input(self, table: Table) -> Table:
         """The table as the mechanism takes it, or an error that says why it cannot."""

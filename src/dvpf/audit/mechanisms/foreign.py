@@ -20,6 +20,11 @@ _MOST_LOST_TO_FLOAT32 = 0.01  # of a coordinate's spread
 class Foreign(Mechanism):
     kind: ClassVar[ForeignKind]
     name: str
+    stated_blocks = 0  # by its metadata, a stamp or the user
+
+    @property
+    def blocks(self) -> int:
+        return self.stated_blocks
 
     def input_warnings(self, data: AuditData, raw: Arrays) -> list[str]:
         return [
@@ -40,6 +45,7 @@ class Foreign(Mechanism):
             release=release,
             epsilon=None,
             delta=None,
+            blocks=self.blocks,
             doubts=list(doubts),
         )
 

@@ -37,7 +37,12 @@ class Graph(Runnable):
             raise DvpfError(f"{path} is not an ONNX graph that runs ({str(error)[:200]}). Export it again.") from error
         self.name = path.name
         self._digest = file_digest(path)
-        self._exported_from = self._session.get_modelmeta().custom_metadata_map.get("fingerprint")
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        self._exported_from = metadata.get("fingerprint")
+        blocks = metadata.get("blocks", "0")
+        if not blocks.isdecimal():
+            raise DvpfError(f"{path} counts {blocks[:60]!r} blocks in its metadata. Export it again.")
+        self.stated_blocks = int(blocks)
         inputs = {entry.name: entry for entry in self._session.get_inputs()}
         # Only of our own exports is it known what the noise must be. Too much of it would hide a leak.
         self._noise = inputs.pop("noise", None) if self._exported_from else None

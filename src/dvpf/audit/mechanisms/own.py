@@ -27,6 +27,10 @@ class OwnFunnel(Mechanism):
     origin: Origin = Origin()
     decoder: Decoder | None = None  # with one, X̂ is audited in place of Z
 
+    @property
+    def blocks(self) -> int:
+        return int(self.funnel.config.blocks)
+
     def as_input(self, table: Table) -> Table:
         return as_input_of(self.funnel, table)
 
