@@ -242,9 +242,7 @@ def test_keys_that_leave_the_pairing_in_doubt_are_refused(raw, released, message
 
 def test_releases_are_matched_by_their_mechanisms_own_score():
     class Signless(Function):
-        @property
-        def compare(self):
-            return lambda first, second, out=None: torch.matmul(first, second.mT, out=out).abs_()
+        stated_blocks = 1
 
     def flipped(x):
         return x * np.random.default_rng(0).choice([-1, 1], (len(x), 1))

@@ -11,6 +11,7 @@ from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays, Mechanism
 from dvpf.data.stamps import blocks_of
 from dvpf.statistics.comparison import Compare, comparison_for
+from dvpf_gallery.scores import summed
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Release:
             return None
         raw = {part: self.raw.arrays[part] for part in ("attack", "test")}
         draws = [self.mechanism.release(self.raw.data, raw, self.rng) for _ in range(count)]
-        return Views(*(np.mean([draw[part] for draw in draws], 0) for part in raw))
+        repeats = (np.stack([draw[part] for draw in draws], 1) for part in raw)
+        return Views(*(summed(rows, blocks=self.mechanism.blocks) / count for rows in repeats))
 
 
 @dataclass(frozen=True)

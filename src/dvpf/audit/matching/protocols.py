@@ -6,16 +6,27 @@ from scipy import sparse
 from dvpf.audit.matching.pairs import summarise_pairs
 from dvpf.audit.matching.results import Verification
 from dvpf.data.formats.protocols import Protocol, Templates
-from dvpf.statistics.comparison import Compare, cosine, unit
+from dvpf.statistics.comparison import comparison_for, unit
 from dvpf.statistics.matching import MatchScores, pair_scores
+from dvpf_gallery.scores import aligned
+
+_ALIGNMENT_ROUNDS = 2
 
 
-def pool_templates(z: np.ndarray, templates: Templates) -> np.ndarray:
-    """Weight each image by its detector score, average per medium, sum per template, normalise."""
+def pool_templates(z: np.ndarray, templates: Templates, blocks: int = 0) -> np.ndarray:
+    """Weight each image by its detector score, average per medium, sum per template, normalise.
+
+    Blinded images first take the signs of their template: of its weightiest image, and then of the sum that gives.
+    """
     media = templates.template.astype(np.int64) * (templates.medium.max() + 1) + templates.medium
     _, medium, sizes = np.unique(media, return_inverse=True, return_counts=True)
     weights = (templates.weight / sizes[medium]).astype(np.float32)
     pooling = sparse.csr_array((weights, (templates.template, np.arange(len(z)))))
+    if blocks:
+        references = z[pooling.argmax(axis=1)]
+        for _ in range(_ALIGNMENT_ROUNDS):
+            z = aligned(z, references[templates.template], blocks=blocks)
+            references = pooling @ z
     return unit(pooling @ z).numpy()
 
 
@@ -28,10 +39,10 @@ def fold_accuracies(scores: np.ndarray, same: np.ndarray, fold: np.ndarray) -> n
     return np.array(accuracies)
 
 
-def verify_protocol(z: np.ndarray, protocol: Protocol, compare: Compare = cosine) -> Verification:
+def verify_protocol(z: np.ndarray, protocol: Protocol, blocks: int = 0) -> Verification:
     """`z` has one row for each of the protocol's files."""
-    vectors = z if protocol.templates is None else pool_templates(z, protocol.templates)
-    scores = pair_scores(vectors, protocol.first, protocol.second, compare)
+    vectors = z if protocol.templates is None else pool_templates(z, protocol.templates, blocks)
+    scores = pair_scores(vectors, protocol.first, protocol.second, comparison_for(blocks))
     summary = summarise_pairs(MatchScores(scores[protocol.same], scores[~protocol.same])).measured()
     if protocol.fold is not None and protocol.fold.max() > 0:
         accuracies = fold_accuracies(scores, protocol.same, protocol.fold)

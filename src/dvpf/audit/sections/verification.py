@@ -41,7 +41,7 @@ def _measure(side: Side) -> Verified:
         scored = verify_identities(z, identities, compare)
         found["verification"] = with_group_errors(scored, z, identities, data.subgroups("verification"), compare)
     if data.protocol is not None:
-        found["protocol"] = verify_protocol(features["protocol"], data.protocol, compare)
+        found["protocol"] = verify_protocol(features["protocol"], data.protocol, side.vectors.blocks)
     return Verified(**found)
 
 
