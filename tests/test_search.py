@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -27,6 +29,17 @@ def test_a_finished_search_is_not_taken_for_another(tmp_path):
     assert same_weights(dvpf.train(people(), "group", **options), dvpf.train(people(), "group", **options))
     with pytest.raises(dvpf.DvpfError, match="different max_leakage"):
         dvpf.train(people(), "group", **{**options, "max_leakage": 0.01})
+
+
+def test_a_resumed_search_keeps_its_limit(tmp_path):
+    options = {"recipe": BRIEF, "epochs": 0, "output_dir": tmp_path, "resume": True}
+    with mock.patch("dvpf.fitting.search._bisect", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        dvpf.train(people(width=4), "group", max_leakage=0.01, **options)
+    with pytest.raises(dvpf.DvpfError, match="different max_leakage"):
+        dvpf.train(people(width=4), "group", max_leakage=0.3, **options)
+    for _ in ("interrupted", "ended without meeting it"):
+        with pytest.raises(dvpf.DvpfError, match=r"within 1\.0 points"):
+            dvpf.train(people(width=4), "group", **options)
 
 
 def test_a_limit_is_not_met_on_two_rows_of_a_rare_class():

@@ -31,7 +31,8 @@ def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None
 def with_its_run(funnel: FunnelBase) -> OwnFunnel:
     kept_label = (funnel.config.provenance or {}).get("utility")
     if (folder := run_folder_of(funnel)) is None:
-        return OwnFunnel(funnel, Origin(kept_label=kept_label))
+        rows, has_every_row = run_folder.UNSAVED_TRAINING_ROWS.get(funnel, (None, False))
+        return OwnFunnel(funnel, Origin(rows=rows, has_every_row=has_every_row, kept_label=kept_label))
     record = run_folder.read_record(folder)
     origin = Origin(
         rows=run_folder.read_training_rows(folder),

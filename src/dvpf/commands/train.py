@@ -17,6 +17,7 @@ from dvpf.data.readers import Data, read_tables
 from dvpf.errors import DvpfError, explaining_memory
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine.trackers import check_trackers
+from dvpf.fitting.limits import with_earlier_limits
 from dvpf.fitting.planning import make_plan
 from dvpf.fitting.request import Request
 from dvpf.fitting.search import search
@@ -139,6 +140,8 @@ def train(
         delta=delta,
         seed=seed,
     )
+    if resume and output_dir:
+        request = with_earlier_limits(request, Path(output_dir).expanduser())
     if push_checkpoint and not push_to_hub:
         raise DvpfError("--push-checkpoint needs a repository. Name one with --push-to-hub.")
     if push_checkpoint and request.is_search:
@@ -175,4 +178,7 @@ def train(
                 search(trainer, plan, folder)
             else:
                 replace(trainer, publish=partial(publisher.checkpoint, folder)).fit(plan, folder)
-        return load_funnel(folder)
+        funnel = load_funnel(folder)
+        if output_dir is None:
+            run_folder.keep_training_rows(funnel, folder)
+        return funnel

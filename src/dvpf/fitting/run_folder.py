@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from accelerate import Accelerator
@@ -27,8 +28,12 @@ CONFIG = "config.json"  # written last, so it marks a finished run
 CARD = "README.md"
 RECIPE = "recipe.yaml"
 RECORD = "run.json"
+LIMITS = "limits.json"  # of a search, until it has met them
 FITTED = "fitted"  # the encoder after the stages without gradients, until the run is finished
 TRAINING_ROWS = "training_rows.npy"
+
+# Of the funnels whose folder was not kept. They are no attribute of a funnel, so that a pickle does not carry them off.
+UNSAVED_TRAINING_ROWS: WeakKeyDictionary[Any, tuple[np.ndarray | None, bool]] = WeakKeyDictionary()
 
 
 def is_finished(folder: Path) -> bool:
@@ -38,7 +43,7 @@ def is_finished(folder: Path) -> bool:
 def check_free(folder: Path, resume: bool) -> None:
     if not contents(folder):
         return
-    if not any((folder / name).exists() for name in (LOSS_LOG, CHECKPOINT, RECORD)):
+    if not any((folder / name).exists() for name in (LOSS_LOG, CHECKPOINT, RECORD, LIMITS)):
         raise DvpfError(f"{folder} holds other files. Choose a new or empty --output-dir.")
     if not resume:
         remedy = (
@@ -115,6 +120,11 @@ def recipe_format(folder: Path) -> int | None:
     """The format version of the recipe with which a run was begun."""
     found = (folder / RECIPE).exists() and re.search(r"^format_version: (\d+)$", (folder / RECIPE).read_text(), re.M)
     return int(found[1]) if found else None
+
+
+def keep_training_rows(funnel: Any, folder: Path) -> None:
+    """Before a temporary folder goes, so that an audit still recognises the rows that trained its funnel."""
+    UNSAVED_TRAINING_ROWS[funnel] = (read_training_rows(folder), knows_all_training_rows(folder))
 
 
 def knows_all_training_rows(folder: Path) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from dvpf.data.atomic import atomic_files, remove
 from dvpf.errors import DvpfError, warn
 from dvpf.fitting import run_folder
+from dvpf.fitting.limits import BEST_FOUND, TRIALS, store_limits
 from dvpf.fitting.plan import Plan
 from dvpf.fitting.score import Score
 from dvpf.fitting.trainer import Trainer
@@ -55,7 +56,7 @@ def _copy_run(trial: Path, folder: Path, search: dict[str, Any]) -> None:
 
 def _trial(trainer: Trainer, plan: Plan, folder: Path, value: float) -> Trial:
     changes: dict[str, Any] = {plan.searched_setting: value}
-    run = folder / "search" / str(value)
+    run = folder / TRIALS / str(value)
     score = Score.model_validate(trainer.fit(replace(plan, recipe=replace(plan.recipe, **changes)), run)["validation"])
     if plan.max_leakage is not None and score.failed_checks is None and plan.data.validation is not None:
         score = plan.data.validation.judge(load_funnel(run), plan.max_leakage)  # an older release judged it
@@ -92,7 +93,7 @@ def _choose(plan: Plan, trials: list[Trial]) -> tuple[Trial, str | None]:
         best = min(useful, key=lambda trial: trial.score.excess)
         return best, (
             f"No funnel was shown to stay within {100 * (plan.max_leakage or 0):.1f} points of chance: "
-            f"{'; '.join(best.score.failed_checks or [])}. Add training or validation rows, or raise --max-leakage."
+            f"{'. '.join(best.score.failed_checks or [])}. Add training or validation rows, or change --max-leakage."
         )
     if plan.min_tmr is None:
         return max(passed, key=lambda trial: trial.score.utility), None
@@ -111,6 +112,7 @@ def search(trainer: Trainer, plan: Plan, folder: Path) -> None:
         return
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
+        store_limits(folder, limits)
         run_folder.begin(folder, plan.recipe.to_yaml())
     trials = _bisect(trainer, plan, folder)
     best, problem = _choose(plan, trials)
@@ -119,12 +121,13 @@ def search(trainer: Trainer, plan: Plan, folder: Path) -> None:
             f"The validation rows have too few pairs of one person, so --min-tmr was judged by a stand-in: "
             f"{best.score.utility_measure}. Give rows with identities as --validation, or check with `dvpf audit`."
         )
-    target = folder if problem is None else folder / "best_found"
+    target = folder if problem is None else folder / BEST_FOUND
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
         searched = {**limits, "met": problem is None, "trials": [trial.to_json() for trial in trials]}
-        _copy_run(folder / "search" / str(best.value), target, searched)
-        remove(folder / "search")
+        _copy_run(folder / TRIALS / str(best.value), target, searched)
+        remove(folder / TRIALS)
+        remove(folder / run_folder.LIMITS)  # run.json holds them now
     accelerator.wait_for_everyone()
     if problem is not None:
         raise DvpfError(f"{problem} The best found is in {target}.")
