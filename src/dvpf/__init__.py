@@ -4,8 +4,9 @@ The names below are the public interface; the submodules may change between rele
 """
 
 from dvpf import threads as _threads  # noqa: F401  (first: it must run before torch loads)
-from dvpf.commands.apply import apply, compare
+from dvpf.commands.apply import apply
 from dvpf.commands.audit import audit
+from dvpf.commands.compare import compare
 from dvpf.commands.dataset import dataset
 from dvpf.commands.demo import demo
 from dvpf.commands.embed import embed

@@ -44,6 +44,12 @@ def load_decoder(funnel: FunnelBase) -> Decoder:
     """The decoder that was saved beside the funnel."""
     if funnel.takes_images:
         raise DvpfError("--decoded is for funnels that take vectors. For images, use `dvpf generate` on a GenPF run.")
+    if funnel.config.blocks:
+        raise DvpfError(
+            "A blinded funnel has no --decoded form. Its release has lost the sign of each block, so it stands for "
+            "many inputs, and a decoder that knew the signs would give back what blinding hides. Compare the releases "
+            "by their own score, or train without --blind."
+        )
     if (folder := run_folder_of(funnel)) is None or not (folder / _SUBFOLDER).is_dir():
         raise DvpfError(
             f"--decoded needs the run's {_SUBFOLDER} folder, and this funnel has none beside it. "

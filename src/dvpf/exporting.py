@@ -30,7 +30,14 @@ class _Graph(nn.Module):
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         x = self.backbone(x)
         z = self.funnel.release(*self.funnel.encode(F.normalize(x) if self.unit_input else x), noise)
-        return F.normalize(z) if self.unit_output else z
+        z = F.normalize(z) if self.unit_output else z
+        # Failed embeddings would all get one release, and match. A graph cannot raise, but NaN matches nothing.
+        return torch.where(self._is_usable(x.flatten(1))[:, None], z, torch.nan)
+
+    def _is_usable(self, rows: Tensor) -> Tensor:
+        size = rows.abs().sum(1)
+        is_finite = size < torch.inf  # false for NaN too
+        return is_finite if self.funnel.takes_images else is_finite & (size > 0)
 
 
 class _Converter(nn.Module):
@@ -118,7 +125,7 @@ def _behind_onnx(path: Path, embedder: Embedder, graph: _Graph) -> Any:
 
 
 def onnx_model(funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> Any:
-    """Its inputs are `x` and, if the funnel is random, `noise`. Its only output is `z`."""
+    """Its inputs are `x` and, if the funnel is random, `noise`. Its only output is `z`, NaN for a failed embedding."""
     if embedder is None:
         x = funnel.example_input(2, torch.Generator().manual_seed(0))
         return _trace(_Graph(nn.Identity(), funnel, False, normalize), {"x": x, **_noise(funnel)}, "z", _OPSET)

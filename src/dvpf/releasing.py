@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.data.stamps import Stamp
+from dvpf.data.stamps import Stamp, blocks_of
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
 from dvpf.models.release import FunnelBase
@@ -90,6 +90,8 @@ def as_input_of(funnel: FunnelBase, table: Table) -> Table:
     """The table as this funnel takes it, or an error that says why it cannot."""
     if "funnel" in table.stamp and table.stamp["funnel"]["fingerprint"] == funnel.fingerprint():
         raise DvpfError(f"{table.name} was already released by this funnel. Give it the raw rows.")
+    if blocks_of(table.stamp):
+        raise DvpfError(f"{table.name} holds blinded releases, which would not match after a funnel. Give raw rows.")
     if funnel.takes_images:
         if table.images is None:
             raise DvpfError(f"This funnel takes images, and {table.name} holds none. Give an image folder or column.")

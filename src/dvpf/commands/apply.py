@@ -1,8 +1,8 @@
-"""`dvpf apply`, and comparing what it released."""
+"""`dvpf apply`"""
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +15,15 @@ from dvpf.data.outputs import output_file
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import row_lengths
-from dvpf.data.table import Table, check_comparable
+from dvpf.data.table import Table
 from dvpf.decoding import Decoder, load_decoder
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.fitness import POPULATION_ROWS, misfits, unlike_training
 from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
+from dvpf.measures import CALIBRATION_ROWS, measure_notice, needs_measure_notice, score_name
 from dvpf.models.release import FunnelBase
+from dvpf.progress import say
 from dvpf.releasing import as_input_of, release_array, stamp_of
-from dvpf.statistics.comparison import unit
 
 
 def _checked_chunks(funnel: FunnelBase, table: Table) -> Iterator[np.ndarray]:
@@ -79,6 +80,19 @@ def _read(
     return release, as_input_of(model, read_table(data, column=column, labels=labels))
 
 
+def _name_the_measure(release: _Releaser, table: Table) -> None:
+    if not needs_measure_notice(release.funnel):
+        return
+    first = next(table.chunks())[:CALIBRATION_ROWS]
+    people = None
+    if table.find(IDENTITY):
+        names = table.column(IDENTITY)[: len(first)].to_pylist()
+        people = np.array([f"row {row}" if name is None else repr(name) for row, name in enumerate(names)])
+    trial = replace(release, generator=np.random.default_rng(0))  # its own noise, since these releases never leave
+    for message in measure_notice(release.funnel, trial(first), people, decoded=release.decoder is not None):
+        warn(message)
+
+
 def _write(target: Path, release: _Releaser, table: Table, keep: list[str]) -> None:
     funnel = release.funnel
     decoder = release.decoder
@@ -128,7 +142,9 @@ def apply(
         seed: Fixes the noise, for tests only: whoever knows it can subtract the noise.
         overwrite: Replace an earlier output.
         normalize: Scale each release to length 1, so that an inner-product index ranks and thresholds by cosine.
-        decoded: Release X̂, which the run's decoder rebuilds from Z at the input's width, in place of Z.
+            A blinded release needs its own score all the same.
+        decoded: Release X̂, which the run's decoder rebuilds from Z at the input's width, in place of Z. A
+            blinded funnel refuses this.
 
     Returns:
         Z or X̂ as an array if there is no `output`, otherwise None.
@@ -143,31 +159,17 @@ def apply(
         if keep:
             raise DvpfError("`keep` needs an `output` to write the columns to.")
         release, table = _read(funnel, data, labels, column, seed, normalize, decoded)
-        return np.concatenate([release(chunk) for chunk in _checked_chunks(release.funnel, table)])
+        released = np.concatenate([release(chunk) for chunk in _checked_chunks(release.funnel, table)])
+        if decoded:  # it has the raw vectors' shape, so nothing else would stop their threshold from being used
+            _name_the_measure(release, table)
+        return released
     check_format(Path(output), keep)
     with output_file(output, overwrite, [data, labels]) as target:
         if (folder := run_folder_of(funnel)) and target.exists() and target.resolve().is_relative_to(folder.resolve()):
             raise DvpfError(f"{target} is part of the funnel's folder. Write the output somewhere else.")
         release, table = _read(funnel, data, labels, column, seed, normalize, decoded)
         _write(target, release, table, keep)
+    _name_the_measure(release, table)
+    if blocks := release.funnel.config.blocks:
+        say(f"These releases are blinded. Compare them by {score_name(blocks)}, as `dvpf search` does, not by cosine.")
     return None
-
-
-@explaining_memory
-def compare(probes: Data, gallery: Data) -> np.ndarray:
-    """Score every probe against every gallery row. Files that different funnels or backbones made are refused.
-
-    Args:
-        probes: Released vectors, as a file or an array.
-        gallery: The same.
-
-    Returns:
-        Cosines, [probes, gallery].
-
-    Example:
-        >>> scores = dvpf.compare("probes.parquet", "gallery.parquet")
-    """
-    tables = [read_table(probes), read_table(gallery)]
-    check_comparable(tables)
-    first, second = (unit(table.load()) for table in tables)
-    return (first @ second.T).numpy()

@@ -13,14 +13,16 @@ from torch.nn import functional as F
 
 from dvpf.data.atomic import atomic_path
 from dvpf.data.outputs import output_file
-from dvpf.errors import DvpfError, explaining_memory, missing_extra
+from dvpf.errors import DvpfError, explaining_memory, missing_extra, warn
 from dvpf.exporting import onnx_model
 from dvpf.faces.backbones import embedder_for
 from dvpf.faces.embedder import Embedder
 from dvpf.faces.embedding import embed_crops
 from dvpf.faces.onnx_models import open_session
 from dvpf.loading import FunnelLike, load_funnel
+from dvpf.measures import measure_notice
 from dvpf.models.release import FunnelBase
+from dvpf_gallery.scores import aligned, in_blocks
 
 _TOLERANCE = 1e-3  # of the largest output
 _BACKBONE_TOLERANCE = 1e-2  # deep networks round more, above all in half precision
@@ -36,7 +38,16 @@ def _metadata(funnel: FunnelBase) -> dict[str, str]:
     }
 
 
-def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> float:
+def relative_difference(z: np.ndarray, expected: np.ndarray, blocks: int, tolerance: float) -> float:
+    """As a share of the largest output. Rounding may flip a blinded block, but only one that starts near zero."""
+    scale = np.abs(expected).max()
+    if blocks:
+        may_flip = np.abs(in_blocks(expected, blocks)[..., 0]) <= tolerance * scale
+        z = np.where(may_flip.repeat(z.shape[1] // blocks, 1), aligned(z, expected, blocks=blocks), z)
+    return float(np.abs(z - expected).max() / scale)
+
+
+def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, normalize: bool, tolerance: float) -> float:
     """Between the graph and what `embed` and `apply` give."""
     session = open_session(graph)
     generator = torch.Generator().manual_seed(1)
@@ -52,7 +63,7 @@ def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, norma
     noise = {"noise": funnel.draw_noise(rows, seed=1)} if funnel.config.noise_dim else {}
     expected = funnel(x, normalize=normalize, **noise).z.numpy()
     (z,) = session.run(None, {name: value.numpy() for name, value in {"x": given, **noise}.items()})
-    return float(np.abs(z - expected).max() / np.abs(expected).max())
+    return relative_difference(z, expected, funnel.config.blocks, tolerance)
 
 
 @explaining_memory
@@ -67,6 +78,7 @@ def export(
     """Write a funnel as ONNX, provided that the graph agrees with torch.
 
     The graph takes `x` and, if the funnel is random, `noise`: fresh standard normal numbers for every call.
+    For a failed embedding, which is all zeros or holds NaN, it gives a row of NaN, which matches nothing.
 
     Args:
         funnel: A run folder, a Hub id or a loaded funnel.
@@ -97,10 +109,13 @@ def export(
             embedder = replace(embedder, record={**embedder.record, "mirror": False})
         graph = onnx_model(model, embedder, normalize)
         onnx.helper.set_model_props(graph, _metadata(model))
-        difference = _difference(graph, model, embedder, normalize)
-        if not difference <= (_TOLERANCE if embedder is None else _BACKBONE_TOLERANCE):
+        tolerance = _TOLERANCE if embedder is None else _BACKBONE_TOLERANCE
+        difference = _difference(graph, model, embedder, normalize, tolerance)
+        if not difference <= tolerance:
             raise DvpfError(
                 f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript."
             )
         onnx.save_model(graph, staged, format="protobuf")
+    for message in measure_notice(model):
+        warn(message)
     return difference

@@ -11,7 +11,8 @@ def load_metric(name: str) -> Any:
 
     Args:
         name: "leakage", "mutual_information" or "verification". The references of "mutual_information" are
-            class numbers, for I(S;Z), or vectors, for I(X;Z).
+            class numbers, for I(S;Z), or vectors, for I(X;Z). For blinded vectors, pass `blocks` to `compute`; the
+            scores for "verification" come from `dvpf.compare`.
 
     Returns:
         The module.

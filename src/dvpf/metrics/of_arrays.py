@@ -11,26 +11,33 @@ from dvpf.audit.evidence import Attribute, Side
 from dvpf.audit.matching.pairs import summarise_pairs
 from dvpf.audit.representation import Representation
 from dvpf.audit.sections.information import measure_information
+from dvpf.data.blinding import agreed_blocks, as_blinded, unstated_blinding
 from dvpf.data.readers import read_table
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, warn
 from dvpf.statistics.matching import MatchScores
 
 _LABEL = "label"
 
 
-def _attribute(z: Any, labels: Any, identities: Any, seed: int) -> Attribute:
+def _attribute(z: Any, labels: Any, identities: Any, seed: int, blocks: int | None) -> Attribute:
     table = read_table({"embedding": z, _LABEL: labels, **({} if identities is None else {"identity": identities})})
+    table = as_blinded(table, agreed_blocks({"blocks": blocks}))
+    if blocks is None:
+        for message in unstated_blinding("the predictions", next(table.chunks())):
+            warn(message)
     data = assemble([table], [_LABEL], seed=seed)
     given = Representation("given", data, {part: table.take(data.parts[part].rows) for part in ("attack", "test")})
     return Attribute(Side(given, Campaigns(given), [_LABEL], QUICK), _LABEL)
 
 
-def leakage(z: Any, labels: Any, identities: Any = None, seed: int = 0) -> dict[str, Any]:
-    return _attribute(z, labels, identities, seed).headline.to_json()
+def leakage(z: Any, labels: Any, identities: Any = None, seed: int = 0, blocks: int | None = None) -> dict[str, Any]:
+    return _attribute(z, labels, identities, seed, blocks).headline.to_json()
 
 
-def mutual_information(z: Any, labels: Any, identities: Any = None, seed: int = 0) -> dict[str, Any]:
-    figures = measure_information(_attribute(z, labels, identities, seed)).information
+def mutual_information(
+    z: Any, labels: Any, identities: Any = None, seed: int = 0, blocks: int | None = None
+) -> dict[str, Any]:
+    figures = measure_information(_attribute(z, labels, identities, seed, blocks)).information
     return {key: figure.to_json() for key, figure in figures.items()}
 
 

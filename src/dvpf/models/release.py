@@ -107,6 +107,10 @@ class FunnelBase(DvpfModel):
         """The root mean square length of the vectors that it was scaled for; None if their length does not matter."""
         return None
 
+    def center_length(self) -> float | None:
+        """How far the mean of those vectors lies from the origin; None if it takes no vectors."""
+        return None
+
     def pretrained_parameters(self) -> list[nn.Parameter]:
         """The weights that came from a backbone, which are tuned more gently than the rest."""
         return []

@@ -47,6 +47,9 @@ class VectorFunnel(FunnelBase):
             return None
         return float((self.center.square().sum() + self.basis.square().sum(0).reciprocal().sum()).sqrt())
 
+    def center_length(self) -> float:
+        return float(self.center.norm())
+
     def set_scaling(self, center: Tensor, basis: Tensor) -> None:
         self.center.copy_(center)
         self.basis.copy_(basis)

@@ -14,7 +14,8 @@ class Leakage(evaluate.Metric):
             description="Balanced accuracy of fresh attackers, trained on two thirds of the rows and scored on "
             "the rest.",
             citation="",
-            inputs_description="predictions: vectors. references: class numbers. identities (optional): to split by.",
+            inputs_description="predictions: vectors. references: class numbers. identities (optional): to split by. "
+            "blocks (optional): of blinded vectors.",
             features=datasets.Features(
                 {"predictions": datasets.List(datasets.Value("float32")), "references": datasets.Value("int64")}
             ),

@@ -22,4 +22,5 @@ class MutualInformation(evaluate.Metric):
     def _compute(self, *, predictions: Any = None, references: Any = None, **options: Any) -> dict[str, Any]:
         if np.ndim(references[0]) == 0:
             return mutual_information(predictions, references, **options)
+        options.pop("blocks", None)  # a critic reads the vectors as they are
         return {f"mine_{options.get('critic', 'mlp')}": mine_between(references, predictions, **options).to_json()}

@@ -1,0 +1,79 @@
+"""Tell users of another measure, such as dlib's Euclidean distance, how a funnel's output is compared."""
+
+import numpy as np
+
+from dvpf.models.release import FunnelBase
+from dvpf.statistics.comparison import comparison_for
+from dvpf.statistics.matching import all_pairs
+
+CALIBRATION_ROWS = 2000
+_FMR = "1e-3"
+_LEAST_IMPOSTOR_PAIRS = 10_000  # ten false matches
+_UNIT_TOLERANCE = 0.05
+_FAR_FROM_ORIGIN = 0.5  # the centre's share of a row's length. Face models made for the cosine stay below 0.3
+
+
+def score_name(blocks: int) -> str:
+    return f"the blinded score over {blocks} blocks" if blocks else "cosine"
+
+
+def _input_unlike_unit_vectors(funnel: FunnelBase) -> str | None:
+    """How the training rows were, if that suggests that their users go by something else than the cosine."""
+    offset = funnel.center_length()
+    origin = funnel.config.provenance
+    if offset is None or not origin or origin.get("utility") or origin.get("model") in ("vib", "unlink"):
+        return None  # it takes no vectors, has not been trained, or is not for matching
+    length = funnel.typical_length() or 1.0
+    traits = []
+    if abs(length - 1) > _UNIT_TOLERANCE:
+        traits.append(f"have a length of about {length:.2g}")
+    if offset > _FAR_FROM_ORIGIN * length:
+        traits.append("lie far from the origin")
+    return " and ".join(traits) or None
+
+
+def _audited_threshold(funnel: FunnelBase) -> str | None:
+    threshold = (funnel.config.thresholds or {}).get(_FMR)
+    return None if threshold is None else f"By its audit, a score above {threshold:.3f} is a match at FMR {_FMR}."
+
+
+def _threshold_of_rows(released: np.ndarray, people: np.ndarray | None, blocks: int) -> str | None:
+    identities = np.arange(len(released)) if people is None else np.unique(people, return_inverse=True)[1]
+    scores = all_pairs(released, identities, compare=comparison_for(blocks))
+    if len(scores.impostor) < _LEAST_IMPOSTOR_PAIRS:
+        return None
+    assumption = ", taken to be of different people" if people is None else ""
+    return (
+        f"Among the first {len(released):,} rows{assumption}, a score above "
+        f"{scores.threshold_at(float(_FMR)):.3f} is a match at FMR {_FMR}."
+    )
+
+
+def needs_measure_notice(funnel: FunnelBase) -> bool:
+    return _input_unlike_unit_vectors(funnel) is not None
+
+
+def measure_notice(
+    funnel: FunnelBase, released: np.ndarray | None = None, people: np.ndarray | None = None, decoded: bool = False
+) -> list[str]:
+    """The measure and the threshold that replace those of the raw vectors, where users may not expect the change.
+
+    Args:
+        funnel: The funnel whose output is meant.
+        released: Some of that output, to estimate a threshold if no audit found one.
+        people: Whom those rows show, if that is known.
+        decoded: The output is X̂, for which a funnel stores no threshold.
+    """
+    if (traits := _input_unlike_unit_vectors(funnel)) is None:
+        return []
+    blocks = funnel.config.blocks
+    audit = f"`dvpf audit {'--decoded' if decoded else '--attach'}` on rows with identities"
+    threshold = None if decoded else _audited_threshold(funnel)
+    if threshold is None:
+        estimate = None if released is None else _threshold_of_rows(released, people, blocks)
+        threshold = f"{estimate} For a firm threshold, run {audit}." if estimate else f"For its threshold, run {audit}."
+    return [
+        f"This funnel's raw vectors {traits}. No threshold for them, such as a Euclidean distance of 0.6, holds for "
+        f"its {'decoded vectors, which lie closer together' if decoded else 'releases'}: it can accept almost anyone "
+        f"or no one. Compare these by {score_name(blocks)}, as `dvpf.compare` does. {threshold}"
+    ]
