@@ -34,7 +34,7 @@ def _input_unlike_unit_vectors(funnel: FunnelBase) -> str | None:
 
 def _audited_threshold(funnel: FunnelBase) -> str | None:
     threshold = (funnel.config.thresholds or {}).get(_FMR)
-    return None if threshold is None else f"By its audit, a score above {threshold:.3f} is a match at FMR {_FMR}."
+    return None if threshold is None else f"By its audit, a score above {threshold:.4f} is a match at FMR {_FMR}."
 
 
 def _threshold_of_rows(released: np.ndarray, people: np.ndarray | None, blocks: int) -> str | None:
@@ -45,7 +45,7 @@ def _threshold_of_rows(released: np.ndarray, people: np.ndarray | None, blocks: 
     assumption = ", taken to be of different people" if people is None else ""
     return (
         f"Among the first {len(released):,} rows{assumption}, a score above "
-        f"{scores.threshold_at(float(_FMR)):.3f} is a match at FMR {_FMR}."
+        f"{scores.threshold_at(float(_FMR)):.4f} is a match at FMR {_FMR}."
     )
 
 

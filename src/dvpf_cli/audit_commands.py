@@ -51,6 +51,7 @@ def audit(
         list[str] | None, option("In place of --funnel, what any mechanism made of the rows. Repeatable.", "PATH")
     ] = None,
     key: Annotated[str | None, option("Column that pairs --released with the raw rows.", "NAME")] = None,
+    blocks: Annotated[int | None, option("Blocks of blinded releases that have lost their stamp.")] = None,
 ) -> None:
     """Measure what still leaks, and what is kept."""
     options = dict(locals())

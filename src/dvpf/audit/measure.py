@@ -44,4 +44,5 @@ def measure(side: Side) -> Measurements:
         side.measured[key] = _merged(side.measured.get(key), found)
     blanks = {section.key: section.unmeasured for section in SECTIONS if section.unmeasured is not None}
     width = int(np.prod(side.vectors.arrays["test"].shape[1:]))
-    return Measurements.model_validate({"width": width, **blanks, **side.measured})
+    blinding = {"blocks": side.vectors.blocks} if side.vectors.blocks else {}
+    return Measurements.model_validate({"width": width, **blinding, **blanks, **side.measured})

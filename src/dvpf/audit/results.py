@@ -28,6 +28,7 @@ class Measurements(OpenResult):
     """
 
     width: int
+    blocks: int = 0  # if the vectors are blinded; their thresholds are then of the blinded score
     leakage: dict[str, Leakage]
     linkage: dict[str, Linkage] = {}  # by the identity column, if that was named as sensitive
     utility: Utility

@@ -160,8 +160,9 @@ def apply(
             raise DvpfError("`keep` needs an `output` to write the columns to.")
         release, table = _read(funnel, data, labels, column, seed, normalize, decoded)
         released = np.concatenate([release(chunk) for chunk in _checked_chunks(release.funnel, table)])
-        if decoded:  # it has the raw vectors' shape, so nothing else would stop their threshold from being used
-            _name_the_measure(release, table)
+        # With no figure from these rows, so that a program that calls this in a loop is told only once.
+        for message in measure_notice(release.funnel, decoded=decoded):
+            warn(message)
         return released
     check_format(Path(output), keep)
     with output_file(output, overwrite, [data, labels]) as target:

@@ -18,7 +18,7 @@ from dvpf.audit.results import METRICS, Audit
 from dvpf.audit.runner import Auditor
 from dvpf.audit.verdict import verdict
 from dvpf.commands.audit_inputs import verification_inputs
-from dvpf.commands.audit_mechanism import MechanismLike, finished_rows, open_mechanism
+from dvpf.commands.audit_mechanism import MechanismLike, finished_rows, open_mechanism, state_blocks, with_blocks
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.labels import person_column
 from dvpf.data.outputs import output_folder
@@ -93,6 +93,7 @@ def audit(
     decoded: bool = False,
     released: Data = None,
     key: str | None = None,
+    blocks: int | None = None,
 ) -> dict[str, Any]:
     """Measure what fresh attackers read, and what utility is left.
 
@@ -121,6 +122,7 @@ def audit(
         decoded: Measure X̂, which `apply(decoded=True)` releases, in place of Z.
         released: In place of `funnel`, what any mechanism made of the rows. It may be a list of sources.
         key: The column that pairs `released` with the raw rows, if it is not plain which does.
+        blocks: For blinded releases whose stamp, graph or function does not say so, the number of their blocks.
 
     Returns:
         What metrics.json holds. With a limit, `["gate"]["passed"]` says whether it was met.
@@ -168,7 +170,11 @@ def audit(
             if pairs is not None and further["verification"] is None:
                 protocol = None  # its files were in that table
         is_released = "funnel" in common_stamp(everything) and mechanism is None
-        if mechanism is not None:
+        if mechanism is None:
+            tables = with_blocks(tables, everything, blocks)
+            is_released = is_released or bool(blocks)
+        else:
+            state_blocks(mechanism, blocks)
             tables = [mechanism.as_input(table) for table in tables]
             further = {part: table and mechanism.as_input(table) for part, table in further.items()}
             utility = utility or _kept_column(mechanism, tables, sensitive)

@@ -8,9 +8,11 @@ from typing import Any
 
 from dvpf.audit.mechanisms.base import Mechanism
 from dvpf.audit.mechanisms.finished import FinishedRows
+from dvpf.audit.mechanisms.foreign import Foreign
 from dvpf.audit.mechanisms.function import Function
 from dvpf.audit.mechanisms.graph import Graph
 from dvpf.commands.audit_inputs import with_its_run
+from dvpf.data.blinding import agreed_blocks, as_blinded, stamped_blocks, unstated_blinding
 from dvpf.data.readers import Data, as_sources, read_table
 from dvpf.data.table import Table
 from dvpf.decoding import load_decoder
@@ -51,3 +53,21 @@ def _read_released(source: Data, column: str | None) -> Table:
 
 def finished_rows(released: Data, raw: Sequence[Table], key: str | None, column: str | None) -> FinishedRows:
     return FinishedRows([_read_released(source, column) for source in as_sources(released)], raw, key)
+
+
+def state_blocks(mechanism: Mechanism, blocks: int | None) -> None:
+    """Take the user's word for a mechanism that does not say whether it blinds, and check it against one that does."""
+    if isinstance(mechanism, Foreign):
+        mechanism.stated_blocks = agreed_blocks({"--blocks": blocks, mechanism.name: mechanism.stated_blocks})
+    else:
+        agreed_blocks({"--blocks": blocks, "the funnel": mechanism.blocks})
+
+
+def with_blocks(attacked: Sequence[Table], everything: Sequence[Table], blocks: int | None) -> list[Table]:
+    """The same for vectors that are audited without a mechanism."""
+    agreed = agreed_blocks({"--blocks": blocks, **stamped_blocks(everything)})
+    for table in attacked:
+        if agreed is None and table.images is None:
+            for message in unstated_blinding(table.name, next(table.chunks())):
+                raise DvpfError(message)
+    return [as_blinded(table, agreed) for table in attacked]

@@ -12,6 +12,7 @@ from jinja2 import Environment, StrictUndefined, Template
 
 from dvpf.audit.results import Audit
 from dvpf.audit.verdict import summary_rows
+from dvpf.measures import measure_notice
 from dvpf.models.portable import LOWEST_TRANSFORMERS
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import may_name_people, method_of
@@ -144,6 +145,7 @@ def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics
         "Alpha": origin.get("alpha"),
         "Beta": origin.get("beta"),
         "Latent size": config.latent_dim,
+        "Blinded blocks": config.blocks or None,
         "Releases": f"the {config.release}" if config.release == "mean" else "a sample",
         "Backbone": backbone.get("name") or "not recorded",
         "Backbone's loss": backbone.get("loss"),
@@ -169,6 +171,7 @@ def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics
         class_rows=_class_rows(config.trained_on or {}),
         config=config,
         shape=funnel.input_shape,
+        measure_notice=measure_notice(funnel),
         facts=[["Setting", "Value"], *([key, value] for key, value in facts.items() if value not in (None, ""))],
         metrics=metrics,
         verdict=metrics and _public_verdict(metrics),

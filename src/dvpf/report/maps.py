@@ -10,21 +10,23 @@ from sklearn.manifold import TSNE
 from dvpf.audit.representation import Representation
 from dvpf.data.splits import subsample
 from dvpf.report.figures import panels, short
-from dvpf.statistics.comparison import unit
+from dvpf.statistics.comparison import comparison_for, unit
 
 _MAP_ROWS = 800
 _MAP_CLASSES = 10
 _MAP_PEOPLE = 20
 
 
-def _embed(z: np.ndarray) -> np.ndarray:
+def _embed(z: np.ndarray, blocks: int) -> np.ndarray:
     vectors = unit(z).numpy() if z.shape[1] > 2 else z
     if np.ptp(vectors, axis=0).max() == 0:
         return np.zeros((len(z), 2))
     start = "pca" if z.shape[1] > 1 else "random"
-    return np.asarray(
-        TSNE(perplexity=min(30, (len(z) - 1) / 3), max_iter=400, init=start, random_state=0).fit_transform(vectors)
-    )
+    tsne = TSNE(perplexity=min(30, (len(z) - 1) / 3), max_iter=400, init=start, random_state=0)
+    if blocks:  # plain distances would scatter what the blinded score still finds close
+        distances = (2 - 2 * comparison_for(blocks)(unit(z), unit(z))).clamp_min(0).sqrt()
+        return np.asarray(tsne.set_params(metric="precomputed", init="random").fit_transform(distances.numpy()))
+    return np.asarray(tsne.fit_transform(vectors))
 
 
 def _scatter(axes: Any, points: np.ndarray, codes: np.ndarray, title: str, palette: str) -> list[Any]:
@@ -45,7 +47,7 @@ def maps(sides: list[Representation]) -> Figure:
     figure, grid = panels(len(sides), len(names) + (people is not None), height=3.0)
     rows = subsample(len(test.rows), _MAP_ROWS, 0)
     for column, side in enumerate(sides):
-        points = _embed(side.features["test"][rows])
+        points = _embed(side.features["test"][rows], side.blocks)
         for axes, name in zip(grid[:, column], names, strict=False):
             labels = test.labels[name]
             marks = _scatter(axes, points, labels.codes[rows], f"{side.name}, by {short(name)}", "tab10")
@@ -56,7 +58,7 @@ def maps(sides: list[Representation]) -> Figure:
             chosen = np.isin(people.groups, np.argsort(-np.bincount(people.groups), kind="stable")[:_MAP_PEOPLE])
             _scatter(
                 grid[-1, column],
-                _embed(side.features["verification"][chosen]),
+                _embed(side.features["verification"][chosen], side.blocks),
                 people.groups[chosen],
                 f"{side.name}, by identity",
                 "tab20",

@@ -90,9 +90,9 @@ def with_group_errors(
     return Verification(**scored.measured(), group_threshold=threshold, groups=groups)
 
 
-def likely_repeats(white: torch.Tensor) -> np.ndarray:
+def likely_repeats(white: torch.Tensor, compare: Compare = cosine) -> np.ndarray:
     """Which whitened rows probably show the same person as an earlier row."""
-    closest = torch.cat([block.tril(start - 1).amax(1) for start, block in score_blocks(white, white)])
+    closest = torch.cat([block.tril(start - 1).amax(1) for start, block in score_blocks(white, white, compare)])
     return seem_one_person(closest, white.shape[1]).numpy()
 
 
@@ -103,10 +103,11 @@ def false_matches_by_group(
     columns: dict[str, Labels],
     scored: Verification | None,
     compare: Compare,
+    raw_compare: Compare = cosine,
 ) -> FalseMatchesByGroup | None:
     """Two rows count as different people unless their identities or their raw vectors say otherwise."""
     rows = subsample(len(z), _MOST_ROWS, 0)
-    rows = rows[~likely_repeats(raw_white[rows])]
+    rows = rows[~likely_repeats(raw_white[rows], raw_compare)]
     z = z[rows]
     people = people[rows]
     if len(np.unique(people)) ** 2 / 2 * float(_NOMINAL_FMR) < _LEAST_FALSE_MATCHES:

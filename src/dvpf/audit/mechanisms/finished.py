@@ -11,9 +11,9 @@ from dvpf.audit.data import AuditData
 from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays
 from dvpf.audit.mechanisms.foreign import Foreign
+from dvpf.data.blinding import agreed_blocks, stamped_blocks
 from dvpf.data.pairing import pair_rows
 from dvpf.data.splits import subsample
-from dvpf.data.stamps import blocks_of
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError
 from dvpf.statistics.dependence import LEAST_ROWS, are_related
@@ -33,7 +33,7 @@ class FinishedRows(Foreign):
         self._source = ", ".join(Path(table.name).name for table in released)
         self.name = f"the mechanism behind {self._source}"
         self._released = concatenate(released, self._source)
-        self.stated_blocks = blocks_of(self._released.stamp)
+        self.stated_blocks = agreed_blocks(stamped_blocks(released))
         self._paired = list(zip(raw, pair_rows(raw, released, key), strict=True))
 
     def _positions(self, table: Table) -> np.ndarray | None:

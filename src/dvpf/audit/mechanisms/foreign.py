@@ -10,6 +10,7 @@ import numpy as np
 from dvpf.audit.data import AuditData
 from dvpf.audit.facts import ForeignKind, FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays, Mechanism
+from dvpf.data.blinding import check_blocks, unstated_blinding
 from dvpf.data.formats.vectors import check_width
 from dvpf.errors import DvpfError
 
@@ -20,11 +21,11 @@ _MOST_LOST_TO_FLOAT32 = 0.01  # of a coordinate's spread
 class Foreign(Mechanism):
     kind: ClassVar[ForeignKind]
     name: str
-    stated_blocks = 0  # by its metadata, a stamp or the user
+    stated_blocks: int | None = None  # by its metadata, a stamp or the user
 
     @property
     def blocks(self) -> int:
-        return self.stated_blocks
+        return self.stated_blocks or 0
 
     def input_warnings(self, data: AuditData, raw: Arrays) -> list[str]:
         return [
@@ -37,6 +38,9 @@ class Foreign(Mechanism):
         return hashlib.sha256(released["test"].tobytes()).hexdigest()[:16]
 
     def facts(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelFacts:
+        check_blocks(self.name, released["test"].shape[1], self.blocks)
+        if self.stated_blocks is None:
+            doubts = [*doubts, *unstated_blinding(self.name, released["test"])]
         return FunnelFacts(
             kind=self.kind,
             name=self.name,

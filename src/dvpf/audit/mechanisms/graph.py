@@ -39,10 +39,10 @@ class Graph(Runnable):
         self._digest = file_digest(path)
         metadata = self._session.get_modelmeta().custom_metadata_map
         self._exported_from = metadata.get("fingerprint")
-        blocks = metadata.get("blocks", "0")
-        if not blocks.isdecimal():
+        blocks = metadata.get("blocks")
+        if blocks is not None and not blocks.isdecimal():
             raise DvpfError(f"{path} counts {blocks[:60]!r} blocks in its metadata. Export it again.")
-        self.stated_blocks = int(blocks)
+        self.stated_blocks = None if blocks is None else int(blocks)
         inputs = {entry.name: entry for entry in self._session.get_inputs()}
         # Only of our own exports is it known what the noise must be. Too much of it would hide a leak.
         self._noise = inputs.pop("noise", None) if self._exported_from else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
+import torch
 from pydantic import Field
 
 from dvpf.attacks.judging import judge_gap, judge_ratio, unmeasured
@@ -37,9 +38,13 @@ def _measure(side: Side) -> Fairness:
     are_paired_already = "verification" in data.parts and data.parts["verification"].table is test.table
     if not is_for_matching or are_paired_already:
         return Fairness()
-    raw_white = side.vectors.raw.views.white[1]
+    raw = side.vectors.raw
+    # Whitening would mix the blocks of rows that were given blinded.
+    raw_white = torch.as_tensor(raw.features["test"]) if raw.blocks else raw.views.white[1]
     z = side.vectors.features["test"]
-    found = false_matches_by_group(z, raw_white, test.groups, data.subgroups("test"), scored, side.vectors.compare)
+    found = false_matches_by_group(
+        z, raw_white, test.groups, data.subgroups("test"), scored, side.vectors.compare, raw.compare
+    )
     return Fairness(false_matches=found)
 
 
