@@ -11,6 +11,7 @@ from pydantic import ValidationError, model_validator
 from dvpf.attacks.results import Check, Linkage, Result, Word
 from dvpf.audit.catalogue import SECTIONS
 from dvpf.audit.facts import DataFacts, FunnelFacts, Line, OpenResult, Training
+from dvpf.audit.record import Record
 from dvpf.audit.section import Found, R, Section
 from dvpf.audit.sections.leakage import Leakage
 from dvpf.audit.sections.utility import Utility
@@ -86,6 +87,7 @@ class Gate(Result):
 class Audit(Findings):
     gate: Gate | None
     verdict: list[Line]
+    record: Record | None = None
 
 
 def read_audit(path: Path) -> Audit:

@@ -1,13 +1,13 @@
 """Run audits: of the given rows alone, or of any number of mechanisms beside them."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from dvpf.audit import soundness
 from dvpf.audit.campaigns import Campaigns
 from dvpf.audit.data import AuditData
 from dvpf.audit.evidence import Scope, Side
 from dvpf.audit.facts import DataFacts
+from dvpf.audit.inputs import Inputs
 from dvpf.audit.measure import measure
 from dvpf.audit.mechanisms.base import Mechanism, Origin
 from dvpf.audit.representation import Representation
@@ -60,8 +60,9 @@ class Auditor:
             warnings.append(message)
         if release is not None:
             measured["released"] = measure(Side(sides[-1], self._campaigns, attributes, self._scope))
+        inputs = Inputs(self.data, mechanism.sources if mechanism else ())
         facts = DataFacts(
-            names={name: Path(part.table.name).name for name, part in self.data.parts.items()},
+            names={name: ", ".join(inputs.behind(part)) for name, part in self.data.parts.items()},
             rows={name: len(part.rows) for name, part in self.data.parts.items()},
             split=self.data.split,
             labels_joined=list(dict.fromkeys(join for part in self.data.parts.values() for join in part.table.joins)),
@@ -72,7 +73,7 @@ class Auditor:
             format_version=METRICS_FORMAT,
             funnel=release.facts if release else None,
             data=facts,
-            warnings=warnings,
+            warnings=[inputs.without_paths(message) for message in warnings],
             shortcuts=soundness.shortcuts(self.data),
             raw=measured.get("raw"),
             released=measured.get("released"),

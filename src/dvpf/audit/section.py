@@ -10,6 +10,7 @@ from pydantic import Field, TypeAdapter
 from dvpf.attacks.results import Check, Result
 from dvpf.audit.evidence import Attribute, Side
 from dvpf.audit.facts import DataFacts, FunnelFacts, Line, OpenResult
+from dvpf.audit.record import FigureSource
 
 R = TypeVar("R")  # a section's result for one side
 Other = TypeVar("Other")
@@ -95,6 +96,7 @@ class Section(Generic[R]):
         measure_attribute: In place of `measure`, its result for each named attribute.
         lines: Its findings, for the verdict.
         rows: Its rows of the summary: a title, a figure for each side, and chance.
+        measured_on: Its figures that are not fitted on the attack rows and scored on the test rows.
         limits: What a policy can demand of it.
         beyond_the_gate: What it measures that no limit covers.
     """
@@ -111,6 +113,7 @@ class Section(Generic[R]):
     measure_attribute: Callable[[Attribute], Result] | None = None
     lines: Callable[[Found[R]], Iterable[Line]] = lambda found: ()
     rows: Callable[[Found[R]], Iterable[list[str]]] = lambda found: ()
+    measured_on: Callable[[Found[R]], Iterable[FigureSource]] = lambda found: ()
     limits: Sequence[Limit[R]] = ()
     beyond_the_gate: str | None = None
 

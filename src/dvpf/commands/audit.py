@@ -14,6 +14,7 @@ from dvpf.audit.mechanisms.base import Mechanism
 from dvpf.audit.mechanisms.finished import FinishedRows
 from dvpf.audit.mechanisms.own import OwnFunnel
 from dvpf.audit.policy import read_policy
+from dvpf.audit.recording import make_record
 from dvpf.audit.results import METRICS, Audit
 from dvpf.audit.runner import Auditor
 from dvpf.audit.verdict import verdict
@@ -203,7 +204,9 @@ def audit(
 
         auditor = Auditor(rows, QUICK if quick else FULL, seed=seed, is_released=is_released)
         findings, sides = auditor.run(mechanism, attributes)
-        result = Audit(**findings.measured(), gate=gate(findings, fail_above, limits), verdict=verdict(findings))
+        record = make_record(findings, sides, seed=seed, quick=quick, fail_above=fail_above, policy=limits)
+        judged = gate(findings, fail_above, limits)
+        result = Audit(**findings.measured(), gate=judged, verdict=verdict(findings), record=record)
         if folder is not None:
             from dvpf.report.page import write_report  # matplotlib is slow to import
 

@@ -1,7 +1,7 @@
 """All that an audit asks of a mechanism. The defaults are for one of which nothing is known but its output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dvpf.audit.data import AuditData
 from dvpf.audit.facts import FunnelFacts, Training
-from dvpf.data.table import Table
+from dvpf.data.table import Source, Table
 
 Arrays = Mapping[str, np.ndarray]  # by the part of the audit's data
 
@@ -26,6 +26,7 @@ class Origin:
 
 class Mechanism(ABC):
     origin = Origin()
+    sources: Sequence[Source] = ()  # of its releases, if it was given as those
 
     @property
     def blocks(self) -> int:

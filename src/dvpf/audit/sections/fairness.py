@@ -12,6 +12,7 @@ from dvpf.audit.evidence import Side
 from dvpf.audit.facts import Line
 from dvpf.audit.matching.groups import false_matches_by_group
 from dvpf.audit.matching.results import FalseMatches, FalseMatchesByGroup
+from dvpf.audit.record import FigureSource
 from dvpf.audit.section import SHARE, Found, Limit, Section
 from dvpf.audit.sections import verification
 from dvpf.audit.sections.verification import Verified
@@ -113,6 +114,14 @@ def _false_match_checks(found: Found[Fairness], highest: float) -> list[Check]:
     return checks or [unmeasured("the ratio of false matches", "give more test rows")]
 
 
+def _measured_on(found: Found[Fairness]) -> Iterator[FigureSource]:
+    if found.final.group_errors():
+        yield FigureSource(figures="Errors by group", fitted_on=[], scored_on="verification")
+    if by_group := found.final.false_matches:
+        set_on = by_group.set_on if by_group.set_on in found.data.rows else "protocol"
+        yield FigureSource(figures="False matches among the test rows", fitted_on=[set_on], scored_on="test")
+
+
 SECTION = Section[Fairness](
     name="fairness",
     inside="utility",
@@ -120,6 +129,7 @@ SECTION = Section[Fairness](
     result=Fairness,
     measure=_measure,
     lines=_lines,
+    measured_on=_measured_on,
     limits=[
         Limit("gaps.false_rejects", SHARE, _false_reject_checks, _GAPS),
         Limit("gaps.false_match_ratio", Annotated[float, Field(ge=1)], _false_match_checks, _GAPS),

@@ -6,6 +6,7 @@ from dvpf.attacks.funnel.inversion import linear_inverse
 from dvpf.attacks.results import Result
 from dvpf.audit.evidence import Side
 from dvpf.audit.facts import Line, not_hidden
+from dvpf.audit.record import FigureSource
 from dvpf.audit.section import Found, Section
 from dvpf.audit.wording import one_in
 from dvpf.statistics.comparison import unit
@@ -52,6 +53,11 @@ def _lines(found: Found[Inversion | None]) -> Iterator[Line]:
         yield not_hidden("Inversion.", " ".join(_sentences(found.final)))
 
 
+def _measured_on(found: Found[Inversion | None]) -> Iterator[FigureSource]:
+    if found.final and found.final.tmr_against_raw is not None:
+        yield FigureSource(figures="Matching after inversion", fitted_on=["attack"], scored_on="verification")
+
+
 SECTION = Section[Inversion | None](
     name="inversion",
     order=100,
@@ -60,5 +66,6 @@ SECTION = Section[Inversion | None](
     applies=lambda side: side.vectors.release is not None,
     measure=_measure,
     lines=_lines,
+    measured_on=_measured_on,
     beyond_the_gate="inversion",
 )

@@ -13,6 +13,7 @@ from dvpf.attacks.scoring import reading
 from dvpf.attacks.views import Views
 from dvpf.audit.evidence import REPEATS, Attribute
 from dvpf.audit.facts import Line, not_hidden
+from dvpf.audit.record import FigureSource
 from dvpf.audit.representation import Representation
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
 from dvpf.audit.sections import linkage
@@ -156,6 +157,11 @@ def _limit(key: str) -> Limit[ByAttribute]:
     return Limit(f"leakage.{key}", ABOVE_CHANCE, partial(_checks, key), SCENARIOS[key], has_anything_to_cover)
 
 
+def _measured_on(found: Found[ByAttribute]) -> Iterator[FigureSource]:
+    if any(scenarios.second_data for scenarios in found.final.values()):
+        yield FigureSource(figures="Leakage in the second data set", fitted_on=["attack", "second"], scored_on="second")
+
+
 SECTION = Section[ByAttribute](
     name="scenarios",
     inside="leakage",
@@ -164,5 +170,6 @@ SECTION = Section[ByAttribute](
     is_slow=True,
     measure_attribute=_measure,
     lines=_lines,
+    measured_on=_measured_on,
     limits=[_limit("several_photos"), _limit("repeated_releases"), _limit("second_data")],
 )

@@ -12,6 +12,7 @@ from dvpf.audit.matching.groups import with_group_errors
 from dvpf.audit.matching.pairs import FALSE_MATCH_RATES, verify_identities
 from dvpf.audit.matching.protocols import verify_protocol
 from dvpf.audit.matching.results import GroupErrors, Verification
+from dvpf.audit.record import FigureSource
 from dvpf.audit.section import SHARE, Found, Limit, Section
 from dvpf.audit.wording import COST_TO_UTILITY, one_in, with_raw
 
@@ -113,12 +114,18 @@ def _open_set_checks(found: Found[Verified], floor: float) -> Iterator[Check]:
     yield judge_floor(subject, search.identified, floor) if search else unmeasured(subject, "give rows with identities")
 
 
+def _measured_on(found: Found[Verified]) -> Iterator[FigureSource]:
+    for part, scored in found.final.scored_pairs().items():
+        yield FigureSource(figures=f"Matching ({scored.protocol})", fitted_on=[], scored_on=part)
+
+
 SECTION = Section[Verified](
     name="verification",
     inside="utility",
     order=130,
     result=Verified,
     measure=_measure,
+    measured_on=_measured_on,
     limits=[
         Limit(
             "utility.tmr", Annotated[dict[str, SHARE], BeforeValidator(_by_measured_rate)], _tmr_checks, COST_TO_UTILITY
