@@ -7,6 +7,7 @@ from dvpf import threads as _threads  # noqa: F401  (first: it must run before t
 from dvpf.commands.apply import apply
 from dvpf.commands.audit import audit
 from dvpf.commands.compare import compare
+from dvpf.commands.compare_audits import compare_audits
 from dvpf.commands.dataset import dataset
 from dvpf.commands.demo import demo
 from dvpf.commands.embed import embed
@@ -28,6 +29,7 @@ __all__ = [
     "apply",
     "audit",
     "compare",
+    "compare_audits",
     "dataset",
     "demo",
     "embed",

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from dvpf_cli import options as o
 from dvpf_cli.options import option
@@ -61,6 +61,22 @@ def audit(
     show_audit(metrics, output_dir)
     if metrics["gate"] and not metrics["gate"]["passed"]:
         raise Exit(GATE_FAILED)
+
+
+def compare_audits(
+    audits: Annotated[list[str], Argument(help="Two or more: an audit's folder, or its metrics.json.")],
+    name: Annotated[list[str] | None, option("What to call each audit, in order. Repeatable.", "NAME")] = None,
+    output_dir: Annotated[Path | None, option("Folder for the page, the plot and the table.", "DIR")] = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Lay finished audits side by side: a table, and a plot of leakage against utility."""
+    import dvpf
+    from dvpf.commands.compare_audits import read_audits
+    from dvpf.report.side_by_side import COMPARISON_PAGE, table_rows
+
+    dvpf.compare_audits(audits, name=name or (), output_dir=output_dir, overwrite=overwrite)
+    show_table(table_rows(read_audits(audits, name or ())))
+    show("Add --output-dir for the plot." if output_dir is None else f"Page and plot: {output_dir / COMPARISON_PAGE}")
 
 
 def sweep(

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from dvpf_cli.audit_commands import audit, demo, sweep
+from dvpf_cli.audit_commands import audit, compare_audits, demo, sweep
 from dvpf_cli.data_commands import dataset, embed
 from dvpf_cli.funnel_commands import apply, export, generate, push, search, train
 
@@ -83,6 +83,7 @@ _COMMANDS: list[Callable[..., None]] = [
     apply,
     search,
     audit,
+    compare_audits,
     sweep,
     generate,
     export,

@@ -24,7 +24,7 @@ def show(message: str) -> None:
 def show_table(rows: list[list[str]]) -> None:
     table = Table(box=None, header_style="bold")
     for number, title in enumerate(rows[0]):
-        table.add_column(title, justify="right" if number else "left", overflow="fold")
+        table.add_column(_printable(title), justify="right" if number else "left", overflow="fold")
     for row in rows[1:]:
         table.add_row(*map(_printable, row))
     _console.print(table)

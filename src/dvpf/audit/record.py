@@ -45,6 +45,7 @@ class Record(Result):
     quick: bool
     fail_above: float | None
     policy: dict[str, JsonValue]  # the further limits, by name
+    released_by: str | None  # the fingerprint in the vectors' stamp, if they were given without their funnel
     inputs: list[Input]
     parts: dict[str, Part]
     measured_on: list[FigureSource]

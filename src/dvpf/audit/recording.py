@@ -47,6 +47,7 @@ def make_record(
     release = sides[-1].release
     inputs = Inputs(given.data, release.mechanism.sources if release else ())
     parts = given.data.parts
+    stamp = parts["test"].table.stamp
     return Record(
         date=datetime.now(UTC).date().isoformat(),
         version=version("dvpf"),
@@ -54,6 +55,7 @@ def make_record(
         quick=quick,
         fail_above=fail_above,
         policy=dict(policy or {}),
+        released_by=stamp["funnel"]["fingerprint"] if release is None and "funnel" in stamp else None,
         inputs=inputs.entries(),
         parts={name: _part(part, given.arrays[name], inputs.behind(part)) for name, part in parts.items()},
         measured_on=_measured_on(findings),

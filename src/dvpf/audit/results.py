@@ -34,6 +34,11 @@ class Measurements(OpenResult):
     linkage: dict[str, Linkage] = {}  # by the identity column, if that was named as sensitive
     utility: Utility
 
+    @property
+    def attacked(self) -> list[str]:
+        """The columns that were named as sensitive."""
+        return [*self.linkage, *self.leakage]
+
     @model_validator(mode="after")
     def _every_section_reads(self) -> Self:
         for section in SECTIONS:
@@ -90,11 +95,15 @@ class Audit(Findings):
     record: Record | None = None
 
 
+def as_audit(metrics: object, where: object) -> Audit:
+    try:
+        return Audit.model_validate(metrics)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"])) or "its content"
+        raise DvpfError(f"{where} is not a whole audit: {place} is missing or wrong. Run the audit again.") from error
+
+
 def read_audit(path: Path) -> Audit:
     """`path` is a metrics.json, or the folder that holds one."""
     file = path / METRICS if path.is_dir() else path
-    try:
-        return Audit.model_validate(read_json(file, METRICS_FORMAT))
-    except ValidationError as error:
-        place = ".".join(map(str, error.errors()[0]["loc"]))
-        raise DvpfError(f"{file} is not a whole audit: {place} is missing or wrong. Run the audit again.") from error
+    return as_audit(read_json(file, METRICS_FORMAT), file)

@@ -7,40 +7,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from dvpf.audit.catalogue import SECTIONS
-from dvpf.audit.gate import gate_sentences
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS, Audit
 from dvpf.audit.section import Section
-from dvpf.audit.verdict import summary_rows
 from dvpf.data.atomic import atomic_files
 from dvpf.progress import status
 from dvpf.report.figures import data_uri, plot_style
+from dvpf.report.first_page import first_page, in_full
 from dvpf.report.maps import maps
+from dvpf.report.templating import TEMPLATES
 from dvpf.report.training_curves import training_curves
-
-
-def _percent(share: float | None, digits: int = 1) -> str:
-    return "n/a" if share is None else f"{100 * share:.{digits}f}%"
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return "n/a"
-    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
-
-
-_TEMPLATES = Environment(
-    loader=ChoiceLoader([PackageLoader("dvpf.report"), PackageLoader("dvpf.report", "sections")]),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters |= {"percent": _percent, "number": _number}
 
 
 def _plots(audit: Audit, section: Section[Any]) -> dict[str, str]:
@@ -52,7 +31,7 @@ def _plots(audit: Audit, section: Section[Any]) -> dict[str, str]:
 def _render_section(audit: Audit, plots: dict[str, dict[str, str]], section: Section[Any], **further: object) -> Markup:
     """A template gets its own results as `sides` and `final`, and renders the sections `inside` it where it likes."""
     found = audit.by(section)
-    text = _TEMPLATES.get_template(f"{section.name}.html.jinja").render(
+    text = TEMPLATES.get_template(f"{section.name}.html.jinja").render(
         audit=audit,
         sides=found.sides,
         final=found.final,
@@ -69,11 +48,12 @@ def render_report(audit: Audit, arrays: list[Representation]) -> str:
     has_colours = final.leakage or final.utility.task or final.utility.verification
     history = audit.training and audit.training.history
     with plot_style():
-        return _TEMPLATES.get_template("report.html.jinja").render(
+        return TEMPLATES.get_template("report.html.jinja").render(
             audit=audit,
             final=final,
-            summary=summary_rows(audit),
-            gate=gate_sentences(audit.gate) if audit.gate else None,
+            subject=", ".join(final.attacked),
+            first_page=first_page(audit),
+            in_full=in_full(audit),
             sections=[section for section in SECTIONS if section.inside is None],
             render=partial(_render_section, audit, {section.name: _plots(audit, section) for section in SECTIONS}),
             maps=data_uri(maps(arrays)) if arrays and has_colours else None,

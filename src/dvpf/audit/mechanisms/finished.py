@@ -34,7 +34,6 @@ class FinishedRows(Foreign):
         self.name = f"the mechanism behind {self._source}"
         self._released = concatenate(released, self._source)
         self.stated_blocks = agreed_blocks(stamped_blocks(released))
-        self.stated_blocks = blocks_of(self._released.stamp)
         self.sources = self._released.sources
         self._paired = list(zip(raw, pair_rows(raw, released, key), strict=True))
 

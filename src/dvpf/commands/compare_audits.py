@@ -1,0 +1,96 @@
+"""`dvpf compare-audits`"""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from dvpf.audit.comparability import Audits, method_warnings, row_warnings
+from dvpf.audit.results import METRICS, Audit, as_audit, read_audit
+from dvpf.data.outputs import output_folder
+from dvpf.errors import DvpfError, listing, warn
+from dvpf.hub.attachment import ATTACHED_AUDIT
+from dvpf.report.side_by_side import COMPARISON_PAGE, as_frame
+
+AuditLike = str | os.PathLike[str] | Mapping[str, object]
+
+
+def _file_of(source: str | os.PathLike[str]) -> Path:
+    path = Path(source).expanduser()
+    if path.is_dir():
+        files = [path / name for name in (METRICS, ATTACHED_AUDIT) if (path / name).is_file()]
+        if not files:
+            raise DvpfError(f"{path} holds no finished audit. Give the --output-dir of `dvpf audit`.")
+        return files[0]
+    if not path.exists():
+        raise DvpfError(f"{path} does not exist. Check the path.")
+    if path.suffix.lower() != ".json":
+        raise DvpfError(f"{path} is not a {METRICS}. Give that file of an audit, or the folder that holds it.")
+    return path
+
+
+def _read(source: AuditLike, number: int) -> Audit:
+    if isinstance(source, str | os.PathLike):
+        return read_audit(_file_of(source))
+    return as_audit(source, f"Audit {number}")
+
+
+def _place_of(source: str | os.PathLike[str]) -> Path:
+    file = Path(os.path.abspath(_file_of(source)))
+    return file.parent if file.name in (METRICS, ATTACHED_AUDIT) else file.with_suffix("")
+
+
+def _default_names(sources: Sequence[AuditLike]) -> list[str]:
+    """As few of each path's last parts as tell the audits apart."""
+    places = [
+        _place_of(source).parts if isinstance(source, str | os.PathLike) else (f"audit {number}",)
+        for number, source in enumerate(sources, 1)
+    ]
+    for depth in range(1, max(map(len, places)) + 1):
+        names = ["/".join(place[-depth:]) for place in places]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{place[-1]} {number}" for number, place in enumerate(places, 1)]
+
+
+def read_audits(sources: Sequence[AuditLike], name: str | Sequence[str]) -> Audits:
+    if not isinstance(sources, list | tuple) or len(sources) < 2:
+        raise DvpfError("Give a list of two audits or more: each is a folder, a metrics.json or what `audit` returned.")
+    names = [name] if isinstance(name, str) else list(name or _default_names(sources))
+    if len(names) != len(sources) or len(set(names)) != len(names):
+        raise DvpfError(f"Give each of the {len(sources)} audits its own --name, in order, and not {listing(names)}.")
+    return {own: _read(source, number) for number, (own, source) in enumerate(zip(names, sources, strict=True), 1)}
+
+
+def compare_audits(
+    audits: Sequence[AuditLike],
+    *,
+    name: Sequence[str] = (),
+    output_dir: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Lay finished audits side by side. It warns unless they are shown to be measured on the same rows.
+
+    Args:
+        audits: Two or more. Each is an audit's folder, its metrics.json, or what `audit` returned.
+        name: What to call each, in order. By default they are named after their folders.
+        output_dir: Where comparison.html, tradeoff.png and comparison.csv go.
+        overwrite: Replace an earlier output.
+
+    Returns:
+        One row for each audit, with its leakage and utility as shares. A figure that was not measured is NaN.
+
+    Example:
+        >>> dvpf.compare_audits(["audits/default", "audits/leace"], output_dir="audits/both")
+    """
+    named = read_audits(audits, name)
+    warnings = [*row_warnings(named), *method_warnings(named)]
+    for message in warnings:
+        warn(message)
+    if output_dir is not None:
+        from dvpf.report.comparison_page import write_comparison  # matplotlib is slow to import
+
+        with output_folder(output_dir, COMPARISON_PAGE, overwrite) as folder:
+            write_comparison(folder, named, warnings)
+    return as_frame(named)
