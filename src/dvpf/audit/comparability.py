@@ -72,7 +72,7 @@ def method_warnings(audits: Audits) -> Iterator[str]:
         yield f"These audits were made by the versions {listing(sorted(versions))} of dvpf, whose attackers may differ."
     for attribute in dict.fromkeys(name for audit in audits.values() for name in audit.final.attacked):
         if lacking := [name for name, audit in audits.items() if attribute not in audit.final.attacked]:
-            yield f"{attribute!r} was not named in {listing(lacking)}. A missing figure does not mean that it is hidden."
+            yield f"{attribute!r} was not named in {listing(lacking)}. No figure there shows that it is hidden."
     for name, audit in audits.items():
         for doubt in audit.funnel.doubts if audit.funnel else ():
             yield f"{name!r}: {doubt}"

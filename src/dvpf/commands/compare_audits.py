@@ -37,7 +37,7 @@ def _read(source: AuditLike, number: int) -> Audit:
 
 
 def _place_of(source: str | os.PathLike[str]) -> Path:
-    file = Path(os.path.abspath(_file_of(source)))
+    file = _file_of(source).resolve()
     return file.parent if file.name in (METRICS, ATTACHED_AUDIT) else file.with_suffix("")
 
 
