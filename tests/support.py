@@ -38,6 +38,7 @@ FOLDED = {"extends": "default", "cells": 8}
 BRIEF = {  # every stage of the default fit, with few steps in each
     "extends": "default",
     "refinement_updates": 6,
+    "width": {"table": False},
     "projection": {"moment_steps": 5, "mixture_steps": 5, "partitions": [1, 1]},
 }
 SLOW_ATTACKERS = ("boosted_trees", "mlp", "whitened_mlp", "kernel_ridge", "tuned_neighbours", "ensemble", "stack")

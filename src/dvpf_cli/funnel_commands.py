@@ -61,6 +61,13 @@ def train(
         bool, Option("--push-checkpoint", help="Push the checkpoint too, for --resume on another machine.")
     ] = False,
     license: o.License = None,
+    verification: Annotated[
+        list[str] | None, option("Rows with identities, to measure TMR and choose the width on. Repeatable.", "PATH")
+    ] = None,
+    blind: Annotated[
+        bool, Option("--blind", help="Train the blinded funnel. It needs no labels, and has its own score.")
+    ] = False,
+    blocks: Annotated[int | None, option("Blocks of a blinded funnel; 8 unless that costs too much TMR.")] = None,
 ) -> None:
     """Train a funnel that hides the sensitive columns."""
     options = dict(locals())

@@ -27,7 +27,8 @@ def show_table(rows: list[list[str]]) -> None:
         table.add_column(_printable(title), justify="right" if number else "left", overflow="fold")
     for row in rows[1:]:
         table.add_row(*map(_printable, row))
-    _console.print(table)
+    if os.environ.get("RANK", "0") == "0":
+        _console.print(table)
 
 
 def show_audit(metrics: dict[str, Any], folder: Path) -> None:
@@ -47,8 +48,15 @@ def show_audit(metrics: dict[str, Any], folder: Path) -> None:
 
 def show_run(folder: Path) -> None:
     from dvpf.fitting.run_folder import read_record
+    from dvpf.fitting.trade_off import TradeOff
 
-    if validation := (read_record(folder.expanduser()) or {}).get("validation"):
+    record = read_record(folder.expanduser()) or {}
+    if "trade_off" in record:
+        trade_off = TradeOff.model_validate(record["trade_off"])
+        show_table(trade_off.table())
+        for sentence in trade_off.sentences():
+            show(sentence)
+    if validation := record.get("validation"):
         for name, found in validation["leakage"].items():
             show(
                 f"Validation: the strongest attacker reads {name} at {found['strongest']:.1%} (chance "

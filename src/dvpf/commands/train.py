@@ -75,6 +75,9 @@ def train(
     min_tmr: float | None = None,
     push_checkpoint: bool = False,
     license: str | None = None,
+    verification: Data = None,
+    blind: bool = False,
+    blocks: int | None = None,
 ) -> FunnelBase:
     """Train a funnel that hides the `sensitive` columns, and save the run.
 
@@ -113,6 +116,9 @@ def train(
         min_tmr: Search for the least leaky funnel that keeps this true match rate at FMR 1e-3.
         push_checkpoint: Also push the training state to `push_to_hub`. With `resume`, an empty folder starts from it.
         license: The Hub's identifier of the funnel's licence, such as "cc-by-nc-4.0", for its card.
+        verification: Rows with identities, on which the width is chosen. They need no labels and train nothing.
+        blind: Train the blinded funnel, for which `sensitive` is optional. Its releases have their own score.
+        blocks: The number of blocks of a blinded funnel. More hide more and keep less.
 
     Returns:
         The funnel, as `AutoModel.from_pretrained(output_dir)` loads it.
@@ -124,10 +130,15 @@ def train(
     check_seed(seed)
     check_trackers(as_names(log_with))
     overrides = {"model": model, "alpha": alpha, "beta": beta, "latent_dim": latent_dim, "epochs": epochs}
+    if blocks is not None and blocks < 1:
+        raise DvpfError(f"--blocks must be at least 1, not {blocks}.")
+    if verification is not None and utility is not None:
+        raise DvpfError("--verification is for a funnel that keeps identity, and --utility keeps a label. Drop one.")
+    blinding = {} if blocks is None else {"blinding": {"blocks": blocks}}
     request = Request(
         sensitive=as_names(sensitive),
         recipe=recipe,
-        overrides={**overrides, "batch_size": batch_size, "release": release, "bins": bins},
+        overrides={**overrides, "batch_size": batch_size, "release": release, "bins": bins, **blinding},
         utility=utility,
         identity=identity,
         max_leakage=max_leakage,
@@ -139,6 +150,7 @@ def train(
         epsilon=epsilon,
         delta=delta,
         seed=seed,
+        blind=blind,
     )
     if resume and output_dir:
         request = with_earlier_limits(request, Path(output_dir).expanduser())
@@ -164,6 +176,7 @@ def train(
             tables,
             validation=read_tables(validation, column, validation_labels, label_name),
             unlabelled=read_tables(unlabelled, column),
+            verification=read_tables(verification, column),
             accelerator=accelerator,
             spool=lambda: scratch.enter_context(scratch_in(folder, folder)),
         )

@@ -5,12 +5,13 @@ about Σ_kl w_k w_l exp(μ_k·BBᵀμ_l + ½ tr(BᵀD_kB BᵀD_lB)). Taking k an
 sampling noise from meeting itself, and the result from depending on any one way of cutting the classes up.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from dvpf.erasure.moment_projection import Subspaces
+from dvpf.erasure.moment_projection import Subspaces, moment_projection
 from dvpf.erasure.partition import CellMoments, Partition
 from dvpf.erasure.settings import ProjectionSettings
 from dvpf.statistics.moments import CellSums, ClassMoments, Moments
@@ -56,7 +57,7 @@ def projected(symmetric: Tensor, B: Tensor) -> Tensor:
 
 def class_contrasts(strata: Tensor, cells: CellMoments) -> Tensor:
     """[cells, classes of every comparison]: a cell's share of one class, less its share of all the compared rows."""
-    columns = []
+    columns = [cells.counts.new_zeros(len(cells.counts), 0)]
     for classes in comparisons(strata):
         rows = classes[:, cells.stratum_of] * cells.counts
         contrast = rows / rows.sum(1, keepdim=True).clamp_min(1) - rows.sum(0) / rows.sum().clamp_min(1)
@@ -70,6 +71,7 @@ class Mixture:
     """One partition's cells, in whitened coordinates."""
 
     weights: Tensor  # [cells, contrasts], the w_k
+    shares: Tensor  # [cells], of the rows
     means: Tensor  # the μ_k
     gaps: Tensor  # the D_k
 
@@ -77,7 +79,11 @@ class Mixture:
     def of(cls, weights: Tensor, cells: CellMoments, center: Tensor, frame: Tensor) -> "Mixture":
         eye = torch.eye(frame.shape[1], device=frame.device)
         gaps = (frame.T @ cells.covariances @ frame - eye) * cells.trust[:, None, None]
-        return cls(weights, (cells.means - center) @ frame, gaps)
+        return cls(weights, cells.counts / cells.counts.sum(), (cells.means - center) @ frame, gaps)
+
+    def squared_gaps(self) -> Tensor:
+        """[rank, rank]: how far the cells' covariances are from the identity, along each direction."""
+        return torch.tensordot(self.shares, self.gaps @ self.gaps, 1)
 
     def features(self, B: Tensor) -> Tensor:
         """Vectors whose products are the exponents."""
@@ -89,26 +95,44 @@ class Mixture:
         return (self.weights * ((capped.exp() * (1 + exponent - capped)) @ other.weights)).sum() / settings.damping
 
 
+Contrasts = Callable[[Tensor, CellMoments], Tensor]  # from the strata and their cells, as `class_contrasts`
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that a projection of any width needs to know about the rows. Without cells it matches moments alone."""
+
+    moments: ClassMoments
+    center: Tensor | None = None
+    partitions: tuple[tuple[Tensor, CellMoments], ...] = ()  # the w_k and the cells of each
+
+    @classmethod
+    def of(
+        cls, partitions: list[Partition], sums: list[CellSums], contrasts: Contrasts, settings: ProjectionSettings
+    ) -> "Summary":
+        """It empties `sums` as it goes, since they are the largest thing that a fit holds."""
+        center, moments = class_moments(partitions[0], sums[0], settings)
+        weighted = []
+        for partition in partitions:
+            cells = partition.moments(sums.pop(0), settings.cell_prior_rows, len(center))
+            weighted.append((contrasts(partition.strata, cells), cells))
+        return cls(moments, center, tuple(weighted))
+
+
 def mixture_projection(
-    partitions: list[Partition],
-    sums: list[CellSums],
+    summary: Summary,
     latent_dim: int,
     *,
     alpha: float,
     seed: int,
     settings: ProjectionSettings,
     earlier: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """The projection [latent_dim, rank] and the centre. It starts from `earlier`, if that is given.
-
-    It empties `sums` as it goes, since they are the largest thing that a fit holds.
-    """
-    center, moments = class_moments(partitions[0], sums[0], settings)
-    subspaces = Subspaces(moments, latent_dim, settings)
-    mixtures = []
-    for partition in partitions:
-        cells = partition.moments(sums.pop(0), settings.cell_prior_rows, subspaces.rank)
-        mixtures.append(Mixture.of(class_contrasts(partition.strata, cells), cells, center, subspaces.frame))
+) -> Tensor:
+    """The projection [latent_dim, rank]. It starts from `earlier`, if that is given."""
+    if summary.center is None:
+        return moment_projection(summary.moments, latent_dim, settings)
+    subspaces = Subspaces(summary.moments, latent_dim, settings)
+    mixtures = [Mixture.of(weights, cells, summary.center, subspaces.frame) for weights, cells in summary.partitions]
     generator = torch.Generator().manual_seed(seed)
 
     def loss(B: Tensor) -> Tensor:
@@ -116,8 +140,10 @@ def mixture_projection(
         weight = alpha * settings.mixture_weight
         return subspaces.moment_loss(B) + weight * mixtures[first].distance(mixtures[second], B, settings)
 
-    if earlier is None:
-        start = subspaces.start()
+    if earlier is not None:
+        start = torch.linalg.qr(subspaces.frame.T @ summary.moments.covariance @ earlier.T)[0]
+    elif settings.cell_start_weight:
+        start = subspaces.start(settings.cell_start_weight * (mixtures[0].squared_gaps() + mixtures[1].squared_gaps()))
     else:
-        start = torch.linalg.qr(subspaces.frame.T @ moments.covariance @ earlier.T)[0]
-    return subspaces.best(loss, start, settings.mixture_steps, settings.mixture_step_length), center
+        start = subspaces.start()
+    return subspaces.best(loss, start, settings.mixture_steps, settings.mixture_step_length)

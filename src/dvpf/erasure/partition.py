@@ -48,7 +48,7 @@ class Partition:
         for number, (stratum, gaussians) in enumerate(zip(self.strata, self.gaussians, strict=True)):
             rows = (keys == stratum).all(1).nonzero()[:, 0]
             cells = (self.stratum_of == number).nonzero()[:, 0]
-            yield rows, cells, gaussians.log_densities(white[rows])
+            yield rows, cells, gaussians.log_densities(white[rows, : self.settings.most_dimensions])
 
     def soft_shares(self, white: Tensor, keys: Tensor, softness: float) -> Tensor:
         """[rows, cells]: how much of each row goes to each cell of its stratum."""
@@ -99,7 +99,7 @@ def find_partitions(
     kept = commonest[sizes[commonest] >= settings.least_cell_rows]
     if not len(kept):
         return
-    parts = [white[stratum == number] for number in kept]
+    parts = [white[stratum == number, : settings.most_dimensions] for number in kept]
     is_whole = _has_every_class(strata[kept], strata)
     clustering = settings.clustering(em_rounds)
     for own_seed in torch.randint(2**31, (count,), generator=torch.Generator().manual_seed(seed)).tolist():

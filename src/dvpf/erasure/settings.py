@@ -19,6 +19,7 @@ class PartitionSettings:
     least_em_rows: Count = 6
     least_cell_rows: Count = 20
     least_share: Share = 0.02  # of a row in a cell; smaller ones cost time and change nothing
+    most_dimensions: Count | None = None  # cells are found in the widest directions, where the clusters lie
 
     def clustering(self, em_rounds: int) -> ClusterSettings:
         return ClusterSettings(self.k_means_rounds, em_rounds, self.em_prior_rows, self.least_em_rows)
@@ -58,11 +59,28 @@ class ProjectionSettings:
     ranks: tuple[Whole, Whole] = (256, 512)  # a partition's cost grows with the square of the rank
     partitions: tuple[Count, Count] = (12, 6)
     most_cell_numbers: Count = 2**27  # in all cells' covariances together
+    cell_start_weight: Weight = 0.0  # of the cells' covariances in the start, for a fit that may have no classes
+
+    # Z's principal axes are scaled by their variance to minus this power. That changes no leakage, and a half would
+    # whiten Z. A quarter verifies best.
+    whitening: Weight = 0.0
+
+
+@dataclass(frozen=True)
+class BlindingSettings:
+    blocks: Count | None = None  # by default `most_blocks`, or fewer if those cost too much verification
+    most_blocks: Count = 8
+    unit_blocks: bool = True
+    label_weight: Weight = 1.0  # of the distance between classes, beside the distance to one Gaussian
+    source_exponent: Weight = 1.0  # a source counts by its share of the rows to this power
 
 
 @dataclass(frozen=True)
 class SizeSettings:
     noise_floor: Share = 1e-4  # of the mean variance; a direction under it holds only rounding noise
+    # The working rank is the one at which the rows fill `cells_to_fill` cells, within these limits. None keeps all.
+    working_ranks: tuple[Count, Count] | None = None
+    cells_to_fill: Count = 24
     most_cells: Count = 32  # a release costs cells times rank², and more of them hid no more
     rows_per_cell_and_dimension: Rate = 4.0
     least_cells: Count = 8

@@ -98,6 +98,11 @@ def continuing(recipe: Recipe, earlier: FunnelBase, latent_dim: int | None) -> R
     size, reached = earlier.config.latent_dim, (earlier.config.provenance or {}).get("alpha")
     if latent_dim not in (None, size):
         raise DvpfError(f"--init-from has a latent size of {size}. Drop --latent-dim, or train from scratch.")
+    blocks = earlier.config.blocks
+    if recipe.blinds and not blocks:
+        raise DvpfError("--init-from is not a blinded funnel, and its fold was fitted for another aim. Drop it.")
+    if blocks and (not recipe.blinds or recipe.blinding.blocks not in (None, blocks)):
+        raise DvpfError(f"--init-from is blinded with {blocks} blocks. Drop --blocks and --recipe, or --init-from.")
     if "moments" in recipe.weights.leakage and earlier.linear_map() is None:
         raise DvpfError("--init-from is not linear, as this recipe needs. Give that run's recipe.yaml as --recipe.")
     if not recipe.trains_encoder and earlier.projection() is None:

@@ -24,7 +24,7 @@ def from_main_rank(value: Value) -> Value:
 
 
 def keys_of(data: TrainingData, batch: Batch) -> Tensor:
-    labels = [batch.labels[name].where(batch.known[name], -1) for name in data.task.sensitive]
+    labels = [batch.labels[name].where(batch.known[name], -1) for name in data.stratum_attributes]
     return torch.stack([batch.source, *labels], 1)
 
 

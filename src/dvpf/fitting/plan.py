@@ -6,6 +6,7 @@ from typing import Any
 from dvpf.fitting.origin import Origin
 from dvpf.fitting.recipe import Recipe
 from dvpf.fitting.training_data import TrainingData
+from dvpf.fitting.verification import Verification
 from dvpf.models.release import FunnelBase
 
 
@@ -22,16 +23,42 @@ class Plan:
     min_tmr: float | None
     searched_setting: str  # the one that --max-leakage and --min-tmr vary
 
+    @property
+    def verification(self) -> Verification | None:
+        return None if self.data.validation is None else self.data.validation.verification
+
     def first_funnel(self) -> FunnelBase:
         """What the first stage is given. A mixture's width may still change."""
         return self.origin.funnel(replace(self.recipe, latent_dim=usual_width(self.recipe, self.data)), self.data)
 
 
 def latent_share(recipe: Recipe, data: TrainingData) -> float:
-    if not recipe.projects:
-        return recipe.latent_share
-    return recipe.latent_share * max(data.contrasts, 1) ** recipe.sizes.contrast_exponent
+    """Where the width is to be measured, this is the share that stands until then."""
+    share = recipe.width.fallback_share if recipe.latent_share is None else recipe.latent_share
+    return share * max(data.contrasts, 1) ** recipe.sizes.contrast_exponent if recipe.projects else share
+
+
+def block_counts(recipe: Recipe, data: TrainingData) -> list[int]:
+    """The numbers of blocks that a blinded funnel may have, from the most private. Each holds two numbers or more."""
+    blinding = recipe.blinding
+    if blinding.blocks is not None:
+        return [blinding.blocks]
+    halved = [blinding.most_blocks >> halvings for halvings in range(blinding.most_blocks.bit_length())]
+    width = recipe.latent_dim or latent_share(recipe, data) * data.rank
+    return [blocks for blocks in halved if 2 * blocks <= width] or [1]
+
+
+def width_step(recipe: Recipe, data: TrainingData) -> int:
+    return block_counts(recipe, data)[0] if recipe.blinds else 1
+
+
+def width_for(share: float, recipe: Recipe, data: TrainingData) -> int:
+    """The width nearest to a share of the rank that the funnel can have."""
+    if not recipe.blinds:
+        return max(round(share * data.rank), 1)
+    step = width_step(recipe, data)
+    return step * max(min(round(share * data.rank / step), data.rank // step), 2)
 
 
 def usual_width(recipe: Recipe, data: TrainingData) -> int:
-    return recipe.latent_dim or max(round(latent_share(recipe, data) * data.rank), 1)
+    return recipe.latent_dim or width_for(latent_share(recipe, data), recipe, data)

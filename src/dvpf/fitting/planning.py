@@ -14,12 +14,21 @@ from dvpf.fitness import off_scale
 from dvpf.fitting.engine.loop import updates_per_epoch
 from dvpf.fitting.methods import default_method, method_in
 from dvpf.fitting.origin import continuing, find_origin
-from dvpf.fitting.plan import Plan, usual_width
+from dvpf.fitting.plan import Plan, usual_width, width_step
 from dvpf.fitting.recipe import Recipe
 from dvpf.fitting.recipe_files import BUILT_IN, InputKind, load_recipe
 from dvpf.fitting.request import Request
 from dvpf.fitting.stages.self_labelling import self_labelled
 from dvpf.fitting.training_data import TrainingData, gather
+from dvpf.fitting.verification import read_sightings
+from dvpf.fitting.working_space import (
+    at_a_share,
+    can_measure_width,
+    narrowed,
+    stratified_as_far_as_cells_allow,
+    with_best_sightings,
+    with_given_sightings,
+)
 from dvpf.loading import load_funnel
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import method_of
@@ -27,17 +36,21 @@ from dvpf.releasing import method_of
 _WIDEST_FOR_A_LABEL = 16
 
 
-def _recipe(request: Request, earlier: FunnelBase | None, has_images: bool) -> Recipe:
+def _recipe(request: Request, earlier: FunnelBase | None, has_images: bool, default: str | None = None) -> Recipe:
     kind: InputKind = "images" if has_images else "vectors"
     if has_images and (request.backbone is not None or (earlier is not None and earlier.pretrained_parameters())):
         kind = "backbone"
     overrides = dict(request.overrides)
     if earlier is not None:  # starting from a run must not quietly weaken its release
         overrides["release"] = overrides.get("release") or earlier.config.release
-    recipe = load_recipe(
-        request.recipe, kind, bool(request.utility), overrides, default_method(request, earlier).recipe
-    )
+    default = default or default_method(request, earlier).recipe
+    recipe = load_recipe(request.recipe, kind, bool(request.utility), overrides, default)
     method_in(recipe)
+    return recipe
+
+
+def _checked_recipe(request: Request, earlier: FunnelBase | None, has_images: bool) -> Recipe:
+    recipe = _recipe(request, earlier, has_images)
     request.check_against(recipe)
     if recipe.objective.hides_people and request.person is None:
         raise DvpfError(
@@ -77,12 +90,42 @@ def _refinement(recipe: Recipe, data: TrainingData, accelerator: Accelerator) ->
     return _sized(linear, data, accelerator)
 
 
+def _in_working_space(
+    request: Request, recipe: Recipe, data: TrainingData, earlier: FunnelBase | None
+) -> tuple[Recipe, TrainingData]:
+    data = narrowed(data, recipe)
+    if recipe.measures_width:
+        data = with_best_sightings(data, recipe)
+        if earlier is None and not can_measure_width(data, recipe):
+            recipe = at_a_share(recipe, _recipe(request, earlier, data.has_images, default="share"))
+            data = narrowed(data, recipe)
+    return recipe, stratified_as_far_as_cells_allow(data, recipe) if recipe.blinds else data
+
+
+def _check_blocks(recipe: Recipe, data: TrainingData) -> None:
+    blocks = width_step(recipe, data)
+    if 2 * blocks > data.rank:
+        raise DvpfError(
+            f"{blocks} blocks need {2 * blocks} dimensions, and the fit works in {data.rank}. Lower --blocks."
+        )
+    width = usual_width(recipe, data)
+    if width % blocks or width < 2 * blocks:
+        raise DvpfError(
+            f"Z is cut into {blocks} equal blocks of two numbers or more, so --latent-dim cannot be {width}. "
+            f"Take {max(round(width / blocks), 2) * blocks}, or change --blocks."
+        )
+
+
 def _check_width(recipe: Recipe, data: TrainingData) -> None:
+    if recipe.blinds:
+        _check_blocks(recipe, data)
     width = usual_width(recipe, data)
     if width > data.rank:
         raise DvpfError(
             f"The vectors span {data.rank} dimensions, so the projection cannot keep {width}. Lower --latent-dim."
         )
+    if recipe.blinds:  # it hides even if it leaves nothing out
+        return
     if width == data.rank:
         warn(
             f"Z is as wide as the {data.rank} dimensions that the vectors span, so nothing is left out and "
@@ -125,11 +168,12 @@ def make_plan(
     unlabelled: Sequence[Table],
     accelerator: Accelerator,
     spool: Callable[[], Path],
+    verification: Sequence[Table] = (),
 ) -> Plan:
     """Everything that can be refused is refused here, before anything is written."""
-    stamp = common_stamp([*tables, *validation, *unlabelled])
+    stamp = common_stamp([*tables, *validation, *unlabelled, *verification])
     earlier = None if request.init_from is None else load_funnel(request.init_from)
-    recipe = _recipe(request, earlier, has_images=tables[0].images is not None)
+    recipe = _checked_recipe(request, earlier, has_images=tables[0].images is not None)
     origin = find_origin(request, recipe, earlier, tables[0], stamp)
     latent_dim = request.overrides.get("latent_dim")
     if earlier is not None:
@@ -142,23 +186,31 @@ def make_plan(
         validation=validation,
         unlabelled=unlabelled,
         tunes=recipe.trains_encoder or request.is_search,
-        needs_pairs=request.min_tmr is not None,
+        needs_pairs=request.min_tmr is not None or recipe.measures_width,
+        needs_labels=not recipe.blinds,
         utility=request.utility,
         identity=request.identity,
-        needs_validation=bool(validation or person) or recipe.select == "attackers" or request.is_search,
+        needs_validation=bool(validation or verification or person)
+        or recipe.select == "attackers"
+        or request.is_search,
         recipe=recipe,
         image_size=origin.image_size,
         seed=request.seed,
         spool=spool,
     )
+    if verification:
+        least_pairs = recipe.attackers.least_genuine_pairs
+        data = with_given_sightings(data, read_sightings(verification, data.table, request.identity, least_pairs))
     if data.gaps:
         data = self_labelled(data, recipe.attackers)
+    recipe, data = _in_working_space(request, recipe, data, earlier)
     recipe = _sized(recipe, data, accelerator)
     projects_anew = recipe.projects and earlier is None
     if projects_anew:
         _check_width(recipe, data)
-    if request.is_search and data.validation is None:
-        raise DvpfError("--max-leakage and --min-tmr need more validation rows than this. Give them with --validation.")
+    if (request.is_search or verification) and data.validation is None:
+        flags = "--max-leakage and --min-tmr need" if request.is_search else "--verification needs"
+        raise DvpfError(f"{flags} more validation rows than this. Give them with --validation.")
     if earlier is not None and not data.has_images:
         for message in off_scale(earlier, data.table, np.array(data.lengths[1:2])):
             warn(message)

@@ -11,13 +11,13 @@ import yaml
 from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
-from dvpf.erasure.settings import FoldSettings, PartitionSettings, ProjectionSettings, SizeSettings
+from dvpf.erasure.settings import BlindingSettings, FoldSettings, PartitionSettings, ProjectionSettings, SizeSettings
 from dvpf.errors import listing
 from dvpf.fitting.engine.schedule import INCREMENT, LAST_RATE, STEEPNESS
 from dvpf.fitting.engine.stepper import ADAM_BETAS
 from dvpf.fitting.objectives import OBJECTIVES
 from dvpf.fitting.objectives.steps import Objective, Weights
-from dvpf.fitting.settings import CheckSettings, RefinementSettings
+from dvpf.fitting.settings import CheckSettings, RefinementSettings, WidthSettings
 from dvpf.fitting.validation_settings import ValidationSettings
 from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
@@ -62,7 +62,7 @@ class Recipe:
     alpha_steepness: Rate = STEEPNESS
     beta: Weight = 0.01
     latent_dim: Count | None = None
-    latent_share: Rate = 0.5
+    latent_share: Rate | None = 0.5
     release: Literal["sample", "mean"] = "sample"
     start: str = "random"  # the table of methods checks it
     cells: Whole | None = None
@@ -100,6 +100,8 @@ class Recipe:
     partitions: PartitionSettings = dataclasses.field(default_factory=PartitionSettings)
     fold: FoldSettings = dataclasses.field(default_factory=FoldSettings)
     projection: ProjectionSettings = dataclasses.field(default_factory=ProjectionSettings)
+    width: WidthSettings = dataclasses.field(default_factory=WidthSettings)
+    blinding: BlindingSettings = dataclasses.field(default_factory=BlindingSettings)
     check: CheckSettings = dataclasses.field(default_factory=CheckSettings)
     attackers: ValidationSettings = dataclasses.field(default_factory=ValidationSettings)
     refinement: RefinementSettings = dataclasses.field(default_factory=RefinementSettings)
@@ -117,6 +119,15 @@ class Recipe:
     def trains_encoder(self) -> bool:
         """Whether gradient steps on rows change the encoder. After a mixture they train only the other networks."""
         return self.start in GRADIENT_STARTS
+
+    @property
+    def blinds(self) -> bool:
+        return self.start == "blinded"
+
+    @property
+    def measures_width(self) -> bool:
+        """Whether verification sets Z's width, unless `latent_dim` does."""
+        return self.latent_share is None
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(dataclasses.asdict(self), sort_keys=False, default_flow_style=None)

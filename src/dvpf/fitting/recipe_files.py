@@ -1,7 +1,8 @@
 """Read a recipe: a built-in one, a YAML file or a mapping, with its cases and the flags that override it."""
 
 import copy
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -43,6 +44,8 @@ def _check_together(recipe: Recipe, kind: InputKind, has_utility: bool) -> None:
         raise ValueError(f"--model {recipe.model} keeps a label, so name its column with --utility")
     if kind != "vectors" and recipe.input_noise:
         raise ValueError("input_noise is for vectors")
+    if recipe.measures_width and recipe.trains_encoder:
+        raise ValueError("latent_share must be a number, since only start: mixture or blinded measures the width")
     if recipe.bins == 1:
         raise ValueError("bins must be at least 2, or 0 to take each number as a class")
     if recipe.steps is not None and 1 not in recipe.steps:
@@ -96,23 +99,31 @@ def _parse(path: Path) -> dict[str, Any]:
     return settings
 
 
-def _read(source: Any, default: str) -> _File:
-    """`default` is the built-in recipe that the name "default" stands for."""
-    if isinstance(source, dict):
-        settings = dict(source)
-    elif source in BUILT_IN:
-        settings = _parse(_FOLDER / f"{default if source == 'default' else source}.yaml")
-    else:
-        settings = _parse(Path(source))
+def _file(settings: dict[str, Any], read_parent: Callable[[str], _File]) -> _File:
     extends = settings.pop("extends", None)
     later = [_Case(case["when"], case["use"]) for case in settings.pop("cases", [])]
     cases = [_Case({}, settings), *later]
     if extends is None:
         return _File(cases, settings.get("model"))
-    if extends not in BUILT_IN:
-        raise ValueError(f"extends must be one of {listing(BUILT_IN)}")
-    parent = _read(extends, "default" if source == "default" else default)
+    parent = read_parent(extends)
     return _File([*parent.cases, *cases], settings.get("model", parent.model), extends)
+
+
+def _packaged(name: str) -> _File:
+    return _file(_parse(_FOLDER / f"{name}.yaml"), _packaged)
+
+
+def _read(source: Any, default: str) -> _File:
+    """`default` is the packaged recipe that the name "default" stands for."""
+
+    def built_in(name: str) -> _File:
+        if name not in BUILT_IN:
+            raise ValueError(f"extends must be one of {listing(BUILT_IN)}")
+        return _packaged(default if name == "default" else name)
+
+    if isinstance(source, dict):
+        return _file(dict(source), built_in)
+    return replace(built_in(source), extends=None) if source in BUILT_IN else _file(_parse(Path(source)), built_in)
 
 
 def _changes_that_train_the_encoder(usual: dict[str, Any], given: dict[str, Any]) -> list[str]:
@@ -127,6 +138,8 @@ def _settings(source: Any, default: str, kind: InputKind, has_utility: bool, mod
     given = file.settings(kind, has_utility, model)
     if file.extends != "default" or default == "linear":
         return given
+    if default == "default" and (given["latent_share"] is not None or int(given["format_version"]) < FORMAT_VERSION):
+        return _settings(source, "share", kind, has_utility, model)
     usual = _read("default", default).settings(kind, has_utility, model or file.model)
     changed = _changes_that_train_the_encoder(usual, given)
     if usual["start"] in GRADIENT_STARTS or not changed:

@@ -28,6 +28,7 @@ class Request:
     epsilon: float | None = None
     delta: float | None = None
     seed: int = 0
+    blind: bool = False
     resumed_format: int | None = None  # of the recipe of the run being resumed, which says what `default` meant
 
     def __post_init__(self) -> None:
@@ -60,10 +61,26 @@ class Request:
     def is_search(self) -> bool:
         return self.max_leakage is not None or self.min_tmr is not None
 
+    def _check_blinding(self, recipe: Recipe) -> None:
+        if self.blind and not recipe.blinds:
+            raise DvpfError(
+                "--blind is for vectors without --utility, and for the default recipe or one that extends it. "
+                "Run `dvpf embed` on images first."
+            )
+        if "blinding" in self.overrides and not recipe.blinds:
+            raise DvpfError("--blocks is for the blinded funnel. Add --blind.")
+        if recipe.blinds and recipe.model != "mixture":
+            raise DvpfError(f"A blinded funnel is not trained by --model {recipe.model}. Leave one of the two out.")
+        if recipe.blinds and self.person is not None:
+            raise DvpfError(f"A blinded funnel keeps who a row is of, so it cannot hide {self.person!r}.")
+
     def check_against(self, recipe: Recipe) -> None:
         objective = recipe.objective
-        if not self.sensitive and (objective.needs_sensitive or self.max_leakage is not None):
-            raise DvpfError("Name the column to hide with --sensitive.")
+        self._check_blinding(recipe)
+        if not self.sensitive and self.max_leakage is not None:
+            raise DvpfError("--max-leakage needs labels to measure leakage on. Name their column with --sensitive.")
+        if not self.sensitive and objective.needs_sensitive and not recipe.blinds:
+            raise DvpfError("Name the column to hide with --sensitive, or train without labels with --blind.")
         if self.sensitive and not objective.needs_sensitive and self.max_leakage is None:
             warn(
                 f"--model {recipe.model} does not use --sensitive in training. "

@@ -10,10 +10,10 @@ from dvpf.data.atomic import atomic_files, remove
 from dvpf.errors import DvpfError, warn
 from dvpf.fitting import run_folder
 from dvpf.fitting.limits import BEST_FOUND, TRIALS, store_limits
-from dvpf.fitting.plan import Plan
+from dvpf.fitting.plan import Plan, width_for
 from dvpf.fitting.score import Score
+from dvpf.fitting.sightings import TMR
 from dvpf.fitting.trainer import Trainer
-from dvpf.fitting.validation import TMR
 from dvpf.loading import load_funnel
 from dvpf.progress import say
 
@@ -26,7 +26,7 @@ def _ladder(plan: Plan) -> list[float]:
     """The searched setting's values, from the most useful to the most private."""
     if plan.searched_setting == "latent_dim":
         shares = _LATENT_SHARES if plan.min_tmr is None else _FINE_LATENT_SHARES
-        return sorted({max(round(share * plan.data.rank), 1) for share in shares}, reverse=True)
+        return sorted({width_for(share, plan.recipe, plan.data) for share in shares}, reverse=True)
     usual = getattr(plan.recipe, plan.searched_setting) or 1
     return [float(f"{usual * factor:.3g}") for factor in _WEIGHT_FACTORS]
 

@@ -20,6 +20,36 @@ class CheckSettings:
     later_checkpoints: Count = 6
 
 
+@dataclass(frozen=True)
+class WidthSettings:
+    """How Z's width follows from verification. A loss is a difference in TMR at FMR 1e-3."""
+
+    usual_loss: Share = 0.03
+    most_loss: Share = 0.07
+    # The same two for made-up sightings. An estimate can be wrong, so it is allowed less.
+    usual_estimated_loss: Share = 0.03
+    most_estimated_loss: Share = 0.05
+    roomy_share: Share = 0.65  # of the working rank; a wider Z leaves too little out to hide much
+    least_share: Share = 0.1
+    tolerance: Weight = 0.005  # a loss this far below the allowed one ends the search
+    loss_exponent: Rate = 3.0
+    most_fits: Count = 5
+
+    sightings: Count = 8192  # made-up ones
+    sighting_cosine: Share = 0.62
+    sighting_deviation: Rate = 0.14
+    tail_deviations: Rate = 3.2  # how far above the impostors' median one score in a thousand lies
+
+    # Rows that verify worse than this, or that have topics and no people, get a share of the rank.
+    least_raw_tmr: Share = 0.5
+    fallback_share: Share = 0.44
+    fallback_rank: Count = 768
+
+    table: bool = False  # whether to measure other widths too
+    enough_hidden: Share = 0.6  # of the raw rows' lead over chance, for a width to count as hiding
+    least_lead: Share = 0.1  # an attribute with less is hardly there to hide
+
+
 def _refinement_weights() -> Weights:
     return Weights(distortion_reduction="mean", close_pairs=1.5, leakage={"neighbours": 60.0, "moments": 0.3})
 

@@ -45,20 +45,25 @@ class TrainingData:
     noise_floor: float
     gaps: dict[str, np.ndarray]  # the training rows that are to be self-labelled, by attribute
     self_labels: dict[str, Any] = field(default_factory=dict)  # how that went
+    working_rank: int | None = None  # a fit reads only this many of the widest directions
+    stratifying: tuple[str, ...] | None = None  # the attributes whose classes get cells of their own; None for all
+    memo: dict[Any, Any] = field(default_factory=dict)  # what was worked out from these rows, for the next fit on them
 
-    @cached_property
-    def memo(self) -> dict[Any, Any]:
-        """What a stage has worked out from these rows alone, for the next fit on them."""
-        return {}
+    @property
+    def all_directions(self) -> Principal:
+        if Principal not in self.memo:
+            chunks = (batch.x for batch in self.source.in_order())
+            shape = (len(self.source), *self.table.shape)
+            self.memo[Principal] = Principal.fit(chunks, shape, self.table.name, self.noise_floor)
+        return self.memo[Principal]
 
     @cached_property
     def principal(self) -> Principal:
-        return Principal.fit(
-            (batch.x for batch in self.source.in_order()),
-            (len(self.source), *self.table.shape),
-            self.table.name,
-            self.noise_floor,
-        )
+        return self.all_directions if self.working_rank is None else self.all_directions.widest(self.working_rank)
+
+    @property
+    def stratum_attributes(self) -> tuple[str, ...]:
+        return tuple(self.task.sensitive) if self.stratifying is None else self.stratifying
 
     @property
     def has_images(self) -> bool:
@@ -76,7 +81,7 @@ class TrainingData:
     @cached_property
     def strata(self) -> int:
         """How many combinations of source and classes the training rows have."""
-        keys = [self.source.origins, *(self.source.codes[name] for name in self.task.sensitive)]
+        keys = [self.source.origins, *(self.source.codes[name] for name in self.stratum_attributes)]
         return len(np.unique(np.stack(keys, 1)[self.source.rows], axis=0))
 
     @cached_property
@@ -191,6 +196,7 @@ def gather(
     hidden_people: str | None = None,
     needs_validation: bool = False,
     needs_pairs: bool = False,
+    needs_labels: bool = True,
     tunes: bool = True,
     image_size: tuple[int, int] | None = None,
     seed: int = 0,
@@ -203,7 +209,7 @@ def gather(
     """
     named, labelled = [*sensitive, *([utility] if utility else [])], tables
     for table in labelled:
-        if not any(map(table.find, named)):
+        if needs_labels and not any(map(table.find, named)):
             table.column(named[0])
     tables = [*labelled, *(_people_only(table, identity) for table in unlabelled)]
     everything = [replace(table, image_size=image_size) for table in (*tables, *validation)]
@@ -232,12 +238,13 @@ def gather(
     used = _within_cap(identities, groups, recipe) & (lengths > 0)
     held = used & (origin >= len(tables))
     if needs_validation and not validation:
-        is_of_use = np.any([values != MISSING for values in codes.values()], 0)
+        is_of_use = np.any([values != MISSING for values in codes.values()], 0) if named else origin < len(labelled)
         if needs_pairs and identities is not None:
             is_of_use |= identities != MISSING
         check = recipe.check
         most = check.held_out_to_tune if tunes else check.held_out_to_check
-        drawn = _hold_out_of_each(origin, groups, used & is_of_use, codes[named[0]], most, check.held_out_share, seed)
+        classes = codes[named[0]] if named else origin
+        drawn = _hold_out_of_each(origin, groups, used & is_of_use, classes, most, check.held_out_share, seed)
         held = used & np.isin(groups, groups[drawn])
     training, gaps = np.flatnonzero(used & ~held), {}
     for name in fillable:  # a source that lacks the whole column, and was not given as unlabelled, stays without it

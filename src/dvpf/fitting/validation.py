@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dvpf.attacks.base import MANY_CLASSES, Scores
-from dvpf.attacks.campaign import Campaign, cross_validated
+from dvpf.attacks.campaign import QUICK, Campaign, cross_validated
 from dvpf.attacks.identities.linkage import link, linkable_rows
 from dvpf.attacks.judging import judge_headline, judge_linkage
 from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
@@ -23,13 +23,15 @@ from dvpf.errors import listing
 from dvpf.fitting.objectives.steps import Task
 from dvpf.fitting.score import Leak, Score
 from dvpf.fitting.second_views import second_views
+from dvpf.fitting.sightings import TMR
 from dvpf.fitting.validation_settings import ValidationSettings
+from dvpf.fitting.verification import Verification
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import cells_of, release_array
+from dvpf.statistics.comparison import Compare, comparison_for
 from dvpf.statistics.matching import all_pairs, verification_rows
 from dvpf.statistics.similarity import close_pairs_kept, crowding, neighbours_kept
 
-TMR = "TMR at FMR 1e-3"
 _FOLDS = 3
 _FOLDS_FOR_A_LIMIT = 4
 
@@ -52,6 +54,14 @@ class _Released:
     training: np.ndarray
 
 
+def _leaks(readings: list[tuple[_Comparison, Reading]]) -> dict[str, Leak]:
+    """An attribute's last entry stands, which is where it leaks most."""
+    return {
+        asked.name: Leak(strongest=found.strongest, chance=found.chance, at_most=found.at_most, rows=len(asked.rows))
+        for asked, found in sorted(readings, key=lambda entry: entry[1].excess)
+    }
+
+
 @dataclass(frozen=True)
 class Validation:
     x: np.ndarray
@@ -62,6 +72,7 @@ class Validation:
     training_rows: Batch
     settings: ValidationSettings
     hidden_people: str | None = None  # the identity column, if it is what the funnel hides
+    verification: Verification | None = None  # if given, utility is measured by this alone
 
     @property
     def _groups(self) -> np.ndarray:
@@ -142,17 +153,17 @@ class Validation:
         )
         return strongest(labels, scores)[1] if scores else 0.0
 
-    def _tmr(self, z: np.ndarray) -> float | None:
+    def _tmr(self, z: np.ndarray, compare: Compare) -> float | None:
         if self.identities is None:
             return None
         rows = verification_rows(self.identities)
         if not len(rows):
             return None
-        pairs = all_pairs(z[rows], self.identities[rows])
+        pairs = all_pairs(z[rows], self.identities[rows], compare=compare)
         return pairs.tmr_at(1e-3) if len(pairs.genuine) >= self.settings.least_genuine_pairs else None
 
-    def _has_topics(self, funnel: FunnelBase) -> bool:
-        return crowding(self.x, funnel.prepared_shape[0]) > self.settings.least_crowding_of_topics
+    def has_topics(self, rank: int) -> bool:
+        return crowding(self.x, rank) > self.settings.least_crowding_of_topics
 
     def utility(self, funnel: FunnelBase, z: np.ndarray, *, across_methods: bool = False) -> tuple[str, float]:
         """The name of the best measure that these rows allow, and its value.
@@ -162,11 +173,14 @@ class Validation:
         """
         if self.task.utility is not None:
             return f"balanced accuracy on {self.task.utility}", self._task_accuracy(z, self.task.utility)
-        tmr = self._tmr(z)
+        if self.verification is not None:
+            return self.verification.sightings.measure, self.verification.tmr_of(funnel)
+        compare = comparison_for(funnel.config.blocks)
+        tmr = self._tmr(z, compare)
         if tmr is not None:
             return TMR, tmr
-        if self.x.ndim > 2 or (across_methods and self._has_topics(funnel)):
-            return "neighbours kept", neighbours_kept(as_features(self.x), z, self.settings.neighbours)
+        if self.x.ndim > 2 or (across_methods and self.has_topics(funnel.prepared_shape[0])):
+            return "neighbours kept", neighbours_kept(as_features(self.x), z, self.settings.neighbours, compare)
         views = second_views(
             self.x,
             funnel,
@@ -174,21 +188,15 @@ class Validation:
             cosine_deviation=self.settings.close_pair_deviation,
             within_spread=across_methods,
         )
-        return "close pairs kept", close_pairs_kept(z, release_array(funnel, views, seed=1))
+        return "close pairs kept", close_pairs_kept(z, release_array(funnel, views, seed=1), compare)
 
     def _score(
         self, z: _Released, readings: list[tuple[_Comparison, Reading]], *, across_methods: bool = False
     ) -> Score:
         excesses = [found.excess for _, found in readings] or [0.0]
-        leakage = {  # an attribute's last entry stands, which is where it leaks most
-            asked.name: Leak(
-                strongest=found.strongest, chance=found.chance, at_most=found.at_most, rows=len(asked.rows)
-            )
-            for asked, found in sorted(readings, key=lambda entry: entry[1].excess)
-        }
         measure, utility = self.utility(z.funnel, z.validation, across_methods=across_methods)
         return Score(
-            leakage=leakage,
+            leakage=_leaks(readings),
             excess=max(excesses),
             mean_excess=float(np.mean(excesses)),
             utility=utility,
@@ -221,6 +229,16 @@ class Validation:
             if scores:
                 readings.append((asked, reading(asked.truth, scores, asked.groups)))
         return self._score(z, readings, across_methods=True)
+
+    def raw_leakage(self) -> dict[str, Leak]:
+        """What quick attackers that hold the training rows read before any funnel."""
+        readings = []
+        for asked in self._comparisons(self._sensitive):
+            if asked.name in self._informed_campaigns:
+                campaign = self._informed_campaigns[asked.name]
+                views = Views(campaign.given.known, as_features(self.x[asked.rows]))
+                readings.append((asked, reading(asked.truth, campaign.scores(views, QUICK), asked.groups)))
+        return _leaks(readings)
 
     def _headline(self, z: _Released, asked: _Comparison, by_every_attacker: bool) -> Headline | None:
         scores = cross_validated(

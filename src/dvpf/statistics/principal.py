@@ -41,5 +41,12 @@ class Principal:
         deviations = (axes.variances / axes.variances.mean()).sqrt()
         return cls(center.float(), axes.scaler().flip(1).float(), deviations.flip(0).float())
 
+    def widest(self, rank: int) -> "Principal":
+        """Without the narrow tail."""
+        if rank >= len(self.deviations):
+            return self
+        scale = self.deviations[:rank].square().mean().sqrt()
+        return Principal(self.center, self.basis[:, :rank] / scale, self.deviations[:rank] / scale)
+
     def whitened(self, x: Tensor) -> Tensor:
         return (x - self.center) @ self.basis / self.deviations

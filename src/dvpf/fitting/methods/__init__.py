@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dvpf.errors import DvpfError, listing
+from dvpf.fitting.methods.blinded import blinded_stages
 from dvpf.fitting.methods.gradient_steps import gradient_stages
 from dvpf.fitting.methods.mixture import mixture_stages
 from dvpf.fitting.plan import Plan
@@ -20,6 +21,10 @@ class Method:
     recipe: str  # the file in `recipes/` that "default" then stands for
     starts: tuple[str, ...]  # a recipe whose `start` is one of these gets these stages
     stages: Callable[[Plan, FunnelBase], list[Stage]]
+
+
+def _blinds(request: Request, earlier: FunnelBase | None) -> bool:
+    return request.blind or (earlier is not None and earlier.config.blocks > 0)
 
 
 def _hides_identity(request: Request, earlier: FunnelBase | None) -> bool:
@@ -39,8 +44,10 @@ def _goes_on_by_gradient_steps(request: Request, earlier: FunnelBase | None) -> 
 
 # The first that applies is used.
 METHODS = [
+    Method(_blinds, "blinded", ("blinded",), blinded_stages),
     Method(_hides_identity, "identity", GRADIENT_STARTS, gradient_stages),
     Method(_goes_on_by_gradient_steps, "linear", GRADIENT_STARTS, gradient_stages),
+    Method(lambda request, earlier: request.resumed_format == 2, "share", ("mixture",), mixture_stages),
     Method(lambda request, earlier: True, "default", ("mixture",), mixture_stages),
 ]
 

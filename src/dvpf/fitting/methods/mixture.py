@@ -1,5 +1,7 @@
 """The mixture funnel: its encoder is fitted from statistics, and gradient steps train only the networks behind it."""
 
+from dataclasses import replace
+
 from dvpf.fitting.methods.gradient_steps import alternating_steps
 from dvpf.fitting.methods.mixture_sizes import MixtureSizes
 from dvpf.fitting.plan import Plan
@@ -8,34 +10,53 @@ from dvpf.fitting.stages.base import Stage
 from dvpf.fitting.stages.contest import Contest
 from dvpf.fitting.stages.fold import Folding
 from dvpf.fitting.stages.linear_fallback import LinearFallback
+from dvpf.fitting.stages.measured_width import MeasuredWidth
 from dvpf.fitting.stages.mixture_projection import MixtureProjection
 from dvpf.fitting.stages.moment_projection import MomentProjection
 from dvpf.fitting.stages.remembered import Remembered
 from dvpf.fitting.stages.scaling import InputScaling
+from dvpf.fitting.stages.tabulation import Tabulation
 from dvpf.models.release import FunnelBase
 
 
-def _projection(recipe: Recipe, sizes: MixtureSizes, width: int, continues: bool = False) -> Stage:
+def projection_stage(recipe: Recipe, sizes: MixtureSizes, width: int) -> MixtureProjection:
     return MixtureProjection(
         latent_dim=width,
         cells=sizes.cells,
         alpha=recipe.alpha,
         settings=recipe.projection,
         partitioning=recipe.partitions,
-        continues=continues,
+        blinding=recipe.blinding if recipe.blinds else None,
     )
+
+
+def fold_stages(recipe: Recipe, sizes: MixtureSizes) -> list[Stage]:
+    if not sizes.fold_cells:
+        return []
+    cells = sizes.fold_cells
+    return [Folding(cells=cells, temperature=recipe.temperature, settings=recipe.fold, partitioning=recipe.partitions)]
+
+
+def table_stages(plan: Plan, projection: MixtureProjection) -> list[Stage]:
+    """A search reports its own trials."""
+    is_search = plan.max_leakage is not None or plan.min_tmr is not None
+    return [Tabulation(projection, plan.recipe.width)] if plan.recipe.width.table and not is_search else []
+
+
+def continued_stages(plan: Plan, funnel: FunnelBase) -> list[Stage]:
+    """A funnel from an earlier run keeps its scaling and its fold."""
+    projection = projection_stage(plan.recipe, MixtureSizes.of(plan.recipe, plan.data), funnel.config.latent_dim)
+    return [replace(projection, continues=True)] if plan.recipe.epochs else []
 
 
 def _contest(recipe: Recipe, sizes: MixtureSizes) -> Contest:
     candidates: dict[str, list[Stage]] = {}
     if sizes.fold_cells:
-        fold = Folding(
-            cells=sizes.fold_cells, temperature=recipe.temperature, settings=recipe.fold, partitioning=recipe.partitions
-        )
         for width in (sizes.folded_width, (sizes.folded_width + sizes.linear_width) // 2):
-            candidates[f"fold at width {width}"] = [fold, _projection(recipe, sizes, width)]
+            candidates[f"fold at width {width}"] = [*fold_stages(recipe, sizes), projection_stage(recipe, sizes, width)]
     if not sizes.fold_cells or recipe.cells is None:
-        candidates[f"linear map at width {sizes.linear_width}"] = [_projection(recipe, sizes, sizes.linear_width)]
+        width = sizes.linear_width
+        candidates[f"linear map at width {width}"] = [projection_stage(recipe, sizes, width)]
     return Contest(
         candidates=candidates,
         yardstick=[MomentProjection(recipe.projection)],
@@ -44,16 +65,32 @@ def _contest(recipe: Recipe, sizes: MixtureSizes) -> Contest:
     )
 
 
-def _encoder_stages(plan: Plan, funnel: FunnelBase) -> list[Stage]:
+def _new_stages(plan: Plan) -> list[Stage]:
     recipe = plan.recipe
     sizes = MixtureSizes.of(recipe, plan.data)
-    if plan.origin.earlier is not None:  # it keeps its scaling and its fold
-        return [_projection(recipe, sizes, funnel.config.latent_dim, continues=True)] if recipe.epochs else []
-    stages: list[Stage] = [InputScaling(), _contest(recipe, sizes)]
+    fold = fold_stages(recipe, sizes)
+    projection = projection_stage(recipe, sizes, sizes.linear_width)
+    refinement: list[Stage] = []
     if plan.refinement is not None:
-        stages.append(LinearFallback(alternating_steps(plan.refinement), recipe.projection, recipe.check))
-    return stages
+        refinement.append(LinearFallback(alternating_steps(plan.refinement), recipe.projection, recipe.check))
+    fit: list[Stage]
+    if recipe.latent_share is not None:
+        fit = [_contest(recipe, sizes), *refinement]
+    elif recipe.latent_dim is not None or plan.verification is None:
+        fit = [*fold, projection, *refinement]
+    else:
+        fit = [
+            MeasuredWidth(
+                designs=[fold, []] if fold and recipe.cells is None else [fold],
+                projection=projection,
+                verification=plan.verification,
+                settings=recipe.width,
+                refinement=refinement,
+            )
+        ]
+    return [InputScaling(), *fit, *table_stages(plan, projection)]
 
 
 def mixture_stages(plan: Plan, funnel: FunnelBase) -> list[Stage]:
-    return [Remembered(_encoder_stages(plan, funnel)), alternating_steps(plan.recipe)]
+    encoder = _new_stages(plan) if plan.origin.earlier is None else continued_stages(plan, funnel)
+    return [Remembered(encoder), alternating_steps(plan.recipe)]

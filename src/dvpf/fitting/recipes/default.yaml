@@ -1,16 +1,10 @@
-# Vectors that must still verify get the mixture funnel. Every other case is in linear.yaml.
-extends: linear
+# Vectors that must still verify get the mixture funnel, at a measured width. Every other case is in linear.yaml.
+extends: share
 cases:
-  - when: {input: vectors, utility: false, model: null}
-    use: {model: mixture}
   - when: {input: vectors, utility: false}
     use:
-      start: mixture
-      rows_per_person: 3  # a cell that holds many rows of one person would fold that person's identity away
-      refinement_updates: 600
-      iterations: 200  # for the decoder and the classifier; the encoder takes no step
-      batch_size: 256
-      encoder_learning_rate: null
-      weights: {close_pairs: 0.0, leakage: {}}
-  - when: {input: vectors, utility: false, model: genpf}
-    use: {iterations: 1500, batch_size: 512, warmup_share: 0.0}
+      latent_share: null
+      width: {table: true}
+      sizes: {working_ranks: [256, 384]}
+      partitions: {most_dimensions: 160}
+      projection: {partitions: [6, 6], mixture_steps: 100, moment_steps: 100, whitening: 0.25}

@@ -1,0 +1,97 @@
+"""Second sightings of people, real or made up, on which a fit measures verification."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import stats
+
+from dvpf.data.splits import subsample
+from dvpf.fitting.settings import WidthSettings
+from dvpf.statistics.comparison import Compare
+from dvpf.statistics.matching import all_pairs, pair_scores, verification_rows
+
+TMR = "TMR at FMR 1e-3"
+ESTIMATED_TMR = f"estimated {TMR}"
+_FMR = 1e-3
+_MOST_FIRST_SIGHTINGS = 1500
+_ONE_DEVIATION = float(stats.norm.cdf(1))
+
+
+class Sightings(Protocol):
+    @property
+    def x(self) -> np.ndarray: ...
+
+    @property
+    def measure(self) -> str: ...
+
+    def tmr(self, z: np.ndarray, compare: Compare) -> float:
+        """`z` has one row for each row of `x`."""
+
+    def allowed_losses(self, settings: WidthSettings) -> tuple[float, float]:
+        """The usual and the largest loss of TMR on these rows."""
+
+
+@dataclass(frozen=True)
+class RealSightings:
+    x: np.ndarray
+    people: np.ndarray
+    measure: str = TMR
+
+    @classmethod
+    def among(cls, x: np.ndarray, identities: np.ndarray) -> "RealSightings":
+        rows = verification_rows(identities)
+        return cls(x[rows], identities[rows])
+
+    @property
+    def _photos(self) -> np.ndarray:
+        return np.unique(self.people, return_counts=True)[1]
+
+    @property
+    def genuine_pairs(self) -> int:
+        return int((self._photos * (self._photos - 1) // 2).sum())
+
+    def tmr(self, z: np.ndarray, compare: Compare) -> float:
+        return all_pairs(z, self.people, compare=compare).tmr_at(_FMR)
+
+    def allowed_losses(self, settings: WidthSettings) -> tuple[float, float]:
+        """The limit is to hold for new people, so it is lowered by a standard error. One person's pairs go together."""
+        limit = settings.most_loss
+        error = (limit * (1 - limit) / (self._photos > 1).sum()) ** 0.5
+        usual = min(settings.usual_loss, limit)
+        return usual, max(limit - error, usual)
+
+
+@dataclass(frozen=True)
+class MadeUpSightings:
+    """A second sighting keeps a part of its row, and draws the rest from a Gaussian with the rows' covariance."""
+
+    x: np.ndarray  # the first sightings, and then second ones of each of them in turn
+    first: int  # how many first sightings there are
+    tail_deviations: float
+    measure: str = ESTIMATED_TMR
+
+    @classmethod
+    def of(cls, x: np.ndarray, settings: WidthSettings) -> "MadeUpSightings":
+        x = x[subsample(len(x), _MOST_FIRST_SIGHTINGS, 0)]
+        rng = np.random.default_rng(0)
+        count = settings.sightings
+        # Evenly spaced quantiles, since the few hardest sightings decide the TMR and chance would vary their number.
+        quantiles = rng.permutation((np.arange(count) + 0.5) / count)
+        cosines = stats.norm.ppf(quantiles, settings.sighting_cosine, settings.sighting_deviation).clip(0, 1)[:, None]
+        center = x.mean(0)
+        centered = x - center
+        noise = rng.standard_normal((count, len(x)), np.float32) @ centered / len(x) ** 0.5
+        second = center + cosines * centered[np.arange(count) % len(x)] + (1 - cosines**2) ** 0.5 * noise
+        return cls(np.concatenate([x, second], dtype=np.float32), len(x), settings.tail_deviations)
+
+    def tmr(self, z: np.ndarray, compare: Compare) -> float:
+        # Rows without identities may repeat people, so the highest scores say nothing about impostors. The bulk does.
+        others = all_pairs(z[: self.first], np.arange(self.first), compare=compare).impostor
+        middle, above = np.quantile(others, [0.5, _ONE_DEVIATION])
+        second = np.arange(self.first, len(z))
+        genuine = pair_scores(z, second % self.first, second, compare)
+        return float((genuine > middle + self.tail_deviations * (above - middle)).mean())
+
+    def allowed_losses(self, settings: WidthSettings) -> tuple[float, float]:
+        return settings.usual_estimated_loss, max(settings.most_estimated_loss, settings.usual_estimated_loss)

@@ -1,0 +1,53 @@
+"""Measure the fitted funnel beside a wider and a narrower one, for the table with which training ends."""
+
+from dataclasses import dataclass
+
+from dvpf.fitting.settings import WidthSettings
+from dvpf.fitting.stages.base import Run
+from dvpf.fitting.stages.measured_width import TRIED_WIDTHS
+from dvpf.fitting.stages.mixture_projection import MixtureProjection
+from dvpf.fitting.trade_off import Point, TradeOff, remark_on
+from dvpf.fitting.training_data import TrainingData
+from dvpf.fitting.widths import Widths
+from dvpf.models.release import FunnelBase
+from dvpf.progress import status
+
+_USUAL_STEP = 1.25  # between two widths of the table
+_LEAST_STEP = 1.08  # closer widths differ by less than the validation rows can show
+
+
+def _neighbours(chosen: int, tried: list[int], widths: Widths) -> set[int]:
+    """Widths that were fitted already cost nothing, so they serve if they are far enough away."""
+    wider = min((w for w in tried if w >= chosen * _LEAST_STEP), default=widths.nearest(chosen * _USUAL_STEP))
+    narrower = max((w for w in tried if w <= chosen / _LEAST_STEP), default=widths.nearest(chosen / _USUAL_STEP))
+    return {wider, narrower} - {chosen}
+
+
+@dataclass(frozen=True)
+class Tabulation:
+    """It leaves the funnel as it is."""
+
+    projection: MixtureProjection
+    settings: WidthSettings
+
+    def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
+        validation = data.validation
+        if validation is None:
+            return funnel
+        chosen = funnel.config.latent_dim
+        widths = Widths.of(data.rank, funnel.config.blocks, data.contrasts, self.settings)
+        funnels = {chosen: funnel}
+        for width in sorted(_neighbours(chosen, run.notes.get(TRIED_WIDTHS, []), widths)):
+            funnels[width] = self.projection.at_width(width, funnel, data, run)
+        with status("Measuring the trade-off"):
+            scores = {width: validation.informed_score(funnels[width]) for width in sorted(funnels, reverse=True)}
+            raw_tmr = None if validation.verification is None else validation.verification.raw_tmr
+            raw = Point(width=data.table.shape[0], utility=raw_tmr, leakage=validation.raw_leakage())
+        trade_off = TradeOff(
+            utility_measure=scores[chosen].utility_measure,
+            raw=raw,
+            funnels=[Point(width=width, utility=one.utility, leakage=one.leakage) for width, one in scores.items()],
+            chosen_width=chosen,
+        )
+        run.notes["trade_off"] = trade_off.but(remark=remark_on(trade_off, self.settings)).to_json()
+        return funnel
