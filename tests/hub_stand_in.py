@@ -5,11 +5,15 @@ import hashlib
 import json
 import re
 import threading
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
 
 import yaml
 
 COMMIT = "1" * 40
+OWNER = "someone"
 LICENSES = ("unknown", "other", "mit", "cc-by-4.0", "cc-by-nc-4.0", "cc-by-sa-3.0")
 
 
@@ -27,7 +31,28 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.private, self.blobs, self.fault = {}, {}, {}, None
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        self.commits = 0
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+
+class XetStorage:
+    """In the place of hf_xet's session, which would talk to a storage service of its own."""
+
+    def __init__(self, hub):
+        self.hub = hub
+        self.files = 0
+
+    def new_upload_commit(self, **_):
+        return nullcontext(self)
+
+    def start_upload_file(self, path, **_):
+        if self.hub.fault == "storage":
+            raise RuntimeError("the storage service is down")
+        content = Path(path).read_bytes()
+        digest = hashlib.sha256(content).hexdigest()
+        self.hub.blobs[digest] = content
+        self.files += 1
+        return SimpleNamespace(result=lambda: SimpleNamespace(xet_info=SimpleNamespace(sha256=digest)))
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -56,7 +81,7 @@ class Handler(BaseHTTPRequestHandler):
             self.reply({"error": "Forbidden"}, 403)
         elif path == "/api/repos/create":
             asked = json.loads(body)
-            repo = f"{asked['organization']}/{asked['name']}"
+            repo = f"{asked['organization'] or OWNER}/{asked['name']}"
             hub.private.setdefault(repo, asked.get("private") or asked.get("visibility") == "private")
             self.reply({"url": f"{hub.url}/{'datasets/' * (asked.get('type') == 'dataset')}{repo}"})
         elif path == "/api/validate-yaml":
@@ -80,6 +105,7 @@ class Handler(BaseHTTPRequestHandler):
         elif commit := re.fullmatch(r"/api/\w+/(.+)/commit/main", path):
             if hub.fault == "drop":
                 return
+            hub.commits += 1
             for entry in map(json.loads, body.splitlines()):
                 value = entry["value"]
                 if entry["key"] == "deletedFile":
@@ -94,7 +120,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, self.path.split("?")[0]
         info, file = re.match(r"/api/\w+/([^/]+/[^/]+)(/tree)?", path), re.fullmatch(r"/(.+)/resolve/\w+/(.+)", path)
-        if info and info[1] in hub.private:
+        if path == "/api/whoami-v2":
+            self.reply({"name": OWNER})
+        elif info and info[1] in hub.private:
             names = list(hub.files.get(info[1], {}))
             listing = [{"type": "file", "path": name, "size": 0, "oid": COMMIT} for name in names]
             facts = {

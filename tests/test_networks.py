@@ -16,6 +16,7 @@ from dvpf.models import NETWORKS
 from dvpf.models.divergences import F_DIVERGENCES, gaussian_kl
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.models.gaussian_mechanism import noise_multiplier
+from on_device import DEVICE, on_device
 from support import ROOT, TINY, pictures, python, same_weights
 
 Z, IMAGES = torch.randn(5, 4), torch.rand(5, 3, 9, 11)
@@ -198,3 +199,12 @@ def test_funnels_of_format_1_still_give_the_same_release(model):
     )
     for part in folder.glob("*/config.json"):
         assert AutoModel.from_pretrained(folder, subfolder=part.parent.name).config.format_version == 1
+
+
+def test_noise_from_the_processor_follows_the_funnel_to_its_device(run):
+    funnel = AutoModel.from_pretrained(run)
+    x = torch.ones(2, 12)
+    noise = funnel.draw_noise(2, seed=0)
+    expected = funnel(x, noise=noise).z
+    with on_device():
+        assert torch.equal(funnel.to(DEVICE)(x, noise=noise).z.cpu(), expected)

@@ -11,10 +11,12 @@ from huggingface_hub import ModelCard, constants
 from transformers import AutoModel
 
 import dvpf
+from dvpf.audit.results import read_audit
 from dvpf.fitting.engine.loop import Loop
 from dvpf.hub import client, pushing
+from dvpf.hub.attachment import audited_thresholds
 from dvpf.report.cards import as_text
-from hub_stand_in import Hub
+from hub_stand_in import Hub, XetStorage
 from support import BRIEF, FOLDED, ROOT, TINY, frame, people, pictures, python, same_weights, save_photo
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
@@ -26,11 +28,11 @@ generator = AutoModel.from_pretrained("someone/funnel", subfolder="generator", t
 assert generator(z, dict(group=torch.tensor([0, 1, 0, 1]))).shape == (4, 12)
 from PIL import Image
 from transformers import pipeline
-vectors = pipeline("privacy-funnel", model="someone/funnel", trust_remote_code=True)
+assert len(released_rows) == 4
 images = pipeline("privacy-funnel", model={images!r}, trust_remote_code=True)
 print(json.dumps([
     funnel(torch.ones(2, 12), seed=3).z.tolist(),
-    [z.tolist() for z in vectors(torch.ones(2, 12).numpy(), seed=3)],
+    [z.tolist() for z in release(torch.ones(2, 12).numpy(), seed=3)],
     images(Image.new("RGB", (30, 20), "red"), seed=3).tolist(),
 ]))
 """
@@ -50,6 +52,16 @@ def hub(monkeypatch):
     server.shutdown()
 
 
+@pytest.fixture
+def xet(hub, monkeypatch):
+    """The route that uploads take where hf_xet is installed."""
+    pytest.importorskip("hf_xet")
+    storage = XetStorage(hub)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    monkeypatch.setattr("huggingface_hub.utils._xet.get_xet_session", lambda: storage)
+    return storage
+
+
 def test_a_pushed_funnel_loads_by_name_where_dvpf_is_absent(hub, run, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run")
     metrics = dvpf.audit(people(seed=1), "group", funnel=folder, quick=True, attach=True)
@@ -65,6 +77,7 @@ def test_a_pushed_funnel_loads_by_name_where_dvpf_is_absent(hub, run, tmp_path):
     threshold = metrics["released"]["utility"]["verification"]["at_fmr"]["1e-3"]["threshold"]
     assert json.loads(files["config.json"])["thresholds"]["1e-3"] == threshold
     card = ModelCard(files["README.md"].decode())
+    assert card.data.pipeline_tag is None  # each of the Hub's own pipelines takes text, sound or pictures
     assert card.data.eval_results[0].metric_value == round(metrics["released"]["leakage"]["group"]["strongest"], 4)
 
     image_funnel = dvpf.train(pictures(), "color", recipe=TINY, output_dir=tmp_path / "images")
@@ -86,6 +99,47 @@ def test_other_networks_go_up_only_when_named_and_nothing_goes_public_unasked(hu
     assert "not been audited" in hub.files["someone/open"]["README.md"].decode()
     with pytest.raises(dvpf.DvpfError, match="exists and is public"):
         dvpf.push(run, "someone/open")
+
+
+def test_a_private_repository_is_not_made_public_or_taken_for_public(hub, run):
+    dvpf.push(run, "someone/funnel")
+    with pytest.raises(dvpf.DvpfError, match="exists and is private"):
+        dvpf.push(run, "someone/funnel", public=True)
+    assert hub.private["someone/funnel"] and hub.commits == 1
+
+
+def test_a_push_deletes_the_parts_that_it_leaves_out_and_no_other_file(hub, run):
+    dvpf.push(run, "someone/fresh")
+    dvpf.push(run, "someone/funnel", include=["generator", "training_rows.npy"])
+    theirs = dict.fromkeys([".gitattributes", "notes.md", "demo.py", "generator/notes.md", "other/config.json"], b"")
+    hub.files["someone/funnel"] |= theirs
+    with pytest.warns(dvpf.DvpfWarning, match="Deleted .*'generator'.*'training_rows.npy'"):
+        dvpf.push(run, "someone/funnel")
+    assert hub.files["someone/funnel"].keys() == hub.files["someone/fresh"].keys() | theirs.keys()
+
+
+def test_a_name_without_an_owner_fetches_from_where_it_pushes(hub, run, tmp_path):
+    (tmp_path / "checkpoint.safetensors").write_bytes(b"state")
+    pushing.push_funnel(AutoModel.from_pretrained(run), None, "funnel", False, checkpoint_of=tmp_path)
+    pushing.TrainingPublisher("funnel", pushes_checkpoint=True).fetch(tmp_path / "there")
+    assert (tmp_path / "there/checkpoint.safetensors").read_bytes() == b"state"
+    assert b'"someone/funnel"' in hub.files["someone/funnel"]["README.md"]
+
+
+def test_through_xet_a_checkpoint_is_replaced_in_one_commit_or_not_at_all(hub, xet, run, tmp_path):
+    def push(state):
+        (tmp_path / "checkpoint.safetensors").write_bytes(state)
+        pushing.push_funnel(AutoModel.from_pretrained(run), None, "someone/funnel", False, checkpoint_of=tmp_path)
+
+    (tmp_path / "losses.jsonl").touch()
+    push(b"first")
+    (tmp_path / "losses.jsonl").unlink()
+    push(b"second")
+    hub.fault = "storage"
+    with pytest.raises(dvpf.DvpfError, match="connection to the Hub failed"):
+        push(b"third")
+    stored = {name: content for name, content in hub.files["someone/funnel"].items() if "checkpoint" in name}
+    assert stored == {"last-checkpoint/checkpoint.safetensors": b"second"} and (hub.commits, xet.files) == (2, 4)
 
 
 def test_another_funnels_audit_is_refused(hub, run, tmp_path):
@@ -207,6 +261,7 @@ def test_a_data_set_goes_up_with_its_card(hub, tmp_path, monkeypatch):
     monkeypatch.delattr("os.symlink")  # Windows lets few users make one
     for person in range(5):
         save_photo(tmp_path / f"lfw/P_{person}/P_{person}_0001.jpg")
+    hub.files["someone/faces"] = {"validation.parquet": b"of another data set"}
     dvpf.dataset("lfw", tmp_path / "lfw", output_dir=tmp_path / "out", push_to_hub="someone/faces")
     assert (
         hub.files["someone/faces"].keys() == {"README.md", "train.parquet", "test.parquet"}
@@ -222,6 +277,28 @@ def test_a_card_names_no_person_and_a_later_audit_keeps_the_thresholds(hub, run,
     dvpf.push(folder, "someone/funnel")
     assert b"Person 7-" not in hub.files["someone/funnel"]["README.md"]
     assert "1e-3" in json.loads(hub.files["someone/funnel"]["config.json"])["thresholds"]
+
+
+def test_thresholds_of_pooled_templates_are_not_stored_for_single_photos(run, tmp_path):
+    folder = shutil.copytree(run, tmp_path / "run")
+    rows = people(60, 4, seed=3)
+    rows["file"] = [f"{n}.jpg" for n in range(240)]
+    pairs = [f"{a} {b} {int(a // 2 == b // 2)}\n" for a in range(120) for b in range(a)]
+    (tmp_path / "ijbc_template_pair_label.txt").write_text("".join(pairs))
+    (tmp_path / "ijbc_face_tid_mid.txt").write_text("".join(f"{n}.jpg {n // 2} {n}\n" for n in range(240)))
+    (tmp_path / "ijbc_name_5pts_score.txt").write_text("".join(f"{n}.jpg {'1 ' * 10}1\n" for n in range(240)))
+    del rows["identity"]
+    with pytest.warns(dvpf.DvpfWarning, match="thresholds are for templates"):
+        metrics = dvpf.audit(
+            rows, "group", funnel=folder, verification=tmp_path, quick=True, attach=True, output_dir=tmp_path / "audit"
+        )
+    points = metrics["released"]["utility"]["protocol"]["at_fmr"]
+    of_templates = {fmr: point["threshold"] for fmr, point in points.items() if point["threshold"] is not None}
+    assert of_templates and json.loads((folder / "config.json").read_text())["thresholds"] is None
+    assert "template threshold" in (tmp_path / "audit/report.html").read_text()
+    audit = read_audit(tmp_path / "audit")
+    assert audited_thresholds(audit, of_templates) is None
+    assert audited_thresholds(audit, {"1e-3": 0.5}) == {"1e-3": 0.5}
 
 
 def test_names_stay_text_in_cards():

@@ -45,6 +45,8 @@ dvpf.apply(folder / "genpf", np.ones((9000, 12)), folder / "z.npy", seed=1)
 embedding.CHUNK_IMAGES = 16
 dvpf.embed(pictures(), folder / "x.parquet", backbone=folder / "backbone")
 
+waits = torch.distributed.group.WORLD._get_backend(torch.device("cpu")).options._timeout
+assert waits.total_seconds() == 24 * 3600, waits
 rank = torch.distributed.get_rank()
 np.save(folder / f"weights-{rank}.npy", torch.cat(weights))
 (folder / f"rank-{rank}.json").write_text(

@@ -9,7 +9,7 @@ from dvpf_cli import options as o
 from dvpf_cli.options import option
 from dvpf_cli.terminal import show
 
-_BACKBONE = "An ArcFace, AdaFace or EdgeFace checkpoint, an .onnx face model, or a timm name."
+_BACKBONE = "An ArcFace, AdaFace, MagFace or EdgeFace checkpoint, an .onnx face model, or a timm name."
 
 
 def dataset(
@@ -52,8 +52,8 @@ def embed(
     ] = False,
     mirror: Annotated[bool, Option("--mirror", help="Average each vector with its mirror image's.")] = False,
     keep_length: Annotated[bool, Option("--keep-length", help="Do not scale face vectors to length 1.")] = False,
-    pixel_range: Annotated[str | None, option("Black and white for an ONNX model, such as 0,255.", "LOW,HIGH")] = None,
-    channel_order: Annotated[str | None, option("For an ONNX model.", "rgb|bgr")] = None,
+    pixel_range: Annotated[str | None, option("The backbone's black and white, such as 0,255.", "LOW,HIGH")] = None,
+    channel_order: Annotated[str | None, option("The backbone's order of colours.", "rgb|bgr")] = None,
     layout: Annotated[str | None, option("For an ONNX model.", "nchw|nhwc")] = None,
 ) -> None:
     """Turn photos into embeddings. Run it again to resume."""

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.data.file_names import file_names, locate
-from dvpf.data.formats.images import image_files
+from dvpf.data.formats.photo_folders import find_photos
 from dvpf.data.labels import class_key, read_classes
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing
@@ -42,7 +42,7 @@ def require_file(folder: Path, *patterns: str) -> Path:
 
 def with_images(table: Table, folder: Path) -> Table:
     """Find each row's file anywhere under `folder`. One that is absent is skipped later, with its reason."""
-    files = image_files(folder)
+    files = find_photos(folder).files
     rows = locate(
         file_names(table, required=True) or [], [file.relative_to(folder).as_posix() for file in files], str(folder)
     )

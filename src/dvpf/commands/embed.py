@@ -14,7 +14,8 @@ import pyarrow as pa
 from dvpf.data.atomic import remove
 from dvpf.data.file_names import file_names
 from dvpf.data.formats.arrow import as_column
-from dvpf.data.formats.images import content_of
+from dvpf.data.formats.images import content_of, readable_formats
+from dvpf.data.formats.photo_folders import LeftOut, count_by_reason
 from dvpf.data.formats.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.data.joins import join_labels
 from dvpf.data.labels import IDENTITY
@@ -47,6 +48,7 @@ class _Written:
     rows: int
     width: int
     skipped: list[_Skipped]
+    left_out: list[LeftOut]
 
 
 def _with_folders_as_people(table: Table) -> Table:
@@ -69,6 +71,7 @@ def _job(embedder: Embedder, cropper: Cropper) -> str:
         json.dumps([embedder.record, cropper.faces, cropper.detector and file_digest(cropper.detector.path)]).encode()
     )
     digest.update(b"" if cropper.landmarks is None else cropper.landmarks.tobytes())
+    digest.update(" ".join([*sorted(readable_formats()), *FACE_COLUMNS]).encode())  # an extra may be installed since
     return digest.hexdigest()[:16]
 
 
@@ -96,10 +99,29 @@ def _face_columns(rows: np.ndarray, detections: np.ndarray, faces: str) -> dict[
         if faces == "all":
             outcome = "Each has a row, and each of those rows carries the photo's labels."
         warn(f"{crowded:,} photos show several faces, as the column face_count says. {outcome}")
+    if turned := len(np.unique(rows[detections[:, FACE_COLUMNS.index("photo_turn")] > 0])):
+        warn(f"{turned:,} photos were stored rotated, and were turned upright as the column photo_turn says.")
     columns = {
         name: as_column(values) for name, values in zip(FACE_COLUMNS, detections.T.astype(float).round(3), strict=True)
     }
-    return {**columns, "face_count": columns["face_count"].cast(pa.int64())}
+    return columns | {name: columns[name].cast(pa.int64()) for name in ("photo_turn", "face_count")}
+
+
+def _list_unused(listed: Path, table: Table, reasons: np.ndarray) -> list[_Skipped]:
+    """The images that gave no vector, and after them the folder's files that are no rows at all."""
+    names = file_names(table)
+    skipped = [
+        _Skipped(int(row) + 1, names[row] if names else "", reasons[row]) for row in np.flatnonzero(reasons != "")
+    ]
+    if skipped or table.left_out:
+        lines = [*map(astuple, skipped), *((None, one.file, one.reason) for one in table.left_out)]
+        write_list(listed, ["row", "file", "reason"], lines)
+    else:
+        remove(listed)
+    if skipped:
+        counts = count_by_reason(LeftOut(one.file or f"row {one.row}", one.reason) for one in skipped)
+        warn(f"{len(skipped):,} of {len(table):,} images were skipped, and {listed} lists them: {counts}.")
+    return skipped
 
 
 def _write(target: Path, table: Table, cropper: Cropper, parts: Parts, keys: list[str], stamp: Stamp) -> _Written:
@@ -117,21 +139,12 @@ def _write(target: Path, table: Table, cropper: Cropper, parts: Parts, keys: lis
         cells = zip(*(column.to_pylist() for column in columns.values()), strict=True)
         write_list(target.with_name(target.name + _LABELS), list(columns), cells)
         columns = {}
-    names = file_names(table)
-    listed = target.with_name(target.name + _SKIPPED)
-    skipped = [
-        _Skipped(int(row) + 1, names[row] if names else "", reasons[row]) for row in np.flatnonzero(reasons != "")
-    ]
-    if skipped:
-        write_list(listed, ["row", "file", "reason"], map(astuple, skipped))
-        warn(f"{len(skipped):,} of {len(table):,} images were skipped. {listed} lists them with the reason.")
-    else:
-        remove(listed)
+    skipped = _list_unused(target.with_name(target.name + _SKIPPED), table, reasons)
     filled = [key for key in keys if len(parts.load(key, "rows"))]
     width = parts.load(filled[0], "vectors").shape[1]
     chunks = (parts.load(key, "vectors") for key in filled)
     write_vectors(target, Vectors(chunks, (len(rows), width), columns, stamp))
-    return _Written(len(rows), width, skipped)
+    return _Written(len(rows), width, skipped, list(table.left_out))
 
 
 @explaining_memory
@@ -171,12 +184,13 @@ def embed(
         person_folders: Write each photo's folder as its `identity`.
         mirror: Average each face's vector with its mirror image's.
         keep_length: Do not scale a face model's vectors to length 1.
-        pixel_range: The values of black and white that an ONNX model or a function takes, such as (0, 255).
+        pixel_range: The values of black and white that the backbone takes, such as (0, 255).
         channel_order: "rgb" or "bgr", for the same.
-        layout: "nchw" or "nhwc", for the same.
+        layout: "nchw" or "nhwc", for an ONNX model or a function.
 
     Returns:
-        The "rows" and "width" written, and the "skipped" images with their reasons.
+        The "rows" and "width" written, the "skipped" images and the folder's other files, "left_out", each with
+        its reason.
 
     Example:
         >>> dvpf.embed("photos", "faces.parquet", backbone="w600k_r50.onnx", detector="yunet")

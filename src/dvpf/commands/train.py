@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, InitProcessGroupKwargs
 
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.atomic import scratch_in
 from dvpf.data.readers import Data, read_tables
+from dvpf.devices import RANK_TIMEOUT
 from dvpf.errors import DvpfError, explaining_memory
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine.trackers import check_trackers
@@ -33,7 +34,11 @@ def _accelerator(mixed_precision: str | None, gradient_accumulation: int) -> Acc
         raise DvpfError("--gradient-accumulation must be at least 1.")
     refuse_sharding()
     try:
-        return Accelerator(mixed_precision=mixed_precision, gradient_accumulation_steps=gradient_accumulation)
+        return Accelerator(
+            mixed_precision=mixed_precision,
+            gradient_accumulation_steps=gradient_accumulation,
+            kwargs_handlers=[InitProcessGroupKwargs(timeout=RANK_TIMEOUT)],
+        )
     except ValueError as error:
         raise DvpfError(f"Accelerate cannot start with --mixed-precision {mixed_precision}: {error}") from error
 

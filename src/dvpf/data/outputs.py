@@ -1,5 +1,6 @@
 """Claim an output: it is no input, it replaces nothing unasked, and nobody else is writing it."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,11 +9,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from dvpf.data.atomic import SCRATCH_PREFIX, contents, remove, scratch_prefix
+from dvpf.data.formats.photo_folders import LABEL_FILES
+from dvpf.data.readers import is_shard
 from dvpf.data.stamps import sidecar
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, warn
 
 LOCK_PREFIX = f"{SCRATCH_PREFIX}lock"
-_SHARDS = (".parquet", ".pq", ".arrow", ".feather")
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)  # as some network file systems answer
 
 PathLike = str | os.PathLike[str]
 
@@ -31,7 +34,12 @@ def locked(output: Path, lock_file: Path) -> Iterator[None]:
     except Timeout:
         raise DvpfError(f"Another process is writing {output}. Wait for it, or choose another output.") from None
     except OSError as error:
-        raise DvpfError(f"Could not write {output}: {error.strerror}. Check the path and its permissions.") from error
+        if error.errno not in _NO_LOCKS:
+            raise DvpfError(
+                f"Could not write {output}: {error.strerror}. Check the path and its permissions."
+            ) from error
+        # A marker file in the lock's place would outlive a killed job, and block its restart on another machine.
+        warn(f"The file system of {output} offers no locks. Make sure that no other process writes that output.")
     try:
         yield
     finally:
@@ -53,10 +61,22 @@ def _existing_paths(inputs: Iterable[object]) -> Iterator[Path]:
 
 def _refuse_inputs(targets: Iterable[Path], inputs: Iterable[object]) -> None:
     for source in _existing_paths(inputs):
-        shards = [entry for entry in source.iterdir() if entry.suffix.lower() in _SHARDS] if source.is_dir() else []
+        shards = [entry for entry in source.iterdir() if is_shard(entry)] if source.is_dir() else []
         for target in filter(Path.exists, targets):
             if source.resolve().is_relative_to(target.resolve()) or any(map(target.samefile, [source, *shards])):
                 raise DvpfError(f"{target} is also an input. Write the output somewhere else.")
+
+
+def _refuse_joining_inputs(target: Path, inputs: Iterable[object]) -> None:
+    """A folder is read as its shards, or as its photos with their label file. No output may become one of those."""
+    if not is_shard(target) and target.name not in LABEL_FILES:
+        return
+    for source in _existing_paths(inputs):
+        if target.parent.exists() and source.samefile(target.parent):
+            raise DvpfError(
+                f"{target} lies in the input folder {source}, and would be read as part of it from then on. "
+                "Write the output somewhere else."
+            )
 
 
 @contextmanager
@@ -68,6 +88,7 @@ def output_file(
     side_files = [target.with_name(target.name + ending) for ending in beside]
     with locked(target, target.with_name(f"{LOCK_PREFIX}-{target.name}")):
         _refuse_inputs([target, sidecar(target), *side_files], inputs)
+        _refuse_joining_inputs(target, inputs)
         if target.is_dir() and contents(target) and not (overwrite and (target / "dataset_info.json").exists()):
             raise DvpfError(f"{target} is a folder that is not empty. Choose another output name.")
         if target.is_file() and not overwrite:

@@ -7,17 +7,14 @@ from typing import Any
 import numpy as np
 
 from dvpf.data.atomic import SCRATCH_PREFIX, atomic_path, remove
+from dvpf.devices import process_state
 
 
 class Ranks:
     """This process among those that `accelerate launch` started, if any."""
 
     def __init__(self) -> None:
-        self._state: Any = None
-        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            from accelerate import PartialState
-
-            self._state = PartialState(cpu=os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"))
+        self._state = process_state() if int(os.environ.get("WORLD_SIZE", "1")) > 1 else None
         self.index: int = self._state.process_index if self._state else 0
         self.count: int = self._state.num_processes if self._state else 1
 

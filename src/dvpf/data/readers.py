@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from dvpf.data.formats import arrays, arrow
 from dvpf.data.formats.delimited import read_csv
-from dvpf.data.formats.images import image_files
 from dvpf.data.formats.json_tables import read_json
+from dvpf.data.formats.photo_folders import LABEL_FILES, Photos, count_by_reason, find_photos, warn_of_left_out
 from dvpf.data.formats.signatures import is_pickle, starts_with
 from dvpf.data.formats.text import natural_order
 from dvpf.data.joins import join_labels
@@ -39,13 +39,17 @@ _KNOWN = {*_DELIMITED, *_JSON, *_SHARDS, *_PICKLES, ".npy", ".npz", ".safetensor
 _NOTES = re.compile(
     r"[._].*|readme.*|licen[cs]e.*|.*\.(md|crc|dvpf\.json)|dataset(_info)?\.json|skipped\.csv", re.IGNORECASE
 )
-_UNREAD_IMAGES = {".heic", ".heif", ".avif", ".jp2", ".jxl", ".jfif", ".dng", ".cr2", ".nef"}
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?::(?P<config>[\w.-]*))?(?::(?P<split>\w+))?")
 _FORMATS = "Parquet, Feather, CSV, TSV, JSON, .npy, .npz or safetensors"
 
 
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_shard(path: Path) -> bool:
+    """Whether a file of this name is read as a part of its folder."""
+    return path.suffix.lower() in _SHARDS
 
 
 def _read_file(path: Path, column: str | None) -> Table:
@@ -89,13 +93,15 @@ def _read_saved_dataset(path: Path, column: str | None) -> Table:
     return arrow.from_dataset(str(path), _one_split(str(path), dataset), column)
 
 
-def _read_image_folder(folder: Path, files: list[Path]) -> Table:
+def _read_image_folder(folder: Path, photos: Photos) -> Table:
+    warn_of_left_out(folder, photos.left_out)
+    files = photos.files
     names = [file.relative_to(folder) for file in files]
     columns = {"file": arrow.as_column([name.as_posix() for name in names])}
     if all(len(name.parts) > 1 for name in names):
         columns["label"] = arrow.as_column([name.parent.name for name in names])
-    table = Table(str(folder), len(files), columns, images=lambda: iter(files))
-    for metadata in (folder / "metadata.csv", folder / "metadata.jsonl"):
+    table = Table(str(folder), len(files), columns, images=lambda: iter(files), left_out=photos.left_out)
+    for metadata in (folder / name for name in LABEL_FILES):
         if metadata.exists():
             return join_labels(table, read_labels(metadata), partial=True)
     return table
@@ -105,7 +111,7 @@ def _read_folder(folder: Path, column: str | None) -> Table:
     if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
         return _read_saved_dataset(folder, column)
     entries = [entry for entry in folder.iterdir() if not _NOTES.fullmatch(entry.name)]
-    shards = [entry for entry in entries if entry.suffix.lower() in _SHARDS and entry.is_file()]
+    shards = [entry for entry in entries if is_shard(entry) and entry.is_file()]
     shards.sort(key=lambda shard: natural_order(shard.name))
     splits = {re.split(r"[-_.]", shard.name)[0] for shard in shards} & {"train", "validation", "test", "attack"}
     if len(splits) > 1:
@@ -119,13 +125,13 @@ def _read_folder(folder: Path, column: str | None) -> Table:
                 f"{listing(others, 5)}."
             )
         return concatenate([_read_file(shard, column) for shard in shards], str(folder))
-    if files := image_files(folder):
-        if unread := sorted(path.name for path in folder.rglob("*") if path.suffix.lower() in _UNREAD_IMAGES):
-            warn(
-                f"{folder}: {listing(unread, 5)} are left out, because their format is not read. Convert them to JPEG."
-            )
-        return _read_image_folder(folder, files)
-    raise DvpfError(f"{folder} holds no images, Parquet shards or saved data set. Give one of those, or a file.")
+    photos = find_photos(folder)
+    if photos.files:
+        return _read_image_folder(folder, photos)
+    left_out = f" Left out: {count_by_reason(photos.left_out)}." if photos.left_out else ""
+    raise DvpfError(
+        f"{folder} holds no images, Parquet shards or saved data set. Give one of those, or a file.{left_out}"
+    )
 
 
 def load_hub_dataset(repo: str, config: str | None, split: str | None) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.data.formats.images import ImageRef, image_chunks
+from dvpf.data.formats.photo_folders import LeftOut
 from dvpf.data.formats.vectors import column_key
 from dvpf.data.stamps import Stamp
 from dvpf.errors import DvpfError, listing, warn
@@ -41,6 +42,7 @@ class Table:
     index: np.ndarray | None = None  # unnamed row numbers, as pandas writes them; they may be a key
     joins: tuple[str, ...] = ()  # how labels from elsewhere were matched to these rows
     sources: tuple[Source, ...] = ()  # the inputs whose rows these are, in order
+    left_out: Sequence[LeftOut] = ()  # the files of a photo folder that are not among the rows
 
     def __len__(self) -> int:
         return self.rows

@@ -20,6 +20,13 @@ _CLOSE_UP_MARGIN = 0.75  # of the face's size, on each side
 _LEAST_CANDIDATE_SCORE = 0.4
 _LEAST_SCORE = 0.6
 _SAME_FACE_OVERLAP = 0.5  # of the smaller box
+# YuNet also finds most upside-down faces, with the landmarks of an upright one, but scores them lower.
+_TURNS = {90: Image.Transpose.ROTATE_90, 180: Image.Transpose.ROTATE_180, 270: Image.Transpose.ROTATE_270}
+_SURELY_UPRIGHT = 0.92  # no turned face has been seen to score this
+_CLEAR_SCORE = 0.9  # a turned photo is taken at this score, or at a fair one with a clear lead over every other turn
+_FAIR_SCORE = 0.8
+_CLEAR_LEAD = 0.1
+_CLOSE_SCORES = 0.02  # a quick look can differ from a full search by this much
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,24 @@ class Face:
     def prominence(self, image: Image.Image) -> float:
         """Large and near the middle."""
         return self.area - 2 * float(np.square(self.box[:2] + self.box[2:] / 2 - np.array(image.size) / 2).sum())
+
+
+@dataclass(frozen=True)
+class Sighting:
+    image: Image.Image  # upright
+    faces: list[Face]
+    turn: int = 0  # degrees anticlockwise from the photo as it is stored
+
+    @property
+    def score(self) -> float:
+        return max((face.score for face in self.faces), default=0.0)
+
+
+def _surroundings(face: Face) -> tuple[int, int, int, int]:
+    center = face.box[:2] + face.box[2:] / 2
+    reach = face.box[2:].max() * (0.5 + _CLOSE_UP_MARGIN)
+    left, top, right, bottom = (round(value) for value in (*(center - reach), *(center + reach)))
+    return left, top, right, bottom
 
 
 def _distinct(faces: list[Face]) -> list[Face]:
@@ -103,13 +128,8 @@ class Detector:
 
     def _close_up(self, image: Image.Image, face: Face) -> Face:
         """Look again from the full-resolution photo, so that landmarks do not depend on how large the frame is."""
-        size = face.box[2:].max()
-        center = face.box[:2] + face.box[2:] / 2
-        reach = size * (0.5 + _CLOSE_UP_MARGIN)
-        left, top, right, bottom = (round(value) for value in (*(center - reach), *(center + reach)))
-        again = [
-            one for one in self._detect(image, (left, top, right, bottom), _CLOSE_UP_FACE / size) if one.overlaps(face)
-        ]
+        found = self._detect(image, _surroundings(face), _CLOSE_UP_FACE / face.box[2:].max())
+        again = [one for one in found if one.overlaps(face)]
         best = max(again, key=lambda one: one.score, default=face)
         return best if best.score >= _LEAST_SCORE else face
 
@@ -117,3 +137,27 @@ class Detector:
         """Every face, the largest first."""
         faces = _distinct([self._close_up(image, face) for face in self._candidates(image)])
         return sorted((face for face in faces if face.score >= _LEAST_SCORE), key=lambda face: -face.area)
+
+    def _is_upright(self, sighting: Sighting) -> bool:
+        """A quick look at the best face alone, which spares most photos three more searches."""
+        if not _FAIR_SCORE <= sighting.score < _SURELY_UPRIGHT:
+            return sighting.score >= _SURELY_UPRIGHT
+        face = max(sighting.faces, key=lambda face: face.score)
+        patch = sighting.image.crop(_surroundings(face))
+        scale = _CLOSE_UP_FACE / face.box[2:].max()
+        turned = (patch.transpose(turn) for turn in _TURNS.values())
+        scores = (rival.score for one in turned for rival in self._detect(one, (0, 0, *one.size), scale))
+        return all(score < face.score - _CLOSE_SCORES for score in scores)
+
+    def upright(self, image: Image.Image) -> Sighting | None:
+        """The faces, with the photo turned the way in which they are clearest. None if that way is in doubt."""
+        as_stored = Sighting(image, self(image))
+        if self._is_upright(as_stored):
+            return as_stored
+        sightings = [as_stored]
+        for degrees, turn in _TURNS.items():
+            turned = image.transpose(turn)
+            sightings.append(Sighting(turned, self(turned), degrees))
+        best, second, *_ = sorted(sightings, key=lambda one: -one.score)
+        has_clear_lead = best.score >= _FAIR_SCORE and best.score - second.score >= _CLEAR_LEAD
+        return best if best is as_stored or best.score >= _CLEAR_SCORE or has_clear_lead else None

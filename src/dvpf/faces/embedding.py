@@ -5,18 +5,17 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
-from PIL import Image
 
 from dvpf.data.formats.images import ImageRef, UnreadableImageError, decode, to_pixels
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import align, center_crop
-from dvpf.faces.detection import Detector, Face
+from dvpf.faces.detection import Detector, Sighting
 from dvpf.faces.embedder import Embedder
 from dvpf.statistics.comparison import unit
 
 CHUNK_IMAGES = 256
-FACE_COLUMNS = ("face_left", "face_top", "face_width", "face_height", "face_score", "face_count")
+FACE_COLUMNS = ("face_left", "face_top", "face_width", "face_height", "face_score", "photo_turn", "face_count")
 _CHOICES = ("central", "largest", "all", "skip")
 _LEAST_IMAGES_TO_COMPARE = 5
 # Median cosines. A face model puts strangers near 0; a general one puts any two portraits fairly close.
@@ -44,14 +43,18 @@ class Cropper:
         if self.faces not in _CHOICES:
             raise DvpfError(f"--faces is one of {listing(_CHOICES)}, not {self.faces!r}.")
 
-    def _detected(self, image: Image.Image, found: list[Face]) -> list[Crop] | str:
+    def _detected(self, sighting: Sighting | None) -> list[Crop] | str:
+        if sighting is None:
+            return "the face may be rotated, and which way is up is not clear"
+        image = sighting.image
+        found = sighting.faces
         if not found or (len(found) > 1 and self.faces == "skip"):
             return f"{len(found)} faces found" if found else "no face found"
         chosen = found if self.faces == "all" else found[:1]
         if self.faces == "central":
             chosen = [max(found, key=lambda face: face.prominence(image))]
         return [
-            Crop(to_pixels(align(image, face.landmarks, self.size)), (*face.box, face.score, len(found)))
+            Crop(to_pixels(align(image, face.landmarks, self.size)), (*face.box, face.score, sighting.turn, len(found)))
             for face in chosen
         ]
 
@@ -64,7 +67,7 @@ class Cropper:
         if self.landmarks is not None and np.ptp(self.landmarks[row], axis=0).max() > 1:  # not so for NaN
             return [Crop(to_pixels(align(image, self.landmarks[row], self.size)))]
         if self.landmarks is not None or self.detector is not None:
-            return self._detected(image, self.detector(image) if self.detector else [])
+            return self._detected(self.detector.upright(image) if self.detector else Sighting(image, []))
         if self.expects_faces and image.size != self.size[::-1] and not self._has_warned:
             self._has_warned = True
             warn(

@@ -1,25 +1,34 @@
-"""Upload one folder, and turn whatever goes wrong into a clear error."""
+"""Upload one folder as one commit, and turn whatever goes wrong into a clear error."""
 
-import glob
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from huggingface_hub import HfApi, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, listing, warn
 
 _LONGEST_REASON = 600
 
 
-def check_can_push(repo_id: str) -> None:
+def pushable_name(repo_id: str) -> str:
+    """The name with its owner. Without one, a push would go to the token's account and a download would not."""
     try:
         validate_repo_id(repo_id)
     except HFValidationError as error:
         raise DvpfError(f"{repo_id!r} is not a repository name. Write it as owner/name.") from error
     if get_token() is None:
         raise DvpfError("There is no Hugging Face token, so nothing was pushed. Run `hf auth login`, or set HF_TOKEN.")
+    if "/" in repo_id:
+        return repo_id
+    try:
+        return HfApi().get_full_repo_name(repo_id)
+    except Exception as error:  # the Hub client and its HTTP library share no base class
+        raise DvpfError(
+            f"{repo_id!r} has no owner, and the Hub did not say whose the token is ({reason_for(error)}). "
+            "Write it as owner/name."
+        ) from error
 
 
 def reason_for(error: Exception) -> str:
@@ -53,6 +62,17 @@ def _explain(error: Exception, repo_id: str) -> str:
     )
 
 
+def _wrong_visibility(repo_id: str, is_private: bool) -> DvpfError:
+    if not is_private:
+        return DvpfError(
+            f"{repo_id} exists and is public, so nothing was pushed. Run `dvpf push --public`, or use another name."
+        )
+    return DvpfError(
+        f"{repo_id} exists and is private, so nothing was pushed. Making it public would also show its history, which "
+        "may hold a checkpoint. Push to a new name, drop --public, or change its visibility on the Hub yourself."
+    )
+
+
 def upload(
     folder: Path,
     repo_id: str,
@@ -60,29 +80,37 @@ def upload(
     is_public: bool,
     message: str,
     *,
+    is_ours: Callable[[str], bool],
     only: Sequence[str] = (),
-    replaces: str | None = None,
+    temporary: str | None = None,
 ) -> str:
-    """Returns the repository's address. `only` names the files to send, and `replaces` a folder to clear there."""
-    check_can_push(repo_id)
+    """Returns the repository's address.
+
+    `only` names the files to send. A file there that `is_ours` and is not sent is deleted, with a warning unless it
+    lies in the `temporary` folder.
+    """
+    names = only or sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     api = HfApi()
     try:
         url = api.create_repo(repo_id, repo_type=repo_type, private=not is_public, exist_ok=True)
-        # `private` means nothing to a repository that exists already.
-        is_exposed = not is_public and api.repo_info(url.repo_id, repo_type=repo_type).private is False
-        if not is_exposed:
-            api.upload_folder(
-                repo_id=url.repo_id,
-                repo_type=repo_type,
-                folder_path=folder,
-                commit_message=message,
-                allow_patterns=[glob.escape(name) for name in only] or None,
-                delete_patterns=replaces and f"{replaces}/*",
-            )
+        found = api.repo_info(url.repo_id, repo_type=repo_type)
+        if found.private is is_public:  # `private` means nothing to a repository that exists already
+            raise _wrong_visibility(repo_id, is_private=is_public)
+        stale = sorted(filter(is_ours, {file.rfilename for file in found.siblings or ()} - set(names)))
+        # Not upload_folder, which may split its work: a failure would leave parts of two funnels side by side.
+        api.create_commit(
+            url.repo_id,
+            [*map(CommitOperationDelete, stale), *(CommitOperationAdd(name, folder / name) for name in names)],
+            repo_type=repo_type,
+            commit_message=message,
+        )
+    except DvpfError:
+        raise
     except Exception as error:  # the Hub client and its HTTP library share no base class
         raise DvpfError(_explain(error, repo_id)) from error
-    if is_exposed:
-        raise DvpfError(
-            f"{repo_id} exists and is public, so nothing was pushed. Run `dvpf push --public`, or use another name."
+    if deleted := sorted({name.partition("/")[0] for name in stale} - {temporary}):
+        warn(
+            f"Deleted what an earlier push left in {repo_id} and this one does not hold: {listing(deleted, 30)}. "
+            "It stays in the repository's history."
         )
     return str(url)

@@ -14,7 +14,8 @@ from dvpf.fitting.engine.checkpoint import CHECKPOINT
 from dvpf.fitting.run_folder import CARD, CONFIG, is_finished
 from dvpf.hub.attachment import ATTACHED_AUDIT, audit_of, audited_thresholds
 from dvpf.hub.checkpoints import HUB_FOLDER, fetch_checkpoint, stage_checkpoint
-from dvpf.hub.client import check_can_push, upload
+from dvpf.hub.client import pushable_name, upload
+from dvpf.hub.own_files import is_part_of_a_run, is_split
 from dvpf.loading import load_funnel, load_network, quiet_transformers, save_in_subfolder
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
@@ -50,13 +51,13 @@ def push_funnel(
     checkpoint_of: Path | None = None,
     clears_checkpoint: bool = False,
 ) -> str:
-    check_can_push(repo_id)
+    repo_id = pushable_name(repo_id)
     if audit is None and run is not None and (run / ATTACHED_AUDIT).exists():
         audit = run / ATTACHED_AUDIT
     metrics = None if audit is None else audit_of(funnel, audit)
     funnel = copy.deepcopy(funnel)
     if metrics is not None:
-        funnel.config.thresholds = audited_thresholds(metrics) or funnel.config.thresholds
+        funnel.config.thresholds = audited_thresholds(metrics, funnel.config.thresholds)
     if license_id is not None:
         funnel.config.provenance = {**(funnel.config.provenance or {}), "license": license_id}
     with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
@@ -66,8 +67,15 @@ def push_funnel(
         (staged / CARD).write_text(model_card(funnel, repo_id, metrics), encoding="utf-8")
         if checkpoint_of is not None:
             stage_checkpoint(checkpoint_of, staged)
-        replaces = HUB_FOLDER if clears_checkpoint or checkpoint_of else None
-        return upload(staged, repo_id, "model", is_public, f"Upload funnel {funnel.fingerprint()}", replaces=replaces)
+        return upload(
+            staged,
+            repo_id,
+            "model",
+            is_public,
+            f"Upload funnel {funnel.fingerprint()}",
+            is_ours=is_part_of_a_run,
+            temporary=HUB_FOLDER if clears_checkpoint or checkpoint_of else None,
+        )
 
 
 def refuse_licensed(name: str) -> None:
@@ -86,16 +94,14 @@ def push_dataset(folder: Path, repo_id: str, is_public: bool) -> str:
     for name in names:
         if not (folder / name).is_file():
             raise DvpfError(f"{folder / name} is missing. Build the data set again.")
-    return upload(folder, repo_id, "dataset", is_public, "Upload data set", only=names)
+    return upload(folder, pushable_name(repo_id), "dataset", is_public, "Upload data set", is_ours=is_split, only=names)
 
 
 class TrainingPublisher:
     """Pushes privately while a run trains, and once more when it is finished. Without a repository it does nothing."""
 
     def __init__(self, repo_id: str | None, pushes_checkpoint: bool = False) -> None:
-        if repo_id:
-            check_can_push(repo_id)
-        self._repo_id = repo_id
+        self._repo_id = pushable_name(repo_id) if repo_id else None
         self._pushes_checkpoint = pushes_checkpoint
         self._last = time.monotonic()
         self._unpushed: Callable[[], FunnelBase] | None = None  # gives the funnel of a checkpoint that has not gone up

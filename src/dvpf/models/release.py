@@ -204,6 +204,7 @@ class FunnelBase(DvpfModel):
     ) -> Tensor:
         """Z before blinding, as anyone who holds the funnel can compute it. It is for attackers, not for release."""
         x = _as_tensor(x).to(self.device)
+        noise = None if noise is None else noise.to(self.device)
         is_single = x.ndim == len(self.input_shape)
         # Outside training, only a caller whose input takes gradients has a use for them.
         with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or x.requires_grad)):

@@ -155,7 +155,6 @@ def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics
     metadata: dict[str, object] = {
         "license": origin.get("license") or "unknown",
         "library_name": "transformers",
-        "pipeline_tag": "feature-extraction",
         "tags": ["dvpf", "privacy"],
     }
     if metrics is not None:

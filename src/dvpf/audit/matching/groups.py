@@ -112,7 +112,7 @@ def false_matches_by_group(
     people = people[rows]
     if len(np.unique(people)) ** 2 / 2 * float(_NOMINAL_FMR) < _LEAST_FALSE_MATCHES:
         return None
-    deployed = None if scored is None else scored.at_fmr[_NOMINAL_FMR].threshold
+    deployed = None if scored is None or scored.compares_templates else scored.at_fmr[_NOMINAL_FMR].threshold
     threshold = (
         all_pairs(z, people, compare=compare).threshold_at(float(_NOMINAL_FMR)) if deployed is None else deployed
     )

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from dvpf.attacks.results import Result
+from dvpf.data.formats.protocols import TEMPLATE_PROTOCOL
 
 
 class OperatingPoint(Result):
@@ -71,3 +72,8 @@ class Verification(PairScores):
     groups: dict[str, dict[str, GroupErrors]] | None = None
     accuracy_std: float | None = None
     folds: int | None = None
+
+    @property
+    def compares_templates(self) -> bool:
+        """Pooled photos score otherwise than single ones, so these thresholds do not hold for two photos."""
+        return self.protocol == TEMPLATE_PROTOCOL

@@ -3,19 +3,26 @@
 import io
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from dvpf.data.formats.text import natural_order
+from dvpf.data.formats.image_depth import is_deep_colour, is_deep_grey, is_flat, to_8_bits
 from dvpf.data.limits import MAX_IMAGE_PIXELS
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, missing_extra
 
 ImageRef = Path | bytes | np.ndarray | None  # a file, its content, or [height, width, 3] pixels
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}
-# Named, because some of Pillow's other formats are decoded by running an external program.
-_FORMATS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM"]
+# The endings that mark a name as an image's. A file with another ending is judged by its content.
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".webp", ".avif", ".bmp", ".dib"}
+IMAGE_SUFFIXES |= {".heic", ".heif", ".hif", ".jp2", ".j2k", ".jpf", ".jpx", ".tif", ".tiff", ".psd", ".qoi", ".tga"}
+IMAGE_SUFFIXES |= {".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".pcx"}
+# Pillow runs an external program for EPS, which IPTC can hold. It recognises the others and cannot decode them.
+_NOT_PHOTOS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
+_HEIC_STARTS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")  # after four bytes of length
+_TIFF_STARTS = (b"II*\0", b"MM\0*")
 _CHUNK_PIXELS = 2**20
 
 
@@ -27,18 +34,66 @@ def is_image_name(cell: object) -> bool:
     return isinstance(cell, str) and cell.strip().lower().endswith(tuple(IMAGE_SUFFIXES))
 
 
-def image_files(folder: Path) -> list[Path]:
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
-    visible = (path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
-    return sorted(visible, key=lambda path: natural_order(path.as_posix()))
+@cache
+def _load_plugins() -> None:
+    Image.init()
+    with suppress(ImportError):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+def readable_formats() -> list[str]:
+    _load_plugins()
+    return [name for name in Image.ID if name not in _NOT_PHOTOS]
+
+
+@contextmanager
+def _opened(ref: Path | bytes, formats: list[str]) -> Iterator[Image.Image]:
+    with (
+        warnings.catch_warnings(action="ignore"),  # about its size, which is checked here, and its metadata
+        Image.open(io.BytesIO(ref) if isinstance(ref, bytes) else ref, formats=formats) as image,
+    ):
+        yield image
+
+
+def is_image_file(path: Path) -> bool:
+    """By its ending, even if it is damaged, or else by its first bytes."""
+    if is_image_name(path.name):
+        return True
+    formats = readable_formats()
+    named = Image.registered_extensions().get(path.suffix.lower())
+    # A format without a signature would claim files of other kinds.
+    formats = [name for name in formats if Image.OPEN[name][1] is not None or name == named]
+    if not path.is_file():
+        return False
+    try:
+        with _opened(path, formats):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except Exception:  # each of Pillow's plugins fails in its own way
+        return False
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    may_lose_contrast = is_deep_colour(image)
+    image = ImageOps.exif_transpose(image)
+    if may_lose_contrast and is_flat(image):
+        raise ValueError("its 16-bit colours fill too little of their range; scale them to 8 bits")
+    if is_deep_grey(image):
+        image = to_8_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _why_unidentified(content: bytes) -> str:
+    if content.startswith(_HEIC_STARTS, 4) and "HEIF" not in readable_formats():
+        return str(missing_extra("a HEIC photo", "heic"))
+    if content.startswith(_TIFF_STARTS):
+        return "the image is unreadable (a damaged TIFF, or one of 32-bit or floating-point colours; save it in 8 bits)"
+    return "the image is unreadable (it is damaged, or in no format that Pillow opens)"
 
 
 def decode(ref: ImageRef) -> Image.Image:
@@ -47,13 +102,15 @@ def decode(ref: ImageRef) -> Image.Image:
     if ref is None:
         raise UnreadableImageError("the image is missing")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(io.BytesIO(ref) if isinstance(ref, bytes) else ref, formats=_FORMATS) as image:
-                if image.width * image.height > MAX_IMAGE_PIXELS:
-                    raise ValueError(f"it has more than {MAX_IMAGE_PIXELS:,} pixels")
-                return _to_rgb(ImageOps.exif_transpose(image))
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        with _opened(ref, readable_formats()) as image:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise ValueError(f"it has more than {MAX_IMAGE_PIXELS:,} pixels")
+            return upright_rgb(image)
+    except UnidentifiedImageError as error:
+        raise UnreadableImageError(_why_unidentified(content_of(ref))) from error
+    except MemoryError:
+        raise
+    except Exception as error:  # as above
         raise UnreadableImageError(f"the image is unreadable ({error})") from error
 
 

@@ -12,6 +12,7 @@ from dvpf.data.formats.signatures import is_pickle
 from dvpf.data.formats.text import is_number, read_fields
 from dvpf.errors import DvpfError
 
+TEMPLATE_PROTOCOL = "IJB-C"  # the one whose pairs are templates, each pooled from many photos
 _IJB_FILES = ("face_tid_mid", "template_pair_label", "name_5pts_score")
 _LARGE_LIST_BYTES = 2**20
 _PAIR_LABELS = {"1": True, "true": True, "0": False, "-1": False, "false": False}
@@ -173,7 +174,9 @@ def read_ijbc(folder: Path) -> Protocol:
             f"{paired}, pair {stray.argmax() + 1}: a template is not in {listed.name}. Use one release's files."
         )
     weight = np.array([float(score_of[file].replace("\u2212", "-")) for file in files])
-    return Protocol("IJB-C", list(files), first, second, same == 1, templates=Templates(template, medium, weight))
+    return Protocol(
+        TEMPLATE_PROTOCOL, list(files), first, second, same == 1, templates=Templates(template, medium, weight)
+    )
 
 
 def read_protocol(source: object) -> Protocol | None:
