@@ -3,9 +3,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 
-def save_mean_colour(path, scaling=None, channels_last=False, batch=1):
+def save_mean_colour(path, scaling=None, channels_last=False, batch=1, gain=1, **saving):
     """Like the quantised SFace, it lists its weights and one unused tensor as inputs."""
-    weights = {"weights": np.eye(3, dtype=np.float32)}
+    weights = {"weights": gain * np.eye(3, dtype=np.float32)}
     nodes, entry = [], "data"
     if scaling:
         weights |= {"shift": np.float32(scaling[0]), "scale": np.float32(scaling[1])}
@@ -23,5 +23,5 @@ def save_mean_colour(path, scaling=None, channels_last=False, batch=1):
         [helper.make_tensor_value_info("embedding", TensorProto.FLOAT, [batch, 3])],
         [numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items()],
     )
-    onnx.save(helper.make_model(graph, ir_version=6, opset_imports=[helper.make_opsetid("", 11)]), path)
+    onnx.save(helper.make_model(graph, ir_version=6, opset_imports=[helper.make_opsetid("", 11)]), path, **saving)
     return path

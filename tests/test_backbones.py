@@ -1,6 +1,8 @@
 import argparse
 import os
 from collections import OrderedDict
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,12 +12,16 @@ from safetensors.torch import save_file
 from transformers import AutoModel
 
 import dvpf
-from dvpf.faces.backbones import load_embedder, load_trainable_backbone
+from dvpf.data.stamps import decode_stamp, file_digest, is_same_backbone
+from dvpf.data.table import Table, common_stamp
+from dvpf.faces import backbones
+from dvpf.faces.backbones import embedder_for, load_embedder, load_trainable_backbone
 from dvpf.faces.checkpoints import convert_checkpoint
 from dvpf.faces.embedder import Pixels
 from dvpf.models.backbone import Backbone, BackboneConfig
+from dvpf.models.base import fingerprint_of
 from onnx_stand_in import save_mean_colour
-from support import TINY, pictures, save_photo
+from support import ROOT, TINY, pictures, save_photo
 
 
 def published_name(key, family):
@@ -152,3 +158,68 @@ def test_edgeface_loads_in_each_released_form(tmp_path, form):
     x = torch.rand(2, 3, 112, 112)
     found = convert_checkpoint(tmp_path / "edgeface.pt")(x)
     torch.testing.assert_close(found, source.model(2 * x - 1), atol=0.02 if form == "quantised" else 1e-4, rtol=0)
+
+
+def trained_behind(record, width):
+    return SimpleNamespace(config=SimpleNamespace(provenance={"backbone": record}), input_shape=(width,))
+
+
+def test_magface_gets_its_own_pixels_and_eps_unless_flags_or_an_older_funnel_say_otherwise(tmp_path):
+    source = Backbone(BackboneConfig(architecture="iresnet18", output_dim=8)).trunk.network.eval()
+    source.stem[1].running_var.fill_(1e-5)  # so that eps matters
+    weights = {published_name(key, "arcface"): value for key, value in source.state_dict().items()}
+    named = {f"features.module.{key}": value for key, value in weights.items()}
+    torch.save({"state_dict": {**named, "fc.weight": torch.zeros(8, 2)}}, path := tmp_path / "00025.pth")
+    crops = np.random.default_rng(0).integers(256, size=(1, 3, 112, 112), dtype=np.uint8)
+    x = torch.from_numpy(crops) / 255
+
+    def check(embedder, pixels):
+        expected = source(pixels).detach()
+        np.testing.assert_allclose(embedder.forward(crops), expected, atol=1e-3 * expected.abs().max())
+        return embedder.record["fingerprint"]
+
+    as_arcface = {"name": path.name, "fingerprint": fingerprint_of(source.state_dict(), "rgb", with_names=False)}
+    with pytest.warns(dvpf.DvpfWarning, match="so it gets those again"):
+        assert check(embedder_for(trained_behind(as_arcface, 8), path), 2 * x - 1) == as_arcface["fingerprint"]
+    for layer in source.modules():
+        layer.eps = 2e-5
+    overruled = load_embedder(path, Pixels.parse("0,255", None, None))
+    fingerprints = {check(load_embedder(path), x.flip(1)), check(overruled, 255 * x.flip(1)), as_arcface["fingerprint"]}
+    assert len(fingerprints) == 3 and overruled.record["pixels"]["range"] == (0, 255)
+
+
+def test_an_onnx_models_side_files_count_and_older_records_still_match(tmp_path):
+    records = []
+    for gain in (1, 2):
+        (tmp_path / str(gain)).mkdir()
+        saving = {"save_as_external_data": True, "location": "face.data", "size_threshold": 0}
+        path = save_mean_colour(tmp_path / f"{gain}/face.onnx", gain=gain, **saving)
+        records.append(load_embedder(path).record)
+    with pytest.raises(dvpf.DvpfError, match="would hide nothing"):
+        embedder_for(trained_behind(records[0], 3), path)
+    older = {"name": "face.onnx", "fingerprint": file_digest(path)}
+    with pytest.warns(dvpf.DvpfWarning, match="only the graph"):
+        embedder_for(trained_behind(older, 3), path)
+    tables = [Table("rows", 0, {}, stamp={"backbone": record}) for record in (older, *records)]
+    assert common_stamp(tables[:2]) == tables[1].stamp
+    with pytest.raises(dvpf.DvpfError, match="different backbones"):
+        common_stamp(tables)
+    stored = decode_stamp((ROOT / "tests/fixtures/format_3/side_file_stamp.json").read_text(), "the fixture")
+    assert is_same_backbone(stored["backbone"], {"name": "face.onnx", "fingerprint": "0123456789abcdef"})
+    whole = save_mean_colour(tmp_path / "whole.onnx")
+    assert load_embedder(whole).record["fingerprint"] == file_digest(whole)
+
+
+@pytest.mark.parametrize("load", [load_embedder, lambda name: load_trainable_backbone(name, None, None)])
+def test_a_hub_id_keeps_its_slash_on_windows(monkeypatch, load):
+    class WindowsPath(type(Path())):
+        def __str__(self):
+            return super().__str__().replace("/", "\\")
+
+    def refuse(source, **_):
+        raise OSError(f"asked for {source}")
+
+    monkeypatch.setattr(backbones, "Path", WindowsPath)
+    monkeypatch.setattr("timm.create_model", refuse)
+    with pytest.raises(dvpf.DvpfError, match=r"asked for hf-hub:timm/resnet18\.a1_in1k"):
+        load("timm/resnet18.a1_in1k")

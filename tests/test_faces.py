@@ -125,7 +125,7 @@ class BrightSquares:
             (x.start, y.start, x.stop - x.start, y.stop - y.start)
             for y, x in ndimage.find_objects(ndimage.label(pixels[..., 0] > 128)[0])
         ]
-        rows = [[*box, *(TEMPLATE / 112 * box[2] + box[:2]).ravel(), 0.9] for box in boxes if 10 <= box[2] <= 300]
+        rows = [[*box, *(TEMPLATE / 112 * box[2] + box[:2]).ravel(), 0.95] for box in boxes if 10 <= box[2] <= 300]
         return 1, np.float32(rows) if rows else None
 
 
@@ -145,3 +145,36 @@ def test_faces_of_any_size_are_found_in_a_large_photo(tmp_path, monkeypatch, fac
     found = pd.read_parquet(tmp_path / "x.parquet")
     assert found.face_count.tolist() == [3] * len(expected) + [1]
     np.testing.assert_allclose(found[["face_left", "face_top", "face_width"]][:-1], squares[expected], atol=10)
+
+
+class PrefersUpright(BrightSquares):
+    """A face is a square that is green at the top. Like YuNet, this finds it in any turn, with a lower score."""
+
+    def __init__(self, upright_score):
+        self.upright_score = upright_score
+
+    def detect(self, pixels):
+        rows = super().detect(pixels)[1]
+        for row in () if rows is None else rows:
+            left, top, width, height = row[:4].astype(int)
+            corners = pixels[top + height // 4, [left + width // 4, left + 3 * width // 4], 1]
+            row[14] = self.upright_score if corners.min() > 128 else 0.82
+        return 1, rows
+
+
+@pytest.mark.parametrize("upright_score", [0.95, 0.91, 0.85])
+def test_a_rotated_photo_is_turned_upright_or_skipped(tmp_path, monkeypatch, upright_score):
+    monkeypatch.setattr("cv2.FaceDetectorYN", SimpleNamespace(create=lambda *_: PrefersUpright(upright_score)))
+    photo = Image.new("RGB", (120, 160))
+    photo.paste("blue", (20, 30, 100, 110))
+    photo.paste("cyan", (20, 30, 100, 70))
+    (tmp_path / "photos").mkdir()
+    for angle in (0, 90, 180, 270):
+        photo.rotate(angle, expand=True).save(tmp_path / f"photos/{angle}.png")
+    (tmp_path / "yunet.onnx").touch()
+    options = {"backbone": lambda pixels: pixels[:, 1, ::16, ::16], "detector": tmp_path / "yunet.onnx"}
+    with pytest.warns(dvpf.DvpfWarning, match="rotated"):
+        skipped = dvpf.embed(tmp_path / "photos", tmp_path / "x.parquet", **options)["skipped"]
+    found = pd.read_parquet(tmp_path / "x.parquet")
+    assert found.photo_turn.tolist() == ([0] if upright_score == 0.85 else [0, 270, 180, 90])
+    assert len(found) + len(skipped) == 4 and all(np.array_equal(row, found.embedding[0]) for row in found.embedding)

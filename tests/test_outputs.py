@@ -1,5 +1,6 @@
 """Nothing is overwritten, shared between writers, or loaded damaged."""
 
+import errno
 import os
 import shutil
 
@@ -10,7 +11,7 @@ from transformers import AutoModel
 import dvpf
 from dvpf.data.atomic import scratch_prefix
 from dvpf.data.outputs import locked_folder, output_file
-from support import TINY, frame, people, pictures, written
+from support import TINY, frame, people, pictures, save_photo, written
 
 
 @pytest.mark.parametrize("spelling", ["tilde", "link", "hard link", "shard"])
@@ -22,6 +23,34 @@ def test_an_input_is_never_the_output(run, tmp_path, monkeypatch, spelling):
         (os.symlink if spelling == "link" else os.link)(raw, source)
     with pytest.raises(dvpf.DvpfError, match="also an input"):
         dvpf.apply(run, source, raw, overwrite=True)
+
+
+@pytest.mark.parametrize("name", ["z.parquet", "Z.PARQUET", "../link/z.parquet"])
+def test_an_output_never_becomes_a_shard_of_its_input(run, tmp_path, name):
+    (shards := tmp_path / "shards").mkdir()
+    (tmp_path / "link").symlink_to(shards)
+    frame(people(5)).to_parquet(shards / "part-0.parquet")
+    with pytest.raises(dvpf.DvpfError, match="would be read as part of it"):
+        dvpf.apply(run, shards, shards / name)
+    dvpf.apply(run, shards, shards / "below/z.parquet")
+    assert len(dvpf.apply(run, shards)) == 10
+
+
+@pytest.mark.parametrize("name", ["faces.parquet", "metadata.csv"])
+def test_an_output_never_takes_the_place_of_a_folders_photos_or_labels(tmp_path, name):
+    save_photo(tmp_path / "a.png")
+    with pytest.raises(dvpf.DvpfError, match="would be read as part of it"):
+        dvpf.embed(tmp_path, tmp_path / name, backbone=lambda pixels: pixels[:, :, 0, 0])
+
+
+def test_a_file_system_without_locks_is_written_with_a_warning(run, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    with pytest.warns(dvpf.DvpfWarning, match="offers no locks"):
+        dvpf.apply(run, people(5), tmp_path / "z.parquet")
+    assert [path.name for path in tmp_path.iterdir()] == ["z.parquet"]
 
 
 def test_a_side_file_is_guarded_too(tmp_path, backbone):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.data.stamps import Stamp, blocks_of
+from dvpf.data.stamps import Stamp, blocks_of, is_same_backbone
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
 from dvpf.models.release import FunnelBase
@@ -105,7 +105,7 @@ def as_input_of(funnel: FunnelBase, table: Table) -> Table:
         )
     trained = (funnel.config.provenance or {}).get("backbone")
     given = table.stamp.get("backbone")
-    if trained and given and len({trained.get("fingerprint"), given["fingerprint"]} - {None}) > 1:
+    if trained and given and not is_same_backbone(trained, given):
         raise DvpfError(
             f"{table.name} was embedded by {given['name']} ({given['fingerprint']}), but the funnel was trained behind "
             f"{trained['name']} ({trained['fingerprint']}) and would hide nothing here. Embed with that backbone."

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from dvpf.commands.apply import apply
 from dvpf.data.formats.arrays import to_numpy
-from dvpf.data.formats.images import ImageRef, decode, to_pixels
+from dvpf.data.formats.images import ImageRef, decode, to_pixels, upright_rgb
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import BackboneLike, embedder_for
 from dvpf.faces.detection import Detector
@@ -25,7 +25,7 @@ def _as_photo(given: Any) -> ImageRef:
     if isinstance(given, str | os.PathLike):
         return Path(given).expanduser()
     if isinstance(given, Image.Image):
-        return np.asarray(ImageOps.exif_transpose(given).convert("RGB"))
+        return np.asarray(upright_rgb(given))
     if getattr(given, "ndim", 0) != 3:
         return None
     if given.shape[2] != 3 or np.asarray(given).dtype != np.uint8:

@@ -24,6 +24,7 @@ class PixelRecord(TypedDict):
 class BackboneRecord(TypedDict):
     name: str
     fingerprint: str | None  # a plain function, or a backbone that is only named, has none
+    graph_fingerprint: NotRequired[str]  # of an ONNX file without its side files: all that earlier releases stored
     architecture: NotRequired[str | None]
     loss: NotRequired[str | None]
     training_set: NotRequired[str | None]
@@ -44,6 +45,20 @@ class Stamp(TypedDict, total=False):
     dataset: str
     backbone: BackboneRecord
     funnel: FunnelMark
+
+
+def is_same_backbone(first: BackboneRecord, second: BackboneRecord) -> bool:
+    """A backbone without a fingerprint may be any."""
+    if len({first.get("fingerprint"), second.get("fingerprint")} - {None}) < 2:
+        return True
+    for newer, older in ((first, second), (second, first)):
+        if newer.get("graph_fingerprint") == older["fingerprint"]:
+            warn(
+                f"An earlier dvpf recorded only the graph of {older['name']}, and not the weights in its side files. "
+                "Make sure that the weights are the same."
+            )
+            return True
+    return False
 
 
 def blocks_of(stamp: Stamp) -> int:

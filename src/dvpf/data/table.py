@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 from dvpf.data.formats.images import ImageRef, image_chunks
 from dvpf.data.formats.photo_folders import LeftOut
 from dvpf.data.formats.vectors import column_key
-from dvpf.data.stamps import Stamp
+from dvpf.data.stamps import Stamp, is_same_backbone
 from dvpf.errors import DvpfError, listing, warn
 
 CHUNK_ROWS = 4096
@@ -156,7 +156,9 @@ def common_stamp(tables: Sequence[Table]) -> Stamp:
     funnels = [table.stamp["funnel"] for table in tables if table.stamp.get("funnel")]
     backbones = [table.stamp["backbone"] for table in tables if table.stamp.get("backbone")]
     _check_one_maker(tables, "funnel", [funnel["fingerprint"] for funnel in funnels])
-    _check_one_maker(tables, "backbone", [backbone["fingerprint"] for backbone in backbones])
+    for first, second in combinations({backbone["fingerprint"]: backbone for backbone in backbones}.values(), 2):
+        if not is_same_backbone(first, second):
+            _check_one_maker(tables, "backbone", [first["fingerprint"], second["fingerprint"]])
     stamp = Stamp()
     if funnels:
         stamp["funnel"] = funnels[-1]

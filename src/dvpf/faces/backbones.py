@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.data.stamps import BackboneRecord
+from dvpf.data.stamps import BackboneRecord, is_same_backbone
 from dvpf.devices import process_device
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, warn
 from dvpf.faces.checkpoints import convert_checkpoint
-from dvpf.faces.embedder import Embedder, Pixels, describe_backbone, from_callable
+from dvpf.faces.embedder import USUAL_PIXELS, Embedder, Pixels, describe_backbone, from_callable
 from dvpf.faces.onnx_models import onnx_embedder
 from dvpf.loading import load_network, looks_like_hub_id
 from dvpf.models.backbone import Backbone, BackboneConfig
@@ -25,9 +25,15 @@ _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".onnx")
 BackboneLike = str | os.PathLike[str] | Callable[[Any], Any]
 
 
-def _describe(name: str, backbone: Backbone) -> BackboneRecord:
+def _expanded(source: str | os.PathLike[str]) -> str:
+    """Only a name that starts with ~ becomes a path: on Windows, a path would turn a Hub id's / into a backslash."""
+    name = os.fspath(source)
+    return str(Path(name).expanduser()) if name.startswith("~") else name
+
+
+def _describe(name: str, backbone: Backbone, other_range: str = "") -> BackboneRecord:
     config = backbone.config
-    fingerprint = fingerprint_of(backbone.state_dict(), config.channel_order, with_names=False)
+    fingerprint = fingerprint_of(backbone.state_dict(), config.channel_order + other_range, with_names=False)
     return describe_backbone(name, fingerprint, config.architecture)
 
 
@@ -71,10 +77,10 @@ def _copy_weights(source: torch.nn.Module, target: torch.nn.Module) -> None:
         ) from error
 
 
-def _open(name: str) -> tuple[Backbone, float]:
+def _open(name: str, pixels: Pixels | None = None) -> tuple[Backbone, float]:
     path = Path(name)
     if path.is_file():
-        return convert_checkpoint(path), 1.0
+        return convert_checkpoint(path, pixels), 1.0
     if (path / "config.json").is_file() and b"dvpf_backbone" in (path / "config.json").read_bytes():
         return load_network(path), 1.0
     if "cvlface" in name.lower() and (path.is_dir() or looks_like_hub_id(name)):
@@ -103,7 +109,7 @@ def load_trainable_backbone(
     source: str | os.PathLike[str], last_layer: str | None, image_size: Sequence[int] | None
 ) -> tuple[Backbone, BackboneRecord]:
     """A backbone to fine-tune, cut after `last_layer`, and the record of where it came from."""
-    name = str(Path(source).expanduser())
+    name = _expanded(source)
     if name.endswith(".onnx"):
         raise DvpfError(
             f"{name}: an ONNX model cannot be fine-tuned. Run `dvpf embed` with it, and train on the vectors."
@@ -125,21 +131,34 @@ def load_trainable_backbone(
 def load_embedder(source: BackboneLike, pixels: Pixels | None = None) -> Embedder:
     pixels = pixels or Pixels()
     if isinstance(source, Backbone):
-        return _torch_embedder(source.name_or_path or "a backbone", copy.deepcopy(source).cpu().eval(), 1.0)
+        return _torch_embedder(source.name_or_path or "a backbone", copy.deepcopy(source).cpu().eval(), 1.0, pixels)
     if callable(source):
         return from_callable(source, pixels)
-    name = str(Path(source).expanduser())
+    name = _expanded(source)
     if name.lower().endswith(".onnx") and Path(name).is_file():
         return onnx_embedder(Path(name), pixels)
-    if pixels != Pixels():
-        raise DvpfError(
-            f"{name} brings its own preprocessing. --pixel-range, --channel-order and --layout are for ONNX models."
-        )
-    return _torch_embedder(name, *_open(name))
+    return _torch_embedder(name, *_open(name, pixels), pixels)
 
 
-def _torch_embedder(name: str, backbone: Backbone, crop_share: float) -> Embedder:
-    record = _describe(name, backbone)
+def _with_pixels(name: str, backbone: Backbone, asked: Pixels) -> tuple[Backbone, BackboneRecord]:
+    """The flags overrule the backbone's own pixels. Those that change nothing leave its fingerprint as it is."""
+    if asked.layout == "nhwc":
+        raise DvpfError(f"{name} takes its channels first. --layout is for ONNX models and functions.")
+    own = backbone.config
+    config = asked.set_in(own)
+    is_rescaled = not np.allclose([config.mean, config.std], [own.mean, own.std])
+    if is_rescaled or config.channel_order != own.channel_order:
+        weights = backbone.state_dict()
+        backbone = Backbone(config).eval()
+        backbone.load_state_dict(weights)
+    record = _describe(name, backbone, str(asked.range) if is_rescaled else "")
+    if asked != Pixels():
+        record["pixels"] = asked.record()  # so that `export` and `verify` feed it alike
+    return backbone, record
+
+
+def _torch_embedder(name: str, backbone: Backbone, crop_share: float, pixels: Pixels) -> Embedder:
+    backbone, record = _with_pixels(name, backbone, pixels)
     device = process_device()
     torch.nn.Module.to(backbone, device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -151,16 +170,35 @@ def _torch_embedder(name: str, backbone: Backbone, crop_share: float) -> Embedde
     return Embedder(forward, (height, width), backbone.config.family != "timm", record, crop_share, source=backbone)
 
 
+def _as_trained(trained: BackboneRecord, source: BackboneLike) -> Embedder | None:
+    """None if it is another backbone."""
+    stored = trained.get("pixels")
+    pixels = Pixels.parse(stored["range"], stored["channel_order"], stored["layout"]) if stored else None
+    embedder = load_embedder(source, pixels)
+    if is_same_backbone(trained, embedder.record):
+        return embedder
+    if stored or not isinstance(embedder.source, Backbone):
+        return None
+    # Earlier releases took MagFace for ArcFace, and a funnel fits only the vectors that it was trained on.
+    embedder = load_embedder(source, USUAL_PIXELS)
+    if not is_same_backbone(trained, embedder.record):
+        return None
+    warn(
+        f"The funnel was trained behind {trained['name']} with RGB from -1 to 1, so it gets those again. They are not "
+        "the pixels that it was made for: embed and train again for its full accuracy."
+    )
+    return embedder
+
+
 def embedder_for(funnel: FunnelBase, source: BackboneLike) -> Embedder:
     """The backbone, run as it was for the funnel's training rows. Another backbone is refused."""
     trained = (funnel.config.provenance or {}).get("backbone") or {}
-    stored = trained.get("pixels") if callable(source) or os.fspath(source).lower().endswith(".onnx") else None
-    pixels = Pixels.parse(stored["range"], stored["channel_order"], stored["layout"]) if stored else None
-    embedder = load_embedder(source, pixels)
-    if len({trained.get("fingerprint"), embedder.record["fingerprint"]} - {None}) > 1:
+    embedder = _as_trained(trained, source)
+    if embedder is None:
+        name = getattr(source, "__name__", type(source).__name__) if callable(source) else Path(source).name
         raise DvpfError(
             f"The funnel was trained behind {trained['name']}, and would hide nothing behind "
-            f"{embedder.record['name']}. Give that backbone."
+            f"{name}. Give that backbone."
         )
     width = embedder.forward(np.zeros((1, 3, *embedder.image_size), np.uint8)).shape[1]
     if funnel.input_shape != (width,):

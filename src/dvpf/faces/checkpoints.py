@@ -1,4 +1,4 @@
-"""Convert InsightFace, AdaFace, CVLface and EdgeFace checkpoints to a `Backbone`. Nothing in the file is ever run."""
+"""Convert InsightFace, MagFace, AdaFace, CVLface and EdgeFace checkpoints to a `Backbone`. Nothing in them is run."""
 
 import pickle
 import re
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dvpf.data.formats.signatures import starts_with
 from dvpf.errors import DvpfError
+from dvpf.faces.embedder import USUAL_PIXELS, Pixels, describe_backbone
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.models.iresnet import BLOCKS_PER_STAGE
 
@@ -22,6 +23,8 @@ _ARCFACE_ENDS |= {"bn2": "embedding.0", "fc": "embedding.2", "features": "embedd
 _ADAFACE_HEAD = {"0": "embedding.0", "3": "embedding.2", "4": "embedding.3"}
 _EDGENEXT_BY_STEM = {24: "edgenext_xx_small", 32: "edgenext_x_small", 48: "edgenext_small", 80: "edgenext_base"}
 _EDGENEXT_LAYER = "stages.0.blocks.0.conv_dw.weight"
+_MAGFACE_PIXELS = Pixels((0.0, 1.0), "bgr")
+_MAGFACE_EXTRA_EPS = 1e-5  # its batch norm adds 2e-5 to each variance, and torch's adds 1e-5
 _PACKED = "._packed_params._packed_params"
 _OTHER_FRAMEWORKS = {"dat": "dlib", "caffemodel": "Caffe", "params": "MXNet", "t7": "Lua Torch", "mlmodel": "Core ML"}
 _OTHER_FRAMEWORKS |= dict.fromkeys(("pb", "tflite", "meta", "index", "data", "keras", "h5"), "TensorFlow")
@@ -115,7 +118,15 @@ def _refuse_other_frameworks(path: Path) -> None:
         )
 
 
-def convert_checkpoint(path: Path) -> Backbone:
+def _is_magface(path: Path, prefix: str, asked: Pixels) -> bool:
+    """Its layers have ArcFace's names, under `features.`. Whoever asks for ArcFace's pixels says that it is that."""
+    if (asked.range, asked.channel_order) == (USUAL_PIXELS.range, USUAL_PIXELS.channel_order):
+        return False
+    return "features" in prefix.split(".") or describe_backbone(str(path), None, None)["loss"] == "magface"
+
+
+def convert_checkpoint(path: Path, asked: Pixels | None = None) -> Backbone:
+    """With the pixels that it was trained on."""
     _refuse_other_frameworks(path)
     tensors = _read_tensors(path)
     if edgenext := [key.removesuffix(_EDGENEXT_LAYER) for key in tensors if key.endswith(f"model.{_EDGENEXT_LAYER}")]:
@@ -134,13 +145,17 @@ def convert_checkpoint(path: Path) -> Backbone:
         # AdaFace's own release was trained on BGR. CVLface's, whose layers lie under `net.`, on RGB.
         order = "bgr" if family == "adaface" and not prefix.endswith("net.") else "rgb"
         width = len(weights["embedding.2.weight"])
-        backbone = Backbone(
-            BackboneConfig(family=family, architecture=f"iresnet{depth}", channel_order=order, output_dim=width)
-        )
+        config = BackboneConfig(family=family, architecture=f"iresnet{depth}", channel_order=order, output_dim=width)
+        if family == "arcface" and _is_magface(path, prefix, asked or Pixels()):
+            config = _MAGFACE_PIXELS.set_in(config)
+            weights |= {
+                key: v.float() + _MAGFACE_EXTRA_EPS for key, v in weights.items() if key.endswith("running_var")
+            }
+        backbone = Backbone(config)
         backbone.trunk.network.load_state_dict(weights)
     except (KeyError, ValueError, RuntimeError) as error:
         raise DvpfError(
-            f"{path} is not EdgeFace, or an ArcFace or AdaFace iResNet-18, 34, 50 or 100 ({str(error)[:200]}). "
-            "Export other face models to ONNX and give that file."
+            f"{path} is not EdgeFace, or an ArcFace, MagFace or AdaFace iResNet-18, 34, 50 or 100 "
+            f"({str(error)[:200]}). Export other face models to ONNX and give that file."
         ) from error
     return backbone.eval()

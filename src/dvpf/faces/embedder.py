@@ -13,6 +13,7 @@ import torch
 from dvpf.data.stamps import BackboneRecord, PixelRecord
 from dvpf.errors import DvpfError
 from dvpf.faces.alignment import TEMPLATE_SIDE
+from dvpf.models.backbone import BackboneConfig
 from dvpf.models.base import checksum_of
 from dvpf.releasing import evaluating
 
@@ -55,6 +56,14 @@ class Pixels:
         x = crops[:, ::-1] if self.channel_order == "bgr" else crops
         x = x.transpose(0, 2, 3, 1) if self.layout == "nhwc" else x
         return np.ascontiguousarray(x, np.float32) * np.float32((high - low) / 255) + np.float32(low)
+
+    def set_in(self, config: BackboneConfig) -> BackboneConfig:
+        """A copy of the config, whose network gets these pixels."""
+        settings = config.settings() | {"channel_order": self.channel_order or config.channel_order}
+        if self.range is not None:
+            low, high = self.range
+            settings |= {"mean": [-low / (high - low)] * 3, "std": [1 / (high - low)] * 3}
+        return BackboneConfig(**settings)
 
     def record(self) -> PixelRecord:
         return PixelRecord(range=self.range, channel_order=self.channel_order, layout=self.layout)

@@ -1,12 +1,14 @@
 """ONNX face models, as they are shipped."""
 
+import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dvpf.data.stamps import file_digest
-from dvpf.errors import DvpfError, missing_extra
+from dvpf.data.stamps import BackboneRecord, file_digest
+from dvpf.errors import DvpfError, missing_extra, warn
 from dvpf.faces.alignment import TEMPLATE_SIDE
 from dvpf.faces.embedder import Embedder, Pixels, describe_backbone
 
@@ -75,6 +77,30 @@ def _pixel_range(graph: Any, entry: str) -> tuple[float, float]:
     return -1.0, 1.0
 
 
+def _side_files(part: Any) -> Iterator[str]:
+    """Tensors may lie at any depth of a model: in its graph, in a node, or in a node's own graph."""
+    if hasattr(part, "external_data"):
+        yield from (entry.value for entry in part.external_data if entry.key == "location")
+        return
+    for field, value in part.ListFields():
+        if field.message_type is not None:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                yield from _side_files(inner)
+
+
+def _describe(path: Path, pixels: Pixels) -> BackboneRecord:
+    import onnx
+
+    graph_digest = file_digest(path)
+    record = describe_backbone(str(path), pixels.fingerprint_with(graph_digest), None)
+    record["pixels"] = pixels.record()  # so that `export` and `verify` feed it alike
+    if side_files := sorted(set(_side_files(onnx.load(path, load_external_data=False)))):
+        digests = [graph_digest, *(file_digest(path.parent / name) for name in side_files)]
+        record["graph_fingerprint"] = pixels.fingerprint_with(graph_digest)
+        record["fingerprint"] = pixels.fingerprint_with(hashlib.sha256("".join(digests).encode()).hexdigest()[:16])
+    return record
+
+
 def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
     try:
         import onnx  # noqa: F401
@@ -89,7 +115,8 @@ def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
         number_type = NUMBER_TYPES[entry.type]
     except Exception as error:  # onnxruntime's errors derive from Exception directly
         raise DvpfError(
-            f"{path} is not an ONNX model with one image input ({str(error)[:200]}). Export it again."
+            f"{path} is not an ONNX model with one image input ({str(error)[:200]}). Export it again, or copy its "
+            "side files with it."
         ) from error
     is_channels_last = len(sides) == 3 and sides[2] == 3 and sides[0] != 3
     inferred = (0.0, 255.0) if number_type is np.uint8 else _pixel_range(model.graph, entry.name)
@@ -117,6 +144,10 @@ def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
         return np.concatenate(parts)[: len(x)]
 
     height, width = (side if isinstance(side, int) and side > 0 else TEMPLATE_SIDE for side in sides)
-    record = describe_backbone(str(path), pixels.fingerprint_with(file_digest(path)), None)
-    record["pixels"] = pixels.record()  # so that `export` and `verify` feed it alike
+    record = _describe(path, pixels)
+    if record["loss"] == "magface" and asked == Pixels() and inferred == (-1, 1):
+        warn(
+            f"{path.name} gets RGB from -1 to 1, and MagFace was trained on BGR from 0 to 1. Unless the graph converts "
+            "them, pass --pixel-range 0,1 --channel-order bgr."
+        )
     return Embedder(forward, (height, width), True, record, pixels=pixels, source=path)

@@ -65,9 +65,9 @@ def is_image_file(path: Path) -> bool:
     named = Image.registered_extensions().get(path.suffix.lower())
     # A format without a signature would claim files of other kinds.
     formats = [name for name in formats if Image.OPEN[name][1] is not None or name == named]
-    if not path.is_file():
-        return False
     try:
+        if not path.is_file():  # opening a pipe would wait for ever
+            return False
         with _opened(path, formats):
             return True
     except Image.DecompressionBombError:
@@ -80,7 +80,7 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     may_lose_contrast = is_deep_colour(image)
     image = ImageOps.exif_transpose(image)
     if may_lose_contrast and is_flat(image):
-        raise ValueError("its 16-bit colours fill too little of their range; scale them to 8 bits")
+        raise UnreadableImageError("its 16-bit colours fill too little of their range; scale them to 8 bits")
     if is_deep_grey(image):
         image = to_8_bits(image)
     if image.has_transparency_data:

@@ -59,7 +59,8 @@ def _is_our_result(folder: Path) -> bool:
 def _reason_in_file(entry: os.DirEntry[str]) -> str | None:
     if is_image_file(Path(entry.path)):
         return None
-    return "not an image that Pillow opens" if os.path.exists(entry.path) else "a link that leads nowhere"
+    leads_somewhere = os.access(entry, os.F_OK)
+    return "not an image that Pillow opens" if leads_somewhere else "a link that leads nowhere"
 
 
 class _Walk:
@@ -103,7 +104,7 @@ class _Walk:
     def _sort(self, entry: os.DirEntry[str]) -> None:
         path = Path(entry.path)
         reason = _reason_in_name(entry.name)
-        if not os.path.isdir(entry):
+        if not (os.access(entry, os.F_OK) and entry.is_dir()):  # is_dir alone fails on a link to itself
             if reason := reason or _reason_in_file(entry):
                 self._leave_out(path, reason)
             else:
