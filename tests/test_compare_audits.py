@@ -58,7 +58,7 @@ def test_the_same_rows_in_another_order_raise_no_warning(hiding):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"test_data": people(120, seed=7)}, "differ in the test and verification rows"),
+        ({"test_data": people(120, seed=7)}, "differ in the test rows and the verification rows"),
         (
             {"attack_data": {**ROWS["attack_data"], "group": np.roll(ROWS["attack_data"]["group"], 2)}},
             "the attack rows",
@@ -67,7 +67,7 @@ def test_the_same_rows_in_another_order_raise_no_warning(hiding):
         ({"verification": people(120, seed=7)}, "differ in the verification rows"),
         ({"unlabelled": people(20, seed=7)}, "differ in the unlabelled rows"),
         ({"sensitive": "task"}, "'group' was not named in 'audit 2'"),
-        ({"funnel": lambda x: x - x[0]}, "'audit 2': the function gives a row another release"),
+        ({"funnel": lambda x: x - x[0]}, "'audit 2': A row gets another release"),
     ],
 )
 def test_audits_that_differ_in_more_than_their_mechanism_raise_a_warning(hiding, change, message):

@@ -1,5 +1,7 @@
 """Audits of mechanisms that dvpf did not train: functions, ONNX graphs and rows that were released already."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -78,6 +80,7 @@ def test_one_map_gives_the_same_figures_in_every_form(tmp_path):
         {"funnel": in_place},
         {"funnel": lambda x: torch.mm(x, torch.from_numpy(HIDING)).double()},
         {"funnel": torch.nn.Sequential(torch.nn.Dropout(), layer)},
+        {"funnel": copy.deepcopy(layer).double()},
         {"funnel": graph(tmp_path / "any.onnx")},
         {"funnel": graph(tmp_path / "fixed.onnx", rows=7)},
         {"released": releases_of(ROWS, np.random.default_rng(0).permutation(400))},
@@ -118,6 +121,30 @@ def test_a_map_that_is_made_anew_in_each_call_does_not_seem_to_hide():
     assert audit(funnel=lambda x: x[np.argsort(x[:, 5])])["funnel"]["doubts"]
 
 
+def test_a_function_that_shuffles_its_rows_is_told_from_pure_noise():
+    rng = np.random.default_rng(0)
+    for shuffling in (rng.permutation, lambda x: rng.permutation(x) + rng.standard_normal(x.shape)):
+        assert "keep the rows' order" in audit(funnel=shuffling)["funnel"]["doubts"][0]
+    assert not audit(funnel=lambda x: rng.standard_normal(x.shape))["funnel"]["doubts"]
+
+
+def test_a_graph_is_known_by_its_weights_wherever_they_lie(tmp_path):
+    import onnx
+
+    fingerprints = set()
+    for scale in (1, 2):
+        model = onnx.load(graph(tmp_path / "plain.onnx"))
+        model.graph.initializer[0].raw_data = (scale * HIDING).tobytes()
+        model.graph.output.append(onnx.helper.make_tensor_value_info("sum", onnx.TensorProto.FLOAT, ["rows", 12]))
+        path = tmp_path / str(scale) / "graph.onnx"
+        path.parent.mkdir()
+        onnx.save_model(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+        facts = audit(funnel=path)["funnel"]
+        fingerprints.add(facts["fingerprint"])
+        assert "not 'sum', which may leak" in facts["doubts"][0]
+    assert len(fingerprints) == 2
+
+
 def test_a_function_of_images():
     metrics = dvpf.audit(pictures(), "color", funnel=lambda x: x.mean(1).reshape(len(x), -1), quick=True)
     assert metrics["released"]["width"] == 100 and metrics["released"]["leakage"]["color"]["strongest"] < 0.75
@@ -137,6 +164,7 @@ def test_a_function_of_images():
         (lambda x: x.astype(float) + 1e12, "too little from one another"),
         (lambda x: x @ np.eye(3), r"as a NumPy array \(ValueError.*as a torch tensor"),
         (HIDING, "is a ndarray"),
+        (__file__, "goes in --released"),
         ("absent.onnx", "does not exist"),
     ],
 )
@@ -219,6 +247,7 @@ def test_keys_pair_whatever_their_type_order_and_files():
     assert paired([table([1, 2]), table([1, 2]), table([5], 9)], [table([2.0, 1.0])]) == [[1, 0], [1, 0], None]
     assert paired([table([0, 1]), table([0, 1], 9)], [table([1, 0]), table([0, 1])]) == [[1, 0], [2, 3]]
     assert paired([table([0, 1], file=["a", "b"])], [table([0, 1], file=["b", "a"])], "file") == [[1, 0]]
+    assert paired([table([0, 1], file=["a", "b"])], [table([1, 0], file=["b", "a"])]) == [[1, 0]]
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def row_warnings(audits: Audits) -> Iterator[str]:
             if parts := _differing_parts(earlier, audit):
                 yield (
                     f"{earlier_name!r} and {name!r} were not measured on the same rows: the vectors, labels or people "
-                    f"differ in the {' and '.join(parts)} rows. Audit both with the same data and --seed."
+                    f"differ in the {' rows and the '.join(parts)} rows. Audit both with the same data and --seed."
                 )
                 break
     for name, audit in named:
@@ -72,7 +72,7 @@ def method_warnings(audits: Audits) -> Iterator[str]:
         yield f"These audits were made by the versions {listing(sorted(versions))} of dvpf, whose attackers may differ."
     for attribute in dict.fromkeys(name for audit in audits.values() for name in audit.final.attacked):
         if lacking := [name for name, audit in audits.items() if attribute not in audit.final.attacked]:
-            yield f"{attribute!r} was not named in {listing(lacking)}. No figure there shows that it is hidden."
+            yield f"{attribute!r} was not named in {listing(lacking)}. It may leak there."
     for name, audit in audits.items():
         for doubt in audit.funnel.doubts if audit.funnel else ():
             yield f"{name!r}: {doubt}"

@@ -26,6 +26,8 @@ MechanismLike = FunnelLike | Callable[[Any], Any]
 def open_mechanism(funnel: MechanismLike, decoded: bool) -> Mechanism:
     is_named = isinstance(funnel, str | os.PathLike)
     is_graph = is_named and Path(str(funnel)).suffix.lower() == ".onnx" and not Path(str(funnel)).is_dir()
+    if is_named and not is_graph and Path(str(funnel)).expanduser().is_file():
+        raise DvpfError(f"{funnel} is not a run folder or an .onnx file. A table of releases goes in --released.")
     if isinstance(funnel, FunnelBase | str | os.PathLike) and not is_graph:
         model = load_funnel(funnel, device=best_device())
         return replace(with_its_run(model), decoder=load_decoder(model) if decoded else None)

@@ -27,6 +27,15 @@ def _keys(table: Table, key: str) -> list[str]:
     return [text.lstrip("0") or "0" if text.isdecimal() else text for text in keys]
 
 
+def _pair_alike(raw: Table, released: Sequence[Table], names: Sequence[str]) -> bool:
+    """Whether the columns go together in the released rows as in the raw ones, so that any of them would do."""
+    known, *others = (
+        set(zip(*(map(plain_text, table.column(name).to_pylist()) for name in names), strict=True))
+        for table in (raw, *released)
+    )
+    return known <= set().union(*others)
+
+
 def _shared_key(raw: Table, released: Sequence[Table]) -> str:
     shared = [
         name
@@ -36,7 +45,7 @@ def _shared_key(raw: Table, released: Sequence[Table]) -> str:
     named = [name for name in shared if name == file_column(raw) or names_a_key(name)]
     unique = [name for name in shared if len(raw.column(name).unique()) == len(raw)]
     found = [name for name in named if name in unique] or unique or named
-    if len(found) > 1:
+    if len(found) > 1 and not _pair_alike(raw, released, found):
         raise DvpfError(f"Any of {listing(found)} could pair {raw.name} with its releases. Choose one with --key.")
     if not found:
         raise DvpfError(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from dvpf.audit.comparability import Audits, have_same_rows
 from dvpf.audit.results import Audit, Measurements
-from dvpf.audit.sections import similarity
+from dvpf.audit.sections import other_attributes, similarity
 
 COMPARISON_PAGE = "comparison.html"
 _NOT_MEASURED = "n/a"
@@ -20,9 +20,15 @@ class Share:
     interval: tuple[float, float] | None = None
 
     def __str__(self) -> str:
-        digits = 2 if self.value < 0.01 else 1
-        ends = "" if self.interval is None else " ({:.1f} to {:.1f})".format(*(100 * end for end in self.interval))
-        return f"{self.value:.{digits}%}{ends}"
+        return f"{self.value:.{self._digits}%}"
+
+    @property
+    def _digits(self) -> int:
+        return 2 if 0 < self.value < 0.01 else 1
+
+    @property
+    def ends(self) -> str:
+        return "–".join(f"{100 * end:.{self._digits}f}" for end in self.interval or ())
 
 
 def headline_leakage(side: Measurements) -> dict[str, Share]:
@@ -35,6 +41,8 @@ def _further_leakage(side: Measurements) -> Iterator[tuple[str, Share]]:
     for name, found in side.leakage.items():
         readings = {"on strangers alone": found.strangers, **found.better_placed()}
         yield from ((f"{name}: {way}", Share(one.strongest, one.chance)) for way, one in readings.items() if one)
+    for name, other in other_attributes.SECTION.of(side).items():
+        yield f"{name}: not named, by the quicker attackers", Share(other.strongest, other.chance)
 
 
 def utility(side: Measurements) -> dict[str, Share]:
@@ -80,6 +88,8 @@ def table_rows(audits: Audits) -> list[list[str]]:
     for title, shares in _figures([*before, *(audit.final for audit in audits.values())]).items():
         chances = dict.fromkeys(f"{one.chance:.1%}" for one in shares if one and one.chance is not None)
         rows.append([title, *(str(one or _NOT_MEASURED) for one in shares), " or ".join(chances)])
+        if any(one and one.interval for one in shares):
+            rows.append(["its 95% interval", *(one.ends if one else "" for one in shares), ""])
     facts = [_facts(audit) for audit in audits.values()]
     for title in facts[0]:
         of_raw = (str(side.width) if title == "width" else "" for side in before)

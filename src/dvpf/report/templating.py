@@ -2,6 +2,7 @@
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from dvpf.measures import score_name
 from dvpf.report.first_page import without_middle
 
 
@@ -22,4 +23,9 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters |= {"percent": _percent, "number": _number, "without_middle": without_middle}
+TEMPLATES.filters |= {
+    "percent": _percent,
+    "number": _number,
+    "without_middle": without_middle,
+    "score_name": score_name,
+}

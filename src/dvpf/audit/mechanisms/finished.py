@@ -10,7 +10,7 @@ import pyarrow as pa
 from dvpf.audit.data import AuditData
 from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays
-from dvpf.audit.mechanisms.foreign import Foreign
+from dvpf.audit.mechanisms.foreign import CHECKED_ROWS, Foreign
 from dvpf.data.blinding import agreed_blocks, stamped_blocks
 from dvpf.data.pairing import pair_rows
 from dvpf.data.splits import subsample
@@ -19,7 +19,6 @@ from dvpf.errors import DvpfError
 from dvpf.statistics.dependence import LEAST_ROWS, are_related
 
 _POSITION = "\0position of the release"  # a column that rides along with the raw rows; no user's has this name
-_CHECKED_ROWS = 2000
 
 
 class FinishedRows(Foreign):
@@ -60,7 +59,7 @@ class FinishedRows(Foreign):
         for table, positions in self._paired:
             if positions is None or len(table) < LEAST_ROWS or table.images is not None:
                 continue
-            rows = subsample(len(table), _CHECKED_ROWS, 0)
+            rows = subsample(len(table), CHECKED_ROWS, 0)
             if not are_related(table.take(rows), self._released.take(positions[rows])):
                 yield (
                     f"The releases paired with {Path(table.name).name} show no relation to its raw rows. Unless they "

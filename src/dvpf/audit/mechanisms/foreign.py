@@ -7,13 +7,18 @@ from typing import ClassVar
 
 import numpy as np
 
+from dvpf.attacks.views import as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.facts import ForeignKind, FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays, Mechanism
 from dvpf.data.blinding import check_blocks, unstated_blinding
 from dvpf.data.formats.vectors import check_width
+from dvpf.data.splits import subsample
 from dvpf.errors import DvpfError
+from dvpf.statistics.dependence import LEAST_ROWS, are_related
 
+CHECKED_ROWS = 2000
+_SHARE_OF_PURE_NOISE = 0.9  # of the variance; the rest allows for luck
 _ROUNDING = 1e-3  # of the spread; float32 sums differ by less when the batch changes
 _MOST_LOST_TO_FLOAT32 = 0.01  # of a coordinate's spread
 
@@ -103,14 +108,27 @@ class Runnable(Foreign):
                 )
         return released
 
+    def _shuffles(self, x: np.ndarray, z: np.ndarray, rng: np.random.Generator) -> bool:
+        """Pure noise is unrelated to its rows too, but it varies as much when all the rows are one."""
+        rows = subsample(len(x), CHECKED_ROWS, 0)
+        if len(rows) < LEAST_ROWS or are_related(as_features(x[rows]), z[rows]):
+            return False
+        of_one_row = self._checked(x[:1].repeat(len(rows), 0), rng)
+        return bool(of_one_row.var(0).sum() < _SHARE_OF_PURE_NOISE * z[rows].var(0).sum())
+
     def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelFacts:
         """Two more calls, with the test rows in reverse, show whether it is random or depends on the batch."""
         rng = np.random.default_rng(0)
         first, second = (self._checked(raw["test"][::-1].copy(), rng)[::-1] for _ in range(2))
         if _differ(first, second):
-            return self.facts(released, "sample", ())
+            doubt = (
+                f"The outputs of {self.name} depend on the rows, but show no relation to the row in their own place. "
+                "Attackers then learn the wrong labels, and anything seems hidden. Make it keep the rows' order."
+            )
+            return self.facts(released, "sample", [doubt] if self._shuffles(raw["test"], first, rng) else ())
         doubt = (
-            f"{self.name} gives a row another release in another batch or order, so the figures hold only for rows "
-            "that are released together. Fit it beforehand, and give it as a fixed map that keeps the rows' order."
+            f"A row gets another release from {self.name} in another batch or order, so the figures hold only for "
+            "rows that are released together. Fit it beforehand, keep the rows' order, and do not seed its noise anew "
+            "in each call."
         )
         return self.facts(released, "mean", [doubt] if _differ(released["test"], first) else ())

@@ -1,5 +1,6 @@
 """A Python function from an array of rows to an array of rows."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -24,6 +25,8 @@ class Function(Runnable):
         self._function = function
         # Not its repr, which may hold weights or an address in memory.
         named = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
+        if inspect.ismethod(function):  # its own name is that of the base class that defines it
+            named = f"{type(function.__self__).__name__}.{function.__name__}"
         self.name = "the function" if named == "<lambda>" else named
 
     def _on_tensor(self, x: np.ndarray) -> object:
@@ -32,7 +35,8 @@ class Function(Runnable):
             context.enter_context(torch.no_grad())
             if isinstance(self._function, torch.nn.Module):
                 context.enter_context(evaluating(self._function))
-                rows = rows.to(next(self._function.parameters(), rows).device)
+                weights = next(self._function.parameters(), rows)
+                rows = rows.to(weights.device, weights.dtype if rows.is_floating_point() else None)
             return self._function(rows)
 
     def _output(self, x: np.ndarray) -> object:

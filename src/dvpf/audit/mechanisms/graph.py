@@ -1,14 +1,15 @@
 """An ONNX graph from rows to vectors."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from dvpf.audit.data import AuditData
+from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays
 from dvpf.audit.mechanisms.foreign import Runnable
-from dvpf.data.stamps import file_digest
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, missing_extra
 from dvpf.faces.onnx_models import NUMBER_TYPES, open_session, read_model
@@ -32,11 +33,12 @@ class Graph(Runnable):
         if not path.is_file():
             raise DvpfError(f"{path} does not exist. Check the path.")
         try:
-            self._session = open_session(read_model(path))
+            model = read_model(path)
+            self._session = open_session(model)
         except Exception as error:  # onnxruntime's errors derive from Exception directly
             raise DvpfError(f"{path} is not an ONNX graph that runs ({str(error)[:200]}). Export it again.") from error
         self.name = path.name
-        self._digest = file_digest(path)
+        self._digest = hashlib.sha256(model.SerializeToString()).hexdigest()[:16]  # its weights may lie beside it
         metadata = self._session.get_modelmeta().custom_metadata_map
         self._exported_from = metadata.get("fingerprint")
         blocks = metadata.get("blocks")
@@ -72,12 +74,15 @@ class Graph(Runnable):
             )
         return table
 
-    def input_warnings(self, data: AuditData, raw: Arrays) -> list[str]:
-        found = super().input_warnings(data, raw)
+    def facts(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelFacts:
         first, *others = (output.name for output in self._session.get_outputs())
         if others:
-            found.append(f"Only the output {first!r} of {self.name} was audited, and not {listing(others)}.")
-        return found
+            doubt = (
+                f"Only the output {first!r} of {self.name} was audited, and not {listing(others)}, which may leak. "
+                "Export a graph whose one output is all that you release."
+            )
+            doubts = [*doubts, doubt]
+        return super().facts(released, release, doubts)
 
     def fingerprint(self, released: Arrays) -> str:
         return self._digest
