@@ -28,7 +28,7 @@ class Share:
 
     @property
     def ends(self) -> str:
-        return "–".join(f"{100 * end:.{self._digits}f}" for end in self.interval or ())
+        return " to ".join(f"{100 * end:.{self._digits}f}" for end in self.interval or ())
 
 
 def headline_leakage(side: Measurements) -> dict[str, Share]:
