@@ -37,6 +37,8 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         epochs: As for `dvpf.train`.
         max_leakage: As for `dvpf.train`.
         random_state: The seed, or a NumPy random state to draw it from.
+        blind: As for `dvpf.train`. The output is then compared by `dvpf.compare(a, b, funnel=self.funnel_)`.
+        blocks: As for `dvpf.train`.
 
     Example:
         >>> z = dvpf.FunnelTransformer(latent_dim=64).fit(x, gender).transform(x_new)
@@ -53,6 +55,8 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         epochs: int | None = None,
         max_leakage: float | None = None,
         random_state: Any = 0,
+        blind: bool = False,
+        blocks: int | None = None,
     ) -> None:
         self.model = model
         self.recipe = recipe
@@ -62,6 +66,8 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.epochs = epochs
         self.max_leakage = max_leakage
         self.random_state = random_state
+        self.blind = blind
+        self.blocks = blocks
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -73,7 +79,7 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
         Args:
             X: Vectors, [rows, width].
-            y: The labels to hide or, together with `sensitive`, the labels to keep.
+            y: The labels to hide or, together with `sensitive`, the labels to keep. A blinded funnel needs none.
             sensitive: The labels to hide, one column per attribute.
             identity: Each row's person, so that nobody is both trained and validated on.
 
@@ -81,8 +87,8 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             This transformer.
         """
         X = validate_data(self, X, dtype=np.float32)
-        if y is None and sensitive is None:
-            raise DvpfError("Give the labels to hide as y, or as sensitive=.")
+        if y is None and sensitive is None and not self.blind:
+            raise DvpfError("Give the labels to hide as y or as sensitive=, or set blind=True, which needs none.")
         keeps_y = y is not None and (sensitive is not None or self.model == "vib")
         hidden = sensitive if keeps_y or y is None else y
         columns = {} if hidden is None else _label_columns(hidden, len(X))
@@ -94,8 +100,9 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         settings = self.get_params()
         seed = settings.pop("random_state")
         seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31))
+        labels = columns | extra or None
         self.funnel_ = train(
-            X, list(columns), labels=columns | extra, utility="utility" if keeps_y else None, seed=seed, **settings
+            X, list(columns), labels=labels, utility="utility" if keeps_y else None, seed=seed, **settings
         )
         self._n_features_out = self.funnel_.config.latent_dim
         return self
