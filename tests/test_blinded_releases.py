@@ -8,10 +8,12 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import AutoModel, pipeline
 
 import dvpf
 from dvpf.audit.matching.protocols import pool_templates
+from dvpf.audit.results import read_audit
 from dvpf.commands.export import relative_difference
 from dvpf.data.blinding import unstated_blinding
 from dvpf.data.formats.protocols import Templates
@@ -21,8 +23,9 @@ from dvpf.models.mixture_funnel import MixtureFunnelConfig
 from dvpf.report.cards import model_card
 from dvpf_gallery.scores import blinded
 from narrow_audit import auditing_only
-from support import people
+from support import BRIEF, ROOT, people
 
+STORED = ROOT / "tests/fixtures/format_3/blinded"  # from synthetic rows; never regenerate it
 BLOCKS = 3
 ROWS = people(200)
 X = ROWS["embedding"]
@@ -209,3 +212,30 @@ def test_the_card_gives_a_score_that_works_and_names_no_attribute(saved):
     exec(card.split("```python")[1].split("```")[0], variables)
     x = variables["x"].numpy()
     np.testing.assert_allclose(variables["scores"], best_cosines(x, x), atol=1e-5)
+
+
+@pytest.mark.usefixtures("brief_attacks")
+def test_the_transformer_blinds_without_labels():
+    transformer = dvpf.FunnelTransformer(recipe=BRIEF, latent_dim=8, blind=True, blocks=2)
+    z = transformer.fit_transform(X)
+    np.testing.assert_allclose(z, blinded(transformer.funnel_.unblinded(X).numpy(), blocks=2), atol=1e-5)
+
+
+def test_a_stored_blinded_funnel_keeps_its_release_its_fingerprint_and_its_audit():
+    funnel = AutoModel.from_pretrained(STORED)
+    expected = load_file(STORED / "expected.safetensors")
+    torch.testing.assert_close(funnel(expected["x"]).z, expected["z"], atol=1e-4, rtol=1e-4)
+    audit = read_audit(STORED / "audit.json")
+    assert funnel.fingerprint() == audit.funnel.fingerprint
+    assert funnel.config.blocks == audit.released.blocks == 2
+
+
+@pytest.mark.parametrize("name", ["released.parquet", "released.safetensors", "released.npy"])
+def test_stored_blinded_vectors_keep_their_score(name):
+    expected = load_file(STORED / "expected.safetensors")
+    np.testing.assert_allclose(dvpf.compare(STORED / name, expected["z"]), expected["scores"], atol=1e-5)
+
+
+@pytest.mark.usefixtures("brief_attacks")
+def test_a_stored_blinded_recipe_still_blinds():
+    assert dvpf.train(people(300), recipe=STORED / "recipe.yaml").config.blocks == 2

@@ -4,35 +4,30 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
 import dvpf
 from dvpf.measures import measure_notice
+from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.report.cards import model_card
 from support import QUICK, people
 
 ROWS = people(200)
-
-
-def trained_on(x, **options):
-    return dvpf.train({**ROWS, "embedding": x}, "group", recipe=QUICK, latent_dim=8, epochs=0, **options)
-
-
-def unit(x):
-    return x / np.linalg.norm(x, axis=1, keepdims=True)
+ROWS["embedding"] += 5
 
 
 @pytest.fixture(scope="module")
 def off_centre(tmp_path_factory):
     folder = tmp_path_factory.mktemp("measures") / "run"
-    trained_on(ROWS["embedding"] + 5, output_dir=folder)
+    with pytest.warns(dvpf.DvpfWarning, match="Compare these by cosine"):
+        dvpf.train(ROWS, "group", recipe=QUICK, latent_dim=8, epochs=0, output_dir=folder)
     return folder
 
 
 @pytest.mark.parametrize("decoded", [False, True])
 def test_apply_names_the_cosine_and_a_threshold_that_holds(off_centre, tmp_path, decoded):
-    rows = {**ROWS, "embedding": ROWS["embedding"] + 5}
     with pytest.warns(dvpf.DvpfWarning, match="far from the origin.*Euclidean.*by cosine") as caught:
-        dvpf.apply(off_centre, rows, tmp_path / "z.npy", decoded=decoded)
+        dvpf.apply(off_centre, ROWS, tmp_path / "z.npy", decoded=decoded)
     threshold = float(re.search(r"above ([\d.]+) is", str(caught[-1].message))[1])
     impostors = dvpf.compare(tmp_path / "z.npy", tmp_path / "z.npy")[ROWS["identity"][:, None] != ROWS["identity"]]
     assert threshold == pytest.approx(np.quantile(impostors, 0.999), abs=1e-4)
@@ -46,8 +41,12 @@ def test_the_card_gives_the_audited_threshold_which_is_not_for_decoded_vectors(o
     assert "0.4321" not in measure_notice(funnel, decoded=True)[0]
 
 
-def test_only_centred_unit_vectors_need_no_notice():
-    x = ROWS["embedding"]
-    assert measure_notice(trained_on(unit(x))) == []
-    assert "vectors lie far from the origin." in measure_notice(trained_on(unit(x + 5)))[0]
-    assert "vectors have a length of about 20." in measure_notice(trained_on(20 * unit(x)))[0]
+@pytest.mark.parametrize(
+    ("center", "spread", "traits"),
+    [(0.1, 0.99, None), (0.8, 0.6, "lie far from the origin"), (0, 20, "have a length of about 20")],
+)
+def test_only_centred_unit_vectors_need_no_notice(center, spread, traits):
+    funnel = Funnel(FunnelConfig(input_dim=4, latent_dim=2, provenance={"model": "mixture"}))
+    funnel.set_scaling(torch.full((4,), center / 2), torch.eye(4) * 2 / spread)
+    openings = [message.split(". ")[0] for message in measure_notice(funnel)]
+    assert openings == ([f"This funnel's raw vectors {traits}"] if traits else [])

@@ -15,7 +15,7 @@ from dvpf.commands.options import as_names, check_seed
 from dvpf.data.atomic import scratch_in
 from dvpf.data.readers import Data, read_tables
 from dvpf.devices import RANK_TIMEOUT
-from dvpf.errors import DvpfError, explaining_memory
+from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine.trackers import check_trackers
 from dvpf.fitting.limits import with_earlier_limits
@@ -25,6 +25,7 @@ from dvpf.fitting.search import search
 from dvpf.fitting.trainer import Trainer
 from dvpf.hub.pushing import TrainingPublisher
 from dvpf.loading import load_funnel, refuse_sharding
+from dvpf.measures import measure_notice
 from dvpf.models.release import FunnelBase
 from dvpf.report.cards import model_card
 
@@ -199,4 +200,6 @@ def train(
         funnel = load_funnel(folder)
         if output_dir is None:
             run_folder.keep_training_rows(funnel, folder)
+        for message in measure_notice(funnel):
+            warn(message)
         return funnel
