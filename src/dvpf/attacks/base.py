@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from dvpf.attacks.views import Views
 
 MANY_CLASSES = 50
 
+Found = TypeVar("Found")
 Scores = dict[str, np.ndarray]  # by attacker, [query rows, classes]
 
 
@@ -26,17 +27,27 @@ class Problem:
     settings: AttackSettings
     raw: Views | None = None  # the same known rows before the funnel
     funnel_cells: Tensor | None = None  # the cell to which the funnel itself sends each known row
-    _scores: dict[str, Tensor] = field(default_factory=dict)
+    _results: dict[object, Any] = field(default_factory=dict, init=False)
 
     @property
     def classes(self) -> int:
         return int(self.y.max()) + 1
 
+    def once(self, work: Callable[["Problem"], Found]) -> Found:
+        """Work is done once, however many attackers build on it."""
+        if work not in self._results:
+            self._results[work] = work(self)
+        found: Found = self._results[work]
+        return found
+
     def scores_of(self, name: str) -> Tensor:
-        """An attacker runs once, however many others build on it."""
-        if name not in self._scores:
-            self._scores[name] = ATTACKERS[name].attack(self)
-        return self._scores[name]
+        return self.once(ATTACKERS[name].attack)
+
+    def standardised(self, names: tuple[str, ...]) -> Tensor:
+        """[query rows, classes, attackers], each attacker on one scale."""
+        scores = torch.stack([self.scores_of(name) for name in names], 2)
+        scores = scores - scores.mean(1, keepdim=True)
+        return scores / scores.square().mean((0, 1)).sqrt().clamp_min(1e-12)
 
     def rehearsal(self, held: np.ndarray) -> "Problem":
         """The same problem with some known rows as the query."""
@@ -60,8 +71,16 @@ class Attacker:
     needs_raw_rows: bool = False
     needs_people: bool = False
     needs_funnel_cells: bool = False
+    needs_blocks: bool = False
+    needs_signs: bool = False  # blinded releases, and the known rows from before their blinding
+    accompanies: tuple[str, ...] = ()  # it also runs when one of these is asked for, which blinding would fool
 
     def can_attack(self, problem: Problem) -> bool:
+        blinding = problem.views.blinding
+        if (self.needs_blocks or self.needs_signs) and not blinding.blocks:
+            return False
+        if self.needs_signs and not blinding.has_signs:
+            return False
         if self.needs_raw_rows and problem.raw is None:
             return False
         if self.needs_funnel_cells and problem.funnel_cells is None:

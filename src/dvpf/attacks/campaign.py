@@ -11,12 +11,13 @@ from torch import Tensor
 
 from dvpf.attacks import combined
 from dvpf.attacks.base import ATTACKERS, Problem, Scores
+from dvpf.attacks.blinded import sign_free, sign_sums
 from dvpf.attacks.funnel import cells
 from dvpf.attacks.labelled_releases import classifiers, neighbours, trees_and_networks
 from dvpf.attacks.raw_rows import mixture
 from dvpf.attacks.raw_rows.cells import Clustering, find_clusterings
 from dvpf.attacks.settings import AUDIT_SETTINGS, AttackSettings
-from dvpf.attacks.views import Views
+from dvpf.attacks.views import NOT_BLINDED, Blinding, Views
 from dvpf.data.splits import folds
 
 QUICK = ("linear", "quadratic", "weighted_neighbours")
@@ -24,13 +25,22 @@ ROW_HUNGRY = ("weighted_neighbours", "mixture", "mixture_and_neighbours")  # tho
 SIDE = ("linear", "quadratic", "kernel_ridge", "mlp", *ROW_HUNGRY)  # for the figures beside the headline
 
 # Importing a module registers its attackers. Of two that tie, the one from the earlier module is named.
-_MODULES = [module.__name__ for module in (classifiers, mixture, cells, neighbours, trees_and_networks, combined)]
+_MODULES = [
+    module.__name__
+    for module in (classifiers, mixture, cells, neighbours, trees_and_networks, sign_free, sign_sums, combined)
+]
 
 
 def every_attacker() -> list[str]:
     """In an order that does not depend on what was imported first."""
     place = {module: number for number, module in enumerate(_MODULES)}
     return sorted(ATTACKERS, key=lambda name: place.get(ATTACKERS[name].attack.__module__, len(place)))
+
+
+def _with_companions(names: Sequence[str]) -> list[str]:
+    """A list of attackers that was chosen for plain vectors must not be blind against blinded ones."""
+    companions = [name for name in every_attacker() if set(ATTACKERS[name].accompanies) & set(names)]
+    return list(dict.fromkeys([*companions, *names]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,15 +58,12 @@ class Campaign:
     @cached_property
     def _clusterings(self) -> list[Clustering]:
         y = torch.from_numpy(self.labels).unique(return_inverse=True)[1]
-        return find_clusterings(self.given.white[0], y, self.other_labels, self.thorough, self.settings)
+        signed = Views(self.given.as_given, self.given.query) if self.given.blinding.has_signs else self.given
+        return find_clusterings(signed.white[0], y, self.other_labels, self.thorough, self.settings)
 
-    def scores(self, views: Views, names: Sequence[str] | None = None, *, funnel_cells: Tensor | None = None) -> Scores:
-        """Run the named attackers, or all, on the given rows or on a release of them.
-
-        An attacker that lacks what it needs is left out. A class that no known row has is never guessed.
-        """
-        present, y = torch.from_numpy(self.labels).unique(return_inverse=True)
-        problem = Problem(
+    def _problem(self, views: Views, funnel_cells: Tensor | None = None) -> Problem:
+        y = torch.from_numpy(self.labels).unique(return_inverse=True)[1]
+        return Problem(
             views=views,
             y=y,
             groups=np.arange(len(y)) if self.groups is None else self.groups,
@@ -65,14 +72,26 @@ class Campaign:
             raw=None if views is self.given else self.given,
             funnel_cells=funnel_cells,
         )
+
+    def with_guessed_signs(self, views: Views) -> np.ndarray:
+        """The blinded query rows, each under the signs that these attackers find likeliest."""
+        return sign_sums.with_guessed_signs(self._problem(views)).query
+
+    def scores(self, views: Views, names: Sequence[str] | None = None, *, funnel_cells: Tensor | None = None) -> Scores:
+        """Run the named attackers, or all, on the given rows or on a release of them.
+
+        An attacker that lacks what it needs is left out. A class that no known row has is never guessed.
+        """
+        present = np.unique(self.labels)
+        problem = self._problem(views, funnel_cells)
         scores = {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="sklearn")  # an attacker that has not converged still counts
-            for name in names or every_attacker():
+            for name in _with_companions(names) if names else every_attacker():
                 if ATTACKERS[name].can_attack(problem):
                     own = problem.scores_of(name) if len(present) > 1 else torch.zeros(len(views.query), 1)
                     scores[name] = np.full((len(own), self.classes), float(own.min()) - 1, np.float32)
-                    scores[name][:, present.numpy()] = own.numpy()
+                    scores[name][:, present] = own.numpy()
         return scores
 
 
@@ -101,6 +120,7 @@ def cross_validated(
     raw: np.ndarray | None = None,
     funnel_cells: Tensor | None = None,
     settings: AttackSettings = AUDIT_SETTINGS,
+    blinding: Blinding = NOT_BLINDED,
 ) -> Scores:
     """Scores for every row, from `count` campaigns that each saw neither it nor its group."""
     fold_of = folds(groups, count, 0, labels)
@@ -109,7 +129,7 @@ def cross_validated(
         return {}
     by_fold = []
     for held in masks:
-        views = Views(z[~held], z[held])
+        views = Views(z[~held], z[held], blinding)
         given = views if raw is None else Views(raw[~held], raw[held])
         campaign = Campaign(given=given, labels=labels[~held], classes=classes, groups=groups[~held], settings=settings)
         by_fold.append(

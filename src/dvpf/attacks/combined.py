@@ -16,26 +16,19 @@ _STACK_STEPS = 200
 _STACK_RATE = 0.03
 
 
-def _standardised(problem: Problem, names: tuple[str, ...]) -> Tensor:
-    """[query rows, classes, attackers], each attacker on one scale."""
-    scores = torch.stack([problem.scores_of(name) for name in names], 2)
-    scores = scores - scores.mean(1, keepdim=True)
-    return scores / scores.square().mean((0, 1)).sqrt().clamp_min(1e-12)
-
-
 @attacker()
 def ensemble(problem: Problem) -> Tensor:
-    return _standardised(problem, ("kernel_ridge", "weighted_neighbours", "mlp")).sum(2)
+    return problem.standardised(("kernel_ridge", "weighted_neighbours", "mlp")).sum(2)
 
 
 @attacker(most_classes=MOST_CLASSES)
 def mixture_and_neighbours(problem: Problem) -> Tensor:
-    return _standardised(problem, ("mixture", "weighted_neighbours")).sum(2)
+    return problem.standardised(("mixture", "weighted_neighbours")).sum(2)
 
 
 @attacker(most_classes=MOST_CLASSES, needs_funnel_cells=True)
 def funnel_cells_and_others(problem: Problem) -> Tensor:
-    return _standardised(problem, ("funnel_cells", "mixture", "weighted_neighbours")) @ torch.tensor([0.5, 1, 1])
+    return problem.standardised(("funnel_cells", "mixture", "weighted_neighbours")) @ torch.tensor([0.5, 1, 1])
 
 
 @attacker(most_classes=MANY_CLASSES, least_rows=1000)
@@ -45,7 +38,7 @@ def stack(problem: Problem) -> Tensor:
     held = hold_out(problem.groups, min(_HELD_OUT_SHARE, _MOST_HELD_OUT_ROWS / len(y)), 0, y)
     weights = torch.full((len(_STACKED),), 1 / len(_STACKED))
     if held.any() and len(np.unique(y[~held])) == problem.classes:
-        rehearsed = _standardised(problem.rehearsal(held), _STACKED)
+        rehearsed = problem.rehearsal(held).standardised(_STACKED)
         truth = problem.y[held]
         optimizer = torch.optim.Adam([weights.requires_grad_()], _STACK_RATE)
         with torch.enable_grad():
@@ -53,4 +46,11 @@ def stack(problem: Problem) -> Tensor:
                 optimizer.zero_grad()
                 F.cross_entropy(rehearsed @ weights.abs(), truth, 1 / torch.bincount(problem.y)).backward()
                 optimizer.step()
-    return _standardised(problem, _STACKED) @ weights.detach().abs()
+    return problem.standardised(_STACKED) @ weights.detach().abs()
+
+
+@attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture_and_neighbours",))
+def blinded_ensemble(problem: Problem) -> Tensor:
+    names = ("signs_summed_with_neighbours", "signs_summed", "signs_guessed", "block_quadratic")
+    scores = problem.standardised(names)
+    return scores @ scores.new_tensor([2, 1, 0.5, 0.5])

@@ -25,7 +25,7 @@ def best_labeller(
 
 def label_scores(campaign: Campaign, unlabelled: np.ndarray, labellers: Sequence[str]) -> np.ndarray:
     """[rows, classes], by the first of the labellers that can read this many classes."""
-    scores = campaign.scores(Views(campaign.given.known, unlabelled), labellers)
+    scores = campaign.scores(campaign.given.asking(unlabelled), labellers)
     return next(iter(scores.values()))
 
 

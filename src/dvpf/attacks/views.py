@@ -1,5 +1,6 @@
 """Views of the vectors that no rescaling or redundant column can spoil."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,9 +9,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dvpf.statistics.whitening import ROUNDING_NOISE, Projection
+from dvpf_gallery.scores import blinded, in_blocks
 
 _FLOAT32_NOISE = 1e-13
 _OUTLIER_FACTOR = 20
+_MOST_BLINDED_DIRECTIONS = 512
 IMAGE_SIDE = 16
 
 View = tuple[Tensor, Tensor]  # the known rows and the query rows
@@ -28,21 +31,46 @@ def as_features(x: np.ndarray) -> np.ndarray:
     return shrink(x, IMAGE_SIDE).flatten(1).numpy()
 
 
-class Views:
-    """The attacker's labelled rows and the rows to be read, as (known, query) pairs."""
+@dataclass(frozen=True)
+class Blinding:
+    """How the rows under attack are blinded. With no blocks they are not."""
 
-    def __init__(self, known: np.ndarray, query: np.ndarray) -> None:
-        self.known = known
-        self.query = query
-        # A few wild rows would otherwise set the scale of every view, so they are drawn in.
-        center = np.median(known[:: len(known) // 2000 + 1], 0)
-        lengths = [np.linalg.norm(rows - center, axis=1, keepdims=True) for rows in (known, query)]
-        limit = np.float32(_OUTLIER_FACTOR * np.quantile(lengths[0], 0.9))
-        if 0 < limit < max(length.max() for length in lengths):
-            self.known, self.query = (
-                center + (rows - center) * (limit / length.clip(limit))
-                for rows, length in zip((known, query), lengths, strict=True)
-            )
+    blocks: int = 0
+    has_signs: bool = False  # the rows are given before blinding, as one who holds the funnel can make them
+
+
+NOT_BLINDED = Blinding()
+
+
+def _drawn_in(known: np.ndarray, query: np.ndarray, center: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """A few wild rows would otherwise set the scale of every view."""
+    lengths = [np.linalg.norm(rows - center, axis=1, keepdims=True) for rows in (known, query)]
+    limit = np.float32(_OUTLIER_FACTOR * np.quantile(lengths[0], 0.9))
+    if not 0 < limit < max(length.max() for length in lengths):
+        return known, query
+    known = center + (known - center) * (limit / lengths[0].clip(limit))
+    return known, center + (query - center) * (limit / lengths[1].clip(limit))
+
+
+class Views:
+    """The attacker's labelled rows and the rows to be read, as (known, query) pairs.
+
+    The query rows are blinded here, so that no attacker can see signs that their release would lack.
+    """
+
+    def __init__(self, known: np.ndarray, query: np.ndarray, blinding: Blinding = NOT_BLINDED) -> None:
+        center = 0.0 if blinding.blocks else np.median(known[:: len(known) // 2000 + 1], 0)
+        self.blinding = blinding
+        self.as_given, query = _drawn_in(known, query, center)  # the known rows, with any signs that they came with
+        self.known = blinded(self.as_given, blocks=blinding.blocks)
+        self.query = blinded(query, blocks=blinding.blocks)
+
+    def knowing(self, rows: np.ndarray) -> "Views":
+        """With only these of the known rows."""
+        return Views(self.as_given[rows], self.query, self.blinding)
+
+    def asking(self, query: np.ndarray) -> "Views":
+        return Views(self.as_given, query, self.blinding)
 
     def _projected(self, whiten: bool, floor: float = ROUNDING_NOISE) -> View:
         projection = Projection.fit(self.known, whiten, floor)
@@ -60,6 +88,20 @@ class Views:
     def full_rank(self) -> View:
         """Faint directions too. Mostly noise, which drowns a neighbour vote; but S may have been shrunk into one."""
         return self._projected(whiten=True, floor=_FLOAT32_NOISE)
+
+    @cached_property
+    def blockwise(self) -> View:
+        """[rows, blocks, block width]: each block whitened by itself and about the origin, so a sign stays a sign."""
+        known, query = (
+            torch.from_numpy(in_blocks(rows, self.blinding.blocks)).double() for rows in (self.as_given, self.query)
+        )
+        scale = known.square().mean(0).sqrt()
+        scale = scale.where(scale > 0, 1)
+        known, query = ((rows / scale).transpose(0, 1) for rows in (known, query))
+        variances, directions = torch.linalg.eigh(known.mT @ known / known.shape[1])
+        whiteners = directions * variances.clamp_min(ROUNDING_NOISE * known.shape[2]).rsqrt()[:, None]
+        whiteners = whiteners[..., -max(_MOST_BLINDED_DIRECTIONS // len(known), 1) :]
+        return (known @ whiteners).transpose(0, 1).float(), (query @ whiteners).transpose(0, 1).float()
 
     @property
     def native(self) -> View:

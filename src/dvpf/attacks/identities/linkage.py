@@ -5,9 +5,9 @@ import torch
 
 from dvpf.attacks.identities.linkers import LINKERS, LinkProblem
 from dvpf.attacks.results import Linkage, LinkerScore
-from dvpf.attacks.views import Views
+from dvpf.attacks.views import NOT_BLINDED, Blinding, Views
 from dvpf.data.labels import MISSING
-from dvpf.statistics.comparison import Compare, cosine
+from dvpf.statistics.comparison import Compare, comparison_for, cosine
 from dvpf.statistics.intervals import clustered_interval
 from dvpf.statistics.matching import RowScorer, rank_one, verification_rows
 from dvpf.statistics.thresholds import HighestImpostors
@@ -55,10 +55,17 @@ def _measure(score: RowScorer, people: np.ndarray) -> LinkerScore:
 
 
 def link(
-    known: np.ndarray, known_people: np.ndarray, query: np.ndarray, people: np.ndarray, compare: Compare = cosine
+    known: np.ndarray,
+    known_people: np.ndarray,
+    query: np.ndarray,
+    people: np.ndarray,
+    compare: Compare = cosine,
+    *,
+    blinding: Blinding = NOT_BLINDED,
 ) -> Linkage:
     """Fit every linker on the known rows, and score it on all pairs of the query rows, which are of other people."""
-    problem = LinkProblem(Views(known, query), known_people, compare)
+    compare = comparison_for(blinding.blocks) if blinding.blocks else compare
+    problem = LinkProblem(Views(known, query, blinding), known_people, compare)
     scores = {}
     for name, fit in LINKERS.items():
         scorer = fit(problem)

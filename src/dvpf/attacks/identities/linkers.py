@@ -18,6 +18,7 @@ from dvpf.statistics import comparison
 from dvpf.statistics.matching import RowScorer, comparing
 from dvpf.statistics.shrinkage import shrunk, trust
 from dvpf.statistics.whitening import Axes
+from dvpf_gallery.scores import aligned
 
 _ROWS_PER_PERSON = 10
 _LEAST_REPEATS = 10
@@ -32,6 +33,12 @@ class Discriminant:
     query: Tensor
     means: Tensor  # of the known people
     between: Tensor  # the variance between people
+
+    def ratio_terms(self) -> tuple[Tensor, Tensor]:
+        """Two rows' log-likelihood ratio is the product of the first terms, plus each row's second."""
+        shared = self.between / (2 * self.between + 1)
+        offsets = -(self.query.square() * shared * self.between / (self.between + 1)).sum(1) / 2
+        return self.query * shared.sqrt(), offsets
 
 
 @dataclass(frozen=True)
@@ -107,10 +114,7 @@ def plda(problem: LinkProblem) -> RowScorer | None:
     """The log-likelihood ratio of one person against two, if people and their rows are Gaussian."""
     if problem.discriminant is None:
         return None
-    z = problem.discriminant.query
-    between = problem.discriminant.between
-    shared = between / (2 * between + 1)
-    return _products_with_offsets(z * shared.sqrt(), -(z.square() * shared * between / (between + 1)).sum(1) / 2)
+    return _products_with_offsets(*problem.discriminant.ratio_terms())
 
 
 @linker
@@ -122,3 +126,37 @@ def look_alikes(problem: LinkProblem) -> RowScorer | None:
     landmarks = fitted.means[subsample(len(fitted.means), _LANDMARK_PEOPLE, 0)]
     posterior = (-torch.cdist(fitted.query, landmarks).square() / 2).softmax(1)
     return _products(posterior, posterior)
+
+
+@linker
+def blockwise_cosine(problem: LinkProblem) -> RowScorer | None:
+    """The blinded score, once each block is whitened."""
+    if not problem.views.blinding.blocks:
+        return None
+    return comparing(_unit(problem.views.blockwise[1].flatten(1)), problem.compare)
+
+
+@linker
+def blockwise_plda(problem: LinkProblem) -> RowScorer | None:
+    """PLDA in each block of a blinded release, with its likelihood summed over the two signs."""
+    blocks = problem.views.blinding.blocks
+    if not blocks or problem.discriminant is None:
+        return None
+    _, first_rows, people = np.unique(problem.people, return_index=True, return_inverse=True)
+    known = aligned(problem.views.known, problem.views.known[first_rows[people]], blocks=blocks)
+    # Each person's mirror image is as likely as they are. With it the mean is 0, so a sign stays a sign.
+    known = np.concatenate([known, -known])
+    people = np.concatenate([people, people + len(first_rows)])
+    by_block = zip(np.split(known, blocks, 1), np.split(problem.views.query, blocks, 1), strict=True)
+    fitted = [LinkProblem(Views(*block), people).discriminant for block in by_block]
+    terms = [discriminant.ratio_terms() for discriminant in fitted if discriminant]
+    offsets = torch.stack([offsets for _, offsets in terms]).sum(0)
+
+    def score(first: Tensor, second: Tensor) -> Tensor:
+        total = offsets[first, None] + offsets[second]
+        for z, _ in terms:
+            products = z[first] @ z[second].T
+            total += products.logaddexp(-products)
+        return total
+
+    return score

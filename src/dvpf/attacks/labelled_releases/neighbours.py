@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 from dvpf.attacks.base import Problem, attacker
+from dvpf.attacks.blinded.kernel import class_densities, sharpness_for, unit_rows
 from dvpf.attacks.settings import AttackSettings
-from dvpf.attacks.views import View
+from dvpf.attacks.views import NOT_BLINDED, Blinding, View, Views
 from dvpf.data.splits import subsample
 from dvpf.statistics.neighbours import nearest, vote
 from dvpf.statistics.whitening import Projection
@@ -52,14 +53,24 @@ def tuned_neighbours(problem: Problem) -> Tensor:
 
 
 def votes_of_other_people(
-    z: np.ndarray, labels: np.ndarray, classes: int, groups: np.ndarray, settings: AttackSettings
+    z: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    groups: np.ndarray,
+    settings: AttackSettings,
+    blinding: Blinding = NOT_BLINDED,
 ) -> np.ndarray:
     """`weighted_neighbours` with one person left out at a time, which gives it more rows than folds do.
 
     The first `len(groups)` rows are scored. Any further rows only vote.
     """
-    white = Projection.fit(z, whiten=True)(z)
+    y = torch.from_numpy(labels)
     everyone = np.concatenate([groups, np.full(len(z) - len(groups), -1)])
-    near = nearest(white[: len(groups)], white, settings.voters, everyone)
-    votes = vote(*near, torch.from_numpy(labels), settings.vote_sharpness).numpy()
+    if blinding.blocks:
+        rows = unit_rows(Views(z, z[:1], blinding).blockwise[0])
+        votes = class_densities(rows[: len(groups)], rows, y, sharpness_for(rows), everyone).exp().numpy()
+    else:
+        white = Projection.fit(z, whiten=True)(z)
+        near = nearest(white[: len(groups)], white, settings.voters, everyone)
+        votes = vote(*near, y, settings.vote_sharpness).numpy()
     return np.pad(votes, ((0, 0), (0, classes - votes.shape[1])), constant_values=-1)

@@ -14,6 +14,8 @@ from dvpf.attacks.views import Views
 from dvpf.data.splits import subsample
 from dvpf.statistics.neighbours import nearest
 
+_POSTERIORS = ("mlp", "mixture", "blinded_neighbours", "signs_summed", "signs_summed_with_neighbours")  # as logarithms
+
 
 def _regressions(views: Views, target: Tensor) -> dict[str, Tensor]:
     known, query = views.white
@@ -40,7 +42,7 @@ def attack_number(
     guesses = {name: center + spread * values.double().numpy() for name, values in found.items()}
     classes = next(iter(scores.values())).shape[1]
     class_means = np.bincount(codes, known, classes) / np.bincount(codes, minlength=classes).clip(1)
-    for name in [name for name in ("mlp", "mixture") if name in scores]:  # their scores are log posteriors
+    for name in [name for name in _POSTERIORS if name in scores]:
         guesses[name] = torch.from_numpy(scores[name]).double().softmax(1).numpy() @ class_means
     errors = {name: float(np.abs(guess - truth).mean()) for name, guess in guesses.items()}
     best = min(errors, key=errors.__getitem__)

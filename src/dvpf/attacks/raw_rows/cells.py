@@ -14,6 +14,7 @@ from dvpf.statistics.cells import assign, cell_count, cluster
 _MOST_CLUSTERED_ROWS = 40_000  # further rows are only assigned
 _MANY_ROWS = 20_000
 _LEAST_WEIGHT = 0.02
+_LEAST_CELL_ROWS = 5
 _FIRST_SEED = 1000  # away from those with which funnels are fitted
 
 
@@ -30,6 +31,11 @@ class Clustering:
 
     def of(self, rows: np.ndarray) -> "Clustering":
         return Clustering(self.cell[rows], self.weight[rows], self.classes)
+
+    def large_cells(self) -> list[int]:
+        """The numbers of those with enough rows for a Gaussian."""
+        sizes = torch.bincount(self.cell.flatten(), self.weight.flatten())
+        return (sizes >= min(_LEAST_CELL_ROWS, float(sizes.max()))).nonzero()[:, 0].tolist()
 
     def members(self, number: int) -> tuple[Tensor, Tensor]:
         """One cell's rows and their weights."""

@@ -12,16 +12,13 @@ from dvpf.attacks.raw_rows.cells import Clustering
 from dvpf.statistics.cells import Gaussians
 
 MOST_CLASSES = 200  # beyond this a class has too few rows for several cells, and `quadratic` is the same attack
-_LEAST_CELL_ROWS = 5
 _LOWEST_LOG_POSTERIOR = -30
 
 
 def log_posterior(problem: Problem, clustering: Clustering) -> Tensor:
     """[query rows, classes], with one Gaussian for each cell and the classes weighed equally."""
     known, query = (rows[:, -2 * problem.settings.cell_dimensions :] for rows in problem.views.white)
-    sizes = torch.bincount(clustering.cell.flatten(), clustering.weight.flatten())
-    numbers = (sizes >= min(_LEAST_CELL_ROWS, float(sizes.max()))).nonzero()[:, 0].tolist()
-    members = ((number, *clustering.members(number)) for number in numbers)
+    members = ((number, *clustering.members(number)) for number in clustering.large_cells())
     cells = ((number, known[rows], weights) for number, rows, weights in members)
     gaussians = Gaussians.fit(cells, problem.settings.mixture_prior_rows)
     densities = gaussians.log_densities(query)
