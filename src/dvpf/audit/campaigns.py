@@ -20,7 +20,8 @@ _LABELLERS = ("mixture_and_neighbours", "weighted_neighbours")  # the better one
 
 
 def _with_unlabelled(side: Representation) -> Views:
-    return Views(np.concatenate([side.features["attack"], side.features["unlabelled"]]), side.features["test"])
+    rows = side.for_attackers
+    return Views(np.concatenate([rows["attack"], rows["unlabelled"]]), rows["test"], side.blinding)
 
 
 class Campaigns:
@@ -70,6 +71,11 @@ class Campaigns:
             scores |= {attacker + WITH_UNLABELLED: values for attacker, values in more.items()}
         return scores
 
+    def with_guessed_signs(self, views: Views) -> np.ndarray:
+        """The blinded query rows under their likeliest signs. Any label's cells will serve, and so will none."""
+        unlabelled = Campaign(given=self._given.views, labels=np.zeros(len(views.known), int), classes=1)
+        return next(iter(self._labelled.values()), unlabelled).with_guessed_signs(views)
+
     def headline(self, name: str, scores: Scores) -> Headline:
         known = self._data.parts["attack"]
         test = self._data.parts["test"]
@@ -88,7 +94,7 @@ class Campaigns:
         truth = test.labels[name].codes[asked]
         if min(len(np.unique(labels)), len(np.unique(truth))) < 2:
             return None
-        views, raw = (Views(one.features["attack"][has], one.features["test"][asked]) for one in (side, self._given))
+        views, raw = (one.views.knowing(has).asking(one.features["test"][asked]) for one in (side, self._given))
         scores = attack(views, labels, len(classes), (*SIDE, "full_rank_linear"), groups=known.groups[has], raw=raw)
         known_people = people_per_class(labels, known.groups[has], len(classes))
         return summarise(truth, scores, classes, test.groups[asked], known_people)

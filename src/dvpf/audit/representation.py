@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dvpf.attacks.views import Views, as_features
+from dvpf.attacks.blinded.recovery import with_recovered_signs
+from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays, Mechanism
@@ -22,6 +23,7 @@ class Release:
     facts: FunnelFacts
     raw: "Representation"
     rng: np.random.Generator
+    unblinded: Arrays | None = None  # the releases with their signs, if they are blinded
 
     def averaged(self, count: int) -> Views | None:
         """The means of so many releases of each row. None if they are all alike, or no more can be had."""
@@ -29,8 +31,11 @@ class Release:
             return None
         raw = {part: self.raw.arrays[part] for part in ("attack", "test")}
         draws = [self.mechanism.release(self.raw.data, raw, self.rng) for _ in range(count)]
-        repeats = (np.stack([draw[part] for draw in draws], 1) for part in raw)
-        return Views(*(summed(rows, blocks=self.mechanism.blocks) / count for rows in repeats))
+        blocks = self.mechanism.blocks
+        known, query = (summed(np.stack([draw[part] for draw in draws], 1), blocks=blocks) / count for part in raw)
+        if blocks:
+            known = with_recovered_signs(known, self.raw.features["attack"], blocks)
+        return Views(known, query, Blinding(blocks, has_signs=True))
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,18 @@ class Representation:
     def features(self) -> dict[str, np.ndarray]:
         return {part: as_features(array) for part, array in self.arrays.items()}
 
+    @property
+    def for_attackers(self) -> Arrays:
+        """The features, with their signs if they are blinded and those can be had. `Views` blinds the rows to read."""
+        return self.release.unblinded if self.release and self.release.unblinded else self.features
+
+    @property
+    def blinding(self) -> Blinding:
+        return Blinding(self.blocks, has_signs=self.release is not None)
+
     @cached_property
     def views(self) -> Views:
-        return Views(self.features["attack"], self.features["test"])
+        return Views(self.for_attackers["attack"], self.for_attackers["test"], self.blinding)
 
     @property
     def blocks(self) -> int:
@@ -68,4 +82,5 @@ class Representation:
         rng = np.random.default_rng(seed)  # these releases never leave the audit, so a known seed does no harm
         released = mechanism.release(self.data, self.arrays, rng)
         facts = mechanism.describe(self.data, self.arrays, released)
-        return Representation("released", self.data, released, Release(mechanism, facts, self, rng))
+        signed = mechanism.unblinded(self.arrays, released, np.random.default_rng(seed)) if mechanism.blocks else None
+        return Representation("released", self.data, released, Release(mechanism, facts, self, rng, signed))

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from dvpf.attacks.blinded.recovery import with_recovered_signs
+from dvpf.attacks.views import as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.facts import FunnelFacts, Training
 from dvpf.data.table import Source, Table
@@ -48,6 +50,13 @@ class Mechanism(ABC):
     @abstractmethod
     def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelFacts:
         """Its entry in metrics.json."""
+
+    def unblinded(self, raw: Arrays, released: Arrays, rng: np.random.Generator) -> Arrays:
+        """Its blinded releases with their signs. `rng` is in the state from which they were drawn."""
+        rows = np.concatenate([as_features(raw[part]) for part in released])
+        signed = with_recovered_signs(np.concatenate(list(released.values())), rows, self.blocks)
+        ends = np.cumsum([len(z) for z in released.values()])
+        return dict(zip(released, np.split(signed, ends[:-1]), strict=True))
 
     def cells_of(self, x: np.ndarray) -> Tensor | None:
         """For the attacker that holds it: the cell in which it puts each raw row, if it has cells."""

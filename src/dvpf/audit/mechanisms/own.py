@@ -18,7 +18,16 @@ from dvpf.data.table import Table
 from dvpf.decoding import Decoder
 from dvpf.fitness import POPULATION_ROWS, off_scale, unlike_training
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import as_input_of, cells_of, evaluating, in_batches, method_of, release_array, stamp_of
+from dvpf.releasing import (
+    as_input_of,
+    cells_of,
+    evaluating,
+    in_batches,
+    method_of,
+    release_array,
+    stamp_of,
+    unblinded_array,
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,9 @@ class OwnFunnel(Mechanism):
     def release(self, data: AuditData, raw: Arrays, rng: np.random.Generator) -> Arrays:
         released = {part: release_array(self.funnel, x, rng) for part, x in raw.items()}
         return released if self.decoder is None else {part: self.decoder(z) for part, z in released.items()}
+
+    def unblinded(self, raw: Arrays, released: Arrays, rng: np.random.Generator) -> Arrays:
+        return {part: unblinded_array(self.funnel, x, rng) for part, x in raw.items()}
 
     def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelFacts:
         config = self.funnel.config

@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.funnel.inversion import linear_inverse
+import numpy as np
+
+from dvpf.attacks.funnel.inversion import LinearInverse
 from dvpf.attacks.results import Result
 from dvpf.audit.evidence import Side
 from dvpf.audit.facts import Line, not_hidden
 from dvpf.audit.record import FigureSource
+from dvpf.audit.representation import Representation
 from dvpf.audit.section import Found, Section
 from dvpf.audit.wording import one_in
+from dvpf.data.splits import subsample
 from dvpf.statistics.comparison import unit
-from dvpf.statistics.matching import all_pairs
+from dvpf.statistics.matching import MatchScores, all_pairs
+
+_GUESSED_ROWS = 1000
 
 
 class Inversion(Result):
@@ -18,32 +24,54 @@ class Inversion(Result):
     cosine_to_input: float
     tmr_against_raw: float | None
     fmr: str | None = None
+    cosine_with_guessed_signs: float | None = None  # of a blinded release; `cosine_to_input` has the right signs
+
+
+def _mean_cosine(rebuilt: np.ndarray, x: np.ndarray) -> float:
+    return float((unit(rebuilt) * unit(x)).sum(1).mean())
+
+
+def _against_raw(vectors: Representation, invert: LinearInverse, identities: np.ndarray) -> MatchScores:
+    x = vectors.raw.features["verification"]
+    z = vectors.features["verification"]
+    if vectors.blocks:
+        return all_pairs(z, identities, gallery=invert.transposed(x), compare=vectors.compare)
+    return all_pairs(invert(z), identities, gallery=x)
 
 
 def _measure(side: Side) -> Inversion:
     """The attacker fits a linear map back, and matches its output against raw vectors."""
-    x = side.vectors.raw.features
-    z = side.vectors.features
-    invert = linear_inverse(z["attack"], x["attack"])
-    known_pairs = len(z["attack"])
-    cosine = float((unit(invert(z["test"])) * unit(x["test"])).sum(1).mean())
+    vectors = side.vectors
+    x = vectors.raw.features
+    z = vectors.for_attackers
+    invert = LinearInverse.fit(z["attack"], x["attack"])
+    cosine = _mean_cosine(invert(z["test"]), x["test"])
+    found = Inversion(known_pairs=len(z["attack"]), cosine_to_input=cosine, tmr_against_raw=None)
+    if vectors.blocks:
+        rows = subsample(len(z["test"]), _GUESSED_ROWS, 0)
+        guessed = side.campaigns.with_guessed_signs(vectors.views.asking(z["test"][rows]))
+        found = found.but(cosine_with_guessed_signs=_mean_cosine(invert(guessed), x["test"][rows]))
     identities = side.data.parts["verification"].identities if "verification" in z else None
     if identities is None:
-        return Inversion(known_pairs=known_pairs, cosine_to_input=cosine, tmr_against_raw=None)
-    scores = all_pairs(invert(z["verification"]), identities, gallery=x["verification"])
+        return found
+    scores = _against_raw(vectors, invert, identities)
     fmr = "1e-3" if len(scores.impostor) >= 1000 else "1e-1"
-    tmr = scores.tmr_at(float(fmr))
-    return Inversion(known_pairs=known_pairs, cosine_to_input=cosine, tmr_against_raw=tmr, fmr=fmr)
+    return found.but(tmr_against_raw=scores.tmr_at(float(fmr)), fmr=fmr)
 
 
 def _sentences(found: Inversion | None) -> Iterator[str]:
     if found is None:
         yield "This was not measured. A release can usually be turned back into much of its input."
         return
-    yield f"Someone with the funnel can rebuild its input to a cosine of {found.cosine_to_input:.2f}."
+    rebuilds = f"Someone with the funnel can rebuild its input to a cosine of {found.cosine_to_input:.2f}"
+    if found.cosine_with_guessed_signs is None:
+        yield f"{rebuilds}."
+    else:
+        yield f"{rebuilds} with the right signs, and of {found.cosine_with_guessed_signs:.2f} with guessed ones."
+    searched = "" if found.cosine_with_guessed_signs is None else " when the signs are searched"
     if found.tmr_against_raw is not None and found.fmr is not None:
         yield (
-            f"The result matches the person's raw records {found.tmr_against_raw:.0%} of the time, at "
+            f"The result matches the person's raw records {found.tmr_against_raw:.0%} of the time{searched}, at "
             f"FMR {one_in(float(found.fmr))}."
         )
 

@@ -7,7 +7,6 @@ import numpy as np
 from dvpf.attacks.campaign import SIDE, attack
 from dvpf.attacks.results import Headline, Result
 from dvpf.attacks.scoring import strongest
-from dvpf.attacks.views import Views
 from dvpf.audit.campaigns import WITH_UNLABELLED
 from dvpf.audit.evidence import Attribute
 from dvpf.audit.section import Section
@@ -36,7 +35,7 @@ def _points(attribute: Attribute) -> Iterator[CurvePoint]:
         has = hold_out(np.arange(len(known.codes)), share, 0, known.codes)
         if len(np.unique(known.codes[has])) < 2:
             continue
-        views, raw = (Views(one.views.known[has], one.views.query) for one in (vectors, vectors.raw))
+        views, raw = (one.views.knowing(has) for one in (vectors, vectors.raw))
         scores = attack(views, known.codes[has], len(known.classes), SIDE, groups=rows.groups[has], raw=raw)
         yield CurvePoint(share=share, rows=int(has.sum()), strongest=strongest(attribute.truth, scores)[1])
     attackers = attribute.headline.attackers

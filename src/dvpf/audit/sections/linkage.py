@@ -20,7 +20,7 @@ def _linked(side: Side, views: Views) -> Linkage:
     parts = side.data.parts
     rows = rows_to_link(parts)
     return link(
-        views.known, parts["attack"].groups, views.query[rows], parts["test"].groups[rows], side.vectors.compare
+        views.as_given, parts["attack"].groups, views.query[rows], parts["test"].groups[rows], blinding=views.blinding
     )
 
 

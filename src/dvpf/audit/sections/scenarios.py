@@ -10,7 +10,6 @@ from dvpf.attacks.campaign import QUICK, Scores, attack, cross_validated
 from dvpf.attacks.judging import judge_reading, unmeasured
 from dvpf.attacks.results import Check, Reading, RepeatedReleases, Result
 from dvpf.attacks.scoring import reading
-from dvpf.attacks.views import Views
 from dvpf.audit.evidence import REPEATS, Attribute
 from dvpf.audit.facts import Line, not_hidden
 from dvpf.audit.record import FigureSource
@@ -85,12 +84,14 @@ def _second_data_set(vectors: Representation, name: str) -> SecondData | None:
     groups = part.groups[is_labelled]
     if len(truth) < _LEAST_ROWS or len(np.unique(truth)) < 2:
         return None
-    z = vectors.features["second"][is_labelled]
+    z = vectors.for_attackers["second"][is_labelled]
     raw = vectors.raw.features["second"][is_labelled]
     known = vectors.data.parts["attack"].labels[name].codes
-    carried = attack(Views(vectors.features["attack"], z), known, classes, QUICK)
+    carried = attack(vectors.views.asking(z), known, classes, QUICK)
     scores = {f"{attacker} (first data set)": values for attacker, values in carried.items()}
-    scores |= cross_validated(z, truth, classes, groups=groups, names=_INSIDE_ATTACKERS, count=_FOLDS, raw=raw)
+    scores |= cross_validated(
+        z, truth, classes, groups=groups, names=_INSIDE_ATTACKERS, count=_FOLDS, raw=raw, blinding=vectors.blinding
+    )
     best = reading(truth, scores, groups)
     return SecondData(**best.measured(), rows=len(truth), several_photos=_several_photos(scores, truth, groups))
 
