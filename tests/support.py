@@ -41,7 +41,16 @@ BRIEF = {  # every stage of the default fit, with few steps in each
     "width": {"table": False},
     "projection": {"moment_steps": 5, "mixture_steps": 5, "partitions": [1, 1]},
 }
-SLOW_ATTACKERS = ("boosted_trees", "mlp", "whitened_mlp", "kernel_ridge", "tuned_neighbours", "ensemble", "stack")
+SLOW_ATTACKERS = (
+    "boosted_trees",
+    "mlp",
+    "whitened_mlp",
+    "kernel_ridge",
+    "tuned_neighbours",
+    "ensemble",
+    "stack",
+    "tuned_blinded_neighbours",
+)
 WITHOUT_GARBAGE_COLLECTION = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"  # a third of the start-up
 
 

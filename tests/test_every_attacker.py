@@ -14,7 +14,7 @@ from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
 from dvpf.attacks.labelled_releases.regression import attack_number
 from dvpf.attacks.scoring import balanced_accuracy
 from dvpf.attacks.settings import AUDIT_SETTINGS
-from dvpf.attacks.views import Views
+from dvpf.attacks.views import Blinding, Views
 
 KNOWN = 1000
 ROWS = 2000
@@ -26,6 +26,7 @@ class Rows:
     s: np.ndarray
     raw: np.ndarray | None = None
     cells: np.ndarray | None = None
+    blocks: int = 0
 
 
 def noise(width=8):
@@ -79,6 +80,40 @@ def in_the_cells():
     return Rows(z, cell % 2, raw=np.c_[z, 60 * np.eye(4)[cell]], cells=cell)
 
 
+def blinded_noise():
+    return replace(noise(), blocks=2)
+
+
+def inside_the_blocks():
+    """Each block of two leans along one diagonal or the other."""
+    rows = noise()
+    rows.z[:, 1::2] = (2 * rows.s[:, None] - 1) * rows.z[:, ::2] + rows.z[:, 1::2]
+    return replace(rows, blocks=4)
+
+
+def among_look_alikes():
+    """Each row lies close to one of many centres, whose class is drawn by lot."""
+    rng = np.random.default_rng(0)
+    centre = rng.integers(250, size=ROWS)
+    z = rng.standard_normal((250, 64))[centre] + 0.3 * rng.standard_normal((ROWS, 64))
+    return Rows(z, centre % 2, cells=np.zeros(ROWS, int), blocks=8)
+
+
+def among_very_close_rows():
+    """In so few dimensions the usual vote takes in the neighbouring stripes."""
+    rows = noise(2)
+    return replace(rows, s=(np.sin(8 * np.arctan2(*rows.z.T)) > 0).astype(int), blocks=1)
+
+
+def behind_the_signs():
+    """The first numbers of two blocks move together, which tells their relative sign. The class is in a product of
+    their second numbers, and without that sign it is gone."""
+    rows = noise(4)
+    rows.z[:, 2] = rows.z[:, 0] + 0.1 * rows.z[:, 2]
+    rows.z[:, 3] = (2 * rows.s - 1) * rows.z[:, 1] + 0.1 * rows.z[:, 3]
+    return replace(rows, blocks=2)
+
+
 # The leak, and the attacker that it must beat there. That one shows that the leak is of the kind named.
 LEAKS = {
     "linear": (in_the_mean, None),
@@ -95,22 +130,30 @@ LEAKS = {
     "boosted_trees": (in_a_quiet_product, "linear"),
     "mlp": (in_a_product, "linear"),
     "whitened_mlp": (in_a_quiet_product, "mlp"),
+    "block_quadratic": (inside_the_blocks, None),
+    "blinded_neighbours": (among_look_alikes, None),
+    "tuned_blinded_neighbours": (among_very_close_rows, "blinded_neighbours"),
+    "signs_summed": (behind_the_signs, "block_quadratic"),
+    "signs_summed_with_neighbours": (behind_the_signs, "block_quadratic"),
+    "signs_guessed": (behind_the_signs, "block_quadratic"),
     "ensemble": (in_a_product, "linear"),
     "mixture_and_neighbours": (in_the_cells, "quadratic"),
     "funnel_cells_and_others": (in_the_cells, "quadratic"),
     "stack": (in_a_product, "linear"),
+    "blinded_ensemble": (behind_the_signs, "block_quadratic"),
 }
 
 
-def views(rows):
-    return Views(rows[:KNOWN].astype(np.float32), rows[KNOWN:].astype(np.float32))
+def views(rows, blocks=0):
+    return Views(rows[:KNOWN].astype(np.float32), rows[KNOWN:].astype(np.float32), Blinding(blocks, has_signs=True))
 
 
 @cache
 def accuracies(leak):
     rows = leak()
     names = [name for attacker, (own, beaten) in LEAKS.items() if own is leak for name in (attacker, beaten) if name]
-    released = views(rows.z)
+    names += [name for name in every_attacker() if leak is blinded_noise and name not in accuracies(noise)]
+    released = views(rows.z, rows.blocks)
     campaign = Campaign(given=released if rows.raw is None else views(rows.raw), labels=rows.s[:KNOWN], classes=2)
     scores = campaign.scores(released, names or None, funnel_cells=torch.from_numpy(rows.cells[:KNOWN]))
     return {name: balanced_accuracy(rows.s[KNOWN:], values.argmax(1)) for name, values in scores.items()}
@@ -125,7 +168,7 @@ def test_an_attacker_finds_its_own_leak(name):
 
 @pytest.mark.parametrize("name", every_attacker())
 def test_an_attacker_reads_noise_at_chance(name):
-    assert accuracies(noise)[name] == pytest.approx(0.5, abs=0.05)
+    assert accuracies(noise if name in accuracies(noise) else blinded_noise)[name] == pytest.approx(0.5, abs=0.05)
 
 
 def test_ties_go_to_the_simplest_attacker():
@@ -184,6 +227,14 @@ def by_a_shared_code(rng):
     return np.c_[codes[rng.permutation(300)][WHO] + 0.005 * jitter(rng, 2), jitter(rng, 3)]
 
 
+def by_quiet_directions_of_blocks(rng):
+    return np.concatenate([by_quiet_directions(rng) for _ in range(3)], 1)
+
+
+def behind_loud_noise_in_blocks(rng):
+    return np.concatenate([np.c_[jitter(rng, 20), own(rng, 1) + 0.02 * jitter(rng, 1)] for _ in range(6)], 1)
+
+
 def by_nothing(rng):
     return jitter(rng, 4)
 
@@ -194,13 +245,17 @@ LINKS = {
     "whitened_cosine": (by_quiet_directions, "cosine"),
     "plda": (behind_loud_noise, "whitened_cosine"),
     "look_alikes": (by_a_shared_code, "whitened_cosine"),
+    "blockwise_cosine": (by_quiet_directions_of_blocks, "cosine"),
+    "blockwise_plda": (behind_loud_noise_in_blocks, "blockwise_cosine"),
 }
+BLOCKS = {by_quiet_directions_of_blocks: 3, behind_loud_noise_in_blocks: 6, by_nothing: 2}
 
 
 @cache
 def match_rates(draw):
     known, query = (draw(np.random.default_rng(seed)).astype(np.float32) for seed in (0, 1))
-    return {name: score.tmr for name, score in link(known, WHO, query, WHO).linkers.items()}
+    found = link(known, WHO, query, WHO, blinding=Blinding(BLOCKS.get(draw, 0)))
+    return {name: score.tmr for name, score in found.linkers.items()}
 
 
 @pytest.mark.parametrize("name", LINKERS)

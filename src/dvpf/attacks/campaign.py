@@ -23,6 +23,7 @@ from dvpf.data.splits import folds
 QUICK = ("linear", "quadratic", "weighted_neighbours")
 ROW_HUNGRY = ("weighted_neighbours", "mixture", "mixture_and_neighbours")  # those that gain most from more rows
 SIDE = ("linear", "quadratic", "kernel_ridge", "mlp", *ROW_HUNGRY)  # for the figures beside the headline
+SIGN_SUMS = ("signs_summed", "signs_summed_with_neighbours")  # the strongest against blinded rows, for one price
 
 # Importing a module registers its attackers. Of two that tie, the one from the earlier module is named.
 _MODULES = [

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dvpf.attacks.base import MANY_CLASSES, Scores
-from dvpf.attacks.campaign import QUICK, Campaign, cross_validated
+from dvpf.attacks.campaign import QUICK, SIGN_SUMS, Campaign, cross_validated
 from dvpf.attacks.identities.linkage import link, linkable_rows
 from dvpf.attacks.judging import judge_headline, judge_linkage
 from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
@@ -15,7 +15,7 @@ from dvpf.attacks.labels import joint_labels
 from dvpf.attacks.results import Check, Headline, Linkage, Reading
 from dvpf.attacks.scoring import balanced_accuracy, people_per_class, reading, strongest, summarise
 from dvpf.attacks.settings import AUDIT_SETTINGS
-from dvpf.attacks.views import Views, as_features
+from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.data.batches import Batch
 from dvpf.data.labels import MISSING, Labels
 from dvpf.data.splits import groups_of
@@ -27,10 +27,11 @@ from dvpf.fitting.sightings import TMR
 from dvpf.fitting.validation_settings import ValidationSettings
 from dvpf.fitting.verification import Verification
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import cells_of, release_array
+from dvpf.releasing import cells_of, release_array, unblinded_array
 from dvpf.statistics.comparison import Compare, comparison_for
 from dvpf.statistics.matching import all_pairs, verification_rows
 from dvpf.statistics.similarity import close_pairs_kept, crowding, neighbours_kept
+from dvpf_gallery.scores import blinded
 
 _FOLDS = 3
 _FOLDS_FOR_A_LIMIT = 4
@@ -49,9 +50,15 @@ class _Comparison:
 
 @dataclass(frozen=True)
 class _Released:
+    """Before any blinding, which attackers can skip on their own rows."""
+
     funnel: FunnelBase
     validation: np.ndarray
     training: np.ndarray
+
+    @property
+    def blinding(self) -> Blinding:
+        return Blinding(self.funnel.config.blocks, has_signs=True)
 
 
 def _leaks(readings: list[tuple[_Comparison, Reading]]) -> dict[str, Leak]:
@@ -93,8 +100,8 @@ class Validation:
                     yield _Comparison(name, rows, column.codes[rows], column.classes, self._groups[rows])
 
     def _release(self, funnel: FunnelBase) -> _Released:
-        training = release_array(funnel, self.training_rows.x.numpy(), seed=2)
-        return _Released(funnel, release_array(funnel, self.x, seed=0), training)
+        training = unblinded_array(funnel, self.training_rows.x.numpy(), seed=2)
+        return _Released(funnel, unblinded_array(funnel, self.x, seed=0), training)
 
     def _trained(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Which of the sampled training rows have this label, and their classes."""
@@ -125,15 +132,16 @@ class Validation:
             ),
         }
         return {
-            attacker: votes_of_other_people(rows, labels, len(asked.classes), asked.groups, self.settings)
+            attacker: votes_of_other_people(rows, labels, len(asked.classes), asked.groups, self.settings, z.blinding)
             for attacker, (rows, labels) in pools.items()
         }
 
     def _with_training_rows(self, z: _Released, asked: _Comparison) -> Scores:
         scores = self._votes(z, asked)
         if asked.name in self._informed_campaigns:
-            views = Views(z.training[self._trained(asked.name)[0]], z.validation[asked.rows])
-            found = self._informed_campaigns[asked.name].scores(views, self.settings.informed_attackers)
+            views = Views(z.training[self._trained(asked.name)[0]], z.validation[asked.rows], z.blinding)
+            names = SIGN_SUMS if z.blinding.blocks else self.settings.informed_attackers
+            found = self._informed_campaigns[asked.name].scores(views, names)
             scores |= {f"{attacker}_from_training_rows": values for attacker, values in found.items()}
         # A funnel over-corrects its own training rows, so a score below chance says nothing about the labels here.
         chance = 1 / len(np.unique(asked.truth))
@@ -194,7 +202,8 @@ class Validation:
         self, z: _Released, readings: list[tuple[_Comparison, Reading]], *, across_methods: bool = False
     ) -> Score:
         excesses = [found.excess for _, found in readings] or [0.0]
-        measure, utility = self.utility(z.funnel, z.validation, across_methods=across_methods)
+        released = blinded(z.validation, blocks=z.blinding.blocks)
+        measure, utility = self.utility(z.funnel, released, across_methods=across_methods)
         return Score(
             leakage=_leaks(readings),
             excess=max(excesses),
@@ -216,6 +225,7 @@ class Validation:
                 names=self.settings.checkpoint_attackers,
                 count=_FOLDS,
                 settings=self.settings,
+                blinding=z.blinding,
             )
             readings.append((asked, reading(asked.truth, scores | self._votes(z, asked), asked.groups)))
         return self._score(z, readings)
@@ -251,6 +261,7 @@ class Validation:
             raw=as_features(self.x[asked.rows]),
             funnel_cells=cells_of(z.funnel, self.x[asked.rows]),
             settings=AUDIT_SETTINGS,
+            blinding=z.blinding,
         )
         if asked.name in self.task.sensitive:
             scores |= self._with_training_rows(z, asked)
@@ -264,7 +275,8 @@ class Validation:
         rows = linkable_rows(self.codes[name], trained)
         if not len(rows):
             return None
-        return link(z.training, groups_of(trained, len(trained)), z.validation[rows], self.codes[name][rows])
+        people = groups_of(trained, len(trained))
+        return link(z.training, people, z.validation[rows], self.codes[name][rows], blinding=z.blinding)
 
     def _unmeasured(self, score: Score) -> Iterator[Check]:
         for name, column in self._sensitive.items():

@@ -10,7 +10,7 @@ from dvpf.data.splits import subsample
 
 _TUNING_ROWS = 1500
 _MOST_ROWS_TO_TUNE_AMONG = 20_000
-_SHARPNESS_FACTORS = (0.5, 2.0, 4.0)
+_SHARPNESS_FACTORS = (0.5, 2.0, 8.0, 32.0)
 
 
 @attacker(needs_blocks=True, accompanies=("linear", "quadratic", "full_rank_linear"))
@@ -48,5 +48,5 @@ def tuned_blinded_neighbours(problem: Problem) -> Tensor:
         guess = class_densities(voters[:_TUNING_ROWS], voters, y, sharpness, problem.groups[rows]).argmax(1)
         return float(((guess == truth) / torch.bincount(y)[truth]).sum())
 
-    sharpness = max((sharpness_for(known, factor) for factor in _SHARPNESS_FACTORS), key=merit)
+    sharpness = max({sharpness_for(known, factor) for factor in _SHARPNESS_FACTORS}, key=merit)
     return class_densities(query, known, problem.y, sharpness)

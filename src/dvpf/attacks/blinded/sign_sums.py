@@ -70,4 +70,4 @@ def signs_summed_with_neighbours(problem: Problem) -> Tensor:
 def signs_guessed(problem: Problem) -> Tensor:
     """Attackers of plain vectors, once the signs are guessed. It is for rows that give their signs away."""
     plain = replace(problem, views=with_guessed_signs(problem))
-    return plain.standardised(("linear", "kernel_ridge", "weighted_neighbours")).sum(2)
+    return plain.standardised(("quadratic", "weighted_neighbours")).sum(2)

@@ -143,7 +143,9 @@ def blockwise_plda(problem: LinkProblem) -> RowScorer | None:
     if not blocks or problem.discriminant is None:
         return None
     _, first_rows, people = np.unique(problem.people, return_index=True, return_inverse=True)
-    known = aligned(problem.views.known, problem.views.known[first_rows[people]], blocks=blocks)
+    known = problem.views.as_given
+    if not problem.views.blinding.has_signs:
+        known = aligned(known, known[first_rows[people]], blocks=blocks)
     # Each person's mirror image is as likely as they are. With it the mean is 0, so a sign stays a sign.
     known = np.concatenate([known, -known])
     people = np.concatenate([people, people + len(first_rows)])
