@@ -254,7 +254,7 @@ BLOCKS = {by_quiet_directions_of_blocks: 3, behind_loud_noise_in_blocks: 6, by_n
 @cache
 def match_rates(draw):
     known, query = (draw(np.random.default_rng(seed)).astype(np.float32) for seed in (0, 1))
-    found = link(known, WHO, query, WHO, blinding=Blinding(BLOCKS.get(draw, 0)))
+    found = link(known, WHO, query, WHO, blinding=Blinding(BLOCKS.get(draw, 0), has_signs=True))
     return {name: score.tmr for name, score in found.linkers.items()}
 
 
