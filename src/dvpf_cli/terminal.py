@@ -42,7 +42,8 @@ def show_audit(metrics: dict[str, Any], folder: Path) -> None:
         show(f"Not hidden: {line.title} {line.text}" if line.topic == "not_hidden" else f"{line.title} {line.text}")
     if audit.gate is not None:
         title, sentences = gate_sentences(audit.gate)
-        print(_printable(" ".join([title, *sentences])), file=sys.stdout if audit.gate.passed else sys.stderr)
+        text = "\n  ".join(map(_printable, [title, *sentences]))
+        print(text, file=sys.stdout if audit.gate.passed else sys.stderr)
     show(f"Report: {folder / 'report.html'}")
 
 

@@ -1,120 +1,132 @@
-"""The rule behind every limit on leakage: it is met only if the data shows the leak to be under it."""
+"""The one rule behind every limit: it is met only if the data shows that it is. docs/gate.md describes it."""
 
-from typing import Literal
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
-from dvpf.attacks.results import AsNumber, Check, Headline, Linkage, Reading
-from dvpf.errors import listing
+from dvpf.attacks.doubts import Doubt, roughly
+from dvpf.attacks.results import Check
 
-_MOST_TIMES_CHANCE = 10  # with many classes, a few points above chance are already this many times chance
-_CLASS_READ_OUTRIGHT = 0.5  # recall minus false positive rate
-
-
-def allowed_score(limit: float, chance: float) -> float:
-    return min(chance + limit, _MOST_TIMES_CHANCE * chance)
+_MOST_TIMES_AS_MANY = 100  # beyond this, more rows are no practical remedy
+_SEVERITY = ("passed", "undecided", "over")
 
 
-def judge_reading(subject: str, found: Reading, limit: float) -> Check:
-    return _judge(subject, found, allowed_score(limit, found.chance), "read")
+def percent(share: float) -> str:
+    return f"{share:.2%}" if 0 < share < 0.02 else f"{share:.1%}"
 
 
-def _judge(subject: str, found: Reading, allowed: float, verb: str) -> Check:
-    at_most = 1.0 if found.at_most is None else found.at_most
-    outcome: Literal["passed", "over", "undecided"] = "passed"
-    reason = f"is {verb} at {found.strongest:.1%}, and at {at_most:.1%} at most, where {allowed:.1%} is allowed"
-    if found.strongest > allowed:
-        outcome, reason = "over", f"is {verb} at {found.strongest:.1%}, where {allowed:.1%} is allowed"
-    elif at_most > allowed:
-        outcome = "undecided"
-        reason = (
-            f"is {verb} at {found.strongest:.1%}, but the rows are too few to rule out {at_most:.1%}, where "
-            f"{allowed:.1%} is allowed"
-        )
-    return Check(subject=subject, outcome=outcome, reason=reason)
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """A measured figure, on a scale from `best` to `worst`."""
+
+    value: float
+    interval: tuple[float, float]
+    best: float
+    worst: float
+    people: int | None = None  # on whom the interval rests
+    who: str = "test people"
+    verb: str = "is"
+    show: Callable[[float], str] = percent
+    is_share: bool = True
+
+    @property
+    def is_cost(self) -> bool:
+        """Whether less is better."""
+        return self.best < self.worst
+
+    @property
+    def favourable_end(self) -> float:
+        return self.interval[0 if self.is_cost else 1]
+
+    @property
+    def unfavourable_end(self) -> float:
+        return self.interval[1 if self.is_cost else 0]
+
+    def is_within(self, figure: float, limit: float) -> bool:
+        return figure <= limit if self.is_cost else figure >= limit
 
 
-def judge_linked(subject: str, found: Reading, allowed: float, is_informed: bool) -> Check:
-    """`allowed` is a true match rate. A low one counts only if the attacker could learn how one person's rows vary."""
-    check = _judge(subject, found, allowed, "linked")
-    if check.outcome == "passed" and not is_informed:
-        reason = "was linked only by attackers that had too few people with several rows to learn from"
-        return Check(subject=subject, outcome="undecided", reason=reason)
-    return check
+def _times_as_many(found: Estimate, limit: float) -> float:
+    """The factor on the people that would bring the interval within the limit, if the figure stayed as it is."""
+    end = found.unfavourable_end
+    # A figure that luck alone may have put beyond the limit is taken to come back half of the way.
+    expected = found.value if found.is_within(found.value, limit) else (found.best + limit) / 2
+    if expected == limit or math.isinf(end):
+        return math.inf
+    factor = ((end - found.value) / (limit - expected)) ** 2
+    if found.is_share and 0 < end < 1:  # a Wilson interval has the spread of its own end
+        factor *= limit * (1 - limit) / (end * (1 - end))
+    return factor
 
 
-def judge_linkage(subject: str, found: Linkage, limit: float) -> Check:
-    return judge_linked(subject, found, allowed_score(limit, found.chance), found.learnt_from_identities)
+def _too_wide(found: Estimate, limit: float) -> Doubt:
+    end = found.unfavourable_end
+    finding = "the rows are too few to " + (f"rule out {found.show(end)}" if math.isfinite(end) else "bound it")
+    factor = _times_as_many(found, limit)
+    if found.people is None:
+        return Doubt(finding, f"give more {found.who}")
+    if not 1 < factor < math.inf:
+        return Doubt(finding, f"give several times as many {found.who} as these {found.people:,}, or loosen the limit")
+    if factor > _MOST_TIMES_AS_MANY and found.people > _MOST_TIMES_AS_MANY:
+        return Doubt(finding, f"loosen the limit, or give over {_MOST_TIMES_AS_MANY} times as many {found.who}")
+    return Doubt(finding, f"give about {roughly(found.people * (factor - 1))} more {found.who}")
 
 
-def is_class_exposed(found: Headline, limit: float) -> bool:
-    """Telling one class from the rest is held to the same limit. Its balanced accuracy gains half the advantage."""
-    threshold = max(limit / (1 - found.chance), min(2 * limit, _CLASS_READ_OUTRIGHT))
-    return found.worst_class is not None and found.worst_class.advantage_at_least > threshold
+def undecided(subject: str, statement: str, doubts: Iterable[Doubt]) -> Check:
+    distinct = list(dict.fromkeys(doubts))
+    return Check(
+        subject=subject,
+        outcome="undecided",
+        reason=f"{statement}, but {', and '.join(doubt.finding for doubt in distinct)}",
+        remedy="; ".join(dict.fromkeys(doubt.remedy for doubt in distinct)),
+    )
 
 
-def doubt_about(found: Headline) -> str | None:
-    """Why a low score would not mean a small leak."""
-    if found.below_chance is not None:
-        return (
-            f"is read at {found.below_chance:.1%}, too far below chance to be luck: the attack and test rows "
-            "probably name its classes differently"
-        )
-    if found.unseen_classes:
-        return f"has test classes that the attackers never saw ({listing(found.unseen_classes, 3)})"
-    if found.thin_classes:
-        return f"has too few attack or test rows of {listing(found.thin_classes, 3)}"
-    return None
-
-
-def judge_headline(subject: str, found: Headline, limit: float) -> Check:
-    check, worst = judge_reading(subject, found, limit), found.worst_class
-    if check.outcome == "over":
-        return check
-    if found.below_chance is None and worst is not None and is_class_exposed(found, limit):
-        reason = (
-            f"has the class {worst.name!r}, of which an attacker finds {worst.recall:.0%} while wrongly flagging "
-            f"{worst.false_positive_rate:.0%} of the others"
-        )
-        return Check(subject=subject, outcome="over", reason=reason)
-    if doubt := doubt_about(found):
-        return Check(subject=subject, outcome="undecided", reason=doubt)
-    return check
-
-
-def judge_leakage(
-    subject: str, found: Headline, limit: float, as_number: AsNumber | None, exact: Headline | None
-) -> Check:
-    """The worst outcome among the ways in which the attribute was attacked."""
-    checks = [judge_headline(subject, found, limit)]
-    if as_number is not None:
-        median = judge_reading(subject, as_number.above_median, limit)
-        checks.append(median.model_copy(update={"reason": f"as above or below its median {median.reason}"}))
-    # Some exact values are always rare, so these count only where they are shown to leak.
-    if exact is not None and (exact.interval[0] > allowed_score(limit, exact.chance) or is_class_exposed(exact, limit)):
-        checks.append(
-            Check(
-                subject=subject,
-                outcome="over",
-                reason=f"has its exact values read: {judge_headline('it', exact, limit)}",
-            )
-        )
-    return max(checks, key=lambda check: ("passed", "undecided", "over").index(check.outcome))
+def judge(subject: str, found: Estimate, limit: float, doubts: Iterable[Doubt] = ()) -> Check:
+    """Failed if the figure breaks the limit and is not luck; passed if its whole interval is within, beyond doubt."""
+    demand = f"{found.show(limit)} is allowed" if found.is_cost else f"at least {found.show(limit)} is required"
+    statement = f"{found.verb} {found.show(found.value)}, where {demand}"
+    may_be_luck = found.is_within(found.favourable_end, found.best)
+    if not found.is_within(found.value, limit) and not may_be_luck:
+        return Check(subject=subject, outcome="over", reason=statement)
+    doubts = list(doubts)
+    if found.is_within(found.worst, limit):
+        side = "below" if found.is_cost else "above"
+        remedy = f"set a limit that lies {side} {found.show(found.worst)}"
+        doubts.insert(0, Doubt("no score could break that limit", remedy))
+    elif not found.is_within(found.unfavourable_end, limit):
+        doubts.append(_too_wide(found, limit))
+    if doubts:
+        return undecided(subject, statement, doubts)
+    bound = f"{found.show(found.unfavourable_end)} {'at most' if found.is_cost else 'at least'}"
+    reason = f"{found.verb} {found.show(found.value)}, and {bound}, where {demand}"
+    return Check(subject=subject, outcome="passed", reason=reason)
 
 
 def unmeasured(subject: str, remedy: str) -> Check:
-    return Check(subject=subject, outcome="undecided", reason=f"was not measured: {remedy}")
+    return Check(subject=subject, outcome="undecided", reason="was not measured", remedy=remedy)
 
 
-def judge_floor(subject: str, value: float, floor: float) -> Check:
-    reason = f"is {value:.1%}, where at least {floor:.1%} is required"
-    return Check(subject=subject, outcome="passed" if value >= floor else "over", reason=reason)
+def worst_of(checks: Sequence[Check]) -> Check:
+    """Of equally bad ones, the first."""
+    return max(checks, key=lambda check: _SEVERITY.index(check.outcome))
 
 
-def judge_gap(subject: str, rates: list[float], widest: float) -> Check:
-    gap = max(rates) - min(rates)
-    reason = f"is {100 * gap:.1f} points, where {100 * widest:.1f} are allowed"
-    return Check(subject=subject, outcome="passed" if gap <= widest else "over", reason=reason)
+def qualified(check: Check, words: str) -> Check:
+    """With `words` between its subject and its reason."""
+    return check.but(reason=f"{words} {check.reason}")
 
 
-def judge_ratio(subject: str, rates: list[float], highest: float) -> Check:
-    reason = f"is {max(rates) / min(rates):.1f}, where {highest:g} is allowed"
-    return Check(subject=subject, outcome="passed" if max(rates) <= highest * min(rates) else "over", reason=reason)
+def judge_floor(
+    subject: str,
+    value: float,
+    floor: float,
+    interval: tuple[float, float] | None = None,
+    *,
+    people: int | None = None,
+    who: str = "test people",
+    doubts: Iterable[Doubt] = (),
+) -> Check:
+    """A share without an interval can fail, and never pass."""
+    found = Estimate(value=value, interval=interval or (0, value), best=1, worst=0, people=people, who=who)
+    return judge(subject, found, floor, doubts)

@@ -19,23 +19,6 @@ class Result(BaseModel):
         return self.model_dump(mode="json", exclude_unset=True)
 
 
-class Reading(Result):
-    """The best balanced accuracy among some attackers."""
-
-    strongest: float
-    strongest_attacker: str
-    chance: float
-    at_most: float | None = None  # the highest score of these attackers that the test rows cannot rule out
-
-    @property
-    def excess(self) -> float:
-        return self.strongest - self.chance
-
-
-class RepeatedReleases(Reading):
-    releases: int
-
-
 class WorstClass(Result):
     """The class that an attacker best tells from the rest."""
 
@@ -45,6 +28,39 @@ class WorstClass(Result):
     recall: float
     false_positive_rate: float
     advantage_at_least: float  # recall minus false positive rate, allowing for chance and for having picked the worst
+
+
+class Reading(Result):
+    """The best balanced accuracy among some attackers, and what a limit on it has to know."""
+
+    strongest: float
+    strongest_attacker: str
+    chance: float
+    at_most: float | None = None  # the highest score of these attackers that the test rows cannot rule out
+    at_least: float | None = None  # the lowest, allowing for having picked the best attacker
+    attack_rows: int | None = None  # if some lack the label
+    test_rows: int | None = None
+    test_people: int | None = None
+    unlabelled_rows: int = 0  # test rows that were left out
+    worst_class: WorstClass | None = None
+    below_chance: float | None = None  # an attacker's score, if it is too low to be luck
+    misnamed_classes: list[str] = []  # that an attacker takes for another class more than that class itself
+    unseen_classes: list[str] = []  # among the test rows, and not among the attack rows
+    thin_classes: list[str] = []  # with too few people on one side to judge
+    people_lacking: dict[str, int] = {}  # in those classes, by "attack" and "test"
+
+    @property
+    def excess(self) -> float:
+        return self.strongest - self.chance
+
+    @property
+    def is_above_chance(self) -> bool:
+        """By more than luck would put the best of many attackers there."""
+        return self.at_least is not None and self.at_least > self.chance
+
+
+class RepeatedReleases(Reading):
+    releases: int
 
 
 class AsNumber(Result):
@@ -69,10 +85,6 @@ class Headline(Reading):
     attackers: dict[str, AttackerScore]
     confusion: list[list[int]] | None = None
     recall_at_1_percent_fpr: dict[str, float | None] | None = None
-    worst_class: WorstClass | None = None
-    below_chance: float | None = None  # an attacker's score, if it is too low to be luck
-    unseen_classes: list[str] = []  # among the test rows, and not among the attack rows
-    thin_classes: list[str] = []  # with too few people on one side to judge
 
 
 class LinkerScore(Result):

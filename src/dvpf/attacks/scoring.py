@@ -5,10 +5,11 @@ from scipy import stats
 
 from dvpf.attacks.base import MANY_CLASSES, Scores
 from dvpf.attacks.results import AttackerScore, Headline, Reading, WorstClass
-from dvpf.statistics.intervals import interval_by_person, wilson
+from dvpf.statistics.intervals import interval_by_person, least_of_the_best, wilson
 from dvpf.statistics.matching import MatchScores
 
 _LEAST_PEOPLE_PER_CLASS = 5
+_LEAST_KNOWN_PEOPLE = 150  # each class needs its even share of these among the attack rows
 _Z_BELOW_CHANCE = 4.0  # so far down that none of twenty attackers gets there by luck
 _FAMILY_ERROR = 0.01
 
@@ -65,8 +66,16 @@ def strongest(truth: np.ndarray, scores: Scores) -> tuple[str, float]:
 def reading(truth: np.ndarray, scores: Scores, groups: np.ndarray) -> Reading:
     name, accuracy = strongest(truth, scores)
     # The width depends on the rows alone and not on the guesses, so a higher score never has a lower bound.
-    at_most = float(wilson(accuracy, _least_draws(truth, groups))[1])
-    return Reading(strongest=accuracy, strongest_attacker=name, chance=1 / len(np.unique(truth)), at_most=at_most)
+    draws = _least_draws(truth, groups)
+    return Reading(
+        strongest=accuracy,
+        strongest_attacker=name,
+        chance=1 / len(np.unique(truth)),
+        at_most=float(wilson(accuracy, draws)[1]),
+        at_least=least_of_the_best(accuracy, draws),
+        test_rows=len(truth),
+        test_people=len(np.unique(groups)),
+    )
 
 
 def _worst_class(truth: np.ndarray, scores: Scores, classes: list[str], groups: np.ndarray) -> WorstClass:
@@ -114,18 +123,48 @@ def _attacker_score(truth: np.ndarray, guess: np.ndarray, classes: list[str], gr
     )
 
 
-def _with_doubts(found: Headline, truth: np.ndarray, groups: np.ndarray, known_people: np.ndarray) -> Headline:
-    """Add the reasons for which a low score would not mean a small leak."""
-    names = np.array(found.classes, object)
+def _misnamed(truth: np.ndarray, scores: Scores, tested: np.ndarray) -> np.ndarray:
+    """Classes that an attacker mostly takes for another class, whose own rows it seldom takes for that."""
+    size = len(tested)
+    is_misnamed = np.zeros(size, bool)
+    for values in scores.values() if size <= MANY_CLASSES else ():
+        confusion = np.bincount(truth * size + values.argmax(1), minlength=size**2).reshape(size, size)
+        shares = confusion / confusion.sum(1, keepdims=True).clip(1)
+        low, high = wilson(shares, tested[:, None].clip(1), _Z_BELOW_CHANCE)
+        is_misnamed |= ((low > 0.5) & (low > 2 * high.diagonal())).any(1)
+    return is_misnamed
+
+
+def _people_lacking(tested: np.ndarray, known: np.ndarray) -> dict[str, np.ndarray]:
+    """For each class that occurs. Of very many classes some are always small, so one person of each must do."""
+    classes = int((tested + known > 0).sum())
+    least_tested = _LEAST_PEOPLE_PER_CLASS if classes <= MANY_CLASSES else 1
+    least_known = max(_LEAST_KNOWN_PEOPLE // classes, least_tested)
+    is_judged = known > 0  # the others are absent, or unseen
+    return {"attack": (least_known - known).clip(0) * is_judged, "test": (least_tested - tested).clip(0) * is_judged}
+
+
+def examined(
+    truth: np.ndarray, scores: Scores, classes: list[str], groups: np.ndarray, known_people: np.ndarray
+) -> Reading:
+    """A reading that a limit can judge: with its worst class, and any reasons why a low score may mislead.
+
+    `known_people` counts, for each class, the people that the attackers learnt from.
+    """
+    found = reading(truth, scores, groups)
+    names = np.array(classes, object)
     tested = people_per_class(truth, groups, len(names))
-    is_unseen = (tested > 0) & (known_people == 0)
-    is_thin = (np.minimum(tested, known_people) < _LEAST_PEOPLE_PER_CLASS) & (tested + known_people > 0) & ~is_unseen
-    lowest = min(one.balanced_accuracy for one in found.attackers.values())
-    is_below = wilson(lowest, _least_draws(truth, groups), _Z_BELOW_CHANCE)[1] < found.chance
+    lacking = _people_lacking(tested, known_people)
+    lowest = min(balanced_accuracy(truth, values.argmax(1)) for values in scores.values())
+    has_every_class = (tested[known_people > 0] > 0).all()  # guesses of an absent class would pull scores down
+    is_below = has_every_class and wilson(lowest, _least_draws(truth, groups), _Z_BELOW_CHANCE)[1] < found.chance
     return found.but(
+        worst_class=_worst_class(truth, scores, classes, groups),
         below_chance=lowest if is_below else None,
-        unseen_classes=names[is_unseen].tolist(),
-        thin_classes=names[is_thin].tolist() if len(names) <= MANY_CLASSES else [],
+        misnamed_classes=names[_misnamed(truth, scores, tested)].tolist(),
+        unseen_classes=names[(tested > 0) & (known_people == 0)].tolist(),
+        thin_classes=names[lacking["attack"] + lacking["test"] > 0].tolist(),
+        people_lacking={side: int(counts.sum()) for side, counts in lacking.items()},
     )
 
 
@@ -142,16 +181,14 @@ def _with_each_class(found: Headline, truth: np.ndarray, scores: Scores) -> Head
 def summarise(
     truth: np.ndarray, scores: Scores, classes: list[str], groups: np.ndarray, known_people: np.ndarray
 ) -> Headline:
-    """`known_people` counts, for each class, the people that the attackers learnt from."""
+    """An `examined` reading, with each attacker's own figures."""
     attackers = {name: _attacker_score(truth, values.argmax(1), classes, groups) for name, values in scores.items()}
-    best = reading(truth, scores, groups)
+    best = examined(truth, scores, classes, groups, known_people)
     found = Headline(
         **best.measured(),
         interval=attackers[best.strongest_attacker].interval,
         majority_share=np.bincount(truth).max() / len(truth),
         classes=classes,
         attackers=attackers,
-        worst_class=_worst_class(truth, scores, classes, groups),
     )
-    found = _with_doubts(found, truth, groups, known_people)
     return _with_each_class(found, truth, scores) if len(classes) <= MANY_CLASSES else found

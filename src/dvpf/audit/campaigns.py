@@ -35,7 +35,8 @@ class Campaigns:
     def _campaign(self, name: str) -> Campaign:
         if name not in self._labelled:
             rows = self._data.parts["attack"]
-            others = [column.codes for other, column in self._data.subgroups("attack").items() if other != name]
+            columns = self._data.subgroups("attack")
+            others = [column.codes.clip(0) for other, column in columns.items() if other != name]  # a few may be blank
             self._labelled[name] = Campaign(
                 given=self._given.views,
                 labels=rows.labels[name].codes,
@@ -76,12 +77,16 @@ class Campaigns:
         unlabelled = Campaign(given=self._given.views, labels=np.zeros(len(views.known), int), classes=1)
         return next(iter(self._labelled.values()), unlabelled).with_guessed_signs(views)
 
-    def headline(self, name: str, scores: Scores) -> Headline:
+    def known_people(self, name: str, inside: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """For each class, the people among the attack rows, or among those `inside`."""
         known = self._data.parts["attack"]
+        labels = known.labels[name]
+        return people_per_class(labels.codes[inside], known.groups[inside], len(labels.classes))
+
+    def headline(self, name: str, scores: Scores) -> Headline:
         test = self._data.parts["test"]
-        classes = known.labels[name].classes
-        known_people = people_per_class(known.labels[name].codes, known.groups, len(classes))
-        return summarise(test.labels[name].codes, scores, classes, test.groups, known_people)
+        labels = test.labels[name]
+        return summarise(labels.codes, scores, labels.classes, test.groups, self.known_people(name))
 
     def partial_headline(self, side: Representation, name: str) -> Headline | None:
         """For a label that some rows lack, by the side attackers. None if a side has only one class of it."""
@@ -96,8 +101,8 @@ class Campaigns:
             return None
         views, raw = (one.views.knowing(has).asking(one.features["test"][asked]) for one in (side, self._given))
         scores = attack(views, labels, len(classes), (*SIDE, "full_rank_linear"), groups=known.groups[has], raw=raw)
-        known_people = people_per_class(labels, known.groups[has], len(classes))
-        return summarise(truth, scores, classes, test.groups[asked], known_people)
+        found = summarise(truth, scores, classes, test.groups[asked], self.known_people(name, has))
+        return found.but(unlabelled_rows=int((~asked).sum()), attack_rows=int(has.sum()))
 
     @cached_property
     def knows_identities(self) -> bool:

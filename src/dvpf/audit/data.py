@@ -10,11 +10,13 @@ from dvpf.attacks.identities.linkage import linkable_rows
 from dvpf.attacks.labels import joint_labels
 from dvpf.data.file_names import file_names, locate
 from dvpf.data.formats.protocols import Protocol
+from dvpf.data.formats.text import is_number
 from dvpf.data.formats.vectors import column_key
 from dvpf.data.labels import (
     IDENTITY,
     MISSING,
     Labels,
+    plain_text,
     read_attribute,
     read_classes,
     read_identities,
@@ -33,9 +35,12 @@ _TEST_SHARE = 1 / 3
 _LEAST_ROWS = 10
 _MOST_OTHER_ATTRIBUTES = 5
 _MOST_OTHER_CLASSES = 20
-_MOST_SUBGROUPS = 12
+MOST_SUBGROUPS = 12
+_LEAST_BLANKS_FOR_A_SUBGROUP = 30
+BLANK = "(blank)"
+_FIRST_ROWS = 1000
+_LEAST_DISTINCT_IN_AN_ID = 0.9
 _MOST_VALUES_OF_A_LABEL = 120  # among the first rows; enough for ages in years
-_LEAST_ROWS_PER_EXACT_VALUE = 4
 _MOST_SECOND_ROWS = 12_000
 
 
@@ -74,15 +79,18 @@ class AuditData:
     protocol: Protocol | None
     notes: list[str]
     hidden_people: str | None = None  # the identity column, if it is judged by linking
+    skipped_columns: dict[str, str] = field(default_factory=dict)  # with the reason
 
     def load(self) -> dict[str, np.ndarray]:
         return {name: part.table.take(part.rows) for name, part in self.parts.items()}
 
-    def subgroups(self, part: str) -> dict[str, Labels]:
+    def subgroups(self, part: str, with_utility: bool = False) -> dict[str, Labels]:
         """The columns by which rows can be broken down."""
         labels = self.parts[part].labels
-        present = [name for name in (*self.sensitive, *self.others) if name in labels]
-        return {name: labels[name] for name in present if len(labels[name].classes) <= _MOST_SUBGROUPS}
+        kept = [self.utility] if with_utility and self.utility else []
+        present = [name for name in (*self.sensitive, *self.others, *kept) if name in labels]
+        small = [name for name in present if len(labels[name].classes) <= MOST_SUBGROUPS]
+        return {name: _with_blanks_as_a_class(labels[name]) for name in small}
 
 
 class TooFewToLink(DvpfError):
@@ -98,23 +106,41 @@ def exact_values_of(name: str) -> str:
     return f"{name} (exact values)"
 
 
-def _other_attributes(table: Table, named: Sequence[str]) -> dict[str, Labels]:
+def _is_row_id(table: Table, name: str) -> bool:
+    """Whether a column of very many values only tells rows apart, as file names do."""
+    first = table.columns[name][:_FIRST_ROWS].drop_null()
+    is_quantity = is_number(plain_text(first[0].as_py())) and read_in_ranges([table], name) is not None
+    return not is_quantity and len(first.unique()) > _LEAST_DISTINCT_IN_AN_ID * len(first)
+
+
+def _other_attributes(table: Table, named: Sequence[str]) -> tuple[dict[str, Labels], dict[str, str]]:
+    """The further label columns to attack, and why each of the rest is skipped."""
     taken = {table.find(name) for name in named}
-    found = {}
+    found: dict[str, Labels] = {}
+    skipped = {}
     for name, column in table.columns.items():
-        if (
-            name in taken
-            or name.startswith("face_")
-            or pa.types.is_nested(column.type)
-            or pa.types.is_binary(column.type)
-        ):
+        is_ours = name.startswith(("face_", "\0"))
+        if name in taken or is_ours or pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
             continue
-        if len(column[:1000].unique()) > _MOST_VALUES_OF_A_LABEL:
+        if len(column[:_FIRST_ROWS].unique()) > _MOST_VALUES_OF_A_LABEL:
+            if not _is_row_id(table, name):
+                skipped[name] = "it has too many different values"
             continue
         labels = read_in_ranges([table], name) or read_classes([table], name)
-        if 1 < len(labels.classes) <= min(_MOST_OTHER_CLASSES, len(table) / 10) and (labels.codes != MISSING).all():
+        if len(labels.classes) > min(_MOST_OTHER_CLASSES, len(table) / 10):
+            skipped[name] = "it has too many classes"
+        elif len(labels.classes) > 1 and len(found) == _MOST_OTHER_ATTRIBUTES:
+            skipped[name] = f"only {_MOST_OTHER_ATTRIBUTES} other columns are attacked"
+        elif len(labels.classes) > 1:
             found[name] = labels
-    return found
+    return found, skipped
+
+
+def _with_blanks_as_a_class(labels: Labels) -> Labels:
+    is_blank = labels.codes == MISSING
+    if is_blank.sum() < _LEAST_BLANKS_FOR_A_SUBGROUP:
+        return labels
+    return Labels([*labels.classes, BLANK], np.where(is_blank, len(labels.classes), labels.codes))
 
 
 def _read_named(tables: Sequence[Table], named: Sequence[str]) -> tuple[dict[str, Labels], dict[str, np.ndarray]]:
@@ -132,7 +158,7 @@ def _read_named(tables: Sequence[Table], named: Sequence[str]) -> tuple[dict[str
         labels[name] = numbers.ranges()
         exact = read_classes(tables, name)
         require_complete(tables, name, labels[name])
-        if numbers.is_whole and len(exact.classes) <= len(exact.codes) / _LEAST_ROWS_PER_EXACT_VALUE:
+        if numbers.has_exact_classes:
             labels[exact_values_of(name)] = exact  # they might be codes after all, whose order says nothing
     return labels, values
 
@@ -237,10 +263,9 @@ def assemble(
     labels, numbers = _read_named(tables, named)
     check_alike([*tables, *(table for table in (verification, second, unlabelled) if table is not None)])
     joined = concatenate(tables, " and ".join(table.name for table in tables))
-    others = _other_attributes(joined, [*named, identity or IDENTITY])
-    if len(others) > _MOST_OTHER_ATTRIBUTES:
-        notes.append(f"These columns were not attacked: {listing(list(others)[_MOST_OTHER_ATTRIBUTES:])}.")
-        others = dict(list(others.items())[:_MOST_OTHER_ATTRIBUTES])
+    others, skipped = _other_attributes(joined, [*named, identity or IDENTITY])
+    if skipped and len(others) == _MOST_OTHER_ATTRIBUTES:
+        notes.append(f"These columns were not attacked: {listing(skipped)}.")
     joint = joint_labels({name: labels[name] for name in sensitive})
     is_named_elsewhere = (
         identity and verification is not None and verification.find(identity) and not joined.find(identity)
@@ -306,4 +331,5 @@ def assemble(
         protocol=protocol,
         notes=notes,
         hidden_people=hidden_people,
+        skipped_columns=skipped,
     )

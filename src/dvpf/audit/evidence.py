@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from dvpf.attacks.campaign import SIDE, Scores
 from dvpf.attacks.results import Headline, Reading
-from dvpf.attacks.scoring import reading
+from dvpf.attacks.scoring import examined
 from dvpf.attacks.views import Views
 from dvpf.audit.campaigns import Campaigns
 from dvpf.audit.data import AuditData
@@ -52,7 +52,9 @@ class Side:
     def side_reading(self, name: str, views: Views | None = None) -> Reading:
         """What the quicker attackers read of a label. `views` stands in for this side's own."""
         test = self.data.parts["test"]
-        return reading(test.labels[name].codes, self.campaigns.scores(self.vectors, name, SIDE, views), test.groups)
+        labels = test.labels[name]
+        scores = self.campaigns.scores(self.vectors, name, SIDE, views)
+        return examined(labels.codes, scores, labels.classes, test.groups, self.campaigns.known_people(name))
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ class Attribute:
     @property
     def truth(self) -> np.ndarray:
         return self.side.data.parts["test"].labels[self.name].codes
+
+    @property
+    def classes(self) -> list[str]:
+        return self.side.data.parts["test"].labels[self.name].classes
 
     @property
     def people(self) -> np.ndarray:

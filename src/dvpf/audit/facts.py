@@ -65,6 +65,10 @@ class DataFacts(Result):
     seen_in_training: dict[str, float] | None
     near_copies: float
     same_person: float
+    people: dict[str, int] = {}  # by part; a row without an identity counts as one
+    copies: dict[str, float] = {}  # by part: the share of rows that only repeat another
+    other_columns: list[str] = []  # the label columns that were not named
+    skipped_columns: dict[str, str] = {}  # those that may hold labels and were not attacked, each with the reason
 
 
 class Training(Result):

@@ -1,11 +1,13 @@
-"""Hold an audit to a policy. Whatever a policy asks for and the audit could not measure fails."""
+"""Hold an audit to a policy. Whatever a policy asks for and the audit could not measure is undecided."""
 
 from collections.abc import Iterator
 
+from dvpf.attacks.judging import unmeasured
 from dvpf.attacks.results import Check
 from dvpf.audit.catalogue import SECTIONS
 from dvpf.audit.policy import GROUPS, Policy
 from dvpf.audit.results import Findings, Gate
+from dvpf.audit.wording import GIVE_DATA
 
 _HEADLINE = "leakage.headline"
 _TITLES = {
@@ -16,11 +18,15 @@ _TITLES = {
 
 
 def _checks(findings: Findings, policy: Policy) -> Iterator[Check]:
-    for group in GROUPS:
-        for section in SECTIONS:
-            for limit in section.limits:
-                if limit.group == group and limit.name in policy:
-                    yield from limit.checks(findings.by(section), policy[limit.name])
+    limits = [(section, limit) for section in SECTIONS for limit in section.limits if limit.name in policy]
+    checked = set()
+    for section, limit in sorted(limits, key=lambda entry: GROUPS.index(entry[1].group)):
+        for check in limit.checks(findings.by(section), policy[limit.name]):
+            checked.add(limit.name)
+            yield check
+    for name in policy:
+        if name not in checked:
+            yield unmeasured(name, GIVE_DATA)
 
 
 def _not_covered(findings: Findings, policy: Policy) -> list[str]:
@@ -31,6 +37,11 @@ def _not_covered(findings: Findings, policy: Policy) -> list[str]:
                 is_covered[limit.covers] = is_covered.get(limit.covers, False) or limit.name in policy
         if section.beyond_the_gate:
             is_covered[section.beyond_the_gate] = False
+    is_released = findings.released is not None
+    is_covered["whether these rows trained the mechanism"] = (
+        not is_released or findings.data.seen_in_training is not None
+    )
+    is_covered["whether the labels belong to these rows"] = len(findings.sides) > 1
     return [words for words, covered in is_covered.items() if not covered]
 
 
@@ -55,7 +66,8 @@ def gate(findings: Findings, fail_above: float | None, policy: Policy | None) ->
 
 def gate_sentences(found: Gate) -> tuple[str, list[str]]:
     """The banner's title, and what it rests on."""
-    shown = [f"{check}." for check in found.checks if found.passed or check.outcome != "passed"]
+    checks = [check for check in found.checks if found.passed or check.outcome != "passed"]
+    shown = [f"{check.word.capitalize()}: {check}." for check in sorted(checks, key=lambda check: check.word)]
     if not found.checks and found.limit is not None:  # an audit stored before checks were recorded
         shown = [f"The limit was {100 * found.limit:.1f} points above chance."]
     if found.not_covered:

@@ -68,6 +68,10 @@ class Auditor:
             labels_joined=list(dict.fromkeys(join for part in self.data.parts.values() for join in part.table.joins)),
             seen_in_training=seen,
             **self._duplicates,
+            people={name: len(set(part.groups.tolist())) for name, part in self.data.parts.items()},
+            copies=soundness.copies(self.data, self._given.arrays),
+            other_columns=self.data.others,
+            skipped_columns=self.data.skipped_columns,
         )
         findings = Findings(
             format_version=METRICS_FORMAT,

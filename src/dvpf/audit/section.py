@@ -44,6 +44,11 @@ class Found(Generic[R]):
         return self.sides["raw"] if len(self.sides) > 1 else None
 
     @property
+    def width(self) -> int:
+        """Of the vectors that would leave the user's hands."""
+        return int(dict(list(self.measurements.values())[-1])["width"])
+
+    @property
     def releases_are_alike(self) -> bool:
         """Whether a row is known to give the same vector every time."""
         return self.funnel is not None and not self.funnel.is_random

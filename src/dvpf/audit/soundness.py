@@ -15,12 +15,29 @@ from dvpf.statistics.thresholds import FIXED_SAME_PERSON_CUT, seem_one_person
 
 _FEW_ATTACK_ROWS = 1000
 _NEAR_COPY = 0.95
-_LUCK_OF_THE_BEST = 0.25  # of an interval's width: the best of many attackers clears chance by this much on noise
 _WIDE = 64  # below this many dimensions, unrelated rows reach a cosine of 0.5 by chance
 
 
 def seen_in_training(arrays: Arrays, training_rows: np.ndarray) -> dict[str, float]:
     return {part: float(np.isin(row_fingerprints(x), training_rows).mean()) for part, x in arrays.items()}
+
+
+def _copies_among(x: np.ndarray, labels: np.ndarray) -> int:
+    """Equal vectors with different labels are a coarse code, and no copies."""
+    vector = np.unique(row_fingerprints(x), return_inverse=True)[1]
+    labels_per_vector = np.bincount(np.unique(np.stack([vector, labels]), axis=1)[0])
+    return int((np.bincount(vector) - 1)[labels_per_vector == 1].sum())
+
+
+def copies(data: AuditData, arrays: Arrays) -> dict[str, float]:
+    """The share of each part's rows that only repeat another. For pairs, it is of the rows after a person's first."""
+    found = {}
+    for name, part in data.parts.items():
+        if name == "verification":
+            found[name] = _copies_among(arrays[name], part.groups) / (len(part.rows) - len(np.unique(part.groups)))
+        elif part.labels:
+            found[name] = _copies_among(arrays[name], next(iter(part.labels.values())).codes) / len(part.rows)
+    return found
 
 
 def near_duplicates(views: Views) -> dict[str, float]:
@@ -69,7 +86,7 @@ def unreadable_label_warnings(raw: Measurements) -> list[str]:
         f"The raw rows show no clear sign of {name}. Unless they were protected already, check that the labels "
         "belong to these rows, in this order."
         for name, found in raw.leakage.items()
-        if found.interval[0] <= found.chance + _LUCK_OF_THE_BEST * (found.interval[1] - found.interval[0])
+        if not found.is_above_chance
     ]
 
 

@@ -12,6 +12,7 @@ from dvpf.data.labels import IDENTITY, MISSING, Labels, read_classes
 from dvpf.data.table import Table
 
 RANGES = 5
+_LEAST_ROWS_PER_EXACT_VALUE = 4
 _MOST_WHOLE_CLASSES = 20  # with this many values or fewer, a column of numbers holds classes
 _MOST_FRACTIONAL_CLASSES = 10
 _NAMES_A_QUANTITY = re.compile(r"(^|_)(age|years?|income|salary|height|weight|score|bmi)($|_)")
@@ -23,6 +24,12 @@ class Numbers:
     values: np.ndarray  # NaN where a row has none
     is_whole: bool
     may_be_codes: bool  # whole numbers that could just as well number classes
+
+    @property
+    def has_exact_classes(self) -> bool:
+        """Whether each value has the rows to be attacked as a class."""
+        known = self.values[~np.isnan(self.values)]
+        return self.is_whole and len(np.unique(known)) <= len(known) / _LEAST_ROWS_PER_EXACT_VALUE
 
     def ranges(self, count: int = RANGES) -> Labels:
         """Classes of about equal size, named by the least and the greatest value in each."""

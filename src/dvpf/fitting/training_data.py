@@ -12,7 +12,7 @@ import numpy as np
 from dvpf.data.batches import BatchSource
 from dvpf.data.formats.vectors import column_key
 from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_identities, require_complete
-from dvpf.data.numbers import read_in_ranges
+from dvpf.data.numbers import read_in_ranges, read_numbers
 from dvpf.data.screening import check_one_scale, length_range, refuse_wild_rows, row_lengths, zero_rows
 from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import row_fingerprints
@@ -271,6 +271,7 @@ def gather(
     if needs_validation and held.sum() >= _LEAST_ROWS:
         most = min(recipe.check.most_validation_rows, _MOST_VALIDATION_BYTES // int(np.prod(joined.shape)))
         rows = np.flatnonzero(held)[subsample(int(held.sum()), most, seed, origin[held])]
+        numbers = {name: read_numbers(everything, name) for name in sensitive}
         held_out = Validation(
             x=joined.take(rows),
             codes={name: values[rows] for name, values in codes.items()},
@@ -279,6 +280,8 @@ def gather(
             task=task,
             training_rows=source.sample(most),
             hidden_people=hidden_people,
+            numbers={name: replace(one, values=one.values[rows]) for name, one in numbers.items() if one},
+            seen_in_training=float(np.isin(fingerprints[rows], fingerprints[training]).mean()),
             settings=recipe.attackers,
         )
     digest = hashlib.sha256(b"".join(part.tobytes() for part in (fingerprints, held, origin, *codes.values())))

@@ -1,25 +1,27 @@
 """Judge a funnel by fresh attackers and by utility, on validation rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from dvpf.attacks.base import MANY_CLASSES, Scores
-from dvpf.attacks.campaign import QUICK, SIGN_SUMS, Campaign, cross_validated
+from dvpf.attacks.base import Scores
+from dvpf.attacks.campaign import QUICK, SIDE, SIGN_SUMS, Campaign, cross_validated
+from dvpf.attacks.doubts import Doubt, about_linkers, about_power, about_raw_rows, about_training_rows
 from dvpf.attacks.identities.linkage import link, linkable_rows
-from dvpf.attacks.judging import judge_headline, judge_linkage
+from dvpf.attacks.judging import unmeasured
 from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
-from dvpf.attacks.labels import joint_labels
+from dvpf.attacks.leakage_limits import allowed_score, judge_linked
 from dvpf.attacks.results import Check, Headline, Linkage, Reading
-from dvpf.attacks.scoring import balanced_accuracy, people_per_class, reading, strongest, summarise
+from dvpf.attacks.scoring import balanced_accuracy, examined, people_per_class, reading, strongest, summarise
 from dvpf.attacks.settings import AUDIT_SETTINGS
 from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.data.batches import Batch
 from dvpf.data.labels import MISSING, Labels
+from dvpf.data.numbers import Numbers
 from dvpf.data.splits import groups_of
-from dvpf.errors import listing
+from dvpf.fitting.limit_checks import Attacked, attribute_checks, labels_under_a_limit
 from dvpf.fitting.objectives.steps import Task
 from dvpf.fitting.score import Leak, Score
 from dvpf.fitting.second_views import second_views
@@ -80,6 +82,8 @@ class Validation:
     settings: ValidationSettings
     hidden_people: str | None = None  # the identity column, if it is what the funnel hides
     verification: Verification | None = None  # if given, utility is measured by this alone
+    numbers: dict[str, Numbers] = field(default_factory=dict)  # of the sensitive columns that hold them
+    seen_in_training: float = 0  # the share of these rows
 
     @property
     def _groups(self) -> np.ndarray:
@@ -267,45 +271,81 @@ class Validation:
             scores |= self._with_training_rows(z, asked)
         if not scores:
             return None
-        people = people_per_class(asked.truth, asked.groups, len(asked.classes))
-        return summarise(asked.truth, scores, asked.classes, asked.groups, people)
+        return summarise(asked.truth, scores, asked.classes, asked.groups, self._known_people(asked))
 
-    def _linkage(self, z: _Released, name: str) -> Linkage | None:
+    def _known_people(self, asked: _Comparison) -> np.ndarray:
+        """For each class of these rows, those whom the attackers learn from: here, and among the training rows."""
+        people = people_per_class(asked.truth, asked.groups, len(asked.classes))
+        if asked.name in self.task.sensitive:
+            people += np.bincount(self._trained(asked.name)[1], minlength=len(people)) * (people > 0)
+        return people
+
+    @cached_property
+    def _raw_readings(self) -> dict[tuple[str, bytes], Reading]:
+        """They are the same for every funnel of a search."""
+        return {}
+
+    def _raw_reading(self, asked: _Comparison) -> Reading:
+        key = (asked.name, asked.rows.tobytes())
+        if key not in self._raw_readings:
+            scores = cross_validated(
+                as_features(self.x[asked.rows]),
+                asked.truth,
+                len(asked.classes),
+                groups=asked.groups,
+                names=SIDE,
+                count=_FOLDS,
+            )
+            people = self._known_people(asked)
+            self._raw_readings[key] = examined(asked.truth, scores, asked.classes, asked.groups, people)
+        return self._raw_readings[key]
+
+    def _linkage(self, name: str, training: np.ndarray, validation: np.ndarray, blinding: Blinding) -> Linkage | None:
         trained = self.training_rows.labels[name].where(self.training_rows.known[name], MISSING).numpy()
         rows = linkable_rows(self.codes[name], trained)
         if not len(rows):
             return None
         people = groups_of(trained, len(trained))
-        return link(z.training, people, z.validation[rows], self.codes[name][rows], blinding=z.blinding)
+        return link(training, people, validation[rows], self.codes[name][rows], blinding=blinding)
 
-    def _unmeasured(self, score: Score) -> Iterator[Check]:
-        for name, column in self._sensitive.items():
-            absent = [label for label, count in zip(column.classes, column.counts(), strict=True) if not count]
-            if absent and len(column.classes) <= MANY_CLASSES:
-                yield Check(subject=name, outcome="undecided", reason=f"has no validation rows of {listing(absent, 3)}")
-            elif name not in score.leakage:
-                yield Check(subject=name, outcome="undecided", reason="has too few validation rows")
-        if self.hidden_people is not None and not score.linkage:
-            yield Check(subject=self.hidden_people, outcome="undecided", reason="has too few validation pairs")
+    def _doubts(self, z: _Released, known_rows: int) -> list[Doubt]:
+        width = int(np.prod(z.validation.shape[1:]))
+        power = about_power(known_rows, known_rows, width, "training or validation")
+        return [*about_training_rows(self.seen_in_training, "validation"), *power]
+
+    def _attacked(self, z: _Released, asked: _Comparison, found: Headline) -> Attacked:
+        own_rows = len(asked.rows) * (_FOLDS_FOR_A_LIMIT - 1) // _FOLDS_FOR_A_LIMIT
+        in_scope = np.isin(self.source, self.source[asked.rows])
+        has_attributes = np.all([self.codes[name] != MISSING for name in self.task.sensitive], 0)
+        rare_rows = max(int((in_scope & has_attributes).sum()) - len(asked.rows), 0)
+        doubts = self._doubts(z, own_rows + len(z.training))
+        return Attacked(asked.name, found.but(unlabelled_rows=rare_rows), self._raw_reading(asked), doubts)
+
+    def _linkage_check(self, z: _Released, name: str, found: Linkage | None, limit: float) -> Check:
+        if found is None:
+            return unmeasured(name, "give validation rows of a few hundred new people, with several rows each")
+        raw = self._linkage(name, as_features(self.training_rows.x.numpy()), as_features(self.x), Blinding())
+        doubts = [*self._doubts(z, len(z.training)), *about_linkers(found), *about_raw_rows(raw)]
+        return judge_linked(name, found, allowed_score(limit, found.chance), doubts)
 
     def judge(self, funnel: FunnelBase, limit: float | None = None) -> Score:
         """The finished funnel's score. With a limit, every attacker of the audit runs and the gate's rule decides."""
         z = self._release(funnel)
-        labels = self._sensitive | ({} if limit is None else joint_labels(self._sensitive))
+        labels = self._sensitive if limit is None else labels_under_a_limit(self._sensitive, self.numbers)
         headlines = []
         for asked in self._comparisons(labels, pooled_too=True):
             headline = self._headline(z, asked, by_every_attacker=limit is not None)
             if headline is not None:
                 headlines.append((asked, headline))
         score = self._score(z, [(asked, found) for asked, found in headlines if asked.name in self.task.sensitive])
-        linkage = None if self.hidden_people is None else self._linkage(z, self.hidden_people)
+        person = self.hidden_people
+        linkage = None if person is None else self._linkage(person, z.training, z.validation, z.blinding)
         if linkage is not None:
             score = score.but(linkage={self.hidden_people: linkage}, excess=max(score.excess, linkage.excess))
         if limit is None:
             return score
-        checks = [
-            *(judge_headline(asked.name, found, limit) for asked, found in headlines),
-            *(judge_linkage(name, found, limit) for name, found in score.linkage.items()),
-            *self._unmeasured(score),
-        ]
+        attacked = [self._attacked(z, asked, found) for asked, found in headlines]
+        checks = list(attribute_checks(attacked, self._sensitive, limit))
+        if self.hidden_people is not None:
+            checks.append(self._linkage_check(z, self.hidden_people, linkage, limit))
         return score.but(failed_checks=[str(check) for check in checks if check.outcome != "passed"])

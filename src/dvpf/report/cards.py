@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, StrictUndefined, Template
 
+from dvpf.audit.gate import gate_sentences
 from dvpf.audit.results import Audit
 from dvpf.audit.verdict import summary_rows
 from dvpf.measures import measure_notice
@@ -116,6 +117,18 @@ def _public_verdict(audit: Audit) -> list[dict[str, str]]:
     return lines
 
 
+def _without_quoted_names(text: str) -> str:
+    """Quoted text is a class or column, and a class may be a person's name."""
+    return re.sub(r"""['"].*['"]""", "(names withheld)", text)
+
+
+def _public_gate(audit: Audit | None) -> tuple[str, list[str]] | None:
+    if audit is None or audit.gate is None:
+        return None
+    title, sentences = gate_sentences(audit.gate)
+    return title, [_without_quoted_names(sentence) for sentence in sentences]
+
+
 def _class_rows(population: dict[str, Any]) -> list[list[str]]:
     rows = []
     for column, counts in population.get("classes", {}).items():
@@ -174,10 +187,8 @@ def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics
         facts=[["Setting", "Value"], *([key, value] for key, value in facts.items() if value not in (None, ""))],
         metrics=metrics,
         verdict=metrics and _public_verdict(metrics),
-        # Quoted text is a class or column, and a class may be a person's name.
-        warnings=[
-            re.sub(r"""['"].*['"]""", "(names withheld)", text) for text in (metrics.warnings if metrics else ())
-        ],
+        gate=_public_gate(metrics),
+        warnings=[_without_quoted_names(text) for text in (metrics.warnings if metrics else ())],
         summary=metrics and summary_rows(metrics),
     )
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor
 
 from dvpf.data.labels import MISSING
 from dvpf.statistics.comparison import Compare, cosine, score_blocks, unit
+from dvpf.statistics.intervals import interval_of_hits
 from dvpf.statistics.thresholds import false_matches_allowed, match_threshold
 
 PHOTOS_PER_PERSON = 10  # or a few people would supply most genuine pairs
@@ -23,8 +25,11 @@ RowScorer = Callable[[Tensor, Tensor], Tensor]  # m and n row numbers to their s
 class MatchScores:
     """Of genuine pairs, which show one person, and of impostor pairs, which show two."""
 
-    def __init__(self, genuine: np.ndarray, impostor: np.ndarray) -> None:
-        self.genuine = np.sort(genuine)
+    def __init__(self, genuine: np.ndarray, impostor: np.ndarray, owners: np.ndarray | None = None) -> None:
+        """`owners` numbers the person of each genuine pair. Without it, each pair is of another."""
+        order = np.argsort(genuine)
+        self.genuine = genuine[order]
+        self.owners = order if owners is None else owners[order]
         self.impostor = np.sort(impostor)
 
     def rates(self, threshold: Any) -> tuple[Any, Any]:
@@ -41,6 +46,15 @@ class MatchScores:
 
     def tmr_at(self, fmr: float) -> float:
         return float(self.rates(self.impostor.dtype.type(self.threshold_at(fmr)))[0])
+
+    def tmr_interval(self, fmr: float) -> tuple[float, float] | None:
+        """The lower end is at a threshold that keeps to `fmr` with 95 % confidence. None if the pairs give none."""
+        false_matches = int(stats.binom.ppf(0.05, len(self.impostor), fmr)) - 1
+        if false_matches < 0:
+            return None
+        low, _ = interval_of_hits(self.genuine > self.impostor[-1 - false_matches], self.owners)
+        _, high = interval_of_hits(self.genuine > self.threshold_at(fmr), self.owners)
+        return low, high
 
     def _candidates(self) -> np.ndarray:
         """Thresholds at each genuine score and just below it; no other does better."""
@@ -76,13 +90,15 @@ def all_pairs(
     """Every pair of different rows; with `gallery`, the second row of a pair comes from there."""
     genuine = []
     impostor = []
+    owners = []
     for start, block in score_blocks(z, z if gallery is None else gallery, compare):
         rows = np.arange(start, start + len(block))[:, None]
         is_later = rows < np.arange(start, len(z))
         is_same = identities[rows] == identities[start:]
         genuine.append(block.numpy()[:, start:][is_later & is_same])
+        owners.append(np.repeat(identities[rows[:, 0]], (is_later & is_same).sum(1)))
         impostor.append(block.numpy()[:, start:][is_later & ~is_same])
-    return MatchScores(np.concatenate(genuine), np.concatenate(impostor))
+    return MatchScores(np.concatenate(genuine), np.concatenate(impostor), np.concatenate(owners))
 
 
 def pair_scores(z: np.ndarray, first: np.ndarray, second: np.ndarray, compare: Compare = cosine) -> np.ndarray:

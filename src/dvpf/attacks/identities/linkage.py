@@ -8,7 +8,7 @@ from dvpf.attacks.results import Linkage, LinkerScore
 from dvpf.attacks.views import NOT_BLINDED, Blinding, Views
 from dvpf.data.labels import MISSING
 from dvpf.statistics.comparison import Compare, comparison_for, cosine
-from dvpf.statistics.intervals import clustered_interval
+from dvpf.statistics.intervals import interval_of_hits, least_of_the_best
 from dvpf.statistics.matching import RowScorer, rank_one, verification_rows
 from dvpf.statistics.thresholds import HighestImpostors
 
@@ -50,7 +50,7 @@ def accepted_pairs(score: RowScorer, people: np.ndarray) -> tuple[np.ndarray, np
 
 def _measure(score: RowScorer, people: np.ndarray) -> LinkerScore:
     accepted, owners = accepted_pairs(score, people)
-    interval = clustered_interval(np.bincount(owners, accepted), np.bincount(owners))
+    interval = interval_of_hits(accepted, owners)
     return LinkerScore(tmr=accepted.mean(), interval=interval, rank_1=rank_one(score, people))
 
 
@@ -73,11 +73,14 @@ def link(
             scores[name] = _measure(scorer, people)
     best = max(scores, key=lambda name: scores[name].tmr)
     genuine, impostor = _pair_counts(people)
+    paired_people = int((np.unique(people, return_counts=True)[1] > 1).sum())
     return Linkage(
         strongest=scores[best].tmr,
         strongest_attacker=best,
         chance=FMR,
         at_most=max(score.interval[1] for score in scores.values()),
+        at_least=least_of_the_best(scores[best].tmr, paired_people),
+        test_people=paired_people,
         interval=scores[best].interval,
         rank_1=max(score.rank_1 for score in scores.values()),
         people=len(np.unique(people)),

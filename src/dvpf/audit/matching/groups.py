@@ -9,7 +9,7 @@ from dvpf.audit.matching.results import FalseMatches, FalseMatchesByGroup, Group
 from dvpf.data.labels import Labels
 from dvpf.data.splits import subsample
 from dvpf.statistics.comparison import Compare, cosine, score_blocks
-from dvpf.statistics.intervals import clustered_interval
+from dvpf.statistics.intervals import clustered_interval, genuine_interval
 from dvpf.statistics.matching import all_pairs
 from dvpf.statistics.thresholds import seem_one_person
 
@@ -51,13 +51,14 @@ class PairCounts:
             fmr_interval=clustered_interval(self.matched, self.impostor, people_per_trial=2),
             false_matches=round(self.matched.sum() / 2),
             impostor_pairs=self.impostor.sum() // 2,
+            people=len(self.impostor),
         )
 
     def errors(self) -> GroupErrors:
         return GroupErrors(
             **self.false_matches().measured(),
             fnmr=self.rejected.sum() / self.genuine.sum(),
-            fnmr_interval=clustered_interval(self.rejected / 2, self.genuine / 2),
+            fnmr_interval=genuine_interval(self.rejected / 2, self.genuine / 2),
             false_rejects=round(self.rejected.sum() / 2),
             genuine_pairs=self.genuine.sum() // 2,
         )

@@ -17,7 +17,13 @@ def operating_point(scores: MatchScores, fmr: float) -> OperatingPoint:
     if not allowed:
         return OperatingPoint(tmr=None, threshold=None, note=f"too few pairs: needs {round(1 / fmr):,} impostor pairs")
     rough = {"note": f"rough: rests on {allowed} false matches"} if allowed < _ROUGH_BELOW else {}
-    return OperatingPoint(tmr=scores.tmr_at(fmr), threshold=scores.threshold_at(fmr), false_matches=allowed, **rough)
+    return OperatingPoint(
+        tmr=scores.tmr_at(fmr),
+        threshold=scores.threshold_at(fmr),
+        false_matches=allowed,
+        interval=scores.tmr_interval(fmr),
+        **rough,
+    )
 
 
 def summarise_pairs(scores: MatchScores) -> PairScores:
@@ -27,6 +33,7 @@ def summarise_pairs(scores: MatchScores) -> PairScores:
         genuine_pairs=len(scores.genuine),
         impostor_pairs=len(scores.impostor),
         at_fmr={rate: operating_point(scores, float(rate)) for rate in FALSE_MATCH_RATES},
+        people=len(np.unique(scores.owners)),
         eer=scores.equal_error_rate(),
         accuracy=(tmr + 1 - fmr) / 2,
         roc=Roc(fmr=grid.tolist(), tmr=[scores.tmr_at(rate) for rate in grid]),
@@ -48,8 +55,17 @@ def open_set(z: np.ndarray, identities: np.ndarray, compare: Compare = cosine) -
         best_other[rows] = block.amax(1)
     threshold = match_threshold(np.sort(best_other), FALSE_ALARMS)
     found = np.delete((genuine > best_other) & (genuine > threshold), enrolled)
+    owners = np.delete(own, enrolled)
+    # A probe that another person outscores is missed at any threshold.
+    searches = MatchScores(np.delete(np.where(genuine > best_other, genuine, -np.inf), enrolled), best_other, owners)
     return OpenSet(
-        identified=found.mean(), false_alarms=FALSE_ALARMS, threshold=threshold, gallery=len(people), probes=len(found)
+        identified=found.mean(),
+        false_alarms=FALSE_ALARMS,
+        threshold=threshold,
+        gallery=len(people),
+        probes=len(found),
+        interval=searches.tmr_interval(FALSE_ALARMS),
+        people=len(np.unique(owners)),
     )
 
 

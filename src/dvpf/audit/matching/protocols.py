@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from dvpf.audit.matching.pairs import summarise_pairs
 from dvpf.audit.matching.results import Verification
@@ -39,11 +40,19 @@ def fold_accuracies(scores: np.ndarray, same: np.ndarray, fold: np.ndarray) -> n
     return np.array(accuracies)
 
 
+def _owners(protocol: Protocol, count: int) -> np.ndarray:
+    """A number for each genuine pair's person. Pairs that share a file or a template are of the same one."""
+    first = protocol.first[protocol.same]
+    links = sparse.csr_array((np.ones(len(first)), (first, protocol.second[protocol.same])), shape=(count, count))
+    return np.asarray(csgraph.connected_components(links, directed=False)[1][first])
+
+
 def verify_protocol(z: np.ndarray, protocol: Protocol, blocks: int = 0) -> Verification:
     """`z` has one row for each of the protocol's files."""
     vectors = z if protocol.templates is None else pool_templates(z, protocol.templates, blocks)
     scores = pair_scores(vectors, protocol.first, protocol.second, comparison_for(blocks))
-    summary = summarise_pairs(MatchScores(scores[protocol.same], scores[~protocol.same])).measured()
+    owners = _owners(protocol, len(vectors))
+    summary = summarise_pairs(MatchScores(scores[protocol.same], scores[~protocol.same], owners)).measured()
     if protocol.fold is not None and protocol.fold.max() > 0:
         accuracies = fold_accuracies(scores, protocol.same, protocol.fold)
         summary |= {"accuracy": accuracies.mean(), "accuracy_std": accuracies.std(), "folds": len(accuracies)}

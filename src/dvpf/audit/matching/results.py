@@ -11,6 +11,7 @@ class OperatingPoint(Result):
     threshold: float | None
     false_matches: int | None = None
     note: str | None = None
+    interval: tuple[float, float] | None = None  # of the TMR
 
 
 class Roc(Result):
@@ -23,6 +24,7 @@ class FalseMatches(Result):
     fmr_interval: tuple[float, float] | None = None
     false_matches: int | None = None
     impostor_pairs: int | None = None
+    people: int | None = None
 
 
 class GroupErrors(FalseMatches):
@@ -48,6 +50,8 @@ class OpenSet(Result):
     threshold: float
     gallery: int
     probes: int
+    interval: tuple[float, float] | None = None
+    people: int | None = None  # whom the probes show
 
 
 class PairScores(Result):
@@ -57,6 +61,7 @@ class PairScores(Result):
     eer: float
     accuracy: float
     roc: Roc
+    people: int | None = None  # whom the genuine pairs show
 
     @property
     def usual_rate(self) -> str | None:

@@ -1,24 +1,23 @@
-"""Where a leak is worse than its average: known people, confident guesses, subgroups."""
+"""Where a leak is worse than its average: known people and confident guesses."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from dvpf.attacks.judging import judge_reading, unmeasured
+from dvpf.attacks.judging import unmeasured
+from dvpf.attacks.leakage_limits import judge_reading
 from dvpf.attacks.results import Check, Reading, Result
-from dvpf.attacks.scoring import people_per_class, reading
+from dvpf.attacks.scoring import examined
+from dvpf.audit.doubts import about_attribute
 from dvpf.audit.evidence import Attribute
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
-from dvpf.audit.wording import GIVE_DATA, SCENARIOS
+from dvpf.audit.wording import SCENARIOS
 
 _CONFIDENT_SHARE = 0.05
 _LEAST_CONFIDENT_ROWS = 10
-_LEAST_ROWS = 30
-_LEAST_SUBGROUP_PEOPLE = 100
-_LEAST_PEOPLE_PER_CLASS = 10
-_NOTABLE_GAIN = 0.02
+LEAST_ROWS = 30
+NOTABLE_GAIN = 0.02
 
 
 class PartOfRows(Reading):
@@ -27,11 +26,6 @@ class PartOfRows(Reading):
 
 class Strangers(PartOfRows):
     told_by: Literal["identity", "similarity"]
-
-
-class Subgroup(PartOfRows):
-    column: str
-    name: str
 
 
 class MostConfident(Result):
@@ -45,16 +39,17 @@ class Breakdown(Result):
     strangers: Strangers | None = None
     known_people: PartOfRows | None = None
     most_confident: MostConfident | None = None
-    worst_subgroup: Subgroup | None = None
 
 
 def _read_part(attribute: Attribute, inside: np.ndarray) -> PartOfRows | None:
     """The strongest attacker on some of the test rows; None if they are too few."""
     truth = attribute.truth[inside]
-    if len(truth) < _LEAST_ROWS or len(np.unique(truth)) < 2:
+    if len(truth) < LEAST_ROWS or len(np.unique(truth)) < 2:
         return None
     scores = {name: values[inside] for name, values in attribute.scores.items()}
-    return PartOfRows(**reading(truth, scores, attribute.people[inside]).measured(), rows=len(truth))
+    known_people = attribute.side.campaigns.known_people(attribute.name)
+    found = examined(truth, scores, attribute.classes, attribute.people[inside], known_people)
+    return PartOfRows(**found.measured(), rows=len(truth))
 
 
 def _strangers(attribute: Attribute) -> Strangers | None:
@@ -79,31 +74,11 @@ def _most_confident(attribute: Attribute) -> MostConfident | None:
     return MostConfident(share=_CONFIDENT_SHARE, rows=count, accuracy=accuracies[best], attacker=best)
 
 
-def _subgroups(attribute: Attribute) -> Iterator[Subgroup]:
-    """The classes of the other columns, as far as they have enough people."""
-    truth = attribute.truth
-    for column, labels in attribute.side.data.subgroups("test").items():
-        if column == attribute.name:
-            continue
-        for code, name in enumerate(labels.classes):
-            inside = labels.codes == code
-            people = people_per_class(truth[inside], attribute.people[inside], truth.max() + 1)
-            is_enough = people.sum() >= _LEAST_SUBGROUP_PEOPLE and people[people > 0].min() >= _LEAST_PEOPLE_PER_CLASS
-            if is_enough and (part := _read_part(attribute, inside)):
-                yield Subgroup(**part.measured(), column=column, name=name)
-
-
-def _sure_excess(subgroup: Subgroup) -> float:
-    """Less the margin of error, or the smallest subgroup would usually be the worst by luck."""
-    return subgroup.excess - ((subgroup.at_most or 1) - subgroup.strongest)
-
-
 def _measure(attribute: Attribute) -> Breakdown:
     return Breakdown(
         strangers=_strangers(attribute),
         known_people=_read_part(attribute, ~attribute.side.campaigns.strangers),
         most_confident=_most_confident(attribute),
-        worst_subgroup=max(_subgroups(attribute), key=_sure_excess, default=None),
     )
 
 
@@ -117,18 +92,19 @@ def known_people_sentences(found: Breakdown) -> Iterator[str]:
 
 def worst_part_sentences(found: Breakdown, headline: Reading) -> Iterator[str]:
     surest = found.most_confident
-    if surest and surest.accuracy > headline.strongest + _NOTABLE_GAIN:
+    if surest and surest.accuracy > headline.strongest + NOTABLE_GAIN:
         yield f"On the {surest.share:.0%} of rows where it is surest, it is right {surest.accuracy:.0%} of the time."
-    subgroup = found.worst_subgroup
-    if subgroup and subgroup.excess > headline.excess + _NOTABLE_GAIN:
-        yield f"Within {subgroup.column} {subgroup.name!r} it scores {subgroup.strongest:.1%}."
 
 
-def _checks(key: str, found: Found[dict[str, Breakdown]], limit: float) -> Iterator[Check]:
+def _checks(found: Found[dict[str, Breakdown]], limit: float) -> Iterator[Check]:
     for name, breakdown in found.final.items():
-        subject = f"{name} ({SCENARIOS[key]})"
-        part = getattr(breakdown, key)
-        yield unmeasured(subject, GIVE_DATA) if part is None else judge_reading(subject, part, limit)
+        subject = f"{name} ({SCENARIOS['strangers']})"
+        raw = found.before[name].strangers if found.before else None
+        if breakdown.strangers is None:
+            yield unmeasured(subject, "give a few hundred test people who are not among the attack rows")
+        else:
+            doubts = about_attribute(found, name)
+            yield judge_reading(subject, breakdown.strangers, limit, raw, doubts, "test people who are strangers")
 
 
 SECTION = Section[dict[str, Breakdown]](
@@ -137,8 +113,5 @@ SECTION = Section[dict[str, Breakdown]](
     order=40,
     result=dict[str, Breakdown],
     measure_attribute=_measure,
-    limits=[
-        Limit("leakage.strangers", ABOVE_CHANCE, partial(_checks, "strangers")),
-        Limit("leakage.worst_subgroup", ABOVE_CHANCE, partial(_checks, "worst_subgroup"), SCENARIOS["worst_subgroup"]),
-    ],
+    limits=[Limit("leakage.strangers", ABOVE_CHANCE, _checks)],
 )

@@ -6,10 +6,14 @@ from typing import Annotated
 import torch
 from pydantic import Field
 
-from dvpf.attacks.judging import judge_gap, judge_ratio, unmeasured
+from dvpf.attacks.doubts import Doubt
+from dvpf.attacks.judging import qualified, unmeasured
 from dvpf.attacks.results import Check
+from dvpf.audit.data import MOST_SUBGROUPS, AuditData
+from dvpf.audit.doubts import about_rows, about_skipped_columns
 from dvpf.audit.evidence import Side
 from dvpf.audit.facts import Line
+from dvpf.audit.matching.gaps import judge_gap, judge_ratio
 from dvpf.audit.matching.groups import false_matches_by_group
 from dvpf.audit.matching.results import FalseMatches, FalseMatchesByGroup
 from dvpf.audit.record import FigureSource
@@ -17,17 +21,31 @@ from dvpf.audit.section import SHARE, Found, Limit, Section
 from dvpf.audit.sections import verification
 from dvpf.audit.sections.verification import Verified
 from dvpf.audit.wording import one_in, with_raw
+from dvpf.errors import listing
 
 _GAPS = "gaps between groups"
 
 
 class Fairness(Verified):
     false_matches: FalseMatchesByGroup | None = None
+    groups_to_compare: dict[str, list[str] | None] = {}  # by column; None if it has too many classes
+    unpaired_columns: list[str] = []  # those that were not named, and that the verification table does not have
 
     def false_matches_within(self) -> dict[tuple[str, str], FalseMatches]:
         """By column and class: among the test rows if that was measured, and otherwise among the pairs."""
         by_column = self.false_matches.groups if self.false_matches else self.group_errors()
         return {(column, name): group for column, groups in by_column.items() for name, group in groups.items()}
+
+
+def _coverage(data: AuditData) -> Fairness:
+    """What a limit on a gap covers, whether or not each group has the rows to be measured."""
+    pairs = data.parts.get("verification")
+    columns = data.subgroups("test") | (data.subgroups("verification") if pairs else {})
+    names = [*data.sensitive, *data.others]
+    return Fairness(
+        groups_to_compare={name: columns[name].classes if name in columns else None for name in names},
+        unpaired_columns=[name for name in data.others if pairs and not pairs.table.find(name)],
+    )
 
 
 def _measure(side: Side) -> Fairness:
@@ -38,7 +56,7 @@ def _measure(side: Side) -> Fairness:
     is_for_matching = scored is not None or (data.utility is None and data.hidden_people is None)
     are_paired_already = "verification" in data.parts and data.parts["verification"].table is test.table
     if not is_for_matching or are_paired_already:
-        return Fairness()
+        return _coverage(data)
     raw = side.vectors.raw
     # Whitening would mix the blocks of rows that were given blinded.
     raw_white = torch.as_tensor(raw.features["test"]) if raw.blocks else raw.views.white[1]
@@ -46,7 +64,7 @@ def _measure(side: Side) -> Fairness:
     found = false_matches_by_group(
         z, raw_white, test.groups, data.subgroups("test"), scored, side.vectors.compare, raw.compare
     )
-    return Fairness(false_matches=found)
+    return _coverage(data).but(false_matches=found)
 
 
 def _false_rejects(found: Fairness, raw: Fairness | None) -> Iterator[str]:
@@ -90,28 +108,46 @@ def _lines(found: Found[Fairness]) -> Iterator[Line]:
     yield Line(level="utility", topic="who_pays", title=title, text=" ".join(sentences))
 
 
-def _false_reject_checks(found: Found[Fairness], widest: float) -> list[Check]:
-    checks = [
-        judge_gap(f"the gap in false rejects by {column}", [group.fnmr for group in groups.values()], widest)
-        for column, groups in found.final.group_errors().items()
-        if len(groups) > 1
-    ]
-    return checks or [unmeasured("the gap in false rejects", "give rows with identities and the attribute")]
+def _doubts(found: Found[Fairness], part: str, column: str, groups: Mapping[str, FalseMatches]) -> list[Doubt]:
+    doubts = [*about_rows(found, part), *about_skipped_columns(found)]
+    left_out = [name for name in found.final.groups_to_compare.get(column) or () if name not in groups]
+    if left_out:
+        remedy = f"give {part} rows of a hundred people or more in each group, or merge groups"
+        doubts.append(Doubt(f"the groups {listing(left_out, 3)} have too few pairs to be measured", remedy))
+    return doubts
 
 
-def _false_match_checks(found: Found[Fairness], highest: float) -> list[Check]:
-    tables: list[tuple[str, Mapping[str, FalseMatches]]] = list(found.final.group_errors().items())
-    if found.final.false_matches:
-        tables += found.final.false_matches.groups.items()
-    checks = []
-    for column, groups in tables:
+def _unmeasured_gap(found: Found[Fairness], subject: str, column: str, remedy: str) -> Check:
+    if found.final.groups_to_compare[column] is None:
+        remedy = f"merge its classes into {MOST_SUBGROUPS} or fewer"
+    return unmeasured(subject, remedy)
+
+
+def _false_reject_checks(found: Found[Fairness], widest: float) -> Iterator[Check]:
+    remedy = "give verification rows with identities in every group, and name the column with --sensitive"
+    by_column = found.final.group_errors()
+    for column in found.final.groups_to_compare:
+        subject = f"the gap in false rejects by {column}"
+        groups = by_column.get(column, {})
+        if len(groups) > 1:
+            yield judge_gap(subject, list(groups.values()), widest, _doubts(found, "verification", column, groups))
+        elif column not in found.final.unpaired_columns:
+            yield _unmeasured_gap(found, subject, column, remedy)
+
+
+def _false_match_checks(found: Found[Fairness], highest: float) -> Iterator[Check]:
+    tables: dict[str, Mapping[str, Mapping[str, FalseMatches]]] = {
+        "verification": found.final.group_errors(),
+        "test": found.final.false_matches.groups if found.final.false_matches else {},
+    }
+    for column in found.final.groups_to_compare:
         subject = f"the ratio of false matches by {column}"
-        rates = [group.fmr for group in groups.values()]
-        if len(rates) > 1 and min(rates) == 0:
-            checks.append(unmeasured(subject, "a group has no false match at all, so give more rows"))
-        elif len(rates) > 1:
-            checks.append(judge_ratio(subject, rates, highest))
-    return checks or [unmeasured("the ratio of false matches", "give more test rows")]
+        by_part = {part: table[column] for part, table in tables.items() if len(table.get(column, {})) > 1}
+        for part, groups in by_part.items():
+            check = judge_ratio(subject, list(groups.values()), highest, _doubts(found, part, column, groups))
+            yield qualified(check, f"among the {part} rows")
+        if not by_part:
+            yield _unmeasured_gap(found, subject, column, "give several hundred test rows of each group")
 
 
 def _measured_on(found: Found[Fairness]) -> Iterator[FigureSource]:

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.judging import judge_headline
+from dvpf.attacks.judging import unmeasured
+from dvpf.attacks.labels import combinations_of
+from dvpf.attacks.leakage_limits import FEWER_COMBINATIONS, judge_combination, judge_reading
 from dvpf.attacks.results import Check, Headline
+from dvpf.audit.doubts import about_attack
 from dvpf.audit.evidence import Side
 from dvpf.audit.facts import Line
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
+from dvpf.audit.sections import leakage
 from dvpf.audit.wording import CLEAR_LEAK, score_sentence
 
 ByCombination = dict[str, Headline]
@@ -21,13 +25,18 @@ def _measure(side: Side) -> ByCombination:
 
 def _lines(found: Found[ByCombination]) -> Iterator[Line]:
     for name, headline in found.final.items():
-        if headline.interval[0] > headline.chance and judge_headline(name, headline, CLEAR_LEAK).outcome == "over":
+        if headline.interval[0] > headline.chance and judge_reading(name, headline, CLEAR_LEAK).outcome == "over":
             title = f"An attacker can read {name} together."
             yield Line(level="clear", topic="hidden", title=title, text=score_sentence(headline))
 
 
-def _checks(found: Found[ByCombination], limit: float) -> list[Check]:
-    return [judge_headline(name, headline, limit) for name, headline in found.final.items()]
+def _checks(found: Found[ByCombination], limit: float) -> Iterator[Check]:
+    raw = found.before or {}
+    for name in combinations_of(list(found.by(leakage.SECTION).final)):
+        if name in found.final:
+            yield judge_combination(name, found.final[name], limit, raw.get(name), about_attack(found))
+        else:
+            yield unmeasured(name, FEWER_COMBINATIONS)
 
 
 SECTION = Section[ByCombination](

@@ -2,34 +2,41 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.judging import allowed_score, doubt_about, is_class_exposed, judge_leakage
+from dvpf.attacks.doubts import about_coding, about_thin_classes
+from dvpf.attacks.judging import worst_of
+from dvpf.attacks.leakage_limits import allowed_score, is_class_exposed, judge_number, judge_reading
 from dvpf.attacks.results import Check, Headline
+from dvpf.audit.doubts import about_attack
 from dvpf.audit.facts import Level, Line, OpenResult
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
-from dvpf.audit.sections import breakdown, learning_curve, numbers
+from dvpf.audit.sections import breakdown, learning_curve, numbers, subgroups
 from dvpf.audit.sections.breakdown import Breakdown
 from dvpf.audit.sections.implied import Implied
 from dvpf.audit.sections.information import Information
 from dvpf.audit.sections.learning_curve import LearningCurve
 from dvpf.audit.sections.numbers import Numbers
 from dvpf.audit.sections.scenarios import Scenarios
+from dvpf.audit.sections.subgroups import Subgroups
 from dvpf.audit.wording import CLEAR_LEAK, ONE_ROW, score_sentence
 
 
-class Leakage(OpenResult, Implied, Scenarios, LearningCurve, Numbers, Breakdown, Information, Headline):
+class Leakage(OpenResult, Implied, Scenarios, LearningCurve, Numbers, Subgroups, Breakdown, Information, Headline):
     """The headline, with the keys that the sections inside this one add."""
 
 
 ByAttribute = dict[str, Leakage]
 
 
-def _judged(name: str, found: Leakage, limit: float) -> Check:
-    return judge_leakage(name, found, limit, found.as_number, found.exact_values)
+def _judged(name: str, found: Found[ByAttribute], limit: float) -> Check:
+    """The worst outcome among the ways in which the attribute was attacked."""
+    final = found.final[name]
+    classes = judge_reading(name, final, limit, found.before[name] if found.before else None, about_attack(found))
+    above_median = final.as_number.above_median if final.as_number else None
+    return worst_of([classes, *judge_number(name, limit, above_median, final.exact_values)])
 
 
-def _level(name: str, found: Leakage, is_after: bool) -> tuple[Level, str]:
+def _level(name: str, found: Leakage, is_after: bool, outcome: str) -> tuple[Level, str]:
     still = "still " if is_after else ""
-    outcome = _judged(name, found, CLEAR_LEAK).outcome
     is_above_chance = found.interval[0] > found.chance
     if found.below_chance is not None:
         return "unknown", f"This audit cannot tell whether {name} leaks."
@@ -38,19 +45,19 @@ def _level(name: str, found: Leakage, is_after: bool) -> tuple[Level, str]:
     if is_above_chance:
         return "some", f"Some of {name} can {still}be read."
     if outcome != "passed":
-        return "unknown", f"Too few rows to tell whether {name} leaks."
+        return "unknown", f"These rows cannot show whether {name} leaks."
     if any(one.strongest > allowed_score(CLEAR_LEAK, one.chance) for one in found.better_placed().values()):
         return "some", f"One row shows no clear leak of {name}, but a better-placed attacker reads it."
     return "none", f"These attackers found no clear leak of {name}."
 
 
-def _sentences(name: str, found: Leakage, before: Leakage | None) -> Iterator[str]:
+def _sentences(found: Leakage, before: Leakage | None) -> Iterator[str]:
     """The score, and then what that average conceals."""
     yield score_sentence(found)
     if before:
         yield f"On the raw rows it scores {before.strongest:.1%}."
-    if doubt := doubt_about(found):
-        yield f"Take care: {name} {doubt}."
+    for doubt in (*about_coding(found), *about_thin_classes(found)):
+        yield f"Take care: {doubt.finding}."
     yield from numbers.sentences(found)
     yield from breakdown.known_people_sentences(found)
     worst = found.worst_class
@@ -62,13 +69,19 @@ def _sentences(name: str, found: Leakage, before: Leakage | None) -> Iterator[st
     if found.interval[0] > found.chance:
         yield from breakdown.worst_part_sentences(found, headline=found)
         yield from learning_curve.sentences(found)
+    if found.worst_subgroup and (found.interval[0] > found.chance or found.worst_subgroup.is_above_chance):
+        yield from subgroups.sentences(found, headline=found)
 
 
 def _lines(found: Found[ByAttribute]) -> Iterator[Line]:
     for name, leakage in found.final.items():
         before = found.before[name] if found.before else None
-        level, title = _level(name, leakage, before is not None)
-        yield Line(level=level, topic="hidden", title=title, text=" ".join(_sentences(name, leakage, before)))
+        check = _judged(name, found, CLEAR_LEAK)
+        level, title = _level(name, leakage, before is not None, check.outcome)
+        sentences = list(_sentences(leakage, before))
+        if level == "unknown" and check.remedy:
+            sentences.append(f"To tell, {check.remedy}.")
+        yield Line(level=level, topic="hidden", title=title, text=" ".join(sentences))
 
 
 def _rows(found: Found[ByAttribute]) -> Iterator[list[str]]:
@@ -82,7 +95,7 @@ def _rows(found: Found[ByAttribute]) -> Iterator[list[str]]:
 
 
 def _checks(found: Found[ByAttribute], limit: float) -> list[Check]:
-    return [_judged(name, leakage, limit) for name, leakage in found.final.items()]
+    return [_judged(name, found, limit) for name in found.final]
 
 
 SECTION = Section[ByAttribute](

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
+from dvpf.attacks.doubts import about_linkers, about_raw_rows
 from dvpf.attacks.identities.linkage import link
-from dvpf.attacks.judging import allowed_score, judge_linkage, judge_linked, unmeasured
+from dvpf.attacks.judging import unmeasured
+from dvpf.attacks.leakage_limits import allowed_score, judge_linked
 from dvpf.attacks.results import Check, Linkage, Reading, RepeatedReleases
 from dvpf.attacks.views import Views
 from dvpf.audit.data import rows_to_link
+from dvpf.audit.doubts import about_attack
 from dvpf.audit.evidence import REPEATS, Side
 from dvpf.audit.facts import Level, Line
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
@@ -32,16 +35,26 @@ def _measure(side: Side) -> ByColumn:
     return {str(side.data.hidden_people): found}
 
 
-def _level(name: str, found: Linkage, is_after: bool) -> tuple[Level, str]:
+def _judged(found: Found[ByColumn], name: str, subject: str, reading: Reading, highest: float) -> Check:
+    raw = found.before[name] if found.before else None
+    doubts = [*about_attack(found), *about_linkers(found.final[name]), *about_raw_rows(raw)]
+    return judge_linked(subject, reading, highest, doubts)
+
+
+def _headline_check(found: Found[ByColumn], name: str, limit: float) -> Check:
+    linkage = found.final[name]
+    return _judged(found, name, name, linkage, allowed_score(limit, linkage.chance))
+
+
+def _level(found: Linkage, is_after: bool, outcome: str) -> tuple[Level, str]:
     still = "still " if is_after else ""
-    outcome = judge_linkage(name, found, CLEAR_LEAK).outcome
     is_above_chance = found.interval[0] > found.chance
     if outcome == "over" and is_above_chance:
         return "clear", f"An attacker can {still}link one person's records."
     if is_above_chance:
         return "some", f"A few records of one person can {still}be linked."
     if outcome != "passed":
-        return "unknown", "Too few rows to tell whether one person's records can be linked."
+        return "unknown", "These rows cannot show whether one person's records can be linked."
     return "none", "These attackers could not link one person's records."
 
 
@@ -62,7 +75,7 @@ def _sentences(found: Linkage, before: Linkage | None) -> Iterator[str]:
 def _lines(found: Found[ByColumn]) -> Iterator[Line]:
     for name, linkage in found.final.items():
         before = found.before[name] if found.before else None
-        level, title = _level(name, linkage, before is not None)
+        level, title = _level(linkage, before is not None, _headline_check(found, name, CLEAR_LEAK).outcome)
         yield Line(level=level, topic="hidden", title=title, text=" ".join(_sentences(linkage, before)))
 
 
@@ -74,14 +87,11 @@ def _rows(found: Found[ByColumn]) -> Iterator[list[str]]:
 
 
 def _headline_checks(found: Found[ByColumn], limit: float) -> list[Check]:
-    return [judge_linkage(name, linkage, limit) for name, linkage in found.final.items()]
+    return [_headline_check(found, name, limit) for name in found.final]
 
 
 def _tmr_checks(found: Found[ByColumn], highest: float) -> list[Check]:
-    checks = [
-        judge_linked(f"{name} (TMR)", linkage, highest, linkage.learnt_from_identities)
-        for name, linkage in found.final.items()
-    ]
+    checks = [_judged(found, name, f"{name} (TMR)", linkage, highest) for name, linkage in found.final.items()]
     return checks or [unmeasured("linking", "give --sensitive identity")]
 
 
@@ -93,9 +103,11 @@ def _scenario_checks(scenario: str, found: Found[ByColumn], limit: float) -> Ite
             "repeated_releases": linkage if found.releases_are_alike else linkage.repeated_releases,
         }
         if scenario not in readings:
-            yield unmeasured(subject, "linking has no such figure")
+            yield unmeasured(
+                subject, "linking has no such figure, so audit the identity under a policy without this limit"
+            )
         elif reading := readings[scenario]:
-            yield judge_linked(subject, reading, allowed_score(limit, reading.chance), linkage.learnt_from_identities)
+            yield _judged(found, name, subject, reading, allowed_score(limit, reading.chance))
         else:
             yield unmeasured(subject, "give --funnel, and leave out --quick")
 

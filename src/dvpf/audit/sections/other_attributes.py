@@ -2,13 +2,31 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.judging import judge_reading, unmeasured
+from dvpf.attacks.judging import unmeasured
+from dvpf.attacks.leakage_limits import judge_reading
 from dvpf.attacks.results import Check, Reading
+from dvpf.audit.doubts import about_attack
+from dvpf.audit.evidence import Side
 from dvpf.audit.facts import Line, not_hidden
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
-from dvpf.audit.wording import GIVE_DATA
+from dvpf.data.labels import MISSING
+from dvpf.errors import listing
 
 ByColumn = dict[str, Reading]
+
+
+def _read(side: Side, name: str) -> Reading | None:
+    """Rows in which the column is blank are left out."""
+    sides = [side.data.parts[part].labels[name].codes for part in ("attack", "test")]
+    if all(MISSING not in codes and codes.min() < codes.max() for codes in sides):
+        return side.side_reading(name)
+    found = side.campaigns.partial_headline(side.vectors, name)
+    return found and Reading(**found.model_dump(include=set(Reading.model_fields)))
+
+
+def _measure(side: Side) -> ByColumn:
+    readings = {name: _read(side, name) for name in side.data.others}
+    return {name: reading for name, reading in readings.items() if reading}
 
 
 def _lines(found: Found[ByColumn]) -> Iterator[Line]:
@@ -17,12 +35,22 @@ def _lines(found: Found[ByColumn]) -> Iterator[Line]:
         for name, reading in found.final.items()
     ]
     text = f"{'; '.join(readings)}." if readings else "None was measured. Assume that they can be read."
+    if found.data.skipped_columns:
+        text += f" These columns were skipped: {listing(found.data.skipped_columns)}."
     yield not_hidden("Attributes that were not named.", text)
 
 
 def _checks(found: Found[ByColumn], limit: float) -> list[Check]:
-    checks = [judge_reading(name, reading, limit) for name, reading in found.final.items()]
-    return checks or [unmeasured("any other attribute", GIVE_DATA)]
+    raw = found.before or {}
+    checks = []
+    for name in found.data.other_columns:
+        if reading := found.final.get(name):
+            checks.append(judge_reading(name, reading, limit, raw.get(name), about_attack(found, reading.attack_rows)))
+        else:
+            checks.append(unmeasured(name, "give it in both the attack and the test rows, and leave out --quick"))
+    for name, why in found.data.skipped_columns.items():
+        checks.append(unmeasured(name, f"name it with --sensitive or drop it, as {why}"))
+    return checks or [unmeasured("any other attribute", "give rows with further label columns")]
 
 
 SECTION = Section[ByColumn](
@@ -32,7 +60,7 @@ SECTION = Section[ByColumn](
     result=ByColumn,
     unmeasured={},
     is_slow=True,
-    measure=lambda side: {name: side.side_reading(name) for name in side.data.others},
+    measure=_measure,
     lines=_lines,
     limits=[Limit("leakage.other_attributes", ABOVE_CHANCE, _checks, "attributes that were not named")],
 )

@@ -7,21 +7,28 @@ import numpy as np
 import torch
 
 from dvpf.attacks.campaign import QUICK, Scores, attack, cross_validated
-from dvpf.attacks.judging import judge_reading, unmeasured
+from dvpf.attacks.judging import qualified, unmeasured, worst_of
+from dvpf.attacks.leakage_limits import judge_reading
 from dvpf.attacks.results import Check, Reading, RepeatedReleases, Result
-from dvpf.attacks.scoring import reading
+from dvpf.attacks.scoring import examined, people_per_class
+from dvpf.audit.doubts import about_attribute, about_rows
 from dvpf.audit.evidence import REPEATS, Attribute
 from dvpf.audit.facts import Line, not_hidden
 from dvpf.audit.record import FigureSource
 from dvpf.audit.representation import Representation
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
 from dvpf.audit.sections import linkage
-from dvpf.audit.wording import GIVE_DATA, SCENARIOS
+from dvpf.audit.wording import SCENARIOS
 from dvpf.data.labels import MISSING
 
 _LEAST_ROWS = 30
 _INSIDE_ATTACKERS = (*QUICK, "kernel_ridge", "mixture_and_neighbours")
 _FOLDS = 5
+_REMEDIES = {
+    "several_photos": f"give identities, with several rows of well over {_LEAST_ROWS} test people",
+    "repeated_releases": "give a funnel that can be run",
+    "second_data": "give --second-data with a few hundred labelled rows or more",
+}
 
 
 class SeveralPhotos(Reading):
@@ -58,7 +65,9 @@ class BesideHeadline(Scenarios, Reading):
 ByAttribute = dict[str, BesideHeadline]
 
 
-def _several_photos(scores: Scores, truth: np.ndarray, groups: np.ndarray) -> SeveralPhotos | None:
+def _several_photos(
+    scores: Scores, truth: np.ndarray, classes: list[str], groups: np.ndarray, known_people: np.ndarray
+) -> SeveralPhotos | None:
     """Attackers add up their scores over each person's rows. None if too few people have several."""
     _, first, person, sizes = np.unique(
         groups * (truth.max() + 1) + truth, return_index=True, return_inverse=True, return_counts=True
@@ -71,11 +80,11 @@ def _several_photos(scores: Scores, truth: np.ndarray, groups: np.ndarray) -> Se
         totals = torch.zeros(len(sizes), values.shape[1])
         totals.index_add_(0, torch.from_numpy(person), torch.from_numpy(values))
         summed[name] = totals.numpy()[several]
-    best = reading(truth[first][several], summed, groups[first][several])
+    best = examined(truth[first][several], summed, classes, groups[first][several], known_people)
     return SeveralPhotos(**best.measured(), people=int(several.sum()), mean_photos=sizes[several].mean())
 
 
-def _second_data_set(vectors: Representation, name: str) -> SecondData | None:
+def _second_data_set(vectors: Representation, name: str, first_people: np.ndarray) -> SecondData | None:
     """Attackers carried over from the first data set, and attackers trained inside the second."""
     part = vectors.data.parts["second"]
     classes = len(part.labels[name].classes)
@@ -92,15 +101,26 @@ def _second_data_set(vectors: Representation, name: str) -> SecondData | None:
     scores |= cross_validated(
         z, truth, classes, groups=groups, names=_INSIDE_ATTACKERS, count=_FOLDS, raw=raw, blinding=vectors.blinding
     )
-    best = reading(truth, scores, groups)
-    return SecondData(**best.measured(), rows=len(truth), several_photos=_several_photos(scores, truth, groups))
+    # A class needs people in both sets. One that only the first has counts as untested.
+    first_people = np.pad(first_people, (0, classes - len(first_people)))
+    own_people = people_per_class(truth, groups, classes)
+    known_people = np.where(own_people > 0, np.minimum(first_people, own_people), first_people)
+    names = part.labels[name].classes
+    return SecondData(
+        **examined(truth, scores, names, groups, known_people).measured(),
+        unlabelled_rows=int((~is_labelled).sum()),
+        rows=len(truth),
+        several_photos=_several_photos(scores, truth, names, groups, known_people),
+    )
 
 
 def _measure(attribute: Attribute) -> Scenarios:
     side = attribute.side
-    found = Scenarios(several_photos=_several_photos(attribute.scores, attribute.truth, attribute.people))
+    known_people = side.campaigns.known_people(attribute.name)
+    several = _several_photos(attribute.scores, attribute.truth, attribute.classes, attribute.people, known_people)
+    found = Scenarios(several_photos=several)
     if "second" in side.vectors.arrays and attribute.name in side.data.parts["second"].labels:
-        found = Scenarios(**found.measured(), second_data=_second_data_set(side.vectors, attribute.name))
+        found = Scenarios(**found.measured(), second_data=_second_data_set(side.vectors, attribute.name, known_people))
     if side.averaged_releases is not None:
         best = side.side_reading(attribute.name, side.averaged_releases)
         found = Scenarios(**found.measured(), repeated_releases=RepeatedReleases(**best.measured(), releases=REPEATS))
@@ -135,20 +155,30 @@ def _lines(found: Found[ByAttribute]) -> Iterator[Line]:
     yield not_hidden("Several records of one person.", several)
 
 
-def _reading_for(key: str, scenarios: BesideHeadline, releases_are_alike: bool) -> Reading | None:
-    if key == "several_photos" and scenarios.several_photos is None and scenarios.second_data is not None:
-        return scenarios.second_data.several_photos
-    if key == "repeated_releases" and releases_are_alike:
-        return scenarios  # their mean is one release, so the headline answers
-    found: Reading | None = getattr(scenarios, key)
-    return found
+def _readings(key: str, scenarios: BesideHeadline, releases_are_alike: bool) -> dict[str, Reading]:
+    """Those that a limit covers, by the part of the rows that they were scored on."""
+    second = scenarios.second_data
+    by_key: dict[str, dict[str, Reading | None]] = {
+        "several_photos": {"test": scenarios.several_photos, "second": second and second.several_photos},
+        # The mean of equal releases is one release, so the headline answers.
+        "repeated_releases": {"test": scenarios if releases_are_alike else scenarios.repeated_releases},
+        "second_data": {"second": second},
+    }
+    return {part: one for part, one in by_key[key].items() if one}
 
 
 def _checks(key: str, found: Found[ByAttribute], limit: float) -> Iterator[Check]:
     for name, scenarios in found.final.items():
         subject = f"{name} ({SCENARIOS[key]})"
-        one = _reading_for(key, scenarios, found.releases_are_alike)
-        yield unmeasured(subject, GIVE_DATA) if one is None else judge_reading(subject, one, limit)
+        raw = _readings(key, found.before[name], releases_are_alike=True) if found.before else {}
+        checks = []
+        for part, one in _readings(key, scenarios, found.releases_are_alike).items():
+            doubts = [*about_attribute(found, name), *about_rows(found, part)]
+            people = "people with several rows" if key == "several_photos" else "people"
+            who = f"test {people}" if part == "test" else f"{people} in the second data set"
+            check = judge_reading(subject, one, limit, raw.get(part), doubts, who)
+            checks.append(check if part == "test" else qualified(check, "in the second data set"))
+        yield worst_of(checks) if checks else unmeasured(subject, f"{_REMEDIES[key]}, and leave out --quick")
 
 
 def _limit(key: str) -> Limit[ByAttribute]:

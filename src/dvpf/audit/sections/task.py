@@ -3,17 +3,22 @@
 from collections.abc import Iterator
 
 from dvpf.attacks.campaign import attack
+from dvpf.attacks.doubts import Doubt
 from dvpf.attacks.judging import judge_floor, unmeasured
 from dvpf.attacks.results import Check, Result
 from dvpf.attacks.scoring import reading
+from dvpf.audit.doubts import about_rows
 from dvpf.audit.evidence import Side
 from dvpf.audit.facts import Figure
 from dvpf.audit.information import posterior_information
 from dvpf.audit.section import SHARE, Found, Limit, Section
 from dvpf.audit.sections.information import mine_figures
 from dvpf.audit.wording import COST_TO_UTILITY, with_raw
+from dvpf.errors import listing
+from dvpf.statistics.intervals import interval_of_hits
 
 _CLASSIFIERS = ("linear", "svc", "kernel_ridge", "mlp")
+_MOST_NEAR_COPIES = 0.05
 
 
 class TaskUtility(Result):
@@ -21,6 +26,8 @@ class TaskUtility(Result):
     accuracy: float
     balanced_accuracy: float
     information: dict[str, Figure]
+    interval: tuple[float, float] | None = None  # of the accuracy
+    untested_classes: list[str] = []
 
 
 class Task(Result):
@@ -36,9 +43,13 @@ def _measure(side: Side) -> Task:
     truth = test.labels[name].codes
     scores = attack(side.vectors.views, known.codes, len(known.classes), _CLASSIFIERS)
     bits = posterior_information(scores, truth, test.groups)
+    is_right = max((values.argmax(1) == truth for values in scores.values()), key=lambda one: one.sum())
+    counts = test.labels[name].counts()
     found = TaskUtility(
         column=name,
-        accuracy=max(float((values.argmax(1) == truth).mean()) for values in scores.values()),
+        accuracy=is_right.mean(),
+        interval=interval_of_hits(is_right, test.groups),
+        untested_classes=[label for label, count in zip(known.classes, counts, strict=True) if not count],
         balanced_accuracy=reading(truth, scores, test.groups).strongest,
         information={key: bits[key] for key in ("entropy", "classifier_bound")} | mine_figures(side.vectors, name),
     )
@@ -57,7 +68,17 @@ def sentences(found: Task, raw: Task | None) -> Iterator[str]:
 
 def _checks(found: Found[Task], floor: float) -> Iterator[Check]:
     task = found.final.task
-    yield judge_floor("accuracy", task.accuracy, floor) if task else unmeasured("accuracy", "give --utility")
+    if task is None:
+        yield unmeasured("accuracy", "give --utility")
+        return
+    doubts = list(about_rows(found, "test"))
+    if task.untested_classes:
+        doubts.append(Doubt(f"no test row is of {listing(task.untested_classes, 3)}", "give test rows of every class"))
+    if found.data.near_copies > _MOST_NEAR_COPIES:
+        finding = f"{found.data.near_copies:.0%} of the test rows have a near copy among the attack rows"
+        doubts.append(Doubt(finding, "give test rows that the classifiers did not learn from"))
+    people = found.data.people.get("test")
+    yield judge_floor("accuracy", task.accuracy, floor, task.interval, people=people, doubts=doubts)
 
 
 SECTION = Section[Task](

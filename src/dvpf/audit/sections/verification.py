@@ -5,11 +5,13 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from dvpf.attacks.judging import judge_floor, unmeasured
+from dvpf.attacks.doubts import Doubt, roughly
+from dvpf.attacks.judging import judge_floor, qualified, undecided, unmeasured, worst_of
 from dvpf.attacks.results import Check, Result
+from dvpf.audit.doubts import about_rows
 from dvpf.audit.evidence import Side
 from dvpf.audit.matching.groups import with_group_errors
-from dvpf.audit.matching.pairs import FALSE_MATCH_RATES, verify_identities
+from dvpf.audit.matching.pairs import FALSE_ALARMS, FALSE_MATCH_RATES, verify_identities
 from dvpf.audit.matching.protocols import verify_protocol
 from dvpf.audit.matching.results import GroupErrors, Verification
 from dvpf.audit.record import FigureSource
@@ -17,6 +19,8 @@ from dvpf.audit.section import SHARE, Found, Limit, Section
 from dvpf.audit.wording import COST_TO_UTILITY, one_in, with_raw
 
 _HEADLINE_RATES = ("1e-3", "1e-4", "1e-5")
+_FALSE_MATCHES_FOR_A_BOUND = 3  # with fewer expected, even the strictest threshold may let more through
+_PAIRED_PEOPLE = "people with several rows"
 
 
 class Verified(Result):
@@ -90,28 +94,59 @@ def sentences(found: Verified, before: Verified | None) -> Iterator[str]:
         )
 
 
+def _as_rate(key: object) -> float:
+    try:
+        return float(str(key))
+    except ValueError:
+        return 0
+
+
 def _by_measured_rate(floors: object) -> dict[str, object]:
     rates = {float(rate): rate for rate in FALSE_MATCH_RATES}
-    if not isinstance(floors, Mapping) or not all(float(rate) in rates for rate in floors):
+    if not isinstance(floors, Mapping) or not all(_as_rate(rate) in rates for rate in floors):
         raise ValueError(f"must give floors by false match rate, among {', '.join(FALSE_MATCH_RATES)}")
-    return {rates[float(rate)]: floor for rate, floor in floors.items()}
+    by_rate = {rates[_as_rate(rate)]: floor for rate, floor in floors.items()}
+    if len(by_rate) < len(floors):
+        raise ValueError("must not state the floor at one false match rate twice")
+    return by_rate
+
+
+def _tmr_check(found: Found[Verified], part: str, fmr: str, floor: float) -> Check:
+    subject = f"TMR at FMR {fmr}"
+    scored = found.final.scored_pairs()[part]
+    point = scored.at_fmr[fmr]
+    if point.tmr is not None and (point.interval or point.tmr < floor):
+        doubts = about_rows(found, part)
+        who = _PAIRED_PEOPLE
+        return judge_floor(subject, point.tmr, floor, point.interval, people=scored.people, who=who, doubts=doubts)
+    lacking = _FALSE_MATCHES_FOR_A_BOUND / float(fmr) - scored.impostor_pairs
+    remedy = f"give about {roughly(lacking)} more impostor pairs with --verification"
+    if point.tmr is None:
+        return unmeasured(subject, remedy)
+    return undecided(subject, f"is {point.tmr:.1%}", [Doubt("too few impostor pairs set its threshold", remedy)])
 
 
 def _tmr_checks(found: Found[Verified], floors: Mapping[str, float]) -> Iterator[Check]:
+    pairs = found.final.scored_pairs()
     for fmr, floor in floors.items():
-        subject = f"TMR at FMR {fmr}"
-        points = [scored.at_fmr[fmr] for scored in found.final.scored_pairs().values()]
-        rates = [point.tmr for point in points if point.tmr is not None]
-        if rates:
-            yield judge_floor(subject, min(rates), floor)
-        else:
-            yield unmeasured(subject, "give enough pairs with --verification")
+        if not pairs:
+            yield unmeasured(f"TMR at FMR {fmr}", "give rows with identities as --verification")
+            continue
+        checks = {part: _tmr_check(found, part, fmr, floor) for part in pairs}
+        # A standard list of pairs cannot grow, so it counts only at the rates that it is long enough for.
+        able = [part for part in pairs if pairs[part].at_fmr[fmr].interval or checks[part].outcome == "over"]
+        yield worst_of([qualified(checks[part], f"({pairs[part].protocol})") for part in able or pairs])
 
 
 def _open_set_checks(found: Found[Verified], floor: float) -> Iterator[Check]:
     subject = "open-set identification"
     search = found.final.verification.open_set if found.final.verification else None
-    yield judge_floor(subject, search.identified, floor) if search else unmeasured(subject, "give rows with identities")
+    if search is None or (search.interval is None and search.identified >= floor):
+        yield unmeasured(subject, f"give {_FALSE_MATCHES_FOR_A_BOUND / FALSE_ALARMS:.0f} rows with identities or more")
+        return
+    doubts = about_rows(found, "verification")
+    who = _PAIRED_PEOPLE
+    yield judge_floor(subject, search.identified, floor, search.interval, people=search.people, who=who, doubts=doubts)
 
 
 def _measured_on(found: Found[Verified]) -> Iterator[FigureSource]:

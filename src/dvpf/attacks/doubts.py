@@ -1,0 +1,94 @@
+"""Reasons for which a good figure would not show that a limit holds, each with what would dispel it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dvpf.attacks.results import Linkage, Reading
+from dvpf.errors import listing
+
+_ATTACK_ROWS_PER_DIMENSION = 20
+_LEAST_ATTACK_ROWS = 800
+_AMPLE_ATTACK_ROWS = 5000  # at any width
+_ROWS_THAT_ONE_PERSON_IS_WORTH = 2
+_STRAY_TRAINING_ROWS = 0.01  # public data sets repeat a few photos across their splits
+
+
+@dataclass(frozen=True)
+class Doubt:
+    finding: str  # a clause
+    remedy: str  # an instruction
+
+
+def roughly(count: float) -> str:
+    """Rounded up to two digits."""
+    count = max(math.ceil(count), 1)
+    step = 10 ** max(len(str(count)) - 2, 0)
+    return f"{math.ceil(count / step) * step:,}"
+
+
+def attack_rows_needed(width: int) -> int:
+    return min(max(_ATTACK_ROWS_PER_DIMENSION * width, _LEAST_ATTACK_ROWS), _AMPLE_ATTACK_ROWS)
+
+
+def about_power(rows: int, people: int, width: int, kind: str = "attack") -> Iterator[Doubt]:
+    """Whether attackers who learnt from these rows, of this width, could have found a leak."""
+    needed = attack_rows_needed(width)
+    needed_people = needed // _ROWS_THAT_ONE_PERSON_IS_WORTH
+    if rows < needed:
+        finding = f"{rows:,} rows are too few for attackers to find a leak in vectors of width {width:,}"
+        yield Doubt(finding, f"give about {roughly(needed - rows)} more {kind} rows")
+    if people < min(rows, needed_people):
+        finding = f"the attackers learnt from only {people:,} people"
+        yield Doubt(finding, f"give about {roughly(needed_people - people)} more {kind} people")
+
+
+def about_training_rows(share: float, kind: str) -> Iterator[Doubt]:
+    if share > _STRAY_TRAINING_ROWS:
+        yield Doubt(f"{share:.0%} of the {kind} rows trained the funnel", "give only rows that the funnel never saw")
+
+
+def about_coding(found: Reading) -> Iterator[Doubt]:
+    """Whether the attack and the test rows mean the same by each class."""
+    remedy = "give each class the same name in every table"
+    if found.misnamed_classes:
+        names = listing(found.misnamed_classes, 3)
+        yield Doubt(f"the attack and test rows seem to code the classes {names} differently", remedy)
+    elif found.below_chance is not None:
+        finding = (
+            f"an attacker scores {found.below_chance:.1%}, too far below chance to be luck, as when the attack and "
+            "test rows code the classes differently"
+        )
+        yield Doubt(finding, f"{remedy}, and use rows that did not fit the mechanism")
+    if found.unseen_classes:
+        finding = f"the attackers never saw the test classes {listing(found.unseen_classes, 3)}"
+        yield Doubt(finding, f"{remedy}, or give attack rows of those classes")
+
+
+def about_thin_classes(found: Reading) -> Iterator[Doubt]:
+    if found.thin_classes:
+        amounts = [
+            f"about {roughly(count)} more {side} people" for side, count in found.people_lacking.items() if count
+        ]
+        remedy = f"give {' and '.join(amounts) or 'more people'} of those classes, or merge classes"
+        yield Doubt(f"there are too few attack or test people of {listing(found.thin_classes, 3)}", remedy)
+
+
+def about_raw_rows(raw: Reading | None) -> Iterator[Doubt]:
+    """Attackers that cannot read the raw rows would read nothing after any funnel."""
+    if raw is None:
+        return
+    coding = list(about_coding(raw))
+    yield from coding
+    if not coding and not raw.is_above_chance:
+        verb = "link" if isinstance(raw, Linkage) else "read"
+        yield Doubt(
+            f"the attackers cannot {verb} it in the raw rows either, where they score {raw.strongest:.1%}",
+            "check that the labels belong to these rows, in this order, or else give more rows",
+        )
+
+
+def about_linkers(found: Linkage) -> Iterator[Doubt]:
+    if not found.learnt_from_identities:
+        finding = "the linkers had too few people with several rows to learn from"
+        yield Doubt(finding, "give attack rows with identities, of a few hundred people who have several rows each")
