@@ -1,10 +1,12 @@
-"""Published face models against their own code, and the detector on phone-sized frames.
+"""Published face models against their own code, and the detector on phone-sized frames and rotated photos.
 
 PHOTOS is a folder with one face in each JPEG. The other arguments are the models' files.
 """
 
 import tempfile
+import time
 import warnings
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -95,6 +97,27 @@ def frames(photos: Path, yunet: Path, backbone: Path, count: int = 30) -> None:
             print(f"{kind}: found in {len(table)} of {count} photos", flush=True)
     both = sorted(found[0].keys() & found[1].keys())
     print(cosines(*(np.stack([vectors[name] for name in both]) for vectors in found)))
+
+
+@app.command()
+def turns(photos: Path, yunet: Path, count: int = 300) -> None:
+    """Upright photos, stored as they are and rotated by each quarter turn."""
+    detector = Detector(str(yunet))
+    images = [Image.open(path).convert("RGB") for path in sorted(photos.rglob("*.jpg"))[:count]]
+    start = time.process_time()
+    print(f"one search finds a face in {sum(bool(detector(image)) for image in images)} of {len(images)} photos")
+    one_search = time.process_time() - start
+    for angle in (0, 90, 180, 270):
+        outcomes: Counter[str] = Counter()
+        start = time.process_time()
+        for image in images:
+            sighting = detector.upright(image.rotate(angle, expand=True))
+            if sighting is None or not sighting.faces:
+                outcomes["skipped"] += 1
+            else:
+                outcomes["wrong way up" if (angle + sighting.turn) % 360 else "upright"] += 1
+        cost = (time.process_time() - start) / one_search
+        print(f"rotated by {angle}: {dict(outcomes)}, in {cost:.1f} times the time of one search", flush=True)
 
 
 if __name__ == "__main__":
