@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dvpf
+from dvpf.data.file_names import locate, names_like
+from dvpf.data.formats.protocols import read_protocol
 from dvpf.data.readers import read_table
 from support import BRIEF, X, labels_of, people, record, written
 
@@ -111,3 +113,59 @@ def test_runs_and_audits_record_how_labels_were_joined(tmp_path):
         == metrics["data"]["labels_joined"]
         == ["the labels to the array: by position"]
     )
+
+
+ORDER = np.random.default_rng(0).permutation(ROWS)
+
+
+@pytest.mark.parametrize(("slip", "message"), [(9999, "no row for 100"), (103, "2 rows for"), (None, "no row for 100")])
+def test_a_slip_in_a_numeric_key_never_leads_to_position(slip, message):
+    labels = pd.DataFrame({"photo_number": [slip, *IDS[1:]], "sex": SEX}).iloc[ORDER].reset_index(drop=True)
+    with pytest.raises(dvpf.DvpfError, match=message):
+        read_table({"embedding": VECTORS, "picture": IDS}, labels=labels)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_row_numbers_join_a_bare_array_only_if_they_say_what_they_are(tmp_path, first):
+    labels = pd.DataFrame({"row": ORDER + first, "sex": np.array(SEX)[ORDER]})
+    assert labels_of(read_table(VECTORS, labels=labels), "sex") == SEX
+    rows = {"embedding": VECTORS, "row": ORDER + first}
+    assert labels_of(read_table(rows, labels=SEX, label_name="sex"), "sex") == labels.sex.tolist()
+    for name in ("id", ""):
+        path = written(tmp_path, labels.rename(columns={"row": name}).to_csv(index=False))
+        with pytest.raises(dvpf.DvpfError, match=r"shuffled row numbers.*call that column 'row'"):
+            read_table(VECTORS, labels=path)
+
+
+SPEAKERS = ["id10001", "id10002", "id10001", "id10003"]
+UTTERANCES = [f"{speaker}-x_Y-z-0000{n}" for n, speaker in enumerate(SPEAKERS)]
+RECORDINGS = [f"{speaker}/x_Y-z/0000{n}.wav" for n, speaker in enumerate(SPEAKERS)]
+
+
+def test_kaldi_maps_join_alone_together_or_as_a_folder(tmp_path):
+    rows = {"embedding": VECTORS[:4], "utterance": ["a", "b", "c", "d"]}
+    maps = [written(tmp_path, "d 7\nc 19\nb 26\na 19\n", "utt2spk"), written(tmp_path, "7 f\n19 m\n26 f", "spk2gender")]
+    for labels in (maps, tmp_path):
+        table = read_table(rows, labels=labels)
+        assert (labels_of(table, "identity"), labels_of(table, "gender")) == (["19", "26", "19", "7"], list("mfmf"))
+    inverse = written(tmp_path, "7 d\n19 a c\n26 b", "spk2utt")
+    assert labels_of(read_table(rows, labels=inverse), "identity") == ["19", "26", "19", "7"]
+    for keyed in ({"speaker": [19, 26, 19, 7]}, {"file": ["19-1", "26-1", "19-2", "7-1"]}):
+        assert labels_of(read_table({"embedding": VECTORS[:4], **keyed}, labels=maps[1]), "gender") == list("mfmf")
+
+
+@pytest.mark.parametrize("names", [UTTERANCES, RECORDINGS])
+def test_voxceleb_lists_find_kaldi_names_and_paths(tmp_path, names):
+    table = read_table({"embedding": VECTORS[:4], "utterance": names})
+    meta = written(tmp_path, "VoxCeleb1 ID\tName\tGender\nid10003\tC\tf\nid10002\tB\tf\nid10001\tA\tm\n")
+    with pytest.warns(dvpf.DvpfWarning, match="'VoxCeleb1 ID' .* --identity"):
+        assert labels_of(read_table(table, labels=meta), "gender") == list("mfmf")
+    for listed, line in (
+        (RECORDINGS, "1 {0} {2}\n0 {0} {3}"),
+        (UTTERANCES, "1 {0} {2}\n0 {0} {3}"),
+        (UTTERANCES, "{0} {2} target\n{0} {3} nontarget"),
+        (UTTERANCES, "enrol test target\n{0} {2} 1\n{0} {3} 0"),
+    ):
+        protocol = read_protocol(written(tmp_path, line.format(*listed), "trials"))
+        assert locate(protocol.files, names_like(table, protocol.files), "the table").tolist() == [0, 2, 3]
+        assert protocol.same.tolist() == [True, False]

@@ -14,7 +14,9 @@ OutputDir = Annotated[Path, option("Folder to write into.", "DIR")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
 Sensitive = Annotated[list[str] | None, option("Column with the sensitive attribute. Repeat for several.", "COLUMN")]
 Utility = Annotated[str | None, option("Column with a label to keep.", "COLUMN")]
-Column = Annotated[str | None, option("Column that holds X, if not 'embedding' or 'image'.", "NAME")]
+Column = Annotated[
+    str | None, option("Column that holds X, if not 'embedding' or 'image'. May end in :float16 and the like.", "NAME")
+]
 Identity = Annotated[str | None, option("Column that names the person, if not 'identity'.", "NAME")]
 Labels = Annotated[str | None, option("Labels for data that has none, such as a .npy.", "FILE")]
 LabelFiles = Annotated[list[str] | None, option("Labels for each data file that has none, in order.", "FILE")]

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from dvpf.attacks.identities.linkage import linkable_rows
 from dvpf.attacks.labels import joint_labels
-from dvpf.data.file_names import file_names, locate
+from dvpf.data.file_names import locate, names_like
+from dvpf.data.formats.choice import column_key
 from dvpf.data.formats.protocols import Protocol
 from dvpf.data.formats.text import is_number
-from dvpf.data.formats.vectors import column_key
 from dvpf.data.labels import (
     IDENTITY,
     MISSING,
@@ -174,7 +174,7 @@ def _check_sides(name: str, labels: Labels, is_test: np.ndarray, where: str) -> 
 
 
 def _protocol_rows(protocol: Protocol, table: Table) -> Rows:
-    rows = locate(protocol.files, file_names(table, required=True) or [], table.name)
+    rows = locate(protocol.files, names_like(table, protocol.files), table.name)
     if (rows < 0).any():
         absent = [file for file, row in zip(protocol.files, rows, strict=True) if row < 0]
         raise DvpfError(

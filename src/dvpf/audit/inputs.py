@@ -67,15 +67,15 @@ class Inputs:
         for part in data.parts.values():
             for source in part.table.sources or _sources_of(part):
                 self._add(source.rows, "rows")
-                self._add(source.labels, "labels")
+                for labels in source.labels:
+                    self._add(labels, "labels")
         for source in releases:
             self._add(source.rows, "releases")
         names = _short_names([table for table, _ in self._tables.values()])
         self._names = dict(zip(self._tables, names, strict=True))
 
-    def _add(self, table: Table | None, holds: Holds) -> None:
-        if table is not None:
-            self._tables.setdefault(_key(table), (table, holds))
+    def _add(self, table: Table, holds: Holds) -> None:
+        self._tables.setdefault(_key(table), (table, holds))
 
     def entries(self) -> list[Input]:
         """This reads every input once more, to hash it."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dvpf.commands.options import as_names, check_seed
-from dvpf.data.formats.vectors import column_key
+from dvpf.data.formats.choice import column_key
 from dvpf.data.formats.writers import Vectors, check_format, write_vectors
 from dvpf.data.labels import IDENTITY
 from dvpf.data.outputs import output_file

@@ -44,13 +44,16 @@ def open_mechanism(funnel: MechanismLike, decoded: bool) -> Mechanism:
 
 
 def _read_released(source: Data, column: str | None) -> Table:
-    """`column` names the raw vectors, and the releases may go by that name or by the usual one."""
+    """`column` names the raw vectors, and the releases may go by that name or by the usual one.
+
+    Every number of a release is attacked, even one that looks like a label.
+    """
     try:
-        return read_table(source, column=column)
+        return read_table(source, column=f"{column or ''}:all")
     except DvpfError:
         if column is None:
             raise
-        return read_table(source)
+        return read_table(source, column=":all")
 
 
 def finished_rows(released: Data, raw: Sequence[Table], key: str | None, column: str | None) -> FinishedRows:

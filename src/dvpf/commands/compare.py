@@ -10,7 +10,14 @@ from dvpf.statistics.comparison import comparison_for, unit
 
 
 @explaining_memory
-def compare(probes: Data, gallery: Data, *, blocks: int | None = None, funnel: FunnelLike | None = None) -> np.ndarray:
+def compare(
+    probes: Data,
+    gallery: Data,
+    *,
+    blocks: int | None = None,
+    funnel: FunnelLike | None = None,
+    column: str | None = None,
+) -> np.ndarray:
     """Score every probe against every gallery row. Files that different funnels or backbones made are refused.
 
     Args:
@@ -18,6 +25,7 @@ def compare(probes: Data, gallery: Data, *, blocks: int | None = None, funnel: F
         gallery: The same.
         blocks: For blinded vectors without a stamp, such as arrays, their funnel's `config.blocks`.
         funnel: In place of `blocks`, the funnel that released them.
+        column: Where the vectors are in both files, as for `--column`.
 
     Returns:
         Cosines or, for blinded vectors, blinded scores: [probes, gallery].
@@ -26,7 +34,7 @@ def compare(probes: Data, gallery: Data, *, blocks: int | None = None, funnel: F
         >>> scores = dvpf.compare("probes.parquet", "gallery.parquet")
         >>> scores = dvpf.compare(z_probes, z_gallery, funnel="runs/blinded")
     """
-    tables = [read_table(probes), read_table(gallery)]
+    tables = [read_table(probes, column=column), read_table(gallery, column=column)]
     score = comparison_for(blocks_to_score(tables, blocks, funnel))
     first, second = (unit(table.load()) for table in tables)
     return score(first, second).numpy()

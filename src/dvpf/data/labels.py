@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dvpf.data.formats.choice import column_key
 from dvpf.data.formats.text import is_number, natural_order
-from dvpf.data.formats.vectors import column_key
 from dvpf.data.limits import MAX_CLASSES
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dvpf.data.formats.choice import column_key
 from dvpf.data.formats.text import is_number
-from dvpf.data.formats.vectors import column_key
 from dvpf.data.labels import IDENTITY, MISSING, Labels, read_classes
 from dvpf.data.table import Table
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.data.file_names import file_column
-from dvpf.data.joins import names_a_key
+from dvpf.data.join_keys import names_a_key
 from dvpf.data.labels import plain_text
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table

@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dvpf.data.formats import arrays, arrow
+from dvpf.data.formats import array_files, arrays, arrow, kaldi
 from dvpf.data.formats.delimited import read_csv
+from dvpf.data.formats.hdf5 import hdf5_arrays
 from dvpf.data.formats.json_tables import read_json
+from dvpf.data.formats.matlab import matlab_arrays
+from dvpf.data.formats.named_arrays import from_named, labels_in
 from dvpf.data.formats.photo_folders import LABEL_FILES, Photos, count_by_reason, find_photos, warn_of_left_out
-from dvpf.data.formats.signatures import is_pickle, starts_with
+from dvpf.data.formats.signatures import HDF5, SQLITE, is_pickle, starts_with
+from dvpf.data.formats.sqlite import read_sqlite
 from dvpf.data.formats.text import natural_order
 from dvpf.data.joins import join_labels
 from dvpf.data.stamps import read_sidecar
@@ -33,14 +39,21 @@ _COLUMNAR = {
     ".ftr": arrow.read_feather,
     ".ipc": arrow.read_feather,
 }
+_NAMED_ARRAYS = {
+    ".npz": array_files.npz_arrays,
+    ".mat": matlab_arrays,
+    ".h5": hdf5_arrays,
+    ".hdf5": hdf5_arrays,
+}
+_DATABASES = {".db", ".sqlite", ".sqlite3"}
 _SHARDS = {*_COLUMNAR, ".arrow"}
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
-_KNOWN = {*_DELIMITED, *_JSON, *_SHARDS, *_PICKLES, ".npy", ".npz", ".safetensors"}
+_KNOWN = {*_DELIMITED, *_JSON, *_SHARDS, *_PICKLES, *_NAMED_ARRAYS, *_DATABASES, ".npy", ".safetensors", ".ark"}
 _NOTES = re.compile(
     r"[._].*|readme.*|licen[cs]e.*|.*\.(md|crc|dvpf\.json)|dataset(_info)?\.json|skipped\.csv", re.IGNORECASE
 )
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?::(?P<config>[\w.-]*))?(?::(?P<split>\w+))?")
-_FORMATS = "Parquet, Feather, CSV, TSV, JSON, .npy, .npz or safetensors"
+_FORMATS = "Parquet, Feather, CSV, TSV, JSON, .npy, .npz, safetensors, HDF5, MATLAB, SQLite or a Kaldi archive"
 
 
 def _suffix(path: Path) -> str:
@@ -52,8 +65,20 @@ def is_shard(path: Path) -> bool:
     return path.suffix.lower() in _SHARDS
 
 
-def _read_file(path: Path, column: str | None) -> Table:
+def _format(path: Path) -> str:
+    """A file's ending, or the usual ending of its content for the formats that go by many."""
     suffix = _suffix(path)
+    if suffix in _KNOWN - {".txt"}:
+        return suffix
+    if starts_with(path, SQLITE):
+        return ".db"
+    if starts_with(path, HDF5):
+        return ".h5"
+    return ".ark" if kaldi.is_text_archive(path) else suffix
+
+
+def _read_file(path: Path, column: str | None) -> Table:
+    suffix = _format(path)
     if suffix in _DELIMITED:
         return read_csv(path, column)
     if suffix in _JSON:
@@ -61,11 +86,17 @@ def _read_file(path: Path, column: str | None) -> Table:
     if suffix in _COLUMNAR:
         return _COLUMNAR[suffix](path, column)
     if suffix == ".npy":
-        return arrays.read_npy(path)
-    if suffix == ".npz":
-        return arrays.read_npz(path, column)
+        return array_files.read_npy(path, column)
+    if suffix in _NAMED_ARRAYS:
+        return from_named(str(path), _NAMED_ARRAYS[suffix](path), column, from_matlab=suffix == ".mat")
+    if suffix in _DATABASES:
+        return read_sqlite(path, column)
+    if suffix == ".ark":
+        return kaldi.read_archive(path)
+    if suffix == ".scp":
+        raise DvpfError(f"{path} is a Kaldi script file, whose lines may be commands. Give the .ark that it points to.")
     if suffix == ".safetensors":
-        return arrays.read_safetensors(path, column)
+        return array_files.read_safetensors(path, column)
     if suffix == ".arrow":
         # `datasets` writes Arrow's stream format, and pandas and polars its file format, under this one ending.
         return arrow.read_feather(path, column) if starts_with(path, b"ARROW1") else _read_saved_dataset(path, column)
@@ -159,19 +190,35 @@ def _read_path(source: str, column: str | None) -> Table:
     return arrow.from_dataset(source, dataset, column)
 
 
+def _read_kaldi_folder(folder: Path) -> Table:
+    maps = [kaldi.read_map(path) for path in kaldi.maps_in(folder)]
+    if not maps:
+        raise DvpfError(f"{folder} is a folder, and has no utt2spk or spk2gender. Give the label file itself.")
+    return replace(reduce(join_labels, maps), name=str(folder), joins=())
+
+
 def _read_label_file(path: Path, name: str, expected_rows: int | None) -> Table:
-    suffix = _suffix(path)
     if not path.exists():
         raise DvpfError(f"{path} does not exist. Check the path.")
-    if suffix in _DELIMITED:
+    if path.is_dir():
+        return _read_kaldi_folder(path)
+    suffix = _format(path)
+    if kaldi.is_map(path) and (suffix == ".txt" or suffix not in _KNOWN):
+        return kaldi.read_map(path)
+    if suffix in (*_DELIMITED, "", ".lst", ".list"):
         return read_csv(path, None, name, expected_rows)
     if suffix in _JSON:
         return read_json(path, None, name)
     if suffix in _SHARDS:
         return _COLUMNAR.get(suffix, arrow.read_feather)(path, None, labels_only=True)
+    if suffix in _DATABASES:
+        return read_sqlite(path, None, labels_only=True)
+    if suffix in _NAMED_ARRAYS:
+        columns = labels_in(str(path), _NAMED_ARRAYS[suffix](path))
+        return replace(read_labels(columns), name=str(path))
     if suffix != ".npy":
         raise DvpfError(f"{path}: give labels as CSV, TSV, JSON, Parquet, Feather or a one-dimensional .npy.")
-    return replace(read_labels(arrays.map_npy(path), name), name=str(path))
+    return replace(read_labels(np.atleast_1d(array_files.map_npy(path).squeeze()), name), name=str(path))
 
 
 def read_labels(labels: Data, name: str = "label", expected_rows: int | None = None) -> Table:
@@ -186,6 +233,15 @@ def read_labels(labels: Data, name: str = "label", expected_rows: int | None = N
     if not columns or any(getattr(values, "ndim", 1) != 1 for values in columns.values()):
         raise DvpfError("Labels must be one-dimensional: one class per row, not one-hot.")
     return arrays.with_columns(Table("the labels", len(next(iter(columns.values()))), {}), columns)
+
+
+def _are_files(labels: Data) -> bool:
+    """Several label files for the same rows, such as utt2spk and spk2gender, and not a list of classes."""
+    if not isinstance(labels, list | tuple) or not labels:
+        return False
+    with suppress(OSError):  # a class may be too long for a file's name
+        return all(isinstance(one, str | os.PathLike) and Path(one).is_file() for one in labels)
+    return False
 
 
 def read_table(data: Data, *, column: str | None = None, labels: Data = None, label_name: str = "label") -> Table:
@@ -203,8 +259,9 @@ def read_table(data: Data, *, column: str | None = None, labels: Data = None, la
         table = arrays.from_array("the array", data)
     if labels is None:
         return table if table.sources else replace(table, sources=(Source(table),))
-    label_table = read_labels(labels, label_name, len(table))
-    return replace(join_labels(table, label_table), sources=(Source(table, label_table),))
+    label_files = labels if _are_files(labels) else [labels]
+    label_tables = [read_labels(one, label_name, len(table)) for one in label_files]
+    return replace(reduce(join_labels, label_tables, table), sources=(Source(table, tuple(label_tables)),))
 
 
 def as_sources(data: Data) -> list[Data]:

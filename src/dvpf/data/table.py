@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dvpf.data.formats.choice import column_key
 from dvpf.data.formats.images import ImageRef, image_chunks
 from dvpf.data.formats.photo_folders import LeftOut
-from dvpf.data.formats.vectors import column_key
 from dvpf.data.stamps import Stamp, is_same_backbone
 from dvpf.errors import DvpfError, listing, warn
 
@@ -24,7 +24,7 @@ class Source:
     """One input as it was read, with the labels that were given for it."""
 
     rows: "Table"
-    labels: "Table | None" = None
+    labels: tuple["Table", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Table:
         if name in self.columns:
             return name
         found = [present for present in self.columns if column_key(present) == column_key(name)]
+        if not found and "." in name:  # a field of JSON by its whole path, such as payload.gender
+            found = [present for present in self.columns if column_key(name).endswith(f".{column_key(present)}")]
         if len(found) > 1:
             raise DvpfError(f"{self.name}: {name!r} could mean {listing(found)}. Spell it as one of them.")
         return found[0] if found else None

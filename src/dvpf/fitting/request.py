@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from dvpf.data.formats.vectors import column_key
+from dvpf.data.formats.choice import column_key
 from dvpf.data.labels import person_column
 from dvpf.errors import DvpfError, warn
 from dvpf.fitting.recipe import Recipe

@@ -14,7 +14,7 @@ import numpy as np
 from accelerate import Accelerator
 
 from dvpf.data.atomic import SCRATCH_PREFIX, atomic_files, atomic_path, contents, read_json, remove, unkept_folder
-from dvpf.data.formats.arrays import map_npy
+from dvpf.data.formats.array_files import map_npy
 from dvpf.data.outputs import LOCK_PREFIX, locked_folder
 from dvpf.errors import DvpfError
 from dvpf.fitting.engine.checkpoint import CHECKPOINT

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dvpf.data.batches import BatchSource
-from dvpf.data.formats.vectors import column_key
+from dvpf.data.formats.choice import column_key
 from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_identities, require_complete
 from dvpf.data.numbers import read_in_ranges, read_numbers
 from dvpf.data.screening import check_one_scale, length_range, refuse_wild_rows, row_lengths, zero_rows

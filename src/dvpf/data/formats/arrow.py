@@ -1,6 +1,7 @@
 """Tables from everything that Arrow can hold: Parquet, Feather, `datasets` and data frames."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import feather
 
-from dvpf.data.formats.images import IMAGE_SUFFIXES, ImageRef, is_image_name
-from dvpf.data.formats.vectors import UNNAMED, column_key, find_vector_columns, is_printed_vector, to_matrix
+from dvpf.data.formats.choice import Choice, column_key, names_vectors
+from dvpf.data.formats.images import IMAGE_SUFFIXES, ImageRef
+from dvpf.data.formats.keys import is_file_name
+from dvpf.data.formats.packed import Unpacker, is_encoded, is_packed_vector
+from dvpf.data.formats.strays import refusing_strays, stray_positions
+from dvpf.data.formats.text import is_number
+from dvpf.data.formats.vectors import UNNAMED, Head, find_vector_columns, is_list, is_printed_vector, to_matrix
 from dvpf.data.limits import MAX_UNPACKED_BYTES
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
@@ -21,6 +27,9 @@ from dvpf.errors import DvpfError, listing
 
 Scan = Callable[[list[str], int], Iterator[pa.Table]]  # (columns, rows per chunk) -> chunks
 _IMAGES_PER_SCAN = 256
+_ROWS_TO_PROBE = 8
+_TEXT_AND_BYTES = ("string", "large_string", "binary", "large_binary", "binary_view", "fixed_size_binary")
+_BARE_NUMBERS = re.compile(r"([-+\d.eE]+[,; ]+){3,}[-+\d.eE]+")
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
@@ -42,23 +51,51 @@ def _image_ref(cell: Any, folder: Path) -> ImageRef:
     return folder / cell.replace("\\", "/") if isinstance(cell, str) else cell
 
 
-def _image_column(schema: pa.Schema, column: str | None, first_cell: Callable[[str], Any]) -> str | None:
+def holds_vector(name: str, cell: object) -> bool:
+    """Whether a cell of text or bytes holds a vector. Under a name for vectors, less evidence will do."""
+    if (isinstance(cell, str) and is_printed_vector(cell)) or is_packed_vector(cell):
+        return True
+    is_bare = isinstance(cell, str) and _BARE_NUMBERS.fullmatch(cell) is not None
+    return names_vectors(name) and (is_bare or isinstance(cell, bytes) or is_encoded(cell))
+
+
+def _image_column(schema: pa.Schema, choice: Choice, first_cell: Callable[[str], Any]) -> str | None:
     keys = {column_key(name): name for name in schema.names}
-    name = keys.get(column_key(column or "image"))
-    if name is None or (column is None and "embedding" in keys):
+    name = keys.get(column_key(choice.name or "image"))
+    if name is None or choice.number_type or (choice.name is None and "embedding" in keys):
         return None
     cell = first_cell(name)
     is_path = isinstance(cell, str) and Path(cell).suffix.lower() in IMAGE_SUFFIXES
-    if is_path and column is None and find_vector_columns(schema, None, "The table"):
+    if is_path and choice.name is None and find_vector_columns(schema, choice, "The table"):
         return None  # file names beside numbered columns
-    return name if is_path or isinstance(cell, dict | bytes) else None
+    return name if is_path or (isinstance(cell, dict | bytes) and not holds_vector(name, cell)) else None
 
 
-def _vector_columns(schema: pa.Schema, column: str | None, source: str, scan: Scan) -> list[str]:
-    texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
-    first = next(scan(texts, 1)).to_pylist()[0] if texts else {}
-    printed = [name for name, cell in first.items() if is_printed_vector(cell or "")]
-    return find_vector_columns(schema, column, source, printed)
+def _vector_columns(schema: pa.Schema, choice: Choice, source: str, scan: Scan) -> list[str]:
+    texts = [field.name for field in schema if str(field.type).partition("[")[0] in _TEXT_AND_BYTES]
+    lists = [field.name for field in schema if is_list(field.type)]
+    probed = [*texts, *(lists if not choice.among(schema.names) else [])]
+    first = next(scan(probed, _ROWS_TO_PROBE)).to_pydict() if probed else {}
+    head = {name: [cell for cell in cells if cell] for name, cells in first.items()}
+    textual = [name for name in texts if any(holds_vector(name, cell) for cell in head[name])]
+    widths = {name: max(map(_width, head.get(name, [])), default=0) for name in [*lists, *textual]}
+    names = find_vector_columns(schema, choice, source, Head(textual, widths))
+    # pandas numbers a name or a class along with the coordinates beside it.
+    words = {name for name, cells in head.items() if len(cells) > 1 and all(map(_is_word, cells))}
+    for end in (0, -1):
+        while len(names) > 2 and names[end] in words:
+            del names[end]
+    return names
+
+
+def _width(cell: Any) -> int:
+    if isinstance(cell, list):
+        return _width(cell[0]) if cell and isinstance(cell[0], list) else len(cell)
+    return len(cell) // 4 if isinstance(cell, bytes) or is_encoded(cell) else len(re.split(r"[\s,;]+", cell or ""))
+
+
+def _is_word(cell: object) -> bool:
+    return isinstance(cell, str) and not is_number(cell) and cell.lower().lstrip("-") not in ("nan", "inf")
 
 
 def _with_keys_named(columns: dict[str, pa.ChunkedArray]) -> tuple[dict[str, pa.ChunkedArray], np.ndarray | None]:
@@ -69,7 +106,7 @@ def _with_keys_named(columns: dict[str, pa.ChunkedArray]) -> tuple[dict[str, pa.
         try:
             index = column.cast(pa.int64()).to_numpy()  # the last one wins: pandas adds the older ones to the right
         except pa.ArrowException:
-            wished = "file" if is_image_name(column[0].as_py()) else "key"
+            wished = "file" if is_file_name(column[0].as_py()) else "key"
             named[wished if wished not in named else f"{wished} {len(named) + 1}"] = column
     return named, index
 
@@ -94,21 +131,31 @@ def from_scan(
 ) -> Table:
     if not rows:
         raise DvpfError(f"{name} has no rows. Give a table with one row per record.")
-    image = None if labels_only else _image_column(schema, column, lambda n: next(scan([n], 1))[0][0].as_py())
-    x_columns = [] if labels_only else [image] if image else _vector_columns(schema, column, name, scan)
+    choice = Choice.of(column)
+    image = None if labels_only else _image_column(schema, choice, lambda n: next(scan([n], 1))[0][0].as_py())
+    x_columns = [] if labels_only else [image] if image else _vector_columns(schema, choice, name, scan)
+
+    def matrices(columns: list[str]) -> Iterator[np.ndarray]:
+        unpack = Unpacker(choice)
+        start = 0
+        width = None
+        for chunk in scan(columns, CHUNK_ROWS):
+            place = place_in(name, lines, start)
+            matrix = to_matrix(unpack(chunk.select(columns), place), place, width)
+            start = start + len(matrix)
+            width = matrix.shape[1]
+            yield matrix
+
+    if len(x_columns) > 1 and choice.sets_strays_aside:
+        x_columns = np.delete(x_columns, stray_positions(matrices(x_columns))).tolist()
     others = [n for n in schema.names if n not in set(x_columns)]
     small = pa.concat_tables(scan(others, 2**16)) if others else pa.table({})
     class_names = _class_names(schema)
     columns, index = _with_keys_named({other: _plain(small[other], class_names.get(other)) for other in others})
 
     def vectors() -> Iterator[np.ndarray]:
-        start = 0
-        width = None
-        for chunk in scan(x_columns, CHUNK_ROWS):
-            matrix = to_matrix(chunk.select(x_columns), place_in(name, lines, start), width)
-            start = start + len(matrix)
-            width = matrix.shape[1]
-            yield matrix
+        found = matrices(x_columns)
+        return refusing_strays(found, name, x_columns, choice) if len(x_columns) > 1 else found
 
     def images() -> Iterator[ImageRef]:
         for chunk in scan(x_columns, _IMAGES_PER_SCAN):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from dvpf.data.formats.arrow import from_arrow
+from dvpf.data.formats.choice import Choice
 from dvpf.data.formats.grid import read_grid
 from dvpf.data.formats.headers import is_row_count, name_columns
 from dvpf.data.table import Table
@@ -19,7 +20,7 @@ def read_csv(path: Path, column: str | None, label_name: str | None = None, expe
     if not grid.rows:
         raise DvpfError(f"{path} has no rows. Give a table with one row per record.")
     cells: list[Sequence[str]] = list(zip(*grid.rows, strict=True))
-    header = grid.header or name_columns(cells, label_name)
+    header = grid.header or name_columns(cells, label_name, "all" in Choice.of(column).endings)
     aside = [name for name in header if name.startswith("column_")]
     if grid.header is None and label_name is None and aside:
         warn(

@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 
 from dvpf.data.formats.headers import is_record
-from dvpf.data.formats.images import is_image_name
+from dvpf.data.formats.keys import is_file_name
 from dvpf.data.formats.text import is_number, read_text, unescape_formula
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, warn
 
 _SEPARATORS = "\t;,|"
 _ROWS_TO_SNIFF = 60
@@ -91,8 +91,9 @@ def _is_spaced(text: str) -> bool:
     if width < 2 or share < 0.5 or any(row[0][0] in "[({" for row in rows):
         return False
     firsts = [row[0] for row in rows]
-    is_keyed = all(is_number(cell) or is_image_name(cell) for cell in firsts)
-    return is_keyed or (len(set(firsts)) == len(firsts) > 1 and all(is_number(row[-1]) for row in rows))
+    is_keyed = all(is_number(cell) or is_file_name(cell) for cell in firsts)
+    are_serial = all(re.search(r"\d", cell) for cell in firsts)
+    return is_keyed or (len(set(firsts)) == len(firsts) > 1 and (are_serial or all(is_number(row[-1]) for row in rows)))
 
 
 def _split(path: Path) -> tuple[Records, str]:
@@ -131,6 +132,8 @@ def _take_header(
             return ["", *above], records[position:]
         if len(above) == len(first) and 1 < _filled(above) < len(above) and not any(map(is_number, above)):
             raise DvpfError(f"{path}, line {line}: this is a record, not a header. Name every column above it.")
+        if len(above) == len(first) > 1:
+            warn(f"{path} has no header, and line {records[position - 1][0]} is left out as a title: it is not full.")
         return None, records[position:]
     if any(is_number(cell) and not cell.isdecimal() for cell in first):
         raise DvpfError(f"{path}, line {line}: this is a record, not a header. Name every column above it.")

@@ -4,21 +4,26 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from dvpf.data.formats.images import is_image_name
+from dvpf.data.formats.keys import is_file_name
+from dvpf.data.formats.packed import is_packed_vector
 from dvpf.data.formats.text import is_number
 from dvpf.data.formats.vectors import is_printed_vector
 
 _ROWS_TO_COMPARE = 2000
 _MOST_REPEATED_HEADERS = 0.04  # of the rows; a lone value that recurs more often is a class
 _LEAST_ROWS_TO_COUNT = 3
+_MOST_NUMBERS_IN_A_HEADER = 2
+_NO_NUMBER = ("nan", "na", "none", "null")
 
 
 def _kind(cell: str) -> str:
     if is_number(cell):
         return "whole" if cell.lstrip("+-").isdecimal() else "fraction"
-    if is_printed_vector(cell):
+    if cell.lower() == "nan":
+        return "fraction"
+    if is_printed_vector(cell) or is_packed_vector(cell):
         return "vector"
-    return "file" if is_image_name(cell) else "text"
+    return "file" if is_file_name(cell) else "text"
 
 
 def _counts_up(cells: Sequence[str], least: int) -> bool:
@@ -35,6 +40,8 @@ def is_record(first: list[str], below: list[list[str]], expected_rows: int | Non
     filled = [cell for cell in first if cell]
     if any(_kind(cell) in ("vector", "file") for cell in filled):
         return True
+    if sum(cell.lower() in _NO_NUMBER for cell in first) > 1:
+        return True  # a record without a vector
     for cell, column in zip(first, columns, strict=True):
         if cell and column and _kind(cell) == "text" and all(_kind(value) != "text" for value in column[:50]):
             return False  # a word above numbers, vectors or file names
@@ -51,8 +58,13 @@ def is_record(first: list[str], below: list[list[str]], expected_rows: int | Non
         return repeats > 0 and (
             expected_rows == len(below) + 1 or (expected_rows is None and repeats > _MOST_REPEATED_HEADERS * len(rows))
         )
-    if _counts_up([cell for cell in filled if is_number(cell)], 2):
+    numbers = [cell for cell in filled if is_number(cell)]
+    if _counts_up(numbers, 2):
         return False
+    if len(set(numbers)) < len(numbers) or (numbers and expected_rows == len(below) + 1):
+        return True  # no header names two columns alike, as a row of zeros would
+    if len(numbers) > _MOST_NUMBERS_IN_A_HEADER and not all(cell.isdecimal() for cell in numbers):
+        return True
     for cell, column in zip(first, columns, strict=True):
         is_serial = any(map(str.isdigit, cell)) and {re.sub(r"\d+", "", value) for value in column} == {
             re.sub(r"\d+", "", cell)
@@ -66,7 +78,7 @@ def is_row_count(column: Sequence[str]) -> bool:
     return _counts_up(column, _LEAST_ROWS_TO_COUNT)
 
 
-def name_columns(columns: list[Sequence[str]], label_name: str | None) -> list[str]:
+def name_columns(columns: list[Sequence[str]], label_name: str | None, keeps_all: bool = False) -> list[str]:
     """An empty name marks a key. With `label_name` the table holds labels, and otherwise vectors."""
     kinds = [{_kind(cell) for cell in column[:_ROWS_TO_COMPARE] if cell} for column in columns]
     numeric = [n for n, kind in enumerate(kinds) if kind <= {"whole", "fraction"}]
@@ -75,8 +87,11 @@ def name_columns(columns: list[Sequence[str]], label_name: str | None) -> list[s
     if coordinates and coordinates[0] == 0 and len(coordinates) > 1 and is_row_count(columns[0]):
         coordinates = coordinates[1:]
         fractional = [n for n in fractional if n]
-    if len(fractional) > 1:  # whole numbers at either end of real ones are ids or classes, unless they never vary
-        coordinates = [n for n in coordinates if fractional[0] <= n <= fractional[-1] or len(set(columns[n])) == 1]
+    if len(fractional) > 1 and not keeps_all:
+        # Whole numbers at either end of real ones are ids or classes, unless they are always 0 or always 1.
+        coordinates = [
+            n for n in coordinates if fractional[0] <= n <= fractional[-1] or set(columns[n]) in ({"0"}, {"1"})
+        ]
     names = [f"column_{n + 1}" for n in range(len(columns))]
     for place, n in enumerate(coordinates):
         names[n] = f"embedding_{place}" if len(coordinates) > 1 else "embedding"

@@ -7,15 +7,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dvpf.data.formats.images import is_image_name
-from dvpf.data.formats.signatures import is_pickle
+from dvpf.data.formats.kaldi import is_text_archive
+from dvpf.data.formats.keys import is_file_name
+from dvpf.data.formats.signatures import SQLITE, is_pickle, starts_with
 from dvpf.data.formats.text import is_number, read_fields
 from dvpf.errors import DvpfError
 
 TEMPLATE_PROTOCOL = "IJB-C"  # the one whose pairs are templates, each pooled from many photos
 _IJB_FILES = ("face_tid_mid", "template_pair_label", "name_5pts_score")
 _LARGE_LIST_BYTES = 2**20
-_PAIR_LABELS = {"1": True, "true": True, "0": False, "-1": False, "false": False}
+_PAIR_LABELS = {
+    **dict.fromkeys(("1", "true", "target", "tgt"), True),
+    **dict.fromkeys(("0", "-1", "false", "nontarget", "non-target", "imp"), False),
+}
 _USUAL_FOLDS = 10
 
 
@@ -49,7 +53,8 @@ def _is_count(field: str) -> bool:
 
 
 def _is_word_header(fields: list[str]) -> bool:
-    return not any(is_number(field) or is_image_name(field) for field in fields)
+    is_trial = len(fields) == 3 and _pair_label(fields[2]) is not None
+    return not is_trial and not any(is_number(field) or is_file_name(field) for field in fields)
 
 
 def _pair_label(field: str) -> bool | None:
@@ -59,19 +64,23 @@ def _pair_label(field: str) -> bool | None:
 
 def _labelled_pairs(records: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]] | None:
     """The lines as two images and then their label, if that is what they hold."""
-    if any(sum(map(is_image_name, fields)) == 2 for _, fields in records):
-        lines = [(line, fields) for line, fields in records if any(map(is_image_name, fields))]
-        rests = [[field for field in fields if not is_image_name(field)] for _, fields in lines]
+    if any(sum(map(is_file_name, fields)) == 2 for _, fields in records):
+        lines = [(line, fields) for line, fields in records if any(map(is_file_name, fields))]
+        rests = [[field for field in fields if not is_file_name(field)] for _, fields in lines]
         # Beside an index or a note, the label is the one place that holds nothing else.
         places = [
             n for n in range(max(map(len, rests))) if all(n >= len(r) or _pair_label(r[n]) is not None for r in rests)
         ]
         place = places[0] if len(places) == 1 else None
         return [
-            (line, [*filter(is_image_name, fields), *(rest if place is None else rest[place : place + 1])])
+            (line, [*filter(is_file_name, fields), *(rest if place is None else rest[place : place + 1])])
             for (line, fields), rest in zip(lines, rests, strict=True)
         ]
     lines = list(dropwhile(lambda record: len(record[1]) < 3 or _is_word_header(record[1]), records))
+    if len(lines) > 1 and lines[0][1][-1].lower() == "target" and is_number(lines[1][1][-1]):
+        del lines[0]  # a heading after all
+    if all(_pair_label(fields[0]) is not None and _pair_label(fields[-1]) is None for _, fields in lines[:20]):
+        lines = [(line, [*fields[1:], fields[0]]) for line, fields in lines]  # VoxCeleb puts the label first
     # In LFW's own list a line of three is a name and two numbers from 1 up, so it never ends in 0 or -1.
     return lines if any(len(fields) == 3 and _pair_label(fields[2]) is False for _, fields in lines) else None
 
@@ -81,7 +90,9 @@ def _read_labelled_pairs(path: Path, lines: list[tuple[int, list[str]]]) -> Prot
     pairs = []
     for line, fields in lines:
         if len(fields) != 3 or _pair_label(fields[2]) is None:
-            raise DvpfError(f"{path}, line {line}: write a pair as two images and then 1, or 0 or -1.")
+            raise DvpfError(
+                f"{path}, line {line}: write a pair as two names and then 1 or target, or 0, -1 or nontarget."
+            )
         pairs.append([*(files.setdefault(name, len(files)) for name in fields[:2]), bool(_pair_label(fields[2]))])
     first, second, same = np.array(pairs).T
     fold = np.arange(len(pairs)) * _USUAL_FOLDS // len(pairs)
@@ -179,6 +190,13 @@ def read_ijbc(folder: Path) -> Protocol:
     )
 
 
+def _is_pair_list(path: Path) -> bool:
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return "pairs" in path.name.lower() or "trials" in path.name.lower()
+    is_list = path.suffix.lower() in (".txt", ".lst", ".list", ".trials", "") or path.stem.lower() == "trials"
+    return is_list and not is_text_archive(path) and not starts_with(path, SQLITE)
+
+
 def read_protocol(source: object) -> Protocol | None:
     """The protocol at this path, or None if it is ordinary data."""
     if not isinstance(source, str | Path):
@@ -195,9 +213,6 @@ def read_protocol(source: object) -> Protocol | None:
         )
     if path.is_file() and path.suffix.lower() in (".csv", ".tsv") and path.stat().st_size < _LARGE_LIST_BYTES:
         lines = _labelled_pairs(read_fields(path)) or []
-        if lines and all(len(fields) == 3 and all(map(is_image_name, fields[:2])) for _, fields in lines):
+        if lines and all(len(fields) == 3 and all(map(is_file_name, fields[:2])) for _, fields in lines):
             return _read_labelled_pairs(path, lines)
-    is_pair_list = path.suffix.lower() == ".txt" or (
-        path.suffix.lower() in (".csv", ".tsv") and "pairs" in path.name.lower()
-    )
-    return read_pairs(path) if is_pair_list and path.is_file() else None
+    return read_pairs(path) if path.is_file() and _is_pair_list(path) else None

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+SQLITE = b"SQLite format 3\0"
+HDF5 = b"\x89HDF"
+
 
 def starts_with(path: Path, *signatures: bytes) -> bool:
     with path.open("rb") as file:

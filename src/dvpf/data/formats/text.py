@@ -7,9 +7,13 @@ from pathlib import Path
 
 from bs4 import UnicodeDammit
 
+from dvpf.data.formats.signatures import starts_with
 from dvpf.data.limits import MAX_UNPACKED_BYTES
 from dvpf.errors import DvpfError, warn
 
+_GZIP = b"\x1f\x8b"
+_HEAD_BYTES = 4096
+_HEAD_LINES = 5
 _NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
 
@@ -17,8 +21,7 @@ _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzipped."""
     try:
-        with path.open("rb") as file:
-            packed = file.read(2) == b"\x1f\x8b"
+        packed = starts_with(path, _GZIP)
         pieces: list[bytes] = []
         size = 0 if packed else path.stat().st_size
         with gzip.open(path) if packed else path.open("rb") as stream:
@@ -40,6 +43,17 @@ def read_text(path: Path) -> str:
     if decoded.original_encoding and not decoded.original_encoding.startswith("utf"):
         warn(f"{path} is not UTF-8 and was read as {decoded.original_encoding}. If names look wrong, save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
+
+
+def first_lines(path: Path) -> list[str]:
+    """Enough of a file to tell its kind. Any fault in it is left to its reader."""
+    try:
+        with gzip.open(path) if starts_with(path, _GZIP) else path.open("rb") as stream:
+            head = stream.read(_HEAD_BYTES)
+    except (OSError, EOFError, zlib.error):
+        return []
+    text = UnicodeDammit(head or b"\n", user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return [line.strip() for line in text.splitlines() if line.strip()][:_HEAD_LINES]
 
 
 def is_number(cell: str) -> bool:

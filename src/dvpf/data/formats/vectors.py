@@ -4,11 +4,13 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dvpf.data.formats.choice import Choice, column_key, names_vectors
 from dvpf.data.limits import MAX_WIDTH
 from dvpf.errors import DvpfError, listing
 
@@ -19,11 +21,16 @@ _NUMBERED = re.compile(r"(.*?)[ _.\-\[]?(\d{1,9})\]?")
 _WRAPPED = re.compile(r"(?:np\.)?(?:array|tensor)\((.*?)(?:,\s*(?:dtype|device|grad_fn)=[^,()]+)*\)", re.DOTALL)
 _PRINTED = re.compile(r"(?:[\[({]\s*|(?:np\.)?(?:array|tensor|float\d+)\()+[-+.\d][^a-df-zA-DF-Z]*[\s,;]")
 _SCALAR = re.compile(r"np\.float\d+\(([^)]*)\)")
+_WIDTH_OF_LANDMARKS = 10
+_WIDE = 32
 
 
-def column_key(name: str) -> str:
-    """Column names match whatever their letter case and spacing."""
-    return re.sub(r"[\s_\-]+", "_", name.strip().casefold())
+@dataclass(frozen=True)
+class Head:
+    """What a table's first rows show."""
+
+    textual: list[str]  # the columns of text or bytes that hold vectors
+    widths: dict[str, int]  # of those, roughly, and of the lists
 
 
 def is_printed_vector(cell: str) -> bool:
@@ -34,7 +41,7 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
-def _numbered_columns(names: Sequence[str]) -> dict[str, list[str]]:
+def numbered_columns(names: Sequence[str]) -> dict[str, list[str]]:
     families: dict[str, dict[int, str]] = defaultdict(dict)
     for name in names:
         if (match := _NUMBERED.fullmatch(column_key(name))) and not UNNAMED.fullmatch(name):
@@ -42,21 +49,27 @@ def _numbered_columns(names: Sequence[str]) -> dict[str, list[str]]:
     return {stem: [found[n] for n in sorted(found)] for stem, found in families.items() if len(found) > 1}
 
 
-def find_vector_columns(schema: pa.Schema, column: str | None, source: str, printed: Sequence[str] = ()) -> list[str]:
-    """The one column, or the numbered columns in order, that hold the vectors; empty if there are none.
+def _likeliest(schema: pa.Schema, families: dict[str, list[str]], head: Head) -> list[list[str]]:
+    """Boxes and landmarks yield to what is far wider. Among the rest, a name for vectors decides."""
+    lists = [field for field in schema if is_list(field.type)]
+    words = [field.name for field in lists if field.type.value_type in (pa.string(), pa.large_string(), pa.null())]
+    candidates = {name: [name] for name in [*(field.name for field in lists), *head.textual]} | families
+    widths = head.widths | {stem: len(names) for stem, names in families.items()}
+    has_wide = max(widths.values(), default=0) >= _WIDE
+    names = [name for name in candidates if not has_wide or widths.get(name, _WIDE) > _WIDTH_OF_LANDMARKS]
+    usual = [name for name in names if names_vectors(name)]
+    numeric = [name for name in names if name not in words]
+    return [candidates[name] for name in usual or numeric or names]
 
-    `printed` names text columns that hold lists.
-    """
-    wanted = column_key(column or "embedding")
-    if named := [name for name in schema.names if column_key(name) == wanted]:
-        return named[:1]
-    families = _numbered_columns(schema.names)
-    if wanted in families:
-        candidates = [families[wanted]]
-    elif column is not None:
-        raise DvpfError(f"{source} has no column {column!r}. Its columns are {listing(schema.names)}.")
-    else:
-        candidates = [[f.name] for f in schema if is_list(f.type) or f.name in printed] + list(families.values())
+
+def find_vector_columns(schema: pa.Schema, choice: Choice, source: str, head: Head | None = None) -> list[str]:
+    """The one column, or the numbered columns in order, that hold the vectors; empty if there are none."""
+    families = numbered_columns(schema.names)
+    candidates = [[name] for name in choice.among(schema.names)]
+    candidates = candidates or [families[stem] for stem in choice.among(list(families))]
+    if not candidates and choice.name is not None:
+        raise DvpfError(f"{source} has no column {choice.name!r}. Its columns are {listing(schema.names)}.")
+    candidates = candidates or _likeliest(schema, families, head or Head([], {}))
     if len(candidates) > 1:
         firsts = listing(names[0] for names in candidates)
         raise DvpfError(f"{source} has several columns that could be the vectors: {firsts}. Name one with --column.")
@@ -116,13 +129,15 @@ def parse_vector(text: str, where: str) -> list[float]:
         raise DvpfError(f"{where}: {text[:40]!r} is not a list of numbers. Write it like [0.1, 0.2].") from None
 
 
-def _check_lengths(lengths: np.ndarray, width: int | None, place: Place) -> int:
-    width = width or int(np.bincount(lengths).argmax())
-    if len(odd := np.flatnonzero(lengths != width)):
+def check_lengths(lengths: np.ndarray, usual: int | None, place: Place, unit: str = "numbers") -> int:
+    """The length that all must have: `usual`, or else the commonest."""
+    if not usual:
+        found, counts = np.unique(lengths, return_counts=True)
+        usual = int(found[counts.argmax()])
+    if len(odd := np.flatnonzero(lengths != usual)):
         row = int(odd[0])
-        raise DvpfError(f"{place(row)}: the vector has {lengths[row]} numbers, others {width}. Mend or drop that row.")
-    check_width(width, place(0))
-    return width
+        raise DvpfError(f"{place(row)}: the vector has {lengths[row]} {unit}, others {usual}. Mend or drop that row.")
+    return usual
 
 
 def _number_column(column: pa.ChunkedArray, name: str, place: Place) -> np.ndarray:
@@ -138,6 +153,23 @@ def _number_column(column: pa.ChunkedArray, name: str, place: Place) -> np.ndarr
     return numbers
 
 
+def _are_single(lists: pa.Array) -> bool:
+    return bool(pc.all(pc.equal(pc.list_value_length(lists).fill_null(0), 1)).as_py())
+
+
+def _without_single_axes(column: pa.Array) -> pa.Array:
+    """Cells such as [[0.1, 0.2]] and [[0.1], [0.2]] as [0.1, 0.2]."""
+    while is_list(column.type) and is_list(column.type.value_type):
+        if _are_single(column):
+            column = column.flatten()
+        elif _are_single(column.flatten()):
+            ends = np.cumsum([0, *pc.list_value_length(column).fill_null(0).to_numpy()])
+            column = pa.LargeListArray.from_arrays(ends, column.flatten().flatten())
+        else:
+            break
+    return column
+
+
 def to_matrix(table: pa.Table, place: Place, width: int | None = None) -> np.ndarray:
     """The vectors of a table that holds only what `find_vector_columns` named."""
     if table.num_columns > 1:
@@ -146,14 +178,10 @@ def to_matrix(table: pa.Table, place: Place, width: int | None = None) -> np.nda
     column = table.column(0).combine_chunks()
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
-    if (
-        is_list(column.type)
-        and is_list(column.type.value_type)
-        and pc.all(pc.equal(pc.list_value_length(column), 1)).as_py()
-    ):
-        column = column.flatten()  # each cell is a list of one vector
+    column = _without_single_axes(column)
     if is_list(column.type):
-        size = _check_lengths(pc.list_value_length(column).fill_null(0).to_numpy(), width, place)
+        size = check_lengths(pc.list_value_length(column).fill_null(0).to_numpy(), width, place)
+        check_width(size, place(0))
         flat = column.flatten()
         if flat.type in (pa.string(), pa.large_string()):
             flat = pa.array(_number_column(pa.chunked_array([flat]), table.column_names[0], lambda n: place(n // size)))
@@ -162,5 +190,5 @@ def to_matrix(table: pa.Table, place: Place, width: int | None = None) -> np.nda
             raise DvpfError(f"{place(0)}: {table.column_names[0]!r} is not a flat list of numbers. Check --column.")
         return as_matrix(values.reshape(-1, size), place)
     rows = [parse_vector("" if cell is None else str(cell), place(row)) for row, cell in enumerate(column.to_pylist())]
-    _check_lengths(np.array([len(row) for row in rows]), width, place)
+    check_width(check_lengths(np.array([len(row) for row in rows]), width, place), place(0))
     return as_matrix(np.array(rows), place)

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from safetensors.numpy import save_file
 
 from dvpf.data.atomic import atomic_path, scratch_in
-from dvpf.data.formats.arrays import TEXT_COLUMNS_KEY
+from dvpf.data.formats.array_files import TEXT_COLUMNS_KEY
 from dvpf.data.formats.text import escape_formula
 from dvpf.data.stamps import METADATA_KEY, Stamp, encode_stamp, sidecar
 from dvpf.errors import DvpfError

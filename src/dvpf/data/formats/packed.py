@@ -1,0 +1,132 @@
+"""Vectors packed as bytes, or as the base64 or hexadecimal text of those bytes."""
+
+import base64
+import io
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from dvpf.data.formats.choice import Choice
+from dvpf.data.formats.vectors import Place, check_lengths
+from dvpf.data.limits import MAX_WIDTH
+from dvpf.errors import DvpfError
+
+_ENCODED = re.compile(r"(?![0-9a-fA-F]+$)(?=.*[A-Za-z])[A-Za-z0-9+/_\-\n]{20,}={0,2}\n?|\\x([0-9a-fA-F]{2})+")
+_PRINTED = re.compile(rb"\[[\s\d.,eE+\-\[\]]+\]\s*")
+_NPY = b"\x93NUMPY"
+_PICKLE = re.compile(rb"\x80[\x02-\x05].*(numpy|torch|\]).*\.", re.DOTALL)
+_FLOATS = ("<f4", "<f8", ">f4", ">f8")
+_HALF = "<f2"
+_LEAST_NUMBERS_FOR_HALF = 64
+_MOST_SPREAD = 2.0**12  # of the middle 80 % of magnitudes; it is 13 for normally distributed numbers
+_USUAL_MAGNITUDES = (1e-7, 1e7)
+_ROWS_TO_PROBE = 256
+
+
+def is_encoded(cell: object) -> bool:
+    return isinstance(cell, str) and _ENCODED.fullmatch(cell) is not None
+
+
+def _to_bytes(cell: str | bytes | None) -> bytes:
+    if not isinstance(cell, str):
+        return cell or b""
+    if cell.startswith("\\x"):  # as PostgreSQL prints bytes
+        return bytes.fromhex(cell[2:])
+    text = "".join(cell.split())
+    return base64.b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)
+
+
+def _reads_as(content: bytes, number_type: str) -> bool:
+    """Bytes read as the wrong type give numbers that are not finite, or whose magnitudes lie very far apart."""
+    numbers = np.frombuffer(content, number_type)
+    if not np.isfinite(numbers).all() or not numbers[::2].any():  # the low halves of wider numbers may be all zero
+        return False
+    magnitudes = np.abs(numbers[numbers != 0].astype(np.float64))
+    low, high = np.quantile(magnitudes, [0.1, 0.9], method="nearest")
+    is_usual = _USUAL_MAGNITUDES[0] < high and magnitudes.max() < _USUAL_MAGNITUDES[1]
+    # A length written before the numbers would read as a subnormal one.
+    return bool(is_usual and high <= _MOST_SPREAD * low and magnitudes.min() >= np.finfo(np.float32).tiny)
+
+
+def _evident_type(cells: Sequence[bytes]) -> str | None:
+    content = b"".join(cells[:_ROWS_TO_PROBE])
+    size = max(map(len, cells))
+    fitting = [
+        kind
+        for kind in (_HALF, *_FLOATS)
+        if not size % np.dtype(kind).itemsize
+        and (kind != _HALF or len(content) >= 2 * _LEAST_NUMBERS_FOR_HALF)
+        and _reads_as(content, kind)
+    ]
+    if _HALF in fitting and "<f4" in fitting:  # as bfloat16 does
+        return None
+    return next(iter(fitting), None)  # wider numbers do not read as narrower ones
+
+
+def is_packed_vector(cell: object) -> bool:
+    """Whether one cell shows by itself that it holds a vector."""
+    if not (isinstance(cell, bytes) or is_encoded(cell)) or len(cell) > 16 * MAX_WIDTH:  # type: ignore[arg-type]
+        return False
+    try:
+        content = _to_bytes(cell)  # type: ignore[arg-type]
+    except ValueError:
+        return False
+    describes_itself = content.startswith(_NPY) or _PRINTED.fullmatch(content) is not None
+    return describes_itself or (len(content) >= 2 * _LEAST_NUMBERS_FOR_HALF and _evident_type([content]) is not None)
+
+
+def _from_npy(content: bytes, where: str) -> np.ndarray:
+    try:
+        array = np.load(io.BytesIO(content), allow_pickle=False).squeeze()
+        return array.astype(np.float64).reshape(len(array))
+    except Exception as error:  # NumPy's parser of headers raises errors of many kinds
+        raise DvpfError(f"{where} does not hold one plain vector ({error}). Store vector.tobytes().") from error
+
+
+class Unpacker:
+    """Turns a packed column into lists, chunk by chunk. The first chunk settles the type of number for all."""
+
+    def __init__(self, choice: Choice) -> None:
+        self._choice = choice
+        self._number_type = choice.number_type
+
+    def __call__(self, chunk: pa.Table, place: Place) -> pa.Table:
+        first = next(iter(chunk.column(0).drop_null()[:1].to_pylist()), None)
+        if chunk.num_columns > 1 or not (isinstance(first, bytes) or is_encoded(first)):
+            return chunk
+        cells = []
+        for row, cell in enumerate(chunk.column(0).to_pylist()):
+            try:
+                cells.append(_to_bytes(cell))
+            except ValueError as error:
+                raise DvpfError(f"{place(row)}: the vector is not valid base64. Export it again.") from error
+        return pa.table([self._lists(cells, place)], chunk.column_names)
+
+    def _lists(self, cells: list[bytes], place: Place) -> pa.Array:
+        first = next(filter(None, cells), b"")
+        if _PRINTED.fullmatch(first):
+            return pa.array([cell.decode(errors="replace") for cell in cells])
+        if first.startswith(_NPY):
+            return pa.array([_from_npy(cell, place(row)) for row, cell in enumerate(cells)])
+        if all(_PICKLE.fullmatch(cell) for cell in cells[:_ROWS_TO_PROBE]):
+            raise DvpfError(
+                f"{place(0)} holds a pickle, which could run code and is never loaded. Store vector.tobytes()."
+            )
+        size = check_lengths(np.array([len(cell) for cell in cells]), None, place, "bytes")
+        self._number_type = self._number_type or _evident_type(cells) or self._usual_type(cells)
+        if not size or self._number_type is None or size % np.dtype(self._number_type).itemsize:
+            raise DvpfError(
+                f"{place(0)}: these {size:,} bytes do not show which type of number they hold. Name it, as in "
+                f"{Choice(self._choice.name).flag('float32')}, or with :float16, :float64, :int8 or :uint8."
+            )
+        numbers = np.frombuffer(b"".join(cells), self._number_type)
+        with np.errstate(over="ignore", invalid="ignore"):  # the row is named where all vectors are checked
+            return pa.FixedSizeListArray.from_arrays(numbers.astype(np.float32), len(numbers) // len(cells))
+
+    @staticmethod
+    def _usual_type(cells: list[bytes]) -> str | None:
+        """What most rows show by themselves, so that a row with a NaN is blamed and not the type."""
+        votes = [_evident_type([cell]) for cell in cells[:_ROWS_TO_PROBE]]
+        return next((kind for kind in set(votes) if votes.count(kind) > len(votes) / 2), None)
