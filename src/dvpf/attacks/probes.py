@@ -21,6 +21,14 @@ def private_seed(seed: int) -> Iterator[None]:
         yield
 
 
+def held_out_of(groups: np.ndarray) -> np.ndarray:
+    """The rows that `fit_probe` judges by, and does not learn from."""
+    is_held = hold_out(groups, _HELD_OUT_SHARE, 0)
+    if not is_held.any():  # too few people to spare one
+        is_held[0] = True
+    return is_held
+
+
 def fit_probe(
     network: nn.Module,
     groups: np.ndarray,
@@ -30,9 +38,7 @@ def fit_probe(
     patience: int = 5,
 ) -> None:
     """Minimise `loss` on most rows; keep the epoch whose `merit` is highest on the rows of other people."""
-    is_held = hold_out(groups, _HELD_OUT_SHARE, 0)
-    if not is_held.any():  # too few people to spare one
-        is_held[0] = True
+    is_held = held_out_of(groups)
     held, fitted = (torch.from_numpy(np.flatnonzero(side)) for side in (is_held, ~is_held))
     optimizer = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.1, fused=True)
     size = min(128, max(len(fitted) // _LEAST_UPDATES_PER_EPOCH, 16))
