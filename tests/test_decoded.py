@@ -7,7 +7,7 @@ import pytest
 
 import dvpf
 from dvpf.data.readers import read_table
-from support import people
+from support import people, pictures
 
 pytestmark = pytest.mark.filterwarnings("ignore::dvpf.DvpfWarning")
 SHORT = {"extends": "paper", "iterations": 150, "steps": [1], "alpha": 0.01, "release": "mean"}
@@ -77,3 +77,34 @@ def test_what_cannot_be_decoded_is_refused(dispf, tmp_path):
     for options, message in (({}, "needs --funnel"), ({"funnel": dispf, "attach": True}, "thresholds of Z")):
         with pytest.raises(dvpf.DvpfError, match=message):
             dvpf.audit(people(), "group", decoded=True, **options)
+
+
+@pytest.fixture(scope="module")
+def image_dispf(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images") / "run"
+    recipe = {"extends": "default", "iterations": 200, "batch_size": 64, "channels": [8], "latent_dim": 2, "steps": [1]}
+    dvpf.train(pictures(400), "color", recipe={**recipe, "weights": {"distortion": 0.5}}, output_dir=folder)
+    return folder
+
+
+def test_released_images_keep_their_shape_and_lose_their_colour(image_dispf, tmp_path):
+    unseen = pictures(150, seed=1)
+    dvpf.apply(image_dispf, unseen, tmp_path / "out.parquet", decoded=True, keep="shape", seed=0)
+    made = read_table(tmp_path / "out.parquet")
+    images = made.load()
+    assert list(made.columns) == ["shape"] and "decoded_from" in made.stamp["funnel"]
+    assert np.array_equal(images, dvpf.apply(image_dispf, unseen, decoded=True, seed=0))
+    assert ((images[:, :, 5:].mean((1, 2, 3)) > images[:, :, :5].mean((1, 2, 3))) == unseen["shape"]).mean() > 0.9
+    brightest = [x.mean((2, 3)).argmax(1) for x in (images, read_table(unseen).load())]
+    assert np.mean(brightest[0] == brightest[1]) < 0.7
+    for name, options, message in (("out.csv", {}, "as Parquet"), ("unit.parquet", {"normalize": True}, "scales")):
+        with pytest.raises(dvpf.DvpfError, match=message):
+            dvpf.apply(image_dispf, unseen, tmp_path / name, decoded=True, **options)
+        assert not (tmp_path / name).exists()
+
+
+@pytest.mark.usefixtures("brief_attacks")
+def test_the_audit_attacks_the_released_images(image_dispf):
+    found = dvpf.audit(pictures(240, seed=1), "color", funnel=image_dispf, utility="shape", decoded=True)
+    assert found["released"]["width"] == 300 and found["released"]["utility"]["task"]["accuracy"] > 0.9
+    assert found["released"]["leakage"]["color"]["strongest"] < 0.8 < found["raw"]["leakage"]["color"]["strongest"]

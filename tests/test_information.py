@@ -4,8 +4,10 @@ import torch
 from scipy.special import softmax
 
 import dvpf
+from dvpf.attacks.probes import held_out_of
 from dvpf.audit.information import arimoto_information, complexity_bound, renyi_information
 from dvpf.audit.mine import mine
+from dvpf.audit.mine_hints import class_hints
 from dvpf.audit.mine_vectors import mine_between
 from dvpf.metrics import of_arrays
 from dvpf.models.divergences import f_information
@@ -97,3 +99,21 @@ def test_mine_does_not_count_memorised_people():
 def test_mine_refuses_unusable_vectors(z, problem):
     with pytest.raises(dvpf.DvpfError, match=problem):
         mine_between(np.ones((50, 2)), z)
+
+
+@pytest.mark.parametrize("widening", [1.0, 1.25])
+def test_mine_finds_a_difference_of_spread_in_wide_rows_and_none_where_there_is_none(widening):
+    z, s = noise(3000, 64)
+    z[s == 1] *= widening
+    log_ratio = np.square(z).sum(1) * (1 - widening**-2) / 2 - 64 * np.log(widening)
+    truth = 1 - np.logaddexp(0, np.where(s == 1, -log_ratio, log_ratio)).mean() / np.log(2)
+    with only_attackers("quadratic"):
+        found = of_arrays.mutual_information(z, s)
+    assert found["mine_mlp"]["value"] == pytest.approx(truth, abs=0.25 if truth > 0.1 else 0.01)
+
+
+def test_no_hint_for_a_row_comes_from_its_own_person():
+    z, s = (torch.from_numpy(np.repeat(values, 5, 0)) for values in noise(400, 32))
+    groups = np.repeat(np.arange(400), 5)
+    hints = class_hints(z, s, z[:0], 2, groups)
+    assert (hints.argmax(1) == s[held_out_of(groups), None]).float().mean(0).max() < 0.7

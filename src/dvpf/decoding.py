@@ -1,4 +1,4 @@
-"""Release X̂, the run's reconstruction of X from Z, for a system that expects the backbone's width."""
+"""Release X̂, the run's reconstruction of X from Z, for a system that expects the backbone's width or an image."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,12 +24,19 @@ class Decoder:
     network: Any
 
     def __call__(self, z: np.ndarray, normalize: bool = False) -> np.ndarray:
+        """Vectors, or images as uint8 [n, 3, height, width]."""
+        if normalize and self.funnel.takes_images:
+            raise DvpfError("--normalize scales vectors, and with --decoded this funnel releases images. Leave it out.")
         with evaluating(self.network):
-            parts = [self.funnel.restore(self.network(batch.to(self.funnel.device))) for batch in in_batches(z)]
-            decoded = torch.cat(parts).float()
+            decoded = torch.cat([self._decode(batch) for batch in in_batches(z, self.funnel.input_shape)])
+        return (torch.nn.functional.normalize(decoded) if normalize else decoded).cpu().contiguous().numpy()
+
+    def _decode(self, z: torch.Tensor) -> torch.Tensor:
+        decoded = self.network(z.to(self.funnel.device))
         if not decoded.isfinite().all():
             raise DvpfError("The decoder gave NaN or infinite values. Check that the run folder is a whole copy.")
-        return (torch.nn.functional.normalize(decoded) if normalize else decoded).cpu().numpy()
+        restored = self.funnel.restore(decoded)
+        return restored if self.funnel.takes_images else restored.float()
 
     def fingerprint(self) -> str:
         """Never that of a funnel, so that X̂ is not compared with Z or with another decoder's X̂."""
@@ -42,8 +49,6 @@ class Decoder:
 
 def load_decoder(funnel: FunnelBase) -> Decoder:
     """The decoder that was saved beside the funnel."""
-    if funnel.takes_images:
-        raise DvpfError("--decoded is for funnels that take vectors. For images, use `dvpf generate` on a GenPF run.")
     if funnel.config.blocks:
         raise DvpfError(
             "A blinded funnel has no --decoded form. Its release has lost the sign of each block, so it stands for "

@@ -1,30 +1,51 @@
 """Whether rows are like those that a funnel was fitted on."""
 
 import numpy as np
-import torch
 
 from dvpf.data.screening import GROSS_SCALE_ERROR, SCALE_TOLERANCE, zero_rows
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.population import is_unlike
+from dvpf.releasing import in_batches
+from dvpf.statistics.population import Crowd, find_shift
 
-POPULATION_ROWS = 4096
+_SHARE_STEPS = 20  # a share is an estimate, so it is given to the nearest 5 %
 _OUTLYING_SHARE = 0.005  # of rows that may be off the scale by nature
 
 
-def unlike_training(funnel: FunnelBase, name: str, x: np.ndarray, people: np.ndarray) -> list[str]:
-    """A warning if the rows come from another population. Funnels that stored no description give none."""
-    sources = (funnel.config.population or {}).get("sources", [])
-    if not sources:
-        return []
-    prepared = funnel.prepare(torch.tensor(x, device=funnel.device)).cpu()
-    if not is_unlike(sources, prepared, people):
-        return []
-    return [
-        f"The rows of {name} differ from the population that the funnel was fitted on, and it hides far less on such "
-        "rows. Train it again with rows like these as --unlabelled; they need no labels."
-    ]
+class PopulationCheck:
+    """Whether rows, which it is shown in order, come from another population than the funnel's training rows."""
+
+    def __init__(self, funnel: FunnelBase, groups: np.ndarray) -> None:
+        """`groups` numbers each row's person."""
+        self._funnel = funnel
+        self._sources = (funnel.config.population or {}).get("sources", [])
+        self._weights = 1 / np.bincount(groups)[groups]
+        self._crowd = Crowd()
+        self._seen = 0
+
+    def add(self, x: np.ndarray) -> None:
+        for batch in in_batches(x) if self._sources else ():
+            prepared = self._funnel.prepare(batch.to(self._funnel.device)).float().cpu().numpy()
+            weights = self._weights[self._seen : self._seen + len(batch)]
+            self._crowd.add(prepared, weights * batch.any(1).numpy())  # all-zero rows have a warning of their own
+            self._seen += len(batch)
+
+    def warnings(self, name: str) -> list[str]:
+        """Funnels that stored no description give none."""
+        trained_on = self._funnel.config.trained_on or {}
+        rows_per_person = trained_on["rows"] / trained_on["people"] if trained_on.get("people") else 1.0
+        shift = find_shift(self._sources, self._crowd, self._funnel.input_shape[0], rows_per_person)
+        if shift is None:
+            return []
+        unit = "rows" if self._weights.min() == 1 else "people"
+        subject = f"The rows of {name} differ in their spread"
+        if shift.share is not None:
+            subject = f"About {round(shift.share * _SHARE_STEPS) / _SHARE_STEPS:.0%} of the {unit} of {name} differ"
+        return [
+            f"{subject} from the population that the funnel was fitted on, and it can hide far less on such rows. "
+            "Train it again with rows like these as --unlabelled; they need no labels."
+        ]
 
 
 def off_scale(funnel: FunnelBase, table: Table, lengths: np.ndarray) -> list[str]:

@@ -31,8 +31,10 @@ def evaluating(network: Any) -> Iterator[None]:
         network.train(was_training)
 
 
-def in_batches(x: np.ndarray) -> tuple[torch.Tensor, ...]:
-    size = CHUNK_ROWS if x.ndim == 2 else max(_PIXELS_PER_BATCH // (x.shape[2] * x.shape[3]), 1)
+def in_batches(x: np.ndarray, grows_to: tuple[int, ...] | None = None) -> tuple[torch.Tensor, ...]:
+    """`grows_to` is the shape that each row will be given, if that is larger than its own."""
+    shape = grows_to or x.shape[1:]
+    size = CHUNK_ROWS if len(shape) == 1 else max(_PIXELS_PER_BATCH // (shape[1] * shape[2]), 1)
     return torch.from_numpy(x if x.flags.writeable and min(x.strides) > 0 else x.copy()).split(size)
 
 

@@ -1,8 +1,8 @@
 """Mutual information neural estimation (Belghazi et al., 2018) between vectors or images and a class.
 
-The Donsker-Varadhan bound holds for any critic T(z, s), and a plain network makes a poor one from a few thousand wide rows.
-It is overconfident on new rows, which the mean of exp T punishes, and it misses what only a row's neighbours show. So the
-critic here adds the neighbours' votes to the network, weighs the parts on held-out rows, and is normalised row by row.
+The Donsker-Varadhan bound holds for any critic T(z, s), and a plain network makes a poor one from a few thousand wide
+rows. It is overconfident on new rows, which the mean of exp T punishes, and it learns the rows by heart before it finds
+what covariances and neighbours show. So the critic adds those to the network, and is normalised row by row.
 """
 
 from itertools import pairwise
@@ -15,13 +15,9 @@ from torch.nn import functional as F
 from dvpf.attacks.probes import fit_probe, held_out_of, private_seed
 from dvpf.audit.information import BITS_PER_NAT, entropy
 from dvpf.models.layers import conv_layers
-from dvpf.statistics.comparison import score_blocks
 
 _MOVING_AVERAGE_RATE = 0.05
 _CRITIC_RANGE = 12.0
-_VOTE_SHARPNESSES = (0.5, 1.0, 2.0)  # per deviation of the cosine between unrelated rows
-_NO_VOTE = -1e3  # in place of a cosine
-_LEAST_VOTE = 0.01  # of a class's share, so that a class with no near voter is unlikely and not impossible
 _WEIGHT_PENALTY = 0.1  # in nats over all held-out rows: a few rows that happen to be easy must not make the critic sure
 
 
@@ -75,28 +71,6 @@ def _bound(values: Tensor, y: Tensor) -> float:
     return donsker_varadhan(*_terms(values, y, F.one_hot(y, values.shape[1]).float().mean(0)))
 
 
-def _shares(y: Tensor, classes: int) -> Tensor:
-    return torch.bincount(y, minlength=classes) / len(y)
-
-
-def neighbour_votes(known: Tensor, y: Tensor, query: Tensor, classes: int, groups: np.ndarray) -> Tensor:
-    """Log ratios of each class's vote to its share, [rows, classes, sharpnesses], from whitened rows.
-
-    The rows are the known ones that a probe holds out, for which their own people do not vote, and then the query rows.
-    """
-    is_held = held_out_of(groups)
-    asking = np.concatenate([groups[is_held], np.full(len(query), -1)])
-    shares = _shares(y, classes).clamp_min(1e-12)
-    blocks = []
-    for start, cosines in score_blocks(torch.cat([known[is_held], query]), known):
-        is_own = torch.from_numpy(asking[start : start + len(cosines), None] == groups).to(cosines.device)
-        deviations = cosines.masked_fill_(is_own, _NO_VOTE).mul_(known.shape[1] ** 0.5)
-        weights = ((sharpness * deviations).softmax(1) for sharpness in _VOTE_SHARPNESSES)
-        votes = [one.new_zeros(len(one), classes).index_add_(1, y, one) / shares for one in weights]
-        blocks.append((torch.stack(votes, 2) + _LEAST_VOTE).log())
-    return torch.cat(blocks)
-
-
 def _normalised(values: Tensor, prior: Tensor) -> Tensor:
     """With a mean of exp T of 1 in every row, so that no row's level can inflate the mean over all of them."""
     return values - (values + prior.log()).logsumexp(1, keepdim=True)
@@ -126,15 +100,15 @@ def mine(
     truth: Tensor,
     critic: str = "mlp",
     groups: np.ndarray | None = None,
-    votes: Tensor | None = None,
+    hints: Tensor | None = None,
 ) -> float:
     """Bits, within [0, H(S)]. The critic, "mlp" or "cnn", is fitted on the known rows and read on the query rows.
 
-    `groups` are the known rows' people, and `votes` is what `neighbour_votes` gives for the same rows.
+    `groups` are the known rows' people, and `hints` is what `class_hints` gives for the same rows.
     """
     groups = np.arange(len(y)) if groups is None else groups
     classes = int(max(y.max(), truth.max())) + 1
-    prior = _shares(y, classes)
+    prior = torch.bincount(y, minlength=classes) / len(y)
     loss = CorrectedLoss()
     with private_seed(0):
         # T(z, s) for every s at once, so that the product of the marginals needs no sampling.
@@ -149,7 +123,7 @@ def mine(
         )
     is_held = held_out_of(groups)
     parts = torch.cat([network(rows) for rows in torch.cat([known[is_held], query]).split(1024)])[:, :, None]
-    parts = parts if votes is None else torch.cat([parts, votes], 2)
+    parts = parts if hints is None else torch.cat([parts, hints], 2)
     held, asked = parts.split([int(is_held.sum()), len(query)])
     values = asked @ _part_weights(held, y[is_held], prior)
     nats = _bound(_normalised(values, prior), truth)

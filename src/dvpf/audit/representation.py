@@ -32,7 +32,8 @@ class Release:
         raw = {part: self.raw.arrays[part] for part in ("attack", "test")}
         draws = [self.mechanism.release(self.raw.data, raw, self.rng) for _ in range(count)]
         blocks = self.mechanism.blocks
-        known, query = (summed(np.stack([draw[part] for draw in draws], 1), blocks=blocks) / count for part in raw)
+        repeats = (np.stack([as_features(draw[part]) for draw in draws], 1) for part in raw)
+        known, query = (summed(rows, blocks=blocks) / count for rows in repeats)
         if blocks:
             known = with_recovered_signs(known, self.raw.features["attack"], blocks)
         return Views(known, query, Blinding(blocks, has_signs=True))

@@ -9,6 +9,7 @@ import numpy as np
 
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.formats.choice import column_key
+from dvpf.data.formats.image_tables import write_images
 from dvpf.data.formats.writers import Vectors, check_format, write_vectors
 from dvpf.data.labels import IDENTITY
 from dvpf.data.outputs import output_file
@@ -18,12 +19,22 @@ from dvpf.data.screening import row_lengths
 from dvpf.data.table import Table
 from dvpf.decoding import Decoder, load_decoder
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.fitness import POPULATION_ROWS, misfits, unlike_training
+from dvpf.fitness import PopulationCheck, misfits
 from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
 from dvpf.measures import CALIBRATION_ROWS, measure_notice, needs_measure_notice, score_name
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.releasing import as_input_of, release_array, stamp_of
+
+
+def _people(table: Table) -> np.ndarray:
+    """A number for each row's person. A row without an identity is a person of its own."""
+    if not table.find(IDENTITY):
+        return np.arange(len(table))
+    names = [
+        f"row {row}" if name is None else repr(name) for row, name in enumerate(table.column(IDENTITY).to_pylist())
+    ]
+    return np.unique(names, return_inverse=True)[1]
 
 
 def _checked_chunks(funnel: FunnelBase, table: Table) -> Iterator[np.ndarray]:
@@ -32,14 +43,13 @@ def _checked_chunks(funnel: FunnelBase, table: Table) -> Iterator[np.ndarray]:
         yield from table.chunks()
         return
     lengths = []
-    first = next(table.chunks())[:POPULATION_ROWS]
+    population = PopulationCheck(funnel, _people(table))
     for chunk in table.chunks():
         lengths.append(row_lengths(chunk))
+        population.add(chunk)
         yield chunk
-    names = table.column(IDENTITY)[: len(first)].to_pylist() if table.find(IDENTITY) else range(len(first))
-    people = np.array([str(name) for name in names])
     on_the_wrong_scale = misfits(funnel, table, np.concatenate(lengths))
-    for message in on_the_wrong_scale or unlike_training(funnel, table.name, first, people):
+    for message in on_the_wrong_scale or population.warnings(table.name):
         warn(message)
 
 
@@ -84,10 +94,7 @@ def _name_the_measure(release: _Releaser, table: Table) -> None:
     if not needs_measure_notice(release.funnel):
         return
     first = next(table.chunks())[:CALIBRATION_ROWS]
-    people = None
-    if table.find(IDENTITY):
-        names = table.column(IDENTITY)[: len(first)].to_pylist()
-        people = np.array([f"row {row}" if name is None else repr(name) for row, name in enumerate(names)])
+    people = _people(table)[: len(first)] if table.find(IDENTITY) else None
     trial = replace(release, generator=np.random.default_rng(0))  # its own noise, since these releases never leave
     for message in measure_notice(release.funnel, trial(first), people, decoded=release.decoder is not None):
         warn(message)
@@ -108,7 +115,9 @@ def _write(target: Path, release: _Releaser, table: Table, keep: list[str]) -> N
     try:
         if ranks.count > 1:
             chunks = _released_by_all_ranks(release, table, parts, ranks)
-        if ranks.index == 0:
+        if ranks.index == 0 and decoder and funnel.takes_images:
+            write_images(target, chunks, columns, stamp)
+        elif ranks.index == 0:
             write_vectors(target, Vectors(chunks, (len(table), width), columns, stamp))
     finally:
         if ranks.index == 0:
@@ -144,7 +153,7 @@ def apply(
         normalize: Scale each release to length 1, so that an inner-product index ranks and thresholds by cosine.
             A blinded release needs its own score all the same.
         decoded: Release X̂, which the run's decoder rebuilds from Z at the input's width, in place of Z. A
-            blinded funnel refuses this.
+            funnel that takes images then releases images, to a .parquet file. A blinded funnel refuses this.
 
     Returns:
         Z or X̂ as an array if there is no `output`, otherwise None.

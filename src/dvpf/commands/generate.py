@@ -14,7 +14,7 @@ from dvpf.commands.audit import audit
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.atomic import atomic_files, remove
 from dvpf.data.formats.arrow import as_column
-from dvpf.data.formats.images import encode_png
+from dvpf.data.formats.image_tables import image_column
 from dvpf.data.formats.writers import vector_column, write_parquet
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table
@@ -60,11 +60,7 @@ def _write_rows(
     def tables() -> Iterator[pa.Table]:
         start = 0
         for x in chunks:
-            made = (
-                {"image": [{"bytes": encode_png(image), "path": None} for image in x]}
-                if is_image
-                else {"embedding": vector_column(x)}
-            )
+            made = {"image": image_column(x)} if is_image else {"embedding": vector_column(x)}
             yield pa.table({**{name: column.slice(start, len(x)) for name, column in columns.items()}, **made})
             start += len(x)
 

@@ -13,10 +13,9 @@ from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.information import complexity_bound
 from dvpf.audit.mechanisms.base import Arrays, Mechanism, Origin
 from dvpf.data.screening import row_lengths, zero_rows
-from dvpf.data.splits import subsample
 from dvpf.data.table import Table
 from dvpf.decoding import Decoder
-from dvpf.fitness import POPULATION_ROWS, off_scale, unlike_training
+from dvpf.fitness import PopulationCheck, off_scale
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import (
     as_input_of,
@@ -68,9 +67,10 @@ class OwnFunnel(Mechanism):
             whole[part.rows] = row_lengths(x)
             found += zero_rows(part.table, whole, "Once released they all match one another, so drop them.")
             found += off_scale(self.funnel, part.table, whole[part.rows])
-        rows = subsample(len(x), POPULATION_ROWS, 0)
+        population = PopulationCheck(self.funnel, part.groups)
+        population.add(x)
         source = "the test set" if part.table is data.parts["test"].table else Path(part.table.name).name
-        return found + unlike_training(self.funnel, source, x[rows], part.groups[rows])
+        return found + population.warnings(source)
 
     def release(self, data: AuditData, raw: Arrays, rng: np.random.Generator) -> Arrays:
         released = {part: release_array(self.funnel, x, rng) for part, x in raw.items()}

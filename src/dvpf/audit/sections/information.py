@@ -7,7 +7,8 @@ from dvpf.attacks.views import shrink
 from dvpf.audit.evidence import Attribute
 from dvpf.audit.facts import Figure
 from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
-from dvpf.audit.mine import mine, neighbour_votes
+from dvpf.audit.mine import mine
+from dvpf.audit.mine_hints import class_hints
 from dvpf.audit.representation import Representation
 from dvpf.audit.section import Section
 from dvpf.data.splits import subsample
@@ -32,9 +33,9 @@ def mine_figures(vectors: Representation, name: str) -> dict[str, Figure]:
         grid = shrink(vectors.arrays["attack"], _MINE_IMAGE_SIDE), shrink(vectors.arrays["test"], _MINE_IMAGE_SIDE)
     groups = vectors.data.parts["attack"].groups[rows]
     classes = int(max(y[rows].max(), truth.max())) + 1
-    votes = neighbour_votes(views.white[0][rows], y[rows], views.white[1], classes, groups)
+    hints = class_hints(views.white[0][rows], y[rows], views.white[1], classes, groups)
     return {
-        f"mine_{critic}": figure(mine(known[rows], y[rows], query, truth, critic, groups, votes), LOWER_BOUND)
+        f"mine_{critic}": figure(mine(known[rows], y[rows], query, truth, critic, groups, hints), LOWER_BOUND)
         for critic, (known, query) in (("mlp", flat), ("cnn", grid))
     }
 
