@@ -34,7 +34,14 @@ def test_face_tables_join_several_backbones_and_resume(script, tmp_path, monkeyp
         cells = json.loads((out / backbone / "sweep.json").read_text())["cells"].values()
         for line, cell in zip(section, cells, strict=True):
             assert f"{cell['information']:.3f} | {LOWER_BOUND_ESTIMATORS[cell['estimator']]}" in line.replace("\\", "")
-    assert (out / "alpha.png").exists()
+    training = json.loads((out / "wide/training_rows.json").read_text())["attributes"]["group"]
+    raw = json.loads((out / "wide/sweep.json").read_text())["raw"]["group"]
+    assert "| I(X;S), training | I(X;S), test |" in tables and training != raw
+    assert f"| {training['information']:.3f} | {raw['information']:.3f} |" in tables
+    figures = {"alpha", "tsne-group", "confusion-group", "identities"}
+    assert {path.stem for path in out.glob("*.png")} == figures
+    monkeypatch.setattr(face_tables, "Auditor", lambda *_: pytest.fail("The training rows were attacked again."))
+    monkeypatch.setattr(face_tables, "write_figures", lambda *_: None)
     monkeypatch.setattr("dvpf.commands.sweep.train", lambda *_, **__: pytest.fail("A finished run was trained again."))
     face_tables.main("{backbone}-train.parquet", test, out, [test], quick=True, **options)
     assert (out / "tables.md").read_text(encoding="utf-8") == tables

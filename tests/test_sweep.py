@@ -22,6 +22,9 @@ def test_a_sweep_resumes_and_extends(tmp_path):
     assert first["decoder_accuracy"].keys() == {"train", "validation", "test"}
     assert first["by_rows"] and first["estimator"] in LOWER_BOUND_ESTIMATORS
     assert "Table 2" in (tmp_path / "tables.md").read_text() and (tmp_path / "beta.png").exists()
+    tables = (tmp_path / "tables.md").read_text()
+    assert "| I(X;Z), at most | I(U;Z), at least | I(S;Z), at least |" in tables and "% of its rows" in tables
+    assert f"| {first['complexity']:.3f} | {first['utility_information']:.3f} | {first['information']:.3f} |" in tables
     with pytest.raises(dvpf.DvpfError, match="different data"):
         dvpf.sweep(people(81), "group", model="vib", beta=0.1, **options)
 

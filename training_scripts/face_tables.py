@@ -1,17 +1,25 @@
-"""The Deep Privacy Funnel's Tables 1 and 2 and Figures 10 and 11, over any backbones and data sets."""
+"""The Deep Privacy Funnel's Tables 1 and 2 and Figures 10 to 15, over any backbones and data sets."""
 
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from face_figures import Source, write_figures
 from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
 
 import dvpf
-from dvpf.data.atomic import read_json
-from dvpf.report.sweep_results import write_comparison
+from dvpf.audit.data import assemble
+from dvpf.audit.digest import digest
+from dvpf.audit.evidence import Scope
+from dvpf.audit.runner import Auditor
+from dvpf.commands.audit_inputs import verification_inputs
+from dvpf.data.atomic import read_json, write_json
+from dvpf.report.sweep_plots import Cell
+from dvpf.report.sweep_results import Sweep, write_comparison
 
 ALPHAS = {"dispf": [0.1, 1, 10], "genpf": [0.1, 0.5, 1, 10]}
+_TRAINING_ROWS = 12_000  # an audit learns from two thirds of them
 
 
 def filled(path: str, names: dict[str, str]) -> str:
@@ -27,6 +35,20 @@ def sources(train: str, test: str, **choices: list[str] | None) -> list[dict[str
             raise dvpf.DvpfError(f"Give --{key} and put {{{key}}} in both TRAIN and TEST, or do neither.")
     given = {key: names for key, names in choices.items() if names}
     return [dict(zip(given, names, strict=True)) for names in product(*given.values())]
+
+
+def training_columns(path: Path, train: str, rows: int, attributes: list[str]) -> dict[str, Cell]:
+    """Table 1's figures for the training file: attackers learn from some of its people, and are scored on others."""
+    record = read_json(path, 1) if path.exists() else {}
+    found: dict[str, Cell] = record["attributes"] if record.get("rows") == rows else {}
+    for attribute in attributes:
+        if attribute not in found:
+            auditor = Auditor(
+                assemble([at_most(train, rows)], attributes), Scope(frozenset({"leakage", "information"}))
+            )
+            found[attribute] = digest(auditor.run(None, [attribute])[0].final, attribute)
+            write_json(path, {"format_version": 1, "rows": rows, "attributes": found})
+    return found
 
 
 def main(
@@ -48,26 +70,34 @@ def main(
     # The default recipe's funnel has no alpha: its width sets the trade-off.
     grids: list[dict[str, Any]] = [{"model": model, "alpha": alphas} for model, alphas in ALPHAS.items()]
     grids = [{}] if recipe == "default" else grids
-    sweeps = {}
+    attributes = sensitive or ["gender", "race"]
+    training_rows = min(most for most in (_TRAINING_ROWS, rows, audit_rows) if most)
+    finished = []
     for names in sources(train, test, backbone=backbone, dataset=dataset):
         folder = output_dir.joinpath(*names.values())
+        test_rows = at_most(filled(test, names), audit_rows)
+        verified = [filled(path, names) for path in verification]
         for grid in grids:
             dvpf.sweep(
                 at_most(filled(train, names), rows),
-                sensitive or ["gender", "race"],
+                attributes,
                 latent_dim=latent_dim,
                 recipe=recipe,
                 epochs=epochs,
                 attack_data=at_most(filled(attack, names), audit_rows) if attack else None,
-                test_data=at_most(filled(test, names), audit_rows),
-                verification=[filled(path, names) for path in verification],
+                test_data=test_rows,
+                verification=verified,
                 quick=quick,
                 output_dir=folder,
                 **grid,
             )
-        sweeps[", ".join(names.values())] = read_json(folder / "sweep.json", 1)
-    if backbone or dataset:
-        write_comparison(output_dir, sweeps)
+        record = read_json(folder / "sweep.json", 1)
+        training = training_columns(folder / "training_rows.json", filled(train, names), training_rows, attributes)
+        sweep = Sweep(list(record["cells"].values()), record["raw"], training)
+        pairs, _ = verification_inputs(verified, None)
+        finished.append(Source(", ".join(names.values()), folder, sweep, test_rows, pairs))
+    write_comparison(output_dir, {source.name: source.sweep for source in finished})
+    write_figures(output_dir, finished, attributes)
     print((output_dir / "tables.md").read_text(encoding="utf-8"))
 
 

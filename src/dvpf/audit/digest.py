@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from dvpf.audit.facts import Figure
+from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.audit.results import Measurements
 from dvpf.audit.sections.similarity import NEIGHBOURS_KEPT
 from dvpf.data.labels import read_classes
@@ -17,8 +18,12 @@ from dvpf.releasing import as_input_of, release_array
 _DECODER_ROWS = 5000
 
 
+def _best_estimator(information: dict[str, Figure]) -> str:
+    return max(LOWER_BOUND_ESTIMATORS, key=lambda name: information[name].value)
+
+
 def _best_bound(information: dict[str, Figure]) -> float:
-    return max(information[key].value for key in ("classifier_bound", "mine_mlp", "mine_cnn"))
+    return information[_best_estimator(information)].value
 
 
 def digest(side: Measurements, attribute: str) -> dict[str, Any]:
@@ -46,6 +51,11 @@ def digest(side: Measurements, attribute: str) -> dict[str, Any]:
         "utility_measure": measure,
         "utility_information": _best_bound(utility.task.information) if utility.task else None,
         "tmr": pairs.at_fmr["1e-1"].tmr if pairs else None,
+        "attacker": found.strongest_attacker,
+        "estimator": _best_estimator(found.information),
+        "estimates": {name: found.information[name].value for name in LOWER_BOUND_ESTIMATORS},
+        "complexity": side.complexity.value if side.complexity else None,
+        "confusion": {"classes": found.classes, "counts": found.confusion} if found.confusion else None,
     }
 
 

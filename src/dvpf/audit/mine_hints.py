@@ -18,7 +18,7 @@ _LOWEST_LOG_POSTERIOR = -30
 
 
 def _votes(known: Tensor, y: Tensor, asking: Tensor, classes: int, groups: np.ndarray, own: np.ndarray) -> Tensor:
-    """Each class's share of the neighbours' weight against its share of the rows. Nobody votes for their `own` group."""
+    """Each class's share of the neighbours' weight against its share of the rows. A row's `own` group has no vote."""
     shares = (torch.bincount(y, minlength=classes) / len(y)).clamp_min(1e-12)
     blocks = []
     for start, cosines in score_blocks(asking, known):
@@ -45,7 +45,7 @@ def _gaussians(known: Tensor, y: Tensor, asking: Tensor, classes: int) -> Tensor
 def class_hints(known: Tensor, y: Tensor, query: Tensor, classes: int, groups: np.ndarray) -> Tensor:
     """[rows, classes, hints], from whitened rows.
 
-    The rows are the known ones that a probe holds out, and then the query rows. None is judged by its own person's rows.
+    The rows are the known ones that a probe holds out, each judged by other people, and then the query rows.
     """
     is_held = held_out_of(groups)
     asking = torch.cat([known[is_held], query])

@@ -15,8 +15,6 @@ import numpy as np
 from dvpf.audit.catalogue import FULL, QUICK
 from dvpf.audit.data import AuditData, assemble
 from dvpf.audit.digest import decoder_accuracy, digest
-from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
-from dvpf.audit.results import Measurements
 from dvpf.audit.runner import Auditor
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.options import as_names, check_seed
@@ -82,14 +80,6 @@ def _content(tables: Sequence[Table], columns: Sequence[str]) -> str:
             content.update(row_fingerprints(chunk).tobytes())
         content.update(str([table.column(name).to_pylist() for name in columns if table.find(name)]).encode())
     return content.hexdigest()[:16]
-
-
-def _figures(side: Measurements, attribute: str) -> dict[str, Any]:
-    """An audit's digest, with the attacker and the estimator that its figures come from."""
-    figures = digest(side, attribute)
-    found = side.leakage[attribute]
-    estimator = max(LOWER_BOUND_ESTIMATORS, key=lambda name: found.information[name].value)
-    return {**figures, "attacker": found.strongest_attacker, "estimator": estimator}
 
 
 def _decoder_accuracies(funnel: FunnelBase, run: Path, trained_on: Table, data: AuditData) -> dict[str, float]:
@@ -228,8 +218,8 @@ def sweep(
                 **asdict(cell),
             )
             findings, _ = auditor.run(with_its_run(funnel), [attribute])
-            record["raw"][attribute] = _figures(findings.sides["raw"], attribute)
-            result = {"run": name, "latent_dim": funnel.config.latent_dim, **_figures(findings.final, attribute)}
+            record["raw"][attribute] = digest(findings.sides["raw"], attribute)
+            result = {"run": name, "latent_dim": funnel.config.latent_dim, **digest(findings.final, attribute)}
             result |= {"model": plan.model, **{key: funnel.config.provenance[key] for key in ("alpha", "beta")}}
             result["encoder"] = method_of(funnel)
             if utility is not None:

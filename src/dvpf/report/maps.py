@@ -17,7 +17,7 @@ _MAP_CLASSES = 10
 _MAP_PEOPLE = 20
 
 
-def _embed(z: np.ndarray, blocks: int) -> np.ndarray:
+def embed(z: np.ndarray, blocks: int) -> np.ndarray:
     vectors = unit(z).numpy() if z.shape[1] > 2 else z
     if np.ptp(vectors, axis=0).max() == 0:
         return np.zeros((len(z), 2))
@@ -29,7 +29,7 @@ def _embed(z: np.ndarray, blocks: int) -> np.ndarray:
     return np.asarray(tsne.fit_transform(vectors))
 
 
-def _scatter(axes: Any, points: np.ndarray, codes: np.ndarray, title: str, palette: str) -> list[Any]:
+def scatter(axes: Any, points: np.ndarray, codes: np.ndarray, title: str, palette: str) -> list[Any]:
     axes.set(title=title, xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
     colours = colormaps[palette]
@@ -47,18 +47,18 @@ def maps(sides: list[Representation]) -> Figure:
     figure, grid = panels(len(sides), len(names) + (people is not None), height=3.0)
     rows = subsample(len(test.rows), _MAP_ROWS, 0)
     for column, side in enumerate(sides):
-        points = _embed(side.features["test"][rows], side.blocks)
+        points = embed(side.features["test"][rows], side.blocks)
         for axes, name in zip(grid[:, column], names, strict=False):
             labels = test.labels[name]
-            marks = _scatter(axes, points, labels.codes[rows], f"{side.name}, by {short(name)}", "tab10")
+            marks = scatter(axes, points, labels.codes[rows], f"{side.name}, by {short(name)}", "tab10")
             if column == len(sides) - 1:
                 shown = [short(labels.classes[code]) for code in np.unique(labels.codes[rows])[:_MAP_CLASSES]]
                 axes.legend(marks, shown, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2)
         if people is not None:
             chosen = np.isin(people.groups, np.argsort(-np.bincount(people.groups), kind="stable")[:_MAP_PEOPLE])
-            _scatter(
+            scatter(
                 grid[-1, column],
-                _embed(side.features["verification"][chosen], side.blocks),
+                embed(side.features["verification"][chosen], side.blocks),
                 people.groups[chosen],
                 f"{side.name}, by identity",
                 "tab20",

@@ -1,4 +1,4 @@
-"""The discriminative privacy funnel: Algorithm 1 (P1) of the Deep Variational Privacy Funnel."""
+"""The discriminative privacy funnel: Algorithm 1 (P1) of the Deep Privacy Funnel paper."""
 
 import torch
 from torch import Tensor

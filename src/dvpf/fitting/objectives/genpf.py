@@ -1,4 +1,4 @@
-"""The generative privacy funnel: Algorithm 2 (P2) of the Deep Variational Privacy Funnel."""
+"""The generative privacy funnel: Algorithm 2 (P2) of the Deep Privacy Funnel paper."""
 
 import torch
 from torch import Tensor
