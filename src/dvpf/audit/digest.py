@@ -8,6 +8,7 @@ import torch
 from dvpf.audit.facts import Figure
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.audit.results import Measurements
+from dvpf.audit.sections import complexity as complexity_section
 from dvpf.audit.sections.similarity import NEIGHBOURS_KEPT
 from dvpf.data.labels import read_classes
 from dvpf.data.splits import subsample
@@ -39,6 +40,7 @@ def digest(side: Measurements, attribute: str) -> dict[str, Any]:
     elif pairs and pairs.usual_rate:
         measure = f"TMR at FMR {pairs.usual_rate}"
         value = pairs.at_fmr[pairs.usual_rate].tmr
+    complexity = side.of(complexity_section.SECTION)
     return {
         "attribute": attribute,
         "strongest": found.strongest,
@@ -54,7 +56,7 @@ def digest(side: Measurements, attribute: str) -> dict[str, Any]:
         "attacker": found.strongest_attacker,
         "estimator": _best_estimator(found.information),
         "estimates": {name: found.information[name].value for name in LOWER_BOUND_ESTIMATORS},
-        "complexity": side.complexity.value if side.complexity else None,
+        "complexity": complexity.value if complexity else None,
         "confusion": {"classes": found.classes, "counts": found.confusion} if found.confusion else None,
     }
 
