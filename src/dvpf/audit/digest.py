@@ -40,7 +40,7 @@ def digest(side: Measurements, attribute: str) -> dict[str, Any]:
     elif pairs and pairs.usual_rate:
         measure = f"TMR at FMR {pairs.usual_rate}"
         value = pairs.at_fmr[pairs.usual_rate].tmr
-    complexity = side.of(complexity_section.SECTION)
+    complexity = complexity_section.SECTION.of(side)
     return {
         "attribute": attribute,
         "strongest": found.strongest,
