@@ -20,6 +20,7 @@ def script(monkeypatch):
 def test_face_tables_join_several_backbones_and_resume(script, tmp_path, monkeypatch):
     face_tables = script("face_tables")
     monkeypatch.setattr(face_tables, "ALPHAS", {"genpf": [0.1, 0.5]})
+    monkeypatch.setattr(script("face_figures"), "embed", lambda z, blocks: z[:, :2])  # t-SNE is slow
     monkeypatch.chdir(tmp_path)
     for backbone, width in (("narrow", 6), ("wide", 8)):
         for seed, split in enumerate(("train", "test")):
