@@ -4,19 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow as pa
 
 from dvpf.attacks.identities.linkage import linkable_rows
 from dvpf.attacks.labels import joint_labels
+from dvpf.audit.label_columns import FIRST_ROWS, candidates, is_row_id
 from dvpf.data.file_names import locate, names_like
 from dvpf.data.formats.choice import column_key
 from dvpf.data.formats.protocols import Protocol
-from dvpf.data.formats.text import is_number
 from dvpf.data.labels import (
     IDENTITY,
     MISSING,
     Labels,
-    plain_text,
     read_attribute,
     read_classes,
     read_identities,
@@ -38,8 +36,6 @@ _MOST_OTHER_CLASSES = 20
 MOST_SUBGROUPS = 12
 _LEAST_BLANKS_FOR_A_SUBGROUP = 30
 BLANK = "(blank)"
-_FIRST_ROWS = 1000
-_LEAST_DISTINCT_IN_AN_ID = 0.9
 _MOST_VALUES_OF_A_LABEL = 120  # among the first rows; enough for ages in years
 _MOST_SECOND_ROWS = 12_000
 
@@ -80,6 +76,7 @@ class AuditData:
     notes: list[str]
     hidden_people: str | None = None  # the identity column, if it is judged by linking
     skipped_columns: dict[str, str] = field(default_factory=dict)  # with the reason
+    left_out_of_headline: dict[str, str] = field(default_factory=dict)  # if every label column was to be in it
 
     def load(self) -> dict[str, np.ndarray]:
         return {name: part.table.take(part.rows) for name, part in self.parts.items()}
@@ -106,24 +103,13 @@ def exact_values_of(name: str) -> str:
     return f"{name} (exact values)"
 
 
-def _is_row_id(table: Table, name: str) -> bool:
-    """Whether a column of very many values only tells rows apart, as file names do."""
-    first = table.columns[name][:_FIRST_ROWS].drop_null()
-    is_quantity = is_number(plain_text(first[0].as_py())) and read_in_ranges([table], name) is not None
-    return not is_quantity and len(first.unique()) > _LEAST_DISTINCT_IN_AN_ID * len(first)
-
-
 def _other_attributes(table: Table, named: Sequence[str]) -> tuple[dict[str, Labels], dict[str, str]]:
     """The further label columns to attack, and why each of the rest is skipped."""
-    taken = {table.find(name) for name in named}
     found: dict[str, Labels] = {}
     skipped = {}
-    for name, column in table.columns.items():
-        is_ours = name.startswith(("face_", "\0"))
-        if name in taken or is_ours or pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-            continue
-        if len(column[:_FIRST_ROWS].unique()) > _MOST_VALUES_OF_A_LABEL:
-            if not _is_row_id(table, name):
+    for name in candidates(table, named):
+        if len(table.columns[name][:FIRST_ROWS].unique()) > _MOST_VALUES_OF_A_LABEL:
+            if not is_row_id(table, name):
                 skipped[name] = "it has too many different values"
             continue
         labels = read_in_ranges([table], name) or read_classes([table], name)

@@ -69,6 +69,7 @@ class DataFacts(Result):
     copies: dict[str, float] = {}  # by part: the share of rows that only repeat another
     other_columns: list[str] = []  # the label columns that were not named
     skipped_columns: dict[str, str] = {}  # those that may hold labels and were not attacked, each with the reason
+    left_out_of_headline: dict[str, str] = {}  # the same, if no attribute was named and so every label was meant
 
 
 class Training(Result):

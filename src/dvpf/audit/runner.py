@@ -71,6 +71,7 @@ class Auditor:
             people={name: len(set(part.groups.tolist())) for name, part in self.data.parts.items()},
             copies=soundness.copies(self.data, self._given.arrays),
             other_columns=self.data.others,
+            left_out_of_headline=self.data.left_out_of_headline,
             skipped_columns=self.data.skipped_columns,
         )
         findings = Findings(

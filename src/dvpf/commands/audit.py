@@ -10,6 +10,7 @@ from typing import Any
 from dvpf.audit.catalogue import FULL, QUICK
 from dvpf.audit.data import TooFewToLink, assemble
 from dvpf.audit.gate import gate
+from dvpf.audit.label_columns import label_columns
 from dvpf.audit.mechanisms.base import Mechanism
 from dvpf.audit.mechanisms.finished import FinishedRows
 from dvpf.audit.mechanisms.own import OwnFunnel
@@ -21,14 +22,15 @@ from dvpf.audit.verdict import verdict
 from dvpf.commands.audit_inputs import verification_inputs
 from dvpf.commands.audit_mechanism import MechanismLike, finished_rows, open_mechanism, state_blocks, with_blocks
 from dvpf.commands.options import as_names, check_seed
-from dvpf.data.labels import person_column
+from dvpf.data.labels import IDENTITY, person_column
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, as_sources, read_joined, read_table, read_tables
 from dvpf.data.table import Table, common_stamp
-from dvpf.errors import DvpfError, explaining_memory
+from dvpf.errors import DvpfError, explaining_memory, listing
 from dvpf.hub.attachment import attach_audit
 from dvpf.loading import run_folder_of
 
+_UNNAMED_LABEL = "label"
 _LOST_WITHOUT = {
     "verification": "the cost to verification on them",
     "second": "the leak in that population",
@@ -36,11 +38,14 @@ _LOST_WITHOUT = {
 }
 
 
+def _is_array_of_labels(sensitive: Any) -> bool:
+    """Labels repeat, and the names of columns do not."""
+    return getattr(sensitive, "ndim", None) == 1 and len(set(sensitive.tolist())) < len(sensitive)
+
+
 def _check_arguments(
-    sensitive: list[str], data: Data, attack_data: Data, test_data: Data, test_labels: Data, fail_above: float | None
+    data: Data, attack_data: Data, test_data: Data, test_labels: Data, fail_above: float | None
 ) -> None:
-    if not sensitive:
-        raise DvpfError("Name the column to attack with --sensitive.")
     if (data is None) != bool(as_sources(attack_data)) or (data is None) == (test_data is None):
         raise DvpfError("Give either --data, or both --attack-data and --test-data.")
     if test_labels is not None and test_data is None:
@@ -101,6 +106,7 @@ def audit(
     Args:
         data: Rows to split into attack and test rows.
         sensitive: The column or columns to attack. The identity column is judged by how well unseen people link.
+            Without it, a mechanism that names no attribute is attacked on every label column.
         funnel: With one, the rows are its inputs, and both they and their releases are measured. It may also be an
             .onnx file, or a function from an array of rows to an array of vectors.
         attack_data: In place of `data`, the rows that attackers learn from. It may be a list of sources.
@@ -132,9 +138,14 @@ def audit(
         >>> metrics = dvpf.audit("held_out.parquet", "gender", funnel="runs/gender")
         >>> metrics["released"]["leakage"]["gender"]["strongest"]
     """
+    if labels is None and _is_array_of_labels(sensitive):
+        labels = sensitive
+        sensitive = str(getattr(labels, "name", None) or _UNNAMED_LABEL)
     sensitive = as_names(sensitive)
     check_seed(seed)
-    _check_arguments(sensitive, data, attack_data, test_data, test_labels, fail_above)
+    if not sensitive and funnel is None and not as_sources(released):
+        raise DvpfError("Name the column to attack with --sensitive.")
+    _check_arguments(data, attack_data, test_data, test_labels, fail_above)
     if decoded and funnel is None:
         raise DvpfError("--decoded needs --funnel. A file that was decoded already is audited without either.")
     if as_sources(released) and funnel is not None:
@@ -143,20 +154,21 @@ def audit(
         raise DvpfError("--key pairs the rows of --released with the raw ones. Give that too.")
     if decoded and attach:
         raise DvpfError("--attach stores the thresholds of Z, which do not hold for decoded vectors. Leave one out.")
-    person = person_column(sensitive, identity)
-    attributes = [name for name in sensitive if name != person]
     limits = None if policy is None else read_policy(policy)
     with nullcontext() if output_dir is None else output_folder(output_dir, METRICS, overwrite) as folder:
         mechanism = None if funnel is None else open_mechanism(funnel, decoded)
         home = run_folder_of(mechanism.funnel) if isinstance(mechanism, OwnFunnel) else None
         if attach and home is None:
             raise DvpfError("--attach stores the result with a funnel. Give its local folder as --funnel.")
+        if not sensitive and mechanism is not None and (hidden := mechanism.origin.hidden_labels):
+            raise DvpfError(f"Name the column to attack with --sensitive. This funnel is to hide {listing(hidden)}.")
 
+        label_name = sensitive[0] if sensitive else _UNNAMED_LABEL
         if data is not None:
-            tables = read_tables([read_table(data, column=column)], column, labels, sensitive[0])
+            tables = read_tables([read_table(data, column=column)], column, labels, label_name)
         else:
-            tables = read_tables(attack_data, column, labels, sensitive[0])
-            tables.append(read_table(test_data, column=column, labels=test_labels, label_name=sensitive[0]))
+            tables = read_tables(attack_data, column, labels, label_name)
+            tables.append(read_table(test_data, column=column, labels=test_labels, label_name=label_name))
         pairs, protocol = verification_inputs(verification, column)
         further = {
             "verification": pairs,
@@ -179,6 +191,14 @@ def audit(
             tables = [mechanism.as_input(table) for table in tables]
             further = {part: table and mechanism.as_input(table) for part, table in further.items()}
             utility = utility or _kept_column(mechanism, tables, sensitive)
+        left_out: dict[str, str] = {}
+        if not sensitive:
+            columns = label_columns(tables, [name for name in (identity or IDENTITY, utility, key) if name])
+            sensitive = columns.attacked
+            left_out = columns.left_out
+            notes += [f"The verdict on leakage leaves out {name!r}, as {why}." for name, why in left_out.items()]
+        person = person_column(sensitive, identity)
+        attributes = [name for name in sensitive if name != person]
         rows_for = partial(
             assemble,
             tables,
@@ -197,6 +217,7 @@ def audit(
             rows = rows_for(attributes)
             rows.notes.append(f"{error} So each person was attacked as a class, which says nothing about new people.")
         rows.notes.extend(notes)
+        rows.left_out_of_headline.update(left_out)
         if len({"funnel" in table.stamp for table in everything}) > 1:
             rows.notes.append(
                 "Only some of these files say which funnel released them. Check that one funnel made all."

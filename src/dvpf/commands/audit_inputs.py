@@ -29,15 +29,16 @@ def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None
 
 
 def with_its_run(funnel: FunnelBase) -> OwnFunnel:
-    kept_label = (funnel.config.provenance or {}).get("utility")
+    provenance = funnel.config.provenance or {}
+    origin = Origin(kept_label=provenance.get("utility"), hidden_labels=tuple(provenance.get("sensitive") or ()))
     if (folder := run_folder_of(funnel)) is None:
         rows, has_every_row = run_folder.UNSAVED_TRAINING_ROWS.get(funnel, (None, False))
-        return OwnFunnel(funnel, Origin(rows=rows, has_every_row=has_every_row, kept_label=kept_label))
+        return OwnFunnel(funnel, replace(origin, rows=rows, has_every_row=has_every_row))
     record = run_folder.read_record(folder)
-    origin = Origin(
+    origin = replace(
+        origin,
         rows=run_folder.read_training_rows(folder),
         has_every_row=run_folder.knows_all_training_rows(folder),
         training=None if record is None else Training(**{key: record.get(key) for key in Training.model_fields}),
-        kept_label=kept_label,
     )
     return OwnFunnel(funnel, origin)

@@ -24,6 +24,7 @@ class Origin:
     has_every_row: bool = True
     training: Training | None = None
     kept_label: str | None = None  # the column that it was trained to keep
+    hidden_labels: tuple[str, ...] = ()  # those that it was trained to hide
 
 
 class Mechanism(ABC):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dvpf.attacks.doubts import about_coding, about_thin_classes
-from dvpf.attacks.judging import worst_of
+from dvpf.attacks.judging import unmeasured, worst_of
 from dvpf.attacks.leakage_limits import allowed_score, is_class_exposed, judge_number, judge_reading
 from dvpf.attacks.results import Check, Headline
 from dvpf.audit.doubts import about_attack
@@ -95,7 +95,10 @@ def _rows(found: Found[ByAttribute]) -> Iterator[list[str]]:
 
 
 def _checks(found: Found[ByAttribute], limit: float) -> list[Check]:
-    return [_judged(name, found, limit) for name in found.final]
+    checks = [_judged(name, found, limit) for name in found.final]
+    for name, why in found.data.left_out_of_headline.items():
+        checks.append(unmeasured(name, f"{why}, so mend or drop that column, or name the others with --sensitive"))
+    return checks
 
 
 SECTION = Section[ByAttribute](

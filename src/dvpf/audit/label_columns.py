@@ -1,0 +1,74 @@
+"""Which columns hold labels, where the user has not said."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from dvpf.data.formats.choice import column_key
+from dvpf.data.formats.text import is_number
+from dvpf.data.labels import MISSING, plain_text, read_classes
+from dvpf.data.numbers import read_in_ranges
+from dvpf.data.table import Table, concatenate
+from dvpf.errors import DvpfError, listing
+
+FIRST_ROWS = 1000
+_SPLIT_COLUMNS = ("split", "partition", "subset", "fold")
+_LEAST_DISTINCT_IN_AN_ID = 0.9
+_MOST_CLASSES = 120  # enough for ages in years; a column with more is likelier to name people
+_LEAST_ROWS_PER_CLASS = 10
+
+
+@dataclass(frozen=True)
+class LabelColumns:
+    attacked: list[str]
+    left_out: dict[str, str]  # with the reason
+
+
+def candidates(table: Table, taken: Sequence[str]) -> list[str]:
+    """The columns of plain values, apart from those that are taken and those that dvpf adds."""
+    spoken_for = {table.find(name) for name in taken}
+    return [
+        name
+        for name, column in table.columns.items()
+        if name not in spoken_for
+        and not name.startswith(("face_", "\0"))
+        and not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
+    ]
+
+
+def is_row_id(table: Table, name: str) -> bool:
+    """Whether a column only tells rows apart, as file names do."""
+    first = table.columns[name].drop_null()[:FIRST_ROWS]
+    if len(first.unique()) <= _LEAST_DISTINCT_IN_AN_ID * len(first):
+        return False
+    return not (is_number(plain_text(first[0].as_py())) and read_in_ranges([table], name) is not None)
+
+
+def label_columns(tables: Sequence[Table], taken: Sequence[str]) -> LabelColumns:
+    """For a mechanism that names no attribute. `tables` is one to split, or the attack tables and the test table."""
+    joined = concatenate(tables, " and ".join(table.name for table in tables))
+    attacked = []
+    left_out = {}
+    for name in candidates(joined, taken):
+        if column_key(name) in _SPLIT_COLUMNS or is_row_id(joined, name):
+            continue
+        labels = read_in_ranges([joined], name) or read_classes([joined], name)
+        if len(labels.classes) < 2:
+            continue
+        if (labels.codes == MISSING).any():
+            left_out[name] = "some rows have no label in it"
+        elif len(labels.classes) > min(_MOST_CLASSES, len(joined) / _LEAST_ROWS_PER_CLASS):
+            left_out[name] = "it has too many classes"
+        elif len(np.unique(labels.codes[-len(tables[-1]) :])) < 2:
+            left_out[name] = "the test rows have only one of its classes"
+        else:
+            attacked.append(name)
+    if not attacked:
+        reasons = "".join(f" {name!r} cannot be attacked, as {why}." for name, why in left_out.items())
+        raise DvpfError(
+            f"{joined.name} has no label column to attack; its columns are {listing(candidates(joined, ()))}.{reasons} "
+            "Give labels with --labels, or name a column with --sensitive."
+        )
+    return LabelColumns(attacked, left_out)
