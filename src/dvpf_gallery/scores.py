@@ -12,8 +12,9 @@ import numpy as np
 
 Array = Any  # a NumPy array or a torch tensor; naming the second would take importing torch
 
-_SCORES_PER_TILE = 2**16  # a tile and its running sum stay in the processor's cache
-_ROWS_PER_TILE = 256
+_PRODUCTS_PER_TILE = 2**20  # they stay in the processor's cache until they are summed
+_PRODUCTS_PER_ACCELERATOR_TILE = 2**25
+_ROWS_PER_TILE = 512
 
 
 def library_of(array: Array) -> ModuleType:
@@ -43,26 +44,30 @@ def scores(first: Array, second: Array, out: Array | None = None, *, blocks: int
     if out is None:
         stacks = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
         out = library.empty((*stacks, first.shape[-2], second.shape[-2]), dtype=first.dtype, device=first.device)
-    first = in_blocks(first, blocks)
-    second = in_blocks(second, blocks)
-    height, length = _tile(out)
+    first = in_blocks(first, blocks).swapaxes(-2, -3)
+    second = in_blocks(second, blocks).swapaxes(-2, -3)
+    height, length = _tile(out, blocks)
     for left in range(0, out.shape[-1], length):
         for top in range(0, out.shape[-2], height):
-            rows = first[..., top : top + height, :, :]
-            columns = second[..., left : left + length, :, :]
-            total = abs(rows[..., 0, :] @ columns[..., 0, :].mT)
-            for block in range(1, blocks):
-                total += abs(rows[..., block, :] @ columns[..., block, :].mT)
-            out[..., top : top + height, left : left + length] = total
+            tile = _blinded_scores(first[..., top : top + height, :], second[..., left : left + length, :])
+            out[..., top : top + height, left : left + length] = tile
     return out
 
 
-def _tile(out: Array) -> tuple[int, int]:
-    height, length = (max(side, 1) for side in out.shape[-2:])
-    if str(out.device) != "cpu":  # an accelerator does best with few, large operations
-        return height, length
-    height = min(height, _ROWS_PER_TILE)
-    return height, _SCORES_PER_TILE // height
+def _tile(out: Array, blocks: int) -> tuple[int, int]:
+    products = _PRODUCTS_PER_TILE if str(out.device) == "cpu" else _PRODUCTS_PER_ACCELERATOR_TILE
+    height = min(max(out.shape[-2], 1), _ROWS_PER_TILE)
+    return height, max(products // (blocks * height), 1)
+
+
+def _blinded_scores(first: Array, second: Array) -> Array:
+    """[..., blocks, m, block width] and [..., blocks, n, block width] to [..., m, n]."""
+    library = library_of(first)
+    products = first @ second.mT
+    products = abs(products) if getattr(products, "requires_grad", False) else library.abs(products, out=products)
+    *stacks, blocks, m, n = products.shape
+    ones = library.ones((1, blocks), dtype=first.dtype, device=first.device)  # a product adds faster than `sum` does
+    return (ones @ products.reshape(*stacks, blocks, m * n)).reshape(*stacks, m, n)
 
 
 def paired_scores(first: Array, second: Array, *, blocks: int = 0) -> Array:
