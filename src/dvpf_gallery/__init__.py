@@ -1,1 +1,10 @@
-"""A gallery of enrolled people behind an exported funnel. It needs neither torch nor `dvpf`."""
+"""A gallery of enrolled people behind an exported funnel. It needs neither torch nor `dvpf`.
+
+The names below are the public interface; the submodules may change between releases.
+"""
+
+from dvpf_gallery.errors import GalleryError, GalleryWarning, NotEnrolledError, StoreError
+from dvpf_gallery.gallery import Gallery
+from dvpf_gallery.results import Hit, Info, Verification
+
+__all__ = ["Gallery", "GalleryError", "GalleryWarning", "Hit", "Info", "NotEnrolledError", "StoreError", "Verification"]

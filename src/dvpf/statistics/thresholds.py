@@ -6,32 +6,11 @@ import numpy as np
 from scipy import stats
 from torch import Tensor
 
+from dvpf_gallery.thresholds import CHANCE_OF_SEEMING_ONE_PERSON, false_matches_allowed, match_threshold
+
 FIXED_SAME_PERSON_CUT = 0.5
-_CHANCE_OF_REACHING_THE_CUT = 2.7e-11  # for one pair; far out, because real look-alikes make the tail heavy
-_ROUNDING = 1e-9  # or 0.29 of 100 pairs would be 28
 
 Cosines = TypeVar("Cosines", Tensor, np.ndarray)
-
-
-def false_matches_allowed(rate: float, pairs: int) -> int:
-    return int(rate * pairs + _ROUNDING)
-
-
-def match_threshold(
-    impostor: np.ndarray, rate: float, *, pairs: int | None = None, for_new_pairs: bool = False
-) -> float:
-    """The lowest threshold that at most `rate` of the impostor pairs exceed. A score above it is a match.
-
-    Args:
-        impostor: Their scores, in rising order.
-        rate: The false match rate.
-        pairs: How many there are, if `impostor` holds only the highest scores.
-        for_new_pairs: Meet the rate on pairs to come, and not on these. A new pair is as likely to fall into any of
-            the n + 1 gaps between n scores, which makes the threshold up to one score stricter.
-    """
-    pairs = len(impostor) if pairs is None else pairs
-    above = false_matches_allowed(rate, pairs + 1) - 1 if for_new_pairs else false_matches_allowed(rate, pairs)
-    return float(impostor[-1 - min(max(above, 0), len(impostor) - 1)])
 
 
 class HighestImpostors:
@@ -67,7 +46,7 @@ class HighestImpostors:
 def same_person_cut(rank: int) -> float:
     """The whitened cosine that unrelated rows all but never reach: 0.45 at rank 192, and nearer 1 at a low rank."""
     freedom = max(rank - 1, 1)
-    t = stats.t.isf(_CHANCE_OF_REACHING_THE_CUT, freedom)
+    t = stats.t.isf(CHANCE_OF_SEEMING_ONE_PERSON, freedom)
     return float(t / np.sqrt(freedom + t**2))
 
 

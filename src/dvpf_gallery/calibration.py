@@ -1,0 +1,130 @@
+"""Find thresholds on a gallery's own people, who stand in for strangers when their own rows are left out."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dvpf_gallery.scores import Array, scores
+from dvpf_gallery.thresholds import (
+    CHANCE_OF_SEEMING_ONE_PERSON,
+    false_matches_allowed,
+    match_threshold,
+    score_beyond_chance,
+)
+from dvpf_gallery.top_k import NOWHERE, TopK
+
+_ERRORS_TO_CALIBRATE_ON = 20  # the rate is then right to within about a quarter
+_ROUGH_BELOW_ERRORS = 5
+_CHEAP_SCORES = 2**28  # a gallery small enough for more searches than the rate needs gets them
+_MOST_SEARCHES = 2**16
+_FEWEST_PEOPLE_TO_PAIR = 2048  # pairs that share a person are not independent, so the rate alone asks for too few
+_MOST_PEOPLE_TO_PAIR = 2**15
+_SCORES_PER_BLOCK = 2**22
+_NEIGHBOURS = 4  # a person may be enrolled this often, and still find a stranger among them
+_SPREADS_TO_A_DUPLICATE = 20
+_FEWEST_FOR_A_SPREAD = 20
+_ALWAYS_A_DUPLICATE = 0.9999
+
+Chunks = Iterable[tuple[Array, np.ndarray, np.ndarray | None]]  # the arguments of `TopK.update`, in order
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    query: int
+    position: int
+    score: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    threshold: float  # -1 if there was no trial
+    trials: int  # searches or pairs
+    duplicates: list[Duplicate]  # left out of the trials; the most alike first
+
+
+def trials_needed(rate: float) -> int:
+    """With fewer, the real rate may well be twice the one asked for."""
+    return math.ceil(_ROUGH_BELOW_ERRORS / rate)
+
+
+def is_rough(rate: float, trials: int) -> bool:
+    return false_matches_allowed(rate, trials + 1) < _ROUGH_BELOW_ERRORS
+
+
+def searches_wanted(rate: float, rows: int) -> int:
+    return min(max(math.ceil(_ERRORS_TO_CALIBRATE_ON / rate), _CHEAP_SCORES // max(rows, 1)), _MOST_SEARCHES)
+
+
+def people_to_pair(rate: float) -> int:
+    people = math.ceil(math.sqrt(2 * _ERRORS_TO_CALIBRATE_ON / rate))
+    return min(max(people, _FEWEST_PEOPLE_TO_PAIR), _MOST_PEOPLE_TO_PAIR)
+
+
+def _duplicate_cut(neighbours: TopK, width: int, blocks: int) -> float:
+    """Above it two rows count as one person. It lies far beyond what the nearest strangers score in this gallery.
+
+    A look-alike that is taken for a duplicate would make the threshold too lenient, while a duplicate that is missed
+    only makes it stricter.
+    """
+    cut = score_beyond_chance(CHANCE_OF_SEEMING_ONE_PERSON, width, blocks)
+    farthest = neighbours.scores[:, -1]
+    strangers = farthest[abs(farthest) < _ALWAYS_A_DUPLICATE]
+    if len(strangers) >= _FEWEST_FOR_A_SPREAD:
+        low, middle = np.arctanh(np.quantile(strangers, [0.16, 0.5]))  # on this scale, 1 is beyond every spread
+        cut = max(cut, np.tanh(middle + _SPREADS_TO_A_DUPLICATE * (middle - low)))
+    return min(float(cut), _ALWAYS_A_DUPLICATE)
+
+
+def _neighbours(queries: Array, chunks: Chunks, blocks: int) -> tuple[TopK, float, list[Duplicate]]:
+    nearest = TopK(queries, _NEIGHBOURS, blocks)
+    for rows, barred_for, positions in chunks:
+        nearest.update(rows, barred_for, positions=positions)
+    cut = _duplicate_cut(nearest, queries.shape[1], blocks)
+    duplicates = [
+        Duplicate(int(query), int(nearest.positions[query, place]), float(nearest.scores[query, place]))
+        for query, place in np.argwhere(nearest.scores > cut)
+    ]
+    return nearest, cut, sorted(duplicates, key=lambda duplicate: -duplicate.score)
+
+
+def calibrate_search(queries: Array, chunks: Chunks, rate: float, blocks: int) -> Calibration:
+    """The threshold above which that share of searches for a stranger finds a match.
+
+    Args:
+        queries: One row of unit length each of some of the gallery's people.
+        chunks: All the gallery's rows, each barred for the query of its own person.
+        rate: The false alarm rate.
+        blocks: 0 unless the rows are blinded.
+    """
+    nearest, cut, duplicates = _neighbours(queries, chunks, blocks)
+    best = np.where(nearest.scores > cut, -np.inf, nearest.scores).max(1)
+    best = np.sort(best[np.isfinite(best)])
+    return Calibration(match_threshold(best, rate, for_new_pairs=True) if len(best) else -1.0, len(best), duplicates)
+
+
+def calibrate_pairs(templates: np.ndarray, positions: np.ndarray, rate: float, blocks: int) -> Calibration:
+    """The threshold that that share of pairs of two people exceeds. Each template is of another person."""
+    people = np.arange(len(templates))
+    size = max(_SCORES_PER_BLOCK // len(templates), 1)
+    starts = range(0, len(templates), size)
+    chunks = ((templates[at : at + size], people[at : at + size], positions[at : at + size]) for at in starts)
+    _, cut, duplicates = _neighbours(templates, chunks, blocks)
+    kept = false_matches_allowed(rate, math.comb(len(templates), 2) + 1) + 1
+    highest = np.empty(0, np.float32)
+    pairs = 0
+    for at in starts:
+        block = scores(templates[at : at + size], templates[at:], blocks=blocks)
+        impostors = block[(people[at : at + size, None] < people[at:]) & (block <= cut)]
+        pairs += len(impostors)
+        pool = np.concatenate([highest, impostors])
+        highest = np.partition(pool, -kept)[-kept:] if len(pool) > kept else pool
+    threshold = match_threshold(np.sort(highest), rate, pairs=pairs, for_new_pairs=True) if pairs else -1.0
+    return Calibration(threshold, pairs, duplicates)
+
+
+def queries_barred(positions: np.ndarray, query_positions: np.ndarray) -> np.ndarray:
+    """For each position, the query that was taken from it, or `NOWHERE`. `query_positions` are in rising order."""
+    query = np.searchsorted(query_positions, positions).clip(max=len(query_positions) - 1)
+    return np.where(query_positions[query] == positions, query, NOWHERE)

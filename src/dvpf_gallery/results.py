@@ -1,0 +1,36 @@
+"""What a gallery answers."""
+
+from dataclasses import dataclass
+
+from dvpf_gallery.identities import Identity
+
+
+@dataclass(frozen=True)
+class Verification:
+    """It is true only if it is a match, so that `if gallery.verify(...)` cannot let everybody in."""
+
+    match: bool
+    score: float
+    threshold: float
+    measured: bool  # False if nothing showed that the threshold keeps the rate: it was guessed, or given
+
+    def __bool__(self) -> bool:
+        return self.match
+
+
+@dataclass(frozen=True)
+class Hit(Verification):
+    identity: Identity
+
+
+@dataclass(frozen=True)
+class Info:
+    store: str  # without a password
+    format_version: int
+    fingerprint: str
+    width: int
+    blocks: int
+    people: int
+    photos: int
+    thresholds: dict[str, float]  # those that are stored and need no renewal, by a name such as "false_alarms=0.01"
+    indexed: bool
