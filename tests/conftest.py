@@ -81,3 +81,17 @@ def backbone(tmp_path_factory):
         BackboneConfig(family="timm", architecture="test_resnet", image_size=[32, 32], output_dim=96)
     ).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture
+def postgres():
+    """The URL of an empty database."""
+    from gallery_support import scratch_database
+
+    with scratch_database() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    return str(tmp_path / "people.db") if request.param == "sqlite" else request.getfixturevalue("postgres")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from dvpf.attacks.identities.linkage import link
 from dvpf.statistics.comparison import unit
 from dvpf.statistics.matching import all_pairs, comparing, pair_scores, rank_one
-from dvpf.statistics.thresholds import HighestImpostors, false_matches_allowed, match_threshold
-from dvpf.statistics.top_k import TopK
+from dvpf.statistics.thresholds import HighestImpostors
+from dvpf_gallery.thresholds import false_matches_allowed, match_threshold
 
 
 def test_the_threshold_lets_the_allowed_share_through():
@@ -41,9 +41,6 @@ def test_another_comparison_is_one_function():
     who = np.repeat(np.arange(60), 2)
     z = np.random.default_rng(0).standard_normal((60, 16), np.float32)[who]
     z[1::2] *= -1
-    search = TopK(z[1::2], 1, unsigned)
-    search.update(z[::2])
-    assert search.positions[:, 0].tolist() == list(range(60))
     assert all_pairs(z, who).tmr_at(1e-3) == 0 and all_pairs(z, who, compare=unsigned).tmr_at(1e-3) == 1
     assert pair_scores(z, np.array([0]), np.array([1]), unsigned) == pytest.approx(1)
     assert rank_one(comparing(unit(z), unsigned), who) == 1

@@ -48,6 +48,19 @@ class PopulationCheck:
         ]
 
 
+def length_limits(funnel: FunnelBase) -> dict[str, float | tuple[float, float]] | None:
+    """For an exported funnel: the lengths of its input that draw no warning, and those that are not refused."""
+    stored = (funnel.config.population or {}).get("lengths")
+    if funnel.typical_length() is None or not stored:
+        return None
+    low, typical, high = stored
+    return {
+        "typical": typical,
+        "usual": (low / SCALE_TOLERANCE, high * SCALE_TOLERANCE),
+        "accepted": (low / GROSS_SCALE_ERROR, high * GROSS_SCALE_ERROR),
+    }
+
+
 def off_scale(funnel: FunnelBase, table: Table, lengths: np.ndarray) -> list[str]:
     """Vectors much shorter than the training rows all land on one point, and so all match. Longer ones leak."""
     typical = funnel.typical_length()

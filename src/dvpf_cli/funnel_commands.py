@@ -103,10 +103,12 @@ def search(
     output: Annotated[Path, Argument(help="A .parquet, .csv, .tsv or .jsonl file to write.", metavar="OUTPUT")],
     top_k: Annotated[int, option("Gallery rows to list for each probe.")] = 5,
     false_alarms: Annotated[float, option("Share of searches for a stranger that may find a match.")] = 0.01,
-    threshold: Annotated[float | None, option("Use this cosine, and do not calibrate one.")] = None,
+    threshold: Annotated[float | None, option("Use this score, and do not calibrate one.")] = None,
     column: o.Column = None,
     identity: o.Identity = None,
     overwrite: o.Overwrite = False,
+    blocks: Annotated[int | None, option("For blinded vectors that have lost their stamp, their blocks.")] = None,
+    funnel: Annotated[str | None, option("Or the funnel that released them.", "RUN|ID")] = None,
 ) -> None:
     """Find each probe's nearest gallery rows, and say which of them match."""
     options = dict(locals())

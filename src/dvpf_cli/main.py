@@ -7,10 +7,12 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
+from dvpf_cli import gallery_commands
 from dvpf_cli.audit_commands import audit, compare_audits, demo, sweep
 from dvpf_cli.data_commands import dataset, embed
 from dvpf_cli.funnel_commands import apply, export, generate, push, search, train
@@ -28,6 +30,8 @@ def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def _import_dvpf() -> None:
     """The libraries create a million objects that live until the end. Searching them for garbage takes seconds."""
     if "dvpf" not in sys.modules:
+        if find_spec("dvpf") is None:
+            raise SystemExit("Error: Only `dvpf gallery` is installed here. In the dvpf checkout, run: pip install .")
         gc.disable()
         import dvpf  # noqa: F401
 
@@ -35,27 +39,32 @@ def _import_dvpf() -> None:
         gc.enable()
 
 
-def _without_traceback(command: Callable[..., None]) -> Callable[..., None]:
+def _our_errors() -> tuple[type[Exception], ...]:
+    """Of the packages that are imported, since no other can have raised one."""
+    names = {"dvpf": "DvpfError", "dvpf_gallery": "GalleryError"}
+    return tuple(getattr(sys.modules[package], name) for package, name in names.items() if package in sys.modules)
+
+
+def _without_traceback(command: Callable[..., None], needs_dvpf: bool = True) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**options: Any) -> None:
         try:
-            _import_dvpf()
-            from dvpf import DvpfError
-
+            if needs_dvpf:
+                _import_dvpf()
             with warnings.catch_warnings():
                 warnings.showwarning = _print_warning
-                try:
-                    command(**options)
-                except (DvpfError, OSError, MemoryError) as error:
-                    is_ours = isinstance(error, DvpfError)
-                    print(
-                        f"Error: {error}" if is_ours else f"Error: {error!r}. Check paths, disk space and memory.",
-                        file=sys.stderr,
-                    )
-                    raise Exit(1) from None
+                command(**options)
         except KeyboardInterrupt as interruption:
             print(f"Interrupted. {interruption}".strip(), file=sys.stderr)
             raise Exit(_INTERRUPTED) from None
+        except BrokenPipeError:
+            raise  # as in `dvpf gallery list | head`; Typer ends quietly
+        except (OSError, MemoryError) as error:
+            print(f"Error: {error!r}. Check paths, disk space and memory.", file=sys.stderr)
+            raise Exit(1) from None
+        except _our_errors() as error:
+            print(f"Error: {error}", file=sys.stderr)
+            raise Exit(1) from None
 
     return run
 
@@ -64,7 +73,7 @@ def _print_version(is_asked: bool) -> None:
     if is_asked:
         from importlib.metadata import version
 
-        print(f"dvpf {version('dvpf')}")
+        print(f"dvpf {version('dvpf' if find_spec('dvpf') else 'dvpf-gallery')}")
         raise Exit
 
 
@@ -91,6 +100,11 @@ _COMMANDS: list[Callable[..., None]] = [
 ]
 for _command in _COMMANDS:
     app.command()(_without_traceback(_command))
+
+_gallery = Typer(no_args_is_help=True, rich_markup_mode=None, help="Enrol, verify, identify and delete people.")
+for _name, _command in gallery_commands.COMMANDS.items():
+    _gallery.command(_name)(_without_traceback(_command, needs_dvpf=False))
+app.add_typer(_gallery, name="gallery")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -69,11 +69,12 @@ def _duplicate_cut(neighbours: TopK, width: int, blocks: int) -> float:
     only makes it stricter.
     """
     cut = score_beyond_chance(CHANCE_OF_SEEMING_ONE_PERSON, width, blocks)
-    farthest = neighbours.scores[:, -1]
+    farthest = np.where(np.isfinite(neighbours.scores), neighbours.scores, 1).min(1)
     strangers = farthest[abs(farthest) < _ALWAYS_A_DUPLICATE]
-    if len(strangers) >= _FEWEST_FOR_A_SPREAD:
+    if len(strangers):
         low, middle = np.arctanh(np.quantile(strangers, [0.16, 0.5]))  # on this scale, 1 is beyond every spread
-        cut = max(cut, np.tanh(middle + _SPREADS_TO_A_DUPLICATE * (middle - low)))
+        margin = _SPREADS_TO_A_DUPLICATE * (middle - low)
+        cut = max(cut, np.tanh(middle + (margin if len(strangers) >= _FEWEST_FOR_A_SPREAD else max(margin, 1))))
     return min(float(cut), _ALWAYS_A_DUPLICATE)
 
 

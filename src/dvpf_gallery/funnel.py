@@ -43,6 +43,11 @@ def usable(rows: np.ndarray, first_row: int = 0) -> np.ndarray:
     return rows
 
 
+def as_releases(given: ArrayLike, width: int, first_row: int = 0) -> np.ndarray:
+    """Rows that have been through the funnel already, at unit length."""
+    return unit(usable(as_rows(given, (width,)), first_row))
+
+
 class Funnel:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         import onnxruntime  # here, because listing and deleting need no funnel
@@ -79,6 +84,7 @@ class Funnel:
         released = np.empty((len(rows), self.width), np.float32)
         for start in range(0, len(rows), size):
             x = usable(rows[start : start + size], first_row + start)
+            x = x / 255 if rows.dtype == np.uint8 and x.ndim == 4 else x  # a graph takes pixels from 0 to 1
             self._check_scale(x, first_row + start)
             released[start : start + size] = unit(usable(self._run(x), first_row + start))
         return released

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from dvpf_gallery.enrolment import add_photos
 from dvpf_gallery.errors import GalleryError, NotEnrolledError
-from dvpf_gallery.funnel import Funnel, as_rows, usable
+from dvpf_gallery.funnel import Funnel, as_releases
 from dvpf_gallery.identities import Identity, identity_of, key_of
 from dvpf_gallery.rates import FALSE_ALARMS, FMR, Rates, Threshold, stored_thresholds
 from dvpf_gallery.results import Hit, Info, Verification
-from dvpf_gallery.scores import blinded, paired_scores, unit
+from dvpf_gallery.scores import blinded, paired_scores
 from dvpf_gallery.stores import open_store
 from dvpf_gallery.stores.base import FORMAT_VERSION, Person, Records, Space
 from dvpf_gallery.thresholds import is_score
@@ -59,10 +59,10 @@ class Gallery:
     def _releases(self, rows: ArrayLike, released: bool, first_row: int = 0) -> np.ndarray:
         space = self._store.space
         if released:
-            z = usable(as_rows(rows, (space.width,)), first_row)
+            z = as_releases(rows, space.width, first_row)
             if not np.array_equal(blinded(z, blocks=space.blocks), z):
                 raise GalleryError("These rows are not blinded, so the gallery's funnel did not release them.")
-            return unit(z)
+            return z
         if self._funnel is None:
             raise GalleryError(
                 "Raw embeddings need the gallery's funnel. Give the .onnx file that it was started with."

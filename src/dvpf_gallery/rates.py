@@ -101,8 +101,9 @@ class Rates:
         return found.threshold, found.trials
 
     def _guess(self, rate: float) -> float:
-        """For one comparison. The bound is loose enough for a whitened funnel's faces, but nothing here checks it."""
-        return score_beyond_chance(rate, self._store.space.width, self._store.space.blocks)
+        """For one comparison. It is strict for the default and blinded funnels, whose releases spread evenly."""
+        at_looser_rates = [threshold for audited, threshold in self._audited.items() if audited >= rate]
+        return max([score_beyond_chance(rate, self._store.space.width, self._store.space.blocks), *at_looser_rates])
 
     def for_search(self, rate: float, header: Header, renew: bool = False) -> Threshold:
         find = self._measurements.renew if renew else self._measurements.current
@@ -125,7 +126,7 @@ class Rates:
         is_guess = false_matches_allowed(rate, found.trials + 1) == 0
         outcome = "The real rate may be twice that."
         if is_guess:
-            outcome = "The threshold is a strict guess, and nothing shows that it keeps the rate."
+            outcome = "The threshold is a guess, and nothing shows that it keeps the rate."
         remedy = ", or export the funnel again after `dvpf audit --attach`" if kind == FMR else ""
         warn(
             f"The gallery is too small for {kind}={rate:g}, which takes {trials_needed(rate):,} {trials} to calibrate. "

@@ -51,7 +51,7 @@ class _Written:
     left_out: list[LeftOut]
 
 
-def _with_folders_as_people(table: Table) -> Table:
+def with_folders_as_people(table: Table) -> Table:
     folders = [
         PurePosixPath(name.replace("\\", "/")).parent.as_posix() for name in file_names(table, required=True) or []
     ]
@@ -205,7 +205,7 @@ def embed(
         if labels is not None:
             table = join_labels(table, read_labels(labels, expected_rows=len(table)), partial=True)
         if person_folders:
-            table = _with_folders_as_people(table)
+            table = with_folders_as_people(table)
         points = landmarks_of(table, None if landmarks is None else Path(landmarks))
         embedder = load_embedder(backbone, pixels).with_options(mirror=mirror, keep_length=keep_length)
         finder = None if detector is None else Detector(detector)

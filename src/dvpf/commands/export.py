@@ -19,6 +19,7 @@ from dvpf.faces.backbones import embedder_for
 from dvpf.faces.embedder import Embedder
 from dvpf.faces.embedding import embed_crops
 from dvpf.faces.onnx_models import open_session
+from dvpf.fitness import length_limits
 from dvpf.loading import FunnelLike, load_funnel
 from dvpf.measures import measure_notice
 from dvpf.models.release import FunnelBase
@@ -30,11 +31,13 @@ _PROBE_ROWS = 5
 
 
 def _metadata(funnel: FunnelBase) -> dict[str, str]:
-    """All that a program without torch must know to compare the graph's outputs."""
+    """All that a program without torch must know to check the graph's inputs and compare its outputs."""
     return {
         "fingerprint": funnel.fingerprint(),
         "thresholds": json.dumps(funnel.config.thresholds),
         "blocks": str(funnel.config.blocks),
+        "backbone": json.dumps((funnel.config.provenance or {}).get("backbone")),
+        "lengths": json.dumps(length_limits(funnel)),
     }
 
 

@@ -1,85 +1,111 @@
 """`dvpf search`"""
 
-import math
 import os
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import torch
 
+from dvpf.commands.scoring import blocks_to_score
 from dvpf.data.file_names import file_column
 from dvpf.data.formats.writers import check_frame_format, write_frame
 from dvpf.data.labels import IDENTITY, read_identities
 from dvpf.data.outputs import output_file
 from dvpf.data.readers import Data, read_table
 from dvpf.data.splits import groups_of, subsample
-from dvpf.data.table import Table, check_comparable, regrouped
+from dvpf.data.table import Table, regrouped
+from dvpf.devices import process_device
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.statistics.thresholds import false_matches_allowed, match_threshold, same_person_cut
-from dvpf.statistics.top_k import TopK
+from dvpf.loading import FunnelLike
+from dvpf.statistics.comparison import unit
+from dvpf_gallery.calibration import calibrate_search, is_rough, searches_wanted, trials_needed
+from dvpf_gallery.thresholds import false_matches_allowed, is_score
+from dvpf_gallery.top_k import NOWHERE, TopK
 
 _PROBES_PER_PASS = 2**16
-_ALARMS_TO_CALIBRATE_ON = 20  # the rate is then right to within about a quarter
-_CALIBRATION_PAIRS = 2**28  # a gallery small enough for more searches than that gets them
-_ROUGH_BELOW_ALARMS = 5
+_SHOWN_DUPLICATES = 5
 
 
-def _strangers_best(gallery: Table, people: np.ndarray, rate: float) -> np.ndarray:
-    """Search the gallery with one row each of some of its people, who may not find themselves. Lowest first."""
-    wanted = min(max(math.ceil(_ALARMS_TO_CALIBRATE_ON / rate), _CALIBRATION_PAIRS // len(gallery)), _PROBES_PER_PASS)
+def _on_device(rows: np.ndarray) -> torch.Tensor:
+    return unit(rows).to(process_device())
+
+
+def _report_duplicates(gallery: Table, identity: str | None, pairs: list[tuple[int, int]]) -> None:
+    shown = np.array(pairs[:_SHOWN_DUPLICATES])
+    if column := gallery.find(identity or IDENTITY):
+        names = [gallery.column(column).take(pair).to_pylist() for pair in shown]
+        found = f"holds duplicate enrolments, such as {', '.join(f'{a!r} and {b!r}' for a, b in names)}"
+        remedy = "Give each person one identity."
+    else:
+        rows = ", ".join(f"{a} and {b}" for a, b in shown)
+        found = f"has no identity column, yet some rows seem to be of one person, such as those at {rows}"
+        remedy = "Name the column with --identity."
+    warn(
+        f"{gallery.name} {found}. The {len(pairs):,} pairs that were found are left out of the calibration, but any "
+        f"others make the threshold too strict. {remedy}"
+    )
+
+
+def _warn_too_small(rate: float, people: int) -> None:
+    outcome = "The real rate may be twice that"
+    if false_matches_allowed(rate, people + 1) == 0:
+        outcome = f"About 1 stranger in {people + 1:,} will match"
+    warn(
+        f"The gallery is too small for a false alarm rate of {rate:g}: it was calibrated on {people:,} people, and "
+        f"that takes {trials_needed(rate):,}. {outcome}."
+    )
+
+
+def _calibrate(gallery: Table, identity: str | None, rate: float, blocks: int) -> float:
+    """Search the gallery with one row each of some of its people, who may not find themselves."""
+    people = groups_of(read_identities([gallery], identity), len(gallery))
     firsts = np.unique(people, return_index=True)[1]
-    asking = firsts[subsample(len(firsts), wanted, 0)]
-    query_of = np.full(len(firsts), -1)
+    asking = firsts[subsample(len(firsts), searches_wanted(rate, len(gallery)), 0)]
+    query_of = np.full(len(firsts), NOWHERE)
     query_of[people[asking]] = np.arange(len(asking))
-    best = TopK(gallery.take(asking), 1)
-    start = 0
-    for chunk in gallery.chunks():
-        best.update(chunk, query_of[people[start : start + len(chunk)]])
-        start += len(chunk)
-    return np.sort(best.cosines[:, 0].numpy())
 
+    def chunks() -> Iterator[tuple[torch.Tensor, np.ndarray, None]]:
+        start = 0
+        for chunk in gallery.chunks():
+            yield _on_device(chunk), query_of[people[start : start + len(chunk)]], None
+            start += len(chunk)
 
-def _calibrate(gallery: Table, identity: str | None, rate: float) -> float:
-    """The threshold above which that share of searches for someone who is not enrolled would find a match."""
-    identities = read_identities([gallery], identity)
-    people = groups_of(identities, len(gallery))
-    if people.max() < 1:
+    found = calibrate_search(_on_device(gallery.take(asking)), chunks(), rate, blocks)
+    if not found.trials:
         raise DvpfError(f"{gallery.name} holds one person, so no threshold can be found on it. Give --threshold.")
-    scores = _strangers_best(gallery, people, rate)
-    alarms = false_matches_allowed(rate, len(scores) + 1)
-    if alarms < _ROUGH_BELOW_ALARMS:
-        outcome = (
-            f"About 1 stranger in {len(scores) + 1:,} will match" if alarms == 0 else "The real rate may be twice that"
-        )
-        warn(
-            f"The gallery is too small for a false alarm rate of {rate:g}: it was calibrated on "
-            f"{len(scores):,} people, and that takes {math.ceil(_ROUGH_BELOW_ALARMS / rate):,}. {outcome}."
-        )
-    threshold = match_threshold(scores, rate, for_new_pairs=True)
-    if identities is None and threshold > same_person_cut(gallery.shape[0]):
-        warn(
-            f"{gallery.name} has no identity column, yet some of its rows seem to be of one person. That makes the "
-            "threshold too strict; name the column with --identity."
-        )
-    return threshold
+    if is_rough(rate, found.trials):
+        _warn_too_small(rate, found.trials)
+    if found.duplicates:
+        pairs = [(int(asking[duplicate.query]), duplicate.position) for duplicate in found.duplicates]
+        _report_duplicates(gallery, identity, list(dict.fromkeys((min(pair), max(pair)) for pair in pairs)))
+    return found.threshold
+
+
+def _exactly(column: pa.ChunkedArray, rows: np.ndarray) -> pd.Series:
+    """With a gap among them, pandas would turn whole numbers into floats, and large ids into other people's."""
+    has_gaps = column.null_count and pa.types.is_integer(column.type)
+    return column.take(rows).to_pandas(types_mapper=pd.ArrowDtype if has_gaps else None)
 
 
 def _names(table: Table, identity: str | None, rows: np.ndarray, prefix: str) -> dict[str, pd.Series]:
     columns = {"identity": table.find(identity or IDENTITY), "file": file_column(table)}
-    return {prefix + key: table.column(name).take(rows).to_pandas() for key, name in columns.items() if name}
+    return {prefix + key: _exactly(table.column(name), rows) for key, name in columns.items() if name}
 
 
-def _best_matches(gallery: Table, probes: Table, count: int) -> tuple[np.ndarray, np.ndarray]:
-    cosines = []
+def _best_matches(gallery: Table, probes: Table, count: int, blocks: int) -> tuple[np.ndarray, np.ndarray]:
+    scores = []
     positions = []
     for queries in regrouped(probes.chunks(), _PROBES_PER_PASS):
-        best = TopK(queries, count)
+        best = TopK(_on_device(queries), count, blocks)
         for chunk in gallery.chunks():
-            best.update(chunk)
-        cosines.append(best.cosines.numpy().ravel())
-        positions.append(best.positions.numpy().ravel())
-    return np.concatenate(cosines), np.concatenate(positions)
+            best.update(_on_device(chunk))
+        scores.append(best.scores.ravel())
+        positions.append(best.positions.ravel())
+    return np.concatenate(scores), np.concatenate(positions)
 
 
 @explaining_memory
@@ -94,8 +120,12 @@ def search(
     column: str | None = None,
     identity: str | None = None,
     overwrite: bool = False,
+    blocks: int | None = None,
+    funnel: FunnelLike | None = None,
 ) -> pd.DataFrame:
-    """Find each probe's nearest gallery rows by cosine, exactly, and say which of them match.
+    """Find each probe's nearest gallery rows, exactly, and say which of them match.
+
+    The score is the cosine or, for blinded vectors, the blinded score.
 
     Args:
         gallery: Released vectors. With an `identity` column, a person may have several.
@@ -104,10 +134,12 @@ def search(
         top_k: How many gallery rows to list for each probe.
         false_alarms: The share of searches for someone who is not in the gallery that may find a match. The
             threshold for it is found on the gallery's own people.
-        threshold: Use this cosine instead, such as the one from an earlier search of the same gallery.
+        threshold: Use this score instead, such as the one from an earlier search of the same gallery.
         column: The column that holds the vectors, if it is not "embedding".
         identity: The column that names the person, if it is not "identity".
         overwrite: Replace an earlier output.
+        blocks: For blinded vectors that have lost their stamp, the number of blocks.
+        funnel: Or the funnel that released them.
 
     Returns:
         One row per probe and rank, with `probe` and `gallery_row` (counted from 0), `rank` (from 1), the names that
@@ -117,19 +149,19 @@ def search(
         >>> found = dvpf.search("gallery.parquet", "probes.parquet", top_k=1)
         >>> found[found.match]
     """
-    if top_k < 1 or not 0 < false_alarms < 1 or not -1 <= (threshold or 0) <= 1:
-        raise DvpfError("--top-k is at least 1, --false-alarms a share such as 0.01, and --threshold a cosine.")
+    if top_k < 1 or not 0 < false_alarms < 1 or not is_score(threshold or 0):
+        raise DvpfError("--top-k is at least 1, --false-alarms a share such as 0.01, and --threshold from -1 to 1.")
     if output is not None:
         check_frame_format(Path(output))
     with nullcontext() if output is None else output_file(output, overwrite, [gallery, probes]) as target:
         enrolled = read_table(gallery, column=column)
         asked = read_table(probes, column=column)
-        check_comparable([enrolled, asked])
+        blocks = blocks_to_score([enrolled, asked], blocks, funnel)
         if identity is not None:
             enrolled.column(identity)  # refuses a misspelt name
-        threshold = _calibrate(enrolled, identity, false_alarms) if threshold is None else threshold
+        threshold = _calibrate(enrolled, identity, false_alarms, blocks) if threshold is None else threshold
         count = min(top_k, len(enrolled))
-        scores, rows = _best_matches(enrolled, asked, count)
+        scores, rows = _best_matches(enrolled, asked, count, blocks)
         probe, rank = np.divmod(np.arange(len(rows)), count)
         found = pd.DataFrame(
             {

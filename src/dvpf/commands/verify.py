@@ -7,17 +7,21 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dvpf.commands.apply import apply
 from dvpf.data.formats.arrays import to_numpy
 from dvpf.data.formats.images import ImageRef, decode, to_pixels, upright_rgb
+from dvpf.data.readers import read_table
+from dvpf.data.screening import row_lengths
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import BackboneLike, embedder_for
 from dvpf.faces.detection import Detector
 from dvpf.faces.embedder import Embedder
 from dvpf.faces.embedding import Cropper, embed_crops
+from dvpf.fitness import off_scale
 from dvpf.loading import FunnelLike, best_device, load_funnel
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.comparison import unit
+from dvpf.releasing import as_input_of, release_array
+from dvpf_gallery.scores import paired_scores, unit
+from dvpf_gallery.thresholds import is_score
 
 
 def _as_photo(given: Any) -> ImageRef:
@@ -62,7 +66,10 @@ def _release(
         raise DvpfError("This funnel takes vectors. To verify photos, give the `backbone` that it was trained behind.")
     else:
         x = _embed(which, photo, embedder, detector)
-    return np.asarray(apply(funnel, x))
+    table = as_input_of(funnel, read_table(x))
+    for message in [] if funnel.takes_images else off_scale(funnel, table, row_lengths(x)):
+        warn(message)
+    return release_array(funnel, table.load())
 
 
 def verify(
@@ -84,14 +91,16 @@ def verify(
         backbone: For photos, the backbone that the funnel was trained behind.
         detector: "yunet", or the path of its ONNX file. Without one, photos must be aligned crops.
         fmr: The false match rate, among those for which an attached audit found a threshold.
-        threshold: Use this cosine instead.
+        threshold: Use this score instead.
 
     Returns:
-        The cosine as "score", the "threshold", and whether they "match".
+        The "score", which is the cosine or a blinded funnel's own score, the "threshold", and whether they "match".
 
     Example:
         >>> dvpf.verify("a.jpg", "b.jpg", funnel="runs/gender", backbone="edgeface_xs_q.pt", detector="yunet")["match"]
     """
+    if threshold is not None and not is_score(threshold):
+        raise DvpfError(f"A threshold is a score from -1 to 1, not {threshold!r}.")
     model = load_funnel(funnel, device=best_device())
     try:
         threshold = model.threshold(fmr) if threshold is None else threshold
@@ -102,5 +111,5 @@ def verify(
     first, second = (
         unit(_release(which, given, model, embedder, finder)) for which, given in (("first", a), ("second", b))
     )
-    score = float((first * second).sum())
+    score = float(paired_scores(first[0], second[0], blocks=model.config.blocks))
     return {"score": score, "threshold": threshold, "match": score > threshold}

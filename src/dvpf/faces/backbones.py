@@ -192,7 +192,11 @@ def _as_trained(trained: BackboneRecord, source: BackboneLike) -> Embedder | Non
 
 def embedder_for(funnel: FunnelBase, source: BackboneLike) -> Embedder:
     """The backbone, run as it was for the funnel's training rows. Another backbone is refused."""
-    trained = (funnel.config.provenance or {}).get("backbone") or {}
+    return embedder_behind((funnel.config.provenance or {}).get("backbone") or {}, funnel.input_shape, source)
+
+
+def embedder_behind(trained: BackboneRecord, input_shape: tuple[int, ...], source: BackboneLike) -> Embedder:
+    """The same for an exported funnel, from the record of the backbone that it was `trained` behind."""
     embedder = _as_trained(trained, source)
     if embedder is None:
         name = getattr(source, "__name__", type(source).__name__) if callable(source) else Path(source).name
@@ -201,9 +205,9 @@ def embedder_for(funnel: FunnelBase, source: BackboneLike) -> Embedder:
             f"{name}. Give that backbone."
         )
     width = embedder.forward(np.zeros((1, 3, *embedder.image_size), np.uint8)).shape[1]
-    if funnel.input_shape != (width,):
+    if input_shape != (width,):
         raise DvpfError(
             f"{embedder.record['name']} gives vectors of width {width}, and the funnel takes "
-            f"{funnel.input_shape}. Give the backbone that it was trained behind."
+            f"{input_shape}. Give the backbone that it was trained behind."
         )
     return embedder.with_options(mirror=bool(trained.get("mirror")), keep_length=bool(trained.get("keep_length")))

@@ -11,7 +11,7 @@ from torch import Tensor
 from dvpf.data.labels import MISSING
 from dvpf.statistics.comparison import Compare, cosine, score_blocks, unit
 from dvpf.statistics.intervals import interval_of_hits
-from dvpf.statistics.thresholds import false_matches_allowed, match_threshold
+from dvpf_gallery.thresholds import false_matches_allowed, match_threshold
 
 PHOTOS_PER_PERSON = 10  # or a few people would supply most genuine pairs
 ALL_PAIRS_ROWS = 8000

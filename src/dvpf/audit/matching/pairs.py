@@ -5,7 +5,7 @@ import numpy as np
 from dvpf.audit.matching.results import OpenSet, OperatingPoint, PairScores, Roc, Verification
 from dvpf.statistics.comparison import Compare, cosine, score_blocks, unit
 from dvpf.statistics.matching import MatchScores, all_pairs, comparing, rank_one
-from dvpf.statistics.thresholds import match_threshold
+from dvpf_gallery.thresholds import match_threshold
 
 FALSE_MATCH_RATES = ("1e-1", "1e-3", "1e-4", "1e-5")
 FALSE_ALARMS = 0.01

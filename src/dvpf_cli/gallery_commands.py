@@ -1,0 +1,213 @@
+"""`dvpf gallery`. These commands import `dvpf`, and with it torch, only for photos and the less usual tables."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from dvpf_cli import options as o
+from dvpf_cli.options import option
+from dvpf_cli.terminal import show, show_table
+
+_NO_MATCH = 3
+
+Store = Annotated[str, Argument(help="An SQLite file, or a postgresql:// URL.", metavar="STORE")]
+Data = Annotated[str, Argument(help="Embeddings, the output of `dvpf apply`, a photo or a folder.", metavar="INPUT")]
+FunnelFile = Annotated[Path, option("The file that `dvpf export` wrote.", "FILE")]
+Backbone = Annotated[str | None, option("For photos, the backbone that the funnel was trained behind.", "NAME|PATH")]
+Released = Annotated[bool, Option("--released", help="The rows are this funnel's releases, but lost their stamp.")]
+Threshold = Annotated[float | None, option("Use this score, and do not calibrate one.")]
+FalseAlarms = Annotated[float, option("Share of searches for a stranger that may find a match.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value a line.")]
+
+
+def _show_records(records: list[dict[str, object]], as_json: bool) -> None:
+    def cell(value: object) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return f"{value:.4f}" if isinstance(value, float) else str(value)
+
+    if as_json:
+        for record in records:
+            print(json.dumps(record, default=str))
+    elif records:
+        show_table([list(records[0]), *([cell(value) for value in record.values()] for record in records)])
+
+
+def enrol(
+    store: Store,
+    data: Data,
+    funnel: FunnelFile,
+    name: Annotated[str | None, option("The person that all the rows are of.", "IDENTITY")] = None,
+    identity: o.Identity = None,
+    person_folders: Annotated[bool, Option("--person-folders", help="Each photo's folder names its person.")] = False,
+    labels: o.Labels = None,
+    column: o.Column = None,
+    backbone: Backbone = None,
+    detector: o.Detector = None,
+    released: Released = False,
+) -> None:
+    """Enrol people, or add photos to them. If a row is refused, nobody is enrolled."""
+    from dvpf_cli.gallery_inputs import identity_meant, naming, read
+    from dvpf_gallery import Gallery
+    from dvpf_gallery.funnel import Funnel
+
+    graph = Funnel(funnel)
+    photos = {"backbone": backbone, "detector": detector, "person_folders": person_folders}
+    rows = read(data, graph, column, identity, labels=labels, **photos)
+    released = rows.are_released(graph) or released
+    people = rows.people(identity or "identity") if name is None else []
+    with Gallery(store, funnel) as gallery, naming(rows):
+        chunks = rows.chunks
+        if name is not None:
+            chunks = list(chunks)
+            people = [identity_meant(gallery, rows.one_person(name))] * sum(map(len, chunks))
+        gallery.enrol_many(people, iter(chunks), released=released)
+        total = len(gallery)
+    show(f"Photos enrolled: {len(people):,}. People they are of: {len(set(people)):,}. People in all: {total:,}.")
+
+
+def verify(
+    store: Store,
+    name: Annotated[str, Argument(help="The person that the rows claim to be of.", metavar="IDENTITY")],
+    data: Data,
+    funnel: FunnelFile,
+    fmr: Annotated[float, option("Share of other people's photos that may match.")] = 1e-3,
+    threshold: Threshold = None,
+    column: o.Column = None,
+    backbone: Backbone = None,
+    detector: o.Detector = None,
+    released: Released = False,
+    as_json: Json = False,
+) -> None:
+    """Say whether each row is of that person. Exits with 3 unless all are."""
+    from dvpf_cli.gallery_inputs import identity_meant, naming, read
+    from dvpf_gallery import Gallery
+    from dvpf_gallery.funnel import Funnel
+
+    Gallery(store).close()  # or a mistyped path would start a gallery
+    graph = Funnel(funnel)
+    rows = read(data, graph, column, None, backbone=backbone, detector=detector)
+    released = rows.are_released(graph) or released
+    with Gallery(store, funnel) as gallery, naming(rows):
+        person = identity_meant(gallery, name)
+        results = [
+            gallery.verify(person, z, fmr=fmr, threshold=threshold, released=True)
+            for z in rows.releases(graph, released)
+        ]
+    _show_records([{**rows.label(row), **asdict(result)} for row, result in enumerate(results)], as_json)
+    if not results or not all(results):
+        raise Exit(_NO_MATCH)
+
+
+def identify(
+    store: Store,
+    data: Data,
+    funnel: FunnelFile,
+    top_k: Annotated[int, option("People to list for each probe.")] = 5,
+    false_alarms: FalseAlarms = 0.01,
+    threshold: Threshold = None,
+    column: o.Column = None,
+    backbone: Backbone = None,
+    detector: o.Detector = None,
+    released: Released = False,
+    as_json: Json = False,
+) -> None:
+    """List the people most like each row, and say which of them match."""
+    from dvpf_cli.gallery_inputs import naming, read
+    from dvpf_gallery import Gallery, GalleryError
+    from dvpf_gallery.funnel import Funnel
+
+    if not len(Gallery(store)):
+        raise GalleryError("The gallery is empty. Enrol someone first.")
+    graph = Funnel(funnel)
+    rows = read(data, graph, column, None, backbone=backbone, detector=detector)
+    released = rows.are_released(graph) or released
+    with Gallery(store, funnel) as gallery, naming(rows):
+        probes = rows.releases(graph, released)
+        found = gallery.identify(probes, top_k=top_k, false_alarms=false_alarms, threshold=threshold, released=True)
+    records = [
+        {**rows.label(row), "rank": rank, "identity": hit.identity, **asdict(hit)}
+        for row, hits in enumerate(found)
+        for rank, hit in enumerate(hits, 1)
+    ]
+    _show_records(records, as_json)
+
+
+def delete(store: Store, names: Annotated[list[str], Argument(help="Whom to delete.", metavar="IDENTITY...")]) -> None:
+    """Delete people and their templates."""
+    from dvpf_cli.gallery_inputs import identity_meant
+    from dvpf_gallery import Gallery, NotEnrolledError
+
+    with Gallery(store) as gallery:
+        people = [identity_meant(gallery, name) for name in dict.fromkeys(names)]
+        if unknown := [person for person in people if person not in gallery]:
+            raise NotEnrolledError(
+                f"Not enrolled: {', '.join(map(repr, unknown))}. Nobody was deleted. Check letter case and spaces."
+            )
+        for person in people:
+            gallery.delete(person)
+            show(f"Deleted {person!r}.")
+
+
+def list_people(
+    store: Store,
+    duplicates: Annotated[bool, Option("--duplicates", help="List the pairs that seem to be one person.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List the enrolled people, one a line."""
+    from dvpf_gallery import Gallery
+
+    with Gallery(store) as gallery:
+        if duplicates:
+            pairs = [{"identity": a, "other": b, "score": score} for a, b, score in gallery.duplicates()]
+            _show_records(pairs, as_json)
+        else:
+            for person in gallery:
+                print(json.dumps(person) if as_json or not str(person).isprintable() else person)
+
+
+def info(store: Store, as_json: Json = False) -> None:
+    """Show the gallery's size, funnel and thresholds."""
+    from dvpf_gallery import Gallery
+
+    with Gallery(store) as gallery:
+        facts = asdict(gallery.info())
+    if as_json:
+        print(json.dumps(facts))
+        return
+    thresholds = {f"threshold for {rate}": f"{value:.4f}" for rate, value in facts.pop("thresholds").items()}
+    for name, value in (facts | thresholds).items():
+        show(f"{name}: {value}")
+
+
+def calibrate(store: Store, false_alarms: FalseAlarms = 0.01) -> None:
+    """Renew the threshold of `identify` now, so that no request waits for it."""
+    from dvpf_gallery import Gallery
+
+    with Gallery(store) as gallery:
+        show(f"The threshold for {false_alarms:g} false alarms is {gallery.calibrate(false_alarms):.4f}.")
+
+
+def index(store: Store) -> None:
+    """Index a plain funnel's gallery in PostgreSQL, if the index finds what an exact search finds."""
+    from dvpf_gallery import Gallery
+
+    with Gallery(store) as gallery:
+        is_kept = gallery.build_index()
+    show("Searches now use the index." if is_kept else "The index missed too many people, so searches stay exact.")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "enrol": enrol,
+    "verify": verify,
+    "identify": identify,
+    "delete": delete,
+    "list": list_people,
+    "info": info,
+    "calibrate": calibrate,
+    "index": index,
+}
