@@ -13,12 +13,12 @@ from onnx import TensorProto, helper, numpy_helper, save
 WIDTH = 64
 
 
-def write_funnel(path, blocks=0, noise=0.0, **metadata):
+def write_funnel(path, blocks=0, noise=0.0, width=WIDTH, fingerprint=None, **metadata):
     """It reverses each row, so that a release differs from its input, and then blinds it."""
     constants = {
-        "reverse": np.eye(WIDTH, dtype=np.float32)[::-1].copy(),
+        "reverse": np.eye(width, dtype=np.float32)[::-1].copy(),
         "spread": np.float32(noise),
-        "firsts": np.arange(WIDTH) // (WIDTH // (blocks or 1)) * (WIDTH // (blocks or 1)),
+        "firsts": np.arange(width) // (width // (blocks or 1)) * (width // (blocks or 1)),
     }
     steps = [("MatMul", ["x", "reverse"], {})]
     if noise:
@@ -29,12 +29,12 @@ def write_funnel(path, blocks=0, noise=0.0, **metadata):
         steps += [("Mul", [str(last), str(last + 2)], {})]
     nodes = [helper.make_node(kind, given, [str(n)], **options) for n, (kind, given, options) in enumerate(steps)]
     nodes[-1].output[0] = "z"
-    x, drawn, z = (helper.make_tensor_value_info(n, TensorProto.FLOAT, ["rows", WIDTH]) for n in ("x", "noise", "z"))
+    x, drawn, z = (helper.make_tensor_value_info(n, TensorProto.FLOAT, ["rows", width]) for n in ("x", "noise", "z"))
     used = [numpy_helper.from_array(v, n) for n, v in constants.items() if any(n in node.input for node in nodes)]
     graph = helper.make_graph(nodes, "funnel", [x, drawn] if noise else [x], [z], used)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
     stated = {name: json.dumps(value) for name, value in metadata.items()}
-    helper.set_model_props(model, {"fingerprint": f"funnel-{blocks}", "blocks": str(blocks), **stated})
+    helper.set_model_props(model, {"fingerprint": fingerprint or f"funnel-{blocks}", "blocks": str(blocks), **stated})
     save(model, path)
     return path
 

@@ -1,6 +1,7 @@
 """Connections to PostgreSQL, which outlive neither a fork nor a restart of the server unnoticed."""
 
 import os
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +23,11 @@ _DEFAULTS = {
 _BEGIN = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{WAIT_SECONDS}s'; SET LOCAL jit = off"
 
 
+def _close(idle: dict[int, deque[psycopg.Connection]]) -> None:
+    for connection in idle.pop(os.getpid(), ()):
+        connection.close()
+
+
 class Connections:
     def __init__(self, url: str) -> None:
         try:
@@ -38,6 +44,7 @@ class Connections:
         self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
         self._settings: dict = _DEFAULTS | given
         self._idle: dict[int, deque[psycopg.Connection]] = defaultdict(deque)  # by process
+        weakref.finalize(self, _close, self._idle)
 
     def _begun(self) -> psycopg.Connection:
         with suppress(IndexError):
@@ -73,5 +80,4 @@ class Connections:
         self._idle[os.getpid()].append(connection)
 
     def close(self) -> None:
-        for connection in self._idle.pop(os.getpid(), ()):
-            connection.close()
+        _close(self._idle)
