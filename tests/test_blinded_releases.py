@@ -131,6 +131,8 @@ def test_blinded_releases_are_neither_decoded_nor_released_again(saved, run, tmp
     dvpf.apply(saved, X, tmp_path / "z.parquet")
     with pytest.raises(dvpf.DvpfError, match="holds blinded releases"):
         dvpf.apply(run, tmp_path / "z.parquet")
+    with pytest.raises(dvpf.DvpfError, match="holds blinded releases"):
+        dvpf.train(tmp_path / "z.parquet", blind=True)
 
 
 def test_a_template_of_blinded_photos_is_that_of_the_unblinded_ones():

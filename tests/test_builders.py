@@ -8,6 +8,7 @@ from PIL import Image
 
 import dvpf
 from dvpf.builders import BUILDERS, base
+from dvpf.data.formats.writers import Vectors, write_vectors
 from dvpf.data.readers import read_table
 from support import save_photo
 
@@ -69,6 +70,14 @@ def test_precomputed_vectors_are_joined_by_file_name(fairface, tmp_path):
     assert (
         columns(files["test"]).age.tolist() == ["3-9", "20-29"] and len(pd.read_csv(tmp_path / "out/skipped.csv")) == 3
     )
+
+
+def test_blinded_vectors_keep_their_blocks(fairface, tmp_path):
+    given = read_table({"file": ["val/2.jpg", "train/1.jpg", "val/0.jpg"], "embedding": np.eye(3, 4)})
+    stamp = {"funnel": {"fingerprint": "a", "blocks": 2}}
+    write_vectors(tmp_path / "z.parquet", Vectors(given.chunks(), (3, 4), given.columns, stamp))
+    files = dvpf.dataset("fairface", fairface, embeddings=tmp_path / "z.parquet", output_dir=tmp_path / "out")
+    assert read_table(files["test"]).stamp["funnel"] == stamp["funnel"]
 
 
 def test_a_changed_label_or_image_is_not_answered_from_the_cache(fairface, tmp_path):

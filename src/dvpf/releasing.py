@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.data.stamps import Stamp, blocks_of, is_same_backbone
+from dvpf.data.blinding import refuse_as_input
+from dvpf.data.stamps import Stamp, is_same_backbone
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
 from dvpf.models.release import FunnelBase
@@ -92,8 +93,7 @@ def as_input_of(funnel: FunnelBase, table: Table) -> Table:
     """The table as this funnel takes it, or an error that says why it cannot."""
     if "funnel" in table.stamp and table.stamp["funnel"]["fingerprint"] == funnel.fingerprint():
         raise DvpfError(f"{table.name} was already released by this funnel. Give it the raw rows.")
-    if blocks_of(table.stamp):
-        raise DvpfError(f"{table.name} holds blinded releases, which would not match after a funnel. Give raw rows.")
+    refuse_as_input(table)
     if funnel.takes_images:
         if table.images is None:
             raise DvpfError(f"This funnel takes images, and {table.name} holds none. Give an image folder or column.")

@@ -18,7 +18,7 @@ from dvpf.data.formats.images import ImageRef, UnreadableImageError, content_of,
 from dvpf.data.formats.writers import vector_column
 from dvpf.data.labels import MISSING, read_classes
 from dvpf.data.readers import load_hub_dataset, read_table
-from dvpf.data.stamps import Stamp
+from dvpf.data.stamps import Stamp, blocks_of
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import TEMPLATE_SIDE
@@ -97,6 +97,8 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             self.stamp["backbone"] = self._embedder.record
         elif self._vectors is not None and self._vectors.stamp.get("backbone"):
             self.stamp["backbone"] = self._vectors.stamp["backbone"]
+        if self._vectors is not None and blocks_of(self._vectors.stamp):  # their score must follow them
+            self.stamp["funnel"] = self._vectors.stamp["funnel"]
         names = [name for name in tables[0].columns if name not in ("file", "identity")]
         self._classes = {name: read_classes(tables, name, self.class_order.get(name, ())).classes for name in names}
         super().__init__(

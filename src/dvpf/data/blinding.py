@@ -38,6 +38,11 @@ def check_blocks(name: str, width: int, blocks: int) -> None:
         )
 
 
+def refuse_as_input(table: Table) -> None:
+    if blocks_of(table.stamp):
+        raise DvpfError(f"{table.name} holds blinded releases, which would not match after a funnel. Give raw rows.")
+
+
 def as_blinded(table: Table, blocks: int | None) -> Table:
     """With a stamp that says so, unless it has one."""
     if not blocks or "funnel" in table.stamp:

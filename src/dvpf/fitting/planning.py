@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from accelerate import Accelerator
 
+from dvpf.data.blinding import refuse_as_input
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, warn
 from dvpf.fitness import off_scale
@@ -171,7 +172,10 @@ def make_plan(
     verification: Sequence[Table] = (),
 ) -> Plan:
     """Everything that can be refused is refused here, before anything is written."""
-    stamp = common_stamp([*tables, *validation, *unlabelled, *verification])
+    everything = [*tables, *validation, *unlabelled, *verification]
+    for table in everything:
+        refuse_as_input(table)
+    stamp = common_stamp(everything)
     earlier = None if request.init_from is None else load_funnel(request.init_from)
     recipe = _checked_recipe(request, earlier, has_images=tables[0].images is not None)
     origin = find_origin(request, recipe, earlier, tables[0], stamp)
