@@ -45,3 +45,20 @@ def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
     variables = {}
     exec("".join(blocks(page, "python")), variables)
     assert variables["matches"].shape == (600, 600)
+
+
+@pytest.mark.usefixtures("brief_attacks")
+def test_the_blinded_guide_runs_and_its_index_finds_the_best_score(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(("train", "held_out", "gallery", "probes")):
+        frame(people(150, width=32, seed=seed)).to_parquet(f"{name}.parquet")
+    page = ROOT / "docs/blinded.md"
+    (tmp_path / "brief.yaml").write_text(yaml.safe_dump(BRIEF))
+    shortcuts = {"train": ["--recipe", "brief.yaml"], "audit": ["--quick"]}
+    for arguments in commands_in(page):
+        code, printed = cli(*arguments, *shortcuts.get(arguments[0], []))
+        assert code == 0, printed
+    variables = {}
+    exec("".join(blocks(page, "python")), variables)
+    scores = variables["scores"][0]
+    assert (variables["best_row"], variables["best_score"]) == (scores.argmax(), pytest.approx(scores.max(), abs=1e-5))

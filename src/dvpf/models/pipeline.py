@@ -31,7 +31,7 @@ class FunnelPipeline(Pipeline):
 
     def preprocess(self, input_: Any, **_: Any) -> dict[str, Any]:
         if not self._takes_images():
-            return {"x": torch.as_tensor(np.array(input_, dtype=np.float32))[None]}
+            return {"x": torch.as_tensor(np.asarray(input_).astype(np.float32))[None]}
         if not isinstance(input_, np.ndarray | Tensor):
             from transformers.image_utils import load_image
 
