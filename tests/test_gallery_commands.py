@@ -97,6 +97,7 @@ def test_the_commands_explain_what_they_refuse(gallery, tmp_path):
         assert code == 1 and expected in printed, printed
 
 
+@pytest.mark.filterwarnings("always::dvpf.errors.DvpfWarning")
 def test_photos_are_enrolled_and_identified(gallery, tmp_path, backbone):
     write_funnel("funnel.onnx", width=96)
     for name, pixels in zip("ab", np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype="u1"), strict=True):
