@@ -90,7 +90,7 @@ def test_a_policy_gates_on_scenarios_utility_and_gaps(tmp_path):
         "{tmr: {1e-1: 0.5, 0.00001: 0.5}, open_set: 0.99}\ngaps: {false_rejects: 0.05}"
     )
     gate = dvpf.audit(rows, "group", policy=written(tmp_path, text, "policy.yaml"))["gate"]
-    assert gate["undecided"] == ["group (other populations)", "TMR at FMR 1e-5"]
+    assert gate["undecided"] == ["group (other populations)", "TMR at FMR 1e-5", "the gap in false rejects by task"]
     assert {
         "group (several photos of a person)",
         "open-set identification",
@@ -108,6 +108,14 @@ def test_a_policy_gates_on_scenarios_utility_and_gaps(tmp_path):
         ("utility: {tmr: {0.002: 0.9}}", "among 1e-1"),
         ("leakage: {}", "could never fail"),
         ("leakage: [", "not valid YAML"),
+        ("utility: {tmr: {~: 0.9}}", "among 1e-1"),
+        ("leakage:\n  headline: 0.05\n  'headline': 0.4", "states 'headline' twice, in lines 2 and 3"),
+        ("leakage: {headline: 0.05}\nleakage: {strangers: 0.4}", "states 'leakage' twice"),
+        ('{"leakage": {"headline": 0.05, "headline": 0.05}}', "twice, in line 1"),
+        ("leakage: {<<: {headline: 0.05}, headline: 0.4}", "twice"),
+        ("utility: {tmr: {0.001: 0.9, 1.0e-3: 0.1}}", "twice"),
+        ("utility: {tmr: {1e-3: 0.9, 0.001: 0.1}}", "twice"),
+        ("utility: {tmr: {1e-3: 0.9, 1E-03: 0.1}}", "twice"),
     ],
 )
 def test_a_bad_policy_names_its_fault(tmp_path, text, message):
