@@ -97,7 +97,7 @@ def test_raw_rows_fail_the_gate_with_no_other_column(tmp_path):
 @pytest.mark.usefixtures("brief_attacks")  # every linker still runs
 def test_a_policy_sees_averaged_releases_and_fails_what_was_not_measured(hidden):
     limits = {"linked_tmr": 0.2, "repeated_releases": 0.02, "worst_subgroup": 0.1}
-    metrics = dvpf.audit(people(300, seed=1), "identity", funnel=hidden, policy={"leakage": limits})
+    metrics = dvpf.audit(people(690, seed=1), "identity", funnel=hidden, policy={"leakage": limits})
     outcomes = {check["subject"]: check["outcome"] for check in metrics["gate"]["checks"]}
     assert outcomes["identity (TMR)"] == "passed" and outcomes["identity (the worst subgroup)"] == "undecided"
     assert metrics["released"]["linkage"]["identity"]["repeated_releases"]["releases"] == 10

@@ -1,6 +1,5 @@
 """No audit with a planted fault passes, whatever the kind of limit; with the fault taken out, enough rows do."""
 
-
 import numpy as np
 import pytest
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dvpf
-from support import BRIEF, noise, people, record, same_weights
+from support import BRIEF, QUICK, noise, people, record, same_weights
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
 
@@ -26,9 +26,10 @@ def test_an_unreachable_limit_is_an_error_that_shows_the_best_found(tmp_path):
 
 def test_a_finished_search_is_not_taken_for_another(tmp_path):
     options = {"recipe": BRIEF, "epochs": 0, "max_leakage": 0.45, "output_dir": tmp_path, "resume": True}
-    assert same_weights(dvpf.train(people(), "group", **options), dvpf.train(people(), "group", **options))
+    rows = people(1000, 1, width=3)
+    assert same_weights(dvpf.train(rows, "group", **options), dvpf.train(rows, "group", **options))
     with pytest.raises(dvpf.DvpfError, match="different max_leakage"):
-        dvpf.train(people(), "group", **{**options, "max_leakage": 0.01})
+        dvpf.train(rows, "group", **{**options, "max_leakage": 0.01})
 
 
 def test_a_resumed_search_keeps_its_limit(tmp_path):
@@ -46,6 +47,21 @@ def test_a_limit_is_not_met_on_two_rows_of_a_rare_class():
     z, _ = noise(1200, 8)
     with pytest.raises(dvpf.DvpfError, match="too few"):
         dvpf.train({"embedding": z, "s": np.arange(1200) < 12}, "s", recipe=BRIEF, epochs=0, max_leakage=0.3)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("median", "above or below its median is read at"), ("order", "in the raw rows"), ("rows", "trained or tuned")],
+)
+def test_max_leakage_has_the_rule_of_the_gate(fault, message):
+    z, _ = noise(1300, 2)
+    age = np.random.default_rng(1).integers(18, 78, size=1300)
+    z[:, 0] += 2.4 * (age >= 48) * (fault != "order")
+    z[:, 1] *= 1 + 9 * (age >= 48) * (fault == "median")
+    held = slice(500) if fault == "rows" else slice(800, None)
+    rows, validation = ({"embedding": z[part], "age": age[part]} for part in (slice(800), held))
+    with pytest.raises(dvpf.DvpfError, match=message):
+        dvpf.train(rows, "age", validation=validation, recipe=QUICK, epochs=0, max_leakage=0.25)
 
 
 def test_min_tmr_finds_the_narrowest_funnel_that_keeps_it(tmp_path):

@@ -13,7 +13,7 @@ from dvpf.report.cards import model_card
 from dvpf.statistics.intervals import genuine_interval, widest_difference, wilson
 from dvpf.statistics.matching import MatchScores
 from planted import Scene, limited_audits
-from support import QUICK, only_attackers
+from support import QUICK, attacking_briefly
 
 SCENE = Scene(rows=2400, classes=2, blanks=0, is_broken=False, seed=0)
 S = SCENE.labels()
@@ -45,7 +45,7 @@ def said(data=None, policy=HEADLINE, sensitive="s", **options):
 @pytest.fixture(scope="module")
 def funnel():
     """It is kept in memory only, and trained on the first 600 rows."""
-    with only_attackers("linear"):
+    with attacking_briefly():
         return dvpf.train(part(ROWS, slice(600)), "s", recipe=QUICK, latent_dim=4, epochs=0)
 
 
@@ -75,7 +75,7 @@ def test_copies_are_no_more_rows_but_a_coarse_code_passes():
 def test_the_advised_number_of_test_people_decides():
     options = {"attack_data": part(ROWS, slice(1000)), "funnel": hiding, "policy": {"leakage": {"headline": 0.1}}}
     advice = re.search(r"about ([\d,]+) more test people", said(test_data=part(ROWS, slice(1000, 1060)), **options))
-    more = part(ROWS, slice(1000, 1060 + 2 * int(advice[1].replace(",", ""))))
+    more = part(ROWS, slice(1000, 1060 + int(advice[1].replace(",", ""))))
     assert dvpf.audit(sensitive="s", test_data=more, **options)["gate"]["passed"]
 
 
@@ -98,7 +98,7 @@ def test_doubts_about_the_labels_stand_against_every_scenario(key):
     person = np.arange(2400) // 2 * 2 + S
     rows = {**ROWS, "site": person // 2 % 2, "identity": person}
     policy = {"leakage": {key: 0.2}}
-    assert "in the raw rows either" in said({**rows, "embedding": ROWS["embedding"][::-1]}, policy, funnel=hiding)
+    assert "read it in the raw rows" in said({**rows, "embedding": ROWS["embedding"][::-1]}, policy, funnel=hiding)
     test = {**part(rows, slice(1400, None)), "s": 1 - S[1400:]}
     assert "differently" in said(None, policy, attack_data=part(rows, slice(1400)), test_data=test, funnel=hiding)
 
@@ -112,7 +112,7 @@ def test_two_swapped_classes_among_six_show_in_the_raw_rows():
 
 
 def test_training_rows_count_unless_they_are_strays(funnel):
-    assert "trained the funnel" in said(part(ROWS, slice(400, None)), funnel=funnel)
+    assert "trained or tuned the funnel" in said(part(ROWS, slice(400, None)), funnel=funnel)
     metrics = dvpf.audit(part(ROWS, slice(596, None)), "s", funnel=funnel, fail_above=0.15)
     assert metrics["gate"]["passed"] and any(metrics["data"]["seen_in_training"].values())
     fresh = part(ROWS, slice(600, None))
@@ -136,6 +136,12 @@ def test_subgroups_that_are_small_or_leak_in_their_own_way():
     assert "within site '2'" in said(tiny, policy)
     opposed = {"embedding": SCENE.showing(S ^ site, 1), "s": S, "site": site}
     assert dvpf.audit(opposed, "s", policy=policy)["gate"]["outcome"] == "failed"
+
+
+def test_a_scenario_does_not_pass_a_number_that_is_read_above_its_median():
+    age = SCENE.rng.integers(18, 78, size=2400)
+    rows = {"embedding": SCENE.showing((age >= 48).astype(int), 0.8), "age": age}
+    assert "above or below its median" in said(rows, {"leakage": {"strangers": 0.25}}, "age")
 
 
 def test_combinations_too_rare_to_attack():

@@ -45,7 +45,9 @@ def about_power(rows: int, people: int, width: int, kind: str = "attack") -> Ite
 
 def about_training_rows(share: float, kind: str) -> Iterator[Doubt]:
     if share > _STRAY_TRAINING_ROWS:
-        yield Doubt(f"{share:.0%} of the {kind} rows trained the funnel", "give only rows that the funnel never saw")
+        yield Doubt(
+            f"{share:.0%} of the {kind} rows trained or tuned the funnel", "give only rows that the funnel never saw"
+        )
 
 
 def about_coding(found: Reading) -> Iterator[Doubt]:
@@ -83,7 +85,7 @@ def about_raw_rows(raw: Reading | None) -> Iterator[Doubt]:
     if not coding and not raw.is_above_chance:
         verb = "link" if isinstance(raw, Linkage) else "read"
         yield Doubt(
-            f"the attackers cannot {verb} it in the raw rows either, where they score {raw.strongest:.1%}",
+            f"nothing shows that attackers {verb} it in the raw rows, where {raw.strongest:.1%} may be luck",
             "check that the labels belong to these rows, in this order, or else give more rows",
         )
 

@@ -47,10 +47,13 @@ class Estimate:
 
 
 def _times_as_many(found: Estimate, limit: float) -> float:
-    """The factor on the people that would bring the interval within the limit, if the figure stayed as it is."""
+    """The factor on the people that would bring the interval within the limit, if the figure stayed much as it is."""
     end = found.unfavourable_end
-    # A figure that luck alone may have put beyond the limit is taken to come back half of the way.
-    expected = found.value if found.is_within(found.value, limit) else (found.best + limit) / 2
+    # A cost is the worst of many, so luck keeps it off the best value; and luck may have put it beyond the limit.
+    halfway = (found.best + limit) / 2
+    expected = found.value
+    if not found.is_within(expected, limit) or (found.is_cost and expected < halfway):
+        expected = halfway
     if expected == limit or math.isinf(end):
         return math.inf
     factor = ((end - found.value) / (limit - expected)) ** 2

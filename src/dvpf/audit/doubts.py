@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dvpf.attacks.doubts import Doubt, about_coding, about_power, about_raw_rows, about_training_rows
+from dvpf.attacks.leakage_limits import judge_number
 from dvpf.audit.section import Found
 
 _MOST_COPIES = 0.3  # short codes coincide nearly this often by chance
@@ -34,10 +35,20 @@ def about_attack(found: Found[Any], rows: int | None = None) -> list[Doubt]:
     return [*about_rows(found, "attack", "test"), *about_power(rows, people, found.width)]
 
 
-def about_attribute(found: Found[Any], name: str) -> list[Doubt]:
+def _about_number(headline: Any, limit: float) -> Iterator[Doubt]:
+    """A scenario reads a number by its ranges alone, which may understate what the headline reads of it."""
+    above_median = headline.as_number.above_median if headline.as_number else None
+    for check in judge_number("it", limit, above_median, headline.exact_values):
+        if check.outcome != "passed":
+            yield Doubt(f"on all test rows it {check.reason}", check.remedy or "hide more of that number")
+
+
+def about_attribute(found: Found[Any], name: str, limit: float) -> list[Doubt]:
     """Against every scenario of a named attribute, since all rest on the same labels as its headline."""
     headlines = [dict(side)["leakage"][name] for side in found.measurements.values()]
-    return [*about_attack(found), *about_coding(headlines[-1]), *about_raw_rows(headlines[0] if found.before else None)]
+    final = headlines[-1]
+    raw = headlines[0] if found.before else None
+    return [*about_attack(found), *about_coding(final), *about_raw_rows(raw), *_about_number(final, limit)]
 
 
 def about_skipped_columns(found: Found[Any]) -> Iterator[Doubt]:

@@ -79,9 +79,13 @@ def _for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
     return funnel
 
 
-def _seen_rows(plan: Plan) -> np.ndarray:
+def _earlier_rows(plan: Plan) -> np.ndarray | None:
     earlier = plan.origin.earlier_folder
-    before = None if earlier is None else run_folder.read_training_rows(earlier)
+    return None if earlier is None else run_folder.read_training_rows(earlier)
+
+
+def _seen_rows(plan: Plan) -> np.ndarray:
+    before = _earlier_rows(plan)
     return plan.data.fingerprints if before is None else np.union1d(before, plan.data.fingerprints)
 
 
@@ -101,7 +105,7 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run, card: str | None) -> None:
     }
     if plan.data.validation is not None:
         with status("Attacking the validation rows"):
-            record["validation"] = plan.data.validation.judge(funnel, plan.max_leakage).to_json()
+            record["validation"] = plan.data.validation.judge(funnel, plan.max_leakage, _earlier_rows(plan)).to_json()
     run_folder.save_run(run.folder, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan), card)
     remove(run.folder / CHECKPOINT)
     remove(run.folder / run_folder.FITTED)

@@ -10,7 +10,7 @@ from dvpf.attacks.base import Scores
 from dvpf.attacks.campaign import QUICK, SIDE, SIGN_SUMS, Campaign, cross_validated
 from dvpf.attacks.doubts import Doubt, about_linkers, about_power, about_raw_rows, about_training_rows
 from dvpf.attacks.identities.linkage import link, linkable_rows
-from dvpf.attacks.judging import unmeasured
+from dvpf.attacks.judging import undecided, unmeasured
 from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
 from dvpf.attacks.leakage_limits import allowed_score, judge_linked
 from dvpf.attacks.results import Check, Headline, Linkage, Reading
@@ -21,6 +21,7 @@ from dvpf.data.batches import Batch
 from dvpf.data.labels import MISSING, Labels
 from dvpf.data.numbers import Numbers
 from dvpf.data.splits import groups_of
+from dvpf.data.stamps import row_fingerprints
 from dvpf.fitting.limit_checks import Attacked, attribute_checks, labels_under_a_limit
 from dvpf.fitting.objectives.steps import Task
 from dvpf.fitting.score import Leak, Score
@@ -328,8 +329,11 @@ class Validation:
         doubts = [*self._doubts(z, len(z.training)), *about_linkers(found), *about_raw_rows(raw)]
         return judge_linked(name, found, allowed_score(limit, found.chance), doubts)
 
-    def judge(self, funnel: FunnelBase, limit: float | None = None) -> Score:
-        """The finished funnel's score. With a limit, every attacker of the audit runs and the gate's rule decides."""
+    def judge(self, funnel: FunnelBase, limit: float | None = None, earlier_rows: np.ndarray | None = None) -> Score:
+        """The finished funnel's score. With a limit, every attacker of the audit runs and the gate's rule decides.
+
+        `earlier_rows` are the fingerprints of the rows that trained the run from which this one started.
+        """
         z = self._release(funnel)
         labels = self._sensitive if limit is None else labels_under_a_limit(self._sensitive, self.numbers)
         headlines = []
@@ -348,4 +352,7 @@ class Validation:
         checks = list(attribute_checks(attacked, self._sensitive, limit))
         if self.hidden_people is not None:
             checks.append(self._linkage_check(z, self.hidden_people, linkage, limit))
+        if earlier_rows is not None:
+            doubts = list(about_training_rows(np.isin(row_fingerprints(self.x), earlier_rows).mean(), "validation"))
+            checks += [undecided("the limit", "was judged after --init-from", doubts)] if doubts else []
         return score.but(failed_checks=[str(check) for check in checks if check.outcome != "passed"])

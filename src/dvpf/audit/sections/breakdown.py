@@ -103,7 +103,7 @@ def _checks(found: Found[dict[str, Breakdown]], limit: float) -> Iterator[Check]
         if breakdown.strangers is None:
             yield unmeasured(subject, "give a few hundred test people who are not among the attack rows")
         else:
-            doubts = about_attribute(found, name)
+            doubts = about_attribute(found, name, limit)
             yield judge_reading(subject, breakdown.strangers, limit, raw, doubts, "test people who are strangers")
 
 

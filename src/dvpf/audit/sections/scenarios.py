@@ -173,7 +173,7 @@ def _checks(key: str, found: Found[ByAttribute], limit: float) -> Iterator[Check
         raw = _readings(key, found.before[name], releases_are_alike=True) if found.before else {}
         checks = []
         for part, one in _readings(key, scenarios, found.releases_are_alike).items():
-            doubts = [*about_attribute(found, name), *about_rows(found, part)]
+            doubts = [*about_attribute(found, name, limit), *about_rows(found, part)]
             people = "people with several rows" if key == "several_photos" else "people"
             who = f"test {people}" if part == "test" else f"{people} in the second data set"
             check = judge_reading(subject, one, limit, raw.get(part), doubts, who)

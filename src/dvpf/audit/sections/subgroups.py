@@ -128,7 +128,7 @@ def _check(found: Found[ByAttribute], name: str, limit: float) -> Check:
     subject = f"{name} ({SCENARIOS['worst_subgroup']})"
     final = found.final[name]
     raw = {(one.column, one.name): one for one in found.before[name].subgroups} if found.before else {}
-    doubts = [*about_attribute(found, name), *_left_out(found, name)]
+    doubts = [*about_attribute(found, name, limit), *_left_out(found, name)]
     checks = []
     for one in sorted(final.subgroups, key=lambda one: one.chance - (one.at_most or 1)):
         check = judge_reading(subject, one, limit, raw.get((one.column, one.name)), doubts, "test people of that group")
