@@ -15,8 +15,8 @@ WIDTH = 12  # also the most classes
 
 @contextmanager
 def limited_audits():
-    """Inside this, an audit runs only the sections that have limits, with two quick attackers."""
-    scope = FULL.without(*(section.name for section in SECTIONS if not section.limits))
+    """Inside this, an audit runs only the sections that limits read, with two quick attackers."""
+    scope = FULL.without(*(section.name for section in SECTIONS if not section.limits and section.name != "numbers"))
     with (
         only_attackers("linear", "quadratic"),
         mock.patch("dvpf.commands.audit.FULL", scope),

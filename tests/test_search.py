@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import dvpf
-from support import BRIEF, QUICK, noise, people, record, same_weights
+from dvpf.fitting.limits import with_earlier_limits
+from dvpf.fitting.request import Request
+from support import BRIEF, QUICK, ROOT, noise, only_attackers, people, record, same_weights
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
 
@@ -38,9 +40,18 @@ def test_a_resumed_search_keeps_its_limit(tmp_path):
         dvpf.train(people(width=4), "group", max_leakage=0.01, **options)
     with pytest.raises(dvpf.DvpfError, match="different max_leakage"):
         dvpf.train(people(width=4), "group", max_leakage=0.3, **options)
-    for _ in ("interrupted", "ended without meeting it"):
-        with pytest.raises(dvpf.DvpfError, match=r"within 1\.0 points"):
-            dvpf.train(people(width=4), "group", **options)
+    with pytest.raises(dvpf.DvpfError, match=r"within 1\.0 points"):
+        dvpf.train(people(width=4), "group", **options)
+    assert with_earlier_limits(Request(sensitive=["group"]), tmp_path).max_leakage == 0.01
+    assert with_earlier_limits(Request(sensitive=["group"], max_leakage=0.3), tmp_path).max_leakage == 0.3
+
+
+def test_stored_limits_are_read_and_a_search_without_them_is_not_resumed_as_a_plain_run(tmp_path):
+    request = with_earlier_limits(Request(sensitive=["group"]), ROOT / "tests/fixtures/format_3/unfinished_search")
+    assert (request.max_leakage, request.min_tmr) == (0.1, 0.9)
+    (tmp_path / "search").mkdir()
+    with pytest.raises(dvpf.DvpfError, match="Repeat the first command"):
+        with_earlier_limits(Request(sensitive=["group"]), tmp_path)
 
 
 def test_a_limit_is_not_met_on_two_rows_of_a_rare_class():
@@ -60,7 +71,11 @@ def test_max_leakage_has_the_rule_of_the_gate(fault, message):
     z[:, 1] *= 1 + 9 * (age >= 48) * (fault == "median")
     held = slice(500) if fault == "rows" else slice(800, None)
     rows, validation = ({"embedding": z[part], "age": age[part]} for part in (slice(800), held))
-    with pytest.raises(dvpf.DvpfError, match=message):
+    with (
+        only_attackers("linear", "quadratic", "weighted_neighbours"),
+        mock.patch("dvpf.fitting.search._ladder", return_value=[1]),
+        pytest.raises(dvpf.DvpfError, match=message),
+    ):
         dvpf.train(rows, "age", validation=validation, recipe=QUICK, epochs=0, max_leakage=0.25)
 
 

@@ -121,7 +121,11 @@ def test_training_rows_count_unless_they_are_strays(funnel):
 
 
 @pytest.mark.parametrize("key", ["other_attributes", "worst_subgroup"])
-@pytest.mark.parametrize("column", [np.arange(2400) % 40, np.linspace(0, 1, 2400)], ids=["classes", "a quantity"])
+@pytest.mark.parametrize(
+    "column",
+    [np.arange(2400) % 40, np.linspace(0, 1, 2400), ["yes", None] * 1200],
+    ids=["classes", "a quantity", "a flag"],
+)
 def test_a_skipped_column_is_named_and_a_row_id_is_not(key, column):
     rows = {"embedding": SCENE.noise(), "s": S, "site": SCENE.labels(), "file": [f"{n}.jpg" for n in range(2400)]}
     policy = {"leakage": {key: 0.2}}
@@ -158,6 +162,8 @@ def test_floors_and_gaps_need_people_and_every_group():
     assert "exact copies" in said(rows, {"utility": {"open_set": 0.9}}, verification=copies)
     two_groups = {"embedding": x, "identity": identity, "s": identity % 2}
     assert "groups '2' have too few pairs" in said(rows, {"gaps": {"false_rejects": 0.1}}, verification=two_groups)
+    strangers = {"embedding": SCENE.noise(600, 24), "identity": identity, "s": identity % 3}
+    assert "no room for a gap" in said(rows, {"gaps": {"false_rejects": 0.1}}, verification=strangers)
 
 
 def test_many_pairs_of_few_people_show_little():

@@ -115,6 +115,8 @@ def _other_attributes(table: Table, named: Sequence[str]) -> tuple[dict[str, Lab
         labels = read_in_ranges([table], name) or read_classes([table], name)
         if len(labels.classes) > min(_MOST_OTHER_CLASSES, len(table) / 10):
             skipped[name] = "it has too many classes"
+        elif len(labels.classes) == 1 and MISSING in labels.codes:
+            skipped[name] = "its blank cells may stand for a second class"
         elif len(labels.classes) > 1 and len(found) == _MOST_OTHER_ATTRIBUTES:
             skipped[name] = f"only {_MOST_OTHER_ATTRIBUTES} other columns are attacked"
         elif len(labels.classes) > 1:

@@ -24,6 +24,7 @@ from dvpf.audit.wording import one_in, with_raw
 from dvpf.errors import listing
 
 _GAPS = "gaps between groups"
+_NEARLY_ALL = 0.9
 
 
 class Fairness(Verified):
@@ -130,7 +131,11 @@ def _false_reject_checks(found: Found[Fairness], widest: float) -> Iterator[Chec
         subject = f"the gap in false rejects by {column}"
         groups = by_column.get(column, {})
         if len(groups) > 1:
-            yield judge_gap(subject, list(groups.values()), widest, _doubts(found, "verification", column, groups))
+            doubts = _doubts(found, "verification", column, groups)
+            if min(group.fnmr for group in groups.values()) > _NEARLY_ALL:
+                finding = "nearly every genuine pair is rejected, which leaves no room for a gap"
+                doubts.append(Doubt(finding, "check that the identities belong to these rows, in this order"))
+            yield judge_gap(subject, list(groups.values()), widest, doubts)
         elif column not in found.final.unpaired_columns:
             yield _unmeasured_gap(found, subject, column, remedy)
 
