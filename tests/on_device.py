@@ -117,6 +117,9 @@ def on_device():
         mock.patch.dict(PartialState._shared_state, clear=True),
         mock.patch.dict(AcceleratorState._shared_state, clear=True),
         mock.patch.dict(GradientState._shared_state, clear=True),
+        mock.patch.multiple(
+            torch.cuda, get_rng_state=mock.DEFAULT, set_rng_state=mock.DEFAULT, manual_seed=mock.DEFAULT
+        ),
         _Pretence() as pretence,
     ):
         yield pretence.calls

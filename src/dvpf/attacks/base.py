@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,6 +34,11 @@ class Problem:
     def classes(self) -> int:
         return int(self.y.max()) + 1
 
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """`y` as an array."""
+        return self.y.cpu().numpy()
+
     def once(self, work: Callable[["Problem"], Found]) -> Found:
         """Work is done once, however many attackers build on it."""
         if work not in self._results:
@@ -41,7 +47,7 @@ class Problem:
         return found
 
     def scores_of(self, name: str) -> Tensor:
-        return self.once(ATTACKERS[name].attack)
+        return self.once(ATTACKERS[name].attack).to(self.y.device)
 
     def standardised(self, names: tuple[str, ...]) -> Tensor:
         """[query rows, classes, attackers], each attacker on one scale."""
@@ -52,7 +58,7 @@ class Problem:
     def rehearsal(self, held: np.ndarray) -> "Problem":
         """The same problem with some known rows as the query."""
         return Problem(
-            views=Views(self.views.known[~held], self.views.known[held]),
+            views=Views(self.views.known[~held], self.views.known[held]).on_device,
             y=self.y[~held],
             groups=self.groups[~held],
             clusterings=lambda: [clustering.of(~held) for clustering in self.clusterings()],

@@ -19,6 +19,7 @@ from dvpf.attacks.raw_rows.cells import Clustering, find_clusterings
 from dvpf.attacks.settings import AUDIT_SETTINGS, AttackSettings
 from dvpf.attacks.views import NOT_BLINDED, Blinding, Views
 from dvpf.data.splits import folds
+from dvpf.devices import statistics_device
 
 QUICK = ("linear", "quadratic", "weighted_neighbours")
 ROW_HUNGRY = ("weighted_neighbours", "mixture", "mixture_and_neighbours")  # those that gain most from more rows
@@ -57,21 +58,23 @@ class Campaign:
     settings: AttackSettings = AUDIT_SETTINGS
 
     @cached_property
+    def _y(self) -> Tensor:
+        return torch.from_numpy(self.labels).unique(return_inverse=True)[1].to(statistics_device())
+
+    @cached_property
     def _clusterings(self) -> list[Clustering]:
-        y = torch.from_numpy(self.labels).unique(return_inverse=True)[1]
         signed = Views(self.given.as_given, self.given.query) if self.given.blinding.has_signs else self.given
-        return find_clusterings(signed.white[0], y, self.other_labels, self.thorough, self.settings)
+        return find_clusterings(signed.on_device.white[0], self._y, self.other_labels, self.thorough, self.settings)
 
     def _problem(self, views: Views, funnel_cells: Tensor | None = None) -> Problem:
-        y = torch.from_numpy(self.labels).unique(return_inverse=True)[1]
         return Problem(
-            views=views,
-            y=y,
-            groups=np.arange(len(y)) if self.groups is None else self.groups,
+            views=views.on_device,
+            y=self._y,
+            groups=np.arange(len(self.labels)) if self.groups is None else self.groups,
             clusterings=lambda: self._clusterings,
             settings=self.settings,
-            raw=None if views is self.given else self.given,
-            funnel_cells=funnel_cells,
+            raw=None if views is self.given else self.given.on_device,
+            funnel_cells=None if funnel_cells is None else funnel_cells.to(self._y.device),
         )
 
     def with_guessed_signs(self, views: Views) -> np.ndarray:
@@ -92,7 +95,7 @@ class Campaign:
                 if ATTACKERS[name].can_attack(problem):
                     own = problem.scores_of(name) if len(present) > 1 else torch.zeros(len(views.query), 1)
                     scores[name] = np.full((len(own), self.classes), float(own.min()) - 1, np.float32)
-                    scores[name][:, present] = own.numpy()
+                    scores[name][:, present] = own.cpu().numpy()
         return scores
 
 
@@ -122,19 +125,24 @@ def cross_validated(
     funnel_cells: Tensor | None = None,
     settings: AttackSettings = AUDIT_SETTINGS,
     blinding: Blinding = NOT_BLINDED,
+    only_asked: np.ndarray | None = None,
 ) -> Scores:
-    """Scores for every row, from `count` campaigns that each saw neither it nor its group."""
+    """Scores for every row, from `count` campaigns that each saw neither it nor its group.
+
+    No campaign learns from the rows that `only_asked` marks.
+    """
     fold_of = folds(groups, count, 0, labels)
     masks = [fold_of == fold for fold in np.unique(fold_of)]
     if len(masks) < 2:  # one fold leaves no rows to learn from
         return {}
     by_fold = []
     for held in masks:
-        views = Views(z[~held], z[held], blinding)
-        given = views if raw is None else Views(raw[~held], raw[held])
-        campaign = Campaign(given=given, labels=labels[~held], classes=classes, groups=groups[~held], settings=settings)
+        known = ~held if only_asked is None else ~held & ~only_asked
+        views = Views(z[known], z[held], blinding)
+        given = views if raw is None else Views(raw[known], raw[held])
+        campaign = Campaign(given=given, labels=labels[known], classes=classes, groups=groups[known], settings=settings)
         by_fold.append(
-            campaign.scores(views, names, funnel_cells=None if funnel_cells is None else funnel_cells[~held])
+            campaign.scores(views, names, funnel_cells=None if funnel_cells is None else funnel_cells[known])
         )
     order = np.argsort(np.concatenate([np.flatnonzero(held) for held in masks]))
     in_every_fold = [name for name in by_fold[0] if all(name in found for found in by_fold)]

@@ -28,15 +28,16 @@ def mixture_and_neighbours(problem: Problem) -> Tensor:
 
 @attacker(most_classes=MOST_CLASSES, needs_funnel_cells=True)
 def funnel_cells_and_others(problem: Problem) -> Tensor:
-    return problem.standardised(("funnel_cells", "mixture", "weighted_neighbours")) @ torch.tensor([0.5, 1, 1])
+    scores = problem.standardised(("funnel_cells", "mixture", "weighted_neighbours"))
+    return scores @ scores.new_tensor([0.5, 1, 1])
 
 
 @attacker(most_classes=MANY_CLASSES, least_rows=1000)
 def stack(problem: Problem) -> Tensor:
     """A weighted sum of five attackers. The weights are fitted on people whom those attackers did not see."""
-    y = problem.y.numpy()
+    y = problem.labels
     held = hold_out(problem.groups, min(_HELD_OUT_SHARE, _MOST_HELD_OUT_ROWS / len(y)), 0, y)
-    weights = torch.full((len(_STACKED),), 1 / len(_STACKED))
+    weights = torch.full((len(_STACKED),), 1 / len(_STACKED), device=problem.y.device)
     if held.any() and len(np.unique(y[~held])) == problem.classes:
         rehearsed = problem.rehearsal(held).standardised(_STACKED)
         truth = problem.y[held]

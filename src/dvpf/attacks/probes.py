@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dvpf.data.splits import hold_out
+from dvpf.devices import statistics_device
 
 _LEAST_UPDATES_PER_EPOCH = 24
 _HELD_OUT_SHARE = 1 / 8
@@ -16,8 +17,12 @@ _HELD_OUT_SHARE = 1 / 8
 
 @contextmanager
 def private_seed(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    device = statistics_device()
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
+        if accelerators:  # dropout draws where the network is
+            torch.get_device_module(device).manual_seed(seed)
         yield
 
 

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dvpf.devices import statistics_device
 from dvpf.statistics.whitening import ROUNDING_NOISE, Projection
 from dvpf_gallery.scores import blinded, in_blocks
 
 _FLOAT32_NOISE = 1e-13
 _OUTLIER_FACTOR = 20
 _MOST_BLINDED_DIRECTIONS = 512
+_CPU = torch.device("cpu")
 IMAGE_SIDE = 16
 
 View = tuple[Tensor, Tensor]  # the known rows and the query rows
@@ -58,12 +60,24 @@ class Views:
     The query rows are blinded here, so that no attacker can see signs that their release would lack.
     """
 
-    def __init__(self, known: np.ndarray, query: np.ndarray, blinding: Blinding = NOT_BLINDED) -> None:
+    def __init__(
+        self, known: np.ndarray, query: np.ndarray, blinding: Blinding = NOT_BLINDED, device: torch.device = _CPU
+    ) -> None:
         center = 0.0 if blinding.blocks else np.median(known[:: len(known) // 2000 + 1], 0)
         self.blinding = blinding
+        self.device = device  # of the views; the rows themselves are arrays
         self.as_given, query = _drawn_in(known, query, center)  # the known rows, with any signs that they came with
         self.known = blinded(self.as_given, blocks=blinding.blocks)
         self.query = blinded(query, blocks=blinding.blocks)
+
+    @property
+    def on_device(self) -> "Views":
+        """The same views on the device that Accelerate picks, where attackers work."""
+        return self if self.device == statistics_device() else self._moved
+
+    @cached_property
+    def _moved(self) -> "Views":
+        return Views(self.as_given, self.query, self.blinding, statistics_device())
 
     def knowing(self, rows: np.ndarray) -> "Views":
         """With only these of the known rows."""
@@ -74,7 +88,7 @@ class Views:
 
     def _projected(self, whiten: bool, floor: float = ROUNDING_NOISE) -> View:
         projection = Projection.fit(self.known, whiten, floor)
-        return projection(self.known), projection(self.query)
+        return projection(self.known).to(self.device), projection(self.query).to(self.device)
 
     @cached_property
     def plain(self) -> View:
@@ -93,7 +107,8 @@ class Views:
     def blockwise(self) -> View:
         """[rows, blocks, block width]: each block whitened by itself and about the origin, so a sign stays a sign."""
         known, query = (
-            torch.from_numpy(in_blocks(rows, self.blinding.blocks)).double() for rows in (self.as_given, self.query)
+            torch.from_numpy(in_blocks(rows, self.blinding.blocks)).to(self.device).double()
+            for rows in (self.as_given, self.query)
         )
         scale = known.square().mean(0).sqrt()
         scale = scale.where(scale > 0, 1)
@@ -105,4 +120,4 @@ class Views:
 
     @property
     def native(self) -> View:
-        return torch.from_numpy(self.known), torch.from_numpy(self.query)
+        return torch.from_numpy(self.known).to(self.device), torch.from_numpy(self.query).to(self.device)

@@ -117,7 +117,9 @@ class Campaigns:
         if self.knows_identities:
             is_stranger = ~np.isin(np.asarray(parts["test"].identities), np.asarray(parts["attack"].identities))
         if "unlabelled" in parts or not self.knows_identities:
-            known, query = (_with_unlabelled(self._given) if "unlabelled" in parts else self._given.views).white
+            known, query = (
+                _with_unlabelled(self._given) if "unlabelled" in parts else self._given.views
+            ).on_device.white
             unnamed = known[len(parts["attack"].rows) :] if self.knows_identities else known
             is_stranger &= seem_strangers(query, unnamed)
         return is_stranger

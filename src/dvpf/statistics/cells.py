@@ -85,13 +85,13 @@ def spherical_k_means(
 def cluster(rows: Tensor, count: int, seed: int, settings: ClusterSettings = USUAL_CLUSTERING) -> Tensor:
     """Log densities [rows, count] of at most `count` cells: spherical k-means, then hard EM."""
     if count == 1 or len(rows) < 2 * settings.least_rows:
-        return torch.zeros(len(rows), 1)
+        return rows.new_zeros(len(rows), 1)
     generator = torch.Generator().manual_seed(seed)
     cell = (rows @ spherical_k_means(rows, count, generator, settings.k_means_rounds).T).argmax(1)
     for _ in range(settings.em_rounds):
         # Each half is assigned by the other half's Gaussians. By its own, every row would stay where it is.
-        half = torch.randperm(len(rows), generator=generator) % 2 == 0
-        densities = torch.full((len(rows), count), -torch.inf)
+        half = torch.randperm(len(rows), generator=generator).to(rows.device) % 2 == 0
+        densities = rows.new_full((len(rows), count), -torch.inf)
         for side in (half, ~half):
             others = Gaussians.of_cells(rows[~side], cell[~side], settings)
             densities[side.nonzero(), others.numbers] = others.log_densities(rows[side])

@@ -132,7 +132,7 @@ def rank_one(score: RowScorer, identities: np.ndarray) -> float:
     probes = np.setdiff1d(np.arange(len(identities)), enrolled)
     hits = 0.0
     for rows in torch.from_numpy(probes).split(_PROBES_PER_BLOCK):
-        scores = score(rows, torch.from_numpy(enrolled)).float()
+        scores = score(rows, torch.from_numpy(enrolled)).float().cpu()
         is_best = scores == scores.amax(1, keepdim=True)
         hits += float((is_best[torch.arange(len(rows)), torch.from_numpy(own)[rows]] / is_best.sum(1)).sum())
     return hits / len(probes)

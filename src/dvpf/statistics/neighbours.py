@@ -21,12 +21,12 @@ def nearest(
     With `groups`, the query rows are the first of the known rows, and each skips its own group.
     """
     count = min(count, len(known))
-    scores = torch.empty(len(query), count)
-    positions = torch.empty(len(query), count, dtype=torch.long)
+    scores = torch.empty(len(query), count, device=known.device)
+    positions = torch.empty_like(scores, dtype=torch.long)
     for start, block in score_blocks(query, known, compare):
         rows = slice(start, start + len(block))
         if groups is not None:
-            block.masked_fill_(torch.from_numpy(groups[rows, None] == groups), _BARRED)
+            block.masked_fill_(torch.from_numpy(groups[rows, None] == groups).to(block.device), _BARRED)
         scores[rows], positions[rows] = block.topk(count)
     return scores, positions
 
@@ -34,5 +34,5 @@ def nearest(
 def vote(cosines: Tensor, positions: Tensor, y: Tensor, sharpness: float) -> Tensor:
     """Each class's share of the neighbours' weight, relative to its share of the rows: [query rows, classes]."""
     shares = torch.bincount(y) / len(y)
-    votes = torch.zeros(len(cosines), len(shares)).scatter_add_(1, y[positions], (sharpness * cosines).softmax(1))
+    votes = cosines.new_zeros(len(cosines), len(shares)).scatter_add_(1, y[positions], (sharpness * cosines).softmax(1))
     return votes / shares.clamp_min(1e-12) - 1

@@ -13,7 +13,7 @@ from dvpf.attacks.raw_rows.mixture import MOST_CLASSES
 from dvpf.attacks.views import Views
 
 # Cells that were fitted on a few hundred rows are far too sure of the signs, so their log density counts for less.
-_CELL_WEIGHT = 0.25
+_CELL_WEIGHT = 0.5
 _NEIGHBOUR_WEIGHT = 2.0
 _ROWS_AT_ONCE = 64
 _WITH_NEIGHBOURS, _CELLS_ALONE = range(2)
@@ -51,7 +51,7 @@ def with_guessed_signs(problem: Problem) -> Views:
     """The unblinded known rows, and each query row under its likeliest pattern."""
     views = problem.views
     signs = problem.once(_sign_sum).likeliest.cpu().numpy()
-    return Views(views.as_given, views.query * signs.repeat(views.query.shape[1] // signs.shape[1], 1))
+    return Views(views.as_given, views.query * signs.repeat(views.query.shape[1] // signs.shape[1], 1)).on_device
 
 
 @attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture",))

@@ -38,7 +38,7 @@ def accepted_pairs(score: RowScorer, people: np.ndarray) -> tuple[np.ndarray, np
         columns = np.arange(start, len(people))
         rows = columns[:_BLOCK_ROWS]
         # Rounded, so that equal rows tie exactly.
-        scores = score(torch.from_numpy(rows), torch.from_numpy(columns)).float().numpy()
+        scores = score(torch.from_numpy(rows), torch.from_numpy(columns)).float().cpu().numpy()
         is_later = rows[:, None] < columns
         is_same = people[rows, None] == people[columns]
         genuine.append(scores[is_later & is_same])
@@ -65,7 +65,7 @@ def link(
 ) -> Linkage:
     """Fit every linker on the known rows, and score it on all pairs of the query rows, which are of other people."""
     compare = comparison_for(blinding.blocks) if blinding.blocks else compare
-    problem = LinkProblem(Views(known, query, blinding), known_people, compare)
+    problem = LinkProblem(Views(known, query, blinding).on_device, known_people, compare)
     scores = {}
     for name, fit in LINKERS.items():
         scorer = fit(problem)

@@ -53,7 +53,7 @@ class LinkProblem:
         known, query = self.views.full_rank  # identity may have been shrunk into a faint direction
         used = np.flatnonzero(place_in_group(self.people) < _ROWS_PER_PERSON)
         known = known[torch.from_numpy(used)].double()
-        own = torch.from_numpy(np.unique(self.people[used], return_inverse=True)[1])
+        own = torch.from_numpy(np.unique(self.people[used], return_inverse=True)[1]).to(known.device)
         counts = own.bincount()
         width = known.shape[1]
         repeats = len(known) - len(counts)
@@ -150,7 +150,7 @@ def blockwise_plda(problem: LinkProblem) -> RowScorer | None:
     known = np.concatenate([known, -known])
     people = np.concatenate([people, people + len(first_rows)])
     by_block = zip(np.split(known, blocks, 1), np.split(problem.views.query, blocks, 1), strict=True)
-    fitted = [LinkProblem(Views(*block), people).discriminant for block in by_block]
+    fitted = [LinkProblem(Views(*block).on_device, people).discriminant for block in by_block]
     terms = [discriminant.ratio_terms() for discriminant in fitted if discriminant]
     offsets = torch.stack([offsets for _, offsets in terms]).sum(0)
 

@@ -14,4 +14,4 @@ def seem_strangers(query: Tensor, known: Tensor) -> np.ndarray:
     rank = known.shape[1]
     if rank < _LEAST_RANK:
         return np.ones(len(query), bool)
-    return ~seem_one_person(nearest(query, known, 1)[0][:, 0], rank).numpy()
+    return ~seem_one_person(nearest(query, known, 1)[0][:, 0], rank).cpu().numpy()

@@ -18,7 +18,7 @@ KERNEL_ROWS = 10_000  # the SVC and kernel ridge grow faster than linearly, so t
 
 def _kernel_problem(view: View, y: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
     """The known rows that fit, the query rows, the classes of the former, and a gamma for their spread."""
-    rows = subsample(len(y), max(KERNEL_ROWS, int(y.max()) + 1), 0, y.numpy())
+    rows = subsample(len(y), max(KERNEL_ROWS, int(y.max()) + 1), 0, y.cpu().numpy())
     known = view[0][rows]
     return known, view[1], y[rows], 1 / max(float(known.var(0, correction=0).sum()), 1e-12)
 
@@ -40,8 +40,8 @@ def _discriminant(view: View, y: Tensor) -> Tensor:
 def _linear(view: View, y: Tensor) -> Tensor:
     if y.max() >= MANY_CLASSES:  # logistic regression would take minutes
         return _discriminant(view, y)
-    model = LogisticRegression(max_iter=300, class_weight="balanced").fit(view[0].numpy(), y.numpy())
-    return both_sides(model.decision_function(view[1].numpy()))
+    model = LogisticRegression(max_iter=300, class_weight="balanced").fit(view[0].cpu().numpy(), y.cpu().numpy())
+    return both_sides(model.decision_function(view[1].cpu().numpy()))
 
 
 def _class_gaussians(view: View, y: Tensor, prior_rows: float) -> Tensor:
@@ -88,9 +88,14 @@ def full_rank_quadratic(problem: Problem) -> Tensor:
 def svc(problem: Problem) -> Tensor:
     known, query, y, gamma = _kernel_problem(problem.views.plain, problem.y)
     # The kernel as one matrix product is ten times quicker than libsvm's own.
-    model = SVC(kernel="precomputed", class_weight="balanced").fit(rbf(known, known, gamma).numpy(), y.numpy())
+    model = SVC(kernel="precomputed", class_weight="balanced").fit(
+        rbf(known, known, gamma).cpu().numpy(), y.cpu().numpy()
+    )
     return torch.cat(
-        [both_sides(model.decision_function(rbf(q, known, gamma).numpy())) for q in query.split(QUERIES_PER_BLOCK)]
+        [
+            both_sides(model.decision_function(rbf(q, known, gamma).cpu().numpy()))
+            for q in query.split(QUERIES_PER_BLOCK)
+        ]
     )
 
 

@@ -9,6 +9,7 @@ from dvpf.attacks.blinded.kernel import class_densities, sharpness_for, unit_row
 from dvpf.attacks.settings import AttackSettings
 from dvpf.attacks.views import NOT_BLINDED, Blinding, View, Views
 from dvpf.data.splits import subsample
+from dvpf.devices import statistics_device
 from dvpf.statistics.neighbours import nearest, vote
 from dvpf.statistics.whitening import Projection
 
@@ -20,7 +21,7 @@ _SHARPNESSES = (10, 20, 40, 160)
 
 def _vote(view: View, y: Tensor, voters: int, sharpness: float) -> Tensor:
     known, query = view
-    rows = subsample(len(y), _NEIGHBOUR_ROWS, 0, y.numpy())
+    rows = subsample(len(y), _NEIGHBOUR_ROWS, 0, y.cpu().numpy())
     return vote(*nearest(query, known[rows], voters), y[rows], sharpness)
 
 
@@ -38,7 +39,7 @@ def weighted_neighbours(problem: Problem) -> Tensor:
 @attacker()
 def tuned_neighbours(problem: Problem) -> Tensor:
     """The weighted vote with its geometry and sharpness chosen by leaving one known person out."""
-    rows = np.random.default_rng(0).permutation(subsample(len(problem.y), _NEIGHBOUR_ROWS, 0, problem.y.numpy()))
+    rows = np.random.default_rng(0).permutation(subsample(len(problem.y), _NEIGHBOUR_ROWS, 0, problem.labels))
     y = problem.y[rows]
     truth = y[:_TUNING_ROWS]
     voters = problem.settings.voters
@@ -64,13 +65,13 @@ def votes_of_other_people(
 
     The first `len(groups)` rows are scored. Any further rows only vote.
     """
-    y = torch.from_numpy(labels)
+    y = torch.from_numpy(labels).to(statistics_device())
     everyone = np.concatenate([groups, np.full(len(z) - len(groups), -1)])
     if blinding.blocks:
-        rows = unit_rows(Views(z, z[:1], blinding).blockwise[0])
-        votes = class_densities(rows[: len(groups)], rows, y, sharpness_for(rows), everyone).exp().numpy()
+        rows = unit_rows(Views(z, z[:1], blinding).on_device.blockwise[0])
+        votes = class_densities(rows[: len(groups)], rows, y, sharpness_for(rows), everyone).exp()
     else:
-        white = Projection.fit(z, whiten=True)(z)
+        white = Projection.fit(z, whiten=True)(z).to(y.device)
         near = nearest(white[: len(groups)], white, settings.voters, everyone)
-        votes = vote(*near, y, settings.vote_sharpness).numpy()
-    return np.pad(votes, ((0, 0), (0, classes - votes.shape[1])), constant_values=-1)
+        votes = vote(*near, y, settings.vote_sharpness)
+    return np.pad(votes.cpu().numpy(), ((0, 0), (0, classes - votes.shape[1])), constant_values=-1)

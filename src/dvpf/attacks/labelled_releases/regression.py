@@ -38,8 +38,9 @@ def attack_number(
         return None
     center = known.mean()
     spread = max(known.std(), 1e-12)
-    found = _regressions(views, torch.from_numpy((known - center) / spread).float())
-    guesses = {name: center + spread * values.double().numpy() for name, values in found.items()}
+    views = views.on_device
+    found = _regressions(views, torch.from_numpy((known - center) / spread).float().to(views.device))
+    guesses = {name: center + spread * values.cpu().double().numpy() for name, values in found.items()}
     classes = next(iter(scores.values())).shape[1]
     class_means = np.bincount(codes, known, classes) / np.bincount(codes, minlength=classes).clip(1)
     for name in [name for name in _POSTERIORS if name in scores]:

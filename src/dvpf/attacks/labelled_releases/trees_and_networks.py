@@ -25,7 +25,7 @@ def boosted_trees(problem: Problem) -> Tensor:
         early_stopping=bool(torch.bincount(y).min() >= 50),
         random_state=0,
     )
-    return both_sides(model.fit(known.numpy(), y.numpy()).decision_function(query.numpy()))
+    return both_sides(model.fit(known.cpu().numpy(), problem.labels).decision_function(query.cpu().numpy()))
 
 
 def _mlp(view: View, problem: Problem) -> Tensor:
@@ -35,7 +35,7 @@ def _mlp(view: View, problem: Problem) -> Tensor:
     with private_seed(0):
         net = nn.Sequential(nn.Linear(known.shape[1], 512), nn.GELU(), nn.Dropout(0.3), nn.Linear(512, len(weight)))
         fit_probe(
-            net,
+            net.to(known.device),
             problem.groups,
             lambda rows: F.cross_entropy(net(known[rows]), y[rows], weight),
             lambda rows: float(((net(known[rows]).argmax(1) == y[rows]) * weight[y[rows]]).sum()),

@@ -27,7 +27,11 @@ class Clustering:
     @classmethod
     def by_label(cls, label: Tensor, y: Tensor) -> "Clustering":
         classes = int(y.max()) + 1
-        return cls((label.unique(return_inverse=True)[1] * classes + y)[:, None], torch.ones(len(y), 1), classes)
+        return cls(
+            (label.unique(return_inverse=True)[1] * classes + y)[:, None],
+            torch.ones(len(y), 1, device=y.device),
+            classes,
+        )
 
     def of(self, rows: np.ndarray) -> "Clustering":
         return Clustering(self.cell[rows], self.weight[rows], self.classes)
@@ -83,5 +87,5 @@ def find_clusterings(
         crossed = np.unique(np.stack(other_labels, 1), axis=0, return_inverse=True)[1].ravel()
         if (crossed.max() + 1) * (int(y.max()) + 1) > 2 * max(settings.most_cells):
             crossed = other_labels[0]
-        found.append(Clustering.by_label(torch.from_numpy(crossed), y))
+        found.append(Clustering.by_label(torch.from_numpy(crossed).to(y.device), y))
     return found

@@ -22,7 +22,7 @@ def log_posterior(problem: Problem, clustering: Clustering) -> Tensor:
     cells = ((number, known[rows], weights) for number, rows, weights in members)
     gaussians = Gaussians.fit(cells, problem.settings.mixture_prior_rows)
     densities = gaussians.log_densities(query)
-    label = gaussians.numbers % clustering.classes
+    label = gaussians.numbers.to(query.device) % clustering.classes
     by_class = torch.stack([densities[:, label == c].logsumexp(1) for c in range(problem.classes)], 1)
     return (by_class - torch.bincount(problem.y).log()).log_softmax(1).clamp_min(_LOWEST_LOG_POSTERIOR)
 

@@ -24,13 +24,15 @@ class Information(Result):
 
 def mine_figures(vectors: Representation, name: str) -> dict[str, Figure]:
     """MINE's estimate for a label, with each of the two critics."""
-    y, truth = (torch.from_numpy(vectors.data.parts[part].labels[name].codes) for part in ("attack", "test"))
+    views = vectors.views.on_device
+    codes = (vectors.data.parts[part].labels[name].codes for part in ("attack", "test"))
+    y, truth = (torch.from_numpy(side).to(views.device) for side in codes)
     rows = subsample(len(y), _MINE_ROWS, 0)
-    views = vectors.views
     flat = views.plain if views.plain[0].shape[1] == views.white[0].shape[1] else views.white
     grid = flat
     if vectors.arrays["attack"].ndim == 4:
-        grid = shrink(vectors.arrays["attack"], _MINE_IMAGE_SIDE), shrink(vectors.arrays["test"], _MINE_IMAGE_SIDE)
+        known, query = (shrink(vectors.arrays[part], _MINE_IMAGE_SIDE) for part in ("attack", "test"))
+        grid = known.to(views.device), query.to(views.device)
     groups = vectors.data.parts["attack"].groups[rows]
     classes = int(max(y[rows].max(), truth.max())) + 1
     hints = class_hints(views.white[0][rows], y[rows], views.white[1], classes, groups)

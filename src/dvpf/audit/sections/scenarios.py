@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import torch
 
-from dvpf.attacks.campaign import QUICK, Scores, attack, cross_validated
+from dvpf.attacks.campaign import QUICK, SIDE, Scores, attack, cross_validated
 from dvpf.attacks.judging import qualified, unmeasured, worst_of
 from dvpf.attacks.leakage_limits import judge_reading
 from dvpf.attacks.results import Check, Reading, RepeatedReleases, Result
@@ -18,31 +17,30 @@ from dvpf.audit.record import FigureSource
 from dvpf.audit.representation import Representation
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
 from dvpf.audit.sections import linkage
+from dvpf.audit.several_photos import LEAST_PEOPLE, Albums, SeveralPhotos, Template
 from dvpf.audit.wording import SCENARIOS
 from dvpf.data.labels import MISSING
 
 _LEAST_ROWS = 30
 _INSIDE_ATTACKERS = (*QUICK, "kernel_ridge", "mixture_and_neighbours")
 _FOLDS = 5
+_NOT_MEASURED = "This was not measured. Together they tell more than one, and so does a gallery's template of them."
 _REMEDIES = {
-    "several_photos": f"give identities, with several rows of well over {_LEAST_ROWS} test people",
+    "several_photos": f"give identities, with several rows of well over {LEAST_PEOPLE} test people",
     "repeated_releases": "give a funnel that can be run",
     "second_data": "give --second-data with a few hundred labelled rows or more",
 }
 
 
-class SeveralPhotos(Reading):
-    people: int
-    mean_photos: float
-
-
 class SecondData(Reading):
     rows: int
     several_photos: SeveralPhotos | None
+    template: Template | None = None
 
 
 class Scenarios(Result):
     several_photos: SeveralPhotos | None = None
+    template: Template | None = None
     second_data: SecondData | None = None
     repeated_releases: RepeatedReleases | None = None
 
@@ -52,8 +50,10 @@ class Scenarios(Result):
         readings = {
             f"averaging {REPEATS} releases of each row": self.repeated_releases,
             "combining several photos of a person": self.several_photos,
+            "holding a template pooled from a person's photos": self.template,
             "on the second data set": second,
             "combining several photos on the second data set": second and second.several_photos,
+            "holding a pooled template on the second data set": second and second.template,
         }
         return {way: one for way, one in readings.items() if one}
 
@@ -65,27 +65,35 @@ class BesideHeadline(Scenarios, Reading):
 ByAttribute = dict[str, BesideHeadline]
 
 
-def _several_photos(
-    scores: Scores, truth: np.ndarray, classes: list[str], groups: np.ndarray, known_people: np.ndarray
-) -> SeveralPhotos | None:
-    """Attackers add up their scores over each person's rows. None if too few people have several."""
-    _, first, person, sizes = np.unique(
-        groups * (truth.max() + 1) + truth, return_index=True, return_inverse=True, return_counts=True
+def _scores_in_second_data(
+    vectors: Representation, name: str, rows: np.ndarray, albums: Albums | None
+) -> tuple[Scores, Scores]:
+    """Of these rows and of their templates, by attackers carried over from the first data set or trained inside."""
+    part = vectors.data.parts["second"]
+    classes = len(part.labels[name].classes)
+    z = vectors.for_attackers["second"][rows]
+    if albums is not None:  # a template is read in its person's fold, and no attacker learns from it
+        z = np.concatenate([z, albums.templates(z, vectors.blocks)])
+    sources = rows if albums is None else np.concatenate([rows, rows[albums.first]])
+    is_template = np.arange(len(z)) >= len(rows)
+    carried = attack(vectors.views.asking(z), vectors.data.parts["attack"].labels[name].codes, classes, QUICK)
+    scores = {f"{attacker} (first data set)": values for attacker, values in carried.items()}
+    scores |= cross_validated(
+        z,
+        part.labels[name].codes[sources],
+        classes,
+        groups=part.groups[sources],
+        names=_INSIDE_ATTACKERS,
+        count=_FOLDS,
+        raw=vectors.raw.features["second"][sources],
+        blinding=vectors.blinding,
+        only_asked=is_template,
     )
-    several = sizes > 1
-    if several.sum() < _LEAST_ROWS or len(np.unique(truth[first][several])) < 2:
-        return None
-    summed = {}
-    for name, values in scores.items():
-        totals = torch.zeros(len(sizes), values.shape[1])
-        totals.index_add_(0, torch.from_numpy(person), torch.from_numpy(values))
-        summed[name] = totals.numpy()[several]
-    best = examined(truth[first][several], summed, classes, groups[first][several], known_people)
-    return SeveralPhotos(**best.measured(), people=int(several.sum()), mean_photos=sizes[several].mean())
+    of_rows = {attacker: values[~is_template] for attacker, values in scores.items()}
+    return of_rows, {attacker: values[is_template] for attacker, values in scores.items()}
 
 
 def _second_data_set(vectors: Representation, name: str, first_people: np.ndarray) -> SecondData | None:
-    """Attackers carried over from the first data set, and attackers trained inside the second."""
     part = vectors.data.parts["second"]
     classes = len(part.labels[name].classes)
     is_labelled = part.labels[name].codes != MISSING
@@ -93,14 +101,8 @@ def _second_data_set(vectors: Representation, name: str, first_people: np.ndarra
     groups = part.groups[is_labelled]
     if len(truth) < _LEAST_ROWS or len(np.unique(truth)) < 2:
         return None
-    z = vectors.for_attackers["second"][is_labelled]
-    raw = vectors.raw.features["second"][is_labelled]
-    known = vectors.data.parts["attack"].labels[name].codes
-    carried = attack(vectors.views.asking(z), known, classes, QUICK)
-    scores = {f"{attacker} (first data set)": values for attacker, values in carried.items()}
-    scores |= cross_validated(
-        z, truth, classes, groups=groups, names=_INSIDE_ATTACKERS, count=_FOLDS, raw=raw, blinding=vectors.blinding
-    )
+    albums = Albums.among(truth, groups)
+    scores, of_templates = _scores_in_second_data(vectors, name, np.flatnonzero(is_labelled), albums)
     # A class needs people in both sets. One that only the first has counts as untested.
     first_people = np.pad(first_people, (0, classes - len(first_people)))
     own_people = people_per_class(truth, groups, classes)
@@ -110,15 +112,28 @@ def _second_data_set(vectors: Representation, name: str, first_people: np.ndarra
         **examined(truth, scores, names, groups, known_people).measured(),
         unlabelled_rows=int((~is_labelled).sum()),
         rows=len(truth),
-        several_photos=_several_photos(scores, truth, names, groups, known_people),
+        several_photos=albums and albums.added_up(scores, names, known_people),
+        template=albums and albums.read_as_templates(of_templates, scores, names, known_people),
     )
+
+
+def _several_photos(attribute: Attribute, known_people: np.ndarray) -> Scenarios:
+    albums = Albums.among(attribute.truth, attribute.people)
+    if albums is None:
+        return Scenarios(several_photos=None)
+    found = Scenarios(several_photos=albums.added_up(attribute.scores, attribute.classes, known_people))
+    vectors = attribute.side.vectors
+    if vectors.arrays["test"].ndim > 2:  # no gallery pools pixels
+        return found
+    templates = vectors.views.asking(albums.templates(vectors.features["test"], vectors.blocks))
+    scores = attribute.side.campaigns.scores(vectors, attribute.name, SIDE, templates)
+    return found.but(template=albums.read_as_templates(scores, attribute.scores, attribute.classes, known_people))
 
 
 def _measure(attribute: Attribute) -> Scenarios:
     side = attribute.side
     known_people = side.campaigns.known_people(attribute.name)
-    several = _several_photos(attribute.scores, attribute.truth, attribute.classes, attribute.people, known_people)
-    found = Scenarios(several_photos=several)
+    found = _several_photos(attribute, known_people)
     if "second" in side.vectors.arrays and attribute.name in side.data.parts["second"].labels:
         found = Scenarios(**found.measured(), second_data=_second_data_set(side.vectors, attribute.name, known_people))
     if side.averaged_releases is not None:
@@ -139,7 +154,12 @@ def _other_populations(found: Found[ByAttribute]) -> str:
 def _several_records(found: Found[ByAttribute]) -> Iterator[str]:
     for name, scenarios in found.final.items():
         for way, one in scenarios.better_placed().items():
-            if one is not scenarios.second_data:
+            if isinstance(one, Template):
+                yield (
+                    f"An attacker {way} reads {name} at {one.strongest:.1%}, from {one.mean_photos:.1f} photos on "
+                    f"average; one photo of the same people gives {one.one_photo:.1%}."
+                )
+            elif one is not scenarios.second_data:
                 yield f"An attacker {way} reads {name} at {one.strongest:.1%}."
     for linked in found.by(linkage.SECTION).final.values():
         if repeated := linked.repeated_releases:
@@ -151,7 +171,7 @@ def _several_records(found: Found[ByAttribute]) -> Iterator[str]:
 
 def _lines(found: Found[ByAttribute]) -> Iterator[Line]:
     yield not_hidden("Other populations.", _other_populations(found))
-    several = " ".join(_several_records(found)) or "This was not measured. Together they tell more than one."
+    several = " ".join(_several_records(found)) or _NOT_MEASURED
     yield not_hidden("Several records of one person.", several)
 
 
@@ -160,6 +180,7 @@ def _readings(key: str, scenarios: BesideHeadline, releases_are_alike: bool) -> 
     second = scenarios.second_data
     by_key: dict[str, dict[str, Reading | None]] = {
         "several_photos": {"test": scenarios.several_photos, "second": second and second.several_photos},
+        "template": {"test": scenarios.template, "second": second and second.template},
         # The mean of equal releases is one release, so the headline answers.
         "repeated_releases": {"test": scenarios if releases_are_alike else scenarios.repeated_releases},
         "second_data": {"second": second},
@@ -167,17 +188,22 @@ def _readings(key: str, scenarios: BesideHeadline, releases_are_alike: bool) -> 
     return {part: one for part, one in by_key[key].items() if one}
 
 
+def _judged(key: str, subject: str, name: str, found: Found[ByAttribute], limit: float) -> Iterator[Check]:
+    raw = _readings(key, found.before[name], releases_are_alike=True) if found.before else {}
+    for part, one in _readings(key, found.final[name], found.releases_are_alike).items():
+        doubts = [*about_attribute(found, name, limit), *about_rows(found, part)]
+        people = "people with several rows" if isinstance(one, SeveralPhotos) else "people"
+        who = f"test {people}" if part == "test" else f"{people} in the second data set"
+        check = judge_reading(subject, one, limit, raw.get(part), doubts, who)
+        yield check if part == "test" else qualified(check, "in the second data set")
+
+
 def _checks(key: str, found: Found[ByAttribute], limit: float) -> Iterator[Check]:
-    for name, scenarios in found.final.items():
+    for name in found.final:
         subject = f"{name} ({SCENARIOS[key]})"
-        raw = _readings(key, found.before[name], releases_are_alike=True) if found.before else {}
-        checks = []
-        for part, one in _readings(key, scenarios, found.releases_are_alike).items():
-            doubts = [*about_attribute(found, name, limit), *about_rows(found, part)]
-            people = "people with several rows" if key == "several_photos" else "people"
-            who = f"test {people}" if part == "test" else f"{people} in the second data set"
-            check = judge_reading(subject, one, limit, raw.get(part), doubts, who)
-            checks.append(check if part == "test" else qualified(check, "in the second data set"))
+        checks = list(_judged(key, subject, name, found, limit))
+        if key == "several_photos":
+            checks += [qualified(one, "as a template") for one in _judged("template", subject, name, found, limit)]
         yield worst_of(checks) if checks else unmeasured(subject, f"{_REMEDIES[key]}, and leave out --quick")
 
 
