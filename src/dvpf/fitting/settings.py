@@ -36,7 +36,9 @@ class WidthSettings:
     most_fits: Count = 5
 
     sightings: Count = 8192  # made-up ones
-    sighting_cosine: Share = 0.62
+    # Face models verify about equally well, so one with more directions has less of a person in each.
+    ranks: tuple[Count, Count] = (192, 512)
+    sighting_cosines: tuple[Share, Share] = (0.62, 0.585)
     sighting_deviation: Rate = 0.14
     tail_deviations: Rate = 3.2  # how far above the impostors' median one score in a thousand lies
 

@@ -8,12 +8,14 @@ from scipy import stats
 
 from dvpf.data.splits import subsample
 from dvpf.fitting.settings import WidthSettings
-from dvpf.statistics.comparison import Compare
+from dvpf.statistics.comparison import comparison_for
 from dvpf.statistics.matching import all_pairs, pair_scores, verification_rows
+from dvpf.statistics.whitening import Projection
 
 TMR = "TMR at FMR 1e-3"
 ESTIMATED_TMR = f"estimated {TMR}"
 _FMR = 1e-3
+_TINY = 1e-12
 _MOST_FIRST_SIGHTINGS = 1500
 _ONE_DEVIATION = float(stats.norm.cdf(1))
 
@@ -25,7 +27,7 @@ class Sightings(Protocol):
     @property
     def measure(self) -> str: ...
 
-    def tmr(self, z: np.ndarray, compare: Compare) -> float:
+    def tmr(self, z: np.ndarray, blocks: int) -> float:
         """`z` has one row for each row of `x`."""
 
     def allowed_losses(self, settings: WidthSettings) -> tuple[float, float]:
@@ -51,8 +53,8 @@ class RealSightings:
     def genuine_pairs(self) -> int:
         return int((self._photos * (self._photos - 1) // 2).sum())
 
-    def tmr(self, z: np.ndarray, compare: Compare) -> float:
-        return all_pairs(z, self.people, compare=compare).tmr_at(_FMR)
+    def tmr(self, z: np.ndarray, blocks: int) -> float:
+        return all_pairs(z, self.people, compare=comparison_for(blocks)).tmr_at(_FMR)
 
     def allowed_losses(self, settings: WidthSettings) -> tuple[float, float]:
         """The limit is to hold for new people, so it is lowered by a standard error. One person's pairs go together."""
@@ -72,20 +74,25 @@ class MadeUpSightings:
     measure: str = ESTIMATED_TMR
 
     @classmethod
-    def of(cls, x: np.ndarray, settings: WidthSettings) -> "MadeUpSightings":
+    def of(cls, x: np.ndarray, rank: int, settings: WidthSettings) -> "MadeUpSightings":
         x = x[subsample(len(x), _MOST_FIRST_SIGHTINGS, 0)]
         rng = np.random.default_rng(0)
         count = settings.sightings
         # Evenly spaced quantiles, since the few hardest sightings decide the TMR and chance would vary their number.
         quantiles = rng.permutation((np.arange(count) + 0.5) / count)
-        cosines = stats.norm.ppf(quantiles, settings.sighting_cosine, settings.sighting_deviation).clip(0, 1)[:, None]
+        mean_cosine = np.interp(rank, settings.ranks, settings.sighting_cosines)
+        cosines = stats.norm.ppf(quantiles, mean_cosine, settings.sighting_deviation).clip(0, 1)[:, None]
         center = x.mean(0)
         centered = x - center
         noise = rng.standard_normal((count, len(x)), np.float32) @ centered / len(x) ** 0.5
         second = center + cosines * centered[np.arange(count) % len(x)] + (1 - cosines**2) ** 0.5 * noise
         return cls(np.concatenate([x, second], dtype=np.float32), len(x), settings.tail_deviations)
 
-    def tmr(self, z: np.ndarray, compare: Compare) -> float:
+    def tmr(self, z: np.ndarray, blocks: int) -> float:
+        # These sightings are as noisy in wide directions as in narrow ones, and real ones are not. So Z is whitened,
+        # and what is judged is the subspace. A blinded Z lies on its principal axes, which must not be turned.
+        z = z / np.sqrt(np.square(z).mean(0)).clip(_TINY) if blocks else Projection.fit(z, whiten=True)(z).numpy()
+        compare = comparison_for(blocks)
         # Rows without identities may repeat people, so the highest scores say nothing about impostors. The bulk does.
         others = all_pairs(z[: self.first], np.arange(self.first), compare=compare).impostor
         middle, above = np.quantile(others, [0.5, _ONE_DEVIATION])

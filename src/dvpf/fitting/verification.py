@@ -15,7 +15,6 @@ from dvpf.fitting.settings import WidthSettings
 from dvpf.fitting.sightings import MadeUpSightings, RealSightings, Sightings
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import release_array
-from dvpf.statistics.comparison import comparison_for, cosine
 from dvpf.statistics.matching import verification_rows
 from dvpf.statistics.principal import Principal
 
@@ -27,18 +26,17 @@ class Verification:
 
     @classmethod
     def measured(cls, sightings: RealSightings) -> "Verification":
-        return cls(sightings, sightings.tmr(as_features(sightings.x), cosine))
+        return cls(sightings, sightings.tmr(as_features(sightings.x), blocks=0))
 
     @classmethod
-    def estimated(cls, x: np.ndarray, principal: Principal, settings: WidthSettings) -> "Verification":
-        """Made-up sightings match best when whitened. Against less, a funnel would gain by merely whitening."""
-        sightings = MadeUpSightings.of(x, settings)
-        white = principal.whitened(torch.from_numpy(sightings.x).to(principal.center.device))
-        return cls(sightings, sightings.tmr(white.cpu().numpy(), cosine))
+    def estimated(cls, x: np.ndarray, rank: int, working: Principal, settings: WidthSettings) -> "Verification":
+        """`rank` is that of the rows. The raw TMR is taken in the `working` directions, which are quick to whiten."""
+        sightings = MadeUpSightings.of(x, rank, settings)
+        raw = working.whitened(torch.from_numpy(sightings.x).to(working.center.device))
+        return cls(sightings, sightings.tmr(raw.cpu().numpy(), blocks=0))
 
     def tmr_of(self, funnel: FunnelBase) -> float:
-        z = release_array(funnel, self.sightings.x, seed=1)
-        return self.sightings.tmr(z, comparison_for(funnel.config.blocks))
+        return self.sightings.tmr(release_array(funnel, self.sightings.x, seed=1), funnel.config.blocks)
 
 
 def read_sightings(tables: Sequence[Table], like: Table, identity: str | None, least_pairs: int) -> RealSightings:

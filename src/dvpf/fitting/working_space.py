@@ -71,8 +71,9 @@ def with_best_sightings(data: TrainingData, recipe: Recipe) -> TrainingData:
     cause = "Verification was not measured, since the held-out rows have too few pairs of one person"
     if validation.identities is None:
         cause = "Verification was not measured, since the rows have no identities"
-    estimate = Verification.estimated(validation.x, data.principal, recipe.width)
-    has_topics = not recipe.blinds and validation.has_topics(data.all_directions.basis.shape[1])
+    rank = data.all_directions.basis.shape[1]
+    estimate = Verification.estimated(validation.x, rank, data.principal, recipe.width)
+    has_topics = not recipe.blinds and validation.has_topics(rank)
     if has_topics or estimate.raw_tmr < recipe.width.least_raw_tmr:
         warn(f"{cause}. They are too unlike a face model's for an estimate. {_REMEDY}")
         return data

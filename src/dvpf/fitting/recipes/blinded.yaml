@@ -5,6 +5,6 @@ cases:
     use:
       start: blinded
       refinement_updates: 0
-      width: {usual_estimated_loss: 0.022, roomy_share: 0.8, fallback_share: 0.8}
+      width: {roomy_share: 0.8, fallback_share: 0.8}
       sizes: {cells_to_fill: 21}
       projection: {mixture_weight: 20.0, damping: 0.3, mixture_step_length: 0.4, cell_start_weight: 4.5}
