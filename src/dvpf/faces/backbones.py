@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -144,7 +144,7 @@ def _with_pixels(name: str, backbone: Backbone, asked: Pixels) -> tuple[Backbone
     """The flags overrule the backbone's own pixels. Those that change nothing leave its fingerprint as it is."""
     if asked.layout == "nhwc":
         raise DvpfError(f"{name} takes its channels first. --layout is for ONNX models and functions.")
-    own = backbone.config
+    own = cast(BackboneConfig, backbone.config)
     config = asked.set_in(own)
     is_rescaled = not np.allclose([config.mean, config.std], [own.mean, own.std])
     if is_rescaled or config.channel_order != own.channel_order:
@@ -192,7 +192,8 @@ def _as_trained(trained: BackboneRecord, source: BackboneLike) -> Embedder | Non
 
 def embedder_for(funnel: FunnelBase, source: BackboneLike) -> Embedder:
     """The backbone, run as it was for the funnel's training rows. Another backbone is refused."""
-    return embedder_behind((funnel.config.provenance or {}).get("backbone") or {}, funnel.input_shape, source)
+    trained = cast(BackboneRecord, (funnel.config.provenance or {}).get("backbone") or {})
+    return embedder_behind(trained, funnel.input_shape, source)
 
 
 def embedder_behind(trained: BackboneRecord, input_shape: tuple[int, ...], source: BackboneLike) -> Embedder:

@@ -59,7 +59,8 @@ class Pixels:
 
     def set_in(self, config: BackboneConfig) -> BackboneConfig:
         """A copy of the config, whose network gets these pixels."""
-        settings = config.settings() | {"channel_order": self.channel_order or config.channel_order}
+        settings = config.settings()
+        settings["channel_order"] = self.channel_order or config.channel_order
         if self.range is not None:
             low, high = self.range
             settings |= {"mean": [-low / (high - low)] * 3, "std": [1 / (high - low)] * 3}

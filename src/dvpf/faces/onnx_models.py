@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dvpf.data.stamps import BackboneRecord, file_digest
-from dvpf.errors import DvpfError, missing_extra, warn
+from dvpf.errors import DvpfError, warn
 from dvpf.faces.alignment import TEMPLATE_SIDE
 from dvpf.faces.embedder import Embedder, Pixels, describe_backbone
 
@@ -102,11 +102,6 @@ def _describe(path: Path, pixels: Pixels) -> BackboneRecord:
 
 
 def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
-    try:
-        import onnx  # noqa: F401
-        import onnxruntime  # noqa: F401
-    except ImportError as error:
-        raise missing_extra("An ONNX backbone", "onnx") from error
     try:
         model = read_model(path)
         session = open_session(model)
