@@ -45,13 +45,26 @@ def search(rows: int = 1_000_000, probes: int = 1000, width: int = 128) -> None:
 
 
 @app.command()
-def memory(width: int = 128) -> None:
+def blinded(rows: int = 1_000_000, probes: int = 1000, width: int = 208, blocks: int = 8) -> None:
+    """Against a plain search of the same rows, in processor time. The two take turns, and the best of three counts."""
+    gallery = unit_rows(rows, width, 0)
+    asked = unit_rows(probes, width, 1)
+    times: dict[int, list[float]] = {0: [], blocks: []}
+    for count in [0, blocks] * 3:
+        start = time.process_time()
+        dvpf.search(gallery, asked, threshold=0.5, blocks=count)
+        times[count].append(time.process_time() - start)
+    report("blinded search", min(times[blocks]), "plain search", min(times[0]))
+
+
+@app.command()
+def memory(width: int = 208, blocks: int = 8) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for rows, probes in ((100_000, 200), (1_000_000, 2000)):
             paths = [f"{folder}/gallery.npy", f"{folder}/probes.npy"]
             np.save(paths[0], unit_rows(rows, width, 0))
             np.save(paths[1], unit_rows(probes, width, 1))
-            peak = peak_gigabytes(f"import dvpf; dvpf.search(*{paths}, threshold=0.5)")
+            peak = peak_gigabytes(f"import dvpf; dvpf.search(*{paths}, threshold=0.5, blocks={blocks})")
             print(f"{probes:,} probes in {rows:,} rows: {peak:.2f} GB", flush=True)
 
 
