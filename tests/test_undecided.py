@@ -129,7 +129,7 @@ def test_training_rows_count_unless_they_are_strays(funnel):
 def test_a_skipped_column_is_named_and_a_row_id_is_not(key, column):
     rows = {"embedding": SCENE.noise(), "s": S, "site": SCENE.labels(), "file": [f"{n}.jpg" for n in range(2400)]}
     policy = {"leakage": {key: 0.2}}
-    words = said({**rows, "region": column}, policy)
+    words = said({**rows, "face_region": column}, policy)
     assert "region" in words and "file" not in words
 
 
@@ -139,7 +139,8 @@ def test_subgroups_that_are_small_or_leak_in_their_own_way():
     tiny = {"embedding": SCENE.noise(), "s": S, "site": np.where(np.arange(2400) < 30, 2, site)}
     assert "within site '2'" in said(tiny, policy)
     opposed = {"embedding": SCENE.showing(S ^ site, 1), "s": S, "site": site}
-    assert dvpf.audit(opposed, "s", policy=policy)["gate"]["outcome"] == "failed"
+    metrics = dvpf.audit(opposed, "s", policy=policy)
+    assert metrics["gate"]["outcome"] == "failed" and metrics["verdict"][0]["level"] == "some"
 
 
 def test_a_scenario_does_not_pass_a_number_that_is_read_above_its_median():

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dvpf.data.formats.choice import column_key
 from dvpf.data.formats.text import is_number
-from dvpf.data.labels import MISSING, plain_text, read_classes
+from dvpf.data.labels import FACE_COLUMNS, MISSING, plain_text, read_classes
 from dvpf.data.numbers import read_in_ranges
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing
@@ -33,7 +33,8 @@ def candidates(table: Table, taken: Sequence[str]) -> list[str]:
         name
         for name, column in table.columns.items()
         if name not in spoken_for
-        and not name.startswith(("face_", "\0"))
+        and name not in FACE_COLUMNS
+        and not name.startswith("\0")
         and not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
     ]
 

@@ -18,7 +18,7 @@ from dvpf.data.formats.images import content_of, readable_formats
 from dvpf.data.formats.photo_folders import LeftOut, count_by_reason
 from dvpf.data.formats.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.data.joins import join_labels
-from dvpf.data.labels import IDENTITY
+from dvpf.data.labels import FACE_COLUMNS, IDENTITY
 from dvpf.data.outputs import output_file
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_labels, read_table
@@ -28,7 +28,7 @@ from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.faces.backbones import BackboneLike, load_embedder
 from dvpf.faces.detection import Detector
 from dvpf.faces.embedder import Embedder, Pixels
-from dvpf.faces.embedding import FACE_COLUMNS, Cropper, chunks_of, embed_chunk
+from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
 from dvpf.faces.landmarks import LANDMARKS, landmarks_of
 from dvpf.progress import track
 

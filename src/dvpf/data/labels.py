@@ -18,6 +18,8 @@ from dvpf.errors import DvpfError, listing, warn
 
 MISSING = -1
 IDENTITY = "identity"
+# What the face detector adds to a table. None of it is a label.
+FACE_COLUMNS = ("face_left", "face_top", "face_width", "face_height", "face_score", "photo_turn", "face_count")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _DATE = re.compile(r"(\d{1,2})-([a-z]{3})|([a-z]{3})-(\d{1,2})", re.IGNORECASE)
 _MANY_CLASSES = 50

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from dvpf.data.formats.images import ImageRef, UnreadableImageError, decode, to_pixels
+from dvpf.data.labels import FACE_COLUMNS
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import align, center_crop
@@ -15,7 +16,6 @@ from dvpf.faces.embedder import Embedder
 from dvpf.statistics.comparison import unit
 
 CHUNK_IMAGES = 256
-FACE_COLUMNS = ("face_left", "face_top", "face_width", "face_height", "face_score", "photo_turn", "face_count")
 _CHOICES = ("central", "largest", "all", "skip")
 _LEAST_IMAGES_TO_COMPARE = 5
 # Median cosines. A face model puts strangers near 0; a general one puts any two portraits fairly close.

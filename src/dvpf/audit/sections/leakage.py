@@ -46,6 +46,9 @@ def _level(name: str, found: Leakage, is_after: bool, outcome: str) -> tuple[Lev
         return "some", f"Some of {name} can {still}be read."
     if outcome != "passed":
         return "unknown", f"These rows cannot show whether {name} leaks."
+    subgroup = found.worst_subgroup
+    if subgroup and subgroup.is_above_chance and subgroup.strongest > allowed_score(CLEAR_LEAK, subgroup.chance):
+        return "some", f"The average shows no clear leak of {name}, but an attacker reads it within a subgroup."
     if any(one.strongest > allowed_score(CLEAR_LEAK, one.chance) for one in found.better_placed().values()):
         return "some", f"One row shows no clear leak of {name}, but a better-placed attacker reads it."
     return "none", f"These attackers found no clear leak of {name}."
