@@ -76,7 +76,7 @@ def test_audits_that_differ_in_more_than_their_mechanism_raise_a_warning(hiding,
 
 @pytest.mark.filterwarnings("always::dvpf.errors.DvpfWarning")
 def test_the_command_opens_audits_of_every_format(cli, tmp_path):
-    files = sorted((ROOT / "tests/fixtures").glob("format_*/metrics.json"))
+    files = sorted((ROOT / "tests/fixtures").rglob("metrics.json"))
     code, printed = cli("compare-audits", *files)
     assert code == 0 and "'format_1' and 'format_2' were not measured on the same rows" in printed
     assert "'format_2' has no hashes" in printed and "95.5%" in printed

@@ -1,6 +1,7 @@
 """The audit as a record, and its first printed page."""
 
 import hashlib
+import json
 import shutil
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -84,6 +85,21 @@ def test_rows_in_memory_are_hashed_by_their_contents():
     assert hashes[0] == hashes[1] and len(set(hashes)) == 3
 
 
+@auditing_only()
+def test_a_list_of_pairs_and_a_released_table_are_inputs_too(tmp_path):
+    rows = {**people(60), "file": np.array([f"{n}.jpg" for n in range(120)])}
+    pairs = tmp_path / "pairs.txt"
+    pairs.write_text("".join(f"{n}.jpg {n + 1}.jpg {1 - n % 2}\n" for n in range(100)))
+    released = {"file": rows["file"], "embedding": rows["embedding"][:, 2:]}
+    record = dvpf.audit(rows, "group", released=released, verification=pairs, quick=True)["record"]
+    assert [(one["holds"], one["rows"]) for one in record["inputs"]] == [
+        ("rows", 120),
+        ("releases", 120),
+        ("pairs", 100),
+    ]
+    assert record["inputs"][-1]["sha256"] == hashlib.sha256(pairs.read_bytes()).hexdigest()
+
+
 def crowded(audit, count, name):
     outcomes = ["passed"] * count + ["undecided", "over"]
     reason = "is read at 58.5%, and at 67.6% at most, where 70.0% is allowed"
@@ -132,3 +148,12 @@ def test_the_first_page_fits_on_one_sheet(folder):
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/fixtures").glob("format_[12]/metrics.json")))
 def test_an_older_audit_says_that_it_has_no_record(path):
     assert "stored without its date" in render_report(read_audit(path), [])
+
+
+def test_a_stored_record_opens_whole_and_its_hashes_still_hold():
+    path = ROOT / "tests/fixtures/format_3/audit/metrics.json"
+    stored = read_audit(path)
+    assert stored.to_json() == json.loads(path.read_text())
+    with auditing_only():
+        again = dvpf.audit(people(100), "group", quick=True)["record"]
+    assert again["parts"] == stored.record.to_json()["parts"]

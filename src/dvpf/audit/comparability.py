@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from dvpf.attacks.doubts import about_training_rows
 from dvpf.audit.record import Record
 from dvpf.audit.results import Audit
 from dvpf.errors import listing
@@ -76,5 +77,6 @@ def method_warnings(audits: Audits) -> Iterator[str]:
     for name, audit in audits.items():
         for doubt in audit.funnel.doubts if audit.funnel else ():
             yield f"{name!r}: {doubt}"
-        if any((audit.data.seen_in_training or {}).values()):
+        seen = audit.data.seen_in_training or {}
+        if any(any(about_training_rows(share, part)) for part, share in seen.items()):
             yield f"{name!r} was measured on rows that trained it, which it hides better than new ones."

@@ -15,8 +15,8 @@ from dvpf.audit.results import Audit, Gate
 from dvpf.audit.verdict import summary_rows
 
 # What a sheet of A4 or Letter holds in the style sheet's type, beside the headings and the sign-off.
-_LINES = 54
-_LINE_WIDTH = 140  # in lower-case letters
+_LINES = 55
+_LINE_WIDTH = 146  # in lower-case letters
 _PADDING = 0.5  # of an entry, in lines
 _TABLE_ROW = 1.2
 _WIDEST_WORD = 44
@@ -178,7 +178,7 @@ def _cut_figures(rows: list[list[str]], most: int) -> list[list[str]]:
 def _shortened(page: FirstPage, room: _Room) -> FirstPage:
     return replace(
         page,
-        checks=_cut(page.checks, room.width, room.checks),
+        checks=_cut(page.checks, 2 * room.width, room.checks),  # a check is one long sentence
         figures=_cut_figures(page.figures, room.figures),
         findings=_cut(page.findings, room.width, room.findings),
         costs=_cut(page.costs, room.width),
