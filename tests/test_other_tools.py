@@ -83,6 +83,10 @@ JSON_FORMS = {
     "people in a wrapper": {"version": 2, "people": BY_PERSON},
     "one or several": BY_PERSON | {"birch": V[2].tolist()},
     "a Map": [[who, list(map(typed, vectors))] for who, vectors in BY_PERSON.items()],
+    "a name each": [{who: vector} for who, vector in ROWS],
+    "typed arrays as text": [{"identity": w, "face": json.dumps(typed(v))} for w, v in ROWS],
+    "a tensor": {"identity": WHO, "shape": [6, 128], "data": V.ravel().tolist()},
+    "a batch of named vectors": {"batch": {"vectors": {"face": V.tolist()}, "payloads": METADATA}},
     "a name and numbers": [[who, *vector] for who, vector in ROWS],
     "pandas by column": json.loads(pd.DataFrame(V).assign(identity=WHO).to_json()),
     "pandas by row": json.loads(pd.DataFrame(V).assign(identity=WHO).to_json(orient="index")),
@@ -175,6 +179,10 @@ def as_npy(vector):
         lambda v: base64.urlsafe_b64encode(v.tobytes()).decode().rstrip("="),
         lambda v: "\\x" + v.tobytes().hex(),
         lambda v: json.dumps(v.tolist()).encode(),
+        lambda v: v.tobytes().hex(),
+        lambda v: base64.b64encode(v.tobytes()),
+        lambda v: ",".join(map(str, v)),
+        lambda v: str(v.tobytes()),
         lambda v: as_npy(v[None]),
     ],
 )
@@ -238,6 +246,9 @@ def test_sqlite_follows_foreign_keys_and_keeps_labels_in_step_with_vectors(tmp_p
     table = read_table(path)
     check(table)
     assert labels_of(table, "note") == list("987x54")
+    database(tmp_path, "DELETE FROM faces WHERE note = 8")
+    with pytest.raises(dvpf.DvpfError, match="gained or lost rows"):
+        table.load()
 
 
 def test_one_of_several_sqlite_tables_is_chosen(tmp_path):
@@ -293,6 +304,23 @@ ARRAY_FILES = {
 def test_files_of_arrays(tmp_path, name):
     ARRAY_FILES[name](tmp_path / name)
     check(read_table(tmp_path / name))
+
+
+def test_names_that_look_like_fields_are_names_among_others(tmp_path):
+    names = ["ash", "Emb", "image", "val", "x", "y"]
+    np.savez(tmp_path / "x.npz", **dict(zip(names, V, strict=True)), model="sface")
+    check(read_table(tmp_path / "x.npz"), names=names)
+    check(read_table(json_file(tmp_path, dict(zip(names, V.tolist(), strict=True)))), names=names)
+
+
+def test_a_matrix_beside_its_statistics_is_not_a_set_of_names(tmp_path):
+    np.savez(tmp_path / "x.npz", X=V, mean=V.mean(0), std=V.std(0))
+    np.testing.assert_array_equal(read_table(tmp_path / "x.npz").load(), V)
+
+
+def test_a_first_row_of_zeros_does_not_hide_the_type():
+    x = np.r_[np.zeros((1, 96), np.float32), V[:, :96]]
+    np.testing.assert_array_equal(read_table({"embedding": list(map(encoded, x))}).load(), x)
 
 
 def test_one_vector_for_each_name(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 import dvpf
 from dvpf.commands.audit_mechanism import _read_released
+from dvpf.data.formats.writers import Vectors, write_vectors
 from dvpf.data.readers import read_table
 from dvpf.data.table import CHUNK_ROWS
 from support import labels_of, written
@@ -40,6 +41,13 @@ def test_a_label_among_the_coordinates_is_refused_until_that_is_settled(tmp_path
 def test_a_label_in_a_release_is_attacked_with_the_rest(tmp_path):
     np.savetxt(tmp_path / "z.csv", np.c_[V, CLASSES], delimiter=",", fmt="%g")
     assert _read_released(tmp_path / "z.csv", None).load()[:, -1].tolist() == CLASSES
+
+
+@pytest.mark.parametrize("name", ["z.npy", "z.npz", "z.csv", "z.safetensors"])
+def test_stamped_vectors_open_whole(tmp_path, name):
+    z = np.c_[V, CLASSES].astype(np.float32)
+    write_vectors(tmp_path / name, Vectors([z], z.shape, {}, {"backbone": {"fingerprint": "abc"}}))
+    np.testing.assert_allclose(read_table(tmp_path / name).load(), z, atol=1e-6)
 
 
 def test_sorted_labels_times_and_ids_beside_whole_numbers_are_found(tmp_path):
@@ -82,3 +90,11 @@ def test_a_first_record_without_a_vector_does_not_vanish(tmp_path):
         read_table(path).load()
     with pytest.warns(dvpf.DvpfWarning, match="line 1 is left out"):
         read_table(written(tmp_path, path.read_text().replace("nan", "")))
+
+
+def test_a_word_or_a_total_in_a_table_without_a_header_is_an_error(tmp_path):
+    text = headerless(tmp_path, np.r_[np.zeros((1, 32)), V[1:]]).read_text()
+    with pytest.raises(dvpf.DvpfError, match=r"row 1 .*'n/a' is not a number"):
+        read_table(written(tmp_path, text.replace("a,0,", "a,n/a,"))).load()
+    with pytest.raises(dvpf.DvpfError, match="line 9: this looks like a row of totals"):
+        read_table(written(tmp_path, text + "\nTotal" + ",0.5" * 32))

@@ -13,6 +13,7 @@ from dvpf.audit.mechanisms.function import Function
 from dvpf.audit.mechanisms.graph import Graph
 from dvpf.commands.audit_inputs import with_its_run
 from dvpf.data.blinding import agreed_blocks, as_blinded, stamped_blocks, unstated_blinding
+from dvpf.data.formats.choice import with_every_number
 from dvpf.data.readers import Data, as_sources, read_table
 from dvpf.data.table import Table
 from dvpf.decoding import load_decoder
@@ -49,11 +50,11 @@ def _read_released(source: Data, column: str | None) -> Table:
     Every number of a release is attacked, even one that looks like a label.
     """
     try:
-        return read_table(source, column=f"{column or ''}:all")
+        return read_table(source, column=with_every_number(column))
     except DvpfError:
         if column is None:
             raise
-        return read_table(source, column=":all")
+        return read_table(source, column=with_every_number(None))
 
 
 def finished_rows(released: Data, raw: Sequence[Table], key: str | None, column: str | None) -> FinishedRows:

@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dvpf.data.formats import array_files, arrays, arrow, kaldi
+from dvpf.data.formats.choice import with_every_number
 from dvpf.data.formats.delimited import read_csv
 from dvpf.data.formats.hdf5 import hdf5_arrays
 from dvpf.data.formats.json_tables import read_json
@@ -180,8 +181,10 @@ def load_hub_dataset(repo: str, config: str | None, split: str | None) -> Any:
 def _read_path(source: str, column: str | None) -> Table:
     path = Path(source).expanduser()
     if path.exists():
+        if stamp := read_sidecar(path):
+            column = with_every_number(column)
         table = _read_folder(path, column) if path.is_dir() else _read_file(path, column)
-        return table if table.stamp else replace(table, stamp=read_sidecar(path))
+        return table if table.stamp else replace(table, stamp=stamp)
     hub = _HUB_ID.fullmatch(source)
     is_file_name = _suffix(path) in _KNOWN
     if hub is None or is_file_name or path.parent.is_dir():

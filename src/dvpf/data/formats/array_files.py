@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from dvpf.data.formats.arrays import to_numpy, with_columns
-from dvpf.data.formats.choice import Choice
+from dvpf.data.formats.choice import Choice, with_every_number
 from dvpf.data.formats.named_arrays import Index, Stored, from_named, matrix_table
 from dvpf.data.limits import MAX_UNPACKED_BYTES
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
@@ -79,5 +79,6 @@ def read_safetensors(path: Path, column: str | None) -> Table:
             metadata = file.metadata() or {}
     except (SafetensorError, OSError) as error:
         raise damaged(path, error) from error
-    table = replace(from_named(str(path), arrays, column), stamp=decode_stamp(metadata.get(METADATA_KEY, "{}"), path))
+    stamp = decode_stamp(metadata.get(METADATA_KEY, "{}"), path)
+    table = replace(from_named(str(path), arrays, with_every_number(column) if stamp else column), stamp=stamp)
     return with_columns(table, json.loads(metadata.get(TEXT_COLUMNS_KEY, "{}")))

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
-from dvpf.data.formats.arrow import as_column
+from dvpf.data.formats.arrow import as_column, from_arrow
 from dvpf.data.formats.choice import Choice
+from dvpf.data.formats.packed import is_packed
 from dvpf.data.formats.strays import refusing_strays, stray_positions
 from dvpf.data.formats.vectors import as_matrix, check_width
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
@@ -106,4 +108,8 @@ def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
 def from_arrays(name: str, arrays: Mapping[str, Any], column: str | None) -> Table:
     ranks = {key: 1 + np.ndim(next(iter(v), 0)) if np.iterable(v) else 0 for key, v in arrays.items()}
     key = _feature_key(name, ranks, Choice.of(column))
-    return with_columns(from_array(name, arrays[key]), {k: v for k, v in arrays.items() if ranks[k] == 1 and k != key})
+    if ranks[key] == 1 and is_packed(next(iter(arrays[key]), None)):
+        table = from_arrow(name, pa.table({key: as_column(arrays[key])}), column)
+    else:
+        table = from_array(name, arrays[key])
+    return with_columns(table, {k: v for k, v in arrays.items() if ranks[k] == 1 and k != key})

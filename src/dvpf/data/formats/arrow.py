@@ -16,10 +16,10 @@ from pyarrow import feather
 from dvpf.data.formats.choice import Choice, column_key, names_vectors
 from dvpf.data.formats.images import IMAGE_SUFFIXES, ImageRef
 from dvpf.data.formats.keys import is_file_name
-from dvpf.data.formats.packed import Unpacker, is_encoded, is_packed_vector
+from dvpf.data.formats.packed import Unpacker, is_packed, is_packed_vector
 from dvpf.data.formats.strays import refusing_strays, stray_positions
 from dvpf.data.formats.text import is_number
-from dvpf.data.formats.vectors import UNNAMED, Head, find_vector_columns, is_list, is_printed_vector, to_matrix
+from dvpf.data.formats.vectors import UNNAMED, WIDE, Head, find_vector_columns, is_list, is_printed_vector, to_matrix
 from dvpf.data.limits import MAX_UNPACKED_BYTES
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
@@ -55,8 +55,9 @@ def holds_vector(name: str, cell: object) -> bool:
     """Whether a cell of text or bytes holds a vector. Under a name for vectors, less evidence will do."""
     if (isinstance(cell, str) and is_printed_vector(cell)) or is_packed_vector(cell):
         return True
-    is_bare = isinstance(cell, str) and _BARE_NUMBERS.fullmatch(cell) is not None
-    return names_vectors(name) and (is_bare or isinstance(cell, bytes) or is_encoded(cell))
+    if isinstance(cell, str) and _BARE_NUMBERS.fullmatch(cell):
+        return names_vectors(name) or _width(cell) >= WIDE
+    return names_vectors(name) and is_packed(cell)
 
 
 def _image_column(schema: pa.Schema, choice: Choice, first_cell: Callable[[str], Any]) -> str | None:
@@ -91,7 +92,7 @@ def _vector_columns(schema: pa.Schema, choice: Choice, source: str, scan: Scan) 
 def _width(cell: Any) -> int:
     if isinstance(cell, list):
         return _width(cell[0]) if cell and isinstance(cell[0], list) else len(cell)
-    return len(cell) // 4 if isinstance(cell, bytes) or is_encoded(cell) else len(re.split(r"[\s,;]+", cell or ""))
+    return len(cell) // 4 if is_packed(cell) else len(re.split(r"[\s,;]+", cell or ""))
 
 
 def _is_word(cell: object) -> bool:

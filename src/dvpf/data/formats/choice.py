@@ -16,6 +16,7 @@ NUMBER_TYPES = {
 }
 _ENDINGS = {*NUMBER_TYPES, "rows", "columns", "names", "all", "fractions"}
 _VECTOR_WORD = r"(embedding|emb|[xid]?vector|vec|descriptor|encoding|feature|feat|value|template|representation)s?"
+_SPLIT_WORD = "(train|val|valid|validation|dev|test|attack|gallery|probes?|query|queries)"
 _USUAL_WIDTHS = {128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 2622, 4096}
 
 
@@ -40,11 +41,16 @@ def names_vectors(name: str) -> bool:
 
 
 def names_a_split(name: str) -> bool:
-    return re.search(r"(^|[._/])(train|val|valid|validation|dev|test|attack)($|[._/])", column_key(name)) is not None
+    return re.search(rf"(^|[._/]){_SPLIT_WORD}($|[._/])", column_key(name)) is not None
 
 
 def seems_transposed(rows: int, width: int) -> bool:
     return rows in _USUAL_WIDTHS and width not in _USUAL_WIDTHS
+
+
+def with_every_number(column: str | None) -> str:
+    """For vectors in which nothing may be taken for an id or a label."""
+    return f"{column or ''}:all"
 
 
 @dataclass(frozen=True)

@@ -150,6 +150,16 @@ def _take_header(
     return [first[0].removeprefix("# "), *first[1:]], rest
 
 
+def _is_summary(records: Records, width: int) -> bool:
+    """Whether the last row is one. A person or class may be called "Mean", so a full row must be a lone total."""
+    last = records[-1][1]
+    word, *rest = filter(None, last)
+    if not _SUMMARY.fullmatch(word):
+        return False
+    is_lone_total = "total" in word.lower() and sum(word in cells for _, cells in records) == 1
+    return not all(last[:width]) or (is_lone_total and len(rest) > 1 and all(map(is_number, rest)))
+
+
 def read_grid(path: Path, expected_rows: int | None = None) -> Grid:
     """`expected_rows` settles whether a lone number at the top is a header, as pandas writes one, or a label."""
     records, separator = _split(path)
@@ -168,6 +178,6 @@ def read_grid(path: Path, expected_rows: int | None = None) -> Grid:
                 f"{path}, line {line}: {len(cells)} cells where the table has {width} columns. Quote cells that "
                 f"contain {separator!r}, remove notes below the table, and check that the file is not cut short."
             )
-    if records and _SUMMARY.fullmatch(next(filter(None, records[-1][1]))) and not all(records[-1][1][:width]):
+    if records and _is_summary(records, width):
         raise DvpfError(f"{path}, line {records[-1][0]}: this looks like a row of totals, not a record. Remove it.")
     return Grid(header and header[:width], [cells[:width] for _, cells in records], [line for line, _ in records])

@@ -29,7 +29,7 @@ def _matlab_text(codes: np.ndarray) -> np.ndarray:
 
 
 def _matlab_cells(path: Path, dataset: Any) -> np.ndarray:
-    cells = []
+    cells: list[Any] = []
     size = 0
     for reference in dataset[()].ravel():
         cell = dataset.file[reference]

@@ -40,8 +40,9 @@ def is_record(first: list[str], below: list[list[str]], expected_rows: int | Non
     filled = [cell for cell in first if cell]
     if any(_kind(cell) in ("vector", "file") for cell in filled):
         return True
-    if sum(cell.lower() in _NO_NUMBER for cell in first) > 1:
-        return True  # a record without a vector
+    values = [cell for cell in filled if is_number(cell) or cell.lower() in _NO_NUMBER]
+    if len(set(values)) < len(values):
+        return True  # no header names two columns alike, as the zeros or NaNs of a photo without a face would
     for cell, column in zip(first, columns, strict=True):
         if cell and column and _kind(cell) == "text" and all(_kind(value) != "text" for value in column[:50]):
             return False  # a word above numbers, vectors or file names
@@ -61,8 +62,8 @@ def is_record(first: list[str], below: list[list[str]], expected_rows: int | Non
     numbers = [cell for cell in filled if is_number(cell)]
     if _counts_up(numbers, 2):
         return False
-    if len(set(numbers)) < len(numbers) or (numbers and expected_rows == len(below) + 1):
-        return True  # no header names two columns alike, as a row of zeros would
+    if numbers and expected_rows == len(below) + 1:
+        return True
     if len(numbers) > _MOST_NUMBERS_IN_A_HEADER and not all(cell.isdecimal() for cell in numbers):
         return True
     for cell, column in zip(first, columns, strict=True):
@@ -78,10 +79,16 @@ def is_row_count(column: Sequence[str]) -> bool:
     return _counts_up(column, _LEAST_ROWS_TO_COUNT)
 
 
+def _is_mostly_fractions(column: Sequence[str]) -> bool:
+    """Then a word in it is a fault in a coordinate, and does not make it a label."""
+    cells = column[:_ROWS_TO_COMPARE]
+    return sum(_kind(cell) == "fraction" for cell in cells) > len(cells) / 2
+
+
 def name_columns(columns: list[Sequence[str]], label_name: str | None, keeps_all: bool = False) -> list[str]:
     """An empty name marks a key. With `label_name` the table holds labels, and otherwise vectors."""
     kinds = [{_kind(cell) for cell in column[:_ROWS_TO_COMPARE] if cell} for column in columns]
-    numeric = [n for n, kind in enumerate(kinds) if kind <= {"whole", "fraction"}]
+    numeric = [n for n, kind in enumerate(kinds) if kind <= {"whole", "fraction"} or _is_mostly_fractions(columns[n])]
     coordinates = [] if label_name or {"vector"} in kinds else list(numeric)
     fractional = [n for n in coordinates if "fraction" in kinds[n]]
     if coordinates and coordinates[0] == 0 and len(coordinates) > 1 and is_row_count(columns[0]):

@@ -12,12 +12,13 @@ from typing import Any
 
 from dvpf.data.formats.choice import Choice, is_same_field, names_a_split, names_vectors
 from dvpf.data.formats.json_values import first_filled, vector_width
-from dvpf.data.formats.keys import key_column_name
+from dvpf.data.formats.keys import is_file_name, key_column_name
 from dvpf.errors import DvpfError, listing, warn
 
 Record = dict[str, object]  # one row, by column
 KEY = "Unnamed: 0"
 _ITEMS_TO_PROBE = 8
+_MOST_OTHER_FIELDS = 2  # of one width; among more, "Emb" is somebody's name
 
 
 @dataclass(frozen=True, order=True)
@@ -87,9 +88,10 @@ class Unnesting:
         promises = [self._promise("", value) for value in filled.values()]
         if not promises or not all(promise.width for promise in promises):
             return False
-        if any(key == "data" or names_vectors(key) or self.choice.among([key]) for key in filled):
+        usual = [key for key in filled if (key == "data" or names_vectors(key)) and not is_file_name(key)]
+        if usual and len(filled) - len(usual) <= _MOST_OTHER_FIELDS:
             return False
-        if self.choice.name and self.choice.name.split(".")[0] in filled:
+        if self.choice.name and (self.choice.among(list(filled)) or self.choice.name.split(".")[0] in filled):
             return False
         if len(filled) == 1:  # a wrapper, unless the vectors follow at once
             [value] = filled.values()
@@ -115,10 +117,12 @@ class Unnesting:
         return records
 
     def _with_keys_as_records(self, whole: Record) -> Record:
-        return {
-            name: self._keyed(value) or self._with_keys_as_records(value) if isinstance(value, dict) else value
-            for name, value in whole.items()
-        }
+        changed = dict(whole)
+        for name, value in whole.items():
+            is_named_vector = names_vectors(name) and isinstance(value, dict) and len(value) == 1
+            if isinstance(value, dict) and not is_named_vector:
+                changed[name] = self._keyed(value) or self._with_keys_as_records(value)
+        return changed
 
     def _list_to_follow(self, record: Record) -> str | None:
         plural = {name: self._promise(name, value) for name, value in record.items() if _is_plural(value)}

@@ -55,6 +55,12 @@ def _as_record(item: Any, label_name: str | None) -> Record:
     return {"embedding": item}
 
 
+def _has_a_name_each(items: list[Any]) -> bool:
+    """As in [{"ash": [0.1, 0.2]}, {"birch": [0.3, 0.4]}]."""
+    are_pairs = all(isinstance(item, dict) and len(item) == 1 for item in items)
+    return are_pairs and len({name for item in items for name in item}) > 2
+
+
 def _records(path: Path, whole: Any, choice: Choice, label_name: str | None) -> list[Record]:
     unnesting = Unnesting(path, choice)
     if isinstance(whole, dict) and whole:
@@ -66,6 +72,8 @@ def _records(path: Path, whole: Any, choice: Choice, label_name: str | None) -> 
         whole = unwrapped(whole, path)
     else:
         raise DvpfError(f'{path} is valid JSON but holds no table. Write rows like {{"embedding": [0.1, 0.2]}}.')
+    if not label_name and _has_a_name_each(whole):
+        return [record for item in whole for record in unnesting.records([item], is_whole_file=True)]
     items = [_as_record(item, label_name) for item in whole]
     return [flattened(item) for item in items] if label_name else unnesting.records(items)
 

@@ -1,5 +1,6 @@
 """Parsed JSON, without the wrappings that JavaScript and databases put around numbers and bytes."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,18 @@ def _is_buffer(value: dict[str, object]) -> bool:
     return value.get("type") == "Buffer" and is_bytes
 
 
+def _tensor_rows(value: dict[str, Any]) -> list[Any] | None:
+    """A tensor is saved as its shape and its numbers in one flat list."""
+    shape = value.get("shape", value.get("dims"))
+    numbers = value.get("data")
+    if not (isinstance(shape, list) and isinstance(numbers, list) and vector_width(numbers)):
+        return None
+    if not all(type(size) is int and size > 0 for size in shape) or math.prod(shape) != len(numbers):
+        return None
+    width = next((size for size in reversed(shape) if size > 1), 1)
+    return [numbers[start : start + width] for start in range(0, len(numbers), width)]
+
+
 def unwrapped(value: Any, path: Path, depth: int = 0) -> Any:
     """With typed arrays as lists, Node's buffers as bytes, and MongoDB's {"$oid": "…"} as the value inside."""
     if type(value) not in _CONTAINERS:
@@ -49,6 +62,8 @@ def unwrapped(value: Any, path: Path, depth: int = 0) -> Any:
     if _is_buffer(value):
         return bytes(value["data"])
     inner = {key: unwrapped(item, path, depth + 1) for key, item in value.items()}
+    if rows := _tensor_rows(inner):
+        return {**{key: item for key, item in inner.items() if key not in ("shape", "dims")}, "data": rows}
     return next(iter(inner.values())) if len(inner) == 1 and next(iter(inner)).startswith("$") else inner
 
 

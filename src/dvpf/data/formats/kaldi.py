@@ -12,7 +12,8 @@ from dvpf.data.formats.text import first_lines, read_fields, read_text
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 
-_OPENS_ENTRY = re.compile(r'[^\s,;"|]+ +\[(\s+[-+\d.]\S*(?<!,)\s|\s*$)')
+_OPENS_ENTRY = re.compile(r'[^\s,;"|\[]+ +\[\s*([-+\d.eE]+[\s,]+[-+\d.]|$)')
+_ENTRY = re.compile(r'[^\s,;"|]+ +\[(\s+[-+\d.]\S*(?<!,)\s|\s*$)')
 _ENTRY = re.compile(r"\s*(?:#.*\n\s*)*(\S+)[ \t]+(\[[^\[\]]*\])")
 # A key, and then a vector of floats or doubles with its length, or a matrix of one row.
 _BINARY_ENTRY = re.compile(rb"(\S+) \0B([FD])(?:V |M \x04\x01\0\0\0)\x04(....)", re.DOTALL)

@@ -3,6 +3,7 @@
 import math
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -118,25 +119,37 @@ def _are_by_name(arrays: Mapping[str, Stored]) -> bool:
         return True
     # Matrices of one size may be the same rows from several models.
     differ = len({array.shape for array in arrays.values()}) > 1
+    are_matrices = all(len(array.shape) > 1 for array in arrays.values())  # and not a matrix beside its mean
     share_width = len({array.shape[-1:] for array in arrays.values()}) == 1
-    return differ and share_width and len(names) > 2 and not any(map(names_a_split, names))
+    name_sets = any(names_a_split(name) or names_vectors(name.partition("/")[0]) for name in names)
+    return differ and are_matrices and share_width and len(names) > 2 and not name_sets
+
+
+def _alike(arrays: Mapping[str, Stored]) -> bool:
+    """Most are of one width, unlike a vector and its box."""
+    widths = Counter(next(size for size in reversed(array.shape) if size != 1) for array in arrays.values())
+    return max(widths.values()) > len(arrays) / 2
 
 
 def _candidates(source: str, arrays: Mapping[str, Stored], choice: Choice) -> dict[str, Stored]:
     """One matrix, or the arrays that go by name, or else all that could hold the vectors."""
+    numbers = {name: array for name, array in arrays.items() if array.is_numbers and array.rank}
+    has_labels = any(array.rank and not array.is_numbers for array in arrays.values())
     named = choice.among(list(arrays)) or ([] if choice.name else Choice("image").among(list(arrays)))
+    is_one_of_many = len(named) == 1 and named[0] in numbers and numbers[named[0]].rank == 1  # a person called "image"
+    may_be_names = not choice.name and (not named or is_one_of_many)
+    if may_be_names and ("names" in choice.endings or (_are_by_name(numbers) and not has_labels and _alike(numbers))):
+        return numbers
     if named:
         return {name: arrays[name] for name in named}
-    numbers = {name: array for name, array in arrays.items() if array.is_numbers and array.rank}
     matrices = {name: array for name, array in numbers.items() if array.rank > 1}
-    if not choice.name and ("names" in choice.endings or (_are_by_name(numbers) and len(numbers) == len(arrays))):
-        return numbers
     vectors = {name: array for name, array in numbers.items() if array.dtype.kind == "f"}
     found = matrices or (vectors if len(arrays) == 1 else {})
     usual = {name: array for name, array in (matrices or vectors).items() if names_vectors(name)}
     if choice.name or not (usual or found):
         raise DvpfError(
-            f"{source} has no array {choice.name or 'embedding'!r}. It holds {listing(arrays)}; name one with --column."
+            f"{source} has no array {choice.name or 'embedding'!r}. It holds {listing(arrays)}; name one with "
+            "--column, or give --column :names if each is one person's or one file's."
         )
     return usual or found
 

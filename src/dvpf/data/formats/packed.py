@@ -13,7 +13,10 @@ from dvpf.data.formats.vectors import Place, check_lengths
 from dvpf.data.limits import MAX_WIDTH
 from dvpf.errors import DvpfError
 
-_ENCODED = re.compile(r"(?![0-9a-fA-F]+$)(?=.*[A-Za-z])[A-Za-z0-9+/_\-\n]{20,}={0,2}\n?|\\x([0-9a-fA-F]{2})+")
+_BASE64 = re.compile(r"(?=.*[A-Za-z])[A-Za-z0-9+/_\-\n]{20,}={0,2}\n?")
+_HEXADECIMAL = re.compile(r"(\\x|(?=.*\d))[0-9a-fA-F]+")  # PostgreSQL begins it with \x
+_PYTHON_BYTES = re.compile(r"""b(['"])(?=.*\\x).*\1""")  # as pandas writes bytes in a CSV
+_LONGEST_HASH = 128
 _PRINTED = re.compile(rb"\[[\s\d.,eE+\-\[\]]+\]\s*")
 _NPY = b"\x93NUMPY"
 _PICKLE = re.compile(rb"\x80[\x02-\x05].*(numpy|torch|\]).*\.", re.DOTALL)
@@ -26,14 +29,28 @@ _ROWS_TO_PROBE = 256
 
 
 def is_encoded(cell: object) -> bool:
-    return isinstance(cell, str) and _ENCODED.fullmatch(cell) is not None
+    if not isinstance(cell, str):
+        return False
+    if _PYTHON_BYTES.fullmatch(cell):
+        return True
+    if _HEXADECIMAL.fullmatch(cell):
+        return cell.startswith("\\x") or len(cell) > _LONGEST_HASH
+    return _BASE64.fullmatch(cell) is not None
+
+
+def is_packed(cell: object) -> bool:
+    return isinstance(cell, bytes) or is_encoded(cell)
 
 
 def _to_bytes(cell: str | bytes | None) -> bytes:
+    if isinstance(cell, bytes) and cell.isascii() and is_encoded(cell.decode()):
+        cell = cell.decode()  # Python's b64encode gives bytes
     if not isinstance(cell, str):
         return cell or b""
-    if cell.startswith("\\x"):  # as PostgreSQL prints bytes
-        return bytes.fromhex(cell[2:])
+    if _PYTHON_BYTES.fullmatch(cell):
+        return cell[2:-1].encode().decode("unicode_escape").encode("latin-1")
+    if _HEXADECIMAL.fullmatch(cell):
+        return bytes.fromhex(cell.removeprefix("\\x"))
     text = "".join(cell.split())
     return base64.b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)
 
@@ -67,10 +84,10 @@ def _evident_type(cells: Sequence[bytes]) -> str | None:
 
 def is_packed_vector(cell: object) -> bool:
     """Whether one cell shows by itself that it holds a vector."""
-    if not (isinstance(cell, bytes) or is_encoded(cell)) or len(cell) > 16 * MAX_WIDTH:  # type: ignore[arg-type]
+    if not isinstance(cell, str | bytes) or len(cell) > 16 * MAX_WIDTH or not is_packed(cell):
         return False
     try:
-        content = _to_bytes(cell)  # type: ignore[arg-type]
+        content = _to_bytes(cell)
     except ValueError:
         return False
     describes_itself = content.startswith(_NPY) or _PRINTED.fullmatch(content) is not None
@@ -94,14 +111,14 @@ class Unpacker:
 
     def __call__(self, chunk: pa.Table, place: Place) -> pa.Table:
         first = next(iter(chunk.column(0).drop_null()[:1].to_pylist()), None)
-        if chunk.num_columns > 1 or not (isinstance(first, bytes) or is_encoded(first)):
+        if chunk.num_columns > 1 or not is_packed(first):
             return chunk
         cells = []
         for row, cell in enumerate(chunk.column(0).to_pylist()):
             try:
                 cells.append(_to_bytes(cell))
             except ValueError as error:
-                raise DvpfError(f"{place(row)}: the vector is not valid base64. Export it again.") from error
+                raise DvpfError(f"{place(row)}: the text does not decode to bytes. Export it again.") from error
         return pa.table([self._lists(cells, place)], chunk.column_names)
 
     def _lists(self, cells: list[bytes], place: Place) -> pa.Array:

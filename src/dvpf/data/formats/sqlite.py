@@ -24,7 +24,7 @@ class _Query:
 
     tables: list[str]
     source: str
-    order: str
+    order: list[str]
     columns: dict[str, str]  # from each name to its SQL
 
 
@@ -71,9 +71,9 @@ def _query(database: sqlite3.Connection, table: str) -> _Query:
     # Without an order, an index may hand over the labels in another order than the vectors.
     try:
         database.execute(f"SELECT _rowid_ FROM {_quoted(table)} LIMIT 0")
-        order = "t._rowid_"
+        order = ["t._rowid_"]
     except sqlite3.OperationalError:
-        order = ", ".join(columns[name] for name in _names(database, table, "pk ORDER BY pk"))
+        order = [columns[name] for name in _names(database, table, "pk ORDER BY pk")]
     return _Query(tables, source, order, columns)
 
 
@@ -107,6 +107,12 @@ def _column_type(database: sqlite3.Connection, query: _Query, sql: str) -> str:
     return next((kind for kind in reversed(_TYPES) if kind in found), "TEXT")
 
 
+def _census(database: sqlite3.Connection, query: _Query) -> tuple[int, float]:
+    """Labels and vectors are read in separate passes, which must meet the same rows."""
+    count, total = database.execute(f"SELECT count(*), total({query.order[0]}) FROM {query.source}").fetchone()
+    return count, total
+
+
 def _check_size(path: Path, database: sqlite3.Connection, query: _Query, rows: int) -> None:
     """One column may be of any size, since the vectors stream. The others are held in memory."""
     totals = ", ".join(f"total(length({sql}))" for sql in query.columns.values())
@@ -120,7 +126,8 @@ def read_sqlite(path: Path, column: str | None, *, labels_only: bool = False) ->
         query = _query(database, _choose_table(path, database, Choice.of(column)))
         if others := [table for table in _plain_tables(database) if table not in query.tables]:
             warn(f"Only {listing(query.tables)} is read from {path}. It also has the tables {listing(others, 5)}.")
-        rows = database.execute(f"SELECT count(*) FROM {query.source}").fetchone()[0]
+        census = _census(database, query)
+        rows = census[0]
         kinds = {name: _column_type(database, query, sql) for name, sql in query.columns.items()}
         _check_size(path, database, query, rows)
     schema = pa.schema({name: _TYPES[kind] for name, kind in kinds.items()})
@@ -128,7 +135,10 @@ def read_sqlite(path: Path, column: str | None, *, labels_only: bool = False) ->
     def scan(columns: list[str], size: int) -> Iterator[pa.Table]:
         selected = ", ".join(f"CAST({query.columns[name]} AS {kinds[name]})" for name in columns)
         with _opened(path) as database:
-            cursor = database.execute(f"SELECT {selected} FROM {query.source} ORDER BY {query.order}")
+            database.execute("BEGIN")
+            if _census(database, query) != census:
+                raise DvpfError(f"{path} gained or lost rows while it was read. Give a copy that nothing writes to.")
+            cursor = database.execute(f"SELECT {selected} FROM {query.source} ORDER BY {', '.join(query.order)}")
             while records := cursor.fetchmany(size):
                 cells = dict(zip(columns, zip(*records, strict=True), strict=True))
                 yield pa.table(cells, pa.schema([schema.field(name) for name in columns]))

@@ -1,6 +1,7 @@
 """Find the vectors among a table's columns, and turn them into a checked float32 matrix."""
 
 import itertools
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -20,9 +21,10 @@ UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|")  # what pandas and sp
 _NUMBERED = re.compile(r"(.*?)[ _.\-\[]?(\d{1,9})\]?")
 _WRAPPED = re.compile(r"(?:np\.)?(?:array|tensor)\((.*?)(?:,\s*(?:dtype|device|grad_fn)=[^,()]+)*\)", re.DOTALL)
 _PRINTED = re.compile(r"(?:[\[({]\s*|(?:np\.)?(?:array|tensor|float\d+)\()+[-+.\d][^a-df-zA-DF-Z]*[\s,;]")
+_TYPED_ARRAY = re.compile(r'\{\s*"0"\s*:\s*[-\d]')  # as JavaScript prints one
 _SCALAR = re.compile(r"np\.float\d+\(([^)]*)\)")
 _WIDTH_OF_LANDMARKS = 10
-_WIDE = 32
+WIDE = 32  # numbers; no box or set of five landmarks has so many
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Head:
 
 
 def is_printed_vector(cell: str) -> bool:
-    return _PRINTED.match(cell) is not None
+    return _PRINTED.match(cell) is not None or _TYPED_ARRAY.match(cell) is not None
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -55,8 +57,8 @@ def _likeliest(schema: pa.Schema, families: dict[str, list[str]], head: Head) ->
     words = [field.name for field in lists if field.type.value_type in (pa.string(), pa.large_string(), pa.null())]
     candidates = {name: [name] for name in [*(field.name for field in lists), *head.textual]} | families
     widths = head.widths | {stem: len(names) for stem, names in families.items()}
-    has_wide = max(widths.values(), default=0) >= _WIDE
-    names = [name for name in candidates if not has_wide or widths.get(name, _WIDE) > _WIDTH_OF_LANDMARKS]
+    has_wide = max(widths.values(), default=0) >= WIDE
+    names = [name for name in candidates if not has_wide or widths.get(name, WIDE) > _WIDTH_OF_LANDMARKS]
     usual = [name for name in names if names_vectors(name)]
     numeric = [name for name in names if name not in words]
     return [candidates[name] for name in usual or numeric or names]
@@ -103,6 +105,14 @@ def _number(cell: str) -> float:
     return float(cell.replace("\u2212", "-").replace(",", ".") or "nan")
 
 
+def _parse_typed_array(text: str, where: str) -> list[float]:
+    try:
+        numbers = json.loads(text)
+        return [float(numbers[str(n)]) for n in range(len(numbers))]
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        raise DvpfError(f"{where}: the typed array lacks a number or is cut short. Export it again.") from None
+
+
 def parse_vector(text: str, where: str) -> list[float]:
     """Read `[0.1, 0.2]`, NumPy's `[0.1 0.2]`, or `[0,1; 0,2]`."""
     if "..." in text or "\u2026" in text:
@@ -110,6 +120,8 @@ def parse_vector(text: str, where: str) -> list[float]:
             f"{where}: the vector was cut short with '...' when NumPy printed it, so numbers are lost. "
             "Export it again with .tolist(), or as Parquet."
         )
+    if _TYPED_ARRAY.match(text):
+        return _parse_typed_array(text, where)
     body = _SCALAR.sub(r"\1", text.strip())
     body = _WRAPPED.sub(r"\1", body)
     if sum(map(body.count, "[({")) != sum(map(body.count, "])}")):
