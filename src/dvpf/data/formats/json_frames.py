@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from dvpf.data.formats.choice import Choice, names_vectors, seems_transposed
 from dvpf.data.formats.json_records import KEY, Record
-from dvpf.data.formats.json_values import is_typed_array
+from dvpf.data.formats.json_values import JsonObject, is_typed_array
 from dvpf.data.formats.keys import numbers_coordinates
 from dvpf.data.formats.vectors import numbered_columns
 from dvpf.errors import DvpfError
@@ -18,7 +17,7 @@ def _from_columns(columns: dict[str, dict[str, object]]) -> list[Record]:
     return [{KEY: key, **{name: column.get(key) for name, column in columns.items()}} for key in keys]
 
 
-def _numbers_are_columns(path: Path, whole: dict[str, Any], choice: Choice) -> bool:
+def _numbers_are_columns(path: Path, whole: JsonObject, choice: Choice) -> bool:
     """JavaScript saves a typed array under each name just as pandas saves a column under each name."""
     names = list(whole)
     length = len(whole[names[0]])
@@ -40,7 +39,7 @@ def _numbers_are_columns(path: Path, whole: dict[str, Any], choice: Choice) -> b
     )
 
 
-def _is_by_column(path: Path, whole: dict[str, Any], choice: Choice, label_name: str | None) -> bool:
+def _is_by_column(path: Path, whole: JsonObject, choice: Choice, label_name: str | None) -> bool:
     columns = list(whole.values())
     if choice.endings & {"rows", "columns"}:
         return "columns" in choice.endings
@@ -63,7 +62,7 @@ def _nests(record: Record) -> bool:
     return any(isinstance(cell, list | dict) for cell in record.values())
 
 
-def frame_records(path: Path, whole: dict[str, Any], choice: Choice, label_name: str | None) -> list[Record] | None:
+def frame_records(path: Path, whole: JsonObject, choice: Choice, label_name: str | None) -> list[Record] | None:
     """None if the object has none of these forms."""
     values = list(whole.values())
     try:

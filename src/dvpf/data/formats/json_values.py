@@ -10,6 +10,7 @@ from dvpf.data.formats.vectors import is_printed_vector
 from dvpf.data.limits import MAX_NESTING
 from dvpf.errors import DvpfError
 
+JsonObject = dict[str, Any]  # as parsed, before its form is known
 _WIDTH_OF_TEXT = 16  # which is not parsed yet: more than a box or landmarks, less than any embedding
 _CONTAINERS = {list, dict}
 
@@ -36,7 +37,7 @@ def _is_buffer(value: dict[str, object]) -> bool:
     return value.get("type") == "Buffer" and is_bytes
 
 
-def _tensor_rows(value: dict[str, Any]) -> list[Any] | None:
+def _tensor_rows(value: JsonObject) -> list[Any] | None:
     """A tensor is saved as its shape and its numbers in one flat list."""
     shape = value.get("shape", value.get("dims"))
     numbers = value.get("data")
