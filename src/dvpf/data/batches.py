@@ -87,17 +87,17 @@ class BatchSource:
         codes = {name: torch.from_numpy(values[shard.rows]).to(device) for name, values in self.codes.items()}
         return torch.from_numpy(x).to(device), codes, torch.from_numpy(self.origins[shard.rows]).to(device)
 
-    def in_order(self, size: int = 8192) -> Iterator[Batch]:
+    def in_order(self, size: int = 8192, device: torch.device | str = "cpu") -> Iterator[Batch]:
         """Every row once, for statistics."""
         for shard in self._shards:
-            x, codes, source = self._open(shard, "cpu")
+            x, codes, source = self._open(shard, device)
             for start in range(0, len(x), size):
                 part = slice(start, start + size)
                 yield Batch.of(x[part], {name: values[part] for name, values in codes.items()}, source[part])
 
-    def sample(self, most: int) -> Batch:
+    def sample(self, most: int, device: torch.device | str = "cpu") -> Batch:
         """Up to `most` random rows."""
-        return next(self.epoch(0, most, "cpu"))
+        return next(self.epoch(0, most, device))
 
     def batches_per_epoch(self, size: int, ranks: int = 1) -> int:
         return sum(max(len(shard.rows) // (size * ranks), 1) for shard in self._shards)

@@ -13,11 +13,6 @@ _SMALLEST_VARIANCE = 1e-8  # of the largest
 _SMALLEST_MEAN_GAP = 1e-4  # of the largest; the others are sums of these
 
 
-def steepness(log_variances: Tensor, settings: ProjectionSettings) -> float:
-    """How many times more the variances differ than a face model's do, and at least 1."""
-    return max(float(log_variances.std(correction=0)) / settings.usual_log_spread, 1)
-
-
 class Subspaces:
     """The subspaces of whitened X in which the class means agree. A basis `B` of one is in `frame`'s coordinates."""
 
@@ -36,7 +31,8 @@ class Subspaces:
         self._gaps = N.T @ W.T @ moments.covariance_gaps @ W @ N
 
         log_width = axes.variances.log().float()
-        self._reward = settings.width_preference * N.T @ (N * log_width[:, None]) / steepness(log_width, settings)
+        steepness = max(float(log_width.std(correction=0)) / settings.usual_log_spread, 1)
+        self._reward = settings.width_preference * N.T @ (N * log_width[:, None]) / steepness
 
     def start(self, further_cost: Tensor | float = 0.0) -> Tensor:
         """The directions along which the covariances differ least, each taken alone."""

@@ -5,7 +5,7 @@ stratum, and every cell lies inside one stratum.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -42,6 +42,15 @@ class Partition:
     @property
     def cells(self) -> int:
         return len(self.stratum_of)
+
+    def to(self, device: torch.device) -> "Partition":
+        return replace(
+            self,
+            strata=self.strata.to(device),
+            gaussians=[one.to(device) for one in self.gaussians],
+            stratum_of=self.stratum_of.to(device),
+            independence=self.independence.to(device),
+        )
 
     def _log_densities(self, white: Tensor, keys: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """For each stratum: its rows, its cells, and [rows, cells]. A stratum that is too rare has no cell."""

@@ -13,6 +13,7 @@ from dvpf.data.batches import Batch
 from dvpf.erasure.partition import Partition, find_partitions
 from dvpf.erasure.settings import PartitionSettings
 from dvpf.fitting.training_data import TrainingData
+from dvpf.progress import track
 from dvpf.statistics.moments import CellSums
 
 Value = TypeVar("Value")
@@ -34,24 +35,33 @@ def partitions_of(
     """They depend on no funnel, so every fit on `data` shares them."""
     key = (count, cells, em_rounds, seed, settings)
     if key not in data.memo:
-        sample = data.source.sample(settings.sample_rows)
+        sample = data.source.sample(settings.sample_rows, data.device)
         found = find_partitions(
             data.principal.whitened(sample.x),
             keys_of(data, sample),
-            torch.from_numpy(data.independence).float(),
+            torch.from_numpy(data.independence).float().to(data.device),
             count=count,
             cells=cells,
             em_rounds=em_rounds,
             seed=seed,
             settings=settings,
         )
-        data.memo[key] = from_main_rank(list(found))
+        own = []
+        with track("Finding the cells", count) as advance:
+            for partition in found:
+                own.append(partition.to(torch.device("cpu")))  # or every rank would receive it on the main one's device
+                advance()
+        data.memo[key] = [partition.to(data.device) for partition in from_main_rank(own)]
     return list(data.memo[key])
 
 
 def own_batches(data: TrainingData, accelerator: Accelerator) -> Iterator[Batch]:
     """This rank's share of the training rows."""
-    return islice(data.source.in_order(), accelerator.process_index, None, accelerator.num_processes)
+    ranks = accelerator.num_processes
+    with track("Summing rows", -(-len(data.source) // ranks)) as advance:
+        for batch in islice(data.batches(), accelerator.process_index, None, ranks):
+            yield batch
+            advance(count=len(batch.x))
 
 
 def hard_shares(data: TrainingData, partition: Partition, white: Tensor, keys: Tensor, batch_number: int) -> Tensor:
@@ -70,7 +80,7 @@ def cell_sums(
     softness: float = 0,
 ) -> list[CellSums]:
     """For each partition, the sums of `measure(x)` [rows, rank] over the rows of each cell."""
-    sums = [CellSums(partition.cells, rank) for partition in partitions]
+    sums = [CellSums(partition.cells, rank, data.device) for partition in partitions]
     for number, batch in enumerate(own_batches(data, accelerator)):
         white = data.principal.whitened(batch.x)
         keys = keys_of(data, batch)

@@ -29,7 +29,8 @@ class Plan:
 
     def first_funnel(self) -> FunnelBase:
         """What the first stage is given. A mixture's width may still change."""
-        return self.origin.funnel(replace(self.recipe, latent_dim=usual_width(self.recipe, self.data)), self.data)
+        sized = replace(self.recipe, latent_dim=usual_width(self.recipe, self.data))
+        return self.origin.funnel(sized, self.data).to(self.data.device)
 
 
 def latent_share(recipe: Recipe, data: TrainingData) -> float:

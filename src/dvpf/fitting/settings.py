@@ -26,19 +26,21 @@ class WidthSettings:
 
     usual_loss: Share = 0.03
     most_loss: Share = 0.07
-    # The same two for made-up sightings. An estimate can be wrong, so it is allowed less.
+    margin_in_errors: Weight = 0.5  # standard errors by which a measured loss stays under `most_loss`
+    # The usual and the largest loss on made-up sightings. An estimate can be wrong, so it is allowed less.
     usual_estimated_loss: Share = 0.03
     most_estimated_loss: Share = 0.05
     roomy_share: Share = 0.65  # of the working rank; a wider Z leaves too little out to hide much
     least_share: Share = 0.1
-    tolerance: Weight = 0.005  # a loss this far below the allowed one ends the search
+    tolerance: Weight = 0.004  # a loss this far below the allowed one ends the search
     loss_exponent: Rate = 3.0
     most_fits: Count = 5
 
-    sightings: Count = 8192  # made-up ones
+    sightings: Count = 6000  # made-up ones
     # Face models verify about equally well, so one with more directions has less of a person in each.
     ranks: tuple[Count, Count] = (192, 512)
-    sighting_cosines: tuple[Share, Share] = (0.62, 0.585)
+    sighting_cosines: tuple[Share, Share] = (0.62, 0.575)
+    cosine_lost_to_many_strata: Weight = 0.015  # real sightings lose more to a fold of many classes than these do
     sighting_deviation: Rate = 0.14
     tail_deviations: Rate = 3.2  # how far above the impostors' median one score in a thousand lies
 

@@ -1,15 +1,16 @@
 """Everything a run learns from, checked before any training: rows, labels and the validation split."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from dvpf.data.batches import BatchSource
+from dvpf.data.batches import Batch, BatchSource
 from dvpf.data.formats.choice import column_key
 from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_identities, require_complete
 from dvpf.data.numbers import read_in_ranges, read_numbers
@@ -17,6 +18,7 @@ from dvpf.data.screening import check_one_scale, length_range, refuse_wild_rows,
 from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, concatenate
+from dvpf.devices import statistics_device
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.fitting.objectives.steps import Task
 from dvpf.fitting.recipe import Recipe
@@ -43,16 +45,20 @@ class TrainingData:
     lengths: list[float]  # of the vectors: low, typical and high
     people: np.ndarray  # a number for each row's person
     noise_floor: float
+    device: torch.device  # on which statistics are worked out
     gaps: dict[str, np.ndarray]  # the training rows that are to be self-labelled, by attribute
     self_labels: dict[str, Any] = field(default_factory=dict)  # how that went
     working_rank: int | None = None  # a fit reads only this many of the widest directions
     stratifying: tuple[str, ...] | None = None  # the attributes whose classes get cells of their own; None for all
     memo: dict[Any, Any] = field(default_factory=dict)  # what was worked out from these rows, for the next fit on them
 
+    def batches(self) -> Iterator[Batch]:
+        return self.source.in_order(device=self.device)
+
     @property
     def all_directions(self) -> Principal:
         if Principal not in self.memo:
-            chunks = (batch.x for batch in self.source.in_order())
+            chunks = (batch.x for batch in self.batches())
             shape = (len(self.source), *self.table.shape)
             self.memo[Principal] = Principal.fit(chunks, shape, self.table.name, self.noise_floor)
         return self.memo[Principal]
@@ -296,5 +302,6 @@ def gather(
         lengths=length_range(lengths),
         people=groups,
         noise_floor=recipe.sizes.noise_floor,
+        device=statistics_device(),
         gaps=gaps,
     )

@@ -11,7 +11,6 @@ from dvpf.data.labels import read_identities
 from dvpf.data.screening import row_lengths
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.fitting.settings import WidthSettings
 from dvpf.fitting.sightings import MadeUpSightings, RealSightings, Sightings
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import release_array
@@ -29,9 +28,8 @@ class Verification:
         return cls(sightings, sightings.tmr(as_features(sightings.x), blocks=0))
 
     @classmethod
-    def estimated(cls, x: np.ndarray, rank: int, working: Principal, settings: WidthSettings) -> "Verification":
-        """`rank` is that of the rows. The raw TMR is taken in the `working` directions, which are quick to whiten."""
-        sightings = MadeUpSightings.of(x, rank, settings)
+    def estimated(cls, sightings: MadeUpSightings, working: Principal) -> "Verification":
+        """The raw TMR is taken in the `working` directions, which the rows suffice to whiten."""
         raw = working.whitened(torch.from_numpy(sightings.x).to(working.center.device))
         return cls(sightings, sightings.tmr(raw.cpu().numpy(), blocks=0))
 

@@ -9,7 +9,7 @@ import numpy as np
 from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import warn
 from dvpf.fitting.recipe import Recipe
-from dvpf.fitting.sightings import RealSightings
+from dvpf.fitting.sightings import MadeUpSightings, RealSightings
 from dvpf.fitting.training_data import TrainingData
 from dvpf.fitting.verification import Verification
 from dvpf.progress import say
@@ -72,7 +72,12 @@ def with_best_sightings(data: TrainingData, recipe: Recipe) -> TrainingData:
     if validation.identities is None:
         cause = "Verification was not measured, since the rows have no identities"
     rank = data.all_directions.basis.shape[1]
-    estimate = Verification.estimated(validation.x, rank, data.principal, recipe.width)
+    width = recipe.width
+    cosine = float(np.interp(rank, width.ranks, width.sighting_cosines))
+    if data.strata >= recipe.sizes.many_strata:
+        cosine -= width.cosine_lost_to_many_strata
+    made_up = MadeUpSightings.of(validation.x, validation.training_rows.x.numpy(), cosine, width)
+    estimate = Verification.estimated(made_up, data.principal)
     has_topics = not recipe.blinds and validation.has_topics(rank)
     if has_topics or estimate.raw_tmr < recipe.width.least_raw_tmr:
         warn(f"{cause}. They are too unlike a face model's for an estimate. {_REMEDY}")

@@ -50,13 +50,21 @@ class Gaussians:
             numbers.append(number)
             offsets.append(count.log() - root.diagonal().log().sum())
             centers.append(mean @ whiteners[-1])
-        return cls(torch.tensor(numbers), torch.stack(offsets), torch.cat(whiteners, 1), torch.cat(centers))
+        return cls(
+            torch.tensor(numbers).to(centers[0].device),
+            torch.stack(offsets),
+            torch.cat(whiteners, 1),
+            torch.cat(centers),
+        )
 
     @classmethod
     def of_cells(cls, rows: Tensor, cell: Tensor, settings: ClusterSettings) -> "Gaussians":
         sizes = torch.bincount(cell)
         numbers = (sizes >= min(settings.least_rows, int(sizes.max()))).nonzero()[:, 0].tolist()
         return cls.fit(((n, rows[cell == n], rows.new_ones(int(sizes[n]))) for n in numbers), settings.prior_rows)
+
+    def to(self, device: torch.device) -> "Gaussians":
+        return Gaussians(*(values.to(device) for values in (self.numbers, self.offsets, self.whiteners, self.centers)))
 
     def log_densities(self, rows: Tensor) -> Tensor:
         """[rows, cells], each weighted by its cell's size, up to a constant."""

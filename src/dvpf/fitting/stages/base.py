@@ -45,7 +45,7 @@ AnyFunnel = TypeVar("AnyFunnel", bound=FunnelBase)
 
 def resized(funnel: FunnelBase, architecture: type[AnyFunnel], **changes: Any) -> AnyFunnel:
     """A funnel with other settings, and with every weight of this one that still fits."""
-    made = architecture.from_settings({**funnel.config.to_dict(), **changes})
+    made = architecture.from_settings({**funnel.config.to_dict(), **changes}).to(funnel.device)
     torch.nn.init.constant_(made.log_variance, float(funnel.log_variance.detach().mean()))
     shapes = {name: weights.shape for name, weights in made.state_dict().items()}
     made.load_state_dict(

@@ -11,7 +11,6 @@ from dvpf.fitting.stages.base import Run, resized
 from dvpf.fitting.training_data import TrainingData
 from dvpf.models.mixture_funnel import MixtureFunnel
 from dvpf.models.release import FunnelBase
-from dvpf.progress import status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,18 +24,17 @@ class Folding:
         settings = self.settings
         softness = float(np.interp(data.rank, settings.ranks, settings.softness))
         prior_rows = float(np.interp(data.rank, settings.ranks, settings.prior_rows))
-        with status("Finding the cells"):
-            partitions = partitions_of(
-                data,
-                count=1,
-                cells=self.cells,
-                em_rounds=settings.em_rounds,
-                seed=run.seed + 1,  # the projection's partitions take the run's own seed
-                settings=self.partitioning,
-            )
-            if not partitions:
-                return funnel
-            (sums,) = cell_sums(data, partitions, data.principal.whitened, data.rank, run.accelerator, softness)
+        partitions = partitions_of(
+            data,
+            count=1,
+            cells=self.cells,
+            em_rounds=settings.em_rounds,
+            seed=run.seed + 1,  # the projection's partitions take the run's own seed
+            settings=self.partitioning,
+        )
+        if not partitions:
+            return funnel
+        (sums,) = cell_sums(data, partitions, data.principal.whitened, data.rank, run.accelerator, softness)
         cells = partitions[0].moments(sums, prior_rows, data.rank)
         if not len(cells.counts):
             return funnel

@@ -22,7 +22,7 @@ def class_moments(funnel: FunnelBase, data: TrainingData, settings: ProjectionSe
         warn(f"The projection matches only the {most} commonest classes of {listing(crowded)}. Merge rare ones.")
     overall = MomentFitter()
     fitters: dict[tuple[str, int], dict[int, MomentFitter]] = defaultdict(lambda: defaultdict(MomentFitter))
-    for batch in data.source.in_order():
+    for batch in data.batches():
         x = funnel.before_projection(funnel.prepare(batch.x))
         overall.update(x)
         for name, counts in data.counts.items():

@@ -27,7 +27,7 @@ class Remembered:
         # The checkpoint is what shows that this run has the settings with which the folder was begun.
         if from_main_rank(saved.exists() and (run.folder / CHECKPOINT).exists()):
             run.notes |= json.loads((saved / _NOTES).read_text(encoding="utf-8"))
-            return copy.deepcopy(load_funnel(saved))
+            return copy.deepcopy(load_funnel(saved)).to(data.device)
         funnel = fit_all(self.stages, funnel, data, run)
         if run.accelerator.is_main_process:
             with atomic_path(saved) as staged, quiet_transformers():
