@@ -29,7 +29,7 @@ def _part(part: Rows, x: np.ndarray, inputs: list[str]) -> Part:
 
 
 def _measured_on(findings: Findings) -> list[FigureSource]:
-    known = [part for part in ("attack", "unlabelled") if part in findings.data.rows]
+    known: list[str] = [part for part in ("attack", "unlabelled") if part in findings.data.rows]
     usual = FigureSource(figures="Leakage, and every figure that is not named below", fitted_on=known, scored_on="test")
     return [usual, *(source for section in SECTIONS for source in section.measured_on(findings.by(section)))]
 

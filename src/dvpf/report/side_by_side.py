@@ -59,7 +59,7 @@ def _worst_groups(side: Measurements) -> Iterator[tuple[str, Share]]:
 
 def _figures(sides: list[Measurements]) -> dict[str, list[Share | None]]:
     """By title, each side's figure."""
-    found = {}
+    found: dict[str, list[Share | None]] = {}
     for read in (headline_leakage, _further_leakage, utility, _worst_groups):
         shares = [dict(read(side)) for side in sides]
         found |= {title: [own.get(title) for own in shares] for one in shares for title in one}
