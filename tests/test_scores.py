@@ -23,6 +23,7 @@ def test_the_blinded_score_is_the_best_cosine_over_all_signs(kind):
     np.testing.assert_allclose(scores(kind(first), kind(second)), first @ second.T, atol=1e-6)
     stacked = scores(kind(first.reshape(2, 150, 12)), kind(second), blocks=3)
     np.testing.assert_allclose(stacked, best.reshape(2, 150, 700), atol=1e-6)
+    np.testing.assert_allclose(scores(kind(first), kind(second), blocks=1), abs(first @ second.T), atol=1e-6)
     turned = aligned(kind(first), kind(second[0]), blocks=3)
     np.testing.assert_allclose(np.asarray(turned) @ second[0], best[:, 0], atol=1e-6)
 

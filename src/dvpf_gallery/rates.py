@@ -48,7 +48,7 @@ def _report(duplicates: list[tuple[Identity, Identity, float]]) -> None:
         shown = ", ".join(f"{a!r} and {b!r} ({score:.2f})" for a, b, score in duplicates[:_SHOWN_DUPLICATES])
         warn(
             f"Duplicate enrolments were left out of the calibration: {len(duplicates):,} pairs seem to be of one "
-            f"person, such as {shown}. List them with `dvpf gallery list --duplicates`, and delete one of each."
+            f"person, such as {shown}. List them with `dvpf gallery list --duplicates`, and check each."
         )
 
 
