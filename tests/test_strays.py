@@ -1,6 +1,7 @@
 """Numbers that are not coordinates, and records that are not headers."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -96,5 +97,7 @@ def test_a_word_or_a_total_in_a_table_without_a_header_is_an_error(tmp_path):
     text = headerless(tmp_path, np.r_[np.zeros((1, 32)), V[1:]]).read_text()
     with pytest.raises(dvpf.DvpfError, match=r"row 1 .*'n/a' is not a number"):
         read_table(written(tmp_path, text.replace("a,0,", "a,n/a,"))).load()
+    with pytest.raises(dvpf.DvpfError, match=r"'\(0\.\d+\)' is not a number"):
+        read_table(written(tmp_path, re.sub(r"-([\d.]+)", r"(\1)", text))).load()
     with pytest.raises(dvpf.DvpfError, match="line 9: this looks like a row of totals"):
         read_table(written(tmp_path, text + "\nTotal" + ",0.5" * 32))

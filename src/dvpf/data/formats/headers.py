@@ -80,9 +80,9 @@ def is_row_count(column: Sequence[str]) -> bool:
 
 
 def _is_mostly_fractions(column: Sequence[str]) -> bool:
-    """Then a word in it is a fault in a coordinate, and does not make it a label."""
+    """Then a word in it, or an accountant's (0.5), is a fault in a coordinate, and does not make it a label."""
     cells = column[:_ROWS_TO_COMPARE]
-    return sum(_kind(cell) == "fraction" for cell in cells) > len(cells) / 2
+    return sum(_kind(cell.strip("()-")) == "fraction" for cell in cells) > len(cells) / 2
 
 
 def name_columns(columns: list[Sequence[str]], label_name: str | None, keeps_all: bool = False) -> list[str]:
