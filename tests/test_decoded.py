@@ -82,8 +82,8 @@ def test_what_cannot_be_decoded_is_refused(dispf, tmp_path):
 @pytest.fixture(scope="module")
 def image_dispf(tmp_path_factory):
     folder = tmp_path_factory.mktemp("images") / "run"
-    recipe = {"extends": "default", "iterations": 200, "batch_size": 64, "channels": [8], "latent_dim": 2, "steps": [1]}
-    dvpf.train(pictures(400), "color", recipe={**recipe, "weights": {"distortion": 0.5}}, output_dir=folder)
+    recipe = {"extends": "redraw", "iterations": 200, "batch_size": 64, "channels": [8], "latent_dim": 2}
+    dvpf.train(pictures(400), "color", recipe=recipe, output_dir=folder)
     return folder
 
 

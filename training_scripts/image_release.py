@@ -17,7 +17,7 @@ _SHEET_COLUMNS = 16
 def main(
     output_dir: Path,
     source: Annotated[str | None, typer.Option(help="Folder of IDX files; the Hub otherwise.")] = None,
-    recipe: Recipe = "default",
+    recipe: Recipe = "redraw",
     alpha: float | None = None,
     latent_dim: int | None = None,
     rows: Rows = None,

@@ -13,7 +13,7 @@ from dvpf.data.readers import read_table
 from dvpf.data.splits import subsample
 from dvpf.data.table import Table
 
-Recipe = Annotated[str, typer.Option(help="default, paper or a YAML file.")]
+Recipe = Annotated[str, typer.Option(help="A built-in recipe, such as default or paper, or a YAML file.")]
 Rows = Annotated[int | None, typer.Option(min=1, help="Train on at most this many rows.")]
 AuditRows = Annotated[int | None, typer.Option(min=1, help="Audit at most this many rows of each file.")]
 Epochs = Annotated[int | None, typer.Option(min=0, help="Passes over the training rows; the recipe's otherwise.")]

@@ -26,7 +26,9 @@ TestData = Annotated[str | None, option("Rows that attackers are scored on.", "P
 Verification = Annotated[
     list[str] | None, option("Rows with identities, LFW's pairs.txt or IJB-C's meta folder. Repeatable.", "PATH")
 ]
-Recipe = Annotated[str, option("default, linear, paper, or a YAML file such as a run's recipe.yaml.", "NAME|FILE")]
+Recipe = Annotated[
+    str, option("default, linear, paper, redraw, or a YAML file such as a run's recipe.yaml.", "NAME|FILE")
+]
 Epochs = Annotated[int | None, option("Passes over the data. 0 takes no gradient step.")]
 Seed = Annotated[int, option("The same seed gives the same result.")]
 NoiseSeed = Annotated[int | None, option("Fix the noise, for tests only: whoever knows it can subtract the noise.")]

@@ -94,7 +94,7 @@ def train(
         utility: A column to keep. Without one, the funnel keeps the rows' similarities.
         validation: Rows to judge the funnel on. By default they are held out of `data`.
         model: "mixture", "dispf", "genpf", "vib", "club" or "unlink". By default the recipe chooses.
-        recipe: "default", "linear", "paper", a YAML file or a mapping. Arguments of the same name override it.
+        recipe: "default", "linear", "paper", "redraw", a YAML file or a mapping. Arguments override it.
         alpha: The weight of the leakage terms.
         beta: The weight of I(X;Z), for VIB and CLUB.
         latent_dim: The width of Z. A smaller one hides more and keeps less.

@@ -16,7 +16,7 @@ from dvpf.fitting.objectives.leakage import LEAKAGE_LOSSES, NEED_CLASSIFIER
 from dvpf.fitting.recipe import FORMAT_VERSION, GRADIENT_STARTS, Recipe, merged, setting_names
 
 InputKind = Literal["vectors", "images", "backbone"]
-BUILT_IN = ("default", "linear", "paper")
+BUILT_IN = ("default", "linear", "paper", "redraw")
 # An extension of `default` that changes one of these means to train the encoder by gradient steps.
 _OF_A_TRAINED_ENCODER = ("start", "select", "encoder_hidden", "encoder_learning_rate", "warmup_share")
 _WEIGHTS_OF_A_TRAINED_ENCODER = ("leakage", "close_pairs")
