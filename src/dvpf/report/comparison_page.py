@@ -19,6 +19,7 @@ from dvpf.report.templating import TEMPLATES
 
 _PLOT = "tradeoff.png"
 _PANELS_IN_A_ROW = 3
+_RAW_MARKER = "*"
 _MARKERS = "osD^vPX"  # so that a page in grey can be read too
 
 
@@ -34,7 +35,8 @@ def _draw_point(axes: Axes, side: Measurements, leak: str, kept: str, label: str
     if x is None or y is None or x.interval is None or x.chance is None:
         return
     axes.plot([100 * end for end in x.interval], [100 * y.value] * 2, color=colour, linewidth=1)
-    axes.plot(100 * x.value, 100 * y.value, marker, color=colour, markersize=7, label=label)
+    size = 18 if marker == _RAW_MARKER else 7  # so that it shows behind a mechanism that changes little
+    axes.plot(100 * x.value, 100 * y.value, marker, color=colour, markersize=size, label=label)
     axes.axvline(100 * x.chance, color="black", linestyle=":", linewidth=1, label="chance")
 
 
@@ -45,7 +47,7 @@ def trade_off(audits: Audits, kept: str) -> Figure:
     figure, grid = panels(columns, math.ceil(len(leaks) / columns), width=6.4 if columns == 1 else 4.4, height=4)
     for axes, leak in zip(grid.flat, leaks, strict=False):
         if raw is not None:
-            _draw_point(axes, raw, leak, kept, "raw", "*", SIDE_COLOURS["raw"])
+            _draw_point(axes, raw, leak, kept, "raw", _RAW_MARKER, SIDE_COLOURS["raw"])
         for number, ((name, audit), marker) in enumerate(zip(audits.items(), cycle(_MARKERS))):
             _draw_point(axes, audit.final, leak, kept, f" {name}", marker, f"C{number}")  # a leading _ would hide it
         axes.set(xlabel=f"{without_middle(leak, 45)} (%); lower is better", ylabel=f"{without_middle(kept, 45)} (%)")
