@@ -41,6 +41,13 @@ BRIEF = {  # every stage of the default fit, with few steps in each
     "width": {"table": False},
     "projection": {"moment_steps": 5, "mixture_steps": 5, "partitions": [1, 1]},
 }
+SHORT_FIT = {  # the fit from statistics alone, with enough steps to hide a leak in the means
+    "extends": "default",
+    "epochs": 0,
+    "width": {"table": False, "sightings": 1000},
+    "projection": {"moment_steps": 5, "mixture_steps": 5, "partitions": [2, 2]},
+    "attackers": {"checkpoint_attackers": ["linear"], "informed_attackers": ["linear"]},
+}
 SLOW_ATTACKERS = (
     "boosted_trees",
     "mlp",
@@ -88,6 +95,19 @@ def people(count=150, photos=2, width=12, seed=0):
         "task": task[person],
         "identity": np.array([f"{seed}-{n}" for n in person]),
     }
+
+
+def faces(count=2000, photos=1, width=128, seed=0):
+    """Rows that verify about as a face model's do: some photos are hard. `group` shows in the mean of coordinate 0."""
+    rng = np.random.default_rng(seed)
+    group = rng.integers(2, size=count)
+    centers = rng.standard_normal((count, width))
+    person = np.repeat(np.arange(count), photos)
+    quality = rng.normal(0.8, 0.11, (len(person), 1)).clip(0, 1)
+    x = quality * centers[person] + (1 - quality**2) ** 0.5 * rng.standard_normal((len(person), width))
+    x[:, 0] += 4 * group[person] - 2
+    rows = {"embedding": x.astype(np.float32), "group": np.array(["a", "b"])[group[person]]}
+    return rows if photos == 1 else {**rows, "identity": np.array([f"{seed}-{n}" for n in person])}
 
 
 def pictures(count=120, side=10, seed=0):

@@ -24,7 +24,7 @@ from dvpf.report.cards import model_card
 from dvpf.statistics.moments import CellSums
 from support import FOLDED, QUICK, ROOT, people, record, same_weights
 
-SHORT = {"extends": "default", "projection": {"moment_steps": 20, "mixture_steps": 20}}
+SHORT = {"extends": "default", "latent_share": 0.44, "projection": {"moment_steps": 20, "mixture_steps": 20}}
 NO_EARLY_WINNER = {**SHORT, "check": {"leakage_tie": -1}}
 
 
@@ -225,6 +225,6 @@ def test_a_map_that_loses_most_utility_gives_way_to_the_plain_projection(tmp_pat
         return funnel
 
     monkeypatch.setattr(MixtureProjection, "fit", one_direction)
-    funnel = dvpf.train(people(1500, width=160), "group", epochs=0, output_dir=tmp_path)
+    funnel = dvpf.train(people(1500, width=160), "group", recipe=SHORT, epochs=0, output_dir=tmp_path)
     assert record(tmp_path)["contest"]["chosen"] == "yardstick"
     assert torch.linalg.matrix_rank(funnel.projection()) == funnel.config.latent_dim

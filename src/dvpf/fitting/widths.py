@@ -44,13 +44,21 @@ class WidthSearch:
             self.losses[width] = self.measure(width)
         return self.losses[width]
 
+    def _exponent(self, width: int) -> float:
+        """From this width and the nearest other one that was tried, or the usual one."""
+        other = min(self.losses.keys() - {width}, key=lambda tried: abs(tried - width), default=None)
+        if other is None:
+            return self.settings.loss_exponent
+        ratio = max(self.losses[width], _LEAST_LOSS) / max(self.losses[other], _LEAST_LOSS)
+        return max(math.log(ratio) / math.log(other / width), 1)
+
     def _guess(self, aim: float, too_narrow: int | None, wide_enough: int | None) -> float:
         """The loss falls about as a power of the width."""
         ends = [width for width in (wide_enough, too_narrow) if width is not None]
         losses = [max(self.losses[width], _LEAST_LOSS) for width in ends]
         if len(ends) == 2:
             return math.exp(np.interp(math.log(aim), np.log(losses), np.log(ends)))
-        step = (losses[0] / aim) ** (1 / self.settings.loss_exponent)
+        step = (losses[0] / aim) ** (1 / self._exponent(ends[0]))
         return ends[0] * min(max(step, 1 / _LONGEST_STEP), _LONGEST_STEP)
 
     def _bracket(self, allowed: float) -> tuple[int | None, int | None]:
