@@ -1,11 +1,13 @@
 """The `Gallery` as a service uses it. FUNNEL is the file that `dvpf export` wrote, and STORE must be new."""
 
+import secrets
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import faiss
@@ -76,26 +78,31 @@ def milliseconds(work: Callable, inputs: Iterable, clock: Callable[[], float] = 
     return statistics.median(times)
 
 
-def time_writes(gallery: Gallery, z: np.ndarray) -> None:
-    enrolment = milliseconds(lambda n: gallery.enrol(f"new {n}", z[n], released=True), range(REPEATS))
-    deletion = milliseconds(lambda n: gallery.delete(f"new {n}"), range(REPEATS))
-    print(f"among {len(gallery):,}: one enrolment {enrolment:.1f} ms, one deletion {deletion:.1f} ms", flush=True)
+@app.command()
+def writes(funnel: Path, stores: list[str]) -> None:
+    """Enrol and delete one person in galleries that `scale` has filled. They take turns, so all meet the same load."""
+    z = next(releases(1, Funnel(funnel), 1))
+    galleries = [Gallery(store, funnel) for store in stores]
+    name = f"benchmark {secrets.token_hex(8)}"
+
+    def time_both(gallery: Gallery) -> tuple[float, float]:
+        return milliseconds(partial(gallery.enrol, rows=z, released=True), [name]), milliseconds(gallery.delete, [name])
+
+    medians = np.median([[time_both(gallery) for gallery in galleries] for _ in range(10 * REPEATS)], axis=0)
+    for gallery, (enrolment, deletion) in zip(galleries, medians, strict=True):
+        print(f"among {len(gallery):,}: one enrolment {enrolment:.1f} ms, one deletion {deletion:.1f} ms")
 
 
 @app.command()
 def scale(funnel: Path, store: str, people: int = 1_000_000, probes: int = 1000) -> None:
     """On random releases, beside FAISS's flat index. That scores by inner product, whatever the funnel."""
     graph = Funnel(funnel)
-    asked = next(releases(max(probes, REPEATS), graph, 1))
+    asked = next(releases(max(probes, 3), graph, 1))
     gallery = start_gallery(store, funnel)
-    gallery.enrol_many(range(-1000, 0), releases(1000, graph, 2), released=True)
-    time_writes(gallery, asked)
-    rest = people - len(gallery)
-    taken = milliseconds(lambda rows: gallery.enrol_many(range(rest), rows, released=True), [releases(rest, graph, 0)])
+    taken = milliseconds(partial(gallery.enrol_many, range(people), released=True), [releases(people, graph, 0)])
     print(f"import: {taken / 1000:.0f} s", flush=True)
-    time_writes(gallery, asked)
     index = faiss.IndexFlatIP(graph.width)
-    for z in (*releases(1000, graph, 2), *releases(rest, graph, 0)):
+    for z in releases(people, graph, 0):
         index.add(z)
 
     def identify(z: np.ndarray) -> None:

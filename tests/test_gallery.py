@@ -1,4 +1,3 @@
-import os
 import re
 
 import numpy as np
@@ -151,16 +150,15 @@ def test_the_faiss_recipe_finds_what_search_finds(tmp_path, monkeypatch, funnel)
     assert expected.match.any() and np.mean(variables["is_match"].ravel() == expected.match) > 0.995
 
 
-def test_the_pgvector_recipe_finds_what_search_finds():
-    if not os.environ.get("DVPF_POSTGRES"):
-        pytest.skip("set DVPF_POSTGRES to the connection string of a scratch server that has pgvector")
+def test_the_pgvector_recipe_keeps_its_rows_and_finds_what_search_finds(postgres):
     import psycopg
 
     gallery, probes = unit(crowd(600)["embedding"]), unit(crowd(1, seed=1)["embedding"])
     recipe = re.search(r"```py\n(.*?)```", (ROOT / "docs/gallery.md").read_text(), re.S)[1]
-    with psycopg.connect(os.environ["DVPF_POSTGRES"]) as connection, connection.transaction(force_rollback=True):
+    with psycopg.connect(postgres) as connection, psycopg.connect(postgres) as second:
         variables = {"connection": connection, "gallery": gallery, "probes": probes, "threshold": 0.4}
         exec(recipe, variables)
+        assert second.execute("SELECT count(*) FROM faces").fetchone() == (600,)
     expected = dvpf.search(gallery, probes, threshold=0.4)
     rows, scores, matches = zip(*variables["nearest"], strict=True)
     assert list(rows) == expected.gallery_row.tolist() and list(matches) == expected.match.tolist()

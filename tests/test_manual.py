@@ -6,6 +6,7 @@ import typer.main
 import yaml
 
 from dvpf_cli.main import app
+from dvpf_gallery import Gallery
 from support import BRIEF, ROOT, frame, people
 
 COMMANDS = typer.main.get_command(app).commands
@@ -32,6 +33,7 @@ def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
 
 
 @pytest.mark.usefixtures("brief_attacks")
+@pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
 def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(("train", "held_out", "gallery", "probes")):
@@ -45,6 +47,13 @@ def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
     variables = {}
     exec("".join(blocks(page, "python")), variables)
     assert variables["matches"].shape == (600, 600)
+    x = variables["x"]
+    old = variables["gallery"] = Gallery("people.db", "funnel.onnx")
+    new = Gallery("new.db", "funnel.onnx")
+    old.enrol("ada", x[0])
+    answers = [variables["log_in"](*asked)[0] for asked in (("ada", x[0]), ("bob", x[0]), ("ada", 0 * x[0]))]
+    assert answers == [200, 401, 400]
+    assert variables["verify_and_move"]("ada", x[0], old, new) and "ada" in new and "ada" not in old
 
 
 @pytest.mark.usefixtures("brief_attacks")

@@ -29,6 +29,7 @@ LAYERS = [
     {"__init__"},
 ]
 COMMANDS = typer.main.get_command(app).commands
+COMMANDS |= {f"gallery {name}": command for name, command in COMMANDS["gallery"].commands.items()}
 
 
 def test_imports_run_one_way():
@@ -49,6 +50,11 @@ def test_a_package_keeps_to_what_it_may_import(package, allowed):
     for path in (ROOT / "src/dvpf" / package).rglob("*.py"):
         imported = re.findall(r"^\s*(?:from|import) dvpf(?:\.| import )(\w+)", path.read_text(), re.M)
         assert [name for name in imported if not re.fullmatch(allowed, name)] == [], path
+
+
+def test_the_gallery_imports_neither_torch_nor_dvpf():
+    for path in (ROOT / "src/dvpf_gallery").rglob("*.py"):
+        assert not re.search(r"^\s*(from|import) (torch|dvpf|dvpf_cli)\b", path.read_text(), re.M), path
 
 
 def test_untyped_records_stay_few():

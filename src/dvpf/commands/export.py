@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from dvpf.data.atomic import atomic_path
 from dvpf.data.outputs import output_file
-from dvpf.errors import DvpfError, explaining_memory, missing_extra, warn
+from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.exporting import onnx_model
 from dvpf.faces.backbones import embedder_for
 from dvpf.faces.embedder import Embedder
@@ -96,12 +96,8 @@ def export(
     Example:
         >>> dvpf.export("runs/gender", "gender.onnx")
     """
-    try:
-        import onnx
-        import onnxruntime  # noqa: F401
-        import onnxscript  # noqa: F401
-    except ImportError as error:
-        raise missing_extra("ONNX export", "onnx") from error
+    import onnx
+
     if Path(output).suffix != ".onnx":
         raise DvpfError(f"{output}: end the output's name in .onnx.")
     with output_file(output, overwrite, [backbone]) as target, atomic_path(target) as staged:

@@ -11,7 +11,7 @@ from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays
 from dvpf.audit.mechanisms.foreign import Runnable
 from dvpf.data.table import Table
-from dvpf.errors import DvpfError, listing, missing_extra
+from dvpf.errors import DvpfError, listing
 from dvpf.faces.onnx_models import NUMBER_TYPES, open_session, read_model
 
 _IMAGES_PER_BATCH = 64
@@ -25,11 +25,6 @@ class Graph(Runnable):
     kind = "onnx"
 
     def __init__(self, path: Path) -> None:
-        try:
-            import onnx  # noqa: F401
-            import onnxruntime  # noqa: F401
-        except ImportError as error:
-            raise missing_extra("Auditing an ONNX graph", "onnx") from error
         if not path.is_file():
             raise DvpfError(f"{path} does not exist. Check the path.")
         try:
