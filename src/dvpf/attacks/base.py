@@ -83,9 +83,9 @@ class Attacker:
 
     def can_attack(self, problem: Problem) -> bool:
         blinding = problem.views.blinding
-        if (self.needs_blocks or self.needs_signs) and not blinding.blocks:
+        if self.needs_blocks and not blinding.blocks:
             return False
-        if self.needs_signs and not blinding.has_signs:
+        if self.needs_signs and not blinding.can_be_undone:
             return False
         if self.needs_raw_rows and problem.raw is None:
             return False

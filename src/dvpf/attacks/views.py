@@ -16,6 +16,7 @@ _FLOAT32_NOISE = 1e-13
 _OUTLIER_FACTOR = 20
 _MOST_BLINDED_DIRECTIONS = 512
 _CPU = torch.device("cpu")
+MOST_BLOCKS_TO_UNDO = 64
 IMAGE_SIDE = 16
 
 View = tuple[Tensor, Tensor]  # the known rows and the query rows
@@ -39,6 +40,11 @@ class Blinding:
 
     blocks: int = 0
     has_signs: bool = False  # the rows are given before blinding, as one who holds the funnel can make them
+
+    @property
+    def can_be_undone(self) -> bool:
+        """Whether attackers can weigh the choices of sign. That costs the square of the number of blocks."""
+        return self.has_signs and 0 < self.blocks <= MOST_BLOCKS_TO_UNDO
 
 
 NOT_BLINDED = Blinding()

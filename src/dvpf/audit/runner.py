@@ -52,6 +52,7 @@ class Auditor:
             sides.append(self._given.through(mechanism, self._seed))
         release = sides[-1].release
         warnings += release.facts.doubts if release else ()
+        warnings += soundness.blinding_warnings(sides[-1].blinding)
         for message in warnings:  # before the long part, so that a user can stop and mend the cause
             warn(message)
         measured = {self._given.name: self._measure_given(attributes)}

@@ -4,7 +4,7 @@ import numpy as np
 
 from dvpf.attacks.base import MANY_CLASSES
 from dvpf.attacks.labelled_releases.classifiers import KERNEL_ROWS
-from dvpf.attacks.views import IMAGE_SIDE, Views
+from dvpf.attacks.views import IMAGE_SIDE, MOST_BLOCKS_TO_UNDO, Blinding, Views
 from dvpf.audit.data import AuditData
 from dvpf.audit.mechanisms.base import Arrays
 from dvpf.audit.results import Measurements
@@ -79,6 +79,18 @@ def warnings_for(
     if (rows := len(data.parts["attack"].rows)) < _FEW_ATTACK_ROWS:
         found.append(f"The attackers had only {rows:,} rows to learn from. One with more will read more.")
     return found
+
+
+def blinding_warnings(blinding: Blinding) -> list[str]:
+    if not blinding.blocks or blinding.can_be_undone:
+        return []
+    limited = "so only attackers that need no signs ran. One that works out the signs may read much more"
+    if blinding.has_signs:
+        return [f"The releases have over {MOST_BLOCKS_TO_UNDO} blocks, {limited}."]
+    return [
+        f"These blinded releases came without their raw rows, {limited}, and anyone who holds the funnel can try. "
+        "Audit the raw rows, with --funnel or --released."
+    ]
 
 
 def unreadable_label_warnings(raw: Measurements) -> list[str]:

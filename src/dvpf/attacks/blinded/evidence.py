@@ -22,7 +22,7 @@ _LOWEST_EXPONENT = -60  # below this, exp gives denormal numbers, which are slow
 Densities = Callable[[Tensor], Tensor]
 
 
-def _terms(patterns: Tensor) -> Tensor:
+def sign_terms(patterns: Tensor) -> Tensor:
     """For each block in turn: 1, its sign times that of each later block, and its sign alone."""
     blocks = patterns.shape[-1]
     first, second = torch.triu_indices(blocks, blocks + 1, device=patterns.device)
@@ -32,7 +32,7 @@ def _terms(patterns: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class CellEvidence:
-    """One Gaussian for each cell. Its exponent is a weighted sum of a pattern's `_terms`, so a pattern costs little."""
+    """One Gaussian for each cell. Its exponent is a weighted sum of a pattern's `sign_terms`, so a pattern costs little."""
 
     # For each block, the exponent's matrix between it and itself and each later one: [those, block width², cells].
     quadratic: list[Tensor]
@@ -71,6 +71,7 @@ class CellEvidence:
         return cls(quadratic, torch.stack(linear, 1).view(blocks, width, -1), torch.stack(constant), classes)
 
     def of(self, query: Tensor) -> Densities:
+        """The function takes the patterns' `sign_terms`, which several clusterings can share."""
         by_block = query.transpose(0, 1)
         parts = []
         for block, matrices in enumerate(self.quadratic):
@@ -79,8 +80,8 @@ class CellEvidence:
         weights = torch.cat(parts).transpose(0, 1).contiguous()
         weights[:, 0] += self.constant
 
-        def densities(patterns: Tensor) -> Tensor:
-            exponents = _terms(patterns) @ weights
+        def densities(terms: Tensor) -> Tensor:
+            exponents = terms @ weights
             highest = exponents.amax(2, keepdim=True)
             return logarithm(exponents.sub_(highest).clamp_min_(_LOWEST_EXPONENT).exp_() @ self.classes) + highest
 

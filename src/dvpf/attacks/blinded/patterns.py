@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 MOST_BLOCKS_TO_LIST = 10
-CHAINS = 32
+CHAINS = 16
 _SWEEPS = 3  # over the blocks; the first only lets the chains settle
 _LEAST_STEPS = 48
+_MOST_STEPS = 128
 
 # Patterns, [rows or 1, patterns, blocks], to the log densities of some models, [rows, patterns, models, classes].
 Models = Callable[[Tensor], Tensor]
@@ -36,7 +37,7 @@ def listed(models: Models, blocks: int, device: torch.device) -> SignSum:
 def sampled(models: Models, start: Tensor, generator: torch.Generator) -> SignSum:
     """By Gibbs sampling under the first model, in chains that begin at `start`, [rows, chains, blocks]."""
     blocks = start.shape[2]
-    steps = max(_SWEEPS * blocks, _LEAST_STEPS)
+    steps = min(max(_SWEEPS * blocks, _LEAST_STEPS), _MOST_STEPS)
     draws = torch.rand(steps, *start.shape[:2], generator=generator).to(start.device)
     patterns = start
     densities = models(patterns)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dvpf.attacks.base import Problem, attacker
-from dvpf.attacks.blinded.evidence import CellEvidence, Densities, NeighbourEvidence
+from dvpf.attacks.blinded.evidence import CellEvidence, Densities, NeighbourEvidence, sign_terms
 from dvpf.attacks.blinded.patterns import CHAINS, MOST_BLOCKS_TO_LIST, Models, SignSum, listed, sampled
 from dvpf.attacks.raw_rows.cells import Clustering
 from dvpf.attacks.raw_rows.mixture import MOST_CLASSES
@@ -21,7 +21,8 @@ _WITH_NEIGHBOURS, _CELLS_ALONE = range(2)
 
 def _models(cells: list[Densities], neighbours: Densities) -> Models:
     def densities(patterns: Tensor) -> Tensor:
-        by_cells = _CELL_WEIGHT * torch.stack([one(patterns) for one in cells]).mean(0)
+        terms = sign_terms(patterns)
+        by_cells = _CELL_WEIGHT * torch.stack([one(terms) for one in cells]).mean(0)
         return torch.stack([by_cells + _NEIGHBOUR_WEIGHT * neighbours(patterns), by_cells], 2)
 
     return densities

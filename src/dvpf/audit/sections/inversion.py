@@ -47,7 +47,7 @@ def _measure(side: Side) -> Inversion:
     invert = LinearInverse.fit(z["attack"], x["attack"])
     cosine = _mean_cosine(invert(z["test"]), x["test"])
     found = Inversion(known_pairs=len(z["attack"]), cosine_to_input=cosine, tmr_against_raw=None)
-    if vectors.blocks:
+    if vectors.blinding.can_be_undone:
         rows = subsample(len(z["test"]), _GUESSED_ROWS, 0)
         guessed = side.campaigns.with_guessed_signs(vectors.views.asking(z["test"][rows]))
         found = found.but(cosine_with_guessed_signs=_mean_cosine(invert(guessed), x["test"][rows]))
