@@ -16,10 +16,10 @@ def photos(people, leak, seed):
     """The class is in the size of one number of each half, which no sign hides and each photo's own noise blurs."""
     rng = np.random.default_rng(seed)
     group = rng.integers(2, size=people)
-    centres = 2 * rng.standard_normal((people, 24))
-    centres[:, 1::12] = 1.5 * (group if leak else rng.permutation(group))[:, None]
+    centres = 3 * rng.standard_normal((people, 24))
+    centres[:, 1::12] = 2 * (group if leak else rng.permutation(group))[:, None]
     person = np.repeat(np.arange(people), PHOTOS)
-    z = centres[person] + rng.standard_normal((len(person), 24))
+    z = centres[person] + 1.5 * rng.standard_normal((len(person), 24))
     return {"embedding": z.astype(np.float32), "group": group[person], "identity": person + 1000 * seed}
 
 

@@ -23,6 +23,14 @@ class Template(SeveralPhotos):
     one_photo: float  # what the same attackers read from the first photo of the same people
 
 
+def _also_centred(scores: Scores) -> Scores:
+    """Templates are less noisy than the rows that an attacker learnt from, which can tilt all its scores one way.
+
+    One who holds a whole gallery can take that tilt out, and needs no labels to.
+    """
+    return scores | {f"{name} (centred)": values - values.mean(0) for name, values in scores.items()}
+
+
 @dataclass(frozen=True)
 class Albums:
     """The people who have several rows of one class."""
@@ -67,6 +75,6 @@ class Albums:
     def read_as_templates(
         self, of_templates: Scores, of_rows: Scores, classes: list[str], known_people: np.ndarray
     ) -> Template:
-        found = self._reading(of_templates, classes, known_people, PHOTOS_PER_PERSON)
+        found = self._reading(_also_centred(of_templates), classes, known_people, PHOTOS_PER_PERSON)
         of_first = {name: values[self.first] for name, values in of_rows.items() if name in of_templates}
-        return Template(**found.measured(), one_photo=strongest(self.truth, of_first)[1])
+        return Template(**found.measured(), one_photo=strongest(self.truth, _also_centred(of_first))[1])

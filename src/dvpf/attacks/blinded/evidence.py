@@ -32,7 +32,7 @@ def sign_terms(patterns: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class CellEvidence:
-    """One Gaussian for each cell. Its exponent is a weighted sum of a pattern's `sign_terms`, so a pattern costs little."""
+    """One Gaussian for each cell. Its exponent is a weighted sum of `sign_terms`, so a pattern costs little."""
 
     # For each block, the exponent's matrix between it and itself and each later one: [those, block width², cells].
     quadratic: list[Tensor]

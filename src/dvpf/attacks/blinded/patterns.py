@@ -52,6 +52,9 @@ def sampled(models: Models, start: Tensor, generator: torch.Generator) -> SignSu
         densities = offered.where(is_taken[..., None], densities)
         if step >= steps // _SWEEPS:
             visited.append((patterns, densities))
-    patterns, densities = (torch.cat(parts, 1) for parts in zip(*visited, strict=True))
-    # A likely pattern is already drawn more often, so its density must not count a second time.
-    return SignSum.over(patterns, densities, -densities[:, :, :1].logsumexp(3, keepdim=True))
+    patterns, densities = (torch.stack(parts, 1) for parts in zip(*visited, strict=True))
+    totals = densities[..., :1, :].logsumexp(4, keepdim=True)
+    # A likely pattern is already drawn more often, so its density must not count a second time. But where the signs
+    # are plain to see, a chain can stick at a poor pattern, so each chain counts by how well it did on average.
+    log_weights = totals.mean(1, keepdim=True) - totals
+    return SignSum.over(patterns.flatten(1, 2), densities.flatten(1, 2), log_weights.flatten(1, 2))
