@@ -16,15 +16,15 @@ def photos(people, leak, seed):
     """The class is in the size of one number of each half, which no sign hides and each photo's own noise blurs."""
     rng = np.random.default_rng(seed)
     group = rng.integers(2, size=people)
-    centres = 3 * rng.standard_normal((people, 24))
-    centres[:, 1::12] = 2 * (group if leak else rng.permutation(group))[:, None]
+    centres = 3 * rng.standard_normal((people, 12))
+    centres[:, 1::6] = 2 * (group if leak else rng.permutation(group))[:, None]
     person = np.repeat(np.arange(people), PHOTOS)
-    z = centres[person] + 1.5 * rng.standard_normal((len(person), 24))
+    z = centres[person] + 1.5 * rng.standard_normal((len(person), 12))
     return {"embedding": z.astype(np.float32), "group": group[person], "identity": person + 1000 * seed}
 
 
 def audit(blocks, leak=True, **options):
-    rows, second = photos(450, leak, 1), photos(150, leak, 2)
+    rows, second = photos(900, leak, 1), photos(300, leak, 2)
     for table in (rows, second):
         table["embedding"] = blinded(table["embedding"], blocks=blocks)
     with auditing_only("scenarios"), only_attackers("linear", "block_quadratic"):

@@ -11,6 +11,7 @@ CHAINS = 16
 _SWEEPS = 3  # over the blocks; the first only lets the chains settle
 _LEAST_STEPS = 48
 _MOST_STEPS = 128
+_CHAIN_WEIGHT = 0.5  # more would favour lucky chains where none is stuck
 
 # Patterns, [rows or 1, patterns, blocks], to the log densities of some models, [rows, patterns, models, classes].
 Models = Callable[[Tensor], Tensor]
@@ -56,5 +57,5 @@ def sampled(models: Models, start: Tensor, generator: torch.Generator) -> SignSu
     totals = densities[..., :1, :].logsumexp(4, keepdim=True)
     # A likely pattern is already drawn more often, so its density must not count a second time. But where the signs
     # are plain to see, a chain can stick at a poor pattern, so each chain counts by how well it did on average.
-    log_weights = totals.mean(1, keepdim=True) - totals
+    log_weights = _CHAIN_WEIGHT * totals.mean(1, keepdim=True) - totals
     return SignSum.over(patterns.flatten(1, 2), densities.flatten(1, 2), log_weights.flatten(1, 2))
