@@ -43,6 +43,12 @@ def test_an_output_never_takes_the_place_of_a_folders_photos_or_labels(tmp_path,
         dvpf.embed(tmp_path, tmp_path / name, backbone=lambda pixels: pixels[:, :, 0, 0])
 
 
+def test_an_output_may_lie_in_a_folder_of_labels(tmp_path):
+    written(tmp_path, "a-1 a\n", "utt2spk")
+    with output_file(tmp_path / "z.parquet", overwrite=False, inputs=[tmp_path]) as target:
+        assert target.parent == tmp_path
+
+
 def test_a_file_system_without_locks_is_written_with_a_warning(run, tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOLCK, "No locks available")

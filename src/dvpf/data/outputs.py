@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from dvpf.data.atomic import SCRATCH_PREFIX, contents, remove, scratch_prefix
-from dvpf.data.formats.photo_folders import LABEL_FILES
+from dvpf.data.formats.photo_folders import LABEL_FILES, find_photos
 from dvpf.data.readers import is_shard
 from dvpf.data.stamps import sidecar
 from dvpf.errors import DvpfError, warn
@@ -67,12 +67,17 @@ def _refuse_inputs(targets: Iterable[Path], inputs: Iterable[object]) -> None:
                 raise DvpfError(f"{target} is also an input. Write the output somewhere else.")
 
 
+def _holds_rows(folder: Path) -> bool:
+    """A folder of labels or a backbone's folder does not."""
+    return any(map(is_shard, folder.iterdir())) or bool(find_photos(folder).files)
+
+
 def _refuse_joining_inputs(target: Path, inputs: Iterable[object]) -> None:
     """A folder is read as its shards, or as its photos with their label file. No output may become one of those."""
     if not is_shard(target) and target.name not in LABEL_FILES:
         return
     for source in _existing_paths(inputs):
-        if target.parent.exists() and source.samefile(target.parent):
+        if target.parent.exists() and source.samefile(target.parent) and _holds_rows(source):
             raise DvpfError(
                 f"{target} lies in the input folder {source}, and would be read as part of it from then on. "
                 "Write the output somewhere else."
