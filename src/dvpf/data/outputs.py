@@ -69,7 +69,7 @@ def _refuse_inputs(targets: Iterable[Path], inputs: Iterable[object]) -> None:
 
 def _holds_rows(folder: Path) -> bool:
     """A folder of labels or a backbone's folder does not."""
-    return any(map(is_shard, folder.iterdir())) or bool(find_photos(folder).files)
+    return any(map(is_shard, contents(folder))) or bool(find_photos(folder).files)
 
 
 def _refuse_joining_inputs(target: Path, inputs: Iterable[object]) -> None:
