@@ -6,8 +6,8 @@ DATA is a folder with fairface/{train,attack,test,validation}.parquet and lfw/{t
 from collections.abc import Sequence
 from pathlib import Path
 
-from dvpf.audit.catalogue import FULL
 from dvpf.audit.data import assemble
+from dvpf.audit.evidence import Scope
 from dvpf.audit.mechanisms.own import OwnFunnel
 from dvpf.audit.results import Measurements
 from dvpf.audit.runner import Auditor
@@ -15,35 +15,30 @@ from dvpf.data.readers import read_table
 from dvpf.data.table import Table
 from dvpf.models.release import FunnelBase
 
+_HEADLINES = frozenset({"leakage", "utility", "verification"})
+
 
 class FaceAudit:
     def __init__(
-        self,
-        data: Path,
-        attributes: list[str],
-        *,
-        more_rows: Sequence[Table] = (),
-        validation: bool = False,
-        lfw_attack: bool = False,
+        self, tables: Sequence[Table], pairs: Table, attributes: list[str], attackers: tuple[str, ...] | None = None
     ) -> None:
-        """The attacker holds fairface/attack and `more_rows`."""
-        scored, pairs = ("validation", "train") if validation else ("test", "test")
-        tables = [
-            read_table(data / "fairface/attack.parquet"),
-            *more_rows,
-            read_table(data / f"fairface/{scored}.parquet"),
-        ]
-        rows = assemble(tables, attributes, verification=read_table(data / f"lfw/{pairs}.parquet"))
-        scope = FULL.without("learning_curve", "other_attributes", "information")
-        self._auditor = Auditor(rows, scope if lfw_attack else scope.without("scenarios", "inversion"))
-        self._attributes = attributes
+        """The attackers learn from all the tables but the last, on which they are scored."""
+        self._auditor = Auditor(assemble(tables, attributes, verification=pairs), Scope(_HEADLINES, attackers))
 
-    def __call__(self, funnel: FunnelBase | None) -> Measurements:
-        return self._auditor.run(None if funnel is None else OwnFunnel(funnel), self._attributes)[0].final
+    @classmethod
+    def of_fairface(cls, data: Path, attributes: list[str], validation: bool = False) -> "FaceAudit":
+        scored, pairs = ("validation", "train") if validation else ("test", "test")
+        tables = [read_table(data / f"fairface/{name}.parquet") for name in ("attack", scored)]
+        return cls(tables, read_table(data / f"lfw/{pairs}.parquet"), attributes)
+
+    def __call__(self, funnel: FunnelBase | None, attribute: str) -> Measurements:
+        return self._auditor.run(None if funnel is None else OwnFunnel(funnel), [attribute])[0].final
 
 
 def costs(found: Measurements) -> dict[str, float]:
+    """In percent. A rate that the pairs are too few for is left out."""
     scored = found.utility.verification
-    assert scored is not None and scored.open_set is not None
-    rates = {f"TMR at {fmr}": scored.at_fmr[fmr].tmr or 0.0 for fmr in ("1e-3", "1e-5")}
-    return {name: 100 * value for name, value in {**rates, "open set": scored.open_set.identified}.items()}
+    assert scored is not None
+    rates = {f"TMR at {fmr}": scored.at_fmr[fmr].tmr for fmr in ("1e-3", "1e-5") if fmr in scored.at_fmr}
+    rates["open set"] = None if scored.open_set is None else scored.open_set.identified
+    return {name: 100 * value for name, value in rates.items() if value is not None}

@@ -1,7 +1,8 @@
-"""The face tables of docs/benchmarks.md. Finished runs and audits in OUTPUT_DIR are reused."""
+"""The face tables of docs/benchmarks.md, for one face model. Finished runs and audits in OUTPUT_DIR are reused."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,64 +12,84 @@ import pandas as pd
 import typer
 
 import dvpf
+from dvpf.attacks.campaign import ROW_HUNGRY
 from dvpf.data.atomic import write_json
 from dvpf.data.readers import read_table
+from dvpf.models.release import FunnelBase
 from dvpf.report.cards import markdown_table
 from face_data import FaceAudit, costs
 
-_LABELLED_ROWS = 3000
+ATTRIBUTES = ("gender", "race", "age")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    training: dict[str, Any] | None  # the arguments of `dvpf.train`; None for the raw rows
+    attributes: tuple[str, ...] = ("gender",)
+    attacker: str = "8,000 rows"
+
+
+def _jobs(data: Path, runs: Path) -> Iterator[Job]:
+    train = read_table(data / "fairface/train.parquet")
+    half = train.select(np.arange(len(train)) < len(train) // 2)
+    yield Job("raw", None, ATTRIBUTES)
+    yield Job("default for gender", {"data": train, "sensitive": "gender"}, ATTRIBUTES)
+    yield Job("default for race", {"data": train, "sensitive": "race"}, ("race",))
+    yield Job("blinded", {"data": train, "blind": True}, ATTRIBUTES)
+    yield Job("blinded with labels", {"data": train, "sensitive": ["gender", "race"], "blind": True}, ATTRIBUTES)
+    for name, options in (("default", {"sensitive": "gender"}), ("blinded", {"blind": True})):
+        yield Job(f"{name} on half", {"data": half, **options}, attacker="other half")
+    if (data / "utkface").is_dir():
+        adapted = {"data": train, "blind": True, "unlabelled": data / "utkface/unlabelled.parquet"}
+        yield Job("blinded", {"data": train, "blind": True}, attacker="UTKFace")
+        yield Job("blinded with UTKFace rows", adapted, attacker="UTKFace")
+    for epsilon in (8, 1000):
+        private = {"init_from": runs / "default for gender", "epochs": 0, "epsilon": epsilon, "delta": 1e-5}
+        yield Job(f"epsilon {epsilon}", {"data": train, "sensitive": "gender", **private})
+
+
+@cache
+def _audit(data: Path, attacker: str) -> FaceAudit:
+    """With many rows, only the attackers that gain most from rows are run."""
+    if attacker == "8,000 rows":
+        return FaceAudit.of_fairface(data, list(ATTRIBUTES))
+    if attacker == "UTKFace":
+        tables = [read_table(data / f"utkface/{name}.parquet") for name in ("attack", "test")]
+    else:
+        train, *others = (read_table(data / f"fairface/{n}.parquet") for n in ("train", "validation", "attack", "test"))
+        tables = [train.select(np.arange(len(train)) >= len(train) // 2), *others]
+    return FaceAudit(tables, read_table(data / "lfw/test.parquet"), ["gender"], ROW_HUNGRY)
+
+
+def measure(audit: FaceAudit, funnel: FunnelBase | None, attribute: str) -> dict[str, object]:
+    found = audit(funnel, attribute)
+    leakage = found.leakage[attribute]
+    strangers = None if leakage.strangers is None else 100 * leakage.strangers.strongest
+    return {"width": found.width, **costs(found), "leakage": 100 * leakage.strongest, "strangers": strangers}
+
+
+def print_table(rows: list[dict[str, object]]) -> None:
+    table = pd.DataFrame(rows).round(1).astype(object).fillna("")
+    print(markdown_table([list(table.columns), *table.to_numpy().tolist()]))
 
 
 def main(data: Path, output_dir: Path, only: list[str] | None = None) -> None:
-    """`--only` runs the rows whose name contains that text, and repeats."""
-    train = read_table(data / "fairface/train.parquet")
-    position = np.arange(len(train))
-    few, rest = train.select(position < _LABELLED_ROWS), train.select(position >= _LABELLED_ROWS)
-    holdings = {"none": [], "all": [train], "half": [train.select(position % 2 == 1)]}
-
-    def jobs() -> Iterator[tuple[str, list[str], dict[str, Any] | None, str | None]]:
-        """Name, attributes, training options, and what the larger attacker also holds."""
-        for attribute in ("gender", "race"):
-            yield f"{attribute}, raw", [attribute], None, "all"
-            yield f"{attribute}, default", [attribute], {"data": train}, "all"
-            yield f"{attribute}, linear", [attribute], {"data": train, "recipe": "linear"}, "all"
-        yield "gender and race", ["gender", "race"], {"data": train}, None
-        yield "3,000 labelled, the rest unlabelled", ["gender"], {"data": few, "unlabelled": rest}, "all"
-        yield "LFW unlabelled", ["gender"], {"data": train, "unlabelled": data / "lfw/train.parquet"}, "all"
-        for recipe in ("default", "linear"):
-            yield f"3,000 rows, {recipe}", ["gender"], {"data": few, "recipe": recipe}, None
-            yield f"half, {recipe}", ["gender"], {"data": train.select(position % 2 == 0), "recipe": recipe}, "half"
-        for epsilon in (8, 1000):
-            earlier = output_dir / "runs" / "gender, default"
-            options = {"data": train, "init_from": earlier, "epochs": 0, "epsilon": epsilon, "delta": 1e-5}
-            yield f"epsilon {epsilon}", ["gender"], options, None
-
-    @cache
-    def audit(attributes: tuple[str, ...], held: str) -> FaceAudit:
-        return FaceAudit(data, list(attributes), more_rows=holdings[held], lfw_attack=held == "none")
-
-    rows: list[dict[str, Any]] = []
-    for name, attributes, options, held in jobs():
-        path = output_dir / f"{name}.json"
-        if any(text in name for text in only or [""]) and not path.exists():
-            run = output_dir / "runs" / name
-            funnel = (
-                None if options is None else dvpf.train(sensitive=attributes, output_dir=run, resume=True, **options)
-            )
-            found = audit(tuple(attributes), "none")(funnel)
-            larger = None if held is None else audit(tuple(attributes), held)(funnel)
-            lines = []
-            for attribute, leakage in found.leakage.items():
-                line = {"name": name, "attribute": attribute, "width": found.width, **costs(found)}
-                for title, one in (("8,000 rows", leakage), ("more rows", larger and larger.leakage[attribute])):
-                    if one and one.strangers:
-                        line |= {title: 100 * one.strongest, f"{title}, strangers": 100 * one.strangers.strongest}
-                        line[f"{title}, attackers"] = {a: s.balanced_accuracy for a, s in one.attackers.items()}
-                lines.append({**line, "inside LFW": leakage.second_data and 100 * leakage.second_data.strongest})
-            write_json(path, lines)
-        rows += json.loads(path.read_text()) if path.exists() else []
-    table = pd.DataFrame(rows).filter(regex="^(?!.*attackers)").round(1).astype(object).fillna("")
-    print(markdown_table([list(table.columns), *table.to_numpy().tolist()]))
+    """`--only` runs the lines whose "funnel, attribute, attacker" starts with that text, and repeats."""
+    runs = output_dir / "runs"
+    rows = []
+    for job in _jobs(data, runs):
+        for attribute in job.attributes:
+            path = output_dir / f"{job.name}, {attribute}, {job.attacker}.json"
+            if path.name.startswith(tuple(only or [""])) and not path.exists():
+                funnel = None
+                if job.training is not None:
+                    funnel = dvpf.train(output_dir=runs / job.name, resume=True, **job.training)
+                found = measure(_audit(data, job.attacker), funnel, attribute)
+                write_json(path, {"funnel": job.name, "attribute": attribute, "attacker": job.attacker, **found})
+            if path.exists():
+                rows.append(json.loads(path.read_text()))
+    print_table(rows)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ COLOURS = {
     "GenPF, paper recipe": "#d62728",
     "linear recipe": "#17becf",
     "default (mixture)": "#1f4fd8",
+    "blinded": "#9467bd",
 }
 PANELS = {
     "TMR at 1e-3": "TMR at FMR 1e-3 (%)",
@@ -57,6 +58,7 @@ def methods(table: Table, attribute: str, folder: Path, seed: int) -> Iterator[M
         for width in (None, *(round(share * rank) for share in shares)):
             setting = f"{width} dimensions" if width else "default width"
             yield method, setting, partial(trained, f"{recipe}-{width}", recipe=recipe, latent_dim=width)
+    yield "blinded", "default width", partial(trained, "blinded", blind=True)
     for width in (round(share * rank) for share in (0.3, 0.5)):
         yield "MMD projection", f"{width} dimensions", partial(baselines.mmd_projection, x, s, width, seed)
     for model, alpha in product(("DisPF", "GenPF"), (1, 10)):
@@ -93,12 +95,12 @@ def main(
 ) -> None:
     """`--skip` leaves out the points whose method or setting contains that text, and repeats."""
     folder = output_dir / f"{data.resolve().name}-{attribute}{'-validation' if validation else ''}"
-    table, audit = read_table(data / "fairface/train.parquet"), FaceAudit(data, [attribute], validation=validation)
+    table, audit = read_table(data / "fairface/train.parquet"), FaceAudit.of_fairface(data, [attribute], validation)
     for number in seed or [0]:
         for method, setting, fit in methods(table, attribute, folder / "runs", number):
             path = folder / "audits" / f"{method} {setting} {number}.json"
             if not path.exists() and not any(text in path.name for text in skip or []):
-                found = audit(fit())
+                found = audit(fit(), attribute)
                 leakage = {
                     "attacker": 100 * found.leakage[attribute].strongest,
                     "chance": 100 * found.leakage[attribute].chance,

@@ -1,6 +1,8 @@
 """Time and memory, each beside a baseline from the same run. Needs an otherwise idle machine."""
 
 import os
+import resource
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -136,14 +138,42 @@ def fit(data: Path) -> None:
 
 
 @app.command()
-def full_rank(rows: int = 40_000) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        times = [
-            seconds(partial(dvpf.train, synthetic(rows, rank=rank), "s", output_dir=Path(folder, str(rank))))
-            for rank in (512, 192)
-        ]
-        print(f"weights at rank 512: {Path(folder, '512/model.safetensors').stat().st_size / 1e6:.1f} MB")
-    report("the default fit at rank 512", times[0], "at rank 192", times[1])
+def against(train: Path, baseline: str) -> None:
+    """The default and the blinded fit on TRAIN, against the command line BASELINE. Each is a new process."""
+
+    def processor_seconds(command: list[str]) -> float:
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.run(command, check=True, capture_output=True)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    theirs = processor_seconds(shlex.split(baseline))
+    for name, flags in (("the default fit", ["--sensitive", "gender"]), ("the blinded fit", ["--blind"])):
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", "dvpf_cli", "train", "--data", str(train), "--output-dir", folder, *flags]
+            report(name, processor_seconds(command), "the baseline", theirs, "s of processor time")
+
+
+@app.command()
+def shapes(train: Path) -> None:
+    """The default fit with many attributes, many classes and wide vectors, against the same rows with one attribute."""
+    x = read_table(train).load()
+    rng = np.random.default_rng(0)
+    signs = x @ rng.standard_normal((x.shape[1], 12)) > 0
+    classes = (x @ rng.standard_normal((x.shape[1], 300))).argmax(1)
+    wide = np.tanh(x @ rng.standard_normal((x.shape[1], 2048), np.float32))
+    cases: dict[str, dict[str, np.ndarray]] = {
+        "one attribute": {"embedding": x, "s": signs[:, 0]},
+        "12 attributes": {"embedding": x, **{f"s{number}": signs[:, number] for number in range(12)}},
+        "300 classes": {"embedding": x, "s": np.char.add("c", classes.astype(str))},
+        "2,048-wide vectors": {"embedding": wide, "s": signs[:, 0]},
+    }
+    times = {}
+    for name, columns in cases.items():
+        start = time.process_time()
+        dvpf.train(columns, [column for column in columns if column != "embedding"])
+        times[name] = time.process_time() - start
+        report(name, times[name], "one attribute", times["one attribute"], "s of processor time")
 
 
 @app.command()
