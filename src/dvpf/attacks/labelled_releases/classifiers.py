@@ -55,8 +55,10 @@ def _class_gaussians(view: View, y: Tensor, prior_rows: float) -> Tensor:
         share = trust(float(len(rows)), rank, prior_rows)
         floor = 1 - share
         # The covariance is `floor` everywhere, and more along the class's own directions: few, for a small class.
-        _, singular, directions = torch.linalg.svd(rows - mean, full_matrices=False)
-        variances = shrunk(singular.square() / len(rows), share)
+        # In float32 the decomposition can fail where a class spans few directions, as one colour's pixels do.
+        _, singular, directions = torch.linalg.svd((rows - mean).double(), full_matrices=False)
+        directions = directions.to(rows.dtype)
+        variances = shrunk(singular.to(rows.dtype).square() / len(rows), share)
         along = (query @ directions.T - directions @ mean).square() @ (1 / variances - 1 / floor)
         distances = (lengths - 2 * query @ mean + mean @ mean) / floor + along
         scores.append(-(distances + (variances / floor).log().sum() + rank * math.log(floor)) / 2)
