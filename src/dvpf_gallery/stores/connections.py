@@ -72,7 +72,7 @@ class Connections:
                 connection.close()  # which rolls back
                 raise
         except psycopg.Error as error:
-            reason = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".")
+            reason = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".?")
             raise StoreError(
                 f"{self.name} cannot be {'written' if write else 'read'}: {reason}.{outcome} Check that the server "
                 "is running, has pgvector and free disk space, and lets this user in."
