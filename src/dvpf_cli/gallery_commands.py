@@ -1,7 +1,7 @@
 """`dvpf gallery`. These commands import `dvpf`, and with it torch, only for photos and the less usual tables."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -24,7 +24,7 @@ FalseAlarms = Annotated[float, option("Share of searches for a stranger that may
 Json = Annotated[bool, Option("--json", help="Print one JSON value a line.")]
 
 
-def _show_records(records: list[dict[str, object]], as_json: bool) -> None:
+def _show_records(records: Sequence[Mapping[str, object]], as_json: bool) -> None:
     def cell(value: object) -> str:
         if isinstance(value, bool):
             return "yes" if value else "no"

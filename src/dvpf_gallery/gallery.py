@@ -51,8 +51,11 @@ class Gallery:
     """
 
     def __init__(self, store: str | os.PathLike[str], funnel: str | os.PathLike[str] | None = None) -> None:
-        self._funnel = None if funnel is None else Funnel(funnel)
-        space = self._funnel and Space(self._funnel.fingerprint, self._funnel.width, self._funnel.blocks)
+        self._funnel = None
+        space = None
+        if funnel is not None:
+            self._funnel = Funnel(funnel)
+            space = Space(self._funnel.fingerprint, self._funnel.width, self._funnel.blocks)
         self._store = open_store(store, space)
         self._rates = Rates(self._store, self._funnel.thresholds if self._funnel else {})
 
