@@ -49,7 +49,7 @@ def clustered_interval(hits: np.ndarray, trials: np.ndarray, people_per_trial: i
 def genuine_interval(hits: np.ndarray, trials: np.ndarray) -> tuple[float, float]:
     """Of a rate that each person has to themselves. However well a few people agree, the next may differ."""
     low, high = clustered_interval(hits, trials)
-    unmet = float(wilson(0, np.count_nonzero(trials))[1])  # the share of people who may be unlike all of these
+    unmet = float(wilson(0, float(np.count_nonzero(trials)))[1])  # the share of people who may be unlike all of these
     return min(low, 1 - unmet), max(high, unmet)
 
 
