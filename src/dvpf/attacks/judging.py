@@ -69,7 +69,7 @@ def _too_wide(found: Estimate, limit: float) -> Doubt:
     if found.people is None:
         return Doubt(finding, f"give more {found.who}")
     if not 1 < factor < math.inf:
-        return Doubt(finding, f"give several times as many {found.who} as these {found.people:,}, or loosen the limit")
+        return Doubt(finding, f"give several times as many {found.who}, or loosen the limit")
     if factor > _MOST_TIMES_AS_MANY and found.people > _MOST_TIMES_AS_MANY:
         return Doubt(finding, f"loosen the limit, or give over {_MOST_TIMES_AS_MANY} times as many {found.who}")
     return Doubt(finding, f"give about {roughly(found.people * (factor - 1))} more {found.who}")

@@ -11,7 +11,7 @@ from dvpf.attacks.results import Check
 from dvpf.audit.matching.results import FalseMatches, GroupErrors
 from dvpf.statistics.intervals import widest_difference
 
-_WHO = "people, with every group growing in proportion"
+_WHO = "people across the groups"
 
 
 def _people(groups: Sequence[FalseMatches]) -> int | None:

@@ -135,7 +135,11 @@ def _false_reject_checks(found: Found[Fairness], widest: float) -> Iterator[Chec
             if min(group.fnmr for group in groups.values()) > _NEARLY_ALL:
                 finding = "nearly every genuine pair is rejected, which leaves no room for a gap"
                 doubts.append(Doubt(finding, "check that the identities belong to these rows, in this order"))
-            yield judge_gap(subject, list(groups.values()), widest, doubts)
+            check = judge_gap(subject, list(groups.values()), widest, doubts)
+            if check.outcome == "passed" and found.final.unpaired_columns:
+                lacking = listing(found.final.unpaired_columns)
+                check = check.but(reason=f"{check.reason}; the verification rows do not show the gap by {lacking}")
+            yield check
         elif column not in found.final.unpaired_columns:
             yield _unmeasured_gap(found, subject, column, remedy)
 
