@@ -1,15 +1,18 @@
 """Build the networks that an objective's steps name."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from dvpf.errors import DvpfError
 from dvpf.fitting.objectives import steps as role
 from dvpf.fitting.objectives.steps import Task
 from dvpf.loading import load_network
 from dvpf.models import decoders, discriminators
+from dvpf.models.base import DvpfModel
 from dvpf.models.prior import PriorGenerator
 from dvpf.models.release import FunnelBase
 
@@ -25,7 +28,7 @@ class Companions:
     dropout: float
     learned_prior: bool
 
-    def build(self, names: Collection[str], task: Task, funnel: FunnelBase) -> dict[str, Any]:
+    def build(self, names: Collection[str], task: Task, funnel: FunnelBase) -> dict[str, DvpfModel]:
         """The named networks and the prior, always in one order, so that a seed gives the same weights."""
         latent_dim, x_shape = funnel.config.latent_dim, list(funnel.prepared_shape)
         kept = {task.utility: task.utility_classes} if task.utility else None
@@ -66,12 +69,12 @@ class Companions:
         }
 
 
-def _outline(network: Any) -> tuple[dict[str, Any], Any]:
+def _outline(network: DvpfModel) -> tuple[dict[str, torch.Size], dict[str, list[str]] | None]:
     shapes = {key: value.shape for key, value in network.state_dict().items()}
     return shapes, getattr(network.config, "attributes", None)
 
 
-def continue_from(run: Path, networks: dict[str, Any]) -> None:
+def continue_from(run: Path, networks: Mapping[str, DvpfModel]) -> None:
     """Take over the weights of each network that an earlier run also has."""
     for name, network in networks.items():
         if (run / name).is_dir():

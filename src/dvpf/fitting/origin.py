@@ -38,7 +38,7 @@ class Origin:
     backbone_record: BackboneRecord | None = None
     image_size: tuple[int, int] | None = None
 
-    def identifiers(self) -> dict[str, Any]:
+    def identifiers(self) -> dict[str, str | int | None]:
         """What a resumed run must have in common with its start."""
         record = self.backbone_record
         return {

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -22,6 +22,7 @@ from dvpf.fitting.engine.trackers import LOSS_LOG
 from dvpf.fitting.objectives.steps import ENCODER
 from dvpf.fitting.recipe import Recipe, merged
 from dvpf.loading import quiet_transformers, save_in_subfolder
+from dvpf.models.base import DvpfModel
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"  # written last, so it marks a finished run
@@ -52,7 +53,7 @@ def check_free(folder: Path, resume: bool) -> None:
         raise DvpfError(f"{folder} already holds a run. {remedy}")
 
 
-def check_same_settings(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
+def check_same_settings(folder: Path, stored: Mapping[str, object], settings: Mapping[str, object]) -> None:
     if changed := [name for name, value in stored.items() if json.loads(json.dumps(settings.get(name))) != value]:
         raise DvpfError(
             f"{folder} was started with a different {', '.join(changed)}. "
@@ -96,7 +97,11 @@ def begin(folder: Path, recipe: str) -> None:
 
 
 def save_run(
-    folder: Path, networks: dict[str, Any], record: dict[str, Any], fingerprints: np.ndarray, card: str | None = None
+    folder: Path,
+    networks: Mapping[str, DvpfModel],
+    record: dict[str, Any],
+    fingerprints: np.ndarray,
+    card: str | None = None,
 ) -> None:
     with atomic_files(folder, last=CONFIG) as staged, quiet_transformers():
         networks[ENCODER].save_pretrained(staged)

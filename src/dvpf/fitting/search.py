@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,17 +48,28 @@ class Trial:
         return {self.setting: self.value, "failed_checks": [], **self.score.to_json()}
 
 
-def _copy_run(trial: Path, folder: Path, search: dict[str, Any]) -> None:
+@dataclass(frozen=True)
+class SearchRecord:
+    """What run.json says of a search."""
+
+    max_leakage: float | None
+    min_tmr: float | None
+    met: bool
+    trials: list[Mapping[str, object]]
+
+
+def _copy_run(trial: Path, folder: Path, search: SearchRecord) -> None:
     with atomic_files(folder, last=run_folder.CONFIG) as staged:
         shutil.copytree(trial, staged, dirs_exist_ok=True)
-        record = {**(run_folder.read_record(trial) or {}), "search": search}
+        record = {**(run_folder.read_record(trial) or {}), "search": asdict(search)}
         (staged / run_folder.RECORD).write_text(json.dumps(record, indent=2))
 
 
 def _trial(trainer: Trainer, plan: Plan, folder: Path, value: float) -> Trial:
     changes: dict[str, Any] = {plan.searched_setting: value}
     run = folder / TRIALS / str(value)
-    score = Score.model_validate(trainer.fit(replace(plan, recipe=replace(plan.recipe, **changes)), run)["validation"])
+    score = trainer.fit(replace(plan, recipe=replace(plan.recipe, **changes)), run)
+    assert score is not None  # a search is planned only with validation rows
     if plan.max_leakage is not None and score.failed_checks is None and plan.data.validation is not None:
         score = plan.data.validation.judge(load_funnel(run), plan.max_leakage)  # an older release judged it
     return Trial(plan.searched_setting, value, score)
@@ -124,7 +136,7 @@ def search(trainer: Trainer, plan: Plan, folder: Path) -> None:
     target = folder if problem is None else folder / BEST_FOUND
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
-        searched = {**limits, "met": problem is None, "trials": [trial.to_json() for trial in trials]}
+        searched = SearchRecord(plan.max_leakage, plan.min_tmr, problem is None, [trial.to_json() for trial in trials])
         _copy_run(folder / TRIALS / str(best.value), target, searched)
         remove(folder / TRIALS)
         remove(folder / run_folder.LIMITS)  # run.json holds them now

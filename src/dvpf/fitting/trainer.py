@@ -18,6 +18,7 @@ from dvpf.fitting.engine.loop import DivergedError, seed_torch
 from dvpf.fitting.methods import method_in
 from dvpf.fitting.objectives.steps import ENCODER
 from dvpf.fitting.plan import Plan
+from dvpf.fitting.score import Score
 from dvpf.fitting.stages.base import Run
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
@@ -111,6 +112,11 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run, card: str | None) -> None:
     remove(run.folder / run_folder.FITTED)
 
 
+def _validation_score(folder: Path) -> Score | None:
+    stored = (run_folder.read_record(folder) or {}).get("validation")
+    return None if stored is None else Score.model_validate(stored)
+
+
 def _save_last_good(
     funnel: FunnelBase, plan: Plan, folder: Path, write_card: Callable[[FunnelBase], str | None]
 ) -> Path:
@@ -162,13 +168,13 @@ class Trainer:
             after_checkpoint=lambda funnel: self.publish(lambda: _for_release(funnel, plan)),
         )
 
-    def fit(self, plan: Plan, folder: Path) -> dict[str, Any]:
-        """Train into `folder`, going on from whatever of this run it holds, and return the run's record."""
+    def fit(self, plan: Plan, folder: Path) -> Score | None:
+        """Train into `folder`, going on from whatever of this run it holds, and return its validation rows' score."""
         accelerator = self.accelerator
         if run_folder.is_finished(folder):
             record = run_folder.read_record(folder) or {"settings": {}}
             run_folder.check_same_run(folder, record["settings"], self.settings(plan))
-            return record
+            return _validation_score(folder)
         seed_torch(torch.device("cpu"), plan.seed)
         funnel = plan.first_funnel()
         stages = method_in(plan.recipe).stages(plan, funnel)
@@ -188,4 +194,4 @@ class Trainer:
         if accelerator.device.type != "cpu":  # it collects garbage, which takes longer than a small fit
             accelerator.free_memory()
         accelerator.wait_for_everyone()
-        return run_folder.read_record(folder) or {}
+        return _validation_score(folder)

@@ -47,7 +47,7 @@ class TrainingData:
     noise_floor: float
     device: torch.device  # on which statistics are worked out
     gaps: dict[str, np.ndarray]  # the training rows that are to be self-labelled, by attribute
-    self_labels: dict[str, Any] = field(default_factory=dict)  # how that went
+    self_labels: dict[str, dict[str, str | float]] = field(default_factory=dict)  # how that went
     working_rank: int | None = None  # a fit reads only this many of the widest directions
     stratifying: tuple[str, ...] | None = None  # the attributes whose classes get cells of their own; None for all
     memo: dict[Any, Any] = field(default_factory=dict)  # what was worked out from these rows, for the next fit on them

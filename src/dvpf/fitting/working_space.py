@@ -87,7 +87,7 @@ def with_best_sightings(data: TrainingData, recipe: Recipe) -> TrainingData:
 
 
 def can_measure_width(data: TrainingData, recipe: Recipe) -> bool:
-    verification = data.validation and data.validation.verification
+    verification = data.validation.verification if data.validation else None
     return verification is not None and verification.raw_tmr >= recipe.width.least_raw_tmr
 
 

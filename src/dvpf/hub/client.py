@@ -96,7 +96,7 @@ def upload(
         found = api.repo_info(url.repo_id, repo_type=repo_type)
         if found.private is is_public:  # `private` means nothing to a repository that exists already
             raise _wrong_visibility(repo_id, is_private=is_public)
-        present = [file.rfilename for file in found.siblings or ()]
+        present = [file.rfilename for file in getattr(found, "siblings", None) or ()]
         stale = [name for name in present if is_ours(name) and name not in names]
         # Not upload_folder, which may split its work: a failure would leave parts of two funnels side by side.
         api.create_commit(

@@ -129,9 +129,9 @@ def _public_gate(audit: Audit | None) -> tuple[str, list[str]] | None:
     return title, [_without_quoted_names(sentence) for sentence in sentences]
 
 
-def _class_rows(population: dict[str, Any]) -> list[list[str]]:
+def _class_rows(classes: dict[str, int | dict[str, int]]) -> list[list[str]]:
     rows = []
-    for column, counts in population.get("classes", {}).items():
+    for column, counts in classes.items():
         if isinstance(counts, int):
             rows.append([column, f"{counts:,} classes, names withheld", ""])
         else:
@@ -180,7 +180,7 @@ def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics
         signature=_SIGNATURE,
         lowest_transformers=LOWEST_TRANSFORMERS,
         origin=origin,
-        class_rows=_class_rows(config.trained_on or {}),
+        class_rows=_class_rows((config.trained_on or {}).get("classes", {})),
         config=config,
         shape=funnel.input_shape,
         measure_notice=measure_notice(funnel),

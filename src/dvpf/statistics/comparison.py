@@ -30,7 +30,7 @@ def comparison_for(blocks: int) -> Compare:
 
 
 def unit(z: Tensor | np.ndarray) -> Tensor:
-    z = torch.as_tensor(np.require(z, requirements="CW") if isinstance(z, np.ndarray) else z)
+    z = torch.as_tensor(np.require(z, requirements=["C", "W"]) if isinstance(z, np.ndarray) else z)
     largest = z.abs().amax(1, keepdim=True)  # divided out first, so that squaring cannot overflow
     return F.normalize((z / largest.where(largest > 0, 1)).float())
 

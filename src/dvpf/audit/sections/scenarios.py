@@ -112,8 +112,8 @@ def _second_data_set(vectors: Representation, name: str, first_people: np.ndarra
         **examined(truth, scores, names, groups, known_people).measured(),
         unlabelled_rows=int((~is_labelled).sum()),
         rows=len(truth),
-        several_photos=albums and albums.added_up(scores, names, known_people),
-        template=albums and albums.read_as_templates(of_templates, scores, names, known_people),
+        several_photos=albums.added_up(scores, names, known_people) if albums else None,
+        template=albums.read_as_templates(of_templates, scores, names, known_people) if albums else None,
     )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from dvpf.data.batches import Batch
 from dvpf.fitting.engine.checkpoint import restore
@@ -14,6 +13,7 @@ from dvpf.fitting.networks import Companions, continue_from
 from dvpf.fitting.objectives.steps import ENCODER, Iteration, Loss, Objective, Task, Weights
 from dvpf.fitting.stages.base import Run
 from dvpf.fitting.training_data import TrainingData
+from dvpf.models.base import DvpfModel
 from dvpf.models.release import FunnelBase
 
 
@@ -48,18 +48,20 @@ class AlternatingSteps:
         steps = enumerate(self.objective.steps(task), 1)
         return [step for number, step in steps if self.step_numbers is None or number in self.step_numbers]
 
-    def networks(self, funnel: FunnelBase, task: Task) -> dict[str, Any]:
+    def networks(self, funnel: FunnelBase, task: Task) -> dict[str, DvpfModel]:
         """The first step needs only the networks that it trains; the others read one another's."""
         steps = self.steps(task)
         names = {name for step in (self.objective.steps(task) if len(steps) > 1 else steps) for name in step.trains}
         return {ENCODER: funnel, **self.companions.build(names, task, funnel)}
 
-    def rates(self, networks: dict[str, Any]) -> dict[str, ParameterGroups]:
+    def rates(self, networks: Mapping[str, DvpfModel]) -> dict[str, ParameterGroups]:
         rates = {
             name: [([weights for weights in network.parameters() if weights.requires_grad], self.learning_rate)]
             for name, network in networks.items()
         }
-        rates[ENCODER] = networks[ENCODER].parameter_groups(self.encoder_learning_rate, self.backbone_learning_rate)
+        funnel = networks[ENCODER]
+        assert isinstance(funnel, FunnelBase)
+        rates[ENCODER] = funnel.parameter_groups(self.encoder_learning_rate, self.backbone_learning_rate)
         return rates if self.trains_encoder else {**rates, ENCODER: []}
 
     def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
@@ -95,7 +97,7 @@ class AlternatingSteps:
 class Program:
     """Tells the engine what to do at each update."""
 
-    def __init__(self, config: AlternatingSteps, networks: dict[str, Any], task: Task) -> None:
+    def __init__(self, config: AlternatingSteps, networks: Mapping[str, DvpfModel], task: Task) -> None:
         self._config, self._networks, self._task = config, networks, task
         self._steps = config.steps(task)
 

@@ -10,6 +10,7 @@ from accelerate import Accelerator
 
 from dvpf.fitting.engine.checkpoint import Progress
 from dvpf.fitting.training_data import TrainingData
+from dvpf.models.base import DvpfModel
 from dvpf.models.release import FunnelBase
 
 
@@ -24,7 +25,7 @@ class Run:
     earlier: Path | None = None  # the run that this one starts from
     log_with: Sequence[str] = ()
     after_checkpoint: Callable[[FunnelBase], None] = lambda funnel: None
-    companions: dict[str, Any] = field(default_factory=dict)  # the other networks, by subfolder
+    companions: dict[str, DvpfModel] = field(default_factory=dict)  # the other networks, by subfolder
     notes: dict[str, Any] = field(default_factory=dict)  # for run.json
 
 
