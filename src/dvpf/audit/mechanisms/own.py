@@ -69,7 +69,11 @@ class OwnFunnel(Mechanism):
             found += off_scale(self.funnel, part.table, whole[part.rows])
         population = PopulationCheck(self.funnel, part.groups)
         population.add(x)
-        source = "the test set" if part.table is data.parts["test"].table else Path(part.table.name).name
+        source = Path(part.table.name).name
+        if part.table is data.parts["test"].table:
+            source = "the test set"
+        elif "verification" in data.parts and part.table is data.parts["verification"].table:
+            source = f"the verification set {source}"  # which is often a test.parquet too
         return found + population.warnings(source)
 
     def release(self, data: AuditData, raw: Arrays, rng: np.random.Generator) -> Arrays:
