@@ -7,6 +7,7 @@ demo: .venv/.installed
 	$(BIN)/dvpf demo --overwrite
 
 test: lint
+	$(BIN)/python -m compileall -q src  # many tests start Python anew
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q -rs
 
 lint: .venv/.installed-dev

@@ -11,7 +11,7 @@ import dvpf
 from dvpf.attacks import base
 from dvpf.fitting import methods, recipe_files
 from dvpf.fitting.stages.scaling import InputScaling
-from support import ROOT, TINY, people, python
+from support import ROOT, SHORT_FIT, TINY, people, python
 
 NEW_FUNNEL = """
 from .vector_funnel import VectorConfig, VectorFunnel
@@ -114,9 +114,9 @@ class KeepNarrowest:
 
 
 def test_a_stage_is_one_class_and_one_registration(monkeypatch):
-    first, *others = methods.METHODS
-    extended = replace(first, stages=lambda *given: [*first.stages(*given), KeepNarrowest(4)])
-    monkeypatch.setattr(methods, "METHODS", [extended, *others])
+    linear = next(method for method in methods.METHODS if method.recipe == "linear")
+    extended = replace(linear, stages=lambda *given: [*linear.stages(*given), KeepNarrowest(4)])
+    monkeypatch.setattr(methods, "METHODS", [extended, *methods.METHODS])
     assert torch.equal(dvpf.train(people(), "group", recipe=TINY).linear.weight, torch.eye(12)[-4:])
 
 
@@ -135,7 +135,7 @@ def test_a_method_is_one_row_of_the_table_with_its_recipe(tmp_path, monkeypatch)
     assert torch.equal(funnel.linear.weight, torch.eye(12)[-3:]) and funnel.config.provenance["model"] == "narrowest"
     repeated = dvpf.train(people(), "group", recipe=tmp_path / "run/recipe.yaml")
     assert repeated.config.provenance["model"] == "narrowest"
-    assert dvpf.train(people(), "group", epochs=0).config.provenance["model"] == "mixture"
+    assert dvpf.train(people(), "group", recipe=SHORT_FIT).config.provenance["model"] == "mixture"
 
 
 def test_an_attacker_is_one_function_that_gets_what_it_declares(run):

@@ -10,7 +10,7 @@ from dvpf.attacks.campaign import attack
 from dvpf.attacks.scoring import balanced_accuracy, summarise
 from dvpf.attacks.views import Views
 from dvpf.audit.sections.learning_curve import CurvePoint, is_rising
-from dvpf.statistics.cells import Gaussians
+from dvpf.statistics.cells import ClusterSettings, Gaussians
 from dvpf.statistics.thresholds import same_person_cut
 from support import TINY, noise, people
 
@@ -23,7 +23,9 @@ def test_cell_densities_are_gaussian_densities():
     rows, query = torch.randn(2, 200, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([2, 1, 0.5]) + 1
     covariance = (200 * rows.T.cov(correction=0) + 6 * torch.eye(3)) / 206
     expected = multivariate_normal(rows.mean(0), covariance).logpdf(query) + np.log(200) + 1.5 * np.log(2 * np.pi)
-    found = Gaussians.of_cells(rows, torch.zeros(200, dtype=torch.long), prior=2).log_densities(query)
+    found = Gaussians.of_cells(rows, torch.zeros(200, dtype=torch.long), ClusterSettings(prior_rows=2)).log_densities(
+        query
+    )
     np.testing.assert_allclose(found[:, 0], expected, atol=1e-3)
 
 

@@ -30,7 +30,7 @@ def test_apply_names_the_cosine_and_a_threshold_that_holds(off_centre, tmp_path,
         dvpf.apply(off_centre, ROWS, tmp_path / "z.npy", decoded=decoded)
     threshold = float(re.search(r"above ([\d.]+) is", str(caught[-1].message))[1])
     impostors = dvpf.compare(tmp_path / "z.npy", tmp_path / "z.npy")[ROWS["identity"][:, None] != ROWS["identity"]]
-    assert threshold == pytest.approx(np.quantile(impostors, 0.999), abs=1e-4)
+    assert threshold == pytest.approx(np.quantile(impostors, 0.999, method="inverted_cdf"), abs=1e-4)
 
 
 def test_the_card_gives_the_audited_threshold_which_is_not_for_decoded_vectors(off_centre):

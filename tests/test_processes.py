@@ -103,7 +103,10 @@ def test_a_sharding_config_is_refused(cli, run, tmp_path, monkeypatch, variable,
 
 
 def test_a_funnel_is_loaded_onto_the_device_that_accelerate_picks(run, monkeypatch):
-    monkeypatch.setattr("accelerate.PartialState", lambda cpu: mock.Mock(device=torch.device("cpu" if cpu else "meta")))
+    def state(cpu, timeout):
+        return mock.Mock(device=torch.device("cpu" if cpu else "meta"))
+
+    monkeypatch.setattr("accelerate.PartialState", state)
     assert load_funnel(run, best_device()).device.type == "meta"
     monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
     assert best_device().type == "cpu"

@@ -94,7 +94,7 @@ def can_measure_width(data: TrainingData, recipe: Recipe) -> bool:
 def at_a_share(recipe: Recipe, fallback: Recipe) -> Recipe:
     """The recipe for rows whose width cannot be measured. `fallback` is the same request, read as a share."""
     width = recipe.width
-    if recipe.blinds:
+    if recipe.start != "mixture":  # only that method has a recipe of its own for a share
         return replace(recipe, latent_share=width.fallback_share)
     sizes = replace(fallback.sizes, working_ranks=(width.fallback_rank, width.fallback_rank))
     return replace(fallback, latent_share=width.fallback_share, sizes=sizes, width=width)
