@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format
+.PHONY: demo test pytest lint format
 
 demo: .venv/.installed
 	$(BIN)/dvpf demo --overwrite
 
-test: lint
+test: .venv/.installed-dev
+	$(MAKE) --jobs 2 --output-sync --no-print-directory lint pytest
+
+pytest: .venv/.installed-dev
 	$(BIN)/python -m compileall -q src  # many tests start Python anew
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q -rs
 

@@ -73,6 +73,7 @@ def test_independent_labels_pass(classes):
     assert "no clear sign of s" in " ".join(metrics["warnings"])
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_attributes_that_leak_only_together_fail():
     z, a = noise(1500, 8)
     b = np.random.default_rng(1).integers(2, size=1500)

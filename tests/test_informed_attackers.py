@@ -19,10 +19,12 @@ def leakage(rows, name="s", **options):
     return dvpf.audit(rows, name, **{"quick": True, **options})["raw"]["leakage"][name]
 
 
-def test_cell_densities_are_gaussian_densities():
-    rows, query = torch.randn(2, 200, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([2, 1, 0.5]) + 1
-    covariance = (200 * rows.T.cov(correction=0) + 6 * torch.eye(3)) / 206
-    expected = multivariate_normal(rows.mean(0), covariance).logpdf(query) + np.log(200) + 1.5 * np.log(2 * np.pi)
+@pytest.mark.parametrize("rank", [3, 64, 150])
+def test_cell_densities_are_gaussian_densities(rank):
+    generator = torch.Generator().manual_seed(0)
+    rows, query = torch.randn(2, 200, rank, generator=generator) * torch.linspace(2, 0.5, rank) + 1
+    covariance = (200 * rows.T.cov(correction=0) + 2 * rank * torch.eye(rank)) / (200 + 2 * rank)
+    expected = multivariate_normal(rows.mean(0), covariance).logpdf(query) + np.log(200) + rank / 2 * np.log(2 * np.pi)
     found = Gaussians.of_cells(rows, torch.zeros(200, dtype=torch.long), ClusterSettings(prior_rows=2)).log_densities(
         query
     )

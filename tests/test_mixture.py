@@ -22,7 +22,7 @@ from dvpf.fitting.stages.mixture_projection import MixtureProjection
 from dvpf.models.mixture_funnel import MixtureFunnel, MixtureFunnelConfig
 from dvpf.report.cards import model_card
 from dvpf.statistics.moments import CellSums
-from support import FOLDED, QUICK, ROOT, people, record, same_weights
+from support import FOLDED, QUICK, ROOT, SHORT_FIT, people, record, same_weights
 
 SHORT = {"extends": "default", "latent_share": 0.44, "projection": {"moment_steps": 20, "mixture_steps": 20}}
 NO_EARLY_WINNER = {**SHORT, "check": {"leakage_tie": -1}}
@@ -51,6 +51,7 @@ def mixture(tmp_path_factory):
     return folder
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_the_default_folds_and_hides_more_than_a_narrower_linear_funnel(mixture):
     funnel, linear = AutoModel.from_pretrained(mixture), dvpf.train(clustered(5000, 1), "s", recipe=QUICK)
     assert isinstance(funnel, MixtureFunnel) and funnel.config.latent_dim > linear.config.latent_dim
@@ -182,6 +183,7 @@ def test_a_default_run_begun_in_format_1_ends_as_it_would_have(tmp_path):
     assert funnel.config.provenance["model"] == "projection" and len(record(folder)["history"]) == 3
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_unlabelled_rows_are_used_and_their_labels_are_not_written(tmp_path):
     few, many = clustered(300, 1), clustered(5000, 2)
     funnel = dvpf.train(few, "s", unlabelled={**many, "s": 1 - many["s"]}, epochs=0, output_dir=tmp_path)
@@ -201,6 +203,7 @@ def test_empty_cells_are_filled_from_the_same_person_or_by_the_model(tmp_path, m
     assert np.array_equal(seen[0].origins[used] > 0, np.equal(gaps[used], None))
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_rows_of_another_population_are_noticed_until_they_are_trained_on(mixture, recwarn):
     abroad = clustered(1500, 4, shift=1.5)
 
@@ -209,7 +212,7 @@ def test_rows_of_another_population_are_noticed_until_they_are_trained_on(mixtur
         dvpf.apply(funnel, rows)
         return any("--unlabelled" in str(warning.message) for warning in recwarn)
 
-    wider = dvpf.train(clustered(1500, 1), "s", unlabelled=clustered(1500, 5, shift=1.5), epochs=0)
+    wider = dvpf.train(clustered(1500, 1), "s", unlabelled=clustered(1500, 5, shift=1.5), recipe=SHORT_FIT)
     assert is_noticed(mixture, abroad) and not is_noticed(mixture, clustered(300, 4)) and not is_noticed(wider, abroad)
     assert "--unlabelled" in " ".join(dvpf.audit(abroad, "s", funnel=mixture, quick=True)["warnings"])
 

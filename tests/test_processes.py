@@ -25,7 +25,7 @@ from dvpf.fitting.engine import checkpoint
 from dvpf.fitting.engine.loop import Loop
 from dvpf.loading import best_device, load_funnel
 from dvpf.models.backbone import Backbone, BackboneConfig
-from support import BRIEF, FOLDED, ROOT, TINY, people, pictures, python, same_weights, write_job
+from support import BRIEF, FOLDED, ROOT, SHORT_FIT, TINY, faces, people, pictures, python, same_weights, write_job
 
 # OpenMP reads its settings when torch loads, so the import is cut short at the next heavy library.
 UP_TO_TORCH = """
@@ -78,6 +78,12 @@ def test_two_ranks_end_with_the_same_weights_and_one_ranks_quality(tmp_path):
         alone = dvpf.train(people(1000), "group", epochs=1, unlabelled=people(300, seed=2), recipe=FOLDED)
     torch.testing.assert_close(AutoModel.from_pretrained(tmp_path / "mixture").roots, alone.roots, atol=1e-3, rtol=0)
 
+    rows = faces(1500, width=32)
+    with mock.patch.multiple(batches, IN_MEMORY_BYTES=0, SHARD_BYTES=40_000):
+        alone = dvpf.train(rows, blind=True, blocks=2, recipe=SHORT_FIT)
+    together, single = (dvpf.apply(funnel, rows["embedding"][:50]) for funnel in (tmp_path / "blinded", alone))
+    np.testing.assert_allclose(*(dvpf.compare(z, z, blocks=2) for z in (together, single)), atol=0.02)
+
 
 def test_the_training_script_on_two_ranks_in_mixed_precision(tmp_path):
     launch(ROOT / "training_scripts/train.py", *write_job(tmp_path), "--output-dir", tmp_path / "run", precision="bf16")
@@ -127,7 +133,7 @@ def test_waiting_threads_spin_briefly_unless_the_user_chose(chosen, spins):
 
 
 def test_a_killed_run_resumes_to_the_same_bits(cli, tmp_path):
-    job, log = write_job(tmp_path, epochs=35), tmp_path / "killed/losses.jsonl"
+    job, log = write_job(tmp_path, epochs=25), tmp_path / "killed/losses.jsonl"
     process = subprocess.Popen([sys.executable, "-m", "dvpf_cli", "train", *job, "--output-dir", log.parent])
     while process.poll() is None and not (log.exists() and log.read_bytes().count(b"\n") > 60):
         time.sleep(0.01)

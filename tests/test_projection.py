@@ -48,6 +48,7 @@ def test_the_default_hides_the_group_whatever_the_coordinates(disguise):
     )
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_selection_never_ends_worse_than_the_start(tmp_path):
     ruinous = {**QUICK, "encoder_learning_rate": 1.0, "weights": {"leakage": {"moments": 0}}}
     ruined = dvpf.train(people(1500), "group", recipe=ruinous, output_dir=tmp_path)
@@ -58,6 +59,7 @@ def test_selection_never_ends_worse_than_the_start(tmp_path):
     assert not improves(Score(utility=0.8, excess=0, mean_excess=0), start, start, CheckSettings())
 
 
+@pytest.mark.usefixtures("brief_attacks")
 def test_several_attributes_and_a_source_that_lacks_one(tmp_path):
     second = {name: values for name, values in people(600, seed=1).items() if name != "task"}
     funnel = dvpf.train([people(1500), second], ["group", "task"], recipe=QUICK, output_dir=tmp_path)

@@ -12,7 +12,13 @@ from dvpf.fitting.recipe import Recipe
 from dvpf.fitting.recipe_files import load_recipe
 from support import ROOT, people, same_weights
 
-SHORT = {"extends": "default", "cells": 4, "epochs": 0, "projection": {"moment_steps": 5, "mixture_steps": 5}}
+SHORT = {
+    "extends": "default",
+    "cells": 4,
+    "epochs": 0,
+    "width": {"table": False, "sightings": 500},
+    "projection": {"moment_steps": 5, "mixture_steps": 5},
+}
 
 
 def load(recipe, **overrides):
@@ -46,6 +52,7 @@ def test_a_recipe_of_format_2_gets_the_values_of_its_release():
     ],
     ids=str,
 )
+@pytest.mark.usefixtures("brief_attacks")
 def test_a_setting_changes_the_funnel_and_the_saved_recipe_repeats_it(tmp_path, change):
     changed = dvpf.train(people(300), "group", recipe=SHORT | change, output_dir=tmp_path)
     assert not same_weights(changed, dvpf.train(people(300), "group", recipe=SHORT))

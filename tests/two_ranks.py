@@ -17,7 +17,7 @@ from dvpf.data import batches
 from dvpf.faces import embedding
 from dvpf.fitting.engine.checkpoint import snapshot
 from dvpf.fitting.engine.loop import Loop
-from support import FOLDED, TINY, people, pictures
+from support import FOLDED, SHORT_FIT, TINY, faces, people, pictures
 
 gc.freeze()
 gc.enable()
@@ -41,6 +41,7 @@ dvpf.train(people(1000), "group", epochs=2, batch_size=128, recipe="linear", out
 dvpf.train(
     people(1000), "group", epochs=1, unlabelled=people(300, seed=2), recipe=FOLDED, output_dir=folder / "mixture"
 )
+dvpf.train(faces(1500, width=32), blind=True, blocks=2, recipe=SHORT_FIT, output_dir=folder / "blinded")
 dvpf.apply(folder / "genpf", np.ones((9000, 12)), folder / "z.npy", seed=1)
 embedding.CHUNK_IMAGES = 16
 dvpf.embed(pictures(), folder / "x.parquet", backbone=folder / "backbone")

@@ -14,6 +14,7 @@ from dvpf.statistics.ranges import Count, Rate
 from dvpf.statistics.shrinkage import shrunk_covariance
 
 _NUMBERS_PER_BLOCK = 2**22
+_BAND = 64
 
 
 @dataclass(frozen=True)
@@ -68,16 +69,18 @@ class Gaussians:
 
     def log_densities(self, rows: Tensor) -> Tensor:
         """[rows, cells], each weighted by its cell's size, up to a constant."""
-        distances = [
-            torch.linalg.vector_norm(
-                torch.addmm(self.centers, part, self.whiteners, beta=-1).view(
-                    len(part), len(self.numbers), rows.shape[1]
-                ),
-                dim=2,
-            )
-            for part in rows.split(max(_NUMBERS_PER_BLOCK // len(self.centers), 64))
-        ]
-        return self.offsets - torch.cat(distances).square() / 2
+        rank, cells = rows.shape[1], len(self.numbers)
+        distances = rows.new_zeros(len(rows), cells)
+        # The whiteners are triangular, so a band of their columns reads only the coordinates up to its end.
+        for start in range(0, rank, _BAND):
+            end = min(start + _BAND, rank)
+            whiteners = self.whiteners.view(rank, cells, rank)[:end, :, start:end].flatten(1)
+            centers = self.centers.view(cells, rank)[:, start:end].flatten()
+            block_rows = max(_NUMBERS_PER_BLOCK // len(centers), 64)
+            for part, total in zip(rows[:, :end].split(block_rows), distances.split(block_rows), strict=True):
+                whitened = torch.addmm(centers, part, whiteners, beta=-1).view(len(part), cells, end - start)
+                total += torch.linalg.vector_norm(whitened, dim=2).square()
+        return self.offsets - distances / 2
 
 
 def spherical_k_means(

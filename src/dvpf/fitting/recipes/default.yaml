@@ -6,5 +6,5 @@ cases:
       latent_share: null
       width: {table: true}
       sizes: {working_ranks: [256, 384]}
-      partitions: {most_dimensions: 160}
-      projection: {partitions: [6, 6], mixture_steps: 100, moment_steps: 100, whitening: 0.25}
+      partitions: {most_dimensions: 256}
+      projection: {ranks: [192, 288], partitions: [12, 4], mixture_steps: 80, moment_steps: 100, whitening: 0.25}
