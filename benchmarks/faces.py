@@ -34,19 +34,17 @@ def _jobs(data: Path, runs: Path) -> Iterator[Job]:
     train = read_table(data / "fairface/train.parquet")
     half = train.select(np.arange(len(train)) < len(train) // 2)
     yield Job("raw", None, ATTRIBUTES)
-    yield Job("default for gender", {"data": train, "sensitive": "gender"}, ATTRIBUTES)
+    yield Job("default for gender", {"data": train, "sensitive": "gender"})
     yield Job("default for race", {"data": train, "sensitive": "race"}, ("race",))
     yield Job("blinded", {"data": train, "blind": True}, ATTRIBUTES)
-    yield Job("blinded with labels", {"data": train, "sensitive": ["gender", "race"], "blind": True}, ATTRIBUTES)
-    for name, options in (("default", {"sensitive": "gender"}), ("blinded", {"blind": True})):
-        yield Job(f"{name} on half", {"data": half, **options}, attacker="other half")
+    yield Job("blinded with labels", {"data": train, "sensitive": "gender", "blind": True})
+    yield Job("blinded on half", {"data": half, "blind": True}, attacker="other half")
     if (data / "utkface").is_dir():
         adapted = {"data": train, "blind": True, "unlabelled": data / "utkface/unlabelled.parquet"}
         yield Job("blinded", {"data": train, "blind": True}, attacker="UTKFace")
         yield Job("blinded with UTKFace rows", adapted, attacker="UTKFace")
-    for epsilon in (8, 1000):
-        private = {"init_from": runs / "default for gender", "epochs": 0, "epsilon": epsilon, "delta": 1e-5}
-        yield Job(f"epsilon {epsilon}", {"data": train, "sensitive": "gender", **private})
+    private = {"init_from": runs / "default for gender", "epochs": 0, "epsilon": 8, "delta": 1e-5}
+    yield Job("epsilon 8", {"data": train, "sensitive": "gender", **private})
 
 
 @cache

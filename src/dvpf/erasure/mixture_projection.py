@@ -5,9 +5,11 @@ about Σ_kl w_k w_l exp(μ_k·BBᵀμ_l + ½ tr(BᵀD_kB BᵀD_lB)). Taking k an
 sampling noise from meeting itself, and the result from depending on any one way of cutting the classes up.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -146,4 +148,5 @@ def mixture_projection(
         start = subspaces.start(settings.cell_start_weight * (mixtures[0].squared_gaps() + mixtures[1].squared_gaps()))
     else:
         start = subspaces.start()
-    return subspaces.best(loss, start, settings.mixture_steps, settings.mixture_step_length)
+    steps = math.ceil(settings.mixture_steps * np.interp(subspaces.rank, settings.ranks, settings.step_shares))
+    return subspaces.best(loss, start, steps, settings.mixture_step_length)

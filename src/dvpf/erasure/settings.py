@@ -58,6 +58,7 @@ class ProjectionSettings:
     em_rounds: Count = 3
     ranks: tuple[Whole, Whole] = (256, 512)  # a partition's cost grows with the square of the rank
     partitions: tuple[Count, Count] = (12, 6)
+    step_shares: tuple[Rate, Rate] = (1.0, 1.0)  # of `mixture_steps`; a step's cost grows with the rank's cube
     most_cell_numbers: Count = 2**27  # in all cells' covariances together
     cell_start_weight: Weight = 0.0  # of the cells' covariances in the start, for a fit that may have no classes
 

@@ -40,7 +40,7 @@ class WidthSettings:
     # Face models verify about equally well, so one with more directions has less of a person in each.
     ranks: tuple[Count, Count] = (192, 512)
     sighting_cosines: tuple[Share, Share] = (0.62, 0.575)
-    cosine_lost_to_many_strata: Weight = 0.015  # real sightings lose more to a fold of many classes than these do
+    cosine_lost_to_many_strata: Weight = 0.013  # real sightings lose more to a fold of many classes than these do
     sighting_deviation: Rate = 0.14
     tail_deviations: Rate = 3.2  # how far above the impostors' median one score in a thousand lies
 

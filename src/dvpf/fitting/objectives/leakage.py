@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -108,15 +109,19 @@ def neighbour_votes(it: Iteration, x: Tensor, z: Tensor) -> Tensor:
         z + it.weights.vote_jitter * torch.randn_like(z) / z.shape[1] ** 0.5
     )
     total = z.new_zeros(())
-    for group in comparisons(it):
-        targets = group.one_hot / group.one_hot.mean(0) - 1
+    # The votes' weights are the costly part, so attributes that the same rows have share them.
+    for _, alike in groupby(comparisons(it), lambda group: group.rows.tolist()):
+        groups = list(alike)
+        rows = groups[0].rows
         # Rows of one person must stay close, so they get no vote.
-        same_person = x[group.rows] @ x[group.rows].T > it.weights.same_person_cosine
-        scores = asking[group.rows] @ z[group.rows].T
-        votes = scores.masked_fill(same_person, -1e4).softmax(1) @ targets
-        agreement = (votes * targets).sum() / targets.square().sum() * (group.one_hot.shape[1] - 1) ** 0.5
-        # A small source counts for less: the encoder would learn its rows by heart and hide nothing on new ones.
-        total = total + agreement * (len(group.rows) / len(z)) ** 2
+        same_person = x[rows] @ x[rows].T > it.weights.same_person_cosine
+        weights = (asking[rows] @ z[rows].T).masked_fill(same_person, -1e4).softmax(1)
+        targets = [group.one_hot / group.one_hot.mean(0) - 1 for group in groups]
+        votes = (weights @ torch.cat(targets, 1)).split([own.shape[1] for own in targets], 1)
+        for own_votes, own in zip(votes, targets, strict=True):
+            agreement = (own_votes * own).sum() / own.square().sum() * (own.shape[1] - 1) ** 0.5
+            # A small source counts for less: the encoder would learn its rows by heart and hide nothing on new ones.
+            total = total + agreement * (len(rows) / len(z)) ** 2
     return total
 
 

@@ -5,12 +5,12 @@ cases:
     use:
       start: blinded
       refinement_updates: 0
-      # Made-up sightings lose about half a point more to blinding than real pairs do.
-      width: {roomy_share: 0.82, fallback_share: 0.8, usual_estimated_loss: 0.035}
+      # Made-up sightings lose up to 0.8 points more to blinding than real pairs do.
+      width: {roomy_share: 0.82, fallback_share: 0.8, usual_estimated_loss: 0.038}
       sizes: {working_ranks: [256, 320], cells_to_fill: 21}
       projection:
         partitions: [8, 4]
-        mixture_steps: 60
+        mixture_steps: 150
         mixture_weight: 20.0
         damping: 0.3
         mixture_step_length: 0.4

@@ -7,4 +7,4 @@ cases:
       width: {table: true}
       sizes: {working_ranks: [256, 384]}
       partitions: {most_dimensions: 256}
-      projection: {ranks: [192, 288], partitions: [12, 4], mixture_steps: 80, moment_steps: 100, whitening: 0.25}
+      projection: {ranks: [192, 288], partitions: [12, 4], step_shares: [1.0, 0.4], moment_steps: 100, whitening: 0.25}
