@@ -5,7 +5,7 @@ cases:
     use:
       start: blinded
       refinement_updates: 0
-      # Made-up sightings lose up to 0.8 points more to blinding than real pairs do.
+      # At full rank, made-up sightings lose about 0.7 points more to blinding than real pairs do.
       width: {roomy_share: 0.82, fallback_share: 0.8, usual_estimated_loss: 0.038}
       sizes: {working_ranks: [256, 320], cells_to_fill: 21}
       projection:
