@@ -33,6 +33,13 @@ def test_apply_names_the_cosine_and_a_threshold_that_holds(off_centre, tmp_path,
     assert threshold == pytest.approx(np.quantile(impostors, 0.999, method="inverted_cdf"), abs=1e-4)
 
 
+def test_an_array_draws_the_notice_only_if_the_raw_rows_lie_far_from_the_origin(off_centre, run, recwarn):
+    dvpf.apply(run, people(50))
+    assert not [one for one in recwarn if "Compare these" in str(one.message)]
+    with pytest.warns(dvpf.DvpfWarning, match="Compare these by cosine"):
+        dvpf.apply(off_centre, ROWS)
+
+
 def test_the_card_gives_the_audited_threshold_which_is_not_for_decoded_vectors(off_centre):
     funnel = dvpf.loading.load_funnel(off_centre)
     assert "`dvpf audit --attach`" in model_card(funnel)

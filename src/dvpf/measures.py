@@ -17,17 +17,25 @@ def score_name(blocks: int) -> str:
     return f"the blinded score over {blocks} blocks" if blocks else "cosine"
 
 
+def is_off_centre(funnel: FunnelBase) -> bool:
+    return (funnel.center_length() or 0.0) > _FAR_FROM_ORIGIN * (funnel.typical_length() or 1.0)
+
+
 def _input_unlike_unit_vectors(funnel: FunnelBase) -> str | None:
     """How the training rows were, if that suggests that their users go by something else than the cosine."""
-    offset = funnel.center_length()
     origin = funnel.config.provenance
-    if offset is None or not origin or origin.get("utility") or origin.get("model") in ("vib", "unlink"):
+    if (
+        funnel.center_length() is None
+        or not origin
+        or origin.get("utility")
+        or origin.get("model") in ("vib", "unlink")
+    ):
         return None  # it takes no vectors, has not been trained, or is not for matching
     length = funnel.typical_length() or 1.0
     traits = []
     if abs(length - 1) > _UNIT_TOLERANCE:
         traits.append(f"have a length of about {length:.2g}")
-    if offset > _FAR_FROM_ORIGIN * length:
+    if is_off_centre(funnel):
         traits.append("lie far from the origin")
     return " and ".join(traits) or None
 

@@ -21,7 +21,7 @@ from dvpf.decoding import Decoder, load_decoder
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.fitness import PopulationCheck, misfits
 from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
-from dvpf.measures import CALIBRATION_ROWS, measure_notice, needs_measure_notice, score_name
+from dvpf.measures import CALIBRATION_ROWS, is_off_centre, measure_notice, needs_measure_notice, score_name
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.releasing import as_input_of, release_array, stamp_of
@@ -170,8 +170,10 @@ def apply(
         release, table = _read(funnel, data, labels, column, seed, normalize, decoded)
         released = np.concatenate([release(chunk) for chunk in _checked_chunks(release.funnel, table)])
         # With no figure from these rows, so that a program that calls this in a loop is told only once.
-        for message in measure_notice(release.funnel, decoded=decoded):
-            warn(message)
+        # Centred rows of another length, as ArcFace gives them, are too common to warn of in every such program.
+        if decoded or is_off_centre(release.funnel):
+            for message in measure_notice(release.funnel, decoded=decoded):
+                warn(message)
         return released
     check_format(Path(output), keep)
     with output_file(output, overwrite, [data, labels]) as target:
