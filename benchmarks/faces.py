@@ -62,13 +62,11 @@ def _audit(data: Path, attacker: str) -> FaceAudit:
 
 def measure(audit: FaceAudit, funnel: FunnelBase | None, attribute: str) -> dict[str, object]:
     found = audit(funnel, attribute)
-    leakage = found.leakage[attribute]
-    strangers = None if leakage.strangers is None else 100 * leakage.strangers.strongest
-    return {"width": found.width, **costs(found), "leakage": 100 * leakage.strongest, "strangers": strangers}
+    return {"width": found.width, **costs(found), "leakage": 100 * found.leakage[attribute].strongest}
 
 
 def print_table(rows: list[dict[str, object]]) -> None:
-    table = pd.DataFrame(rows).round(1).astype(object).fillna("")
+    table = pd.DataFrame(rows).round(1).convert_dtypes().astype(object).fillna("")
     print(markdown_table([list(table.columns), *table.to_numpy().tolist()]))
 
 

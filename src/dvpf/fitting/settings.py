@@ -26,7 +26,8 @@ class WidthSettings:
 
     usual_loss: Share = 0.03
     most_loss: Share = 0.07
-    margin_in_errors: Weight = 0.5  # standard errors by which a measured loss stays under `most_loss`
+    # Standard errors by which a measured loss stays under `most_loss`, so that nine new populations in ten do too.
+    margin_in_errors: Weight = 1.28
     # The usual and the largest loss on made-up sightings. An estimate can be wrong, so it is allowed less.
     usual_estimated_loss: Share = 0.03
     most_estimated_loss: Share = 0.05
