@@ -65,6 +65,7 @@ class ProjectionSettings:
     # Z's principal axes are scaled by their variance to minus this power. That changes no leakage, and a half would
     # whiten Z. A quarter verifies best.
     whitening: Weight = 0.0
+    whitening_rank: Count = 160  # below it the power shrinks in step, since a narrow model ends in noise
 
 
 @dataclass(frozen=True)

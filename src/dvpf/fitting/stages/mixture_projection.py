@@ -93,7 +93,8 @@ class MixtureProjection:
                 )
         projection = solved.projections[self.latent_dim, self.alpha]
         if self.settings.whitening or funnel.config.blocks:
-            projection = on_principal_axes(projection, solved.summary.moments.covariance, self.settings.whitening)
+            power = self.settings.whitening * min(projection.shape[1] / self.settings.whitening_rank, 1)
+            projection = on_principal_axes(projection, solved.summary.moments.covariance, power)
         if funnel.config.blocks:
             projection = dealt(projection, funnel.config.blocks)
         funnel.set_projection(projection, solved.summary.center)
