@@ -28,7 +28,7 @@ def test_every_format_round_trips_with_its_stamp(tmp_path, suffix):
 @given(st.text("='+-@a1. \t", min_size=1).filter(lambda cell: cell == cell.strip()))
 @example("=cmd|' /C calc'!A0")
 def test_written_text_stays_text_in_a_spreadsheet(tmp_path, cell):
-    writers.write_list(tmp_path / "list.csv", ["a", "b"], [[cell, "x"]])
+    writers.write_list(tmp_path / "list.csv", ["name", "note"], [[cell, "x"]])
     stored = list(csv.reader((tmp_path / "list.csv").read_text().splitlines()))[1][0]
     assert stored[0] not in "=+-@" or text.is_number(stored)
     assert grid.read_grid(tmp_path / "list.csv").rows == [[cell, "x"]]
