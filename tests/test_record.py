@@ -14,6 +14,8 @@ import dvpf
 from dvpf.attacks.results import Check
 from dvpf.audit.facts import Line
 from dvpf.audit.results import read_audit
+from dvpf.data.readers import read_table
+from dvpf.data.table import concatenate
 from dvpf.report.first_page import first_page, in_full
 from dvpf.report.page import render_report
 from narrow_audit import auditing_only
@@ -157,3 +159,9 @@ def test_a_stored_record_opens_whole_and_its_hashes_still_hold():
     with auditing_only():
         again = dvpf.audit(people(100), "group", quick=True)["record"]
     assert again["parts"] == stored.record.to_json()["parts"]
+
+
+def test_a_selection_of_rows_counts_as_an_input_beside_whole_tables():
+    whole = read_table(people(20))
+    part = read_table(people(20, seed=1)).select(np.arange(40) < 10)
+    assert [len(source.rows) for source in concatenate([part, whole], "both").sources] == [10, 40]

@@ -220,5 +220,5 @@ def concatenate(tables: Sequence[Table], name: str) -> Table:
         lines=None,
         index=None,
         joins=tuple(join for table in tables for join in table.joins),
-        sources=tuple(source for table in tables for source in table.sources),
+        sources=tuple(source for table in tables for source in table.sources or (Source(table),)),
     )
