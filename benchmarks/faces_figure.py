@@ -28,6 +28,8 @@ def _draw(axes: Axes, found: pd.DataFrame) -> None:
     for position, chance in enumerate(_CHANCE.values()):
         axes.hlines(chance, position - 0.45, position + 0.45, "black", "dashed", linewidth=1)
     axes.set_xticks(range(len(_CHANCE)), list(_CHANCE))
+    last_group = len(_CHANCE) - 1 - usual.index.equals(found.index)  # an empty group would read as no leak
+    axes.set_xlim(-0.55, last_group + 0.52)
     axes.set(ylim=(0, 108), ylabel="strongest attacker (%); dashes are chance")
     axes.legend(loc="upper right")
 
