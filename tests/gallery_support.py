@@ -3,18 +3,31 @@
 import json
 import os
 import secrets
+import shutil
 from contextlib import contextmanager
+from functools import cache
 from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper, save
 
+from dvpf_gallery.scores import scores, unit
+
 WIDTH = 64
+
+
+@cache
+def impostors_of_random_rows(width, blocks):
+    z = unit(np.random.default_rng(9).standard_normal((1500, width), np.float32))
+    pairs = scores(z, z, blocks=blocks)[np.triu_indices(len(z), 1)]
+    thresholds = {rate: float(np.quantile(pairs, 1 - rate)) for rate in (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)}
+    return {"thresholds": thresholds, "mean": float(pairs.mean()), "deviation": float(pairs.std()), "pairs": len(pairs)}
 
 
 def write_funnel(path, blocks=0, noise=0.0, width=WIDTH, fingerprint=None, **metadata):
     """It reverses each row, so that a release differs from its input, and then blinds it."""
+    metadata = {"impostors": impostors_of_random_rows(width, blocks), **metadata}
     constants = {
         "reverse": np.eye(width, dtype=np.float32)[::-1].copy(),
         "spread": np.float32(noise),
@@ -65,3 +78,18 @@ def scratch_database():
             yield f"postgresql://{url.netloc}/{name}?{url.query}"
         finally:
             server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def connect(url):
+    import psycopg
+
+    return psycopg.connect(url, autocommit=True)
+
+
+def restore(folder, store):
+    """Put a stored fixture's people into an empty store."""
+    if "://" in store:
+        with connect(store) as connection:
+            connection.execute((folder / "people.sql").read_text())
+    else:
+        shutil.copyfile(folder / "people.db", store)

@@ -50,18 +50,18 @@ def test_strangers_match_at_the_rate_asked_and_the_enrolled_are_found(rate, phot
 
 def test_search_takes_a_reversed_array_and_refuses_a_misspelt_column():
     x = crowd(20)["embedding"]
-    assert dvpf.search(x[::-1], x[::-1][:2], top_k=1).gallery_row.tolist() == [0, 1]
+    assert dvpf.search(x[::-1], x[::-1][:2], top_k=1, threshold=0.5).gallery_row.tolist() == [0, 1]
     with pytest.raises(dvpf.DvpfError, match="no column 'who'"):
         dvpf.search(crowd(20), x, identity="who", threshold=0.5)
 
 
-def test_search_says_when_it_cannot_calibrate():
-    with pytest.warns(dvpf.DvpfWarning, match="too small.*1 stranger in 4 "):
-        assert len(dvpf.search(crowd(3), crowd(2, seed=1))) == 6
+def test_search_refuses_a_rate_that_the_gallery_is_too_small_to_support():
+    for count in (1, 5, 460):
+        with pytest.raises(dvpf.DvpfError, match=f"takes 461 different people, and the data shows {count}.*--funnel"):
+            dvpf.search(crowd(count, 2), crowd(2, seed=1))
+    assert not dvpf.search(crowd(461), crowd(2, seed=1)).match.any()
     with pytest.warns(dvpf.DvpfWarning, match="no identity column"):
         dvpf.search(crowd(400, 2)["embedding"], crowd(2))
-    with pytest.raises(dvpf.DvpfError, match="one person"):
-        dvpf.search(crowd(1, 3), crowd(2))
 
 
 @pytest.mark.parametrize("options", [{"top_k": 0}, {"false_alarms": 1}, {"threshold": 2}, {"threshold": np.nan}])

@@ -4,6 +4,7 @@ import json
 import shutil
 import tomllib
 import warnings
+import zipfile
 from configparser import ConfigParser
 
 import numpy as np
@@ -12,6 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from datasets import Dataset
+from pgvector import Vector
 from PIL import Image
 
 import dvpf
@@ -97,6 +100,48 @@ def test_the_commands_explain_what_they_refuse(gallery, tmp_path):
         assert code == 1 and expected in printed, printed
 
 
+def test_an_import_names_the_photos_that_it_leaves_out_and_force_adds_them(gallery):
+    rows = {"embedding": [*photos_of(PEOPLE)[:2], PEOPLE[9]], "identity": ["0", "1", "2"], "file": ["a", "b", "c.jpg"]}
+    pd.DataFrame(rows).to_parquet("more.parquet")
+    gallery("enrol", "people.parquet")
+    code, printed = gallery("enrol", "more.parquet")
+    assert code == 0 and "Left out: index 2 (c.jpg), given as '2', seems to show another person" in printed
+    assert "Photos enrolled: 2. People they are of: 2. People in all: 40." in printed
+    code, printed = gallery("enrol", "probe.npy", "--name", 8)
+    assert code == 1 and "Nothing was enrolled" in printed and "--force" in printed
+    assert gallery("enrol", "probe.npy", "--name", 8, "--force")[0] == 0 and Gallery("people.db").info().photos == 43
+
+
+def test_class_labels_are_enrolled_by_their_names(gallery):
+    for start, names in ((0, ["ada", "bo"]), (2, ["cy", "di"]), (4, ["ed", "flo"])):
+        rows = Dataset.from_dict({"embedding": PEOPLE[start : start + 2], "identity": names})
+        rows = rows.class_encode_column("identity")
+        if start < 4:
+            rows.to_parquet(f"{start}.parquet")
+            gallery("enrol", f"{start}.parquet")
+    Gallery("people.db", "funnel.onnx").enrol_many(rows["identity"], rows["embedding"])
+    assert list(Gallery("people.db")) == ["ada", "bo", "cy", "di", "ed", "flo"]
+    assert Gallery("people.db", "funnel.onnx").identify(rows)[1][0].identity == "flo"
+
+
+def test_the_commands_keep_the_size_limits(gallery, monkeypatch):
+    np.savez_compressed("rows.npz", embedding=PEOPLE)
+    pd.DataFrame({"embedding": [np.ones(16_385)], "identity": [1]}).to_parquet("wide.parquet")
+    np.save("wide.npy", np.ones(16_385))
+    for name in ("wide.parquet", "wide.npy"):
+        assert "1 to 16,384 numbers" in gallery("enrol", name, "--name", "ada")[1]
+    monkeypatch.setattr("dvpf_gallery.files.MAX_UNPACKED_BYTES", 300)
+    for name in ("rows.npz", "people.parquet"):
+        assert f"{name} unpacks to over 300 bytes" in gallery("enrol", name, "--name", "ada")[1]
+
+
+def test_pgvectors_objects_are_read_as_their_numbers(model):
+    vectors = [Vector(row) for row in PEOPLE[:3]]
+    for given in (vectors, {"embedding": vectors}, pd.DataFrame({"embedding": vectors})):
+        np.testing.assert_array_equal(read_table(given).load(), PEOPLE[:3])
+    assert dvpf.verify(vectors[0], PEOPLE[0], funnel=model, threshold=0.999)["match"]
+
+
 @pytest.mark.filterwarnings("always::dvpf.errors.DvpfWarning")
 def test_photos_are_enrolled_and_identified(gallery, tmp_path, backbone):
     write_funnel("funnel.onnx", width=96)
@@ -111,10 +156,13 @@ def test_photos_are_enrolled_and_identified(gallery, tmp_path, backbone):
     assert (best["file"], best["identity"], best["score"]) == ("photos/b/1.png", "b", pytest.approx(1, abs=1e-4))
 
 
-def test_the_gallery_installs_alone_and_imports_a_release_without_torch(gallery, tmp_path, model):
+def test_the_gallery_installs_alone_by_way_of_an_sdist_and_imports_a_release_without_torch(gallery, tmp_path, model):
     for folder in ("gallery", "src/dvpf_cli", "src/dvpf_gallery"):
-        shutil.copytree(ROOT / folder, tmp_path / "clone" / folder, ignore=shutil.ignore_patterns("build"))
-    python("-m", "pip", "install", "--no-deps", "--target", "site", "clone/gallery/")
+        shutil.copytree(ROOT / folder, tmp_path / "clone" / folder)
+    python("-m", "build", "--outdir", "dist", "clone/gallery")
+    with zipfile.ZipFile(f"dist/dvpf_gallery-{dvpf.__version__}-py3-none-any.whl") as wheel:
+        wheel.extractall("site")
+    assert next(tmp_path.glob("site/*.dist-info/licenses/LICENSE")).read_text() == (ROOT / "LICENSE").read_text()
     sources = [path.relative_to(ROOT / "src") for path in (ROOT / "src").glob("dvpf_*/**/*.py")]
     assert [path for path in sources if not (tmp_path / "site" / path).exists()] == []
     dvpf.apply(model, "people.parquet", "released.parquet", keep="identity")
@@ -123,11 +171,13 @@ def test_the_gallery_installs_alone_and_imports_a_release_without_torch(gallery,
     assert "People in all: 40" in python("-c", script, *arguments, PYTHONPATH=str(tmp_path / "site"))
 
 
-def test_both_installations_have_one_version_and_agree_on_dependencies():
+def test_both_installations_have_one_version_and_agree_on_dependencies(cli):
     alone = tomllib.loads((ROOT / "gallery/pyproject.toml").read_text())["project"]
     full = ConfigParser()
     full.read(ROOT / "setup.cfg")
-    assert alone["version"] == full["metadata"]["version"]
+    assert "version" in alone["dynamic"] and full["metadata"]["version"] == "attr: dvpf_gallery.__version__"
+    assert cli("--version") == (0, f"dvpf {dvpf.__version__}\n")
+    assert f"\n## {dvpf.__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
     assert set(alone["dependencies"]) <= set(full["options"]["install_requires"].split())
 
 
@@ -138,8 +188,9 @@ def test_search_takes_the_blocks_from_the_stamp_the_flag_or_the_funnel(gallery, 
     expected = dvpf.compare(probes, z, blocks=4).max(1)
     assert expected.min() > 0.9 > dvpf.compare(probes, z, blocks=0).max(1).min()
     for enrolled, options in (("z.parquet", {}), (z, {"blocks": 4}), (z, {"funnel": model})):
-        np.testing.assert_allclose(dvpf.search(enrolled, probes, top_k=1, **options).score, expected, atol=1e-5)
-    with pytest.warns(dvpf.DvpfWarning, match="blinded"):
+        found = dvpf.search(enrolled, probes, top_k=1, threshold=0.5, **options)
+        np.testing.assert_allclose(found.score, expected, atol=1e-5)
+    with pytest.raises(dvpf.DvpfError, match="look blinded in 4 blocks"):
         dvpf.search(z, probes, threshold=0.5)
     verified = [dvpf.verify(a, b, funnel=model, threshold=0.9) for a, b in zip(PEOPLE, photos_of(PEOPLE), strict=True)]
     np.testing.assert_allclose([result["score"] for result in verified], expected, atol=1e-5)
@@ -147,9 +198,9 @@ def test_search_takes_the_blocks_from_the_stamp_the_flag_or_the_funnel(gallery, 
 
 @pytest.mark.parametrize("blocks", [0, 4])
 def test_search_runs_on_the_device(blocks):
-    expected = dvpf.search(PEOPLE, photos_of(PEOPLE), blocks=blocks)
+    expected = dvpf.search(PEOPLE, photos_of(PEOPLE), blocks=blocks, false_alarms=0.2)
     with on_device() as calls:
-        pd.testing.assert_frame_equal(dvpf.search(PEOPLE, photos_of(PEOPLE), blocks=blocks), expected)
+        pd.testing.assert_frame_equal(dvpf.search(PEOPLE, photos_of(PEOPLE), blocks=blocks, false_alarms=0.2), expected)
     assert calls["matmul"] + calls["__matmul__"] >= 2 and calls["topk"] == 2
 
 
@@ -157,8 +208,8 @@ def test_search_leaves_duplicates_out_but_not_rows_that_are_all_alike():
     enrolled = {"embedding": np.vstack([faces(600), faces(20)]), "identity": [f"p{n}" for n in range(620)]}
     with pytest.warns(dvpf.DvpfWarning, match=r"duplicate enrolments, such as 'p\d+' and 'p6\d\d'.* 20 pairs"):
         assert dvpf.search(enrolled, photos_of(faces(100)), top_k=1).match.all()
-    for people in (2, 10, 600):  # any two of these score about 0.9
-        assert dvpf.search(faces(people) + 3, faces(100, seed=1) + 3, top_k=1).threshold[0] > 0.87
+    for people in (12, 30, 600):  # any two of these score about 0.9
+        assert dvpf.search(faces(people) + 3, faces(100, seed=1) + 3, top_k=1, false_alarms=0.4).threshold[0] > 0.87
 
 
 def test_search_returns_large_ids_exactly_beside_a_missing_one(tmp_path):

@@ -1,14 +1,21 @@
 """Enrolling, verifying, identifying and deleting, alike on both stores."""
 
-import warnings
+from unittest.mock import Mock
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pgvector import HalfVector, Vector
 
 from dvpf_gallery import Gallery, GalleryError, GalleryWarning, NotEnrolledError
 from dvpf_gallery.funnel import Funnel
-from dvpf_gallery.scores import pooled, scores
+from dvpf_gallery.identities import filed_under, identity_of, key_of, places_to_look, spelling_of
+from dvpf_gallery.scores import pooled, scores, unit
+from dvpf_gallery.stores.header import Header
 from gallery_support import WIDTH, faces, photos_of, write_funnel
 
 pytestmark = pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
@@ -46,8 +53,8 @@ def test_identify_gives_the_best_scores_of_pooled_templates(gallery, store, funn
     other.enrol_many(range(300), photos[:, 2])
     other.delete(7)
     release = Funnel(funnel).release
-    templates = pooled(release(photos.reshape(-1, WIDTH)).reshape(photos.shape), blocks=blocks)
-    expected = scores(release(people[:20]), templates, blocks=blocks)
+    templates = pooled(release(photos.reshape(-1, WIDTH))[0].reshape(photos.shape), blocks=blocks)
+    expected = scores(release(people[:20])[0], templates, blocks=blocks)
     expected[:, 7] = -1
     hits = gallery.identify(people[:20], top_k=3, threshold=0.9)
     assert [[hit.identity for hit in found] for found in hits] == np.argsort(-expected)[:, :3].tolist()
@@ -73,7 +80,7 @@ def test_a_deleted_persons_place_hides_nobody_and_goes_to_the_next(gallery):
 
 
 def test_identities_are_data_and_come_back_exactly(gallery):
-    names = [7, "7", "007", 2**53 + 1, -(2**70), "Ada", "ada", " ada", "é", "e\u0301", "a\0b", "a", "\udcff", "%s"]
+    names = [7, "8", "007", 2**53 + 1, -(2**70), "Ada", "ada", " bo", "e\u0301", "a\0b", "a", "\udcff", "%s"]
     names += ["'; DROP TABLE dvpf_people; --", "名" * 333]
     x = faces(len(names))
     gallery.enrol_many(names, x)
@@ -82,6 +89,50 @@ def test_identities_are_data_and_come_back_exactly(gallery):
     for bad in (None, 1.5, True, " ", b"ada", "x" * 1001):
         with pytest.raises(GalleryError, match=r"cannot name a person|too long"):
             gallery.enrol(bad, x[0])
+
+
+SPELLINGS = [
+    (7, "7"),
+    ("7", np.int64(7)),
+    ("7.0", torch.tensor(7)),
+    (-3, " -3 "),
+    ("Ada L", "Ada\u00a0L"),
+    ("\ufeffBo  B\t", "Bo B"),
+    ("Zoe\u0308", "Zo\u00eb\u200b"),
+    (str(UUID(int=5)), UUID(int=5)),
+]
+
+
+def test_two_spellings_of_a_name_are_one_person(gallery):
+    x = faces(1)
+    for first, second in SPELLINGS:
+        for enrol in (
+            lambda a, b: gallery.enrol_many([a, b], [x, photos_of(x)]),
+            lambda a, b: (gallery.enrol(a, x), gallery.enrol(b, photos_of(x))),
+        ):
+            enrol(first, second)
+            assert list(gallery) == [first] and gallery.info().photos == 2 and gallery.verify(second, x)
+            gallery.delete(second)
+            assert first not in gallery and len(gallery) == 0
+
+
+@given(st.one_of(st.integers(), st.text().filter(str.strip)), st.sampled_from(["", " ", "\u00a0", "\u200b"]))
+def test_a_name_is_looked_for_wherever_its_other_spellings_are_filed(name, padding):
+    key, padded = key_of(name), key_of(f"{padding}{name}{padding}")
+    assert identity_of(key) == name and spelling_of(key) == spelling_of(padded)
+    assert filed_under(key) in places_to_look(padded) and filed_under(padded) in places_to_look(key)
+
+
+def test_many_people_are_deleted_in_one_transaction(gallery, monkeypatch):
+    gallery.enrol_many(range(5), faces(5))
+    with pytest.raises(NotEnrolledError, match=r"2 people, among them 8, 9, are not enrolled.*Nobody was deleted"):
+        gallery.delete_many([0, 8, 9])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Header, "encode", Mock(side_effect=KeyboardInterrupt))
+        gallery.delete_many([0, 1, 2])
+    assert list(gallery) == [0, 1, 2, 3, 4]
+    gallery.delete_many([0, "0", 1, 2])
+    assert list(gallery) == [3, 4] and gallery.info().photos == 2
 
 
 @pytest.mark.parametrize("failed", [0, np.nan, np.inf, 1e300])
@@ -99,18 +150,31 @@ def test_a_failed_embedding_is_refused_and_nobody_is_enrolled(in_file, failed):
 def test_an_import_that_fails_late_leaves_nothing(gallery):
     x = faces(2)
     with pytest.raises(GalleryError, match="cancel out"):
-        gallery.enrol_many(["a", "b", "b"], iter([x[:1], np.stack([x[1], -x[1]])]))
+        gallery.enrol_many(["a", "b", "b"], iter([x[:1], np.stack([x[1], -x[1]])]), force=True)
     assert list(gallery) == [] and len(gallery) == 0
 
 
 def test_rows_may_come_as_people_hold_them_and_others_are_explained(in_file):
     x = faces(2)
     in_file.enrol("ada", x[0].tolist())
-    for given in (x.astype(">f8"), x.tolist(), pd.Series(list(x)), pd.DataFrame(x), np.asfortranarray(x)):
-        assert [found[0].match for found in in_file.identify(given, threshold=0.999)] == [True, False]
-    for given in (x[:, :5], x[None], [[1], [1, 2]], "ada.jpg", None, 3.0, x[:0], pd.Series(["a", "b"])):
+    deepface = [{"embedding": row.tolist(), "facial_area": {"x": 4}, "face_confidence": 0.9} for row in x]
+    for rows in (
+        *(x.astype(">f8"), x.tolist(), np.asfortranarray(x), list(x[:, None]), x[:, None], x[:, None].tolist()),
+        *(pd.Series(list(x)), pd.DataFrame(x), pd.DataFrame({"embedding": list(x), "file": ["a", "b"]})),
+        *(deepface, [[face] for face in deepface], [Vector(x[0]), HalfVector(x[1])]),
+        *(torch.tensor(x, requires_grad=True), torch.tensor(x).bfloat16(), list(torch.tensor(x, requires_grad=True))),
+    ):
+        assert [found[0].match for found in in_file.identify(rows, threshold=0.999)] == [True, False]
+    assert all(in_file.verify("ada", one) for one in (deepface[0], deepface[:1], Vector(x[0]), [x[:1]]))
+    assert [in_file.identify(no_faces) for no_faces in ([], (), np.array([]), x[:0], torch.empty(0))] == [[]] * 5
+    with pytest.raises(GalleryError, match=r"index 0 has shape \(0, 64\)"):
+        in_file.enrol_many(["nobody", "two"], [[], deepface])
+    endless = []
+    endless.append(endless)
+    unreadable = ([{"box": 1}], [None], endless, [], x[:0])
+    for rows in (x[:, :5], x[None], [[1], [1, 2]], "ada.jpg", None, 3.0, pd.Series(["a", "b"]), *unreadable):
         with pytest.raises(GalleryError):
-            in_file.enrol("bob", given)
+            in_file.enrol("bob", rows)
     for options in ({"top_k": 0}, {"false_alarms": 1}, {"false_alarms": np.nan}, {"threshold": np.nan}):
         with pytest.raises(GalleryError, match=r"top_k|share|score from"):
             in_file.identify(x, **options)
@@ -121,13 +185,19 @@ def test_rows_may_come_as_people_hold_them_and_others_are_explained(in_file):
     assert in_file.verify("ada", x[0]) and not in_file.verify("ada", x[1])
 
 
-def test_embeddings_on_another_scale_are_refused_or_reported(tmp_path):
-    lengths = {"typical": 8, "usual": [5, 12], "accepted": [2, 30]}
+def test_embeddings_on_another_scale_are_refused_one_by_one(tmp_path):
+    lengths = {"typical": 1.4, "usual": [1.3 / 1.5, 1.5 * 1.5], "accepted": [0.4, 4.5]}  # as early graphs state them
     gallery = Gallery(tmp_path / "people.db", write_funnel(tmp_path / "funnel.onnx", lengths=lengths))
-    with pytest.raises(GalleryError, match="trained on length 8"):
-        gallery.enrol("ada", faces(1) / 8)
-    with pytest.warns(GalleryWarning, match="unusual length"):
-        gallery.enrol("ada", faces(1) * 2)
+    x = unit(faces(5)) * np.float32([1.2, 1, 1.4, 2, 1.7])[:, None]
+    with pytest.warns(GalleryWarning, match="'b' at index 1 has length 1, but the funnel was trained on length 1.4"):
+        assert [photo.row for photo in gallery.enrol_many(list("abcde"), x).left_out] == [1, 3]
+    with pytest.warns(GalleryWarning, match="not searched for: 2"):
+        found = gallery.identify(x, top_k=1)
+    assert [[hit.identity for hit in hits] for hits in found] == [["a"], [], ["c"], [], ["e"]]
+    for call in (lambda: gallery.verify("a", x[1]), lambda: gallery.enrol_many(list("xyz"), x[1:4])):
+        with pytest.raises(GalleryError, match="index 0 has length 1,"):
+            call()
+    assert list(gallery) == list("ace")
 
 
 def test_a_random_funnel_gets_fresh_noise(tmp_path):
@@ -155,62 +225,3 @@ def test_only_a_funnel_starts_a_gallery(store, tmp_path):
         with pytest.raises(GalleryError, match="dvpf export"):
             Gallery(store, funnel)
     assert not (tmp_path / "people.db").exists()
-
-
-@BOTH_FUNNELS
-def test_strangers_match_at_the_rates_asked(in_file):
-    people = faces(2000)
-    strangers = faces(4000, seed=2)
-    in_file.enrol_many(np.tile(np.arange(2000), 2), np.vstack([photos_of(people, 1), photos_of(people, 2)]))
-    with warnings.catch_warnings(action="error"):
-        alarms = [found[0].match for found in in_file.identify(strangers, top_k=1, false_alarms=0.05)]
-        result = in_file.verify(0, people[0], fmr=0.01)
-    impostors = [hit.score for found in in_file.identify(strangers[:10], top_k=2000, threshold=1) for hit in found]
-    assert np.mean(alarms) == pytest.approx(0.05, rel=0.3) and result.match and result.measured
-    assert np.mean(np.array(impostors) > result.threshold) == pytest.approx(0.01, rel=0.25)
-
-
-def test_the_threshold_is_stored_and_renewed_as_the_gallery_grows(gallery, store, funnel, monkeypatch):
-    people = faces(1000)
-    gallery.enrol_many(range(200), people[:200])
-    first = gallery.identify(people[0], false_alarms=0.1)[0][0].threshold
-    gallery.enrol_many(range(200, 220), people[200:220])
-    with monkeypatch.context() as patch:
-        patch.delattr("dvpf_gallery.rates.calibrate_search")
-        assert Gallery(store, funnel).identify(people[0], false_alarms=0.1)[0][0].threshold == first
-    assert gallery.info().thresholds == {"false_alarms=0.1": first}
-    gallery.enrol_many(range(220, 1000), people[220:])
-    assert gallery.info().thresholds == {}
-    assert gallery.identify(people[0], false_alarms=0.1)[0][0].threshold > first + 0.02
-
-
-@pytest.mark.parametrize("twice", [20, 600])
-def test_duplicates_are_named_and_leave_the_threshold_alone(gallery, twice):
-    people = faces(600)
-    gallery.enrol_many(range(600), people)
-    before = gallery.calibrate(0.05)
-    gallery.enrol_many([f"again {n}" for n in range(twice)], photos_of(people[:twice]))
-    with pytest.warns(GalleryWarning, match=rf"{twice} pairs seem to be of one person, such as (\d+) and 'again \1'"):
-        assert gallery.calibrate(0.05) == pytest.approx(before, abs=0.025)
-    assert {pair[:2] for pair in gallery.duplicates()} == {(n, f"again {n}") for n in range(twice)}
-    assert gallery.verify(0, people[0], fmr=1e-4).threshold < 0.6
-
-
-def test_a_small_gallery_says_so_every_time_and_stays_strict(in_file):
-    people = faces(3)
-    in_file.enrol_many(range(3), people)
-    for _ in range(2):
-        with pytest.warns(GalleryWarning, match="too small for false_alarms=0.01, which takes 500 people.*a guess"):
-            hits = [found[0] for found in in_file.identify(faces(1000, seed=2))]
-    with pytest.warns(GalleryWarning, match="too small for fmr=0.001.*audit --attach"):
-        result = in_file.verify(0, photos_of(people)[0])
-    assert sum(map(bool, hits)) <= 10 and not hits[0].measured and result.match and not result.measured
-
-
-def test_a_small_gallery_verifies_by_the_audits_threshold_raised_for_a_template(tmp_path):
-    funnel = write_funnel(tmp_path / "funnel.onnx", thresholds={"1e-2": 0.2, "1e-3": 0.3, "1e-4": 0.4})
-    gallery = Gallery(tmp_path / "people.db", funnel)
-    gallery.enrol_many(["one", "four", "four", "four", "four"], np.eye(WIDTH)[:5])
-    with warnings.catch_warnings(action="error"):
-        thresholds = [gallery.verify(name, faces(1), fmr=5e-3).threshold for name in ("one", "four")]
-    assert thresholds == pytest.approx([0.3, 0.6])

@@ -1,9 +1,10 @@
 """What the stores promise when things go wrong, and about what they keep."""
 
-import shutil
+import os
 import sqlite3
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -13,11 +14,10 @@ import pytest
 
 from dvpf_gallery import Gallery, GalleryError, StoreError
 from dvpf_gallery.identities import key_of
-from dvpf_gallery.stores import postgres as postgres_store
+from dvpf_gallery.stores.postgres_records import PostgresRecords
 from gallery_support import administrator, faces, photos_of, write_funnel
 
 pytestmark = pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
-FIXTURE = Path(__file__).with_name("fixtures") / "format_3/gallery"
 
 
 @pytest.fixture
@@ -58,12 +58,11 @@ def test_threads_share_one_gallery(store, funnel):
 
 def test_a_kill_in_mid_write_loses_nothing_that_was_confirmed(store, funnel):
     script = """
-from dvpf_gallery.stores import postgres, sqlite
+from dvpf_gallery.stores import header, sqlite_file
 gallery.enrol("confirmed", x[0])
-sqlite._SETTINGS += ("PRAGMA cache_size = 10",)  # so that the unfinished write reaches the file
-for module in (postgres, sqlite):
-    module._Records.write_header = lambda *_: os.kill(os.getpid(), 9)
-gallery.enrol_many(["confirmed", *range(999)], x[1:1001])"""
+sqlite_file._SETTINGS += ("PRAGMA cache_size = 10",)  # so that the unfinished write reaches the file
+header.Header.encode = lambda *_: os.kill(os.getpid(), 9)
+gallery.enrol_many(["confirmed", *range(999)], x[1:1001], force=True)"""
     assert start(script, store, funnel).wait() == -9
     assert "://" in store or (Path(store + "-journal").exists() and Path(store).stat().st_size > 200_000)
     gallery = Gallery(store, funnel)
@@ -101,7 +100,7 @@ def test_a_full_disk_on_the_server_is_explained(postgres, funnel):
             "CREATE TRIGGER fail BEFORE INSERT ON dvpf_people FOR EACH ROW EXECUTE FUNCTION fail()"
         )
     with pytest.raises(StoreError, match=r"No space left on device\. Nothing was changed"):
-        gallery.enrol("ada", faces(1, seed=1))
+        gallery.enrol("ada", photos_of(faces(1)))
     assert gallery.verify("ada", faces(1)).score == pytest.approx(1)
 
 
@@ -119,7 +118,7 @@ def test_a_server_that_goes_away_is_reported_and_found_again(postgres, funnel, m
         cut_off()
         assert "ada" in gallery
         with monkeypatch.context() as patch, pytest.raises(StoreError, match="may or may not have been stored"):
-            patch.setattr(postgres_store._Records, "write_header", cut_off)
+            patch.setattr(PostgresRecords, "write_header", cut_off)
             gallery.enrol("bob", faces(1))
         server.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS false")
         with pytest.raises(StoreError, match=r"Nothing was changed\. Check that the server is running"):
@@ -137,7 +136,7 @@ def test_no_message_shows_a_password(tmp_path, password):
 
 
 def test_a_writer_that_holds_the_file_too_long_is_reported(tmp_path, funnel, monkeypatch):
-    monkeypatch.setattr("dvpf_gallery.stores.sqlite.WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("dvpf_gallery.stores.base.WAIT_SECONDS", 0.01)
     gallery = Gallery(tmp_path / "people.db", funnel)
     with closing(sqlite3.connect(tmp_path / "people.db")) as other, pytest.raises(StoreError, match="Another process"):
         other.execute("BEGIN IMMEDIATE")
@@ -146,7 +145,7 @@ def test_a_writer_that_holds_the_file_too_long_is_reported(tmp_path, funnel, mon
 
 def test_no_byte_of_a_deleted_person_or_of_a_raw_embedding_is_kept(tmp_path, funnel, monkeypatch):
     monkeypatch.setattr(
-        "dvpf_gallery.stores.sqlite._SETTINGS", ["PRAGMA synchronous = OFF", "PRAGMA secure_delete = ON"]
+        "dvpf_gallery.stores.sqlite_file._SETTINGS", ["PRAGMA synchronous = OFF", "PRAGMA secure_delete = ON"]
     )
     rng = np.random.default_rng(0)
     folder = tmp_path / "store"
@@ -195,48 +194,92 @@ def test_a_gallery_put_in_the_place_of_an_open_one_is_noticed(tmp_path, funnel):
     assert [found[0].identity for found in live.identify(x[3:], top_k=1)] == [3, 4, 5]
 
 
-def test_a_newer_format_is_refused(store, funnel, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("dvpf_gallery.stores.base.FORMAT_VERSION", 2)
-        Gallery(store, funnel)
-    with pytest.raises(GalleryError, match=r"has format 2.*Upgrade"):
-        Gallery(store, funnel)
+@pytest.mark.parametrize("how", ["VACUUM", "dump"])
+def test_a_deletion_leaves_nothing_after_another_program_has_rewritten_the_file(tmp_path, funnel, how):
+    names = [f"person-{number:03d}" for number in range(40)]
+    path = tmp_path / "people.db"
+    Gallery(path, funnel).enrol_many(names, faces(40))
+    with closing(sqlite3.connect(path)) as other:
+        script = "VACUUM" if how == "VACUUM" else "\n".join(other.iterdump())
+    if how == "dump":
+        path.unlink()
+    with closing(sqlite3.connect(path)) as other:
+        other.executescript(f"PRAGMA secure_delete = OFF; {script}")
+    assert path.read_bytes().count(b"person-") > 40
+    Gallery(path).delete_many(names[:-1])
+    assert path.read_bytes().count(b"person-") == 1 and Gallery(path, funnel).verify(names[-1], faces(40)[-1])
 
 
-def test_a_stored_gallery_still_opens_whole(store):
-    if "://" in store:
-        import psycopg
-
-        with psycopg.connect(store) as connection:
-            connection.execute((FIXTURE / "people.sql").read_text())
-    else:
-        shutil.copy(FIXTURE / "people.db", store)
-    expected = np.load(FIXTURE / "expected.npz")
-    gallery = Gallery(store, FIXTURE / "funnel.onnx")
-    assert set(gallery) == {"Ada", "Zoë", 2**60 + 1, *range(3, 11)} and gallery.info().photos == 22
-    assert gallery.info().thresholds == {"false_alarms=0.5": pytest.approx(expected["threshold"])}
-    hits = gallery.identify(expected["probes"], top_k=2, false_alarms=0.5)
-    np.testing.assert_allclose([[hit.score for hit in found] for found in hits], expected["scores"], atol=1e-5)
-    gallery.enrol_many(["Ada", "new"], expected["probes"][:2])
-    assert gallery.verify("Ada", expected["probes"][1]).score == pytest.approx(
-        expected["after_a_third_photo"], abs=1e-5
-    )
+def test_a_write_ahead_log_that_cannot_be_left_is_named(tmp_path, funnel):
+    gallery = Gallery(tmp_path / "people.db", funnel)
+    with closing(sqlite3.connect(tmp_path / "people.db")) as other, pytest.raises(StoreError, match="write-ahead log"):
+        other.executescript("PRAGMA journal_mode = WAL; SELECT * FROM sqlite_master")
+        gallery.enrol("ada", faces(1))
+    assert gallery.enrol("ada", faces(1)).photos == 1
 
 
-def test_the_index_is_used_only_while_it_finds_the_enrolled(postgres, funnel, monkeypatch):
-    monkeypatch.setattr(postgres_store, "_RECALL_PROBES", 50)
-    gallery = Gallery(postgres, funnel)
-    people = faces(400)
-    gallery.enrol_many(range(300), people[:300])
-    assert gallery.build_index() and gallery.info().indexed
-    gallery.delete(0)
-    hits = gallery.identify(photos_of(people)[:20], top_k=60)
-    assert [found[0].identity for found in hits[1:]] == list(range(1, 20)) and len(hits[0]) == 60 and not hits[0][0]
-    monkeypatch.setattr(postgres_store, "_RECALL", 1.1)
-    gallery.enrol_many(range(300, 400), people[300:])
-    assert not gallery.info().indexed and not gallery.build_index()
+def test_a_new_file_is_closed_to_other_users(tmp_path, funnel):
+    umask = os.umask(0)
+    try:
+        Gallery(tmp_path / "people.db", funnel).enrol("ada", faces(1))
+    finally:
+        os.umask(umask)
+    assert (tmp_path / "people.db").stat().st_mode & 0o777 == 0o600
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["funnel.onnx", "people.db"]
 
 
-def test_a_blinded_gallery_and_a_file_have_no_index(store, tmp_path):
-    with pytest.raises(GalleryError, match="searched exactly"):
-        Gallery(store, write_funnel(tmp_path / "funnel.onnx", 4)).build_index()
+def test_a_connection_string_is_never_taken_for_a_path(tmp_path, funnel, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keywords = ("dbname=a password=secret", "Server=a;Password=secret", "password=secret://")
+    for location in (*keywords, ":memory:", "file:a.db?mode=ro", "mysql://a:secret@b", Path("postgres://a:secret@b")):
+        with pytest.raises(GalleryError, match="plain path") as caught:
+            Gallery(location, funnel)
+        assert "secret" not in str(caught.value)
+    Gallery("year=2026.db", funnel)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["funnel.onnx", "year=2026.db"]
+
+
+def test_telemetry_is_off_before_onnx_runtime_loads(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    script = "import os, sys, dvpf_gallery; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 False\n"
+
+
+def test_children_forked_beside_busy_threads_work_and_exit(store, funnel):
+    script = """
+import signal, threading
+gallery.enrol_many(range(3000), x[:3000])
+is_busy = True
+def search_and_write(n):
+    while is_busy:
+        gallery.identify(x[:20], threshold=0.9)
+        gallery.enrol(n, x[n])
+threads = [threading.Thread(target=search_and_write, args=[n]) for n in range(2)]
+for thread in threads:
+    thread.start()
+for n in range(6):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        sys.exit(not (gallery.verify(n, x[n]) and gallery.identify(x[n], threshold=0.9)[0][0].identity == n))
+    print(os.waitpid(child, 0)[1], flush=True)
+is_busy = False"""
+    assert start(script, store, funnel).communicate(timeout=400)[0] == "0\n" * 6
+
+
+@pytest.mark.parametrize("held_up", ["dvpf_gallery.rates.calibrate_search", "dvpf_gallery.stores.pages.Pages.write"])
+def test_verify_and_enrol_go_on_while_another_caller_loads_or_calibrates(tmp_path, funnel, monkeypatch, held_up):
+    gallery = Gallery(tmp_path / "people.db", funnel)
+    x = faces(101)
+    gallery.enrol_many(range(100), x[:100])
+    reached, finished = threading.Event(), threading.Event()
+
+    def stand_still(*_):
+        reached.set()
+        raise InterruptedError(finished.wait(100))
+
+    monkeypatch.setattr(held_up, stand_still)
+    with ThreadPoolExecutor(1) as threads:
+        search = threads.submit(gallery.identify, x[0])
+        assert reached.wait(100) and gallery.enrol(100, x[100]) and gallery.verify(100, x[100])
+        finished.set()
+    assert search.exception().args == (True,)

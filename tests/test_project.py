@@ -18,7 +18,7 @@ LAYERS = [
     {"errors", "progress", "models", "devices"},
     {"data", "loading"},
     {"releasing", "statistics"},
-    {"fitness", "decoding", "measures", "erasure", "attacks"},
+    {"evidence", "fitness", "decoding", "measures", "erasure", "attacks"},
     {"faces"},
     {"audit"},
     {"builders", "fitting", "report", "metrics"},

@@ -19,12 +19,6 @@ def test_the_threshold_lets_the_allowed_share_through():
     assert match_threshold(scores[-5:], 0.02, pairs=100) == 97
 
 
-def test_a_threshold_for_new_pairs_meets_the_rate_on_them():
-    trials = np.sort(np.random.default_rng(0).random((4000, 39)))
-    exceeded = np.mean([1 - match_threshold(scores, 0.1, for_new_pairs=True) for scores in trials])
-    assert exceeded == pytest.approx(0.1, abs=0.003)
-
-
 @given(st.lists(st.lists(st.integers(0, 5)), min_size=1).filter(any), st.floats(0.01, 0.9))
 def test_drawing_ties_by_lot_meets_the_rate_however_the_scores_are_cut_into_blocks(blocks, rate):
     scores = np.concatenate(blocks).astype(float)

@@ -21,6 +21,7 @@ from dvpf.commands.verify import verify
 from dvpf.errors import DvpfError, DvpfWarning
 from dvpf.estimator import FunnelTransformer
 from dvpf.metrics.loading import load_metric
+from dvpf_gallery import __version__ as __version__
 
 __all__ = [
     "DvpfError",

@@ -29,10 +29,12 @@ class _Graph(nn.Module):
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         x = self.backbone(x)
-        z = self.funnel.release(*self.funnel.encode(F.normalize(x) if self.unit_input else x), noise)
+        given = F.normalize(x) if self.unit_input else x
+        z = self.funnel.release(*self.funnel.encode(given), noise)
         z = F.normalize(z) if self.unit_output else z
-        # Failed embeddings would all get one release, and match. A graph cannot raise, but NaN matches nothing.
-        return torch.where(self._is_usable(x.flatten(1))[:, None], z, torch.nan)
+        # Failed embeddings and another model's would match strangers. A graph cannot raise, but NaN matches nothing.
+        is_released = self._is_usable(x.flatten(1)) & self.funnel.accepts(given)
+        return torch.where(is_released[:, None], z, torch.nan)
 
     def _is_usable(self, rows: Tensor) -> Tensor:
         size = rows.abs().sum(1)
@@ -124,8 +126,19 @@ def _behind_onnx(path: Path, embedder: Embedder, graph: _Graph) -> Any:
     return onnx.compose.merge_models(joined, after, [(exit_.name, "embedding")])
 
 
+def accepting_every_row(model: Any) -> Any:
+    """A copy whose input check has no limits, so that made-up rows can test the rest of the graph."""
+    from onnx import numpy_helper
+
+    model = copy.deepcopy(model)
+    for tensor in model.graph.initializer:
+        if tensor.name.endswith("input_check.limits"):
+            tensor.CopyFrom(numpy_helper.from_array(np.full(tensor.dims, np.inf, np.float32), tensor.name))
+    return model
+
+
 def onnx_model(funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> Any:
-    """Its inputs are `x` and, if the funnel is random, `noise`. Its only output is `z`, NaN for a failed embedding."""
+    """Its inputs are `x` and, if the funnel is random, `noise`. Its only output is `z`, NaN for a refused row."""
     if embedder is None:
         x = funnel.example_input(2, torch.Generator().manual_seed(0))
         return _trace(_Graph(nn.Identity(), funnel, False, normalize), {"x": x, **_noise(funnel)}, "z", _OPSET)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from dvpf.data.screening import GROSS_SCALE_ERROR, SCALE_TOLERANCE, zero_rows
+from dvpf.data.screening import GROSS_SCALE_ERROR, zero_rows
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import in_batches
 from dvpf.statistics.population import Crowd, find_shift
+from dvpf_gallery.lengths import SCALE_TOLERANCE, accepted_lengths
 
 _SHARE_STEPS = 20  # a share is an estimate, so it is given to the nearest 5 %
 _OUTLYING_SHARE = 0.005  # of rows that may be off the scale by nature
@@ -49,7 +50,7 @@ class PopulationCheck:
 
 
 def length_limits(funnel: FunnelBase) -> dict[str, float | tuple[float, float]] | None:
-    """For an exported funnel: the lengths of its input that draw no warning, and those that are not refused."""
+    """For an exported funnel: the lengths of input on which `apply` does not warn, and those that are accepted."""
     stored = (funnel.config.population or {}).get("lengths")
     if funnel.typical_length() is None or not stored:
         return None
@@ -57,7 +58,7 @@ def length_limits(funnel: FunnelBase) -> dict[str, float | tuple[float, float]] 
     return {
         "typical": typical,
         "usual": (low / SCALE_TOLERANCE, high * SCALE_TOLERANCE),
-        "accepted": (low / GROSS_SCALE_ERROR, high * GROSS_SCALE_ERROR),
+        "accepted": accepted_lengths(low, typical, high),
     }
 
 

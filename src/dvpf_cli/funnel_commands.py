@@ -108,7 +108,7 @@ def search(
     identity: o.Identity = None,
     overwrite: o.Overwrite = False,
     blocks: Annotated[int | None, option("For blinded vectors that have lost their stamp, their blocks.")] = None,
-    funnel: Annotated[str | None, option("Or the funnel that released them.", "RUN|ID")] = None,
+    funnel: Annotated[str | None, option("The funnel that released vectors without a stamp.", "RUN|ID")] = None,
 ) -> None:
     """Find each probe's nearest gallery rows, and say which of them match."""
     options = dict(locals())
@@ -167,6 +167,11 @@ def export(
         str | None, option("Put this backbone in the graph, which then takes crops.", "NAME|PATH")
     ] = None,
     normalize: o.Normalize = False,
+    data: Annotated[
+        list[str] | None, option("The training rows, to measure impostor scores that the funnel lacks.", "PATH")
+    ] = None,
+    column: o.Column = None,
+    identity: o.Identity = None,
 ) -> None:
     """Write a funnel as ONNX, checked against torch."""
     options = dict(locals())

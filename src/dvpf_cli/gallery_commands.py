@@ -49,9 +49,10 @@ def enrol(
     backbone: Backbone = None,
     detector: o.Detector = None,
     released: Released = False,
+    force: Annotated[bool, Option("--force", help="Pool photos even if they seem to show someone else.")] = False,
 ) -> None:
-    """Enrol people, or add photos to them. If a row is refused, nobody is enrolled."""
-    from dvpf_cli.gallery_inputs import identity_meant, naming, read
+    """Enrol people, or add photos to them. Photos of someone else or from another face model are left out."""
+    from dvpf_cli.gallery_inputs import naming, read
     from dvpf_gallery import Gallery
     from dvpf_gallery.funnel import Funnel
 
@@ -64,10 +65,13 @@ def enrol(
         chunks = rows.chunks
         if name is not None:
             chunks = list(chunks)
-            people = [identity_meant(gallery, rows.one_person(name))] * sum(map(len, chunks))
-        gallery.enrol_many(people, iter(chunks), released=released)
+            people = [rows.one_person(name)] * sum(map(len, chunks))
+        done = gallery.enrol_many(people, iter(chunks), released=released, force=force)
         total = len(gallery)
-    show(f"Photos enrolled: {len(people):,}. People they are of: {len(set(people)):,}. People in all: {total:,}.")
+    for photo in done.left_out:
+        file = f" ({rows.files[photo.row]})" if rows.files else ""
+        show(f"Left out: index {photo.row}{file}, given as {photo.identity!r}, {photo.reason}.")
+    show(f"Photos enrolled: {done.photos:,}. People they are of: {done.people:,}. People in all: {total:,}.")
 
 
 def verify(
@@ -84,20 +88,21 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Say whether each row is of that person. Exits with 3 unless all are."""
-    from dvpf_cli.gallery_inputs import identity_meant, naming, read
-    from dvpf_gallery import Gallery
+    from dvpf_cli.gallery_inputs import naming, read
+    from dvpf_gallery import Gallery, GalleryError
     from dvpf_gallery.funnel import Funnel
+    from dvpf_gallery.releases import SAME_MODEL, releases_of
 
     Gallery(store).close()  # or a mistyped path would start a gallery
     graph = Funnel(funnel)
     rows = read(data, graph, column, None, backbone=backbone, detector=detector)
     released = rows.are_released(graph) or released
-    with Gallery(store, funnel) as gallery, naming(rows):
-        person = identity_meant(gallery, name)
-        results = [
-            gallery.verify(person, z, fmr=fmr, threshold=threshold, released=True)
-            for z in rows.releases(graph, released)
-        ]
+    with naming(rows):
+        probes = releases_of(iter(rows.chunks), graph, graph.space, released)
+        if probes.refused:
+            raise GalleryError(f"{probes.first_refusal()} {SAME_MODEL}")
+    with Gallery(store, funnel) as gallery:
+        results = [gallery.verify(name, z, fmr=fmr, threshold=threshold, released=True) for z in probes.z]
     _show_records([{**rows.label(row), **asdict(result)} for row, result in enumerate(results)], as_json)
     if not results or not all(results):
         raise Exit(_NO_MATCH)
@@ -127,8 +132,8 @@ def identify(
     rows = read(data, graph, column, None, backbone=backbone, detector=detector)
     released = rows.are_released(graph) or released
     with Gallery(store, funnel) as gallery, naming(rows):
-        probes = rows.releases(graph, released)
-        found = gallery.identify(probes, top_k=top_k, false_alarms=false_alarms, threshold=threshold, released=True)
+        probes = iter(rows.chunks)
+        found = gallery.identify(probes, top_k=top_k, false_alarms=false_alarms, threshold=threshold, released=released)
     records = [
         {**rows.label(row), "rank": rank, "identity": hit.identity, **asdict(hit)}
         for row, hits in enumerate(found)
@@ -138,19 +143,13 @@ def identify(
 
 
 def delete(store: Store, names: Annotated[list[str], Argument(help="Whom to delete.", metavar="IDENTITY...")]) -> None:
-    """Delete people and their templates."""
-    from dvpf_cli.gallery_inputs import identity_meant
-    from dvpf_gallery import Gallery, NotEnrolledError
+    """Delete people and their templates: all of them, or none."""
+    from dvpf_gallery import Gallery
 
     with Gallery(store) as gallery:
-        people = [identity_meant(gallery, name) for name in dict.fromkeys(names)]
-        if unknown := [person for person in people if person not in gallery]:
-            raise NotEnrolledError(
-                f"Not enrolled: {', '.join(map(repr, unknown))}. Nobody was deleted. Check letter case and spaces."
-            )
-        for person in people:
-            gallery.delete(person)
-            show(f"Deleted {person!r}.")
+        gallery.delete_many(names)
+    for name in dict.fromkeys(names):
+        show(f"Deleted {name!r}.")
 
 
 def list_people(
@@ -181,7 +180,8 @@ def info(store: Store, as_json: Json = False) -> None:
         return
     thresholds = {f"threshold for {rate}": f"{value:.4f}" for rate, value in facts.pop("thresholds").items()}
     for name, value in (facts | thresholds).items():
-        show(f"{name}: {value}")
+        if value is not None:
+            show(f"{name}: {value}")
 
 
 def calibrate(store: Store, false_alarms: FalseAlarms = 0.01) -> None:

@@ -1,17 +1,14 @@
-"""From the arguments of `dvpf gallery` to rows and identities."""
+"""From the arguments of `dvpf gallery` to rows."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from dvpf_gallery import Gallery, GalleryError, StoreError
-from dvpf_gallery.errors import warn
+from dvpf_gallery import GalleryError, StoreError
 from dvpf_gallery.files import EMBEDDING, IDENTITY, Rows, read_plain
 from dvpf_gallery.funnel import Funnel
-from dvpf_gallery.identities import Identity
 
 
 def read(source: str, funnel: Funnel, column: str | None, identity: str | None, **others: Any) -> Rows:
@@ -38,13 +35,3 @@ def naming(rows: Rows) -> Iterator[None]:
         raise
     except GalleryError as error:
         raise GalleryError(f"{rows.name}: {error}") from error
-
-
-def identity_meant(gallery: Gallery, name: str) -> Identity:
-    """A command line has only text, so 7 also stands for the number."""
-    if not re.fullmatch(r"0|-?[1-9][0-9]{0,99}", name) or int(name) not in gallery:
-        return name
-    if name not in gallery:
-        return int(name)
-    warn(f"{name} is enrolled both as text and as a number. The text was taken, and the number is left as it is.")
-    return name

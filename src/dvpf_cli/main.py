@@ -71,9 +71,9 @@ def _without_traceback(command: Callable[..., None], needs_dvpf: bool = True) ->
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        from importlib.metadata import version
+        from dvpf_gallery import __version__
 
-        print(f"dvpf {version('dvpf' if find_spec('dvpf') else 'dvpf-gallery')}")
+        print(f"dvpf {__version__}")
         raise Exit
 
 

@@ -5,6 +5,19 @@ The names below are the public interface; the submodules may change between rele
 
 from dvpf_gallery.errors import GalleryError, GalleryWarning, NotEnrolledError, StoreError
 from dvpf_gallery.gallery import Gallery
-from dvpf_gallery.results import Hit, Info, Verification
+from dvpf_gallery.results import Enrolment, Hit, Info, LeftOut, Verification
 
-__all__ = ["Gallery", "GalleryError", "GalleryWarning", "Hit", "Info", "NotEnrolledError", "StoreError", "Verification"]
+__version__ = "0.4.0"  # of both distributions
+
+__all__ = [
+    "Enrolment",
+    "Gallery",
+    "GalleryError",
+    "GalleryWarning",
+    "Hit",
+    "Info",
+    "LeftOut",
+    "NotEnrolledError",
+    "StoreError",
+    "Verification",
+]

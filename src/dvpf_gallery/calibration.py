@@ -6,22 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dvpf_gallery.evidence import NOTHING_FOUND, Finding
 from dvpf_gallery.scores import Array, scores
-from dvpf_gallery.thresholds import (
-    CHANCE_OF_SEEMING_ONE_PERSON,
-    false_matches_allowed,
-    match_threshold,
-    score_beyond_chance,
-)
-from dvpf_gallery.top_k import NOWHERE, TopK
+from dvpf_gallery.thresholds import CHANCE_OF_SEEMING_ONE_PERSON, errors_supporting, score_beyond_chance, trials_needed
+from dvpf_gallery.top_k import NOWHERE, TopK, on_host
 
 _ERRORS_TO_CALIBRATE_ON = 20  # the rate is then right to within about a quarter
-_ROUGH_BELOW_ERRORS = 5
 _CHEAP_SCORES = 2**28  # a gallery small enough for more searches than the rate needs gets them
 _MOST_SEARCHES = 2**16
 _FEWEST_PEOPLE_TO_PAIR = 2048  # pairs that share a person are not independent, so the rate alone asks for too few
 _MOST_PEOPLE_TO_PAIR = 2**15
 _SCORES_PER_BLOCK = 2**22
+_PEOPLE_FOR_A_MEAN = 512
 _NEIGHBOURS = 4  # a person may be enrolled this often, and still find a stranger among them
 _SPREADS_TO_A_DUPLICATE = 20
 _FEWEST_FOR_A_SPREAD = 20
@@ -39,18 +35,16 @@ class Duplicate:
 
 @dataclass(frozen=True)
 class Calibration:
-    threshold: float  # -1 if there was no trial
-    trials: int  # searches or pairs
+    finding: Finding
     duplicates: list[Duplicate]  # left out of the trials; the most alike first
 
 
-def trials_needed(rate: float) -> int:
-    """With fewer, the real rate may well be twice the one asked for."""
-    return math.ceil(_ROUGH_BELOW_ERRORS / rate)
+def people_needed_to_search(rate: float) -> int:
+    return trials_needed(rate / 2)  # two look-alikes find each other, so two searches make one trial
 
 
-def is_rough(rate: float, trials: int) -> bool:
-    return false_matches_allowed(rate, trials + 1) < _ROUGH_BELOW_ERRORS
+def people_needed_to_verify(rate: float) -> int:
+    return math.ceil(0.5 + math.sqrt(0.25 + 2 * trials_needed(rate)))
 
 
 def searches_wanted(rate: float, rows: int) -> int:
@@ -90,29 +84,48 @@ def _neighbours(queries: Array, chunks: Chunks, blocks: int) -> tuple[TopK, floa
     return nearest, cut, sorted(duplicates, key=lambda duplicate: -duplicate.score)
 
 
-def calibrate_search(queries: Array, chunks: Chunks, rate: float, blocks: int) -> Calibration:
-    """The threshold above which that share of searches for a stranger finds a match.
+def _mean_score(people: Array, cut: float, blocks: int) -> float | None:
+    some = people[:_PEOPLE_FOR_A_MEAN]
+    pairs = on_host(scores(some, some, blocks=blocks))[np.triu_indices(len(some), 1)]
+    return float(pairs[pairs <= cut].mean()) if (pairs <= cut).any() else None
+
+
+def _finding(highest: np.ndarray, errors: int, trials: int, mean: float | None) -> Finding:
+    """Where the trials are too few, the threshold is their highest score, which no other evidence may undercut."""
+    if not trials:
+        return NOTHING_FOUND
+    threshold = np.sort(highest)[-1 - min(max(errors, 0), len(highest) - 1)]
+    return Finding(value=float(threshold), trials=trials, is_enough=errors >= 0, mean=mean)
+
+
+def calibrate_search(queries: Array, chunks: Chunks, rate: float, blocks: int, people: int) -> Calibration:
+    """The threshold above which at most that share of searches for a stranger finds a match.
 
     Args:
         queries: One row of unit length each of some of the gallery's people.
         chunks: All the gallery's rows, each barred for the query of its own person.
         rate: The false alarm rate.
         blocks: 0 unless the rows are blinded.
+        people: How many the gallery holds.
     """
     nearest, cut, duplicates = _neighbours(queries, chunks, blocks)
     best = np.where(nearest.scores > cut, -np.inf, nearest.scores).max(1)
-    best = np.sort(best[np.isfinite(best)])
-    return Calibration(match_threshold(best, rate, for_new_pairs=True) if len(best) else -1.0, len(best), duplicates)
+    best = best[np.isfinite(best)]
+    repeats = 1 + min(len(queries) / people, 1)  # a look-alike who is among the queries repeats the same score
+    errors = math.floor(errors_supporting(rate, len(best) / repeats) * repeats)
+    return Calibration(_finding(best, errors, len(best), _mean_score(queries, cut, blocks)), duplicates)
 
 
 def calibrate_pairs(templates: np.ndarray, positions: np.ndarray, rate: float, blocks: int) -> Calibration:
-    """The threshold that that share of pairs of two people exceeds. Each template is of another person."""
+    """The threshold that at most that share of pairs of two people exceeds. Each template is of another person."""
+    if len(templates) < 2:
+        return Calibration(NOTHING_FOUND, [])
     people = np.arange(len(templates))
     size = max(_SCORES_PER_BLOCK // len(templates), 1)
     starts = range(0, len(templates), size)
     chunks = ((templates[at : at + size], people[at : at + size], positions[at : at + size]) for at in starts)
     _, cut, duplicates = _neighbours(templates, chunks, blocks)
-    kept = false_matches_allowed(rate, math.comb(len(templates), 2) + 1) + 1
+    kept = math.ceil(rate * math.comb(len(templates), 2)) + 1
     highest = np.empty(0, np.float32)
     pairs = 0
     for at in starts:
@@ -121,8 +134,8 @@ def calibrate_pairs(templates: np.ndarray, positions: np.ndarray, rate: float, b
         pairs += len(impostors)
         pool = np.concatenate([highest, impostors])
         highest = np.partition(pool, -kept)[-kept:] if len(pool) > kept else pool
-    threshold = match_threshold(np.sort(highest), rate, pairs=pairs, for_new_pairs=True) if pairs else -1.0
-    return Calibration(threshold, pairs, duplicates)
+    finding = _finding(highest, errors_supporting(rate, pairs), pairs, _mean_score(templates, cut, blocks))
+    return Calibration(finding, duplicates)
 
 
 def queries_barred(positions: np.ndarray, query_positions: np.ndarray) -> np.ndarray:

@@ -1,19 +1,22 @@
 """Embeddings for the gallery's commands, from the files that can be read without `dvpf` and so without torch."""
 
 import json
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from zipfile import BadZipFile
+from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
+from dvpf_gallery.embeddings import EMBEDDING
 from dvpf_gallery.errors import GalleryError
-from dvpf_gallery.funnel import Funnel, as_releases
-from dvpf_gallery.identities import Identity, key_of
+from dvpf_gallery.funnel import Funnel
+from dvpf_gallery.identities import Identity, key_of, names_of_codes, spelling_of
+from dvpf_gallery.limits import MAX_UNPACKED_BYTES, MAX_WIDTH
 
-EMBEDDING = "embedding"
 IDENTITY = "identity"
 FILE = "file"
 _NEWEST_STAMP = 2
@@ -42,19 +45,13 @@ class Rows:
         return self.identities
 
     def one_person(self, name: str) -> str:
-        if len(others := set(map(repr, self.identities or ()))) > 1:
+        named = (str(identity) for identity in self.identities or ())
+        if len(others := {spelling_of(key_of(text)) for text in named if text.strip()}) > 1:
             raise GalleryError(f"It names {len(others):,} people, whom --name would pool into one. Leave that out.")
         return name
 
     def label(self, row: int) -> dict[str, object]:
         return {"row": row} | ({FILE: self.files[row]} if self.files else {})
-
-    def releases(self, funnel: Funnel, released: bool) -> np.ndarray:
-        parts: list[np.ndarray] = []
-        for chunk in self.chunks:
-            first_row = sum(map(len, parts))
-            parts.append(as_releases(chunk, funnel.width, first_row) if released else funnel.release(chunk, first_row))
-        return np.concatenate(parts)
 
     def are_released(self, funnel: Funnel) -> bool:
         """By their stamp. Rows of another funnel or backbone are refused."""
@@ -79,15 +76,48 @@ def _is_matrix(array: object) -> bool:
     return isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.ndim in (1, 2) and array.size > 0
 
 
+def class_names(schema: Any) -> dict[str, list[str]]:
+    """Of the columns of an Arrow schema that `datasets` wrote as `ClassLabel`, whose cells are only codes."""
+    record = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+    features = record.get("info", {}).get("features", {})
+    return {name: f["names"] for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"}
+
+
+def _check_size(path: Path, unpacked: int, remedy: str) -> None:
+    if unpacked > MAX_UNPACKED_BYTES:
+        raise GalleryError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. {remedy}")
+
+
+def _check_width(path: Path, width: int) -> None:
+    if width > MAX_WIDTH:
+        raise GalleryError(f"{path}: vectors are {width:,} wide; give vectors of 1 to {MAX_WIDTH:,} numbers.")
+
+
 def _read_numpy(path: Path, column: str, identity: str) -> Rows | None:
     loaded = np.load(path, mmap_mode="r")
+    identities = files = None
     if isinstance(loaded, np.ndarray):
-        return Rows(str(path), [np.atleast_2d(loaded)]) if _is_matrix(loaded) and column == EMBEDDING else None
-    with loaded:
-        if not _is_matrix(x := loaded.get(column)) or loaded.keys() - {column, identity, FILE}:
-            return None
-        identities, files = (np.ravel(loaded[key]).tolist() if key in loaded else None for key in (identity, FILE))
+        x = loaded if column == EMBEDDING else None
+    else:
+        with loaded, ZipFile(path) as archive:
+            _check_size(path, sum(entry.file_size for entry in archive.infolist()), "Use .npy or Parquet.")
+            x = None if loaded.keys() - {column, identity, FILE} else loaded.get(column)
+            identities, files = (np.ravel(loaded[key]).tolist() if key in loaded else None for key in (identity, FILE))
+    if x is None or not _is_matrix(x):
+        return None
+    _check_width(path, x.shape[-1])
     return Rows(str(path), [np.atleast_2d(x)], identities, files)
+
+
+def _check_parquet_limits(path: Path, metadata: Any, column: str, whole_columns: list[str]) -> None:
+    unpacked = 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for part in map(group.column, range(group.num_columns)):
+            if part.path_in_schema in whole_columns:
+                unpacked += max(part.total_uncompressed_size, 8 * part.num_values)  # repeats take no room in the file
+            elif part.path_in_schema.startswith(f"{column}."):
+                _check_width(path, part.num_values // max(group.num_rows, 1))
+    _check_size(path, unpacked, "Split it into several files.")
 
 
 def _read_parquet(path: Path, column: str, identity: str) -> Rows | None:
@@ -105,12 +135,19 @@ def _read_parquet(path: Path, column: str, identity: str) -> Rows | None:
     holds_floats = kind.num_fields == 1 and pa.types.is_floating(kind.field(0).type) and not pa.types.is_struct(kind)
     if not holds_floats or stamp.get("format_version", 1) > _NEWEST_STAMP:
         return None
+    _check_parquet_limits(path, file.metadata, column, names)
 
     def chunks() -> Iterator[np.ndarray]:
-        for batch in file.iter_batches(_CHUNK_ROWS, columns=[column]):
-            yield batch[0].to_numpy(zero_copy_only=False)
+        try:
+            for batch in file.iter_batches(_CHUNK_ROWS, columns=[column]):
+                yield batch[0].to_numpy(zero_copy_only=False)
+        except (OSError, pa.ArrowException) as error:
+            raise GalleryError(f"It is damaged or cut short ({error}). Copy or export it again.") from error
 
     columns = file.read(names).to_pydict()
+    for name, classes in class_names(schema).items():
+        if name in columns and pa.types.is_integer(schema.field(name).type):
+            columns[name] = names_of_codes(columns[name], classes)
     return Rows(str(path), chunks(), columns.get(identity), columns.get(FILE), stamp)
 
 
@@ -123,6 +160,8 @@ def read_plain(path: Path, column: str, identity: str) -> Rows | None:
             return _read_numpy(path, column, identity)
         if path.suffix == ".parquet" and find_spec("pyarrow"):
             return _read_parquet(path, column, identity)
-    except (OSError, ValueError, EOFError, AttributeError, BadZipFile):
+    except GalleryError:
+        raise
+    except (OSError, ValueError, EOFError, AttributeError, MemoryError, BadZipFile, zlib.error):
         return None
     return None

@@ -5,21 +5,21 @@ from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
 from typing import Self
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from dvpf_gallery.enrolment import add_photos
-from dvpf_gallery.errors import GalleryError, NotEnrolledError
-from dvpf_gallery.funnel import Funnel, as_releases
-from dvpf_gallery.identities import Identity, identity_of, key_of
-from dvpf_gallery.rates import FALSE_ALARMS, FMR, Rates, Threshold, stored_thresholds
-from dvpf_gallery.results import Hit, Info, Verification
-from dvpf_gallery.scores import blinded, paired_scores
+from dvpf_gallery.deletion import remove_people
+from dvpf_gallery.embeddings import Embeddings
+from dvpf_gallery.enrolment import add_photos, report
+from dvpf_gallery.errors import GalleryError, NotEnrolledError, warn
+from dvpf_gallery.evidence import Evidence
+from dvpf_gallery.funnel import Funnel
+from dvpf_gallery.identities import Identity, identity_of, key_of, keys_of
+from dvpf_gallery.rates import FALSE_ALARMS, FMR, Rates, Threshold
+from dvpf_gallery.releases import SAME_MODEL, Releases, releases_of
+from dvpf_gallery.results import Enrolment, Hit, Info, Verification
+from dvpf_gallery.scores import paired_scores
 from dvpf_gallery.stores import open_store
-from dvpf_gallery.stores.base import FORMAT_VERSION, Person, Records, Space
 from dvpf_gallery.thresholds import is_score
 
-_ROWS_PER_STEP = 8192
+_SHOWN_IDENTITIES = 10
 
 
 def _rate(name: str, rate: float) -> float:
@@ -51,89 +51,83 @@ class Gallery:
     """
 
     def __init__(self, store: str | os.PathLike[str], funnel: str | os.PathLike[str] | None = None) -> None:
-        self._funnel = None
-        space = None
-        if funnel is not None:
-            self._funnel = Funnel(funnel)
-            space = Space(self._funnel.fingerprint, self._funnel.width, self._funnel.blocks)
-        self._store = open_store(store, space)
-        self._rates = Rates(self._store, self._funnel.thresholds if self._funnel else {})
+        self._funnel = None if funnel is None else Funnel(funnel)
+        self._store = open_store(store, self._funnel.space if self._funnel else None)
+        self._rates = Rates(self._store, self._funnel.evidence if self._funnel else Evidence())
 
-    def _releases(self, rows: ArrayLike, released: bool, first_row: int = 0) -> np.ndarray:
-        space = self._store.space
-        if released:
-            z = as_releases(rows, space.width, first_row)
-            if not np.array_equal(blinded(z, blocks=space.blocks), z):
-                raise GalleryError("These rows are not blinded, so the gallery's funnel did not release them.")
-            return z
-        if self._funnel is None:
-            raise GalleryError(
-                "Raw embeddings need the gallery's funnel. Give the .onnx file that it was started with."
-            )
-        return self._funnel.release(rows, first_row)
+    def _releases(self, rows: Embeddings, released: bool) -> Releases:
+        return releases_of(rows, self._funnel, self._store.space, released)
 
-    def _person(self, records: Records, identity: Identity) -> Person:
-        key = key_of(identity)
-        if (person := records.find([key]).get(key)) is None:
-            raise NotEnrolledError(
-                f"{identity_of(key)!r} is not enrolled in {self._store.name}. Identities are compared exactly: check "
-                "letter case, spaces, and whether it is text or a number."
-            )
-        return person
+    def _not_enrolled(self, keys: list[bytes], outcome: str = "") -> NotEnrolledError:
+        self._store.check_whole()  # or a person whom the store has lost would pass for one who was never there
+        shown = ", ".join(repr(identity_of(key)) for key in keys[:_SHOWN_IDENTITIES])
+        subject = f"{shown} is" if len(keys) == 1 else f"{len(keys):,} people, among them {shown}, are"
+        return NotEnrolledError(
+            f"{subject} not enrolled in {self._store.name}.{outcome} Check spelling and letter case."
+        )
 
-    def enrol(self, identity: Identity, rows: ArrayLike, *, released: bool = False) -> None:
+    def _enrol(self, keys: list[bytes], releases: Releases, force: bool) -> Enrolment:
+        with self._store.transaction(write=True) as records:
+            evidence = records.header.evidence = self._rates.evidence(records.header)
+            enrolment = add_photos(records, keys, releases, evidence, force)
+        report(enrolment)
+        return enrolment
+
+    def enrol(self, identity: Identity, rows: Embeddings, *, released: bool = False, force: bool = False) -> Enrolment:
         """Enrol a person, or add photos to their template.
 
+        A photo that plainly shows someone else, or that the funnel refuses, is left out and named in a warning. If
+        that leaves none, it raises `GalleryError`.
+
         Args:
-            identity: Text or a whole number. It comes back exactly as given.
+            identity: Text or a whole number. It comes back exactly as it was first given.
             rows: One embedding or several.
             released: The rows have been through this funnel already.
+            force: Pool the photos even if they seem to show someone else.
+
+        Returns:
+            How many photos were stored, and which were left out.
         """
         key = key_of(identity)
         releases = self._releases(rows, released)
-        if not len(releases):
-            raise GalleryError(f"There is no embedding to enrol {identity!r} from. Give at least one.")
-        with self._store.transaction(write=True) as records:
-            add_photos(records, [key] * len(releases), releases)
+        if not len(releases.z):
+            raise GalleryError(f"There is no face to enrol {identity!r} from. Give at least one embedding.")
+        return self._enrol([key] * len(releases.z), releases, force)
 
     def enrol_many(
-        self, identities: Iterable[Identity], rows: ArrayLike | Iterator[np.ndarray], *, released: bool = False
-    ) -> None:
-        """Enrol many people at once. If any row is refused, nobody is enrolled.
+        self, identities: Iterable[Identity], rows: Embeddings, *, released: bool = False, force: bool = False
+    ) -> Enrolment:
+        """Enrol many people in one transaction. Photos are left out as in `enrol`, and the rest go on.
 
         Args:
             identities: One for each row. Rows of one identity are pooled.
             rows: The embeddings, or an iterator over chunks of them.
             released: The rows have been through this funnel already, as the output of `dvpf apply` has.
+            force: Pool the photos even if they seem to show someone else.
+
+        Returns:
+            How many photos were stored, and which were left out.
         """
-        if isinstance(identities, str):
-            raise GalleryError("`enrol_many` takes one identity for each row. For one person, call `enrol`.")
-        keys = [key_of(identity) for identity in identities]
-        chunks = []
-        count = 0
-        for chunk in rows if isinstance(rows, Iterator) else [rows]:  # first, so that other writers wait less
-            chunks.append(self._releases(chunk, released, count))
-            count += len(chunks[-1])
-        if count != len(keys):
-            raise GalleryError(f"There are {len(keys):,} identities for {count:,} rows. Give one for each row.")
-        with self._store.transaction(write=True) as records:
-            done = 0
-            for releases in chunks:
-                for start in range(0, len(releases), _ROWS_PER_STEP):
-                    step = releases[start : start + _ROWS_PER_STEP]
-                    add_photos(records, keys[done : done + len(step)], step)
-                    done += len(step)
+        keys = keys_of(identities)
+        releases = self._releases(rows, released)  # first, so that other writers wait less
+        if len(releases.z) != len(keys):
+            raise GalleryError(
+                f"There are {len(keys):,} identities for {len(releases.z):,} rows. Give one for each row."
+            )
+        return self._enrol(keys, releases, force)
 
     def verify(
         self,
         identity: Identity,
-        x: ArrayLike,
+        x: Embeddings,
         *,
         fmr: float = 1e-3,
         threshold: float | None = None,
         released: bool = False,
     ) -> Verification:
         """Say whether a photo is of the person that it claims to be of.
+
+        If no measurement supports `fmr`, it raises `GalleryError` and decides nothing.
 
         Args:
             identity: An enrolled person. Any other raises `NotEnrolledError`.
@@ -142,11 +136,14 @@ class Gallery:
             threshold: Use this score instead.
             released: `x` has been through this funnel already.
         """
-        releases = self._releases(x, released)
+        key = key_of(identity)
+        releases = self._releases(x, released).z
         if len(releases) != 1:
-            raise GalleryError(f"`verify` takes one embedding, not {len(releases):,}. Call it for each.")
+            raise GalleryError(f"`verify` takes one embedding, not {len(releases):,}. Give a photo of one face.")
         with self._store.transaction() as records:
-            person = self._person(records, identity)
+            person = records.find([key]).get(key)
+        if person is None:
+            raise self._not_enrolled([key])
         if threshold is None:
             limit = self._rates.for_person(_rate(FMR, fmr), records.header, person)
         else:
@@ -156,7 +153,7 @@ class Gallery:
 
     def identify(
         self,
-        xs: ArrayLike,
+        xs: Embeddings,
         *,
         top_k: int = 5,
         false_alarms: float = 0.01,
@@ -165,38 +162,52 @@ class Gallery:
     ) -> list[list[Hit]]:
         """Find the people who are most like each probe, and say which of them match.
 
+        If no measurement supports `false_alarms`, it raises `GalleryError` and decides nothing.
+
         Args:
-            xs: One embedding or several. A batch is much faster than one call for each.
+            xs: One embedding, several or none. A batch is much faster than one call for each.
             top_k: How many people to list for each probe.
             false_alarms: The share of searches for someone who is not enrolled that may find a match.
             threshold: Use this score instead.
             released: `xs` have been through this funnel already.
 
         Returns:
-            For each probe a list of hits, best first. It is shorter than `top_k` if the gallery is.
+            For each probe a list of hits, best first. It is shorter than `top_k` if the gallery is, and empty for a
+            probe that the funnel refuses.
         """
         if not isinstance(top_k, Integral) or top_k < 1:
             raise GalleryError(f"top_k is a whole number of at least 1, not {top_k!r}.")
         rate = _rate(FALSE_ALARMS, false_alarms)
         limit = None if threshold is None else _given(threshold)
         releases = self._releases(xs, released)
+        if releases.refused:
+            warn(f"Probes not searched for: {len(releases.refused):,}. {releases.first_refusal()} {SAME_MODEL}")
         header = self._store.header()
-        if not header.people or not len(releases):
-            return [[] for _ in releases]
+        hits: list[list[Hit]] = [[] for _ in releases.z]
+        if not header.people or not hits:
+            return hits
         limit = limit or self._rates.for_search(rate, header)
-        return [
-            [Hit(score > limit.value, score, limit.value, limit.measured, identity_of(key)) for key, score in found]
-            for found in self._store.search(releases, min(int(top_k), header.people))
-        ]
+        rows = releases.accepted
+        for row, found in zip(rows, self._store.search(releases.z[rows], min(int(top_k), header.people)), strict=True):
+            hits[row] = [
+                Hit(score > limit.value, score, limit.value, limit.measured, identity_of(key)) for key, score in found
+            ]
+        return hits
 
     def delete(self, identity: Identity) -> None:
         """Delete a person and their template. One who is not enrolled raises `NotEnrolledError`."""
+        self.delete_many([identity])
+
+    def delete_many(self, identities: Iterable[Identity]) -> None:
+        """Delete people in one transaction. If one is not enrolled, it raises `NotEnrolledError` and deletes nobody."""
+        keys = list(dict.fromkeys(keys_of(identities)))
+        self._store.prepare_to_delete()
         with self._store.transaction(write=True) as records:
-            person = self._person(records, identity)
-            records.header.people -= 1
-            records.header.photos -= person.photos
-            records.header.changes += 1
-            records.remove(person)
+            people = records.find(keys)
+            if not (unknown := [key for key in keys if key not in people]):
+                remove_people(records, list(people.values()), self._rates.evidence(records.header))
+        if unknown:
+            raise self._not_enrolled(unknown, " Nobody was deleted.")
 
     def calibrate(self, false_alarms: float = 0.01) -> float:
         """Renew the threshold of `identify` now, so that no request has to wait for it, and return it."""
@@ -215,13 +226,14 @@ class Gallery:
         header = self._store.header()
         return Info(
             store=self._store.name,
-            format_version=FORMAT_VERSION,
+            schema=self._store.schema,
+            format_version=header.format_version,
             fingerprint=header.space.fingerprint,
             width=header.space.width,
             blocks=header.space.blocks,
             people=header.people,
             photos=header.photos,
-            thresholds=stored_thresholds(header),
+            thresholds=self._rates.stored(header),
             indexed=is_indexed,
         )
 
@@ -238,11 +250,13 @@ class Gallery:
         except GalleryError:
             return False
         with self._store.transaction() as records:
-            return key in records.find([key])
+            is_enrolled = key in records.find([key])
+        if not is_enrolled:
+            self._store.check_whole()
+        return is_enrolled
 
     def __iter__(self) -> Iterator[Identity]:
-        with self._store.transaction() as records:
-            return map(identity_of, records.keys())
+        return map(identity_of, self._store.keys())
 
     def __enter__(self) -> Self:
         return self

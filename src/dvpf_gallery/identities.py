@@ -1,6 +1,14 @@
-"""Identities as the stores keep them: bytes that no collation, encoding or number type can alter."""
+"""Identities as the stores keep them: bytes that no collation, encoding or number type can alter.
 
-from numbers import Integral
+A key holds an identity exactly as it was first given. Keys with one *spelling* name one person.
+"""
+
+import operator
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+from uuid import UUID
 
 from dvpf_gallery.errors import GalleryError
 
@@ -9,19 +17,66 @@ Identity = str | int
 _MOST_BYTES = 1000  # PostgreSQL indexes no much longer key
 _TEXT = b"s"
 _NUMBER = b"i"
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+_WHOLE_NUMBER = re.compile(rb"0|-?[1-9][0-9]*")
+_DECIMAL_ZEROS = re.compile(r"^(-?[0-9]+)\.0+$")  # pandas writes 7 as 7.0 once a column has a gap
 
 
-def key_of(identity: object) -> bytes:
-    if isinstance(identity, str) and identity.strip():
+def _tidy(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+    text = " ".join(text.split())
+    return _DECIMAL_ZEROS.sub(r"\1", text) if text.endswith("0") else text
+
+
+def key_of(identity: Any) -> bytes:
+    if isinstance(identity, UUID):
+        identity = str(identity)
+    refusal = "cannot name a person. Give a whole number, or text that is not blank."
+    if isinstance(identity, bool) or (isinstance(identity, str) and not identity.strip()):
+        raise GalleryError(f"{identity!r:.60} {refusal}")
+    if isinstance(identity, str):
         key = _TEXT + identity.encode(errors="surrogatepass")
-    elif isinstance(identity, Integral) and not isinstance(identity, bool):
-        key = _NUMBER + b"%d" % int(identity)
     else:
-        raise GalleryError(f"{identity!r:.60} cannot name a person. Give a whole number, or text that is not blank.")
+        try:
+            key = _NUMBER + b"%d" % operator.index(identity)
+        except TypeError:
+            raise GalleryError(f"{identity!r:.60} {refusal}") from None
     if len(key[1:]) > _MOST_BYTES:
         raise GalleryError(f"The identity {identity!r:.60}... is too long. Keep it within {_MOST_BYTES:,} bytes.")
     return key
 
 
+def keys_of(identities: Iterable[Any]) -> list[bytes]:
+    """A `ClassLabel` column of `datasets` holds codes, which mean other people in another file. Its names are taken."""
+    if isinstance(identities, str):
+        raise GalleryError(f"Give a list of identities, not the one identity {identities!r:.60}.")
+    if names := getattr(getattr(identities, "features", None), "names", None):
+        identities = names_of_codes(identities, names)
+    return [key_of(identity) for identity in identities]
+
+
+def names_of_codes(codes: Iterable[int | None], names: list[str]) -> list[str | None]:
+    return [names[code] if code is not None and 0 <= code < len(names) else None for code in codes]
+
+
 def identity_of(key: bytes) -> Identity:
     return int(key[1:]) if key.startswith(_NUMBER) else key[1:].decode(errors="surrogatepass")
+
+
+def spelling_of(key: bytes) -> bytes:
+    """The same for 7 and "7", and for names that differ only in their spaces or in how Unicode composes them."""
+    if key.startswith(_NUMBER):
+        return _TEXT + key[1:]
+    return _TEXT + _tidy(key[1:].decode(errors="surrogatepass")).encode(errors="surrogatepass")
+
+
+def filed_under(key: bytes) -> bytes:
+    """What a store indexes the key by. For all but untidy text that is the key itself."""
+    return key if key.startswith(_NUMBER) else spelling_of(key)
+
+
+def places_to_look(key: bytes) -> set[bytes]:
+    """Wherever a key of this spelling may be filed. A store of format 1 files each key under itself."""
+    spelling = spelling_of(key)
+    return {key, spelling, _NUMBER + spelling[1:]} if _WHOLE_NUMBER.fullmatch(spelling, 1) else {key, spelling}

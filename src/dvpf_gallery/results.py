@@ -12,7 +12,7 @@ class Verification:
     match: bool
     score: float
     threshold: float
-    measured: bool  # False if nothing showed that the threshold keeps the rate: it was guessed, or given
+    measured: bool  # False if the caller gave the threshold
 
     def __bool__(self) -> bool:
         return self.match
@@ -24,8 +24,23 @@ class Hit(Verification):
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    row: int  # counted from 0
+    identity: Identity
+    reason: str
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    photos: int  # that were stored
+    people: int  # whom those are of
+    left_out: list[LeftOut]
+
+
+@dataclass(frozen=True)
 class Info:
     store: str  # without a password
+    schema: str | None  # in PostgreSQL
     format_version: int
     fingerprint: str
     width: int

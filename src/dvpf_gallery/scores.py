@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from dvpf_gallery.forks import holding_forks_back
+
 Array = Any  # a NumPy array or a torch tensor; naming the second would take importing torch
 
 _PRODUCTS_PER_TILE = 2**20  # they stay in the processor's cache until they are summed
@@ -36,6 +38,7 @@ def unit(z: Array) -> Array:
     return z / ((z * z).sum(-1)[..., None] + (largest == 0)) ** 0.5
 
 
+@holding_forks_back()
 def scores(first: Array, second: Array, out: Array | None = None, *, blocks: int = 0) -> Array:
     """Rows of unit length, [..., m, width] and [..., n, width], to the scores of all pairs, [..., m, n]."""
     library = library_of(first)

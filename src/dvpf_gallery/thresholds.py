@@ -1,30 +1,43 @@
 """From the scores of impostors to the threshold that keeps a rate."""
 
+import math
+
 import numpy as np
 
 CHANCE_OF_SEEMING_ONE_PERSON = 2.7e-11  # for one pair; far out, because real look-alikes make the tail heavy
 _ROUNDING = 1e-9  # or 0.29 of 100 pairs would be 28
+_RISK = 0.1  # that sampling error puts the real rate above the one asked for
 
 
 def false_matches_allowed(rate: float, pairs: int) -> int:
     return int(rate * pairs + _ROUNDING)
 
 
-def match_threshold(
-    impostor: np.ndarray, rate: float, *, pairs: int | None = None, for_new_pairs: bool = False
-) -> float:
+def errors_supporting(rate: float, trials: float) -> int:
+    """The most errors in so many trials that show, with 90 % confidence, that the rate is kept. -1 if none do."""
+    expected = rate * trials
+    if expected <= 0:
+        return -1
+    errors = np.arange(1, int(expected) + 1)
+    poisson = np.exp(np.append(0, np.cumsum(np.log(expected / errors))) - expected)
+    return int((np.cumsum(poisson) <= _RISK).sum()) - 1
+
+
+def trials_needed(rate: float) -> int:
+    """The fewest that can support the rate."""
+    return math.ceil(-math.log(_RISK) / rate)
+
+
+def match_threshold(impostor: np.ndarray, rate: float, *, pairs: int | None = None) -> float:
     """The lowest threshold that at most `rate` of the impostor pairs exceed. A score above it is a match.
 
     Args:
         impostor: Their scores, in rising order.
         rate: The false match rate.
         pairs: How many there are, if `impostor` holds only the highest scores.
-        for_new_pairs: Meet the rate on pairs to come, and not on these. A new pair is as likely to fall into any of
-            the n + 1 gaps between n scores, which makes the threshold up to one score stricter.
     """
-    pairs = len(impostor) if pairs is None else pairs
-    above = false_matches_allowed(rate, pairs + 1) - 1 if for_new_pairs else false_matches_allowed(rate, pairs)
-    return float(impostor[-1 - min(max(above, 0), len(impostor) - 1)])
+    above = false_matches_allowed(rate, len(impostor) if pairs is None else pairs)
+    return float(impostor[-1 - min(above, len(impostor) - 1)])
 
 
 def score_beyond_chance(chance: float, width: int, blocks: int) -> float:

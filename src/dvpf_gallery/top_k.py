@@ -8,7 +8,7 @@ NOWHERE = -1
 _QUERIES_PER_BLOCK = 512  # with a chunk of rows, their scores stay in the processor's cache
 
 
-def _on_host(array: Array) -> np.ndarray:
+def on_host(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
@@ -18,7 +18,7 @@ def _best(block: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
         places = np.argpartition(block, -count)[:, -count:]
         return np.take_along_axis(block, places, 1), places
     best, places = block.topk(count)
-    return _on_host(best), _on_host(places)
+    return on_host(best), on_host(places)
 
 
 class TopK:
@@ -64,7 +64,7 @@ class TopK:
                 block[barred_for[barred] - start, barred] = -np.inf
             # Sorting costs far more than the product, and late in a gallery few queries find anything better.
             floor = self.scores[start : start + len(queries), -1]
-            improved = np.flatnonzero(_on_host(library.amax(block, 1)) > floor)
+            improved = np.flatnonzero(on_host(library.amax(block, 1)) > floor)
             if len(improved):
                 best, places = _best(block[improved], min(self.scores.shape[1], len(rows)))
                 self._merge(improved + start, best, positions[places])

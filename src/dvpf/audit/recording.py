@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from importlib.metadata import version
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from dvpf.audit.record import FigureSource, Part, Record
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import Findings
 from dvpf.data.stamps import row_fingerprints
+from dvpf_gallery import __version__
 
 
 def _part(part: Rows, x: np.ndarray, inputs: list[str]) -> Part:
@@ -50,7 +50,7 @@ def make_record(
     stamp = parts["test"].table.stamp
     return Record(
         date=datetime.now(UTC).date().isoformat(),
-        version=version("dvpf"),
+        version=__version__,
         seed=seed,
         quick=quick,
         fail_above=fail_above,

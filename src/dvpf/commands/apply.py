@@ -19,6 +19,7 @@ from dvpf.data.screening import row_lengths
 from dvpf.data.table import Table
 from dvpf.decoding import Decoder, load_decoder
 from dvpf.errors import DvpfError, explaining_memory, warn
+from dvpf.evidence import evidence_of
 from dvpf.fitness import PopulationCheck, misfits
 from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
 from dvpf.measures import CALIBRATION_ROWS, is_off_centre, measure_notice, needs_measure_notice, score_name
@@ -104,6 +105,8 @@ def _write(target: Path, release: _Releaser, table: Table, keep: list[str]) -> N
     funnel = release.funnel
     decoder = release.decoder
     width, stamp = (funnel.input_shape[0], decoder.stamp()) if decoder else (funnel.config.latent_dim, stamp_of(funnel))
+    if not decoder and (evidence := evidence_of(funnel)):
+        stamp["evidence"] = evidence.to_json()
     columns = {table.find(name) or name: table.column(name) for name in keep}
     hidden = set(map(column_key, (funnel.config.provenance or {}).get("sensitive", [])))
     for name in keep:

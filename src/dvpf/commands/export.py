@@ -12,22 +12,29 @@ import torch
 from torch.nn import functional as F
 
 from dvpf.data.atomic import atomic_path
+from dvpf.data.labels import read_identities
 from dvpf.data.outputs import output_file
+from dvpf.data.readers import Data, read_joined
+from dvpf.data.screening import row_lengths
+from dvpf.data.splits import groups_of
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.exporting import onnx_model
+from dvpf.evidence import Sample, add_evidence, evidence_of
+from dvpf.exporting import accepting_every_row, onnx_model
 from dvpf.faces.backbones import embedder_for
 from dvpf.faces.embedder import Embedder
 from dvpf.faces.embedding import embed_crops
 from dvpf.faces.onnx_models import open_session
-from dvpf.fitness import length_limits
+from dvpf.fitness import PopulationCheck, length_limits, off_scale
 from dvpf.loading import FunnelLike, load_funnel
 from dvpf.measures import measure_notice
 from dvpf.models.release import FunnelBase
+from dvpf.releasing import as_input_of
 from dvpf_gallery.scores import aligned, in_blocks
 
 _TOLERANCE = 1e-3  # of the largest output
 _BACKBONE_TOLERANCE = 1e-2  # deep networks round more, above all in half precision
 _PROBE_ROWS = 5
+_LEAST_ROWS = 20
 
 
 def _metadata(funnel: FunnelBase) -> dict[str, str]:
@@ -35,10 +42,32 @@ def _metadata(funnel: FunnelBase) -> dict[str, str]:
     return {
         "fingerprint": funnel.fingerprint(),
         "thresholds": json.dumps(funnel.config.thresholds),
+        "impostors": json.dumps(evidence_of(funnel).to_json()["impostors"]),
         "blocks": str(funnel.config.blocks),
         "backbone": json.dumps((funnel.config.provenance or {}).get("backbone")),
         "lengths": json.dumps(length_limits(funnel)),
     }
+
+
+def _measure_on(funnel: FunnelBase, data: Data, column: str | None, identity: str | None) -> None:
+    """Rows unlike the training rows are refused, or the graph would vouch for another face model."""
+    table = read_joined(data, column)
+    if table is None or len(table) < _LEAST_ROWS:
+        raise DvpfError(f"--data needs at least {_LEAST_ROWS} rows, and ideally the thousands that trained the funnel.")
+    table = as_input_of(funnel, table)
+    people = groups_of(read_identities([table], identity), len(table))
+    sample = Sample.of(table, np.arange(len(table)), people)
+    if not funnel.takes_images:
+        lengths = row_lengths(sample.x)
+        sample = Sample(sample.x[lengths > 0], sample.people[lengths > 0])
+        population = PopulationCheck(funnel, sample.people)
+        population.add(sample.x)
+        is_accepted = len(sample.x) and funnel.accepts(sample.x).float().mean() > 0.5
+        if not is_accepted or off_scale(funnel, table, lengths) or population.warnings(table.name):
+            raise DvpfError(
+                f"The rows of {table.name} are unlike those that trained this funnel. Give those as --data."
+            )
+    add_evidence(funnel, sample)
 
 
 def relative_difference(z: np.ndarray, expected: np.ndarray, blocks: int, tolerance: float) -> float:
@@ -52,7 +81,7 @@ def relative_difference(z: np.ndarray, expected: np.ndarray, blocks: int, tolera
 
 def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, normalize: bool, tolerance: float) -> float:
     """Between the graph and what `embed` and `apply` give."""
-    session = open_session(graph)
+    session = open_session(accepting_every_row(graph))
     generator = torch.Generator().manual_seed(1)
     batch = session.get_inputs()[0].shape[0]
     rows = batch if isinstance(batch, int) else _PROBE_ROWS
@@ -77,11 +106,14 @@ def export(
     overwrite: bool = False,
     backbone: str | os.PathLike[str] | None = None,
     normalize: bool = False,
+    data: Data = None,
+    column: str | None = None,
+    identity: str | None = None,
 ) -> float:
     """Write a funnel as ONNX, provided that the graph agrees with torch.
 
     The graph takes `x` and, if the funnel is random, `noise`: fresh standard normal numbers for every call.
-    For a failed embedding, which is all zeros or holds NaN, it gives a row of NaN, which matches nothing.
+    It gives a row of NaN, which matches nothing, for a failed embedding and for one that the funnel does not accept.
 
     Args:
         funnel: A run folder, a Hub id or a loaded funnel.
@@ -89,6 +121,10 @@ def export(
         overwrite: Replace an earlier output.
         backbone: Put this backbone in the graph too. `x` is then aligned crops, as RGB from 0 to 1.
         normalize: Scale each release to length 1.
+        data: The training rows, for a funnel that lacks its impostor scores or its input check because an earlier
+            release trained it or its weights have changed. Both are measured on them. The fingerprint stays.
+        column: The column of `data` that holds X, if it is not "embedding" or "image".
+        identity: The column of `data` that names the person, if it is not "identity".
 
     Returns:
         The largest difference from torch, relative to the largest output.
@@ -100,8 +136,10 @@ def export(
 
     if Path(output).suffix != ".onnx":
         raise DvpfError(f"{output}: end the output's name in .onnx.")
-    with output_file(output, overwrite, [backbone]) as target, atomic_path(target) as staged:
+    with output_file(output, overwrite, [backbone, data]) as target, atomic_path(target) as staged:
         model = copy.deepcopy(load_funnel(funnel)).cpu().eval()
+        if data is not None:
+            _measure_on(model, data, column, identity)
         embedder = None
         if backbone is not None:  # the graph sees each crop once, without its mirror image
             embedder = embedder_for(model, backbone)
@@ -115,6 +153,11 @@ def export(
                 f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript."
             )
         onnx.save_model(graph, staged, format="protobuf")
+    if not evidence_of(model).impostors:
+        warn(
+            "No impostor scores were measured on this funnel's weights, so a small gallery will refuse to decide. Give "
+            "the training rows as --data."
+        )
     for message in measure_notice(model):
         warn(message)
     return difference

@@ -23,8 +23,13 @@ def _check_released_by(funnel: FunnelBase, table: Table) -> None:
         )
 
 
-def blocks_to_score(tables: Sequence[Table], blocks: int | None = None, funnel: FunnelLike | None = None) -> int:
-    """For `comparison_for`, provided that the tables can be compared. `blocks` or `funnel` replaces a lost stamp."""
+def blocks_to_score(
+    tables: Sequence[Table], blocks: int | None = None, funnel: FunnelLike | None = None, *, decides: bool = False
+) -> int:
+    """For `comparison_for`, provided that the tables can be compared. `blocks` or `funnel` replaces a lost stamp.
+
+    A caller that `decides` on matches is refused vectors that only look blinded.
+    """
     check_comparable(tables)
     claims = {"--blocks": blocks, **stamped_blocks(tables)}
     if funnel is not None:
@@ -36,6 +41,8 @@ def blocks_to_score(tables: Sequence[Table], blocks: int | None = None, funnel: 
     for table in tables:
         if agreed is None:
             for message in unstated_blinding(table.name, next(table.chunks())):
+                if decides:
+                    raise DvpfError(message)
                 warn(message)
         else:
             check_blocks(table.name, table.shape[0], agreed)

@@ -17,13 +17,16 @@ from dvpf.data.labels import IDENTITY, read_identities
 from dvpf.data.outputs import output_file
 from dvpf.data.readers import Data, read_table
 from dvpf.data.splits import groups_of, subsample
-from dvpf.data.table import Table, regrouped
+from dvpf.data.table import Table, common_stamp, regrouped
 from dvpf.devices import process_device
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.loading import FunnelLike
+from dvpf.evidence import evidence_of
+from dvpf.loading import FunnelLike, load_funnel
+from dvpf.models.release import FunnelBase
 from dvpf.statistics.comparison import unit
-from dvpf_gallery.calibration import calibrate_search, is_rough, searches_wanted, trials_needed
-from dvpf_gallery.thresholds import false_matches_allowed, is_score
+from dvpf_gallery.calibration import calibrate_search, people_needed_to_search, searches_wanted
+from dvpf_gallery.evidence import Evidence
+from dvpf_gallery.thresholds import is_score
 from dvpf_gallery.top_k import NOWHERE, TopK
 
 _PROBES_PER_PASS = 2**16
@@ -50,17 +53,30 @@ def _report_duplicates(gallery: Table, identity: str | None, pairs: list[tuple[i
     )
 
 
-def _warn_too_small(rate: float, people: int) -> None:
-    outcome = "The real rate may be twice that"
-    if false_matches_allowed(rate, people + 1) == 0:
-        outcome = f"About 1 stranger in {people + 1:,} will match"
-    warn(
-        f"The gallery is too small for a false alarm rate of {rate:g}: it was calibrated on {people:,} people, and "
-        f"that takes {trials_needed(rate):,}. {outcome}."
+def _evidence(tables: list[Table], funnel: FunnelBase | None) -> Evidence:
+    """The funnel's own, or the copy in a stamp. Decoded vectors score otherwise than releases, so they have none."""
+    stamp = common_stamp(tables)
+    if "decoded_from" in stamp.get("funnel", {}):
+        return Evidence()
+    return (funnel is not None and evidence_of(funnel)) or Evidence.from_json(stamp.get("evidence", {}))
+
+
+def _unsupported(gallery: Table, rate: float, people: int, evidence: Evidence) -> DvpfError:
+    funnel = (
+        "The vectors carry no impostor scores. Give the --funnel that released them (one that an earlier release "
+        "trained needs `dvpf audit --attach` first)"
+    )
+    if evidence.impostors:
+        lowest = min(evidence.impostors.thresholds)
+        funnel = f"Its funnel was measured down to a false match rate of {lowest:g}. Enrol more people"
+    return DvpfError(
+        f"No measurement supports --false-alarms {rate:g}, so nothing is decided. That takes "
+        f"{people_needed_to_search(rate):,} different people, and {gallery.name} shows {people:,}. {funnel}, ask for "
+        "a higher rate, or give a --threshold that you have measured."
     )
 
 
-def _calibrate(gallery: Table, identity: str | None, rate: float, blocks: int) -> float:
+def _calibrate(gallery: Table, identity: str | None, rate: float, blocks: int, evidence: Evidence) -> float:
     """Search the gallery with one row each of some of its people, who may not find themselves."""
     people = groups_of(read_identities([gallery], identity), len(gallery))
     firsts = np.unique(people, return_index=True)[1]
@@ -74,15 +90,14 @@ def _calibrate(gallery: Table, identity: str | None, rate: float, blocks: int) -
             yield _on_device(chunk), query_of[people[start : start + len(chunk)]], None
             start += len(chunk)
 
-    found = calibrate_search(_on_device(gallery.take(asking)), chunks(), rate, blocks)
-    if not found.trials:
-        raise DvpfError(f"{gallery.name} holds one person, so no threshold can be found on it. Give --threshold.")
-    if is_rough(rate, found.trials):
-        _warn_too_small(rate, found.trials)
+    found = calibrate_search(_on_device(gallery.take(asking)), chunks(), rate, blocks, len(firsts))
+    threshold = evidence.threshold(rate / len(gallery), found.finding, gallery.shape[0], gain=1)
+    if threshold is None:
+        raise _unsupported(gallery, rate, max(found.finding.trials, 1), evidence)
     if found.duplicates:
         pairs = [(int(asking[duplicate.query]), duplicate.position) for duplicate in found.duplicates]
         _report_duplicates(gallery, identity, list(dict.fromkeys((min(pair), max(pair)) for pair in pairs)))
-    return found.threshold
+    return threshold
 
 
 def _exactly(column: pa.ChunkedArray, rows: np.ndarray) -> pd.Series:
@@ -133,13 +148,14 @@ def search(
         output: A .parquet, .csv, .tsv or .jsonl file to write the result to.
         top_k: How many gallery rows to list for each probe.
         false_alarms: The share of searches for someone who is not in the gallery that may find a match. The
-            threshold for it is found on the gallery's own people.
+            threshold comes from the gallery's own people and the funnel's impostor scores. If neither supports the
+            rate, it raises `DvpfError`.
         threshold: Use this score instead, such as the one from an earlier search of the same gallery.
         column: The column that holds the vectors, if it is not "embedding".
         identity: The column that names the person, if it is not "identity".
         overwrite: Replace an earlier output.
         blocks: For blinded vectors that have lost their stamp, the number of blocks.
-        funnel: Or the funnel that released them.
+        funnel: The funnel that released vectors without a stamp, for its blocks and its impostor scores.
 
     Returns:
         One row per probe and rank, with `probe` and `gallery_row` (counted from 0), `rank` (from 1), the names that
@@ -156,10 +172,12 @@ def search(
     with nullcontext() if output is None else output_file(output, overwrite, [gallery, probes]) as target:
         enrolled = read_table(gallery, column=column)
         asked = read_table(probes, column=column)
-        blocks = blocks_to_score([enrolled, asked], blocks, funnel)
+        model = None if funnel is None else load_funnel(funnel)
+        blocks = blocks_to_score([enrolled, asked], blocks, model, decides=True)
         if identity is not None:
             enrolled.column(identity)  # refuses a misspelt name
-        threshold = _calibrate(enrolled, identity, false_alarms, blocks) if threshold is None else threshold
+        if threshold is None:
+            threshold = _calibrate(enrolled, identity, false_alarms, blocks, _evidence([enrolled, asked], model))
         count = min(top_k, len(enrolled))
         scores, rows = _best_matches(enrolled, asked, count, blocks)
         probe, rank = np.divmod(np.arange(len(rows)), count)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError, warn
+from dvpf_gallery.evidence import Evidence
 
 FORMAT_VERSION = 2
 _PLAIN_VERSION = 1  # of vectors that are not blinded, which every release can read
@@ -45,6 +46,7 @@ class Stamp(TypedDict, total=False):
     dataset: str
     backbone: BackboneRecord
     funnel: FunnelMark
+    evidence: dict  # of that funnel, as `Evidence.to_json` gives it, for searching a small gallery
 
 
 def is_same_backbone(first: BackboneRecord, second: BackboneRecord) -> bool:
@@ -100,7 +102,8 @@ def decode_stamp(text: str | bytes, source: str | Path) -> Stamp:
         blocks = blocks_of(record) if version <= FORMAT_VERSION else 0
         if not isinstance(blocks, int) or blocks < 0:
             raise ValueError(f"it counts {blocks!r} blocks")
-    except (ValueError, TypeError, AttributeError) as error:
+        Evidence.from_json(record.get("evidence", {}) if version <= FORMAT_VERSION else {})
+    except (ValueError, TypeError, AttributeError, KeyError) as error:
         raise DvpfError(f"{source}: the record of its origin is damaged ({error}). Make the file again.") from error
     if version > FORMAT_VERSION:
         raise DvpfError(f"{source} has format {version}; this dvpf reads up to {FORMAT_VERSION}. Upgrade dvpf.")

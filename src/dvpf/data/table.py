@@ -164,6 +164,8 @@ def common_stamp(tables: Sequence[Table]) -> Stamp:
     stamp = Stamp()
     if funnels:
         stamp["funnel"] = funnels[-1]
+    if evidence := [table.stamp["evidence"] for table in tables if "evidence" in table.stamp]:
+        stamp["evidence"] = evidence[-1]
     if backbones:
         stamp["backbone"] = backbones[-1]
     return stamp

@@ -11,6 +11,7 @@ from dvpf.data.stamps import BackboneRecord, file_digest
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.alignment import TEMPLATE_SIDE
 from dvpf.faces.embedder import Embedder, Pixels, describe_backbone
+from dvpf_gallery.onnx_runtime import import_onnxruntime
 
 _OPENING_NODES = 8
 NUMBER_TYPES = {
@@ -36,8 +37,7 @@ def read_model(path: Path) -> Any:
 
 
 def open_session(model: Any) -> Any:
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     # Azure's provider calls a remote service, and no image may leave the machine.

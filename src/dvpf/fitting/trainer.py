@@ -12,6 +12,8 @@ from accelerate import Accelerator
 
 from dvpf.data.atomic import remove
 from dvpf.data.screening import is_unit
+from dvpf.data.splits import groups_of
+from dvpf.evidence import Sample, add_evidence
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine.checkpoint import CHECKPOINT, Progress, load_checkpoint, read_progress
 from dvpf.fitting.engine.loop import DivergedError, seed_torch
@@ -77,6 +79,9 @@ def _for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
         "alpha": recipe.alpha if recipe.objective.uses_alpha else None,
         "beta": recipe.beta if recipe.objective.uses_beta else None,
     }
+    data, held = plan.data, plan.data.validation
+    held_out = None if held is None else Sample(held.x, groups_of(held.identities, len(held.x)))
+    add_evidence(funnel, Sample.of(data.table, data.source.rows, data.people), held_out)
     return funnel
 
 

@@ -12,7 +12,8 @@ from transformers import PreTrainedModel
 
 from .portable import ConfigBase, name_indirect_imports, setting_names
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_PLAIN_VERSION = 1  # of a network without an input check, which every release can read
 _KEYS_OF_TRANSFORMERS = {
     "architectures",
     "model_type",
@@ -25,7 +26,7 @@ _KEYS_OF_TRANSFORMERS = {
 
 
 class DvpfConfig(ConfigBase):
-    format_version: int = FORMAT_VERSION
+    format_version: int = _PLAIN_VERSION
     checksum: str | None = None  # of the weights as they were saved, after their number type
 
     def __post_init__(self, **kwargs: Any) -> None:

@@ -46,6 +46,7 @@ class ReleaseConfig(LayeredConfig):
     population: dict[str, Any] | None = None  # a summary of the training rows, to notice rows unlike them
     trained_on: dict[str, Any] | None = None  # counts of the training rows, people and classes, for the card
     thresholds: dict[str, float] | None = None  # audited thresholds of its score, by false match rate
+    impostors: dict | None = None  # how different people scored in its fit, with the fingerprint that it had then
     blocks = 0  # no setting: only a blinded funnel has any
 
     def check(self) -> None:
@@ -167,6 +168,17 @@ class FunnelBase(DvpfModel):
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.posterior(self.prepare(x))
 
+    def accepts(self, x: Any) -> Tensor:
+        """Whether each row is like the training rows: of the same face model, and on the same scale.
+
+        On other rows different people match and little is hidden. A funnel without an input check accepts all.
+        """
+        x = _as_tensor(x).to(self.device)
+        return self._passes_check(x[None])[0] if x.ndim == len(self.input_shape) else self._passes_check(x)
+
+    def _passes_check(self, x: Tensor) -> Tensor:
+        return torch.ones(x.shape[0], dtype=torch.bool, device=x.device)
+
     def draw_noise(self, rows: int, seed: int | np.random.Generator | None = None) -> Tensor:
         # Not torch's generator: set_seed reaches that, and its 32 bits of seed can be searched.
         normal = np.random.default_rng(seed).standard_normal((rows, self.config.noise_dim))
@@ -246,7 +258,8 @@ class FunnelBase(DvpfModel):
         for name in ("normalizes_input", "temperature", "blocks", "unit_blocks"):
             if value := getattr(config, name, None):
                 settings += f"{name}={float(value)}"
-        return fingerprint_of(self.state_dict(), settings)
+        weights = {name: value for name, value in self.state_dict().items() if not name.startswith("input_check.")}
+        return fingerprint_of(weights, settings)
 
     def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
         # Copied and not imported: importing transformers' pipelines would slow every command down.

@@ -1,8 +1,10 @@
-"""What the funnels for vectors share: the input scaling."""
+"""What the funnels for vectors share: the input's scaling and its check."""
 
 import torch
 from torch import Tensor, nn
 
+from .base import FORMAT_VERSION
+from .input_check import InputCheck
 from .release import FunnelBase, ReleaseConfig
 
 
@@ -10,6 +12,7 @@ class VectorConfig(ReleaseConfig):
     input_dim: int = 512
     rank: int | None = None  # directions of the input that hold more than rounding noise; all by default
     normalizes_input: bool = False  # set if it was trained on unit vectors, so that any length of those will do
+    checked_rank: int | None = None  # the number of axes of its input check; None if it has none
 
     def check(self) -> None:
         super().check()
@@ -30,6 +33,7 @@ class VectorFunnel(FunnelBase):
         self.register_buffer("basis", torch.eye(config.input_dim, rank))  # orthogonal columns of one length
         self.linear = nn.Linear(rank, config.latent_dim)
         self.log_variance = nn.Parameter(torch.zeros(config.latent_dim))
+        self.input_check = InputCheck(config.input_dim, config.checked_rank) if config.checked_rank else None
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -59,15 +63,24 @@ class VectorFunnel(FunnelBase):
         self.linear.weight.copy_(projection)
         self.linear.bias.copy_(torch.zeros(()) if center is None else -projection @ center)
 
-    def prepare(self, x: Tensor) -> Tensor:
+    def set_input_check(self, check: InputCheck | None) -> None:
+        self.input_check = None if check is None else check.to(self.device)
+        self.config.checked_rank = None if check is None else check.axes.shape[1]
+        self.config.format_version = FORMAT_VERSION
+
+    def _as_trained(self, x: Tensor) -> Tensor:
         if x.ndim != 2 or x.shape[1] != self.config.input_dim:
             raise ValueError(
                 f"This funnel takes vectors of shape [n, {self.config.input_dim}], not {list(x.shape)}. "
                 "Use the backbone it was trained behind."
             )
-        if self.config.normalizes_input:
-            x = nn.functional.normalize(x.float(), dim=1)
-        return (x.to(self.center.dtype) - self.center) @ self.basis
+        return nn.functional.normalize(x.float(), dim=1) if self.config.normalizes_input else x
+
+    def _passes_check(self, x: Tensor) -> Tensor:
+        return super()._passes_check(x) if self.input_check is None else self.input_check(self._as_trained(x))
+
+    def prepare(self, x: Tensor) -> Tensor:
+        return (self._as_trained(x).to(self.center.dtype) - self.center) @ self.basis
 
     def restore(self, decoded: Tensor) -> Tensor:
         return decoded @ (self.basis / self.basis.square().sum(0)).T + self.center

@@ -1,89 +1,69 @@
 """What every store holds and does."""
 
-import json
-import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from dvpf_gallery.errors import GalleryError
+from dvpf_gallery.errors import GalleryError, StoreError
+from dvpf_gallery.identities import places_to_look, spelling_of
+from dvpf_gallery.stores.header import FORMAT_VERSION, Header, Space, damaged
+from dvpf_gallery.stores.person import Person
 
-FORMAT_VERSION = 1
-WAIT_SECONDS = 60  # for another writer
-_RENEWAL_SHARE = 0.1  # false alarms grow with the gallery, so they drift by no more than this
-
-
-@dataclass(frozen=True)
-class Space:
-    """The funnel whose releases a store holds."""
-
-    fingerprint: str
-    width: int
-    blocks: int
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """A number that was found on the gallery, and how the gallery stood then."""
-
-    value: float
-    trials: int
-    people: int
-    changes: int
-
-
-@dataclass
-class Header:
-    space: Space
-    serial: str = field(default_factory=lambda: secrets.token_hex(8))  # tells this gallery from one put in its place
-    people: int = 0
-    photos: int = 0
-    changes: int = 0  # how often a person was enrolled, added to or deleted
-    measurements: dict[str, Measurement] = field(default_factory=dict)
-
-    def still_holds(self, measurement: Measurement) -> bool:
-        return 0 <= self.changes - measurement.changes <= _RENEWAL_SHARE * measurement.people
-
-    def encode(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
-
-
-@dataclass(frozen=True)
-class Person:
-    key: bytes
-    template: np.ndarray  # of unit length
-    photos: int
-    weight: float  # the length of the sum of their photos' releases
-    slot: int | None = None  # the store's number for them, once they are stored
+WAIT_SECONDS = 60.0  # for another writer
+ROWS_PER_READ = 4096  # a longer read of an SQLite file would hold up a writer, and behind it every reader
 
 
 class Records(ABC):
-    """The people, inside one transaction."""
+    """The people, inside one transaction. Whoever is read is checked for damage."""
 
     header: Header
 
-    @abstractmethod
-    def find(self, keys: Sequence[bytes]) -> dict[bytes, Person]: ...
+    def __init__(self, store: str) -> None:
+        self.store = store
+
+    def namesakes(self, keys: Collection[bytes]) -> dict[bytes, list[Person]]:
+        """By spelling. Only a store that began in format 1 can hold several people of one."""
+        found = defaultdict(list)
+        for person in self.filed_under({place for key in keys for place in places_to_look(key)}):
+            found[spelling_of(person.key)].append(person)
+        return found
+
+    def find(self, keys: Collection[bytes]) -> dict[bytes, Person]:
+        """For each key the person who has it or, failing that, its spelling."""
+        namesakes = self.namesakes(keys)
+        found = {}
+        for key in keys if namesakes else ():
+            if people := namesakes.get(spelling_of(key)):
+                found[key] = min(people, key=lambda person: (person.key != key, person.key))
+        return found
+
+    def damaged_person(self) -> StoreError:
+        return damaged(self.store, "a person's record has changed since it was written")
+
+    def check_count(self, people: int) -> None:
+        if people != self.header.people:
+            raise damaged(self.store, f"it should hold {self.header.people:,} people, and {people:,} can be read")
 
     @abstractmethod
-    def at(self, slots: Sequence[int]) -> dict[int, Person]: ...
+    def filed_under(self, places: Collection[bytes]) -> list[Person]:
+        """At least the people whose keys are filed under these."""
+
+    @abstractmethod
+    def at(self, slots: Sequence[int]) -> list[Person]: ...
 
     @abstractmethod
     def sample(self, count: int) -> list[Person]:
         """As if drawn at random, but the same on every call."""
 
     @abstractmethod
-    def keys(self) -> list[bytes]: ...
-
-    @abstractmethod
     def put(self, people: Sequence[Person]) -> None:
         """Those with a slot are replaced, and the others added."""
 
     @abstractmethod
-    def remove(self, person: Person) -> None: ...
+    def remove(self, people: Sequence[Person]) -> None: ...
 
     @abstractmethod
     def read_header(self, lock: bool) -> str: ...
@@ -91,50 +71,77 @@ class Records(ABC):
     @abstractmethod
     def write_header(self, text: str) -> None: ...
 
+    @abstractmethod
+    def lock_for_upgrade(self) -> None: ...
+
+    @abstractmethod
+    def upgrade(self) -> None:
+        """From format 1: add checksums, and file untidy names under their spelling."""
+
 
 class Store(ABC):
     """It may be shared by threads, and used after a fork."""
 
+    schema: str | None = None
+
     def __init__(self, name: str, space: Space | None) -> None:
         self.name = name
         self._expected = space
+        self._is_outdated = False
+        self._is_checked = False
         self._prepare(space)
-        with self.transaction() as records:
-            self.space = self._expected = records.header.space
+        self.space = self._expected = self.header().space
 
     @contextmanager
-    def transaction(self, write: bool = False) -> Iterator[Records]:
-        """Writers take turns. Their changes, to the header too, are all stored or none is."""
-        with self._begin(write) as records:
-            records.header = self._decode(records.read_header(write))
+    def transaction(self, write: bool = False, wait: float | None = None) -> Iterator[Records]:
+        """Writers take turns. Their changes, to the header too, are all stored or none is.
+
+        Reading leaves a store of an earlier format as it is. The first write upgrades it.
+        """
+        if write and self._is_outdated:
+            self._upgrade()
+        with self._begin(write, wait or WAIT_SECONDS) as records:
+            self._read_header(records, write)
+            if write and records.header.is_outdated:
+                raise StoreError(f"An older backup has just taken the place of {self.name}. Try again.")
             yield records
             if write:
+                records.write_header(records.header.encode())
+
+    def _read_header(self, records: Records, lock: bool = False) -> None:
+        header = records.header = Header.decode(records.read_header(lock), self.name)
+        if self._expected not in (None, header.space):
+            raise GalleryError(
+                f"{self.name} was filled by another funnel, with the fingerprint {header.space.fingerprint}. Releases "
+                "of two funnels do not match. Give that funnel, or enrol everyone into a new gallery."
+            )
+        self._is_outdated = header.is_outdated
+
+    def _upgrade(self) -> None:
+        with self._begin(True, WAIT_SECONDS) as records:
+            records.lock_for_upgrade()
+            self._read_header(records)
+            if records.header.is_outdated:  # another process may have been quicker
+                records.upgrade()
+                records.header.format_version = FORMAT_VERSION
                 records.write_header(records.header.encode())
 
     def header(self) -> Header:
         with self.transaction() as records:
             return records.header
 
-    def _decode(self, text: str) -> Header:
-        try:
-            stored = json.loads(text)
-            version = stored.pop("format_version")
-            if version <= FORMAT_VERSION:
-                stored["space"] = Space(**stored["space"])
-                stored["measurements"] = {name: Measurement(**one) for name, one in stored["measurements"].items()}
-                header = Header(**stored)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise GalleryError(f"The header of {self.name} is damaged ({error!r}). Restore a backup.") from error
-        if version > FORMAT_VERSION:
-            raise GalleryError(
-                f"{self.name} has format {version}; this release reads up to {FORMAT_VERSION}. Upgrade dvpf."
-            )
-        if self._expected not in (None, header.space):
-            raise GalleryError(
-                f"{self.name} was filled by another funnel, with the fingerprint {header.space.fingerprint}. Releases "
-                "of two funnels do not match. Give that funnel, or enrol everyone into a new gallery."
-            )
-        return header
+    def people_at(self, slots: Sequence[int]) -> dict[int, Person]:
+        people = []
+        for start in range(0, len(slots), ROWS_PER_READ):
+            with self.transaction() as records:
+                people += records.at(slots[start : start + ROWS_PER_READ])
+        return {person.slot: person for person in people if person.slot is not None}
+
+    def check_whole(self) -> None:
+        """Raise if someone can no longer be found. It reads everyone, so it does so only once."""
+        if not self._is_checked:
+            self._check_whole()
+            self._is_checked = True
 
     def missing(self) -> GalleryError:
         return GalleryError(
@@ -146,7 +153,20 @@ class Store(ABC):
         """Make sure that the gallery exists."""
 
     @abstractmethod
-    def _begin(self, write: bool) -> AbstractContextManager[Records]: ...
+    def _begin(self, write: bool, wait: float) -> AbstractContextManager[Records]: ...
+
+    @abstractmethod
+    def _check_whole(self) -> None: ...
+
+    @abstractmethod
+    def prepare_to_delete(self) -> None: ...
+
+    @abstractmethod
+    def keys(self) -> list[bytes]: ...
+
+    @abstractmethod
+    def sample(self, count: int) -> list[Person]:
+        """As `Records.sample`, in the order of their slots, and without holding up other callers."""
 
     @abstractmethod
     def search(self, queries: np.ndarray, count: int) -> list[list[tuple[bytes, float]]]:

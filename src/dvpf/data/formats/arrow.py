@@ -1,6 +1,5 @@
 """Tables from everything that Arrow can hold: Parquet, Feather, `datasets` and data frames."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -24,6 +23,7 @@ from dvpf.data.limits import MAX_UNPACKED_BYTES
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
 from dvpf.errors import DvpfError, listing
+from dvpf_gallery.files import class_names
 
 Scan = Callable[[list[str], int], Iterator[pa.Table]]  # (columns, rows per chunk) -> chunks
 _IMAGES_PER_SCAN = 256
@@ -32,15 +32,9 @@ _TEXT_AND_BYTES = ("string", "large_string", "binary", "large_binary", "binary_v
 _BARE_NUMBERS = re.compile(r"([-+\d.eE]+[,; ]+){3,}[-+\d.eE]+")
 
 
-def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    record = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    features = record.get("info", {}).get("features", {})
-    return {name: f["names"] for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"}
-
-
-def _plain(column: pa.ChunkedArray, class_names: list[str] | None) -> pa.ChunkedArray:
-    if class_names is not None and pa.types.is_integer(column.type):
-        return pc.take(pa.array(class_names), pc.if_else(pc.less(column, 0), None, column))
+def _plain(column: pa.ChunkedArray, classes: list[str] | None) -> pa.ChunkedArray:
+    if classes is not None and pa.types.is_integer(column.type):
+        return pc.take(pa.array(classes), pc.if_else(pc.less(column, 0), None, column))
     column = column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
@@ -151,8 +145,8 @@ def from_scan(
         x_columns = np.delete(x_columns, stray_positions(matrices(x_columns))).tolist()
     others = [n for n in schema.names if n not in set(x_columns)]
     small = pa.concat_tables(scan(others, 2**16)) if others else pa.table({})
-    class_names = _class_names(schema)
-    columns, index = _with_keys_named({other: _plain(small[other], class_names.get(other)) for other in others})
+    classes = class_names(schema)
+    columns, index = _with_keys_named({other: _plain(small[other], classes.get(other)) for other in others})
 
     def vectors() -> Iterator[np.ndarray]:
         found = matrices(x_columns)
@@ -240,10 +234,17 @@ def frame_to_arrow(frame: Any) -> pa.Table | None:
     return pa.table({**index, **{str(name): as_column(frame[name]) for name in frame.columns}})
 
 
+def is_vector_object(value: object) -> bool:
+    """Whether it is one of pgvector's, which give their numbers only when asked."""
+    return type(value).__module__.startswith("pgvector.") and hasattr(value, "to_numpy")
+
+
 def as_column(values: Any) -> pa.ChunkedArray:
     """Python or NumPy values as a column; a mixture of types becomes text."""
     try:
         return pa.chunked_array([pa.array(values, from_pandas=True)])
     except (pa.ArrowException, OverflowError, TypeError):
+        if any(map(is_vector_object, values)):
+            return as_column([value.to_numpy() if is_vector_object(value) else value for value in values])
         values = [v.tolist() if hasattr(v, "tolist") else v for v in values]  # str() of a tensor would round it
         return pa.chunked_array([pa.array([None if v is None else str(v) for v in values], pa.string())])

@@ -1,0 +1,84 @@
+"""From embeddings as users hold them to an array of rows."""
+
+from collections.abc import Mapping
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from dvpf_gallery.errors import GalleryError
+
+EMBEDDING = "embedding"
+_DEEPEST = 4  # a list of photos, each a list of faces, each a record, which holds an array
+
+Embeddings = Any  # arrays, tensors, data frames, pgvector's vectors, DeepFace's records, or lists of those
+
+
+def _unwrapped(given: Any) -> Any:
+    """Without the record, tensor or other library's object around the numbers."""
+    columns = getattr(given, "column_names", None) or getattr(given, "columns", ())
+    if EMBEDDING in (given if isinstance(given, Mapping) else columns):
+        given = given[EMBEDDING]
+    if hasattr(given, "detach"):  # a tensor, which may lie on a device, take gradients or be bfloat16
+        given = given.detach().cpu()
+        return (given.float() if given.is_floating_point() else given).numpy()
+    return given.to_numpy() if hasattr(given, "to_numpy") else given
+
+
+def _array(given: Any, shape: tuple[int, ...], depth: int = 0) -> np.ndarray:
+    given = _unwrapped(given)
+    if depth > _DEEPEST or isinstance(given, str | bytes | Mapping) or not np.iterable(given):
+        raise GalleryError(
+            f"The embeddings are not numbers, but {type(given).__name__}. Give one or more rows of shape {shape}, or "
+            f"records with an {EMBEDDING!r}."
+        )
+    if isinstance(given, np.ndarray) and given.dtype != object:
+        return given
+    entries = list(given)
+    if not entries:
+        return np.empty((0, *shape), np.float32)
+    if isinstance(_first_entry(entries, len(shape)), Number):
+        return np.asarray(entries)
+    rows = [_array(entry, shape, depth + 1) for entry in entries]
+    for index, row in enumerate(rows):  # or a photo of two faces would shift the rows against their identities
+        if row.shape not in (shape, (1, *shape)):
+            raise GalleryError(
+                f"The entry at index {index} has shape {row.shape}. Give one row of shape {shape} there."
+            )
+    return np.stack([row.reshape(shape) for row in rows])
+
+
+def _first_entry(entries: Any, depth: int) -> Any:
+    for _ in range(depth):
+        entries = entries[0] if isinstance(entries, list | tuple) and entries else None
+    return entries
+
+
+def as_rows(given: Embeddings, shape: tuple[int, ...]) -> np.ndarray:
+    """One row of that shape, several or none, as [n, *shape]."""
+    try:
+        rows = _array(given, shape)
+    except GalleryError:
+        raise
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise GalleryError(f"The embeddings do not form an array ({error}). Give numbers of shape {shape}.") from error
+    if rows.dtype.kind not in "fiu":
+        raise GalleryError(f"The embeddings are not numbers. Give one or more rows of shape {shape}.")
+    count = rows.shape[:1]
+    if rows.shape not in (shape, (*count, *shape), (*count, 1, *shape), (0,)):
+        raise GalleryError(f"The embeddings have shape {rows.shape}, but each row must have shape {shape}.")
+    return rows.reshape(-1, *shape)
+
+
+def usable(rows: np.ndarray, first_row: int = 0) -> np.ndarray:
+    """The rows as float32. Zeros and NaN stand for a failed embedding, and all such rows would match one another."""
+    with np.errstate(over="ignore"):
+        rows = np.ascontiguousarray(rows, np.float32)
+    numbers = tuple(range(1, rows.ndim))
+    failed = np.flatnonzero(~np.isfinite(rows).all(numbers) | ~rows.any(numbers))
+    if len(failed):
+        raise GalleryError(
+            f"The embedding at index {first_row + failed[0]} is all zeros, or holds NaN or an infinite number, as "
+            "failed embeddings do. Embed that photo again, or leave it out."
+        )
+    return rows

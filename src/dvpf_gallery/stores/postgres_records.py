@@ -1,0 +1,137 @@
+"""People in PostgreSQL's tables."""
+
+import struct
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import psycopg
+
+from dvpf_gallery.errors import GalleryError
+from dvpf_gallery.identities import filed_under
+from dvpf_gallery.stores.base import ROWS_PER_READ, Records
+from dvpf_gallery.stores.header import Header
+from dvpf_gallery.stores.person import Person, have_unit_length
+from dvpf_gallery.stores.postgres_tables import Tables, parts_of
+
+_VECTOR_HEAD = struct.Struct(">HH")  # pgvector's binary form: the width, a zero, and the numbers
+_FLOAT = np.dtype(">f4")
+
+
+def _floats(numbers: bytes) -> np.ndarray:
+    return np.frombuffer(numbers, _FLOAT).astype(np.float32)
+
+
+def _spelling(key: bytes) -> bytes | None:
+    return place if (place := filed_under(key)) != key else None
+
+
+class PostgresRecords(Records):
+    def __init__(self, store: str, connection: psycopg.Connection, tables: Tables) -> None:
+        super().__init__(store)
+        self.connection = connection
+        self._tables = tables
+
+    def run(self, statement: str, *values: object) -> psycopg.Cursor:
+        return self._tables.run(self.connection, statement, *values)
+
+    @property
+    def _template(self) -> str:
+        parts = parts_of(self.header.space)
+        return " || ".join(f"substr(vector_send({part}), {_VECTOR_HEAD.size + 1})" for part in parts)
+
+    def _people(self, condition: str, *values: object) -> list[Person]:
+        columns = (
+            f"identity, {self._template}, photos, weight, slot, {'NULL' if self.header.is_outdated else 'checksum'}"
+        )
+        people = []
+        for key, numbers, *counts, checksum in self.run(f"SELECT {columns} FROM @dvpf_people {condition}", *values):
+            people.append(Person(key, _floats(numbers), *counts))
+            if not people[-1].is_intact(checksum):
+                raise self.damaged_person()
+        return people
+
+    def filed_under(self, places: Collection[bytes]) -> list[Person]:
+        if self.header.is_outdated:
+            return self._people("WHERE identity = ANY(%b)", list(places))
+        return self._people("WHERE identity = ANY(%b) OR spelling = ANY(%b)", list(places), list(places))
+
+    def at(self, slots: Sequence[int]) -> list[Person]:
+        return self._people("WHERE slot = ANY(%s::bigint[])", list(slots))
+
+    def sample(self, count: int) -> list[Person]:
+        drawn = "SELECT identity FROM @dvpf_people ORDER BY hashint8(slot) LIMIT %s"
+        return sorted(self._people(f"JOIN ({drawn}) s USING (identity)", count), key=lambda person: person.slot or 0)
+
+    def keys(self) -> list[bytes]:
+        return [key for (key,) in self.run("SELECT identity FROM @dvpf_people ORDER BY slot")]
+
+    def templates(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        with self.connection.cursor("templates", binary=True) as cursor:
+            cursor.execute(self._tables.sql(f"SELECT slot, {self._template} FROM @dvpf_people"))
+            while rows := cursor.fetchmany(ROWS_PER_READ):
+                slots, numbers = zip(*rows, strict=True)
+                templates = _floats(b"".join(numbers)).reshape(len(rows), -1)
+                if not have_unit_length(templates).all():
+                    raise self.damaged_person()
+                yield np.array(slots), templates
+
+    def check_whole(self) -> None:
+        """In one statement, so that no write comes between the header and the count."""
+        text, people = self.run("SELECT header, (SELECT count(*) FROM @dvpf_people) FROM @dvpf_gallery").fetchall()[0]
+        self.header = Header.decode(text, self.store)
+        self.check_count(people)
+
+    def put(self, people: Sequence[Person]) -> None:
+        self.remove([person for person in people if person.slot is not None])
+        parts = parts_of(self.header.space)
+        table = f"@dvpf_people (identity, spelling, checksum, photos, weight, {', '.join(parts)})"
+        rows = [
+            (
+                [person.key, _spelling(person.key), zlib.crc32(person.pack()), person.photos, person.weight],
+                person.template.astype(_FLOAT).reshape(len(parts), -1),
+            )
+            for person in people
+        ]
+        cursor = self.connection.cursor()
+        if self._has_row_security():  # which rules COPY out
+            insert = f"INSERT INTO {table} VALUES (%s, %s, %s, %s, %s{', %s::vector' * len(parts)})"
+            cursor.executemany(self._tables.sql(insert), [[*row, *map(str, blocks.tolist())] for row, blocks in rows])
+            return
+        with cursor.copy(self._tables.sql(f"COPY {table} FROM STDIN (FORMAT BINARY)")) as copy:
+            copy.set_types(["bytea", "bytea", "int8", "int8", "float8", *["bytea"] * len(parts)])
+            for row, blocks in rows:
+                copy.write_row([*row, *(_VECTOR_HEAD.pack(len(block), 0) + block.tobytes() for block in blocks)])
+
+    def _has_row_security(self) -> bool:
+        query = "SELECT 1 WHERE row_security_active(format('%%I.dvpf_people', %s::text))"
+        return self.run(query, self._tables.schema).fetchone() is not None
+
+    def remove(self, people: Sequence[Person]) -> None:
+        keys = [person.key for person in people]
+        if keys and self.run("DELETE FROM @dvpf_people WHERE identity = ANY(%b)", keys).rowcount != len(keys):
+            raise GalleryError(
+                f"{self.store} did not let this user delete. Nothing was changed. Check its row policies."
+            )
+
+    def read_header(self, lock: bool) -> str:
+        return next((text for (text,) in self.run(f"SELECT header FROM @dvpf_gallery {'FOR UPDATE' * lock}")), "")
+
+    def write_header(self, text: str) -> None:
+        self.run("UPDATE @dvpf_gallery SET header = %s", text)
+
+    def lock_for_upgrade(self) -> None:
+        self.run("LOCK TABLE @dvpf_gallery, @dvpf_people")
+
+    def upgrade(self) -> None:
+        """Rewriting every row would take hours under an index, so people get a checksum with their next photo."""
+        try:
+            self._tables.add_format_2(self.connection)
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise GalleryError(
+                f"{self.store} has an earlier format, and only the owner of its tables can upgrade it. Nothing was "
+                "changed. Run `dvpf gallery calibrate` once as that user."
+            ) from error
+        untidy = [(spelling, key) for key in self.keys() if (spelling := _spelling(key))]
+        update = self._tables.sql("UPDATE @dvpf_people SET spelling = %s WHERE identity = %s")
+        self.connection.cursor().executemany(update, untidy)
