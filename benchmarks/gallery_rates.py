@@ -82,44 +82,47 @@ def strangers(funnel: Path, people: Path, galleries: int = 40, photos: int = 1) 
         )
 
 
-def count_left_out(gallery: Gallery, identities: list[int], rows: np.ndarray) -> int:
+def rows_left_out(gallery: Gallery, identities: list[int], rows: np.ndarray) -> list[int]:
     try:
-        return len(gallery.enrol_many(identities, rows).left_out)
+        return [photo.row for photo in gallery.enrol_many(identities, rows).left_out]
     except GalleryError as error:
         if "Nothing was enrolled" not in str(error):
             raise
-        return len(rows)
+        return list(range(len(rows)))
 
 
-def left_out(funnel: Path, enrolled: list[np.ndarray], offered: list[np.ndarray]) -> list[int]:
-    """Of the photos offered under each person's name: how many, and those left out in the first call or a later one."""
-    firsts = np.stack([own[0] for own in enrolled])
-    names = list(range(len(enrolled)))
-    identities = [person for person, rows in enumerate(offered) for _ in rows]
+def left_out(funnel: Path, known: list[np.ndarray], offered: list[np.ndarray], in_one_call: bool) -> tuple[int, int]:
+    """Each person's `known` photos and those `offered` under their name: how many are offered, and left out."""
+    first, second = ([person for person, rows in enumerate(photos) for _ in rows] for photos in (known, offered))
     with new_gallery(funnel) as gallery:
-        together = count_left_out(gallery, names + identities, np.vstack([firsts, *offered]))
-    with new_gallery(funnel) as gallery:
-        gallery.enrol_many(names, firsts)
-        return [len(identities), together, count_left_out(gallery, identities, np.vstack(offered))]
+        if in_one_call:
+            out = rows_left_out(gallery, first + second, np.vstack([*known, *offered]))
+            return len(second), sum(row >= len(first) for row in out)
+        gallery.enrol_many(first, np.vstack(known))
+        return len(second), len(rows_left_out(gallery, second, np.vstack(offered)))
 
 
 @app.command()
 def pooling(funnel: Path, people: Path) -> None:
-    """Everyone is enrolled from one photo, and then offered their other photos, or one of a stranger."""
-    everyone = photos_by_person(people)
-    offered = {
-        "genuine photos": [own[1:MOST_PHOTOS] for own in everyone],
-        "strangers' photos": [everyone[person - SIZES[0]][-1:] for person in range(len(everyone))],
+    """People with several photos are offered their further photos or a stranger's, in galleries of two sizes."""
+    everyone = [own for own in photos_by_person(people) if len(own) > 1]
+    others = everyone[SIZES[0] :] + everyone[: SIZES[0]]  # so that the stranger is in another of the small galleries
+    firsts = [own[:1] for own in everyone]
+    trials = {  # in one call a stranger is told only by being outnumbered
+        "genuine, in one call": (firsts, [own[1:MOST_PHOTOS] for own in everyone], True),
+        "genuine, later": (firsts, [own[1:MOST_PHOTOS] for own in everyone], False),
+        "strangers, in one call": (
+            [own[:MOST_PHOTOS] for own in everyone],
+            [other[: min(len(own), MOST_PHOTOS) - 1] for own, other in zip(everyone, others, strict=True)],
+            True,
+        ),
+        "strangers, later": (firsts, [other[:MOST_PHOTOS] for other in others], False),
     }
     for size in (SIZES[0], len(everyone)):
-        for kind, photos in offered.items():
-            galleries = [slice(start, start + size) for start in range(0, len(everyone), size)]
-            count, together, later = np.sum([left_out(funnel, everyone[part], photos[part]) for part in galleries], 0)
-            print(
-                f"galleries of {size:,}, {count:,} {kind}: {together / count:.2%} left out in the same call, "
-                f"{later / count:.2%} in a later one",
-                flush=True,
-            )
+        galleries = [slice(start, start + size) for start in range(0, len(everyone), size)]
+        for name, (known, offered, in_one_call) in trials.items():
+            count, out = np.sum([left_out(funnel, known[part], offered[part], in_one_call) for part in galleries], 0)
+            print(f"galleries of {size:,}, {name}: {out / count:.2%} of {count:,} photos are left out", flush=True)
 
 
 @app.command()

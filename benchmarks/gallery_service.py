@@ -20,7 +20,6 @@ from dvpf_gallery.funnel import Funnel
 from dvpf_gallery.scores import blinded, unit
 
 app = typer.Typer()
-PHOTOS = 4
 CHUNK_ROWS = 10_000
 REPEATS = 30
 
@@ -35,30 +34,6 @@ def start_gallery(store: str, funnel: Path) -> Gallery:
     if len(gallery):
         raise typer.BadParameter("It holds people. Give a new file, or an empty database.", param_hint="STORE")
     return gallery
-
-
-@app.command()
-def accuracy(data: Path, funnel: Path, store: str) -> None:
-    """lfw/test's people are enrolled from their first four photos, and lfw/train's are strangers."""
-    x, people = read(data / "lfw/test.parquet")
-    strangers, names = read(data / "lfw/train.parquet")
-    place = np.array([np.sum(people[:row] == person) for row, person in enumerate(people)])
-    gallery = start_gallery(store, funnel)
-    gallery.enrol_many(people[place < PHOTOS].tolist(), x[place < PHOTOS])
-    for name, rows in (("fifth photos", place == PHOTOS), ("further photos", place >= PHOTOS)):
-        claimed = people[rows].tolist()
-        best = [hits[0] for hits in gallery.identify(x[rows], top_k=1)]
-        identified = np.mean([hit.match and hit.identity == person for hit, person in zip(best, claimed, strict=True)])
-        verified = np.mean([gallery.verify(person, row).match for person, row in zip(claimed, x[rows], strict=True)])
-        print(f"{len(claimed):,} {name}: {identified:.1%} identified, {verified:.1%} verified")
-    alarms = np.array([hits[0].match for hits in gallery.identify(strangers, top_k=1)])
-    firsts = np.unique(names, return_index=True)[1]
-    print(f"alarms: {alarms[firsts].mean():.2%} of strangers by their first photo, {alarms.mean():.2%} of all photos")
-    threshold = gallery.verify(people[0].item(), x[0]).threshold
-    pooled = set(people[place == PHOTOS - 1].tolist())
-    everyone = gallery.identify(strangers[firsts[:500]], top_k=len(gallery), threshold=threshold)
-    matches = [hit.match for hits in everyone for hit in hits if hit.identity in pooled]
-    print(f"false matches with templates of {PHOTOS} photos: {np.mean(matches):.3%}")
 
 
 def releases(rows: int, funnel: Funnel, seed: int) -> Iterator[np.ndarray]:

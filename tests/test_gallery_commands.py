@@ -120,6 +120,7 @@ def test_class_labels_are_enrolled_by_their_names(gallery):
             rows.to_parquet(f"{start}.parquet")
             gallery("enrol", f"{start}.parquet")
     Gallery("people.db", "funnel.onnx").enrol_many(rows["identity"], rows["embedding"])
+    Gallery("people.db", "funnel.onnx").enrol_many(rows.to_iterable_dataset()["identity"], rows)
     assert list(Gallery("people.db")) == ["ada", "bo", "cy", "di", "ed", "flo"]
     assert Gallery("people.db", "funnel.onnx").identify(rows)[1][0].identity == "flo"
 

@@ -60,7 +60,7 @@ def test_no_flipped_bit_and_no_cut_changes_an_answer(tmp_path, funnel):
 
 def test_an_empty_file_is_not_taken_for_a_new_gallery(tmp_path, funnel):
     (tmp_path / "people.db").touch()
-    with pytest.raises(StoreError, match=r"ends after 0 bytes \(remove the file"):
+    with pytest.raises(StoreError, match=r"is empty\. To start a gallery there, remove it"):
         Gallery(tmp_path / "people.db", funnel)
 
 

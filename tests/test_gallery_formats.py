@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoModel
 
 import dvpf
-from dvpf_gallery import Gallery, GalleryError
+from dvpf_gallery import Gallery, GalleryError, GalleryWarning, NotEnrolledError
 from gallery_support import restore, write_funnel
 from support import ROOT
 
@@ -42,7 +42,7 @@ def test_a_store_of_format_1_opens_whole_and_is_upgraded_by_the_first_write(stor
     assert score == pytest.approx(expected["after_a_third_photo"], abs=1e-5)
 
 
-def test_twins_and_guesses_in_a_store_of_format_1(store):
+def test_twins_and_guesses_in_a_store_of_format_1(store, cli):
     """It holds one face as 7 and "7", two faces as 8 and "8", an untidy name, and a threshold from five searches."""
     folder = FIXTURES / "format_3/gallery_with_twins"
     restore(folder, store)
@@ -52,9 +52,14 @@ def test_twins_and_guesses_in_a_store_of_format_1(store):
     with pytest.raises(GalleryError, match="No measurement supports"):
         gallery.identify(x)
     assert all(gallery.verify(name, face, threshold=0.99) for name, face in zip(gallery, x, strict=True))
+    with pytest.raises(NotEnrolledError):
+        gallery.delete("nobody")
+    assert gallery.info().format_version == 1
     assert gallery.enrol_many([8, "8", "Ada L"], x[2:]).photos == 3 and len(gallery) == 5
-    gallery.delete_many(["7", "8"])
-    assert list(gallery) == [8, "Ada\u00a0L "] and gallery.info().photos == 4
+    with pytest.warns(GalleryWarning, match="Still enrolled under a like name, with another face: 8"):
+        gallery.delete_many(["7", "8"])
+    assert list(gallery) == [8, "Ada\u00a0L "] and gallery.info().photos == 4 and "8" not in gallery
+    assert cli("gallery", "delete", store, 8)[0] == 0 and len(gallery) == 1
 
 
 def test_a_store_of_format_2_opens_whole_with_its_graph(store):

@@ -131,6 +131,9 @@ def test_many_people_are_deleted_in_one_transaction(gallery, monkeypatch):
         patch.setattr(Header, "encode", Mock(side_effect=KeyboardInterrupt))
         gallery.delete_many([0, 1, 2])
     assert list(gallery) == [0, 1, 2, 3, 4]
+    for no_list in (b"\x01\x02", "12", 1):
+        with pytest.raises(GalleryError, match="list of identities"):
+            gallery.delete_many(no_list)
     gallery.delete_many([0, "0", 1, 2])
     assert list(gallery) == [3, 4] and gallery.info().photos == 2
 
@@ -138,7 +141,7 @@ def test_many_people_are_deleted_in_one_transaction(gallery, monkeypatch):
 @pytest.mark.parametrize("failed", [0, np.nan, np.inf, 1e300])
 def test_a_failed_embedding_is_refused_and_nobody_is_enrolled(in_file, failed):
     x = faces(3).astype(float)
-    in_file.enrol("ada", x)
+    in_file.enrol("ada", x[0])
     x[2] = failed
     for call in (lambda: in_file.enrol_many(["a", "b", "c"], iter([x[:1], x[1:]])), lambda: in_file.identify(x)):
         with pytest.raises(GalleryError, match="index 2"):
@@ -165,7 +168,10 @@ def test_rows_may_come_as_people_hold_them_and_others_are_explained(in_file):
         *(torch.tensor(x, requires_grad=True), torch.tensor(x).bfloat16(), list(torch.tensor(x, requires_grad=True))),
     ):
         assert [found[0].match for found in in_file.identify(rows, threshold=0.999)] == [True, False]
-    assert all(in_file.verify("ada", one) for one in (deepface[0], deepface[:1], Vector(x[0]), [x[:1]]))
+    assert all(
+        in_file.verify("ada", one)
+        for one in (deepface[0], deepface[:1], Vector(x[0]), [x[:1]], memoryview(x[:1]), list(torch.tensor(x[0])))
+    )
     assert [in_file.identify(no_faces) for no_faces in ([], (), np.array([]), x[:0], torch.empty(0))] == [[]] * 5
     with pytest.raises(GalleryError, match=r"index 0 has shape \(0, 64\)"):
         in_file.enrol_many(["nobody", "two"], [[], deepface])

@@ -154,11 +154,11 @@ def test_an_audits_threshold_serves_a_graph_without_impostor_scores_and_is_raise
 @BOTH_FUNNELS
 def test_a_strangers_photo_is_left_out_wherever_it_comes(gallery):
     ada, bo, cy, stranger = faces(4)
-    photos = photos_of(np.stack([stranger, ada, bo, ada, stranger, cy]))
-    with pytest.warns(GalleryWarning, match="Left out: 2 of 6 photos.*'ada' at index 0 seems to show another person"):
-        done = gallery.enrol_many(["ada", "ada", "bo", "ada", "bo", "cy"], iter([photos[:1], photos[1:]]))
-    assert (done.photos, done.people) == (4, 3)
-    assert [(photo.row, photo.identity) for photo in done.left_out] == [(0, "ada"), (4, "bo")]
+    photos = photos_of(np.stack([stranger, ada, bo, ada, stranger, cy, faces(1, seed=3)[0]]))
+    with pytest.warns(GalleryWarning, match="Left out: 3 of 7 photos.*'ada' at index 0 seems to show another person"):
+        done = gallery.enrol_many(["ada", "ada", "bo", "ada", "tie", "cy", "tie"], iter([photos[:1], photos[1:]]))
+    assert (done.photos, done.people) == (4, 3) and "nothing tells which is meant" in done.left_out[1].reason
+    assert [(photo.row, photo.identity) for photo in done.left_out] == [(0, "ada"), (4, "tie"), (6, "tie")]
     with pytest.raises(GalleryError, match=r"Nothing was enrolled.*force=True"):
         gallery.enrol("cy", [stranger] * 3)
     assert [photo.row for photo in gallery.enrol("cy", [cy, stranger, cy]).left_out] == [1]
@@ -177,6 +177,28 @@ def test_few_strangers_are_pooled_even_in_a_population_of_look_alikes(tmp_path, 
         done = gallery.enrol_many(list(range(1000)) * len(call), np.vstack(call))
     first_stranger = 1000 * in_one_call
     assert len(done.left_out) >= 978 and all(0 <= photo.row - first_stranger < 1000 for photo in done.left_out)
+
+
+@pytest.mark.parametrize("repeats", [1, 60])
+def test_one_photo_that_is_like_both_does_not_join_two_people(in_file, repeats):
+    x = np.eye(WIDTH)[::-1] + 1e-6
+    rows = np.tile([x[1], x[1], x[1], x[2], x[2], 1.2 * x[1] + x[2]], (repeats, 1))
+    order = np.random.default_rng(0).permutation(len(rows))
+    for _ in ("a new person", "an enrolled one"):
+        left_out = [order[photo.row] % 6 for photo in in_file.enrol("ada", rows[order]).left_out]
+        assert sorted(left_out) == [3] * repeats + [4] * repeats
+
+
+@pytest.mark.parametrize("blocks", [0])
+def test_one_face_under_two_names_is_named_and_leaves_a_small_gallerys_thresholds_alone(in_file):
+    x = np.eye(WIDTH)
+    in_file.enrol_many(range(5), x[:5])
+    before = [in_file.verify(1, x[1]).threshold, in_file.calibrate()]
+    in_file.enrol("again", x[0] + x[9])
+    with pytest.warns(GalleryWarning, match="such as 0 and 'again' \\(0.71\\)"):
+        assert [in_file.verify(1, x[1]).threshold, in_file.calibrate()] == pytest.approx(before, abs=0.01)
+    in_file.enrol("third", x[0] + 0.9 * x[9] + x[10] / 2)  # three who are alike may be a family
+    assert in_file.verify(1, x[1]).threshold > 0.69
 
 
 def test_without_any_evidence_only_an_unmistakable_photo_is_pooled(tmp_path):

@@ -37,7 +37,7 @@ def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
 def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(("train", "held_out", "gallery", "probes")):
-        frame(people(300, seed=seed)).rename(columns={"group": "gender"}).to_parquet(f"{name}.parquet")
+        frame(people(300 if seed else 900, seed=seed)).rename(columns={"group": "gender"}).to_parquet(f"{name}.parquet")
     page = ROOT / "docs/gallery.md"
     (tmp_path / "brief.yaml").write_text(yaml.safe_dump(BRIEF))
     shortcuts = {"train": ["--epochs", 1, "--recipe", "brief.yaml"], "audit": ["--quick"]}
@@ -60,7 +60,7 @@ def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
 def test_the_blinded_guide_runs_and_its_index_finds_the_best_score(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(("train", "held_out", "gallery", "probes")):
-        frame(people(150, width=32, seed=seed)).to_parquet(f"{name}.parquet")
+        frame(people(150 if seed else 600, width=32, seed=seed)).to_parquet(f"{name}.parquet")
     page = ROOT / "docs/blinded.md"
     (tmp_path / "brief.yaml").write_text(yaml.safe_dump(BRIEF))
     shortcuts = {"train": ["--recipe", "brief.yaml"], "audit": ["--quick"]}

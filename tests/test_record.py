@@ -4,7 +4,6 @@ import hashlib
 import json
 import shutil
 from datetime import UTC, datetime
-from importlib.metadata import version
 from unittest import mock
 
 import numpy as np
@@ -64,7 +63,7 @@ def test_the_record_names_and_hashes_every_input(folder):
     for one in record.inputs:
         assert one.sha256 == hashlib.sha256((folder / one.name).read_bytes()).hexdigest() and one.sha256 in page
     assert (datetime.now(UTC).date() - datetime.fromisoformat(record.date).date()).days in (0, 1)
-    assert (record.version, record.fail_above) == (version("dvpf"), 0.1)
+    assert (record.version, record.fail_above) == (dvpf.__version__, 0.1)
     assert record.policy == {"utility.tmr": {"1e-3": 0.5}} and "0.5 at 1e-3" in page
     assert str(folder) not in page + (folder / "audit/metrics.json").read_text()
 

@@ -29,6 +29,7 @@ _MOST_AXES = 512
 _RIDGE = 0.01  # of the mean variance, added to every direction's
 _HELD_OUT_SHARE = 0.2
 _ROOM_FOR_OTHER_POPULATIONS = 2.0  # times the distance that 99 % of new rows stay within
+_ROOM_FOR_FEW_PEOPLE = 20  # divided by their number, since a few understate that distance
 _MOST_ROOM = 5.5  # times their median distance
 _SHARE_OF_ONE_MODEL = 0.99
 
@@ -55,13 +56,15 @@ def _as_checked(funnel: VectorFunnel, x: np.ndarray) -> Tensor:
     return F.normalize(torch.tensor(x)) if funnel.config.normalizes_input else torch.tensor(x)
 
 
-def _distance_limit(check: InputCheck, new_rows: Tensor) -> float:
+def _distance_limit(check: InputCheck, new_rows: Tensor, people: int) -> float:
     """Halfway from new rows of this model to those rows turned at random, which is how another model's look."""
     width, rank = check.axes.shape
     median, high = check.distances(new_rows).quantile(torch.tensor([0.5, 0.99])).tolist()
     mean_precision = (check.precisions[:-1].sum() + (width - rank) * check.precisions[-1]) / width
-    turned = (new_rows * check.scale).square().mean() * mean_precision + check.distances(torch.zeros(1, width))
-    return max(min((median + float(turned)) / 2, _MOST_ROOM * median), _ROOM_FOR_OTHER_POPULATIONS * high)
+    origin = check.distances(torch.zeros(1, width))  # turned rows lie around it, and spread evenly in all directions
+    turned = float(origin + (new_rows * check.scale).square().mean() * mean_precision)
+    limit = min((median + turned) / 2, _MOST_ROOM * median)
+    return max(limit, (_ROOM_FOR_OTHER_POPULATIONS + _ROOM_FOR_FEW_PEOPLE / people) * high)
 
 
 def _fit_input_check(funnel: VectorFunnel, sample: Sample) -> InputCheck | None:
@@ -83,7 +86,8 @@ def _fit_input_check(funnel: VectorFunnel, sample: Sample) -> InputCheck | None:
     check.precisions = 1 / (torch.cat([variances, others[None]]) + _RIDGE)
     stored = None if funnel.config.normalizes_input else (funnel.config.population or {}).get("lengths")
     low, high = accepted_lengths(*(stored or length_range(row_lengths(x.numpy()))))
-    check.limits = torch.tensor([_distance_limit(check, x[held]), high, -low])
+    distance = _distance_limit(check, x[held], len(np.unique(sample.people[held])))
+    check.limits = torch.tensor([distance, high, -low])
     return check
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dvpf.data.screening import GROSS_SCALE_ERROR, zero_rows
+from dvpf.data.screening import zero_rows
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import in_batches
 from dvpf.statistics.population import Crowd, find_shift
-from dvpf_gallery.lengths import SCALE_TOLERANCE, accepted_lengths
+from dvpf_gallery.lengths import GROSS_SCALE_ERROR, SCALE_TOLERANCE, accepted_lengths
 
 _SHARE_STEPS = 20  # a share is an estimate, so it is given to the nearest 5 %
 _OUTLYING_SHARE = 0.005  # of rows that may be off the scale by nature

@@ -88,7 +88,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Say whether each row is of that person. Exits with 3 unless all are."""
-    from dvpf_cli.gallery_inputs import naming, read
+    from dvpf_cli.gallery_inputs import identity_meant, naming, read
     from dvpf_gallery import Gallery, GalleryError
     from dvpf_gallery.funnel import Funnel
     from dvpf_gallery.releases import SAME_MODEL, releases_of
@@ -102,7 +102,8 @@ def verify(
         if probes.refused:
             raise GalleryError(f"{probes.first_refusal()} {SAME_MODEL}")
     with Gallery(store, funnel) as gallery:
-        results = [gallery.verify(name, z, fmr=fmr, threshold=threshold, released=True) for z in probes.z]
+        person = identity_meant(gallery, name)
+        results = [gallery.verify(person, z, fmr=fmr, threshold=threshold, released=True) for z in probes.z]
     _show_records([{**rows.label(row), **asdict(result)} for row, result in enumerate(results)], as_json)
     if not results or not all(results):
         raise Exit(_NO_MATCH)
@@ -144,10 +145,11 @@ def identify(
 
 def delete(store: Store, names: Annotated[list[str], Argument(help="Whom to delete.", metavar="IDENTITY...")]) -> None:
     """Delete people and their templates: all of them, or none."""
+    from dvpf_cli.gallery_inputs import identity_meant
     from dvpf_gallery import Gallery
 
     with Gallery(store) as gallery:
-        gallery.delete_many(names)
+        gallery.delete_many([identity_meant(gallery, name) for name in names])
     for name in dict.fromkeys(names):
         show(f"Deleted {name!r}.")
 
@@ -184,11 +186,16 @@ def info(store: Store, as_json: Json = False) -> None:
             show(f"{name}: {value}")
 
 
-def calibrate(store: Store, false_alarms: FalseAlarms = 0.01) -> None:
+def calibrate(
+    store: Store,
+    false_alarms: FalseAlarms = 0.01,
+    funnel: Annotated[Path | None, option("Store this graph's impostor scores, and use them.", "FILE")] = None,
+) -> None:
     """Renew the threshold of `identify` now, so that no request waits for it."""
     from dvpf_gallery import Gallery
 
-    with Gallery(store) as gallery:
+    Gallery(store).close()  # or a mistyped path would start a gallery
+    with Gallery(store, funnel) as gallery:
         show(f"The threshold for {false_alarms:g} false alarms is {gallery.calibrate(false_alarms):.4f}.")
 
 

@@ -72,22 +72,26 @@ def _duplicate_cut(neighbours: TopK, width: int, blocks: int) -> float:
     return min(float(cut), _ALWAYS_A_DUPLICATE)
 
 
-def _neighbours(queries: Array, chunks: Chunks, blocks: int) -> tuple[TopK, float, list[Duplicate]]:
+def _neighbours(queries: Array, chunks: Chunks, blocks: int, alike: float) -> tuple[TopK, np.ndarray, list[Duplicate]]:
+    """The nearest rows, for each query the score above which a row is its duplicate, and those duplicates."""
     nearest = TopK(queries, _NEIGHBOURS, blocks)
     for rows, barred_for, positions in chunks:
         nearest.update(rows, barred_for, positions=positions)
     cut = _duplicate_cut(nearest, queries.shape[1], blocks)
+    is_lone_pair = (nearest.scores > alike).sum(1) == 1  # several who are so alike are a kind of face, and count
+    cuts = np.where(is_lone_pair, min(alike, cut), cut)
     duplicates = [
         Duplicate(int(query), int(nearest.positions[query, place]), float(nearest.scores[query, place]))
-        for query, place in np.argwhere(nearest.scores > cut)
+        for query, place in np.argwhere(nearest.scores > cuts[:, None])
     ]
-    return nearest, cut, sorted(duplicates, key=lambda duplicate: -duplicate.score)
+    return nearest, cuts, sorted(duplicates, key=lambda duplicate: -duplicate.score)
 
 
-def _mean_score(people: Array, cut: float, blocks: int) -> float | None:
-    some = people[:_PEOPLE_FOR_A_MEAN]
-    pairs = on_host(scores(some, some, blocks=blocks))[np.triu_indices(len(some), 1)]
-    return float(pairs[pairs <= cut].mean()) if (pairs <= cut).any() else None
+def _mean_score(people: Array, cuts: np.ndarray, blocks: int) -> float | None:
+    some, cuts = people[:_PEOPLE_FOR_A_MEAN], cuts[:_PEOPLE_FOR_A_MEAN]
+    pairs = on_host(scores(some, some, blocks=blocks))
+    impostors = pairs[np.triu(pairs <= np.maximum.outer(cuts, cuts), 1)]
+    return float(impostors.mean()) if len(impostors) else None
 
 
 def _finding(highest: np.ndarray, errors: int, trials: int, mean: float | None) -> Finding:
@@ -98,7 +102,9 @@ def _finding(highest: np.ndarray, errors: int, trials: int, mean: float | None) 
     return Finding(value=float(threshold), trials=trials, is_enough=errors >= 0, mean=mean)
 
 
-def calibrate_search(queries: Array, chunks: Chunks, rate: float, blocks: int, people: int) -> Calibration:
+def calibrate_search(
+    queries: Array, chunks: Chunks, rate: float, blocks: int, people: int, alike: float
+) -> Calibration:
     """The threshold above which at most that share of searches for a stranger finds a match.
 
     Args:
@@ -107,16 +113,19 @@ def calibrate_search(queries: Array, chunks: Chunks, rate: float, blocks: int, p
         rate: The false alarm rate.
         blocks: 0 unless the rows are blinded.
         people: How many the gallery holds.
+        alike: Two people above this score, who are that like nobody else, count as duplicates.
     """
-    nearest, cut, duplicates = _neighbours(queries, chunks, blocks)
-    best = np.where(nearest.scores > cut, -np.inf, nearest.scores).max(1)
+    nearest, cuts, duplicates = _neighbours(queries, chunks, blocks, alike)
+    best = np.where(nearest.scores > cuts[:, None], -np.inf, nearest.scores).max(1)
     best = best[np.isfinite(best)]
     repeats = 1 + min(len(queries) / people, 1)  # a look-alike who is among the queries repeats the same score
     errors = math.floor(errors_supporting(rate, len(best) / repeats) * repeats)
-    return Calibration(_finding(best, errors, len(best), _mean_score(queries, cut, blocks)), duplicates)
+    return Calibration(_finding(best, errors, len(best), _mean_score(queries, cuts, blocks)), duplicates)
 
 
-def calibrate_pairs(templates: np.ndarray, positions: np.ndarray, rate: float, blocks: int) -> Calibration:
+def calibrate_pairs(
+    templates: np.ndarray, positions: np.ndarray, rate: float, blocks: int, alike: float
+) -> Calibration:
     """The threshold that at most that share of pairs of two people exceeds. Each template is of another person."""
     if len(templates) < 2:
         return Calibration(NOTHING_FOUND, [])
@@ -124,17 +133,18 @@ def calibrate_pairs(templates: np.ndarray, positions: np.ndarray, rate: float, b
     size = max(_SCORES_PER_BLOCK // len(templates), 1)
     starts = range(0, len(templates), size)
     chunks = ((templates[at : at + size], people[at : at + size], positions[at : at + size]) for at in starts)
-    _, cut, duplicates = _neighbours(templates, chunks, blocks)
+    _, cuts, duplicates = _neighbours(templates, chunks, blocks, alike)
     kept = math.ceil(rate * math.comb(len(templates), 2)) + 1
     highest = np.empty(0, np.float32)
     pairs = 0
     for at in starts:
         block = scores(templates[at : at + size], templates[at:], blocks=blocks)
-        impostors = block[(people[at : at + size, None] < people[at:]) & (block <= cut)]
+        is_duplicate = (block > cuts[at : at + size, None]) & (block > cuts[at:])
+        impostors = block[(people[at : at + size, None] < people[at:]) & ~is_duplicate]
         pairs += len(impostors)
         pool = np.concatenate([highest, impostors])
         highest = np.partition(pool, -kept)[-kept:] if len(pool) > kept else pool
-    finding = _finding(highest, errors_supporting(rate, pairs), pairs, _mean_score(templates, cut, blocks))
+    finding = _finding(highest, errors_supporting(rate, pairs), pairs, _mean_score(templates, cuts, blocks))
     return Calibration(finding, duplicates)
 
 

@@ -22,7 +22,9 @@ def _unwrapped(given: Any) -> Any:
     if hasattr(given, "detach"):  # a tensor, which may lie on a device, take gradients or be bfloat16
         given = given.detach().cpu()
         return (given.float() if given.is_floating_point() else given).numpy()
-    return given.to_numpy() if hasattr(given, "to_numpy") else given
+    if hasattr(given, "to_numpy"):
+        return given.to_numpy()
+    return np.asarray(given) if hasattr(given, "__array__") or isinstance(given, memoryview) else given
 
 
 def _array(given: Any, shape: tuple[int, ...], depth: int = 0) -> np.ndarray:
@@ -37,7 +39,8 @@ def _array(given: Any, shape: tuple[int, ...], depth: int = 0) -> np.ndarray:
     entries = list(given)
     if not entries:
         return np.empty((0, *shape), np.float32)
-    if isinstance(_first_entry(entries, len(shape)), Number):
+    first = _first_entry(entries, len(shape))
+    if isinstance(first, Number) or getattr(first, "ndim", None) == 0:
         return np.asarray(entries)
     rows = [_array(entry, shape, depth + 1) for entry in entries]
     for index, row in enumerate(rows):  # or a photo of two faces would shift the rows against their identities

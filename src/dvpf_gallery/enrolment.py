@@ -1,15 +1,15 @@
 """Fold new photos into people's templates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 
 from dvpf_gallery.errors import GalleryError, warn
 from dvpf_gallery.evidence import Evidence
 from dvpf_gallery.identities import identity_of, spelling_of
-from dvpf_gallery.pooling import pooling_threshold, scores_with_majority, scores_with_person
+from dvpf_gallery.pooling import of_one_person, pooling_threshold
 from dvpf_gallery.releases import SAME_MODEL, Releases
 from dvpf_gallery.results import Enrolment, LeftOut
 from dvpf_gallery.scores import summed
@@ -21,6 +21,7 @@ _PEOPLE_PER_STEP = 8192
 _MOST_NEWCOMERS = 4096
 _SHOWN_PHOTOS = 5
 _ANOTHER_PERSON = "seems to show another person"
+_NO_MAJORITY = "is one of several that seem to show different people, and nothing tells which is meant"
 _FORCE = "If a photo does show that person, add it with force=True, or --force. Another person needs another identity."
 
 
@@ -37,32 +38,14 @@ def _with_photos(key: bytes, before: Person | None, photos: np.ndarray, blocks: 
     return Person(key, total / weight, count, weight, before.slot if before else None)
 
 
-def _strangers(
-    before: Person | None, photos: np.ndarray, threshold: Callable[[], float], blocks: int
-) -> dict[int, str]:
-    """The places of the photos that plainly are not of this person, each with the reason."""
-    if before:
-        found = scores_with_person(photos, before, threshold(), blocks)
-    elif len(photos) > 1:
-        found = scores_with_majority(photos, threshold(), blocks)
-    else:
-        return {}
-    return {
-        place: f"{_ANOTHER_PERSON} (it scores {found[place]:.2f}, and needs over {threshold():.2f})"
-        for place in np.flatnonzero(found <= threshold()).tolist()
-    }
-
-
 def _by_person(
     rows: list[int], keys: Sequence[bytes], enrolled: dict[bytes, Person]
 ) -> list[tuple[Person | None, list[int]]]:
     """Rows of one spelling are of one person, except in an old store that holds several people of that spelling."""
-    if keys[rows[0]] not in enrolled:
-        return [(None, rows)]
-    rows_of: dict[bytes, tuple[Person | None, list[int]]] = {}
+    rows_of: dict[bytes | None, tuple[Person | None, list[int]]] = {}
     for row in rows:
-        person = enrolled[keys[row]]
-        rows_of.setdefault(person.key, (person, []))[1].append(row)
+        person = enrolled.get(keys[row])
+        rows_of.setdefault(person.key if person else None, (person, []))[1].append(row)
     return list(rows_of.values())
 
 
@@ -88,8 +71,10 @@ def add_photos(
         enrolled = records.find({keys[row] for rows in step for row in rows})
         changed = []
         for before, rows in chain.from_iterable(_by_person(group, keys, enrolled) for group in step):
-            strangers = {} if force else _strangers(before, releases.z[rows], threshold, blocks)
-            reasons |= {rows[place]: reason for place, reason in strangers.items()}
+            if not force and (before or len(rows) > 1):
+                passes = of_one_person(releases.z[rows], before, threshold(), blocks)
+                reason = _ANOTHER_PERSON if before or passes.any() else _NO_MAJORITY
+                reasons |= dict.fromkeys(compress(rows, ~passes), reason)
             if kept := [row for row in rows if row not in reasons]:
                 changed.append(_with_photos(keys[kept[0]], before, releases.z[kept], blocks))
         header.people += sum(person.slot is None for person in changed)
@@ -105,7 +90,7 @@ def add_photos(
 
 def _described(left_out: list[LeftOut]) -> str:
     shown = [f"The photo of {one.identity!r} at index {one.row} {one.reason}." for one in left_out[:_SHOWN_PHOTOS]]
-    remedies = {_FORCE if one.reason.startswith(_ANOTHER_PERSON) else SAME_MODEL for one in left_out}
+    remedies = {_FORCE if one.reason in (_ANOTHER_PERSON, _NO_MAJORITY) else SAME_MODEL for one in left_out}
     return " ".join([*shown, *sorted(remedies)])
 
 

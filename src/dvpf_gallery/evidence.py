@@ -84,6 +84,15 @@ class Evidence:
     def to_json(self) -> dict[str, Any]:
         return {"impostors": self.impostors and asdict(self.impostors), "thresholds": self.audited}
 
+    def filled_from(self, other: "Evidence") -> "Evidence":
+        return Evidence(self.impostors or other.impostors, self.audited or other.audited)
+
+    def beyond_strangers(self, people: int, width: int) -> float:
+        """A score that probably no two of so many different people reach, or 1 if none is known."""
+        if not (self.impostors and self.impostors.supports(1 / max(people, 1) ** 2)):
+            return 1.0
+        return _for_another_population(max(self.impostors.thresholds.values()), self.impostors.deviation, width)
+
     def threshold(self, rate: float, own: Finding, width: int, gain: float) -> float | None:
         """The strictest that any measurement asks for, or None if none of them supports the rate.
 

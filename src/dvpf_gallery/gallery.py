@@ -76,8 +76,8 @@ class Gallery:
     def enrol(self, identity: Identity, rows: Embeddings, *, released: bool = False, force: bool = False) -> Enrolment:
         """Enrol a person, or add photos to their template.
 
-        A photo that plainly shows someone else, or that the funnel refuses, is left out and named in a warning. If
-        that leaves none, it raises `GalleryError`.
+        A photo that plainly shows someone else, or that the funnel refuses, is left out and named in a warning. So
+        are a new person's photos if no face is the most common. If that leaves none, it raises `GalleryError`.
 
         Args:
             identity: Text or a whole number. It comes back exactly as it was first given.
@@ -201,13 +201,19 @@ class Gallery:
     def delete_many(self, identities: Iterable[Identity]) -> None:
         """Delete people in one transaction. If one is not enrolled, it raises `NotEnrolledError` and deletes nobody."""
         keys = list(dict.fromkeys(keys_of(identities)))
-        self._store.prepare_to_delete()
-        with self._store.transaction(write=True) as records:
+        with self._store.transaction() as records:  # first, so that a mistyped name neither upgrades nor rewrites
             people = records.find(keys)
-            if not (unknown := [key for key in keys if key not in people]):
-                remove_people(records, list(people.values()), self._rates.evidence(records.header))
-        if unknown:
+        staying = []
+        if len(people) == len(keys):
+            self._store.prepare_to_delete()
+            with self._store.transaction(write=True) as records:
+                people = records.find(keys)
+                if len(people) == len(keys):
+                    staying = remove_people(records, list(people.values()))
+        if unknown := [key for key in keys if key not in people]:
             raise self._not_enrolled(unknown, " Nobody was deleted.")
+        if staying:
+            warn(f"Still enrolled under a like name, with another face: {', '.join(map(repr, staying))}.")
 
     def calibrate(self, false_alarms: float = 0.01) -> float:
         """Renew the threshold of `identify` now, so that no request has to wait for it, and return it."""

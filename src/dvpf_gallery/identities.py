@@ -47,11 +47,18 @@ def key_of(identity: Any) -> bytes:
     return key
 
 
+def _class_names(column: Any) -> list[str] | None:
+    feature = getattr(column, "features", None)
+    if feature is None and hasattr(column, "source"):  # the column of a streamed data set
+        feature = (column.source.features or {}).get(column.column_name)
+    return getattr(feature, "names", None)
+
+
 def keys_of(identities: Iterable[Any]) -> list[bytes]:
     """A `ClassLabel` column of `datasets` holds codes, which mean other people in another file. Its names are taken."""
-    if isinstance(identities, str):
-        raise GalleryError(f"Give a list of identities, not the one identity {identities!r:.60}.")
-    if names := getattr(getattr(identities, "features", None), "names", None):
+    if isinstance(identities, str | bytes) or not isinstance(identities, Iterable):
+        raise GalleryError(f"Give a list of identities, not {identities!r:.60}.")
+    if names := _class_names(identities):
         identities = names_of_codes(identities, names)
     return [key_of(identity) for identity in identities]
 

@@ -1,11 +1,14 @@
 """Which photos may share a template: all but those that plainly show someone else."""
 
+import math
+
 import numpy as np
 
 from dvpf_gallery.calibration import calibrate_pairs
 from dvpf_gallery.evidence import Evidence, Finding
-from dvpf_gallery.scores import aligned, paired_scores, scores, summed, unit
+from dvpf_gallery.scores import scores
 from dvpf_gallery.stores.base import Records
+from dvpf_gallery.stores.header import Space
 from dvpf_gallery.stores.person import Person
 from dvpf_gallery.thresholds import score_beyond_chance
 
@@ -13,16 +16,17 @@ from dvpf_gallery.thresholds import score_beyond_chance
 _RATE = 0.015
 _MEASUREMENT = "pooling"
 _PEOPLE_TO_PAIR = 512
-_MOST_CANDIDATES = 256
+_MOST_TO_CLUSTER = 256
 _FEWEST_PAIRS = 50  # the highest of so many is passed by 2 % of strangers on average
 _BEYOND_CHANCE = 1e-5
 
 
-def _own_finding(records: Records, newcomers: np.ndarray) -> Finding:
+def _own_finding(records: Records, newcomers: np.ndarray, evidence: Evidence) -> Finding:
     header = records.header
 
     def measure(templates: np.ndarray) -> Finding:
-        return calibrate_pairs(templates, np.arange(len(templates)), _RATE, header.space.blocks).finding
+        alike = evidence.beyond_strangers(len(templates), header.space.width)
+        return calibrate_pairs(templates, np.arange(len(templates)), _RATE, header.space.blocks, alike).finding
 
     if len(newcomers) > header.people:
         return measure(newcomers[:: max(len(newcomers) // _PEOPLE_TO_PAIR, 1)])
@@ -33,40 +37,48 @@ def _own_finding(records: Records, newcomers: np.ndarray) -> Finding:
     return stored
 
 
+def unmistakably_alike(space: Space) -> float:
+    """A score for where nothing tells how strangers score."""
+    return score_beyond_chance(_BEYOND_CHANCE, space.width, space.blocks)
+
+
 def pooling_threshold(records: Records, newcomers: np.ndarray, evidence: Evidence) -> float:
     """The score that a photo must exceed to join a template. `newcomers` has a photo of each person of an import."""
     space = records.header.space
-    own = _own_finding(records, newcomers)
+    own = _own_finding(records, newcomers, evidence)
     if (threshold := evidence.threshold(_RATE, own, space.width, gain=1)) is not None:
         return threshold
-    if own.trials >= _FEWEST_PAIRS:
-        return own.value
-    # Nothing tells how strangers score, so only a photo that is unmistakably alike is pooled.
-    return max(own.value, score_beyond_chance(_BEYOND_CHANCE, space.width, space.blocks))
+    return own.value if own.trials >= _FEWEST_PAIRS else max(own.value, unmistakably_alike(space))
 
 
-def _scores_with_others(photos: np.ndarray, total: np.ndarray, is_in_total: np.ndarray, blocks: int) -> np.ndarray:
-    """With the sum of several photos, which tells more than any one. No photo vouches for itself."""
-    others = total - is_in_total[:, None] * aligned(photos, total, blocks=blocks)
-    return paired_scores(photos, unit(others), blocks=blocks)
+def _faces(pair_scores: np.ndarray, sizes: np.ndarray, threshold: float) -> np.ndarray:
+    """Number the items by their face, with average linkage: one chance likeness cannot join two people's photos."""
+    faces = np.arange(len(sizes))
+    between = np.where(np.eye(len(sizes), dtype=bool), -np.inf, pair_scores)
+    sizes = sizes.copy()
+    while between.max() > threshold:
+        kept, merged = sorted(divmod(int(between.argmax()), len(sizes)))
+        between[kept] = between[:, kept] = np.average(between[[kept, merged]], 0, sizes[[kept, merged]])
+        between[merged] = between[:, merged] = -np.inf
+        sizes[kept] += sizes[merged]
+        faces[faces == merged] = kept
+    return faces
 
 
-def scores_with_person(photos: np.ndarray, person: Person, threshold: float, blocks: int) -> np.ndarray:
-    """Each photo's score with the template. If most photos pass, they help to judge one another."""
-    found = paired_scores(photos, person.template, blocks=blocks)
-    passes = found > threshold
-    if passes.all() or 2 * passes.sum() <= len(photos):
-        return found
-    total = summed(np.vstack([person.weight * person.template, photos[passes]]), blocks=blocks)
-    return _scores_with_others(photos, total, passes, blocks)
-
-
-def scores_with_majority(photos: np.ndarray, threshold: float, blocks: int) -> np.ndarray:
-    """Each photo's score with the others that show the most common face, or on a tie the first face."""
-    candidates = photos[:_MOST_CANDIDATES]
-    is_alike = scores(candidates, photos, blocks=blocks) > threshold
-    is_alike[np.diag_indices(len(candidates))] = True
-    centre = int(is_alike.sum(1).argmax())
-    found = _scores_with_others(photos, summed(photos[is_alike[centre]], blocks=blocks), is_alike[centre], blocks)
-    found[centre] = np.inf
-    return found
+def of_one_person(photos: np.ndarray, enrolled: Person | None, threshold: float, blocks: int) -> np.ndarray:
+    """Which photos show the enrolled face or, for someone new, the most common face. If two are as common, none do."""
+    items = photos if enrolled is None else np.vstack([enrolled.template, photos])
+    step = math.ceil(len(items) / _MOST_TO_CLUSTER)
+    found = scores(items, items[::step], blocks=blocks)
+    if found.min() > threshold:
+        return np.ones(len(photos), bool)
+    sizes = np.ones(found.shape[1])
+    sizes[0] = 1 if enrolled is None else enrolled.photos
+    faces = _faces(found[::step], sizes, threshold)
+    counts = np.bincount(faces)
+    if enrolled is None and (counts == counts.max()).sum() > 1:
+        return np.zeros(len(photos), bool)
+    is_chosen = faces == (counts.argmax() if enrolled is None else 0)
+    passes = np.average(found[:, is_chosen], 1, sizes[is_chosen]) > threshold  # for those that were not clustered
+    passes[::step] = is_chosen
+    return passes[-len(photos) :]

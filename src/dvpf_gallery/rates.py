@@ -48,11 +48,11 @@ class Rates:
     def __init__(self, store: Store, evidence: Evidence) -> None:
         self._store = store
         self._evidence = evidence
-        self._measurements = Measurements(store)
+        self._measurements = Measurements(store, evidence)
 
     def evidence(self, header: Header) -> Evidence:
         """The funnel's or, for a caller who has no funnel, the copy that the store keeps."""
-        return self._evidence or header.evidence
+        return self._evidence.filled_from(header.evidence)
 
     def _named(self, found: Calibration, asking: list[Person]) -> list[tuple[Identity, Identity, float]]:
         others = self._store.people_at([duplicate.position for duplicate in found.duplicates])
@@ -63,28 +63,32 @@ class Rates:
         }
         return [(identity_of(min(keys)), identity_of(max(keys)), score) for keys, score in pairs.items()]
 
-    def _search(self, asking: list[Person], rate: float, people: int) -> Calibration:
+    def _search(self, asking: list[Person], rate: float, people: int, alike: float) -> Calibration:
         if len(asking) < 2:
             return Calibration(NOTHING_FOUND, [])
         own = np.array([person.slot for person in asking])
         chunks = ((rows, queries_barred(slots, own), slots) for slots, rows in self._store.templates())
         queries = np.stack([one.template for one in asking])
-        return calibrate_search(queries, chunks, rate, self._store.space.blocks, people)
+        return calibrate_search(queries, chunks, rate, self._store.space.blocks, people, alike)
 
     def duplicates(self) -> list[tuple[Identity, Identity, float]]:
-        everyone = self._store.sample(self._store.header().people)
-        return self._named(self._search(everyone, 0, len(everyone)), everyone)
+        header = self._store.header()
+        everyone = self._store.sample(header.people)
+        alike = self.evidence(header).beyond_strangers(header.people, header.space.width)
+        return self._named(self._search(everyone, 0, len(everyone), alike), everyone)
 
-    def _measure_searches(self, rate: float, people: int) -> Finding:
-        asking = self._store.sample(searches_wanted(rate, people))
-        found = self._search(asking, rate, people)
+    def _measure_searches(self, rate: float, header: Header) -> Finding:
+        asking = self._store.sample(searches_wanted(rate, header.people))
+        alike = self.evidence(header).beyond_strangers(header.people, header.space.width)
+        found = self._search(asking, rate, header.people, alike)
         _report(self._named(found, asking))
         return replace(found.finding, gain=max((person.gain for person in asking), default=1.0))
 
-    def _measure_pairs(self, rate: float) -> Finding:
+    def _measure_pairs(self, rate: float, header: Header) -> Finding:
         people = self._store.sample(people_to_pair(rate))
         templates = np.array([person.template for person in people])
-        found = calibrate_pairs(templates, np.array([one.slot for one in people]), rate, self._store.space.blocks)
+        alike = self.evidence(header).beyond_strangers(len(people), header.space.width)
+        found = calibrate_pairs(templates, np.array([one.slot for one in people]), rate, header.space.blocks, alike)
         _report(self._named(found, people))
         return found.finding
 
@@ -113,11 +117,11 @@ class Rates:
 
     def for_search(self, rate: float, header: Header, renew: bool = False) -> Threshold:
         find = self._measurements.renew if renew else self._measurements.current
-        own = find(f"{FALSE_ALARMS}={rate!r}", header, partial(self._measure_searches, rate, header.people))
+        own = find(f"{FALSE_ALARMS}={rate!r}", header, partial(self._measure_searches, rate, header))
         return self._threshold(FALSE_ALARMS, rate, header, own, own.gain)
 
     def for_person(self, rate: float, header: Header, person: Person) -> Threshold:
-        own = self._measurements.current(f"{FMR}={rate!r}", header, partial(self._measure_pairs, rate))
+        own = self._measurements.current(f"{FMR}={rate!r}", header, partial(self._measure_pairs, rate, header))
         return self._threshold(FMR, rate, header, own, person.gain)
 
     def stored(self, header: Header) -> dict[str, float]:

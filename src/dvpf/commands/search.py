@@ -90,7 +90,8 @@ def _calibrate(gallery: Table, identity: str | None, rate: float, blocks: int, e
             yield _on_device(chunk), query_of[people[start : start + len(chunk)]], None
             start += len(chunk)
 
-    found = calibrate_search(_on_device(gallery.take(asking)), chunks(), rate, blocks, len(firsts))
+    alike = evidence.beyond_strangers(len(gallery), gallery.shape[0])
+    found = calibrate_search(_on_device(gallery.take(asking)), chunks(), rate, blocks, len(firsts), alike)
     threshold = evidence.threshold(rate / len(gallery), found.finding, gallery.shape[0], gain=1)
     if threshold is None:
         raise _unsupported(gallery, rate, max(found.finding.trials, 1), evidence)

@@ -6,14 +6,13 @@ import numpy as np
 
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
-from dvpf_gallery.lengths import SCALE_TOLERANCE
+from dvpf_gallery.lengths import GROSS_SCALE_ERROR, SCALE_TOLERANCE
 
 _WILD_DISTANCE = 10  # times that of the row at the 99th percentile
 _WILD_VARIANCE_TO_WARN = 0.2  # of all the variance
 _WILD_VARIANCE_TO_REFUSE = 0.9
 _UNIT_TOLERANCE = 0.005
 _MIXED_SHARE = 0.02
-GROSS_SCALE_ERROR = 3.0
 
 
 def row_lengths(x: np.ndarray) -> np.ndarray:

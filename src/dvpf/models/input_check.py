@@ -14,7 +14,7 @@ class InputCheck(nn.Module):
     scale: Tensor  # gives the rows a mean variance of 1
     axes: Tensor  # [width, rank], orthonormal
     precisions: Tensor  # [rank + 1]: along each axis, and last in the other directions
-    limits: Tensor  # the largest distance, the largest length, and minus the smallest length
+    limits: Tensor  # the largest distance, the largest length, and minus the smallest length: all upper limits
 
     def __init__(self, width: int, rank: int) -> None:
         super().__init__()

@@ -1,5 +1,7 @@
 """What every store holds and does."""
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -14,6 +16,7 @@ from dvpf_gallery.stores.person import Person
 
 WAIT_SECONDS = 60.0  # for another writer
 ROWS_PER_READ = 4096  # a longer read of an SQLite file would hold up a writer, and behind it every reader
+_REST_BETWEEN_CHECKS = 100
 
 
 class Records(ABC):
@@ -36,7 +39,9 @@ class Records(ABC):
         namesakes = self.namesakes(keys)
         found = {}
         for key in keys if namesakes else ():
-            if people := namesakes.get(spelling_of(key)):
+            spelling = spelling_of(key)
+            people = [one for one in namesakes[spelling] if one.key == key or not self.header.is_exact(spelling)]
+            if people:
                 found[key] = min(people, key=lambda person: (person.key != key, person.key))
         return found
 
@@ -88,7 +93,7 @@ class Store(ABC):
         self.name = name
         self._expected = space
         self._is_outdated = False
-        self._is_checked = False
+        self._next_check = -math.inf
         self._prepare(space)
         self.space = self._expected = self.header().space
 
@@ -138,10 +143,11 @@ class Store(ABC):
         return {person.slot: person for person in people if person.slot is not None}
 
     def check_whole(self) -> None:
-        """Raise if someone can no longer be found. It reads everyone, so it does so only once."""
-        if not self._is_checked:
+        """Raise if someone can no longer be found. That reads everyone, so it rests far longer than it takes."""
+        start = time.monotonic()
+        if start >= self._next_check:
             self._check_whole()
-            self._is_checked = True
+            self._next_check = start + _REST_BETWEEN_CHECKS * (time.monotonic() - start)
 
     def missing(self) -> GalleryError:
         return GalleryError(

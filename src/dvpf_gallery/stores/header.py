@@ -48,7 +48,7 @@ def _measurements_of_format_1(stored: dict[str, dict[str, Any]]) -> dict[str, di
         if not is_threshold:
             kept[name] = found
         elif float(rate) * (found["trials"] + 1) >= _ERRORS_BEHIND_A_FORMAT_1_THRESHOLD:
-            kept[name] = {**found, "people": 0}
+            kept[name] = {**found, "people": 0}  # a tenth of whom may change
     return kept
 
 
@@ -63,10 +63,18 @@ class Header:
     digest: int = 0  # of all the people in an SQLite file, so that a copy in memory can be checked against it
     measurements: dict[str, Measurement] = field(default_factory=dict)
     evidence: Evidence = field(default_factory=Evidence)  # the funnel's, for callers who have no funnel
+    exact_spellings: list[int] = field(default_factory=list)  # hashes of those that name nobody by likeness
 
     @property
     def is_outdated(self) -> bool:
         return self.format_version < FORMAT_VERSION
+
+    def is_exact(self, spelling: bytes) -> bool:
+        return zlib.crc32(spelling) in self.exact_spellings
+
+    def set_exact(self, spelling: bytes, is_exact: bool) -> None:
+        others = [one for one in self.exact_spellings if one != zlib.crc32(spelling)]
+        self.exact_spellings = [*others, zlib.crc32(spelling)] if is_exact else others
 
     def still_holds(self, measurement: Measurement) -> bool:
         return 0 <= self.changes - measurement.changes <= _RENEWAL_SHARE * measurement.people

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from dvpf_gallery.errors import StoreError, warn
-from dvpf_gallery.evidence import Finding
+from dvpf_gallery.evidence import Evidence, Finding
 from dvpf_gallery.forks import PerProcess
 from dvpf_gallery.stores.base import Store
 from dvpf_gallery.stores.header import Header, Measurement
@@ -15,8 +15,10 @@ Measure = Callable[[], Finding]
 
 
 class Measurements:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, evidence: Evidence) -> None:
+        """`evidence` is the funnel's, which is stored with them."""
         self._store = store
+        self._evidence = evidence
         self._locks = PerProcess(threading.Lock)  # only threads that need the same number wait for one another
         self._unstored: dict[tuple[str, str], Measurement] = {}
 
@@ -45,6 +47,7 @@ class Measurements:
             with self._store.transaction(write=True, wait=wait) as records:
                 if records.header.serial == header.serial:
                     records.header.keep(name, measurement)
+                    records.header.evidence = self._evidence.filled_from(records.header.evidence)
             self._unstored.pop((header.serial, name), None)
         except StoreError as error:  # a full disk or a read-only copy must not stop recognition
             warn(f"The calibration for {name} is kept in this process only. {error}")

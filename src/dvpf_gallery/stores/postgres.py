@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from dvpf_gallery.errors import GalleryError
-from dvpf_gallery.evidence import Finding
+from dvpf_gallery.evidence import Evidence, Finding
 from dvpf_gallery.scores import unit
 from dvpf_gallery.stores.base import Store
 from dvpf_gallery.stores.connections import Connections, Work
@@ -29,7 +29,7 @@ _RECALL_SCORE = 0.5  # a poor photo of an enrolled person; better ones are easie
 class PostgresStore(Store):
     def __init__(self, url: str, space: Space | None) -> None:
         self._connections = Connections(url)
-        self._measurements = Measurements(self)
+        self._measurements = Measurements(self, Evidence())
         super().__init__(self._connections.name, space)
 
     def _prepare(self, space: Space | None) -> None:

@@ -130,7 +130,7 @@ class PostgresRecords(Records):
         except psycopg.errors.InsufficientPrivilege as error:
             raise GalleryError(
                 f"{self.store} has an earlier format, and only the owner of its tables can upgrade it. Nothing was "
-                "changed. Run `dvpf gallery calibrate` once as that user."
+                "changed. Run `dvpf gallery calibrate --funnel FILE` once as that user."
             ) from error
         untidy = [(spelling, key) for key in self.keys() if (spelling := _spelling(key))]
         update = self._tables.sql("UPDATE @dvpf_people SET spelling = %s WHERE identity = %s")

@@ -103,7 +103,8 @@ class SqliteStore(Store):
                 pages = self._pages = self._pages or Pages(self.space.width)
                 header = self._catch_up(pages)
                 pages.serial = pages.serial or header.serial
-                if (pages.serial, pages.people, pages.digest) == (header.serial, header.people, header.digest):
+                is_same = (pages.serial, pages.people, pages.digest) == (header.serial, header.people, header.digest)
+                if is_same and pages.last_read[0] <= header.changes:  # format 1 has no digest
                     return pages
                 self._pages = None
         raise damaged(self.name, "its people are not those that it should hold")

@@ -83,9 +83,12 @@ class SqliteFile:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             _pragma(connection, "schema_version")  # takes the lock, under which the file's size holds still
             size = self.path.stat().st_size
-            if not size or size % int(_pragma(connection, "page_size")):  # SQLite would read the rest as zeros
-                remedy = "" if size else " (remove the file if you mean to start a new gallery)"
-                raise damaged(self.name, f"it ends after {size:,} bytes{remedy}")
+            if not size:
+                raise StoreError(
+                    f"{self.name} is empty. To start a gallery there, remove it. If it held one, restore a backup."
+                )
+            if size % int(_pragma(connection, "page_size")):  # SQLite would read the rest as zeros
+                raise damaged(self.name, f"it ends after {size:,} bytes")
             yield connection
             connection.execute("COMMIT")
 
@@ -105,8 +108,10 @@ class SqliteFile:
                         connection.execute(statement)
                     connection.execute("INSERT INTO dvpf_gallery VALUES (?)", (header,))
                     connection.execute(f"PRAGMA user_version = {_pragma(connection, 'schema_version')}")
-                with suppress(FileExistsError):
+                with suppress(OSError):  # unlike renaming, it cannot replace a file that has just appeared
                     os.link(staged, target)
+                if not target.exists():  # the file system has no hard links
+                    staged.rename(target)
         except (OSError, sqlite3.DatabaseError) as error:
             raise StoreError(
                 f"{self.name} cannot be created: {getattr(error, 'strerror', error)}. Check that its folder exists on "
