@@ -14,6 +14,7 @@ from dvpf_gallery.thresholds import score_beyond_chance
 
 # The share of strangers' photos that may pass. A lower one would leave out more of a person's own poor photos.
 _RATE = 0.015
+_RATE_BY_THE_FUNNEL = 0.02  # its allowance for another population lowers the real rate
 _MEASUREMENT = "pooling"
 _PEOPLE_TO_PAIR = 512
 _MOST_TO_CLUSTER = 256
@@ -46,7 +47,8 @@ def pooling_threshold(records: Records, newcomers: np.ndarray, evidence: Evidenc
     """The score that a photo must exceed to join a template. `newcomers` has a photo of each person of an import."""
     space = records.header.space
     own = _own_finding(records, newcomers, evidence)
-    if (threshold := evidence.threshold(_RATE, own, space.width, gain=1)) is not None:
+    rate = _RATE if own.is_enough else _RATE_BY_THE_FUNNEL
+    if (threshold := evidence.threshold(rate, own, space.width, gain=1)) is not None:
         return threshold
     return own.value if own.trials >= _FEWEST_PAIRS else max(own.value, unmistakably_alike(space))
 

@@ -12,8 +12,8 @@ from dvpf_gallery.scores import blinded, unit
 from dvpf_gallery.stores.header import Space
 
 SAME_MODEL = (
-    "On such rows different people match and little is hidden. Give embeddings of the face model that the funnel was "
-    "trained behind, scaled as in training."
+    "On rows of another face model or scale, different people match and little is hidden. Give embeddings made and "
+    "scaled as in training."
 )
 
 
