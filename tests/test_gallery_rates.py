@@ -154,11 +154,13 @@ def test_an_audits_threshold_serves_a_graph_without_impostor_scores_and_is_raise
 @BOTH_FUNNELS
 def test_a_strangers_photo_is_left_out_wherever_it_comes(gallery):
     ada, bo, cy, stranger = faces(4)
-    photos = photos_of(np.stack([stranger, ada, bo, ada, stranger, cy, faces(1, seed=3)[0]]))
-    with pytest.warns(GalleryWarning, match="Left out: 3 of 7 photos.*'ada' at index 0 seems to show another person"):
-        done = gallery.enrol_many(["ada", "ada", "bo", "ada", "tie", "cy", "tie"], iter([photos[:1], photos[1:]]))
-    assert (done.photos, done.people) == (4, 3) and "nothing tells which is meant" in done.left_out[1].reason
-    assert [(photo.row, photo.identity) for photo in done.left_out] == [(0, "ada"), (4, "tie"), (6, "tie")]
+    photos = photos_of(np.stack([stranger, ada, bo, ada, stranger, cy]))
+    with pytest.raises(GalleryError, match="nothing tells which is meant"):
+        gallery.enrol("ada", [stranger, ada])
+    with pytest.warns(GalleryWarning, match="Left out: 2 of 6 photos.*'ada' at index 0 seems to show another person"):
+        done = gallery.enrol_many(["ada", "ada", "bo", "ada", "bo", "cy"], iter([photos[:1], photos[1:]]))
+    assert (done.photos, done.people) == (4, 3)
+    assert [(photo.row, photo.identity) for photo in done.left_out] == [(0, "ada"), (4, "bo")]
     with pytest.raises(GalleryError, match=r"Nothing was enrolled.*force=True"):
         gallery.enrol("cy", [stranger] * 3)
     assert [photo.row for photo in gallery.enrol("cy", [cy, stranger, cy]).left_out] == [1]

@@ -62,11 +62,10 @@ def enrol(
     released = rows.are_released(graph) or released
     people = rows.people(identity or "identity") if name is None else []
     with Gallery(store, funnel) as gallery, naming(rows):
-        chunks = rows.chunks
-        if name is not None:
-            chunks = list(chunks)
-            people = [rows.one_person(name)] * sum(map(len, chunks))
-        done = gallery.enrol_many(people, iter(chunks), released=released, force=force)
+        if name is None:
+            done = gallery.enrol_many(people, iter(rows.chunks), released=released, force=force)
+        else:
+            done = gallery.enrol(rows.one_person(name), iter(rows.chunks), released=released, force=force)
         total = len(gallery)
     for photo in done.left_out:
         file = f" ({rows.files[photo.row]})" if rows.files else ""

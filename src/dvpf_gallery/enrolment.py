@@ -50,7 +50,7 @@ def _by_person(
 
 
 def add_photos(
-    records: Records, keys: Sequence[bytes], releases: Releases, evidence: Evidence, force: bool
+    records: Records, keys: Sequence[bytes], releases: Releases, evidence: Evidence, *, force: bool, is_import: bool
 ) -> Enrolment:
     """Each release is a photo of the person whose key stands in the same place."""
     header = records.header
@@ -72,7 +72,7 @@ def add_photos(
         changed = []
         for before, rows in chain.from_iterable(_by_person(group, keys, enrolled) for group in step):
             if not force and (before or len(rows) > 1):
-                passes = of_one_person(releases.z[rows], before, threshold(), blocks)
+                passes = of_one_person(releases.z[rows], before, threshold(), blocks, first_wins=is_import)
                 reason = _ANOTHER_PERSON if before or passes.any() else _NO_MAJORITY
                 reasons |= dict.fromkeys(compress(rows, ~passes), reason)
             if kept := [row for row in rows if row not in reasons]:

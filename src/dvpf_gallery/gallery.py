@@ -66,10 +66,10 @@ class Gallery:
             f"{subject} not enrolled in {self._store.name}.{outcome} Check spelling and letter case."
         )
 
-    def _enrol(self, keys: list[bytes], releases: Releases, force: bool) -> Enrolment:
+    def _enrol(self, keys: list[bytes], releases: Releases, *, force: bool, is_import: bool) -> Enrolment:
         with self._store.transaction(write=True) as records:
             evidence = records.header.evidence = self._rates.evidence(records.header)
-            enrolment = add_photos(records, keys, releases, evidence, force)
+            enrolment = add_photos(records, keys, releases, evidence, force=force, is_import=is_import)
         report(enrolment)
         return enrolment
 
@@ -92,12 +92,14 @@ class Gallery:
         releases = self._releases(rows, released)
         if not len(releases.z):
             raise GalleryError(f"There is no face to enrol {identity!r} from. Give at least one embedding.")
-        return self._enrol([key] * len(releases.z), releases, force)
+        return self._enrol([key] * len(releases.z), releases, force=force, is_import=False)
 
     def enrol_many(
         self, identities: Iterable[Identity], rows: Embeddings, *, released: bool = False, force: bool = False
     ) -> Enrolment:
         """Enrol many people in one transaction. Photos are left out as in `enrol`, and the rest go on.
+
+        If no face is the most common among a new person's photos, the first is taken, as in separate calls.
 
         Args:
             identities: One for each row. Rows of one identity are pooled.
@@ -114,7 +116,7 @@ class Gallery:
             raise GalleryError(
                 f"There are {len(keys):,} identities for {len(releases.z):,} rows. Give one for each row."
             )
-        return self._enrol(keys, releases, force)
+        return self._enrol(keys, releases, force=force, is_import=True)
 
     def verify(
         self,

@@ -67,8 +67,13 @@ def _faces(pair_scores: np.ndarray, sizes: np.ndarray, threshold: float) -> np.n
     return faces
 
 
-def of_one_person(photos: np.ndarray, enrolled: Person | None, threshold: float, blocks: int) -> np.ndarray:
-    """Which photos show the enrolled face or, for someone new, the most common face. If two are as common, none do."""
+def of_one_person(
+    photos: np.ndarray, enrolled: Person | None, threshold: float, blocks: int, first_wins: bool
+) -> np.ndarray:
+    """Which photos show the enrolled face or, for someone new, the most common face.
+
+    If two are as common, none do, unless `first_wins`: an import then gives what its rows would give one by one.
+    """
     items = photos if enrolled is None else np.vstack([enrolled.template, photos])
     step = math.ceil(len(items) / _MOST_TO_CLUSTER)
     found = scores(items, items[::step], blocks=blocks)
@@ -78,7 +83,7 @@ def of_one_person(photos: np.ndarray, enrolled: Person | None, threshold: float,
     sizes[0] = 1 if enrolled is None else enrolled.photos
     faces = _faces(found[::step], sizes, threshold)
     counts = np.bincount(faces)
-    if enrolled is None and (counts == counts.max()).sum() > 1:
+    if enrolled is None and not first_wins and (counts == counts.max()).sum() > 1:
         return np.zeros(len(photos), bool)
     is_chosen = faces == (counts.argmax() if enrolled is None else 0)
     passes = np.average(found[:, is_chosen], 1, sizes[is_chosen]) > threshold  # for those that were not clustered
