@@ -95,3 +95,31 @@ def postgres():
 @pytest.fixture(params=["sqlite", "postgres"])
 def store(request, tmp_path):
     return str(tmp_path / "people.db") if request.param == "sqlite" else request.getfixturevalue("postgres")
+
+
+@pytest.fixture
+def blocks():
+    """Of the gallery's `funnel`, unless a test gives its own."""
+    return 4
+
+
+@pytest.fixture
+def funnel(tmp_path, blocks):
+    from gallery_support import write_funnel
+
+    return write_funnel(tmp_path / "funnel.onnx", blocks)
+
+
+@pytest.fixture
+def gallery(store, funnel):
+    from dvpf_gallery import Gallery
+
+    with Gallery(store, funnel) as opened:
+        yield opened
+
+
+@pytest.fixture
+def in_file(tmp_path, funnel):
+    from dvpf_gallery import Gallery
+
+    return Gallery(tmp_path / "people.db", funnel)

@@ -22,27 +22,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
 BOTH_FUNNELS = pytest.mark.parametrize("blocks", [0, 4])
 
 
-@pytest.fixture
-def blocks():
-    return 4
-
-
-@pytest.fixture
-def funnel(tmp_path, blocks):
-    return write_funnel(tmp_path / "funnel.onnx", blocks)
-
-
-@pytest.fixture
-def gallery(store, funnel):
-    with Gallery(store, funnel) as opened:
-        yield opened
-
-
-@pytest.fixture
-def in_file(tmp_path, funnel):
-    return Gallery(tmp_path / "people.db", funnel)
-
-
 @BOTH_FUNNELS
 def test_identify_gives_the_best_scores_of_pooled_templates(gallery, store, funnel, blocks):
     people = faces(300)

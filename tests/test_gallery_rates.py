@@ -18,27 +18,6 @@ BOTH_FUNNELS = pytest.mark.parametrize("blocks", [0, 4])
 FITTED = Evidence(Impostors({1e-4: 0.4, 1e-2: 0.2}, mean=0.0, deviation=0.1, pairs=10**5))
 
 
-@pytest.fixture
-def blocks():
-    return 4
-
-
-@pytest.fixture
-def funnel(tmp_path, blocks):
-    return write_funnel(tmp_path / "funnel.onnx", blocks)
-
-
-@pytest.fixture
-def gallery(store, funnel):
-    with Gallery(store, funnel) as opened:
-        yield opened
-
-
-@pytest.fixture
-def in_file(tmp_path, funnel):
-    return Gallery(tmp_path / "people.db", funnel)
-
-
 @given(st.floats(1e-7, 0.5), st.integers(0, 10**6))
 def test_the_errors_allowed_are_those_of_a_poisson_bound(rate, trials):
     errors = errors_supporting(rate, trials)

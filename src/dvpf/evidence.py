@@ -52,10 +52,6 @@ class Sample:
         return cls(table.take(rows), people[rows])
 
 
-def _as_checked(funnel: VectorFunnel, x: np.ndarray) -> Tensor:
-    return F.normalize(torch.tensor(x)) if funnel.config.normalizes_input else torch.tensor(x)
-
-
 def _distance_limit(check: InputCheck, new_rows: Tensor, people: int) -> float:
     """Halfway from new rows of this model to those rows turned at random, which is how another model's look."""
     width, rank = check.axes.shape
@@ -69,7 +65,7 @@ def _distance_limit(check: InputCheck, new_rows: Tensor, people: int) -> float:
 
 def _fit_input_check(funnel: VectorFunnel, sample: Sample) -> InputCheck | None:
     """The limit comes from held-out people, because rows lie closer to a covariance that they helped to make."""
-    x = _as_checked(funnel, sample.x)
+    x = funnel.as_trained(torch.tensor(sample.x))
     held = hold_out(sample.people, _HELD_OUT_SHARE, seed=0)
     if not 0 < held.sum() < len(x) - 1:
         held = hold_out(np.arange(len(x)), _HELD_OUT_SHARE, seed=0)
@@ -96,7 +92,7 @@ def _seeming_one_person(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
     if not isinstance(funnel, VectorFunnel) or (check := funnel.input_check) is None:
         return np.zeros((len(x), len(x)), bool)
     axes, precisions = check.axes.cpu(), check.precisions[:-1].cpu()
-    whitened = (_as_checked(funnel, x) - check.center.cpu()) @ axes * precisions.sqrt()
+    whitened = (funnel.as_trained(torch.tensor(x)) - check.center.cpu()) @ axes * precisions.sqrt()
     rank = int((precisions < 1 / (2 * _RIDGE)).sum())
     cut = max(same_person_cut(rank), FIXED_SAME_PERSON_CUT)
     return np.concatenate([block.numpy() > cut for _, block in score_blocks(whitened, whitened)])

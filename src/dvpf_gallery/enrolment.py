@@ -7,7 +7,6 @@ from itertools import chain, compress
 import numpy as np
 
 from dvpf_gallery.errors import GalleryError, warn
-from dvpf_gallery.evidence import Evidence
 from dvpf_gallery.identities import identity_of, spelling_of
 from dvpf_gallery.pooling import of_one_person, pooling_threshold
 from dvpf_gallery.releases import SAME_MODEL, Releases
@@ -50,7 +49,7 @@ def _by_person(
 
 
 def add_photos(
-    records: Records, keys: Sequence[bytes], releases: Releases, evidence: Evidence, *, force: bool, is_import: bool
+    records: Records, keys: Sequence[bytes], releases: Releases, *, force: bool, is_import: bool
 ) -> Enrolment:
     """Each release is a photo of the person whose key stands in the same place."""
     header = records.header
@@ -63,7 +62,7 @@ def add_photos(
 
     @cache
     def threshold() -> float:
-        return pooling_threshold(records, releases.z[[rows[0] for rows in groups[:_MOST_NEWCOMERS]]], evidence)
+        return pooling_threshold(records, releases.z[[rows[0] for rows in groups[:_MOST_NEWCOMERS]]])
 
     people = 0
     for start in range(0, len(groups), _PEOPLE_PER_STEP):

@@ -68,8 +68,8 @@ class Gallery:
 
     def _enrol(self, keys: list[bytes], releases: Releases, *, force: bool, is_import: bool) -> Enrolment:
         with self._store.transaction(write=True) as records:
-            evidence = records.header.evidence = self._rates.evidence(records.header)
-            enrolment = add_photos(records, keys, releases, evidence, force=force, is_import=is_import)
+            records.header.evidence = self._rates.evidence(records.header)
+            enrolment = add_photos(records, keys, releases, force=force, is_import=is_import)
         report(enrolment)
         return enrolment
 

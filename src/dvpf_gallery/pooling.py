@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dvpf_gallery.calibration import calibrate_pairs
-from dvpf_gallery.evidence import Evidence, Finding
+from dvpf_gallery.evidence import Finding
 from dvpf_gallery.scores import scores
 from dvpf_gallery.stores.base import Records
 from dvpf_gallery.stores.header import Space
@@ -22,11 +22,11 @@ _FEWEST_PAIRS = 50  # the highest of so many is passed by 2 % of strangers on av
 _BEYOND_CHANCE = 1e-5
 
 
-def _own_finding(records: Records, newcomers: np.ndarray, evidence: Evidence) -> Finding:
+def _own_finding(records: Records, newcomers: np.ndarray) -> Finding:
     header = records.header
 
     def measure(templates: np.ndarray) -> Finding:
-        alike = evidence.beyond_strangers(len(templates), header.space.width)
+        alike = header.evidence.beyond_strangers(len(templates), header.space.width)
         return calibrate_pairs(templates, np.arange(len(templates)), _RATE, header.space.blocks, alike).finding
 
     if len(newcomers) > header.people:
@@ -43,12 +43,12 @@ def unmistakably_alike(space: Space) -> float:
     return score_beyond_chance(_BEYOND_CHANCE, space.width, space.blocks)
 
 
-def pooling_threshold(records: Records, newcomers: np.ndarray, evidence: Evidence) -> float:
+def pooling_threshold(records: Records, newcomers: np.ndarray) -> float:
     """The score that a photo must exceed to join a template. `newcomers` has a photo of each person of an import."""
     space = records.header.space
-    own = _own_finding(records, newcomers, evidence)
+    own = _own_finding(records, newcomers)
     rate = _RATE if own.is_enough else _RATE_BY_THE_FUNNEL
-    if (threshold := evidence.threshold(rate, own, space.width, gain=1)) is not None:
+    if (threshold := records.header.evidence.threshold(rate, own, space.width, gain=1)) is not None:
         return threshold
     return own.value if own.trials >= _FEWEST_PAIRS else max(own.value, unmistakably_alike(space))
 

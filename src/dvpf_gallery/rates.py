@@ -63,24 +63,23 @@ class Rates:
         }
         return [(identity_of(min(keys)), identity_of(max(keys)), score) for keys, score in pairs.items()]
 
-    def _search(self, asking: list[Person], rate: float, people: int, alike: float) -> Calibration:
+    def _search(self, asking: list[Person], rate: float, header: Header) -> Calibration:
         if len(asking) < 2:
             return Calibration(NOTHING_FOUND, [])
         own = np.array([person.slot for person in asking])
         chunks = ((rows, queries_barred(slots, own), slots) for slots, rows in self._store.templates())
         queries = np.stack([one.template for one in asking])
-        return calibrate_search(queries, chunks, rate, self._store.space.blocks, people, alike)
+        alike = self.evidence(header).beyond_strangers(header.people, header.space.width)
+        return calibrate_search(queries, chunks, rate, header.space.blocks, header.people, alike)
 
     def duplicates(self) -> list[tuple[Identity, Identity, float]]:
         header = self._store.header()
         everyone = self._store.sample(header.people)
-        alike = self.evidence(header).beyond_strangers(header.people, header.space.width)
-        return self._named(self._search(everyone, 0, len(everyone), alike), everyone)
+        return self._named(self._search(everyone, 0, header), everyone)
 
     def _measure_searches(self, rate: float, header: Header) -> Finding:
         asking = self._store.sample(searches_wanted(rate, header.people))
-        alike = self.evidence(header).beyond_strangers(header.people, header.space.width)
-        found = self._search(asking, rate, header.people, alike)
+        found = self._search(asking, rate, header)
         _report(self._named(found, asking))
         return replace(found.finding, gain=max((person.gain for person in asking), default=1.0))
 

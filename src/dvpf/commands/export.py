@@ -29,6 +29,7 @@ from dvpf.loading import FunnelLike, load_funnel
 from dvpf.measures import measure_notice
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import as_input_of
+from dvpf_gallery.evidence import Evidence
 from dvpf_gallery.scores import aligned, in_blocks
 
 _TOLERANCE = 1e-3  # of the largest output
@@ -37,12 +38,12 @@ _PROBE_ROWS = 5
 _LEAST_ROWS = 20
 
 
-def _metadata(funnel: FunnelBase) -> dict[str, str]:
+def _metadata(funnel: FunnelBase, evidence: Evidence) -> dict[str, str]:
     """All that a program without torch must know to check the graph's inputs and compare its outputs."""
     return {
         "fingerprint": funnel.fingerprint(),
         "thresholds": json.dumps(funnel.config.thresholds),
-        "impostors": json.dumps(evidence_of(funnel).to_json()["impostors"]),
+        "impostors": json.dumps(evidence.to_json()["impostors"]),
         "blocks": str(funnel.config.blocks),
         "backbone": json.dumps((funnel.config.provenance or {}).get("backbone")),
         "lengths": json.dumps(length_limits(funnel)),
@@ -145,7 +146,8 @@ def export(
             embedder = embedder_for(model, backbone)
             embedder = replace(embedder, record={**embedder.record, "mirror": False})
         graph = onnx_model(model, embedder, normalize)
-        onnx.helper.set_model_props(graph, _metadata(model))
+        evidence = evidence_of(model)
+        onnx.helper.set_model_props(graph, _metadata(model, evidence))
         tolerance = _TOLERANCE if embedder is None else _BACKBONE_TOLERANCE
         difference = _difference(graph, model, embedder, normalize, tolerance)
         if not difference <= tolerance:
@@ -153,7 +155,7 @@ def export(
                 f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript."
             )
         onnx.save_model(graph, staged, format="protobuf")
-    if not evidence_of(model).impostors:
+    if not evidence.impostors:
         warn(
             "No impostor scores were measured on this funnel's weights, so a small gallery will refuse to decide. Give "
             "the training rows as --data."

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from dvpf.data.formats.arrays import to_numpy
-from dvpf.data.formats.arrow import is_vector_object
+from dvpf.data.formats.arrow import unwrap_vector
 from dvpf.data.formats.images import ImageRef, decode, to_pixels, upright_rgb
 from dvpf.data.readers import read_table
 from dvpf.data.screening import row_lengths
@@ -53,7 +53,7 @@ def _release(
     which: str, given: Any, funnel: FunnelBase, embedder: Embedder | None, detector: Detector | None
 ) -> np.ndarray:
     if (photo := _as_photo(given)) is None:
-        given = given.to_numpy() if is_vector_object(given) else given
+        given = unwrap_vector(given)
         x = to_numpy(given if np.iterable(given) else [], f"The {which} vector").astype(np.float32)
         if x.size != x.shape[-1] or not np.isfinite(x).all() or not x.any():
             raise DvpfError(

@@ -68,7 +68,8 @@ class VectorFunnel(FunnelBase):
         self.config.checked_rank = None if check is None else check.axes.shape[1]
         self.config.format_version = FORMAT_VERSION
 
-    def _as_trained(self, x: Tensor) -> Tensor:
+    def as_trained(self, x: Tensor) -> Tensor:
+        """At unit length if the training rows were, and otherwise unchanged."""
         if x.ndim != 2 or x.shape[1] != self.config.input_dim:
             raise ValueError(
                 f"This funnel takes vectors of shape [n, {self.config.input_dim}], not {list(x.shape)}. "
@@ -77,10 +78,10 @@ class VectorFunnel(FunnelBase):
         return nn.functional.normalize(x.float(), dim=1) if self.config.normalizes_input else x
 
     def _passes_check(self, x: Tensor) -> Tensor:
-        return super()._passes_check(x) if self.input_check is None else self.input_check(self._as_trained(x))
+        return super()._passes_check(x) if self.input_check is None else self.input_check(self.as_trained(x))
 
     def prepare(self, x: Tensor) -> Tensor:
-        return (self._as_trained(x).to(self.center.dtype) - self.center) @ self.basis
+        return (self.as_trained(x).to(self.center.dtype) - self.center) @ self.basis
 
     def restore(self, decoded: Tensor) -> Tensor:
         return decoded @ (self.basis / self.basis.square().sum(0)).T + self.center

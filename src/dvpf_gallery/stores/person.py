@@ -31,6 +31,10 @@ class Person:
         return self.template.astype(FLOAT).tobytes() + _COUNTS.pack(self.photos, self.weight, len(self.key)) + key
 
     @property
+    def checksum(self) -> int:
+        return zlib.crc32(self.pack())
+
+    @property
     def gain(self) -> float:
         """The template's score is at most this multiple of the mean score of its photos."""
         return self.photos / self.weight
@@ -38,7 +42,7 @@ class Person:
     def is_intact(self, checksum: int | None) -> bool:
         """Format 1 stored no checksum. There, damage is noticed if it could change a score by much."""
         if checksum is not None:
-            return zlib.crc32(self.pack()) == checksum
+            return self.checksum == checksum
         return bool(have_unit_length(self.template)) and 0 < self.weight <= self.photos * (1 + _ROUNDING)
 
 

@@ -1,7 +1,6 @@
 """People in PostgreSQL's tables."""
 
 import struct
-import zlib
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -88,7 +87,7 @@ class PostgresRecords(Records):
         table = f"@dvpf_people (identity, spelling, checksum, photos, weight, {', '.join(parts)})"
         rows = [
             (
-                [person.key, _spelling(person.key), zlib.crc32(person.pack()), person.photos, person.weight],
+                [person.key, _spelling(person.key), person.checksum, person.photos, person.weight],
                 person.template.astype(_FLOAT).reshape(len(parts), -1),
             )
             for person in people

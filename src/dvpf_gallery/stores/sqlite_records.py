@@ -177,7 +177,7 @@ class SqliteRecords(Records):
         while people := self.after(last):
             for person in people:
                 last = person.slot or 0
-                checksum = zlib.crc32(person.pack())
+                checksum = person.checksum
                 entry = (_tag(filed_under(person.key)), checksum, last)
                 self._connection.execute("UPDATE slots SET tag = ?, checksum = ? WHERE slot = ?", entry)
                 self._count_in_digest(last, checksum)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from dvpf.data.formats.arrow import as_column, from_arrow, is_vector_object
+from dvpf.data.formats.arrow import as_column, from_arrow, unwrap_vector
 from dvpf.data.formats.choice import Choice
 from dvpf.data.formats.packed import is_packed
 from dvpf.data.formats.strays import refusing_strays, stray_positions
@@ -25,7 +25,7 @@ def to_numpy(values: Any, name: str) -> np.ndarray:
         return np.asarray(values.float() if values.is_floating_point() else values)
     if isinstance(values, np.ndarray) and values.dtype != object:
         return values
-    values = [value.to_numpy() if is_vector_object(value) else value for value in values]
+    values = list(map(unwrap_vector, values))
     for row, value in enumerate(values):
         if np.shape(value) != np.shape(values[0]):
             where = place_in(name)(row)
@@ -105,15 +105,8 @@ def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
     return replace(table, columns={**table.columns, **added})
 
 
-def _rank(values: Any) -> int:
-    if not np.iterable(values):
-        return 0
-    first = next(iter(values), 0)
-    return 2 if is_vector_object(first) else 1 + np.ndim(first)
-
-
 def from_arrays(name: str, arrays: Mapping[str, Any], column: str | None) -> Table:
-    ranks = {key: _rank(values) for key, values in arrays.items()}
+    ranks = {key: 1 + np.ndim(unwrap_vector(next(iter(v), 0))) if np.iterable(v) else 0 for key, v in arrays.items()}
     key = _feature_key(name, ranks, Choice.of(column))
     if ranks[key] == 1 and is_packed(next(iter(arrays[key]), None)):
         table = from_arrow(name, pa.table({key: as_column(arrays[key])}), column)

@@ -239,12 +239,16 @@ def is_vector_object(value: object) -> bool:
     return type(value).__module__.startswith("pgvector.") and hasattr(value, "to_numpy")
 
 
+def unwrap_vector(value: Any) -> Any:
+    return value.to_numpy() if is_vector_object(value) else value
+
+
 def as_column(values: Any) -> pa.ChunkedArray:
     """Python or NumPy values as a column; a mixture of types becomes text."""
     try:
         return pa.chunked_array([pa.array(values, from_pandas=True)])
     except (pa.ArrowException, OverflowError, TypeError):
         if any(map(is_vector_object, values)):
-            return as_column([value.to_numpy() if is_vector_object(value) else value for value in values])
+            return as_column(list(map(unwrap_vector, values)))
         values = [v.tolist() if hasattr(v, "tolist") else v for v in values]  # str() of a tensor would round it
         return pa.chunked_array([pa.array([None if v is None else str(v) for v in values], pa.string())])
