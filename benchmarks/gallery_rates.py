@@ -22,6 +22,8 @@ FMR = 1e-3
 FALSE_ALARMS = 0.01
 MOST_PHOTOS = 5  # of one person as probes, or a few much-photographed people would decide every figure
 MOST_CLAIMS = 100_000
+FEWEST_IN_A_GROUP = 200
+SAME_PERSON = 0.5  # the raw cosine above which two rows without identities count as one person
 
 
 def read_rows(path: Path) -> np.ndarray:
@@ -57,6 +59,10 @@ def one_gallery(funnel: Path, enrolled: list[np.ndarray], strangers: np.ndarray,
     return [float(np.mean(matches)) / FMR, float(np.mean(alarms)) / FALSE_ALARMS, sum(map(bool, verified)), len(claims)]
 
 
+def mean_and_worst(rates: np.ndarray) -> str:
+    return f"{rates.mean():.2f}, {rates.max():.2f}"
+
+
 @app.command()
 def strangers(funnel: Path, people: Path, galleries: int = 40, photos: int = 1) -> None:
     """Galleries of people who have more than `photos` photos, each enrolled from so many. All others are strangers."""
@@ -76,10 +82,34 @@ def strangers(funnel: Path, people: Path, galleries: int = 40, photos: int = 1) 
                     raise
         matches, alarms, verified, claims = np.array(results or [[np.nan] * 4]).T
         print(
-            f"{size} | {galleries - len(results)} | {matches.mean():.2f}, {matches.max():.2f} | "
-            f"{alarms.mean():.2f}, {alarms.max():.2f} | {verified.sum() / claims.sum():.1%}",
+            f"{size} | {galleries - len(results)} | {mean_and_worst(matches)} | "
+            f"{mean_and_worst(alarms)} | {verified.sum() / claims.sum():.1%}",
             flush=True,
         )
+
+
+def different_people(x: np.ndarray) -> np.ndarray:
+    unit = x / np.linalg.norm(x, axis=1, keepdims=True)
+    return x[~np.tril(unit @ unit.T > SAME_PERSON, -1).any(1)]
+
+
+@app.command()
+def groups(funnel: Path, table: Path, columns: list[str], galleries: int = 40) -> None:
+    """Galleries whose people and strangers all share their values in COLUMNS. TABLE needs no identities."""
+    rng = np.random.default_rng(0)
+    print("group | people | verify: mean, worst | identify: mean, worst")
+    for group, rows in pq.read_table(table).to_pandas().groupby(columns):
+        everyone = different_people(np.stack(rows["embedding"]))
+        if len(everyone) < FEWEST_IN_A_GROUP:
+            continue
+        for size in SIZES[:3]:
+            results = []
+            for _ in range(galleries):
+                drawn, others = np.split(rng.permutation(everyone), [size])
+                twice = [np.stack([x, x]) for x in drawn]  # the second is a claim, which shows the threshold
+                results.append(one_gallery(funnel, twice, others, photos=1))
+            matches, alarms, _, _ = np.array(results).T
+            print(f"{group} | {size} | {mean_and_worst(matches)} | {mean_and_worst(alarms)}", flush=True)
 
 
 def rows_left_out(gallery: Gallery, identities: list[int], rows: np.ndarray) -> list[int]:

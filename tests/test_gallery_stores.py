@@ -228,6 +228,14 @@ def test_a_new_file_is_closed_to_other_users(tmp_path, funnel):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["funnel.onnx", "people.db"]
 
 
+def test_an_object_in_place_of_a_path_is_named(tmp_path, funnel):
+    with pytest.raises(GalleryError, match=r"store is a file's path .* not NoneType"):
+        Gallery(None, funnel)
+    with pytest.raises(GalleryError, match=r"funnel is a file's path, not bytes.*dvpf export"):
+        Gallery(tmp_path / "people.db", funnel.read_bytes())
+    assert not (tmp_path / "people.db").exists()
+
+
 def test_a_connection_string_is_never_taken_for_a_path(tmp_path, funnel, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keywords = ("dbname=a password=secret", "Server=a;Password=secret", "password=secret://")

@@ -26,6 +26,8 @@ Refusals = dict[int, str]  # by row, what is wrong with it
 
 class Funnel:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise GalleryError(f"A gallery's funnel is a file's path, not {type(path).__name__}. {_REMEDY}")
         onnxruntime = import_onnxruntime()  # here, because listing and deleting need no funnel
         self.path = Path(path).expanduser()
         if not self.path.is_file():

@@ -19,6 +19,8 @@ _NO_PATH = re.compile(
 
 def open_store(location: str | os.PathLike[str], space: Space | None) -> Store:
     """With a `space`, a store that does not exist is created, and that of another funnel is refused."""
+    if not isinstance(location, str | os.PathLike):
+        raise GalleryError(f"A gallery's store is a file's path or a postgresql:// URL, not {type(location).__name__}.")
     location = os.fspath(location)
     if not location.startswith(_POSTGRES):
         if _NO_PATH.search(location):
