@@ -32,7 +32,7 @@ class Decoder:
         return (torch.nn.functional.normalize(decoded) if normalize else decoded).cpu().contiguous().numpy()
 
     def _decode(self, z: torch.Tensor) -> torch.Tensor:
-        decoded = self.network(z.to(self.funnel.device))
+        decoded = self.network(z.to(self.funnel.device) * self.funnel.config.decoder_scale)
         if not decoded.isfinite().all():
             raise DvpfError("The decoder gave NaN or infinite values. Check that the run folder is a whole copy.")
         restored = self.funnel.restore(decoded)

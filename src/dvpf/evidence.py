@@ -135,15 +135,10 @@ def add_evidence(funnel: FunnelBase, sample: Sample, held_out: Sample | None = N
     if isinstance(funnel, VectorFunnel) and not _has_check_for(funnel, sample):
         funnel.set_input_check(_fit_input_check(funnel, sample))
     found = _measure_impostors(funnel, sample, held_out)
-    funnel.config.impostors = found and {
-        **asdict(found),
-        "thresholds": {f"{rate:g}": value for rate, value in found.thresholds.items()},
-        "fingerprint": funnel.fingerprint(),
-    }
+    by_rate = {f"{rate:g}": value for rate, value in found.thresholds.items()} if found else {}
+    funnel.record("impostors", {**asdict(found), "thresholds": by_rate} if found else None)
 
 
 def evidence_of(funnel: FunnelBase) -> Evidence:
-    """Without impostor scores that were measured on other weights."""
-    impostors = funnel.config.impostors
-    is_current = impostors and impostors["fingerprint"] == funnel.fingerprint()
-    return Evidence.from_json({"impostors": is_current and impostors, "thresholds": funnel.config.thresholds})
+    """Without what was measured on other weights."""
+    return Evidence.from_json({"impostors": funnel.measured("impostors"), "thresholds": funnel.audited_thresholds()})

@@ -30,16 +30,9 @@ class _Graph(nn.Module):
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         x = self.backbone(x)
         given = F.normalize(x) if self.unit_input else x
-        z = self.funnel.release(*self.funnel.encode(given), noise)
-        z = F.normalize(z) if self.unit_output else z
-        # Failed embeddings and another model's would match strangers. A graph cannot raise, but NaN matches nothing.
-        is_released = self._is_usable(x.flatten(1)) & self.funnel.accepts(given)
-        return torch.where(is_released[:, None], z, torch.nan)
-
-    def _is_usable(self, rows: Tensor) -> Tensor:
-        size = rows.abs().sum(1)
-        is_finite = size < torch.inf  # false for NaN too
-        return is_finite if self.funnel.takes_images else is_finite & (size > 0)
+        # The gallery and other callers cannot be told of a refusal, but a row of NaN matches nothing.
+        z = self.funnel.blind(self.funnel.unguarded(given, noise=noise, normalize=self.unit_output))
+        return self.funnel.guard(given, z)
 
 
 class _Converter(nn.Module):

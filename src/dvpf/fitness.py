@@ -1,17 +1,19 @@
 """Whether rows are like those that a funnel was fitted on."""
 
+from typing import cast
+
 import numpy as np
 
-from dvpf.data.screening import zero_rows
+from dvpf.data.screening import row_lengths
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
-from dvpf.models.release import FunnelBase
+from dvpf.models.release import FOREIGN_ROWS, FunnelBase
 from dvpf.releasing import in_batches
 from dvpf.statistics.population import Crowd, find_shift
-from dvpf_gallery.lengths import GROSS_SCALE_ERROR, SCALE_TOLERANCE, accepted_lengths
+from dvpf_gallery.lengths import SCALE_TOLERANCE, accepted_lengths
 
+_NOTABLE_SCALE = 1.1
 _SHARE_STEPS = 20  # a share is an estimate, so it is given to the nearest 5 %
-_OUTLYING_SHARE = 0.005  # of rows that may be off the scale by nature
 
 
 class PopulationCheck:
@@ -29,7 +31,7 @@ class PopulationCheck:
         for batch in in_batches(x) if self._sources else ():
             prepared = self._funnel.prepare(batch.to(self._funnel.device)).float().cpu().numpy()
             weights = self._weights[self._seen : self._seen + len(batch)]
-            self._crowd.add(prepared, weights * batch.any(1).numpy())  # all-zero rows have a warning of their own
+            self._crowd.add(prepared, weights * batch.any(1).numpy())  # all-zero rows are of nobody
             self._seen += len(batch)
 
     def warnings(self, name: str) -> list[str]:
@@ -50,7 +52,7 @@ class PopulationCheck:
 
 
 def length_limits(funnel: FunnelBase) -> dict[str, float | tuple[float, float]] | None:
-    """For an exported funnel: the lengths of input on which `apply` does not warn, and those that are accepted."""
+    """For an exported funnel: the usual lengths of its input, and those that are accepted."""
     stored = (funnel.config.population or {}).get("lengths")
     if funnel.typical_length() is None or not stored:
         return None
@@ -62,28 +64,41 @@ def length_limits(funnel: FunnelBase) -> dict[str, float | tuple[float, float]] 
     }
 
 
-def off_scale(funnel: FunnelBase, table: Table, lengths: np.ndarray) -> list[str]:
-    """Vectors much shorter than the training rows all land on one point, and so all match. Longer ones leak."""
-    typical = funnel.typical_length()
-    if typical is None or not funnel.config.provenance or not lengths.any():
-        return []
-    stored = (funnel.config.population or {}).get("lengths")
-    low, typical, high = stored or (typical / SCALE_TOLERANCE, typical, typical * SCALE_TOLERANCE)
-    is_off = (lengths > 0) & ((lengths < low / SCALE_TOLERANCE) | (lengths > high * SCALE_TOLERANCE))
-    if is_off.mean() <= _OUTLYING_SHARE:
-        return []
-    given = float(np.median(lengths[is_off]))
-    message = (
-        f"{is_off.mean():.0%} of the vectors in {table.name} have a length of about {given:.3g}, but the funnel was "
-        f"trained on length {typical:.3g}. On the wrong scale different people match and little is hidden. Give the "
-        "vectors as they were in training, normalised or not."
-    )
-    if stored and is_off.mean() > 0.5 and not low / GROSS_SCALE_ERROR < given < high * GROSS_SCALE_ERROR:
-        raise DvpfError(message)
-    return [message]
+def accepted_rows(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
+    """Which rows the funnel releases. One that has no input check is still held to its training rows' lengths."""
+    is_accepted = np.concatenate([funnel.accepts(batch).cpu().numpy() for batch in in_batches(x)])
+    if (limits := length_limits(funnel)) is not None:
+        low, high = cast(tuple[float, float], limits["accepted"])
+        lengths = row_lengths(x)
+        is_accepted &= (low <= lengths) & (lengths <= high)
+    return is_accepted
 
 
-def misfits(funnel: FunnelBase, table: Table, lengths: np.ndarray) -> list[str]:
-    """Warnings about vectors of these lengths. It refuses them if their scale is grossly wrong."""
-    zeros = zero_rows(table, lengths, "Once released they all match one another, so drop them.")
-    return [*zeros, *off_scale(funnel, table, lengths)]
+def _on_another_scale(funnel: FunnelBase, lengths: np.ndarray) -> str:
+    limits = length_limits(funnel)
+    given = float(np.median(lengths))
+    if limits is None or 1 / _NOTABLE_SCALE < given / cast(float, limits["typical"]) < _NOTABLE_SCALE:
+        return ""
+    return f" They have a length of about {given:.3g}, and it was trained on length {limits['typical']:.3g}."
+
+
+def screen(funnel: FunnelBase, table: Table, population: PopulationCheck | None = None) -> np.ndarray:
+    """Which rows the funnel accepts. Refusing most is an error, since the few that slipped through would leak."""
+    if funnel.takes_images:
+        return np.ones(len(table), bool)
+    accepted, lengths = [], []
+    for chunk in table.chunks():
+        accepted.append(accepted_rows(funnel, chunk))
+        lengths.append(row_lengths(chunk))
+        if population is not None:
+            population.add(np.where(accepted[-1][:, None], chunk, 0))
+    is_accepted, length = np.concatenate(accepted), np.concatenate(lengths)
+    is_foreign = ~is_accepted & (length > 0)
+    if is_foreign.sum() > is_accepted.sum():
+        raise DvpfError(
+            f"The funnel refuses {is_foreign.sum():,} of the {len(table):,} rows of {table.name}."
+            f"{_on_another_scale(funnel, length[is_foreign])} {FOREIGN_ROWS}"
+        )
+    if not is_accepted.any():
+        raise DvpfError(f"{table.name} holds only zeros, as scripts write where no face was found. Embed it again.")
+    return is_accepted

@@ -41,7 +41,7 @@ def _input_unlike_unit_vectors(funnel: FunnelBase) -> str | None:
 
 
 def _audited_threshold(funnel: FunnelBase) -> str | None:
-    threshold = (funnel.config.thresholds or {}).get(_FMR)
+    threshold = funnel.audited_thresholds().get(_FMR)
     return None if threshold is None else f"By its audit, a score above {threshold:.4f} is a match at FMR {_FMR}."
 
 

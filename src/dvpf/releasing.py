@@ -1,4 +1,4 @@
-"""Run a funnel over arrays and tables, exactly as its `forward` does."""
+"""Run a funnel over arrays and tables. These functions guard nothing: `fitness` screens a user's rows."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -13,9 +13,8 @@ from dvpf.data.blinding import refuse_as_input
 from dvpf.data.stamps import Stamp, is_same_backbone
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
-from dvpf.models.release import FunnelBase
+from dvpf.models.release import FunnelBase, Seed, noise_source
 
-Seed = int | np.random.Generator | None
 _PIXELS_PER_BATCH = 2**19
 _MOST_PUBLIC_CLASSES = 10
 _PERSONAL = re.compile(r"identity|person|name|subject|speaker|user|(\b|_)id\b", re.IGNORECASE)
@@ -51,21 +50,31 @@ def _over_batches(funnel: FunnelBase, x: np.ndarray, run: Callable[[torch.Tensor
 
 
 def release_array(funnel: FunnelBase, x: np.ndarray, seed: Seed = None, normalize: bool = False) -> np.ndarray:
-    generator = np.random.default_rng(seed)
-    return _over_batches(funnel, x, lambda batch: funnel(batch, seed=generator, normalize=normalize).z)
+    source = noise_source(seed)
+    return _over_batches(funnel, x, lambda batch: funnel.blind(funnel.unguarded(batch, source, normalize=normalize)))
 
 
 def unblinded_array(funnel: FunnelBase, x: np.ndarray, seed: Seed = None) -> np.ndarray:
     """What `release_array` gives for the same seed, before the blocks lose their signs."""
-    generator = np.random.default_rng(seed)
-    return _over_batches(funnel, x, lambda batch: funnel.unblinded(batch, seed=generator))
+    source = noise_source(seed)
+    return _over_batches(funnel, x, lambda batch: funnel.unguarded(batch, source))
+
+
+def cell_densities(funnel: FunnelBase, x: np.ndarray) -> torch.Tensor | None:
+    with evaluating(funnel):
+        found = [funnel.cell_densities(batch.to(funnel.device)) for batch in in_batches(x)]
+    parts = [part.cpu() for part in found if part is not None]
+    return torch.cat(parts) if parts else None
 
 
 def cells_of(funnel: FunnelBase, x: np.ndarray) -> torch.Tensor | None:
-    with evaluating(funnel):
-        found = [funnel.cells_of(batch.to(funnel.device)) for batch in in_batches(x)]
-    parts = [part.cpu() for part in found if part is not None]
-    return torch.cat(parts) if parts else None
+    densities = cell_densities(funnel, x)
+    return None if densities is None else densities.argmax(1)
+
+
+def code_lengths(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
+    """Of Z's mean, before any scaling to unit length."""
+    return _over_batches(funnel, x, lambda batch: funnel.encode(batch.to(funnel.device))[0].norm(dim=1))
 
 
 def method_of(funnel: FunnelBase) -> str | None:

@@ -10,6 +10,7 @@ from dvpf_cli.options import option
 from dvpf_cli.terminal import show, show_run
 
 FunnelArgument = Annotated[str, Argument(help="A run folder or Hub id.", metavar="FUNNEL")]
+AllowFailedGate = Annotated[bool, Option("--allow-failed-gate", help="Go on although the audit's gate did not pass.")]
 
 
 def train(
@@ -21,7 +22,7 @@ def train(
         list[str] | None, option("Rows to choose checkpoints on; held out of --data otherwise.", "PATH")
     ] = None,
     model: Annotated[
-        str | None, option("mixture (the default for vectors), dispf, genpf, vib, club or unlink.", "NAME")
+        str | None, option("mixture (the default for vectors), unlink, or a paper's dispf, genpf, vib or club.", "NAME")
     ] = None,
     recipe: o.Recipe = "default",
     alpha: Annotated[float | None, option("Weight of the leakage terms.")] = None,
@@ -172,6 +173,7 @@ def export(
     ] = None,
     column: o.Column = None,
     identity: o.Identity = None,
+    allow_failed_gate: AllowFailedGate = False,
 ) -> None:
     """Write a funnel as ONNX, checked against torch."""
     options = dict(locals())
@@ -188,6 +190,10 @@ def push(
     audit: Annotated[Path | None, option("An audit of this funnel, for its card and thresholds.", "DIR")] = None,
     include: Annotated[list[str] | None, option("Also push this part of the run, such as generator.", "NAME")] = None,
     license: o.License = None,
+    public_training_rows: Annotated[
+        bool, Option("--public-training-rows", help="Everyone may know who trained the funnel; --public needs this.")
+    ] = False,
+    allow_failed_gate: AllowFailedGate = False,
 ) -> None:
     """Push a funnel or data set to the Hub, with its card."""
     options = dict(locals())

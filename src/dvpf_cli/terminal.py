@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -52,6 +53,13 @@ def show_run(folder: Path) -> None:
     from dvpf.fitting.trade_off import TradeOff
 
     record = read_record(folder.expanduser()) or {}
+    if "method" in record:
+        show(record["method"])
+    for name, found in record.get("training_leakage", {}).items():
+        show(
+            f"On its own training rows, quick attackers read {name} at {found['strongest']:.1%} (raw "
+            f"{found['raw']:.1%}, chance {found['chance']:.1%}). New rows and an audit's attackers give more."
+        )
     if "trade_off" in record:
         trade_off = TradeOff.model_validate(record["trade_off"])
         show_table(trade_off.table())
@@ -66,4 +74,6 @@ def show_run(folder: Path) -> None:
         for found in validation.get("linkage", {}).values():
             show(f"Validation: unseen people link at a TMR of {found['strongest']:.2%} (FMR 1e-3).")
         show(f"Validation: {validation['utility_measure']} {validation['utility']:.1%}.")
+    if membership := json.loads((folder.expanduser() / "config.json").read_text(encoding="utf-8")).get("membership"):
+        show(f"The weights tell training rows from others with an AUC of {membership['auc']:.2f}. Keep them private.")
     show(f"Saved the funnel in {folder}. Measure it on new rows with `dvpf audit --funnel {folder}`.")

@@ -4,6 +4,7 @@ The names below are the public interface; the submodules may change between rele
 """
 
 from dvpf_gallery.errors import GalleryError, GalleryWarning, NotEnrolledError, StoreError
+from dvpf_gallery.funnel import secure_noise
 from dvpf_gallery.gallery import Gallery
 from dvpf_gallery.results import Enrolment, Hit, Info, LeftOut, Verification
 
@@ -20,4 +21,5 @@ __all__ = [
     "NotEnrolledError",
     "StoreError",
     "Verification",
+    "secure_noise",
 ]

@@ -7,7 +7,7 @@ from itertools import chain, compress
 import numpy as np
 
 from dvpf_gallery.errors import GalleryError, warn
-from dvpf_gallery.identities import identity_of, spelling_of
+from dvpf_gallery.identities import identity_of, spelling_of, stands_for_unknown
 from dvpf_gallery.pooling import of_one_person, pooling_threshold
 from dvpf_gallery.releases import SAME_MODEL, Releases
 from dvpf_gallery.results import Enrolment, LeftOut
@@ -21,7 +21,9 @@ _MOST_NEWCOMERS = 4096
 _SHOWN_PHOTOS = 5
 _ANOTHER_PERSON = "seems to show another person"
 _NO_MAJORITY = "is one of several that seem to show different people, and nothing tells which is meant"
+_NOBODY = "is of nobody known, as that identity says"
 _FORCE = "If a photo does show that person, add it with force=True, or --force. Another person needs another identity."
+_REMEDIES = {_ANOTHER_PERSON: _FORCE, _NO_MAJORITY: _FORCE, _NOBODY: "Give each person an identity of their own."}
 
 
 def _with_photos(key: bytes, before: Person | None, photos: np.ndarray, blocks: int) -> Person:
@@ -57,8 +59,10 @@ def add_photos(
     rows_of: dict[bytes, list[int]] = {}
     for row in releases.accepted.tolist():
         rows_of.setdefault(spelling_of(keys[row]), []).append(row)
-    groups = list(rows_of.values())
     reasons = dict(releases.refused)
+    for spelling in [one for one in rows_of if stands_for_unknown(str(identity_of(one)))]:
+        reasons |= dict.fromkeys(rows_of.pop(spelling), _NOBODY)
+    groups = list(rows_of.values())
 
     @cache
     def threshold() -> float:
@@ -89,7 +93,7 @@ def add_photos(
 
 def _described(left_out: list[LeftOut]) -> str:
     shown = [f"The photo of {one.identity!r} at index {one.row} {one.reason}." for one in left_out[:_SHOWN_PHOTOS]]
-    remedies = {_FORCE if one.reason in (_ANOTHER_PERSON, _NO_MAJORITY) else SAME_MODEL for one in left_out}
+    remedies = {_REMEDIES.get(one.reason, SAME_MODEL) for one in left_out}
     return " ".join([*shown, *sorted(remedies)])
 
 

@@ -93,11 +93,26 @@ class Funnel:
 
     def _run(self, x: np.ndarray) -> np.ndarray:
         inputs = {"x": np.resize(x, (self._fixed_batch, *self.input_shape)) if self._fixed_batch else x}
-        if self._noise_width:  # seeded by the system, because whoever knows the noise can subtract it
-            shape = (len(inputs["x"]), self._noise_width)
-            inputs["noise"] = np.random.default_rng().standard_normal(shape, np.float32)
+        if self._noise_width:
+            inputs["noise"] = secure_noise(len(inputs["x"]), self._noise_width)
         with holding_forks_back():
             return self._session.run(None, inputs)[0][: len(x)]
+
+
+def secure_noise(rows: int, width: int) -> np.ndarray:
+    """The `noise` input of a random funnel's graph. Whoever could predict it could subtract it.
+
+    Args:
+        rows: The number of rows in the call.
+        width: The funnel's `config.noise_dim`, which is the width of that input.
+
+    Returns:
+        Standard normal numbers in float32, from the operating system's cryptographic generator.
+    """
+    # Box and Muller's transform, as in `dvpf.models`, whose files travel with a funnel and can share nothing.
+    coarse, fine, turn = np.frombuffer(os.urandom(24 * rows * width), np.uint64).reshape(3, rows, width) / 2.0**64
+    radius = np.sqrt(-2 * np.log(coarse + (fine + 2.0**-64) / 2.0**64))
+    return np.asarray(radius * np.cos(2 * np.pi * turn), np.float32)
 
 
 def _typical_and_accepted(lengths: dict) -> tuple[float, float, float]:

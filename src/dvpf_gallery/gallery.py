@@ -12,6 +12,7 @@ from dvpf_gallery.errors import GalleryError, NotEnrolledError, warn
 from dvpf_gallery.evidence import Evidence
 from dvpf_gallery.funnel import Funnel
 from dvpf_gallery.identities import Identity, identity_of, key_of, keys_of
+from dvpf_gallery.limits import too_many_hits
 from dvpf_gallery.rates import FALSE_ALARMS, FMR, Rates, Threshold
 from dvpf_gallery.releases import SAME_MODEL, Releases, releases_of
 from dvpf_gallery.results import Enrolment, Hit, Info, Verification
@@ -188,9 +189,12 @@ class Gallery:
         hits: list[list[Hit]] = [[] for _ in releases.z]
         if not header.people or not hits:
             return hits
+        count = min(int(top_k), header.people)
+        if problem := too_many_hits(len(hits), count):
+            raise GalleryError(problem)
         limit = limit or self._rates.for_search(rate, header)
         rows = releases.accepted
-        for row, found in zip(rows, self._store.search(releases.z[rows], min(int(top_k), header.people)), strict=True):
+        for row, found in zip(rows, self._store.search(releases.z[rows], count), strict=True):
             hits[row] = [
                 Hit(score > limit.value, score, limit.value, limit.measured, identity_of(key)) for key, score in found
             ]

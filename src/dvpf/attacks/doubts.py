@@ -1,7 +1,7 @@
 """Reasons for which a good figure would not show that a limit holds, each with what would dispel it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from dvpf.attacks.results import Linkage, Reading
@@ -11,6 +11,7 @@ _ATTACK_ROWS_PER_DIMENSION = 20
 _LEAST_ATTACK_ROWS = 800
 _AMPLE_ATTACK_ROWS = 5000  # at any width
 _ROWS_THAT_ONE_PERSON_IS_WORTH = 2
+_HIGH_SCORE = 0.5  # of the way from chance to perfect
 _STRAY_TRAINING_ROWS = 0.01  # public data sets repeat a few photos across their splits
 
 
@@ -88,6 +89,23 @@ def about_raw_rows(raw: Reading | None) -> Iterator[Doubt]:
             f"nothing shows that attackers {verb} it in the raw rows, where {raw.strongest:.1%} may be luck",
             "check that the labels belong to these rows, in this order, or else give more rows",
         )
+
+
+def unreadable_labels(raw: Mapping[str, Reading]) -> Iterator[str]:
+    """The warnings, in training and in the audit, about labels that attackers cannot be shown to read in raw rows."""
+    for name, found in raw.items():
+        if found.is_above_chance:
+            continue
+        if found.excess > _HIGH_SCORE * (1 - found.chance):
+            yield (
+                f"Attackers read {name} in the raw rows at {found.strongest:.1%}, but some class has too few people "
+                "to rule out luck. Give rows of more people."
+            )
+        else:
+            yield (
+                f"The raw rows show no clear sign of {name}. Unless they were protected already, check that the labels "
+                "belong to these rows, in this order, and that all rows code the classes alike."
+            )
 
 
 def about_linkers(found: Linkage) -> Iterator[Doubt]:

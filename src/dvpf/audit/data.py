@@ -1,6 +1,6 @@
 """The rows of an audit, split soundly, and what is known about them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,12 +15,14 @@ from dvpf.data.labels import (
     IDENTITY,
     MISSING,
     Labels,
+    check_named_alike,
+    missing_labels,
     read_attribute,
     read_classes,
     read_identities,
-    require_complete,
 )
 from dvpf.data.numbers import RANGES, read_in_ranges, read_numbers
+from dvpf.data.screening import not_failed, refused_rows
 from dvpf.data.splits import groups_of, hold_out, subsample
 from dvpf.data.table import Table, check_alike, concatenate
 from dvpf.errors import DvpfError, listing
@@ -141,11 +143,11 @@ def _read_named(tables: Sequence[Table], named: Sequence[str]) -> tuple[dict[str
         if (numbers := read_numbers(tables, name)) is not None:
             values[name] = numbers.values
         if numbers is None or numbers.may_be_codes:
-            labels[name] = read_attribute(tables, name)
+            labels[name] = read_attribute(tables, name, may_have_gaps=True)
+            check_named_alike(tables[:-1], name, labels[name])  # the test rows have doubts of their own
             continue
         labels[name] = numbers.ranges()
         exact = read_classes(tables, name)
-        require_complete(tables, name, labels[name])
         if numbers.has_exact_classes:
             labels[exact_values_of(name)] = exact  # they might be codes after all, whose order says nothing
     return labels, values
@@ -161,7 +163,7 @@ def _check_sides(name: str, labels: Labels, is_test: np.ndarray, where: str) -> 
         raise DvpfError(f"{where}: the attack and test rows share no two classes of {name!r}. Spell the classes alike.")
 
 
-def _protocol_rows(protocol: Protocol, table: Table) -> Rows:
+def _protocol_rows(protocol: Protocol, table: Table, is_usable: np.ndarray) -> Rows:
     rows = locate(protocol.files, names_like(table, protocol.files), table.name)
     if (rows < 0).any():
         absent = [file for file, row in zip(protocol.files, rows, strict=True) if row < 0]
@@ -169,6 +171,8 @@ def _protocol_rows(protocol: Protocol, table: Table) -> Rows:
             f"{table.name} lacks {len(absent):,} files of the {protocol.name} list: {listing(absent, 3)}. "
             "Add --verification for each table that holds them."
         )
+    for message in refused_rows(table, is_usable | ~np.isin(np.arange(len(table)), rows), "Embed those photos again"):
+        raise DvpfError(f"{message}, or take their pairs out of the {protocol.name} list.")
     return Rows(table, rows)
 
 
@@ -182,22 +186,25 @@ def _rare_classes(name: str, labels: Labels, is_test: np.ndarray) -> list[str]:
     )
 
 
-def _outside(table: Table, first: Rows, sensitive: Sequence[str], identity: str | None) -> Rows:
-    """Another table, with the classes of the first."""
+def _outside(table: Table, is_usable: np.ndarray, first: Rows, sensitive: Sequence[str], identity: str | None) -> Rows:
+    """The usable rows of another table, with the classes of the first."""
     labels = {}
     for name in filter(table.find, sensitive):
         numbers = read_numbers([table], name) if name in first.numbers else None
         if numbers is not None and len(first.labels[name].classes) <= RANGES:
             classes = first.labels[name].classes
             codes = first.labels[name].codes
-            edges = [first.numbers[name][codes == code].max() for code in range(len(classes) - 1)]
+            edges = [first.numbers[name][codes == code].max(initial=-np.inf) for code in range(len(classes) - 1)]
             labels[name] = Labels(
-                classes, np.where(np.isnan(numbers.values), MISSING, np.searchsorted(edges, numbers.values))
+                classes,
+                np.where(
+                    np.isnan(numbers.values), MISSING, np.searchsorted(np.maximum.accumulate(edges), numbers.values)
+                ),
             )
         else:
             labels[name] = read_classes([table], name, first.labels[name].classes)
     people = read_identities([table], identity if identity and table.find(identity) else None)
-    return Rows(table, np.arange(len(table)), labels, people)
+    return Rows(table, np.arange(len(table)), labels, people).of(np.flatnonzero(is_usable))
 
 
 def _verification_part(given: Rows, identity: str | None, has_protocol: bool) -> Rows | None:
@@ -216,7 +223,7 @@ def _split(
     groups = everyone.groups
     if len(tables) == 1:
         return hold_out(groups, _TEST_SHARE, seed, strata), "by row" if everyone.identities is None else "by identity"
-    is_test = np.arange(len(groups)) >= len(groups) - len(tables[-1])
+    is_test = everyone.rows >= len(everyone.table) - len(tables[-1])
     if shared := len(np.intersect1d(groups[is_test], groups[~is_test])):
         notes.append(
             f"{shared:,} identities are in both the attack and the test rows, so attackers can recognise people."
@@ -236,10 +243,13 @@ def assemble(
     unlabelled: Table | None = None,
     hidden_people: str | None = None,
     seed: int = 0,
+    screen: Callable[[Table], np.ndarray] = not_failed,
 ) -> AuditData:
     """`tables` is one table to split, or the attack tables followed by the test table.
 
     `hidden_people` is the identity column, if people are to be linked. It is no part of `sensitive`.
+
+    Rows that `screen` marks false, and rows without a named label, are left out. Either kind would dilute a leak.
     """
     identity = hidden_people or identity
     if hidden_people is not None:
@@ -254,6 +264,19 @@ def assemble(
     others, skipped = _other_attributes(joined, [*named, identity or IDENTITY])
     if skipped and len(others) == _MOST_OTHER_ATTRIBUTES:
         notes.append(f"These columns were not attacked: {listing(skipped)}.")
+
+    def usable(table: Table) -> np.ndarray:
+        is_usable = screen(table)
+        notes.extend(refused_rows(table, is_usable, "Such rows are left out."))
+        return is_usable
+
+    is_usable = np.concatenate([usable(table) for table in tables])
+    is_used = is_usable.copy()
+    for name in named:
+        notes += missing_labels(tables, name, labels[name], "Those rows are left out.")
+        is_used &= labels[name].codes != MISSING
+    if is_used.sum() < _LEAST_ROWS <= len(joined):
+        raise DvpfError(f"{joined.name} has too few rows left: {is_used.sum()}. {' '.join(notes)}")
     joint = joint_labels({name: labels[name] for name in sensitive})
     is_named_elsewhere = (
         identity and verification is not None and verification.find(identity) and not joined.find(identity)
@@ -262,11 +285,13 @@ def assemble(
     # When identity is itself a label, attackers have to know each person, so rows are split and not people.
     is_label = identities is not None and joined.find(identity or IDENTITY) in map(joined.find, named)
     everyone = Rows(joined, np.arange(len(joined)), labels | others | joint, None if is_label else identities, numbers)
+    everyone = everyone.of(np.flatnonzero(is_used))
+    identities = None if identities is None else identities[is_used]
 
-    is_test, split = _split(tables, everyone, labels[named[0]].codes if named else None, seed, notes)
+    is_test, split = _split(tables, everyone, everyone.labels[named[0]].codes if named else None, seed, notes)
     for name in named:
-        _check_sides(name, labels[name], is_test, joined.name)
-        notes += _rare_classes(name, labels[name], is_test)
+        _check_sides(name, everyone.labels[name], is_test, joined.name)
+        notes += _rare_classes(name, everyone.labels[name], is_test)
     row_bytes = int(np.prod(joined.shape)) * (4 if joined.images is None else 1)
     most = min(MOST_ROWS, _MOST_BYTES // row_bytes)
     most_classes = max((len(one.classes) for one in labels.values()), default=1)
@@ -284,13 +309,15 @@ def assemble(
             "rows, some of them with several rows."
         )
     if unlabelled is not None:
-        parts["unlabelled"] = Rows(unlabelled, subsample(len(unlabelled), most * 2 // 3, seed))
+        rows = np.flatnonzero(usable(unlabelled))
+        parts["unlabelled"] = Rows(unlabelled, rows[subsample(len(rows), most * 2 // 3, seed)])
 
+    is_verifiable = is_usable if verification is None else usable(verification)
     if protocol is not None:
-        parts["protocol"] = _protocol_rows(protocol, verification or joined)
+        parts["protocol"] = _protocol_rows(protocol, verification or joined, is_verifiable)
     if verification is not None:
         if pairs := _verification_part(
-            _outside(verification, everyone, sensitive, identity), identity, protocol is not None
+            _outside(verification, is_verifiable, everyone, sensitive, identity), identity, protocol is not None
         ):
             parts["verification"] = pairs
     elif (
@@ -302,9 +329,8 @@ def assemble(
     if second is not None and not sensitive:
         raise DvpfError("--second-data is not used for linking. To link its people, give it as --test-data.")
     if second is not None:
-        parts["second"] = _outside(second, everyone, sensitive, identity).of(
-            subsample(len(second), min(most, _MOST_SECOND_ROWS), seed)
-        )
+        outside = _outside(second, usable(second), everyone, sensitive, identity)
+        parts["second"] = outside.of(subsample(len(outside.rows), min(most, _MOST_SECOND_ROWS), seed))
         if not parts["second"].labels:
             second.column(sensitive[0])
     elif verification is not None and "verification" in parts and parts["verification"].labels:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dvpf.attacks.doubts import unreadable_labels
 from dvpf.audit import soundness
 from dvpf.audit.campaigns import Campaigns
 from dvpf.audit.data import AuditData
@@ -56,7 +57,7 @@ class Auditor:
         for message in warnings:  # before the long part, so that a user can stop and mend the cause
             warn(message)
         measured = {self._given.name: self._measure_given(attributes)}
-        for message in soundness.unreadable_label_warnings(measured["raw"]) if "raw" in measured else ():
+        for message in unreadable_labels(measured["raw"].leakage) if "raw" in measured else ():
             warn(message)
             warnings.append(message)
         if release is not None:

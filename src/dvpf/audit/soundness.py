@@ -7,7 +7,6 @@ from dvpf.attacks.labelled_releases.classifiers import KERNEL_ROWS
 from dvpf.attacks.views import IMAGE_SIDE, MOST_BLOCKS_TO_UNDO, Blinding, Views
 from dvpf.audit.data import AuditData
 from dvpf.audit.mechanisms.base import Arrays
-from dvpf.audit.results import Measurements
 from dvpf.data.splits import subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.statistics.neighbours import nearest
@@ -90,15 +89,6 @@ def blinding_warnings(blinding: Blinding) -> list[str]:
     return [
         f"These blinded releases came without their raw rows, {limited}, and anyone who holds the funnel can try. "
         "Audit the raw rows, with --funnel or --released."
-    ]
-
-
-def unreadable_label_warnings(raw: Measurements) -> list[str]:
-    return [
-        f"The raw rows show no clear sign of {name}. Unless they were protected already, check that the labels "
-        "belong to these rows, in this order."
-        for name, found in raw.leakage.items()
-        if not found.is_above_chance
     ]
 
 

@@ -1,7 +1,7 @@
 """`dvpf apply`"""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,47 +11,55 @@ from dvpf.commands.options import as_names, check_seed
 from dvpf.data.formats.choice import column_key
 from dvpf.data.formats.image_tables import write_images
 from dvpf.data.formats.writers import Vectors, check_format, write_vectors
-from dvpf.data.labels import IDENTITY
+from dvpf.data.labels import IDENTITY, read_classes
 from dvpf.data.outputs import output_file
 from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_table
-from dvpf.data.screening import row_lengths
+from dvpf.data.screening import refused_rows
+from dvpf.data.splits import groups_of
 from dvpf.data.table import Table
 from dvpf.decoding import Decoder, load_decoder
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.evidence import evidence_of
-from dvpf.fitness import PopulationCheck, misfits
+from dvpf.fitness import PopulationCheck, screen
 from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
 from dvpf.measures import CALIBRATION_ROWS, is_off_centre, measure_notice, needs_measure_notice, score_name
-from dvpf.models.release import FunnelBase
+from dvpf.models.release import FunnelBase, noise_source
 from dvpf.progress import say
 from dvpf.releasing import as_input_of, release_array, stamp_of
+
+_AS_NAN = "Such rows are released as NaN, which matches nothing."
 
 
 def _people(table: Table) -> np.ndarray:
     """A number for each row's person. A row without an identity is a person of its own."""
-    if not table.find(IDENTITY):
-        return np.arange(len(table))
-    names = [
-        f"row {row}" if name is None else repr(name) for row, name in enumerate(table.column(IDENTITY).to_pylist())
-    ]
-    return np.unique(names, return_inverse=True)[1]
+    people = read_classes([table], IDENTITY, of_people=True).codes if table.find(IDENTITY) else None
+    return groups_of(people, len(table))
 
 
-def _checked_chunks(funnel: FunnelBase, table: Table) -> Iterator[np.ndarray]:
-    """The table's chunks. Vectors that do not suit the funnel are reported, or refused before any output is kept."""
-    if funnel.takes_images:
-        yield from table.chunks()
-        return
-    lengths = []
+def _screened(funnel: FunnelBase, table: Table, consequence: str) -> np.ndarray:
+    """Which rows are released. Vectors that do not suit the funnel are refused before anything is written."""
     population = PopulationCheck(funnel, _people(table))
-    for chunk in table.chunks():
-        lengths.append(row_lengths(chunk))
-        population.add(chunk)
-        yield chunk
-    on_the_wrong_scale = misfits(funnel, table, np.concatenate(lengths))
-    for message in on_the_wrong_scale or population.warnings(table.name):
+    is_accepted = screen(funnel, table, population)
+    for message in (*refused_rows(table, is_accepted, consequence), *population.warnings(table.name)):
         warn(message)
+    return is_accepted
+
+
+def _in_their_places(released: Iterable[np.ndarray], is_accepted: np.ndarray) -> Iterator[np.ndarray]:
+    """The accepted rows' releases with rows of NaN between them, for an output whose rows go by their position."""
+    if is_accepted.all():
+        yield from released
+        return
+    places = np.flatnonzero(is_accepted)
+    start = 0
+    for z in released:
+        own, places = np.split(places, [len(z)])
+        end = places[0] if len(places) else len(is_accepted)
+        chunk = np.full((end - start, z.shape[1]), np.nan, np.float32)
+        chunk[own - start] = z
+        yield chunk
+        start = end
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ class _Releaser:
 
     funnel: FunnelBase
     decoder: Decoder | None
-    generator: np.random.Generator
+    generator: np.random.Generator | None
     normalize: bool
 
     def __call__(self, chunk: np.ndarray) -> np.ndarray:
@@ -72,10 +80,10 @@ class _Releaser:
 def _released_by_all_ranks(release: _Releaser, table: Table, parts: Parts, ranks: Ranks) -> Iterator[np.ndarray]:
     funnel = release.funnel
     count = 0
-    for count, chunk in enumerate(_checked_chunks(funnel, table), 1):
+    for count, chunk in enumerate(table.chunks(), 1):
         if ranks.owns(count):
             parts.save(count, z=release(chunk))
-        else:
+        elif release.generator is not None:
             funnel.draw_noise(len(chunk), release.generator)  # so that a seed gives what it gives on one rank
     ranks.wait()
     return (parts.load(number, "z") for number in range(1, count + 1))
@@ -87,7 +95,7 @@ def _read(
     model = load_funnel(funnel, device=best_device())
     if seed is not None and model.config.noise_dim:
         warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
-    release = _Releaser(model, load_decoder(model) if decoded else None, np.random.default_rng(seed), normalize)
+    release = _Releaser(model, load_decoder(model) if decoded else None, noise_source(seed), normalize)
     return release, as_input_of(model, read_table(data, column=column, labels=labels))
 
 
@@ -101,7 +109,8 @@ def _name_the_measure(release: _Releaser, table: Table) -> None:
         warn(message)
 
 
-def _write(target: Path, release: _Releaser, table: Table, keep: list[str]) -> None:
+def _write(target: Path, release: _Releaser, table: Table, keep: list[str], is_accepted: np.ndarray) -> None:
+    """`table` holds the accepted rows. Without kept columns only its position tells whose a row is, so none may go."""
     funnel = release.funnel
     decoder = release.decoder
     width, stamp = (funnel.input_shape[0], decoder.stamp()) if decoder else (funnel.config.latent_dim, stamp_of(funnel))
@@ -114,14 +123,16 @@ def _write(target: Path, release: _Releaser, table: Table, keep: list[str]) -> N
             warn(f"--keep {name} writes the sensitive label itself beside the vectors. Use that file for audits only.")
     ranks = Ranks()
     parts = Parts(target, "apply")
-    chunks: Iterator[np.ndarray] = map(release, _checked_chunks(funnel, table))
+    chunks: Iterator[np.ndarray] = map(release, table.chunks())
     try:
         if ranks.count > 1:
             chunks = _released_by_all_ranks(release, table, parts, ranks)
         if ranks.index == 0 and decoder and funnel.takes_images:
             write_images(target, chunks, columns, stamp)
-        elif ranks.index == 0:
+        elif ranks.index == 0 and keep:
             write_vectors(target, Vectors(chunks, (len(table), width), columns, stamp))
+        elif ranks.index == 0:
+            write_vectors(target, Vectors(_in_their_places(chunks, is_accepted), (len(is_accepted), width), {}, stamp))
     finally:
         if ranks.index == 0:
             parts.discard()
@@ -143,6 +154,9 @@ def apply(
     decoded: bool = False,
 ) -> np.ndarray | None:
     """Release one vector for each row.
+
+    A failed embedding, or a stray row that the funnel does not accept, gives a row of NaN, which matches nothing.
+    With `keep` such rows are left out instead. If most rows are of another face model, it raises `DvpfError`.
 
     Args:
         funnel: A run folder, a Hub id or a loaded funnel.
@@ -171,7 +185,8 @@ def apply(
         if keep:
             raise DvpfError("`keep` needs an `output` to write the columns to.")
         release, table = _read(funnel, data, labels, column, seed, normalize, decoded)
-        released = np.concatenate([release(chunk) for chunk in _checked_chunks(release.funnel, table)])
+        is_accepted = _screened(release.funnel, table, _AS_NAN)
+        released = np.concatenate(list(_in_their_places(map(release, table.select(is_accepted).chunks()), is_accepted)))
         # With no figure from these rows, so that a program that calls this in a loop is told only once.
         # Centred rows of another length, as ArcFace gives them, are too common to warn of in every such program.
         if decoded or is_off_centre(release.funnel):
@@ -183,7 +198,11 @@ def apply(
         if (folder := run_folder_of(funnel)) and target.exists() and target.resolve().is_relative_to(folder.resolve()):
             raise DvpfError(f"{target} is part of the funnel's folder. Write the output somewhere else.")
         release, table = _read(funnel, data, labels, column, seed, normalize, decoded)
-        _write(target, release, table, keep)
+        for name in keep:
+            table.column(name)  # refuses a misspelt name before the rows are read
+        is_accepted = _screened(release.funnel, table, "Such rows are left out." if keep else _AS_NAN)
+        table = table.select(is_accepted)
+        _write(target, release, table, keep, is_accepted)
     _name_the_measure(release, table)
     if blocks := release.funnel.config.blocks:
         say(f"These releases are blinded. Compare them by {score_name(blocks)}, as `dvpf search` does, not by cosine.")

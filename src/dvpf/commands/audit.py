@@ -25,6 +25,7 @@ from dvpf.commands.options import as_names, check_seed
 from dvpf.data.labels import IDENTITY, person_column
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, as_sources, read_joined, read_table, read_tables
+from dvpf.data.screening import not_failed
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, explaining_memory, listing
 from dvpf.hub.attachment import attach_audit
@@ -209,6 +210,7 @@ def audit(
             second=further["second"],
             unlabelled=further["unlabelled"],
             seed=seed,
+            screen=not_failed if mechanism is None else mechanism.screen,
         )
         try:
             rows = rows_for(attributes, hidden_people=person)

@@ -12,7 +12,7 @@ from dvpf.audit.mechanisms.foreign import Foreign
 from dvpf.audit.mechanisms.function import Function
 from dvpf.audit.mechanisms.graph import Graph
 from dvpf.commands.audit_inputs import with_its_run
-from dvpf.data.blinding import agreed_blocks, as_blinded, stamped_blocks, unstated_blinding
+from dvpf.data.blinding import agreed_blocks, as_blinded, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.formats.choice import with_every_number
 from dvpf.data.readers import Data, as_sources, read_table
 from dvpf.data.table import Table
@@ -74,6 +74,5 @@ def with_blocks(attacked: Sequence[Table], everything: Sequence[Table], blocks: 
     agreed = agreed_blocks({"--blocks": blocks, **stamped_blocks(everything)})
     for table in attacked:
         if agreed is None and table.images is None:
-            for message in unstated_blinding(table.name, next(table.chunks())):
-                raise DvpfError(message)
+            refuse_unstated_blinding(table.name, next(table.chunks()))
     return [as_blinded(table, agreed) for table in attacked]

@@ -15,7 +15,6 @@ from dvpf.data.atomic import atomic_path
 from dvpf.data.labels import read_identities
 from dvpf.data.outputs import output_file
 from dvpf.data.readers import Data, read_joined
-from dvpf.data.screening import row_lengths
 from dvpf.data.splits import groups_of
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.evidence import Sample, add_evidence, evidence_of
@@ -24,8 +23,9 @@ from dvpf.faces.backbones import embedder_for
 from dvpf.faces.embedder import Embedder
 from dvpf.faces.embedding import embed_crops
 from dvpf.faces.onnx_models import open_session
-from dvpf.fitness import PopulationCheck, length_limits, off_scale
-from dvpf.loading import FunnelLike, load_funnel
+from dvpf.fitness import PopulationCheck, accepted_rows, length_limits
+from dvpf.hub.attachment import attached_audit, check_gate
+from dvpf.loading import FunnelLike, load_funnel, run_folder_of
 from dvpf.measures import measure_notice
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import as_input_of
@@ -42,7 +42,7 @@ def _metadata(funnel: FunnelBase, evidence: Evidence) -> dict[str, str]:
     """All that a program without torch must know to check the graph's inputs and compare its outputs."""
     return {
         "fingerprint": funnel.fingerprint(),
-        "thresholds": json.dumps(funnel.config.thresholds),
+        "thresholds": json.dumps(funnel.audited_thresholds() or None),
         "impostors": json.dumps(evidence.to_json()["impostors"]),
         "blocks": str(funnel.config.blocks),
         "backbone": json.dumps((funnel.config.provenance or {}).get("backbone")),
@@ -59,12 +59,12 @@ def _measure_on(funnel: FunnelBase, data: Data, column: str | None, identity: st
     people = groups_of(read_identities([table], identity), len(table))
     sample = Sample.of(table, np.arange(len(table)), people)
     if not funnel.takes_images:
-        lengths = row_lengths(sample.x)
-        sample = Sample(sample.x[lengths > 0], sample.people[lengths > 0])
+        is_filled = sample.x.any(1)
+        sample = Sample(sample.x[is_filled], sample.people[is_filled])
         population = PopulationCheck(funnel, sample.people)
         population.add(sample.x)
-        is_accepted = len(sample.x) and funnel.accepts(sample.x).float().mean() > 0.5
-        if not is_accepted or off_scale(funnel, table, lengths) or population.warnings(table.name):
+        is_accepted = len(sample.x) and accepted_rows(funnel, sample.x).mean() > 0.5
+        if not is_accepted or population.warnings(table.name):
             raise DvpfError(
                 f"The rows of {table.name} are unlike those that trained this funnel. Give those as --data."
             )
@@ -94,7 +94,7 @@ def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, norma
         given = crops / 255
         x = torch.from_numpy(embed_crops(embedder, crops.numpy()))
     noise = {"noise": funnel.draw_noise(rows, seed=1)} if funnel.config.noise_dim else {}
-    expected = funnel(x, normalize=normalize, **noise).z.numpy()
+    expected = funnel.blind(funnel.unguarded(x, noise=noise.get("noise"), normalize=normalize)).numpy()
     (z,) = session.run(None, {name: value.numpy() for name, value in {"x": given, **noise}.items()})
     return relative_difference(z, expected, funnel.config.blocks, tolerance)
 
@@ -110,10 +110,11 @@ def export(
     data: Data = None,
     column: str | None = None,
     identity: str | None = None,
+    allow_failed_gate: bool = False,
 ) -> float:
     """Write a funnel as ONNX, provided that the graph agrees with torch.
 
-    The graph takes `x` and, if the funnel is random, `noise`: fresh standard normal numbers for every call.
+    The graph takes `x` and, if the funnel is random, `noise`: new numbers from `secure_noise` for every call.
     It gives a row of NaN, which matches nothing, for a failed embedding and for one that the funnel does not accept.
 
     Args:
@@ -126,6 +127,7 @@ def export(
             release trained it or its weights have changed. Both are measured on them. The fingerprint stays.
         column: The column of `data` that holds X, if it is not "embedding" or "image".
         identity: The column of `data` that names the person, if it is not "identity".
+        allow_failed_gate: Export it although its attached audit did not pass its gate.
 
     Returns:
         The largest difference from torch, relative to the largest output.
@@ -139,6 +141,8 @@ def export(
         raise DvpfError(f"{output}: end the output's name in .onnx.")
     with output_file(output, overwrite, [backbone, data]) as target, atomic_path(target) as staged:
         model = copy.deepcopy(load_funnel(funnel)).cpu().eval()
+        attached_audit(model, run_folder_of(funnel))  # refuses one that is damaged or half attached
+        check_gate(model, allow_failed_gate)
         if data is not None:
             _measure_on(model, data, column, identity)
         embedder = None

@@ -18,11 +18,13 @@ from dvpf.data.formats.image_tables import image_column
 from dvpf.data.formats.writers import vector_column, write_parquet
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table
+from dvpf.data.screening import refused_rows
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, explaining_memory, warn
+from dvpf.fitness import screen
 from dvpf.generation.copies import Copies, find_copies
 from dvpf.generation.rendering import Renderer, exact_shares
-from dvpf.releasing import as_input_of, release_array, stamp_of
+from dvpf.releasing import as_input_of, stamp_of
 
 _RECORD = "generation.json"
 _FORMAT_VERSION = 1
@@ -74,11 +76,7 @@ def _sheet(path: Path, renderer: Renderer, table: Table | None, rng: np.random.G
     from dvpf.report.contact_sheet import contact_sheet  # matplotlib is slow to import
 
     strips = {} if table is None else {"input": table.take(np.arange(min(_SHEET_COLUMNS, len(table))))}
-    z = (
-        next(renderer.prior_codes(_SHEET_COLUMNS, rng))
-        if table is None
-        else release_array(renderer.funnel, strips["input"], rng)
-    )
+    z = next(renderer.prior_codes(_SHEET_COLUMNS, rng)) if table is None else renderer.codes_of(strips["input"], rng)
     others = {name: rng.integers(len(classes), size=len(z)) for name, classes in renderer.attributes.items()}
     for name, classes in renderer.attributes.items():
         for code, label in enumerate(classes[:_SHEET_CLASSES]):
@@ -158,13 +156,21 @@ def generate(
             codes = renderer.prior_codes(count, rng)
             s = exact_shares(shares, count, rng)
         else:
+            is_accepted = screen(renderer.funnel, table)
+            for message in refused_rows(table, is_accepted, "Such rows cannot be rendered."):
+                if not keep:
+                    raise DvpfError(
+                        f"{message} Give --keep with a column that tells whose the others are, or drop them."
+                    )
+                warn(message)
+            table = table.select(is_accepted)
             if seed is not None:
                 warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
             hidden = {table.find(name) for name in renderer.attributes}
             kept = {f"original_{name}" if table.find(name) in hidden else name: table.column(name) for name in keep}
             if hidden & set(map(table.find, keep)):
                 warn("--keep writes the original sensitive label beside the new rows. Use that file for audits only.")
-            codes = renderer.released_codes(table, rng)
+            codes = (renderer.codes_of(chunk, None if seed is None else rng) for chunk in table.chunks())
             s = {name: rng.choice(len(share), len(table), p=share) for name, share in shares.items()}
         record = _Record(rows=len(s[first]))
         with atomic_files(folder, last=_RECORD) as staged:

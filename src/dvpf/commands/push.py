@@ -18,6 +18,8 @@ def push(
     audit: str | os.PathLike[str] | None = None,
     include: str | Sequence[str] = (),
     license: str | None = None,
+    public_training_rows: bool = False,
+    allow_failed_gate: bool = False,
 ) -> str:
     """Push a funnel with its card, or a folder that `dataset` built.
 
@@ -28,6 +30,9 @@ def push(
         audit: An audit of this funnel, for its card and thresholds. By default the attached one.
         include: Further parts of the run to push, such as "generator".
         license: The Hub's identifier of the funnel's licence, such as "cc-by-nc-4.0". By default the run's.
+        public_training_rows: Declares that everyone may know whose rows trained the funnel. Its weights tell that,
+            so `public` needs this.
+        allow_failed_gate: Push it although its audit did not pass its gate.
 
     Returns:
         The repository's address.
@@ -48,4 +53,6 @@ def push(
         None if audit is None else Path(audit),
         as_names(include),
         license_id=license,
+        public_training_rows=public_training_rows,
+        allow_failed_gate=allow_failed_gate,
     )

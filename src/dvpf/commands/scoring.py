@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from dvpf.data.blinding import agreed_blocks, check_blocks, stamped_blocks, unstated_blinding
+from dvpf.data.blinding import agreed_blocks, check_blocks, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.table import Table, check_comparable
-from dvpf.errors import DvpfError, warn
+from dvpf.errors import DvpfError
 from dvpf.loading import FunnelLike, load_funnel
 from dvpf.models.release import FunnelBase
 
@@ -23,13 +23,8 @@ def _check_released_by(funnel: FunnelBase, table: Table) -> None:
         )
 
 
-def blocks_to_score(
-    tables: Sequence[Table], blocks: int | None = None, funnel: FunnelLike | None = None, *, decides: bool = False
-) -> int:
-    """For `comparison_for`, provided that the tables can be compared. `blocks` or `funnel` replaces a lost stamp.
-
-    A caller that `decides` on matches is refused vectors that only look blinded.
-    """
+def blocks_to_score(tables: Sequence[Table], blocks: int | None = None, funnel: FunnelLike | None = None) -> int:
+    """For `comparison_for`, provided that the tables can be compared. `blocks` or `funnel` replaces a lost stamp."""
     check_comparable(tables)
     claims = {"--blocks": blocks, **stamped_blocks(tables)}
     if funnel is not None:
@@ -40,10 +35,7 @@ def blocks_to_score(
     agreed = agreed_blocks(claims)
     for table in tables:
         if agreed is None:
-            for message in unstated_blinding(table.name, next(table.chunks())):
-                if decides:
-                    raise DvpfError(message)
-                warn(message)
+            refuse_unstated_blinding(table.name, next(table.chunks()))
         else:
             check_blocks(table.name, table.shape[0], agreed)
     return agreed or 0

@@ -26,6 +26,7 @@ from dvpf.models.release import FunnelBase
 from dvpf.statistics.comparison import unit
 from dvpf_gallery.calibration import calibrate_search, people_needed_to_search, searches_wanted
 from dvpf_gallery.evidence import Evidence
+from dvpf_gallery.limits import too_many_hits
 from dvpf_gallery.thresholds import is_score
 from dvpf_gallery.top_k import NOWHERE, TopK
 
@@ -174,12 +175,14 @@ def search(
         enrolled = read_table(gallery, column=column)
         asked = read_table(probes, column=column)
         model = None if funnel is None else load_funnel(funnel)
-        blocks = blocks_to_score([enrolled, asked], blocks, model, decides=True)
+        blocks = blocks_to_score([enrolled, asked], blocks, model)
         if identity is not None:
             enrolled.column(identity)  # refuses a misspelt name
+        count = min(top_k, len(enrolled))
+        if problem := too_many_hits(len(asked), count):
+            raise DvpfError(problem)
         if threshold is None:
             threshold = _calibrate(enrolled, identity, false_alarms, blocks, _evidence([enrolled, asked], model))
-        count = min(top_k, len(enrolled))
         scores, rows = _best_matches(enrolled, asked, count, blocks)
         probe, rank = np.divmod(np.arange(len(rows)), count)
         found = pd.DataFrame(

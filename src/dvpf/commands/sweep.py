@@ -28,11 +28,13 @@ from dvpf.data.splits import groups_of, hold_out
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, explaining_memory, warn
+from dvpf.fitting.hiding import HidesTooLittleError
+from dvpf.fitting.limits import BEST_FOUND
 from dvpf.fitting.objectives import OBJECTIVES
 from dvpf.fitting.objectives.steps import DECODER
 from dvpf.fitting.recipe_files import InputKind, load_recipe
 from dvpf.fitting.run_folder import check_same_settings
-from dvpf.loading import load_network
+from dvpf.loading import load_funnel, load_network
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.releasing import method_of
@@ -167,7 +169,9 @@ def sweep(
             groups,
             _AUDIT_SHARE,
             seed,
-            (read_in_ranges(tables[:1], sensitive[0]) or read_attribute(tables[:1], sensitive[0])).codes,
+            (
+                read_in_ranges(tables[:1], sensitive[0]) or read_attribute(tables[:1], sensitive[0], may_have_gaps=True)
+            ).codes,
         )
         audited = [tables[0].select(held)]
         tables[0] = tables[0].select(~held)
@@ -205,18 +209,12 @@ def sweep(
             say(f"Run {number} of {len(sensitive) * len(grid)}: {name}")
             run = folder / "runs" / name
             hidden = [attribute] if plan.objective.needs_sensitive else []
-            funnel = train(
-                tables,
-                hidden,
-                output_dir=run,
-                utility=utility,
-                recipe=recipe,
-                epochs=epochs,
-                identity=identity,
-                seed=seed,
-                resume=True,
-                **asdict(cell),
-            )
+            options = {"utility": utility, "recipe": recipe, "epochs": epochs, "identity": identity, **asdict(cell)}
+            try:
+                funnel = train(tables, hidden, output_dir=run, seed=seed, resume=True, **options)
+            except HidesTooLittleError:  # a sweep is there to show that
+                run /= BEST_FOUND
+                funnel = load_funnel(run)
             findings, _ = auditor.run(with_its_run(funnel), [attribute])
             record["raw"][attribute] = digest(findings.sides["raw"], attribute)
             result = {"run": name, "latent_dim": funnel.config.latent_dim, **digest(findings.final, attribute)}

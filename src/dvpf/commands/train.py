@@ -19,6 +19,7 @@ from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine.trackers import check_trackers
 from dvpf.fitting.limits import with_earlier_limits
+from dvpf.fitting.method_names import method_sentence
 from dvpf.fitting.planning import make_plan
 from dvpf.fitting.request import Request
 from dvpf.fitting.search import search
@@ -27,6 +28,7 @@ from dvpf.hub.pushing import TrainingPublisher
 from dvpf.loading import load_funnel, refuse_sharding
 from dvpf.measures import measure_notice
 from dvpf.models.release import FunnelBase
+from dvpf.progress import say
 from dvpf.report.cards import model_card
 
 
@@ -87,13 +89,16 @@ def train(
 ) -> FunnelBase:
     """Train a funnel that hides the `sensitive` columns, and save the run.
 
+    A fit that hides next to nothing raises `DvpfError`, unless its point on the trade-off was chosen on purpose.
+
     Args:
         data: A path, an array (with `labels`), a mapping of columns, a DataFrame, a `Dataset`, or a list of those.
         sensitive: The column or columns to hide.
         output_dir: The run's folder. Without one, nothing is kept on disk.
         utility: A column to keep. Without one, the funnel keeps the rows' similarities.
         validation: Rows to judge the funnel on. By default they are held out of `data`.
-        model: "mixture", "dispf", "genpf", "vib", "club" or "unlink". By default the recipe chooses.
+        model: "mixture", "dispf", "genpf", "vib", "club" or "unlink". By default the recipe chooses. For vectors
+            without `utility`, "dispf" and "genpf" bring the paper recipe.
         recipe: "default", "linear", "paper", "redraw", a YAML file or a mapping. Arguments override it.
         alpha: The weight of the leakage terms.
         beta: The weight of I(X;Z), for VIB and CLUB.
@@ -150,6 +155,8 @@ def train(
         max_leakage=max_leakage,
         min_tmr=min_tmr,
         resumed_format=run_folder.recipe_format(Path(output_dir).expanduser()) if resume and output_dir else None,
+        resumes_a_projection=bool(resume and output_dir)
+        and run_folder.was_begun_as_a_projection(Path(output_dir or "").expanduser()),
         backbone=backbone,
         backbone_layer=backbone_layer,
         init_from=init_from,
@@ -186,6 +193,7 @@ def train(
             accelerator=accelerator,
             spool=lambda: scratch.enter_context(scratch_in(folder, folder)),
         )
+        say(method_sentence(plan.provenance["model"], plan.recipe))
         if license is not None:
             plan = replace(plan, provenance={**plan.provenance, "license": license})
         if resume:

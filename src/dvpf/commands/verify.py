@@ -1,6 +1,7 @@
 """`dvpf.verify`"""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,16 @@ from PIL import Image
 
 from dvpf.data.formats.arrays import to_numpy
 from dvpf.data.formats.arrow import unwrap_vector
-from dvpf.data.formats.images import ImageRef, decode, to_pixels, upright_rgb
+from dvpf.data.formats.images import ImageRef, decode
 from dvpf.data.readers import read_table
-from dvpf.data.screening import row_lengths
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import BackboneLike, embedder_for
 from dvpf.faces.detection import Detector
 from dvpf.faces.embedder import Embedder
 from dvpf.faces.embedding import Cropper, embed_crops
-from dvpf.fitness import off_scale
+from dvpf.fitness import screen
 from dvpf.loading import FunnelLike, best_device, load_funnel
+from dvpf.models.pictures import to_pixels, upright_rgb
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import as_input_of, release_array
 from dvpf_gallery.scores import paired_scores, unit
@@ -30,7 +31,10 @@ def _as_photo(given: Any) -> ImageRef:
     if isinstance(given, str | os.PathLike):
         return Path(given).expanduser()
     if isinstance(given, Image.Image):
-        return np.asarray(upright_rgb(given))
+        try:
+            return np.asarray(upright_rgb(given))
+        except ValueError as error:
+            raise DvpfError(f"The photo cannot be used: {error}.") from error
     if getattr(given, "ndim", 0) != 3:
         return None
     if given.shape[2] != 3 or np.asarray(given).dtype != np.uint8:
@@ -69,8 +73,7 @@ def _release(
     else:
         x = _embed(which, photo, embedder, detector)
     table = as_input_of(funnel, read_table(x))
-    for message in [] if funnel.takes_images else off_scale(funnel, table, row_lengths(x)):
-        warn(message)
+    screen(funnel, replace(table, name=f"the {which} input"))
     return release_array(funnel, table.load())
 
 

@@ -53,17 +53,16 @@ def as_blinded(table: Table, blocks: int | None) -> Table:
     return replace(table, stamp={**table.stamp, "funnel": FunnelMark(fingerprint="", blocks=blocks)})
 
 
-def unstated_blinding(name: str, z: np.ndarray) -> list[str]:
-    """A warning if the first numbers of equal blocks, and no others, are never negative."""
+def refuse_unstated_blinding(name: str, z: np.ndarray) -> None:
+    """Vectors look blinded if the first numbers of equal blocks, and no others, are never negative."""
     if z.ndim != 2 or len(z) < _LEAST_ROWS_TO_NOTICE:
-        return []
+        return
     width = z.shape[1]
     never_negative = np.flatnonzero(z.min(0) >= 0)
     blocks = len(never_negative)
-    if not 1 < blocks < width or not np.array_equal(never_negative, np.arange(blocks) * width / blocks):
-        return []
-    return [
-        f"The vectors of {name} look blinded in {blocks} blocks, but nothing says so. Taken as plain vectors they "
-        f"match badly and seem to hide more than they do. Give --blocks {blocks} (blocks={blocks} in Python), or 0 "
-        "if they are plain."
-    ]
+    if 1 < blocks < width and np.array_equal(never_negative, np.arange(blocks) * width / blocks):
+        raise DvpfError(
+            f"The vectors of {name} look blinded in {blocks} blocks, but nothing says so. Taken as plain vectors they "
+            f"match badly and seem to hide more than they do. Give --blocks {blocks} (blocks={blocks} in Python), or 0 "
+            "if they are plain."
+        )

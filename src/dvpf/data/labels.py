@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from dvpf.data.formats.text import is_number, natural_order
 from dvpf.data.limits import MAX_CLASSES
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
+from dvpf_gallery.identities import stands_for_unknown
 
 MISSING = -1
 IDENTITY = "identity"
@@ -23,6 +25,7 @@ FACE_COLUMNS = ("face_left", "face_top", "face_width", "face_height", "face_scor
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _DATE = re.compile(r"(\d{1,2})-([a-z]{3})|([a-z]{3})-(\d{1,2})", re.IGNORECASE)
 _MANY_CLASSES = 50
+_COUNT_AS_MISSING = "a blank, NaN, -1 and 'Unknown' count as missing"
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,16 @@ def _undo_dates(texts: list[str], where: str) -> list[str]:
     return [mended.get(text, text) for text in texts]
 
 
-def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = ()) -> Labels:
+def _counts_minus_one(texts: set[str]) -> bool:
+    """Whether -1 is a value like the others: in a column of -1 and 1, as CelebA has, or among negative numbers."""
+    others = {text for text in texts if text and not stands_for_unknown(text)}
+    return others in ({"1"}, {"+1"}) or any(text[0] == "-" and is_number(text) for text in others)
+
+
+def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = (), *, of_people: bool = False) -> Labels:
     """Classes over all the tables' rows. `known` classes keep their place; a table may lack the column."""
     if not any(table.find(name) for table in tables):
         tables[0].column(name)
-    spellings: dict[str, Counter[str]] = defaultdict(Counter)
     encoded = []
     for table in tables:
         column = table.column(name) if table.find(name) else pa.chunked_array([pa.nulls(len(table), pa.string())])
@@ -77,10 +85,16 @@ def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = ()) 
         texts = _undo_dates(
             [plain_text(value) for value in values.dictionary.to_pylist()], f"{table.name}, column {name!r}"
         )
-        indices = values.indices.to_numpy()
+        encoded.append((texts, values.indices.to_numpy()))
+    present = {*known, *(text for texts, _ in encoded for text in texts)}
+    unknown = set(filter(stands_for_unknown, present)) - set(known)
+    if not of_people and _counts_minus_one(present):
+        unknown.discard("-1")
+    encoded = [(["" if text in unknown else text for text in texts], indices) for texts, indices in encoded]
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for texts, indices in encoded:
         for text, count in zip(texts, np.bincount(indices), strict=True):
             spellings[class_key(text)][text] += int(count)
-        encoded.append((texts, indices))
     new = sorted(set(spellings) - {"", *map(class_key, known)}, key=natural_order)
     classes = [*known, *(spellings[key].most_common(1)[0][0] for key in new)]
     code = {class_key(text): number for number, text in enumerate(classes)}
@@ -94,10 +108,34 @@ def require_complete(tables: Sequence[Table], name: str, labels: Labels) -> None
         gaps = np.flatnonzero(labels.codes[start : start + len(table)] == MISSING)
         if len(gaps) and table.find(name):
             raise DvpfError(
-                f"{table.place(int(gaps[0]))}: the label in column {name!r} is missing ({len(gaps):,} such rows). "
-                "Fill those in or drop the rows."
+                f"{table.place(int(gaps[0]))}: the label in column {name!r} is missing ({len(gaps):,} such rows; "
+                f"{_COUNT_AS_MISSING}). Fill those in or drop the rows."
             )
         start += len(table)
+
+
+def missing_labels(tables: Sequence[Table], name: str, labels: Labels, consequence: str) -> list[str]:
+    """How many rows lack the label, among the tables that have its column."""
+    has_column = np.repeat([bool(table.find(name)) for table in tables], list(map(len, tables)))
+    if not (count := (labels.codes[has_column] == MISSING).sum()):
+        return []
+    return [f"{count:,} of {has_column.sum():,} rows have no {name}; {_COUNT_AS_MISSING}. {consequence}"]
+
+
+def check_named_alike(tables: Sequence[Table], name: str, labels: Labels) -> None:
+    """'Male' in one source and 'Man' in another would be two classes, which are then never set against each other."""
+    parts = np.split(labels.codes, np.cumsum(list(map(len, tables)), dtype=int))[: len(tables)]
+    classes = [{labels.classes[code] for code in np.unique(codes[codes != MISSING])} for codes in parts]
+    for (first, one), (second, other) in combinations(zip(tables, classes, strict=True), 2):
+        if not (1 < len(one) <= _MANY_CLASSES and 1 < len(other) <= _MANY_CLASSES and one - other and other - one):
+            continue
+        found = (
+            f"Column {name!r} has {listing(sorted(one - other), 4)} only in {first.name}, and "
+            f"{listing(sorted(other - one), 4)} only in {second.name}."
+        )
+        if not one & other:
+            raise DvpfError(f"{found} Give each class one name. If they are all different classes, join the tables.")
+        warn(f"{found} If those name the same classes, give each class one name.")
 
 
 def read_attribute(tables: Sequence[Table], name: str, *, may_have_gaps: bool = False) -> Labels:
@@ -110,7 +148,8 @@ def read_attribute(tables: Sequence[Table], name: str, *, may_have_gaps: bool = 
     counts = labels.counts()
     if (counts > 0).sum() < 2:
         only = listing(np.array(classes)[counts > 0])
-        raise DvpfError(f"{where} has only one class, {only}. Give rows of at least two classes.")
+        gaps = f" ({_COUNT_AS_MISSING})" * bool((labels.codes == MISSING).any())
+        raise DvpfError(f"{where} has only one class, {only}{gaps}. Give rows of at least two classes.")
     fractions = sum(is_number(text) and not text.lstrip("+-").isdigit() for text in classes)
     if fractions > _MANY_CLASSES or (fractions > 10 and counts.sum() < 2 * len(classes)):
         raise DvpfError(
@@ -131,11 +170,13 @@ def read_identities(tables: Sequence[Table], name: str | None = None) -> np.ndar
     if name is None and not any(table.find(IDENTITY) for table in tables):
         return None
     name = name or IDENTITY
-    people = read_classes(tables, name)
+    people = read_classes(tables, name, of_people=True)
+    for message in missing_labels(tables, name, people, "Each such row counts as a person of its own."):
+        warn(message)
     spellings = {
         plain_text(value) for table in tables if table.find(name) for value in table.column(name).unique().to_pylist()
     }
-    if merged := spellings - {"", *people.classes}:
+    if merged := {text for text in spellings - {"", *people.classes} if not stands_for_unknown(text)}:
         warn(f"Column {name!r}: {listing(sorted(merged), 3)} each count as the person whose name differs only in case.")
     return people.codes
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from dvpf.data.table import Table
-from dvpf.errors import DvpfError, warn
+from dvpf.errors import DvpfError
 from dvpf_gallery.lengths import GROSS_SCALE_ERROR, SCALE_TOLERANCE
 
 _WILD_DISTANCE = 10  # times that of the row at the 99th percentile
-_WILD_VARIANCE_TO_WARN = 0.2  # of all the variance
-_WILD_VARIANCE_TO_REFUSE = 0.9
+_MOST_WILD_VARIANCE = 0.2  # of all the variance
+_LEAST_DENSE_WIDTH = 8
+_DENSE_SHARE = 0.95  # of the numbers are not zero
 _UNIT_TOLERANCE = 0.005
 _MIXED_SHARE = 0.02
 
@@ -31,10 +32,17 @@ def refuse_wild_rows(table: Table, distances: np.ndarray) -> None:
         f"hold {share:.0%} of the variance, so they would set the funnel's scale. Drop or mend them; they are often "
         "placeholders such as -9999."
     )
-    if share > _WILD_VARIANCE_TO_REFUSE:
+    if share > _MOST_WILD_VARIANCE:
         raise DvpfError(message)
-    if share > _WILD_VARIANCE_TO_WARN:
-        warn(message)
+
+
+def not_failed(table: Table) -> np.ndarray:
+    """False for all-zero rows among dense vectors. Among sparse or coarse ones, zero is a value like any other."""
+    if table.images is not None or table.shape[0] < _LEAST_DENSE_WIDTH:
+        return np.ones(len(table), bool)
+    filled = np.concatenate([np.count_nonzero(chunk, 1) for chunk in table.chunks()])
+    is_dense = filled.any() and filled[filled > 0].mean() > _DENSE_SHARE * table.shape[0]
+    return filled > 0 if is_dense else np.ones(len(table), bool)
 
 
 def zero_rows(table: Table, lengths: np.ndarray, consequence: str) -> list[str]:
@@ -43,6 +51,15 @@ def zero_rows(table: Table, lengths: np.ndarray, consequence: str) -> list[str]:
     return [
         f"{table.place(int(rows[0]))} is all zeros ({len(rows):,} such rows), as scripts write where no face "
         f"was found. {consequence}"
+    ]
+
+
+def refused_rows(table: Table, is_accepted: np.ndarray, consequence: str) -> list[str]:
+    if not len(rows := np.flatnonzero(~is_accepted)):
+        return []
+    return [
+        f"{table.place(int(rows[0]))} cannot be used ({len(rows):,} such rows). It is all zeros, as scripts write "
+        f"where no face was found, or unlike the rows that trained the funnel. {consequence}"
     ]
 
 
@@ -70,7 +87,7 @@ def check_one_scale(tables: Sequence[Table], lengths: Sequence[np.ndarray]) -> N
     if min(is_unit(everything).mean(), len(others) / len(everything)) > _MIXED_SHARE and abs(
         np.log(np.median(others))
     ) > np.log(SCALE_TOLERANCE):
-        warn(
+        raise DvpfError(
             f"{is_unit(everything).mean():.0%} of the vectors have length 1 and the others about "
             f"{np.median(others):.3g}. {remedy}"
         )

@@ -99,6 +99,9 @@ class Table:
         return np.concatenate(list(self.chunks()))
 
     def select(self, mask: np.ndarray) -> "Table":
+        if mask.all():
+            return self
+
         def vectors() -> Iterator[np.ndarray]:
             start = 0
             for chunk in self.chunks():

@@ -50,7 +50,7 @@ class Origin:
     def funnel(self, recipe: Recipe, data: TrainingData) -> FunnelBase:
         if self.earlier is not None:
             funnel = copy.deepcopy(self.earlier)
-            funnel.config.update({"release": recipe.release, "epsilon": None, "delta": None, "thresholds": None})
+            funnel.config.update({"release": recipe.release, "epsilon": None, "delta": None})
             _set_dropout(funnel, recipe.dropout)
             return funnel
         architecture: Any = ImageFunnel if data.has_images else Funnel

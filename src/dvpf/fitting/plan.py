@@ -21,11 +21,17 @@ class Plan:
     seed: int
     max_leakage: float | None
     min_tmr: float | None
+    may_hide_little: bool  # the user chose this point of the trade-off, so it is saved whatever it leaks
     searched_setting: str  # the one that --max-leakage and --min-tmr vary
 
     @property
     def verification(self) -> Verification | None:
         return None if self.data.validation is None else self.data.validation.verification
+
+    @property
+    def learns_nothing(self) -> bool:
+        """Whether it only passes an earlier run's encoder on, as when it adds noise to that."""
+        return self.origin.earlier is not None and not self.recipe.epochs
 
     def first_funnel(self) -> FunnelBase:
         """What the first stage is given. A mixture's width may still change."""

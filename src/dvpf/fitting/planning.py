@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from accelerate import Accelerator
 
+from dvpf.attacks.doubts import unreadable_labels
 from dvpf.data.blinding import refuse_as_input
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, warn
-from dvpf.fitness import off_scale
+from dvpf.fitness import screen
 from dvpf.fitting.engine.loop import updates_per_epoch
+from dvpf.fitting.method_names import PAPERS_MODELS, trained_as
 from dvpf.fitting.methods import default_method, method_in
 from dvpf.fitting.origin import continuing, find_origin
 from dvpf.fitting.plan import Plan, usual_width, width_step
@@ -37,6 +38,10 @@ from dvpf.releasing import method_of
 _WIDEST_FOR_A_LABEL = 16
 
 
+def _goes_on_from_a_projection(earlier: FunnelBase | None) -> bool:
+    return earlier is not None and method_of(earlier) in ("mixture", "blinded", "projection")
+
+
 def _recipe(request: Request, earlier: FunnelBase | None, has_images: bool, default: str | None = None) -> Recipe:
     kind: InputKind = "images" if has_images else "vectors"
     if has_images and (request.backbone is not None or (earlier is not None and earlier.pretrained_parameters())):
@@ -45,7 +50,8 @@ def _recipe(request: Request, earlier: FunnelBase | None, has_images: bool, defa
     if earlier is not None:  # starting from a run must not quietly weaken its release
         overrides["release"] = overrides.get("release") or earlier.config.release
     default = default or default_method(request, earlier).recipe
-    recipe = load_recipe(request.recipe, kind, bool(request.utility), overrides, default)
+    keeps = request.blind or request.resumes_a_projection or _goes_on_from_a_projection(earlier)
+    recipe = load_recipe(request.recipe, kind, bool(request.utility), overrides, default, keeps_its_method=keeps)
     method_in(recipe)
     return recipe
 
@@ -53,6 +59,7 @@ def _recipe(request: Request, earlier: FunnelBase | None, has_images: bool, defa
 def _checked_recipe(request: Request, earlier: FunnelBase | None, has_images: bool) -> Recipe:
     recipe = _recipe(request, earlier, has_images)
     request.check_against(recipe)
+    _check_method(request, recipe, earlier)
     if recipe.objective.hides_people and request.person is None:
         raise DvpfError(
             f"--model {recipe.model} hides who a row is of. Give --sensitive identity, or name the people's column "
@@ -139,13 +146,37 @@ def _check_width(recipe: Recipe, data: TrainingData) -> None:
         )
 
 
-def _trained_as(recipe: Recipe, earlier: FunnelBase | None) -> str:
-    """A paper's name is used only if the paper's losses trained the encoder."""
-    if earlier is not None and not recipe.epochs:
-        return method_of(earlier) or recipe.model
-    if not recipe.trains_encoder:
-        return recipe.start
-    return "projection" if recipe.weights.close_pairs else recipe.model
+def _is_chosen_on_purpose(request: Request, recipe: Recipe, earlier: FunnelBase | None) -> bool:
+    """Whether the user has set the point on the trade-off, or studies a paper's model, and so may hide little."""
+    given = {name for name, value in request.overrides.items() if value is not None}
+    if request.is_search or "latent_dim" in given or (earlier is not None and recipe.epochs == 0):
+        return True
+    if recipe.projects:
+        return recipe.latent_dim is not None
+    if recipe.model in PAPERS_MODELS and (request.recipe != "default" or given & {"model", "epochs"}):
+        return True
+    return bool(given & {"alpha", "beta"})
+
+
+def _check_method(request: Request, recipe: Recipe, earlier: FunnelBase | None) -> None:
+    """Figures of our own funnels must not go out under a paper's name."""
+    if request.model not in PAPERS_MODELS or request.resumes_a_projection or (earlier and recipe.epochs == 0):
+        return
+    name = PAPERS_MODELS[request.model]
+    if recipe.projects:
+        cause = "--init-from" if _goes_on_from_a_projection(earlier) else "the recipe"
+        raise DvpfError(
+            f"--model {request.model} is the paper's {name}, but {cause} makes the encoder one of dvpf's own "
+            f"projections. Drop --model to fit that, or {cause} to train {name}."
+        )
+
+
+def _check_measured_tmr(data: TrainingData, recipe: Recipe) -> None:
+    if data.validation is None or not data.validation.has_real_pairs:
+        raise DvpfError(
+            f"--min-tmr needs {recipe.attackers.least_genuine_pairs} pairs of rows of one person to measure a TMR on. "
+            "Give rows with identities as --verification."
+        )
 
 
 def _privacy(request: Request, earlier: FunnelBase | None) -> tuple[float, float] | None:
@@ -180,6 +211,7 @@ def make_plan(
     recipe = _checked_recipe(request, earlier, has_images=tables[0].images is not None)
     origin = find_origin(request, recipe, earlier, tables[0], stamp)
     latent_dim = request.overrides.get("latent_dim")
+    may_hide_little = _is_chosen_on_purpose(request, recipe, earlier)
     if earlier is not None:
         recipe = continuing(recipe, earlier, latent_dim)
     person = request.person if recipe.objective.hides_people else None
@@ -205,6 +237,12 @@ def make_plan(
     if verification:
         least_pairs = recipe.attackers.least_genuine_pairs
         data = with_given_sightings(data, read_sightings(verification, data.table, request.identity, least_pairs))
+    if request.min_tmr is not None:
+        _check_measured_tmr(data, recipe)
+    if earlier is not None:
+        screen(earlier, data.table)
+    for message in unreadable_labels(data.sample.raw) if data.sample else ():
+        warn(message)
     if data.gaps:
         data = self_labelled(data, recipe.attackers)
     recipe, data = _in_working_space(request, recipe, data, earlier)
@@ -215,12 +253,9 @@ def make_plan(
     if (request.is_search or verification) and data.validation is None:
         flags = "--max-leakage and --min-tmr need" if request.is_search else "--verification needs"
         raise DvpfError(f"{flags} more validation rows than this. Give them with --validation.")
-    if earlier is not None and not data.has_images:
-        for message in off_scale(earlier, data.table, np.array(data.lengths[1:2])):
-            warn(message)
     data.warn_if_thin()
     provenance = {
-        "model": _trained_as(recipe, earlier),
+        "model": trained_as(recipe, earlier),
         "other_networks": recipe.model,
         "data": [_data_name(table) for table in tables],
         **({"unlabelled": [_data_name(table) for table in unlabelled]} if unlabelled else {}),
@@ -239,5 +274,6 @@ def make_plan(
         seed=request.seed,
         max_leakage=request.max_leakage,
         min_tmr=request.min_tmr,
+        may_hide_little=may_hide_little,
         searched_setting="latent_dim" if projects_anew and latent_dim is None else recipe.objective.weight_names[0],
     )

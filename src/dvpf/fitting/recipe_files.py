@@ -136,7 +136,7 @@ def _changes_that_train_the_encoder(usual: dict[str, Any], given: dict[str, Any]
 def _settings(source: Any, default: str, kind: InputKind, has_utility: bool, model: str | None) -> dict[str, Any]:
     file = _read(source, default)
     given = file.settings(kind, has_utility, model)
-    if file.extends != "default" or default == "linear":
+    if file.extends != "default" or default in ("linear", "paper"):
         return given
     if default == "default" and (given["latent_share"] is not None or int(given["format_version"]) < FORMAT_VERSION):
         return _settings(source, "share", kind, has_utility, model)
@@ -155,12 +155,36 @@ def _settings(source: Any, default: str, kind: InputKind, has_utility: bool, mod
     return linear
 
 
+def _names_a_papers_encoder(source: Any, kind: InputKind, has_utility: bool, model: str | None) -> bool:
+    """Whether DisPF or GenPF is asked for where `default` would otherwise fit one of our own projections."""
+    if kind != "vectors" or has_utility or (source != "default" and source in BUILT_IN):
+        return False
+    file = _read(source, "paper")
+    own = file.cases[len(_packaged("paper").cases) :]
+    named = model or next((case.use["model"] for case in own if "model" in case.use), None)
+    is_pinned = any(
+        "start" in case.use or case.use.get("format_version", FORMAT_VERSION) < FORMAT_VERSION for case in own
+    )
+    return named in ("dispf", "genpf") and (source == "default" or file.extends == "default") and not is_pinned
+
+
 def load_recipe(
-    source: Any, kind: InputKind, has_utility: bool, overrides: dict[str, Any], default: str = "default"
+    source: Any,
+    kind: InputKind,
+    has_utility: bool,
+    overrides: dict[str, Any],
+    default: str = "default",
+    *,
+    keeps_its_method: bool = False,
 ) -> Recipe:
-    """Cases apply in order, then the overrides that are not None."""
+    """Cases apply in order, then the overrides that are not None.
+
+    A run that `keeps_its_method` goes on from a projection, whichever model is named for its other networks.
+    """
     overrides = {name: value for name, value in overrides.items() if value is not None}
     try:
+        if not keeps_its_method and _names_a_papers_encoder(source, kind, has_utility, overrides.get("model")):
+            default = "paper"
         settings = _settings(source, default, kind, has_utility, overrides.get("model"))
         if int(settings["format_version"]) > FORMAT_VERSION:
             raise ValueError(f"it has format {settings['format_version']}, so it needs a newer dvpf")

@@ -30,6 +30,7 @@ class Request:
     seed: int = 0
     blind: bool = False
     resumed_format: int | None = None  # of the recipe of the run being resumed, which says what `default` meant
+    resumes_a_projection: bool = False
 
     def __post_init__(self) -> None:
         try:

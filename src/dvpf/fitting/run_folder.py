@@ -90,8 +90,10 @@ def clear_scratch(folder: Path) -> None:
 
 
 def begin(folder: Path, recipe: str) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / LOSS_LOG).touch()  # first, because it marks the folder as a run's; a recipe.yaml may be the user's own
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    (folder / LOSS_LOG).touch(
+        0o600
+    )  # first, because it marks the folder as a run's; a recipe.yaml may be the user's own
     with atomic_path(folder / RECIPE) as staged:
         staged.write_text(recipe)
 
@@ -125,6 +127,12 @@ def recipe_format(folder: Path) -> int | None:
     """The format version of the recipe with which a run was begun."""
     found = (folder / RECIPE).exists() and re.search(r"^format_version: (\d+)$", (folder / RECIPE).read_text(), re.M)
     return int(found[1]) if found else None
+
+
+def was_begun_as_a_projection(folder: Path) -> bool:
+    """Earlier releases fitted one for --model dispf and genpf too."""
+    starts = r"^start: (mixture|projection)$"
+    return (folder / RECIPE).exists() and bool(re.search(starts, (folder / RECIPE).read_text(), re.M))
 
 
 def keep_training_rows(funnel: Any, folder: Path) -> None:

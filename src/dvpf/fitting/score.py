@@ -21,4 +21,5 @@ class Score(Result):
     utility: float
     utility_measure: str = ""
     linkage: dict[str, Linkage] = Field(default_factory=dict)
+    barely_hidden: list[str] = Field(default_factory=list)  # findings, where most of the raw advantage is kept
     failed_checks: list[str] | None = None  # None if no limit was judged

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dvpf.data.atomic import atomic_files, remove
-from dvpf.errors import DvpfError, warn
+from dvpf.errors import DvpfError
 from dvpf.fitting import run_folder
 from dvpf.fitting.limits import BEST_FOUND, TRIALS, store_limits
 from dvpf.fitting.plan import Plan, width_for
 from dvpf.fitting.score import Score
-from dvpf.fitting.sightings import TMR
 from dvpf.fitting.trainer import Trainer
 from dvpf.loading import load_funnel
 from dvpf.progress import say
@@ -128,11 +127,6 @@ def search(trainer: Trainer, plan: Plan, folder: Path) -> None:
         run_folder.begin(folder, plan.recipe.to_yaml())
     trials = _bisect(trainer, plan, folder)
     best, problem = _choose(plan, trials)
-    if plan.min_tmr is not None and best.score.utility_measure != TMR:
-        warn(
-            f"The validation rows have too few pairs of one person, so --min-tmr was judged by a stand-in: "
-            f"{best.score.utility_measure}. Give rows with identities as --validation, or check with `dvpf audit`."
-        )
     target = folder if problem is None else folder / BEST_FOUND
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:

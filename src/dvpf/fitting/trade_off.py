@@ -31,6 +31,11 @@ class TradeOff(Result):
             rows.append([title, *("not measured" if figure is None else f"{figure:.1%}" for figure in figures)])
         return rows
 
+    def as_text(self) -> str:
+        rows = self.table()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "".join("  ".join(map(str.rjust, row, widths)) + "\n" for row in rows)
+
     def sentences(self) -> list[str]:
         if self.raw.leakage:
             leakage = "The leakage is that of a few quick attackers on the validation rows; an audit may find more."
@@ -39,7 +44,7 @@ class TradeOff(Result):
         return [*filter(None, [self.remark]), leakage, "To take another width, train with --latent-dim."]
 
 
-def _hides(point: Point, raw: Point, settings: WidthSettings) -> bool:
+def hides(point: Point, raw: Point, settings: WidthSettings) -> bool:
     """Whether every attribute that can be read from the raw rows has lost enough of its lead over chance."""
     for name, before in raw.leakage.items():
         lead = before.strongest - before.chance
@@ -57,7 +62,7 @@ def remark_on(trade_off: TradeOff, settings: WidthSettings) -> str | None:
         return None
     floor = raw.utility - settings.usual_loss - settings.tolerance
     useful = [point for point in trade_off.funnels if (point.utility or 0) >= floor]
-    if any(_hides(point, raw, settings) for point in useful):
+    if any(hides(point, raw, settings) for point in useful):
         return None
     (chosen,) = (point for point in trade_off.funnels if point.width == trade_off.chosen_width)
     aim = f"keeps TMR within {100 * settings.usual_loss:g} points of the raw rows'"

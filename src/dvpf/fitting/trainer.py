@@ -1,8 +1,9 @@
 """Carry a plan out, from its first stage to a saved folder."""
 
-import copy
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,78 +12,27 @@ import torch
 from accelerate import Accelerator
 
 from dvpf.data.atomic import remove
-from dvpf.data.screening import is_unit
-from dvpf.data.splits import groups_of
-from dvpf.evidence import Sample, add_evidence
+from dvpf.errors import warn
 from dvpf.fitting import run_folder
 from dvpf.fitting.engine.checkpoint import CHECKPOINT, Progress, load_checkpoint, read_progress
 from dvpf.fitting.engine.loop import DivergedError, seed_torch
+from dvpf.fitting.engine.trackers import LOSS_LOG
+from dvpf.fitting.finishing import for_release
+from dvpf.fitting.hiding import HidesTooLittleError, barely_hidden
+from dvpf.fitting.limits import BEST_FOUND
+from dvpf.fitting.method_names import method_sentence
 from dvpf.fitting.methods import method_in
 from dvpf.fitting.objectives.steps import ENCODER
 from dvpf.fitting.plan import Plan
 from dvpf.fitting.score import Score
 from dvpf.fitting.stages.base import Run
+from dvpf.fitting.stages.measured_width import UNMEASURED_LEAK
+from dvpf.fitting.trade_off import TradeOff
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
-from dvpf.releasing import may_name_people, release_array
-from dvpf.statistics import population
+from dvpf.releasing import unblinded_array
 
-_CLIP_ROWS = 2000
-_POPULATION_ROWS = 30_000
-_SAMPLE_BYTES = 2**27
-
-
-def _population(funnel: FunnelBase, plan: Plan) -> dict[str, Any]:
-    """Each source, and all together."""
-    sample = plan.data.source.sample(min(_POPULATION_ROWS, _SAMPLE_BYTES // funnel.input_shape[0] // 4))
-    prepared = funnel.prepare(sample.x.to(funnel.device)).cpu()
-    parts = [prepared[sample.source == source] for source in sample.source.unique()]
-    parts = [part for part in (parts if len(parts) == 1 else [*parts, prepared]) if len(part) >= population.LEAST_ROWS]
-    if plan.origin.earlier is not None and not plan.recipe.epochs:  # it has learnt nothing from these rows
-        return dict(funnel.config.population or {})
-    return {
-        "lengths": plan.data.lengths,
-        "sources": [{"rows": len(part), **population.describe(part)} for part in parts],
-    }
-
-
-def _who_was_seen(plan: Plan) -> dict[str, Any]:
-    """The training rows in counts, for the card. It may be published, so it names no class that may be a person."""
-    data = plan.data
-    people = len(np.unique(data.people[data.source.rows]))
-    return {
-        "rows": len(data.source),
-        "people": people if people < len(data.source) else None,  # rows without an identity count as one each
-        "classes": {
-            name: len(classes)
-            if may_name_people(name, classes)
-            else dict(zip(classes, data.counts[name].tolist(), strict=True))
-            for name, classes in data.task.sensitive.items()
-        },
-        "continues_a_run": plan.origin.earlier is not None,
-    }
-
-
-def _for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
-    funnel, recipe = copy.deepcopy(fitted).eval(), plan.recipe
-    rows = plan.data.source.sample(min(_CLIP_ROWS, _SAMPLE_BYTES // int(np.prod(plan.data.table.shape))))
-    lengths = np.linalg.norm(release_array(funnel, rows.x.numpy(), seed=0), axis=1)
-    funnel.config.clip_norm = max(float(np.median(lengths)), 1e-6)
-    funnel.config.epsilon, funnel.config.delta = plan.privacy or (None, None)
-    if not funnel.takes_images:
-        funnel.config.population = _population(funnel, plan)
-        if plan.origin.earlier is None and is_unit(np.array(plan.data.lengths)).all():
-            funnel.config.normalizes_input = True
-    funnel.config.trained_on = _who_was_seen(plan)
-    funnel.config.provenance = {
-        **plan.provenance,
-        "alpha": recipe.alpha if recipe.objective.uses_alpha else None,
-        "beta": recipe.beta if recipe.objective.uses_beta else None,
-    }
-    data, held = plan.data, plan.data.validation
-    held_out = None if held is None else Sample(held.x, groups_of(held.identities, len(held.x)))
-    add_evidence(funnel, Sample.of(data.table, data.source.rows, data.people), held_out)
-    return funnel
+_REFUSAL = "refusal"  # in the run.json of a fit that hides too little, for every rank to raise
 
 
 def _earlier_rows(plan: Plan) -> np.ndarray | None:
@@ -95,9 +45,40 @@ def _seen_rows(plan: Plan) -> np.ndarray:
     return plan.data.fingerprints if before is None else np.union1d(before, plan.data.fingerprints)
 
 
+def _attack(funnel: FunnelBase, plan: Plan) -> tuple[dict[str, object], list[str]]:
+    """The entries of run.json that say what the funnel leaks, and what it barely hides."""
+    if plan.data.validation is not None:
+        with status("Attacking the validation rows"):
+            score = plan.data.validation.judge(funnel, plan.max_leakage, _earlier_rows(plan))
+        return {"validation": score.to_json()}, list(score.barely_hidden)
+    if (sample := plan.data.sample) is None:
+        return {}, []
+    released = sample.readings(partial(unblinded_array, funnel, seed=0))
+    figures = {
+        name: {"strongest": found.strongest, "raw": sample.raw[name].strongest, "chance": found.chance}
+        for name, found in released.items()
+    }
+    findings = [one for name, found in released.items() for one in barely_hidden(name, found, sample.raw[name])]
+    return {"training_leakage": figures}, findings
+
+
+def _refusal(findings: list[str], plan: Plan, record: Mapping[str, object]) -> str:
+    table = TradeOff.model_validate(record["trade_off"]).as_text() if "trade_off" in record else ""
+    flags = "--latent-dim (a narrower Z hides more)" if plan.recipe.projects else "--alpha (a larger one hides more)"
+    if plan.data.task.sensitive or plan.recipe.objective.hides_people:
+        flags += ", --max-leakage"
+    if plan.data.task.utility is None:
+        flags += ", --min-tmr"
+    return (
+        f"The funnel hides next to nothing: {'; '.join(findings)}.\n{table}"
+        f"Add training rows, or choose a point on purpose with one of {flags}, and a new --output-dir."
+    )
+
+
 def _save(funnel: FunnelBase, plan: Plan, run: Run, card: str | None) -> None:
-    record = {
+    record: dict[str, object] = {
         "settings": run.progress.settings,
+        "method": method_sentence(plan.provenance["model"], plan.recipe),
         "training_rows": len(plan.data.source),
         "history": run.progress.history,
         "candidates": run.progress.candidates,
@@ -109,10 +90,20 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run, card: str | None) -> None:
         **({"self_labels": plan.data.self_labels} if plan.data.self_labels else {}),
         **run.notes,
     }
-    if plan.data.validation is not None:
-        with status("Attacking the validation rows"):
-            record["validation"] = plan.data.validation.judge(funnel, plan.max_leakage, _earlier_rows(plan)).to_json()
-    run_folder.save_run(run.folder, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan), card)
+    measured, findings = _attack(funnel, plan)
+    record |= measured
+    findings += run.notes.get(UNMEASURED_LEAK, [])
+    is_refused = bool(findings) and not plan.may_hide_little
+    if is_refused:
+        record[_REFUSAL] = _refusal(findings, plan, record)
+    elif findings and plan.max_leakage is None and plan.min_tmr is None:  # a search reports its own trials
+        warn(f"This funnel hides little: {'; '.join(findings)}.")
+    target = run.folder / BEST_FOUND if is_refused else run.folder
+    if is_refused:
+        remove(target)
+        run_folder.begin(target, plan.recipe.to_yaml())
+        shutil.copyfile(run.folder / LOSS_LOG, target / LOSS_LOG)
+    run_folder.save_run(target, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan), card)
     remove(run.folder / CHECKPOINT)
     remove(run.folder / run_folder.FITTED)
 
@@ -126,7 +117,7 @@ def _save_last_good(
     funnel: FunnelBase, plan: Plan, folder: Path, write_card: Callable[[FunnelBase], str | None]
 ) -> Path:
     good, _ = load_checkpoint(folder, {ENCODER: funnel}, {})
-    networks = {ENCODER: _for_release(funnel, plan)}
+    networks = {ENCODER: for_release(funnel, plan)}
     run_folder.save_run(
         folder / "last_good", networks, {"history": good.history}, _seen_rows(plan), write_card(networks[ENCODER])
     )
@@ -170,7 +161,7 @@ class Trainer:
             progress=Progress(self.settings(plan)),
             earlier=plan.origin.earlier_folder,
             log_with=self.log_with,
-            after_checkpoint=lambda funnel: self.publish(lambda: _for_release(funnel, plan)),
+            after_checkpoint=lambda funnel: self.publish(lambda: for_release(funnel, plan)),
         )
 
     def fit(self, plan: Plan, folder: Path) -> Score | None:
@@ -194,9 +185,12 @@ class Trainer:
                 f"{error} That state's funnel loads from {_save_last_good(funnel, plan, folder, self.write_card)}."
             ) from None
         if accelerator.is_main_process:
-            released = _for_release(funnel, plan)
+            released = for_release(funnel, plan)
             _save(released, plan, run, self.write_card(released))
         if accelerator.device.type != "cpu":  # it collects garbage, which takes longer than a small fit
             accelerator.free_memory()
         accelerator.wait_for_everyone()
+        if not run_folder.is_finished(folder):
+            refusal = (run_folder.read_record(folder / BEST_FOUND) or {})[_REFUSAL]
+            raise HidesTooLittleError(f"{refusal} The best found is in {folder / BEST_FOUND}.")
         return _validation_score(folder)

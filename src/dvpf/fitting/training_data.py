@@ -12,7 +12,16 @@ import torch
 
 from dvpf.data.batches import Batch, BatchSource
 from dvpf.data.formats.choice import column_key
-from dvpf.data.labels import IDENTITY, MISSING, Labels, read_attribute, read_identities, require_complete
+from dvpf.data.labels import (
+    IDENTITY,
+    MISSING,
+    Labels,
+    check_named_alike,
+    missing_labels,
+    read_attribute,
+    read_identities,
+    require_complete,
+)
 from dvpf.data.numbers import read_in_ranges, read_numbers
 from dvpf.data.screening import check_one_scale, length_range, refuse_wild_rows, row_lengths, zero_rows
 from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
@@ -20,6 +29,7 @@ from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, concatenate
 from dvpf.devices import statistics_device
 from dvpf.errors import DvpfError, listing, warn
+from dvpf.fitting.hiding import TrainingSample
 from dvpf.fitting.objectives.steps import Task
 from dvpf.fitting.recipe import Recipe
 from dvpf.fitting.validation import Validation
@@ -30,6 +40,7 @@ _LEAST_ROWS = 20
 _MOST_VALIDATION_BYTES = 2**28
 _ROWS_PER_DIMENSION = 20
 _RARE_CLASS_ROWS = 100
+_STRAY_TRAINING_ROWS = 0.01  # public data sets repeat a few photos across their splits
 _NOMINAL_IMAGE_RANK = 32  # pixels have no useful rank; this one sizes Z and the warnings about few rows
 
 
@@ -100,6 +111,13 @@ class TrainingData:
     @property
     def independent_rows(self) -> float:
         return float(self.independence[self.source.origins[self.source.rows]].sum())
+
+    @property
+    def sample(self) -> TrainingSample | None:
+        """None without an attribute to attack."""
+        if TrainingSample not in self.memo and self.task.sensitive:
+            self.memo[TrainingSample] = TrainingSample(self.table, self.source, self.people, list(self.task.sensitive))
+        return self.memo.get(TrainingSample)
 
     def warn_if_thin(self) -> None:
         rank = self.rank
@@ -189,6 +207,18 @@ def _hold_out_of_each(
     return held
 
 
+def _new_to_the_funnel(held: np.ndarray, is_training_row: np.ndarray) -> np.ndarray:
+    """A funnel hides its training rows far better than new ones, so they must not judge it."""
+    repeated = (held & is_training_row).sum()
+    if repeated <= _STRAY_TRAINING_ROWS * held.sum():
+        return held
+    found = f"{repeated / held.sum():.0%} of the validation rows are also training rows"
+    if held.sum() - repeated < _LEAST_ROWS:
+        raise DvpfError(f"{found}, which would flatter the funnel. Give other rows as --validation, or leave it out.")
+    warn(f"{found}, so they are left out of the validation.")
+    return held & ~is_training_row
+
+
 def gather(
     tables: Sequence[Table],
     sensitive: Sequence[str],
@@ -223,6 +253,11 @@ def gather(
     labels = {
         name: _read_column(tables, validation, name, recipe.bins, name in fillable, needs_pairs) for name in named
     }
+    for name, column in labels.items():
+        for message in missing_labels(everything, name, column, "Those that train get a guessed label."):
+            warn(message)
+        if column_key(name) != column_key(identity or IDENTITY):
+            check_named_alike(everything, name, column)
     task = Task({name: labels[name].classes for name in sensitive}, utility, labels[utility].classes if utility else [])
     if len({table.images is None for table in everything}) > 1:
         raise DvpfError(f"{listing(t.name for t in everything)} mix images and vectors. Give one kind.")
@@ -268,8 +303,9 @@ def gather(
             "thousands."
         )
 
-    if validation and (repeated := np.isin(fingerprints[held], fingerprints[training]).mean()) > 0.01:
-        warn(f"{repeated:.0%} of the validation rows are also training rows, so validation figures flatter the funnel.")
+    digest = hashlib.sha256(b"".join(part.tobytes() for part in (fingerprints, held, origin)))
+    if validation:
+        held = _new_to_the_funnel(held, np.isin(fingerprints, fingerprints[training]))
     if hidden_people is not None and identities is not None:
         codes[hidden_people] = identities  # for the validation's linkers to learn from
     source = BatchSource(joined, training, codes, origin, spool, seed)
@@ -287,10 +323,9 @@ def gather(
             training_rows=source.sample(most),
             hidden_people=hidden_people,
             numbers={name: replace(one, values=one.values[rows]) for name, one in numbers.items() if one},
-            seen_in_training=float(np.isin(fingerprints[rows], fingerprints[training]).mean()),
             settings=recipe.attackers,
         )
-    digest = hashlib.sha256(b"".join(part.tobytes() for part in (fingerprints, held, origin, *codes.values())))
+    digest.update(b"".join(values.tobytes() for values in codes.values()))
     return TrainingData(
         table=joined,
         task=task,

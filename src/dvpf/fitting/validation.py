@@ -9,6 +9,7 @@ import numpy as np
 from dvpf.attacks.base import Scores
 from dvpf.attacks.campaign import QUICK, SIDE, SIGN_SUMS, Campaign, cross_validated
 from dvpf.attacks.doubts import Doubt, about_linkers, about_power, about_raw_rows, about_training_rows
+from dvpf.attacks.funnel.membership import LEAST_ROWS, Membership, infer_membership
 from dvpf.attacks.identities.linkage import link, linkable_rows
 from dvpf.attacks.judging import undecided, unmeasured
 from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
@@ -22,11 +23,12 @@ from dvpf.data.labels import MISSING, Labels
 from dvpf.data.numbers import Numbers
 from dvpf.data.splits import groups_of
 from dvpf.data.stamps import row_fingerprints
+from dvpf.fitting.hiding import barely_hidden
 from dvpf.fitting.limit_checks import Attacked, attribute_checks, labels_under_a_limit
 from dvpf.fitting.objectives.steps import Task
 from dvpf.fitting.score import Leak, Score
 from dvpf.fitting.second_views import second_views
-from dvpf.fitting.sightings import TMR
+from dvpf.fitting.sightings import TMR, RealSightings
 from dvpf.fitting.validation_settings import ValidationSettings
 from dvpf.fitting.verification import Verification
 from dvpf.models.release import FunnelBase
@@ -84,7 +86,6 @@ class Validation:
     hidden_people: str | None = None  # the identity column, if it is what the funnel hides
     verification: Verification | None = None  # if given, utility is measured by this alone
     numbers: dict[str, Numbers] = field(default_factory=dict)  # of the sensitive columns that hold them
-    seen_in_training: float = 0  # the share of these rows
 
     @property
     def _groups(self) -> np.ndarray:
@@ -175,6 +176,14 @@ class Validation:
         pairs = all_pairs(z[rows], self.identities[rows], compare=compare)
         return pairs.tmr_at(1e-3) if len(pairs.genuine) >= self.settings.least_genuine_pairs else None
 
+    @property
+    def has_real_pairs(self) -> bool:
+        """Whether a TMR is measured, and not estimated."""
+        if self.verification is not None:
+            return self.verification.sightings.measure == TMR
+        pairs = 0 if self.identities is None else RealSightings.among(self.x, self.identities).genuine_pairs
+        return pairs >= self.settings.least_genuine_pairs
+
     def has_topics(self, rank: int) -> bool:
         return crowding(self.x, rank) > self.settings.least_crowding_of_topics
 
@@ -245,15 +254,18 @@ class Validation:
                 readings.append((asked, reading(asked.truth, scores, asked.groups)))
         return self._score(z, readings, across_methods=True)
 
-    def raw_leakage(self) -> dict[str, Leak]:
+    def _quick_raw_reading(self, asked: _Comparison) -> Reading:
         """What quick attackers that hold the training rows read before any funnel."""
-        readings = []
-        for asked in self._comparisons(self._sensitive):
-            if asked.name in self._informed_campaigns:
-                campaign = self._informed_campaigns[asked.name]
-                views = Views(campaign.given.known, as_features(self.x[asked.rows]))
-                readings.append((asked, reading(asked.truth, campaign.scores(views, QUICK), asked.groups)))
-        return _leaks(readings)
+        key = ("quick", asked.name, asked.rows.tobytes())
+        if key not in self._raw_readings:
+            campaign = self._informed_campaigns[asked.name]
+            views = Views(campaign.given.known, as_features(self.x[asked.rows]))
+            self._raw_readings[key] = reading(asked.truth, campaign.scores(views, QUICK), asked.groups)
+        return self._raw_readings[key]
+
+    def raw_leakage(self) -> dict[str, Leak]:
+        informed = [asked for asked in self._comparisons(self._sensitive) if asked.name in self._informed_campaigns]
+        return _leaks([(asked, self._quick_raw_reading(asked)) for asked in informed])
 
     def _headline(self, z: _Released, asked: _Comparison, by_every_attacker: bool) -> Headline | None:
         scores = cross_validated(
@@ -282,12 +294,12 @@ class Validation:
         return people
 
     @cached_property
-    def _raw_readings(self) -> dict[tuple[str, bytes], Reading]:
+    def _raw_readings(self) -> dict[tuple[str, str, bytes], Reading]:
         """They are the same for every funnel of a search."""
         return {}
 
     def _raw_reading(self, asked: _Comparison) -> Reading:
-        key = (asked.name, asked.rows.tobytes())
+        key = ("thorough", asked.name, asked.rows.tobytes())
         if key not in self._raw_readings:
             scores = cross_validated(
                 as_features(self.x[asked.rows]),
@@ -311,8 +323,7 @@ class Validation:
 
     def _doubts(self, z: _Released, known_rows: int) -> list[Doubt]:
         width = int(np.prod(z.validation.shape[1:]))
-        power = about_power(known_rows, known_rows, width, "training or validation")
-        return [*about_training_rows(self.seen_in_training, "validation"), *power]
+        return list(about_power(known_rows, known_rows, width, "training or validation"))
 
     def _attacked(self, z: _Released, asked: _Comparison, found: Headline) -> Attacked:
         own_rows = len(asked.rows) * (_FOLDS_FOR_A_LIMIT - 1) // _FOLDS_FOR_A_LIMIT
@@ -325,9 +336,31 @@ class Validation:
     def _linkage_check(self, z: _Released, name: str, found: Linkage | None, limit: float) -> Check:
         if found is None:
             return unmeasured(name, "give validation rows of a few hundred new people, with several rows each")
-        raw = self._linkage(name, as_features(self.training_rows.x.numpy()), as_features(self.x), Blinding())
-        doubts = [*self._doubts(z, len(z.training)), *about_linkers(found), *about_raw_rows(raw)]
+        doubts = [*self._doubts(z, len(z.training)), *about_linkers(found), *about_raw_rows(self._raw_linkage)]
         return judge_linked(name, found, allowed_score(limit, found.chance), doubts)
+
+    @cached_property
+    def _raw_linkage(self) -> Linkage | None:
+        raw = as_features(self.training_rows.x.numpy()), as_features(self.x)
+        return None if self.hidden_people is None else self._linkage(self.hidden_people, *raw, Blinding())
+
+    def _barely_hidden(self, headlines: list[tuple[_Comparison, Headline]], linkage: Linkage | None) -> list[str]:
+        """One finding for each attribute, from whichever source shows it."""
+        findings = {
+            asked.name: finding
+            for asked, found in headlines
+            if asked.name in self._informed_campaigns
+            for finding in barely_hidden(asked.name, found, self._quick_raw_reading(asked))
+        }
+        if linkage is None or self._raw_linkage is None:
+            return list(findings.values())
+        return [*findings.values(), *barely_hidden("people", linkage, self._raw_linkage, "link")]
+
+    def membership(self, funnel: FunnelBase) -> Membership | None:
+        """Against training rows of the same sources, if these are held out of any: a source is easy to tell."""
+        is_alike = np.isin(self.training_rows.source.numpy(), self.source)
+        members = self.training_rows.x.numpy()[is_alike if is_alike.any() else slice(None)]
+        return infer_membership(funnel, members, self.x) if min(len(members), len(self.x)) >= LEAST_ROWS else None
 
     def judge(self, funnel: FunnelBase, limit: float | None = None, earlier_rows: np.ndarray | None = None) -> Score:
         """The finished funnel's score. With a limit, every attacker of the audit runs and the gate's rule decides.
@@ -346,6 +379,7 @@ class Validation:
         linkage = None if person is None else self._linkage(person, z.training, z.validation, z.blinding)
         if linkage is not None:
             score = score.but(linkage={self.hidden_people: linkage}, excess=max(score.excess, linkage.excess))
+        score = score.but(barely_hidden=self._barely_hidden(headlines, linkage))
         if limit is None:
             return score
         attacked = [self._attacked(z, asked, found) for asked, found in headlines]

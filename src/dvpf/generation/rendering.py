@@ -9,11 +9,10 @@ import numpy as np
 import torch
 
 from dvpf.data.labels import class_key
-from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing
 from dvpf.fitting.objectives.steps import GENERATOR, PRIOR
 from dvpf.loading import load_funnel, load_network
-from dvpf.models.release import FunnelBase
+from dvpf.models.release import FunnelBase, Seed
 from dvpf.releasing import release_array
 
 _BATCH = 256
@@ -69,8 +68,8 @@ class Renderer:
                 mean, log_variance = self.prior(noise)
             yield (mean + (log_variance / 2).exp() * spread).numpy()
 
-    def released_codes(self, table: Table, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        return (release_array(self.funnel, chunk, rng) for chunk in table.chunks())
+    def codes_of(self, x: np.ndarray, seed: Seed) -> np.ndarray:
+        return release_array(self.funnel, x, seed) * np.float32(self.funnel.config.decoder_scale)
 
     def render_all(self, codes: Iterator[np.ndarray], s: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
         start = 0

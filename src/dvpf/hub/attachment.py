@@ -1,25 +1,28 @@
 """Keep an audit's result, and the thresholds it found, with the funnel that it measured."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 from dvpf.audit.matching.results import Verification
 from dvpf.audit.results import Audit, read_audit
-from dvpf.data.atomic import atomic_path, write_json
+from dvpf.data.atomic import atomic_path
+from dvpf.data.outputs import locked_folder
 from dvpf.errors import DvpfError, warn
-from dvpf.fitting.run_folder import CARD
+from dvpf.fitting.run_folder import CARD, CONFIG
 from dvpf.loading import load_funnel
+from dvpf.models.measured import ATTACHED_AUDIT
 from dvpf.models.release import FunnelBase
 from dvpf.report.cards import is_our_card, model_card
 
-ATTACHED_AUDIT = "audit.json"
+_UNFINISHED = "attaching"  # a file that lies in the run's folder while an attachment moves into place
 
 
 def _thresholds_of(scored: Verification) -> dict[str, float]:
     return {fmr: point.threshold for fmr, point in scored.at_fmr.items() if point.threshold is not None}
 
 
-def audited_thresholds(audit: Audit, stored: dict[str, float] | None = None) -> dict[str, float] | None:
+def _thresholds_to_keep(audit: Audit, stored: dict[str, float] | None) -> dict[str, float] | None:
     """For two single rows: from the audit's largest set of such pairs or, if it has none, the `stored` ones."""
     scored = audit.final.utility.scored_pairs().values()
     of_rows = [one for one in scored if not one.compares_templates and _thresholds_of(one)]
@@ -47,20 +50,56 @@ def audit_of(funnel: FunnelBase, path: Path) -> Audit:
     return audit
 
 
-def _refresh_card(run: Path, funnel: FunnelBase, audit: Audit) -> None:
+def take_results(funnel: FunnelBase, audit: Audit) -> None:
+    """Put an audit of the funnel into its config. Only another gate replaces the outcome of an earlier one."""
+    funnel.config.thresholds = _thresholds_to_keep(audit, funnel.audited_thresholds() or None)
+    funnel.record("audit", {"gate": audit.gate.word if audit.gate else funnel.measured("audit").get("gate")})
+
+
+def attached_audit(funnel: FunnelBase, run: Path | None) -> Audit | None:
+    """The audit in the run's folder, unless the funnel's weights have changed since."""
+    if run is not None and (run / _UNFINISHED).exists():
+        raise DvpfError(f"The last `dvpf audit --attach` on {run} did not finish. Run it again.")
+    audit = read_audit(run / ATTACHED_AUDIT) if run is not None and (run / ATTACHED_AUDIT).exists() else None
+    return audit if audit is not None and _is_about(audit, funnel) else None
+
+
+def check_gate(funnel: FunnelBase, is_failure_allowed: bool) -> None:
+    gate = funnel.measured("audit").get("gate")
+    if gate not in (None, "passed") and not is_failure_allowed:
+        raise DvpfError(
+            f"The gate of this funnel's audit {'failed' if gate == 'failed' else 'was undecided'}, so it is neither "
+            "exported nor pushed. Attach an audit that passes its gate, or pass --allow-failed-gate."
+        )
+
+
+def _as_json(content: object) -> str:
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"
+
+
+def _attached_files(run: Path, funnel: FunnelBase, audit: Audit) -> dict[str, str]:
+    config = json.loads((run / CONFIG).read_text(encoding="utf-8"))
+    config |= {"thresholds": funnel.config.thresholds, "audit": funnel.config.audit}
+    files = {
+        ATTACHED_AUDIT: _as_json(audit.to_json()),
+        CARD: model_card(funnel, metrics=audit),
+        CONFIG: _as_json(config),
+    }
     if (run / CARD).exists() and not is_our_card((run / CARD).read_text(encoding="utf-8", errors="replace")):
         warn(f"{run / CARD} was not written by dvpf, so it is left as it is. Delete it to get a model card there.")
-        return
-    with atomic_path(run / CARD) as staged:
-        staged.write_text(model_card(funnel, metrics=audit), encoding="utf-8")
+        del files[CARD]
+    return files
 
 
 def attach_audit(run: Path, audit: Audit) -> None:
-    funnel = load_funnel(run)
-    if not _is_about(audit, funnel):
-        raise DvpfError(f"The funnel was changed after it was loaded from {run}. Save it, and audit that folder.")
-    write_json(run / ATTACHED_AUDIT, audit.to_json())
-    config = json.loads((run / "config.json").read_text(encoding="utf-8"))
-    funnel.config.thresholds = audited_thresholds(audit, config.get("thresholds"))
-    write_json(run / "config.json", {**config, "thresholds": funnel.config.thresholds})
-    _refresh_card(run, funnel, audit)
+    """Every file is written before the first one moves, and the config, from which thresholds are read, moves first."""
+    with locked_folder(run):
+        funnel = load_funnel(run)
+        if not _is_about(audit, funnel):
+            raise DvpfError(f"The funnel was changed after it was loaded from {run}. Save it, and audit that folder.")
+        take_results(funnel, audit)
+        with ExitStack() as moves:  # they are made in reverse order
+            for name, text in _attached_files(run, funnel, audit).items():
+                moves.enter_context(atomic_path(run / name)).write_text(text, encoding="utf-8")
+            (run / _UNFINISHED).touch(0o600)
+        (run / _UNFINISHED).unlink()

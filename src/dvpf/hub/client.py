@@ -12,18 +12,18 @@ from dvpf.errors import DvpfError, listing, warn
 _LONGEST_REASON = 600
 
 
-def pushable_name(repo_id: str) -> str:
+def pushable_name(repo_id: str, token: str | None = None) -> str:
     """The name with its owner. Without one, a push would go to the token's account and a download would not."""
     try:
         validate_repo_id(repo_id)
     except HFValidationError as error:
         raise DvpfError(f"{repo_id!r} is not a repository name. Write it as owner/name.") from error
-    if get_token() is None:
+    if (token or get_token()) is None:
         raise DvpfError("There is no Hugging Face token, so nothing was pushed. Run `hf auth login`, or set HF_TOKEN.")
     if "/" in repo_id:
         return repo_id
     try:
-        return HfApi().get_full_repo_name(repo_id)
+        return HfApi(token=token).get_full_repo_name(repo_id)
     except Exception as error:  # the Hub client and its HTTP library share no base class
         raise DvpfError(
             f"{repo_id!r} has no owner, and the Hub did not say whose the token is ({reason_for(error)}). "
@@ -83,6 +83,7 @@ def upload(
     is_ours: Callable[[str], bool],
     only: Sequence[str] = (),
     temporary: str | None = None,
+    token: str | None = None,
 ) -> str:
     """Returns the repository's address.
 
@@ -90,7 +91,7 @@ def upload(
     lies in the `temporary` folder.
     """
     names = only or sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-    api = HfApi()
+    api = HfApi(token=token)
     try:
         url = api.create_repo(repo_id, repo_type=repo_type, private=not is_public, exist_ok=True)
         found = api.repo_info(url.repo_id, repo_type=repo_type)

@@ -6,8 +6,8 @@ from dvpf import models
 from dvpf.fitting.engine.trackers import LOSS_LOG
 from dvpf.fitting.objectives import steps
 from dvpf.fitting.run_folder import CONFIG, RECIPE, RECORD, TRAINING_ROWS
-from dvpf.hub.attachment import ATTACHED_AUDIT
 from dvpf.hub.checkpoints import HUB_FOLDER
+from dvpf.models.measured import ATTACHED_AUDIT
 
 _NETWORKS = (
     steps.DECODER,

@@ -7,19 +7,20 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.fitting.engine.checkpoint import CHECKPOINT
 from dvpf.fitting.run_folder import CARD, CONFIG, is_finished
-from dvpf.hub.attachment import ATTACHED_AUDIT, audit_of, audited_thresholds
+from dvpf.hub.attachment import attached_audit, audit_of, check_gate, take_results
 from dvpf.hub.checkpoints import HUB_FOLDER, fetch_checkpoint, stage_checkpoint
 from dvpf.hub.client import pushable_name, upload
 from dvpf.hub.own_files import is_part_of_a_run, is_split
-from dvpf.loading import load_funnel, load_network, quiet_transformers, save_in_subfolder
+from dvpf.loading import load_funnel, load_network, quiet_transformers, run_folder_of, save_in_subfolder
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
-from dvpf.report.cards import model_card
+from dvpf.report.cards import membership_sentence, model_card
 
 DATASET_RECORD = "dataset.json"
 DATASET_FORMAT = 1
@@ -50,14 +51,23 @@ def push_funnel(
     license_id: str | None = None,
     checkpoint_of: Path | None = None,
     clears_checkpoint: bool = False,
+    public_training_rows: bool = False,
+    allow_failed_gate: bool = False,
+    token: str | None = None,
+    message: str | None = None,
 ) -> str:
-    repo_id = pushable_name(repo_id)
-    if audit is None and run is not None and (run / ATTACHED_AUDIT).exists():
-        audit = run / ATTACHED_AUDIT
-    metrics = None if audit is None else audit_of(funnel, audit)
+    if is_public and not public_training_rows:
+        raise DvpfError(
+            f"Nothing was pushed. {membership_sentence(funnel)} If everyone may know whose rows trained it, add "
+            "--public-training-rows (public_training_rows=True in Python). Otherwise keep the repository private."
+        )
+    metrics = attached_audit(funnel, run)
+    metrics = metrics if audit is None else audit_of(funnel, audit)
     funnel = copy.deepcopy(funnel)
     if metrics is not None:
-        funnel.config.thresholds = audited_thresholds(metrics, funnel.config.thresholds)
+        take_results(funnel, metrics)
+    check_gate(funnel, allow_failed_gate)
+    repo_id = pushable_name(repo_id, token)
     if license_id is not None:
         funnel.config.provenance = {**(funnel.config.provenance or {}), "license": license_id}
     with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
@@ -72,10 +82,37 @@ def push_funnel(
             repo_id,
             "model",
             is_public,
-            f"Upload funnel {funnel.fingerprint()}",
+            message or f"Upload funnel {funnel.fingerprint()}",
             is_ours=is_part_of_a_run,
             temporary=HUB_FOLDER if clears_checkpoint or checkpoint_of else None,
+            token=token,
         )
+
+
+def push_model(
+    model: Any,
+    repo_id: str,
+    *,
+    private: bool | None = None,
+    token: str | bool | None = None,
+    commit_message: str | None = None,
+    public_training_rows: bool = False,
+    allow_failed_gate: bool = False,
+) -> str:
+    """A funnel's `push_to_hub`. One that was loaded with its own copy of the code is first read back with ours."""
+    with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
+        copy.deepcopy(model).save_pretrained(temporary)
+        funnel = load_funnel(temporary)
+    return push_funnel(
+        funnel,
+        run_folder_of(model.name_or_path),
+        repo_id,
+        is_public=private is False,
+        public_training_rows=public_training_rows,
+        allow_failed_gate=allow_failed_gate,
+        token=token if isinstance(token, str) else None,
+        message=commit_message,
+    )
 
 
 def refuse_licensed(name: str) -> None:

@@ -11,7 +11,7 @@ from dvpf.audit.evidence import Attribute, Side
 from dvpf.audit.matching.pairs import summarise_pairs
 from dvpf.audit.representation import Representation
 from dvpf.audit.sections.information import measure_information
-from dvpf.data.blinding import agreed_blocks, as_blinded, unstated_blinding
+from dvpf.data.blinding import agreed_blocks, as_blinded, refuse_unstated_blinding
 from dvpf.data.readers import read_table
 from dvpf.errors import DvpfError, warn
 from dvpf.statistics.matching import MatchScores
@@ -23,9 +23,10 @@ def _attribute(z: Any, labels: Any, identities: Any, seed: int, blocks: int | No
     table = read_table({"embedding": z, _LABEL: labels, **({} if identities is None else {"identity": identities})})
     table = as_blinded(table, agreed_blocks({"blocks": blocks}))
     if blocks is None:
-        for message in unstated_blinding("the predictions", next(table.chunks())):
-            warn(message)
+        refuse_unstated_blinding("the predictions", next(table.chunks()))
     data = assemble([table], [_LABEL], seed=seed)
+    for message in data.notes:
+        warn(message)
     given = Representation("given", data, {part: table.take(data.parts[part].rows) for part in ("attack", "test")})
     return Attribute(Side(given, Campaigns(given), [_LABEL], QUICK), _LABEL)
 

@@ -2,7 +2,6 @@
 
 import difflib
 import hashlib
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,11 @@ from transformers import PreTrainedModel
 from .portable import ConfigBase, name_indirect_imports, setting_names
 
 FORMAT_VERSION = 2
-_PLAIN_VERSION = 1  # of a network without an input check, which every release can read
+_PLAIN_VERSION = 1  # of a network that every release reads rightly: one without an input check or a unit release
+_PUSHED_WITH_ITS_FUNNEL = (  # transformers would make the repository public
+    "This is one part of a run, and may tell who trained it. Push the funnel with `dvpf push`, and name further "
+    "networks with --include."
+)
 _KEYS_OF_TRANSFORMERS = {
     "architectures",
     "model_type",
@@ -41,6 +44,9 @@ class DvpfConfig(ConfigBase):
                 raise ValueError(f"{type(self).__name__} has no setting {key!r}. Did you mean {close[0]!r}?")
         super().__post_init__(**kwargs)
         self.check()
+
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> str:
+        raise ValueError(_PUSHED_WITH_ITS_FUNNEL)
 
     def check(self) -> None:
         """Raise a ValueError that names the first setting out of range."""
@@ -96,12 +102,15 @@ class DvpfModel(PreTrainedModel):
     def number_types(self) -> str:
         return ",".join(sorted({str(weights.dtype) for weights in self.state_dict().values()}))
 
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> str:
+        raise ValueError(_PUSHED_WITH_ITS_FUNNEL)
+
     def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("push_to_hub"):
+            raise ValueError(_PUSHED_WITH_ITS_FUNNEL)
         self.config.checksum = f"{self.number_types()}:{checksum_of(kwargs.get('state_dict') or self.state_dict())}"
+        Path(save_directory).mkdir(0o700, parents=True, exist_ok=True)  # weights tell who trained them
         saved = super().save_pretrained(save_directory, *args, **kwargs)
-        for weights in Path(save_directory).glob("*.safetensors"):  # that library writes for its owner alone
-            if (config := weights.with_name("config.json")).exists():
-                shutil.copymode(config, weights)
         module = Path(save_directory, f"{type(self).__module__.rpartition('.')[2]}.py")
         if module.exists():
             name_indirect_imports(module)

@@ -29,7 +29,10 @@ class BlindedFunnel(MixtureFunnel):
 
     def before_blinding(self, mean: Tensor, log_variance: Tensor, noise: Tensor | None) -> Tensor:
         z = super().before_blinding(mean, log_variance, noise)
-        return nn.functional.normalize(self._in_blocks(z), dim=-1).flatten(-2) if self.config.unit_blocks else z
+        if not self.config.unit_blocks:
+            return z
+        z = nn.functional.normalize(self._in_blocks(z), dim=-1).flatten(-2)
+        return z / self.config.blocks**0.5 if self.config.unit_release else z
 
     def blind(self, z: Tensor) -> Tensor:
         blocks = self._in_blocks(z)

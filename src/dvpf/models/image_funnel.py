@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from .backbone import BackboneConfig, Trunk
 from .layers import LOG_VARIANCE_RANGE, as_unit_images, conv_layers, mlp
+from .pictures import to_pixels, upright_rgb
 from .release import FunnelBase, ReleaseConfig
+
+_OFF_THE_SCALE = 8  # floats run from 0 to 1; those that run to 255, or 16-bit pixels, go far beyond this
 
 
 class ImageFunnelConfig(ReleaseConfig):
@@ -46,7 +51,7 @@ class ImageFunnel(FunnelBase):
     def input_shape(self) -> tuple[int, ...]:
         return (3, *self.config.image_size)
 
-    def example_input(self, rows: int, generator: torch.Generator) -> Tensor:
+    def example_input(self, rows: int, generator: torch.Generator | None = None) -> Tensor:
         return torch.rand(rows, *self.input_shape, generator=generator)
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
@@ -54,6 +59,16 @@ class ImageFunnel(FunnelBase):
 
     def set_backbone(self, backbone: Any) -> None:
         self.features[0].load_state_dict(backbone.trunk.state_dict())
+
+    def pixels_of(self, picture: Any) -> np.ndarray:
+        """From a PIL image or a path, as `dvpf apply` reads it."""
+        if isinstance(picture, Image.Image):
+            return to_pixels(upright_rgb(picture), tuple(self.config.image_size)).copy()
+        with Image.open(picture) as image:
+            return self.pixels_of(image)
+
+    def _passes_check(self, x: Tensor) -> Tensor:
+        return super()._passes_check(x) if x.dtype == torch.uint8 else x.flatten(1).float().amax(1) < _OFF_THE_SCALE
 
     def prepare(self, x: Tensor) -> Tensor:
         return as_unit_images(x, self.config.image_size)

@@ -30,6 +30,13 @@ class InputCheck(nn.Module):
         across = centered.square().sum(1, keepdim=True) - along.sum(1, keepdim=True)
         return (torch.cat([along, across], 1) * self.precisions.float()).sum(1) / x.shape[1]
 
+    def example(self, rows: int, generator: torch.Generator | None) -> Tensor:
+        """Random rows from the training rows' Gaussian, at an accepted length."""
+        normal = torch.randn(rows, self.axes.shape[1], generator=generator).to(self.axes)
+        x = self.center + (normal * self.precisions[:-1].rsqrt()) @ self.axes.T / self.scale
+        lengths = x.norm(dim=1, keepdim=True)
+        return x / lengths * lengths.clamp(-1.1 * self.limits[2], self.limits[1] / 1.1)
+
     def forward(self, x: Tensor) -> Tensor:
         """Whether each row passes. One that holds NaN does not."""
         with torch.autocast(x.device.type, enabled=False):

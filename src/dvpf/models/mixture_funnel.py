@@ -68,8 +68,8 @@ class MixtureFunnel(VectorFunnel):
     def projection(self) -> Tensor:
         return self.linear.weight
 
-    def cells_of(self, x: Tensor) -> Tensor:
-        return torch.cat([self._views(block)[1].argmax(1) for block in self._blocks(self.prepare(x))])
+    def cell_densities(self, x: Tensor) -> Tensor:
+        return torch.cat([self._views(block)[1] for block in self._blocks(self.prepare(x))])
 
     def posterior(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
         mean = self.linear(self.before_projection(prepared))

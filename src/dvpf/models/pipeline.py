@@ -20,30 +20,41 @@ class FunnelPipeline(Pipeline):
             inputs = np.asarray(inputs)
         elif getattr(inputs, "ndim", 0) == (4 if self._takes_images() else 2):
             inputs = list(inputs.to_numpy() if hasattr(inputs, "columns") else inputs)
+        # Rows go through one at a time, where a rare outlier would look like another face model.
+        is_screened = isinstance(inputs, list) and bool(inputs) and not self._takes_images()
+        if is_screened:
+            self._funnel.refuse_foreign(torch.cat([self.preprocess(row)["x"] for row in inputs]))
         # One generator for the whole call, or every row would get the same noise.
-        return super().__call__(inputs, *args, generator=np.random.default_rng(seed), **kwargs)
+        generator = None if seed is None else np.random.default_rng(seed)
+        return super().__call__(inputs, *args, generator=generator, is_screened=is_screened, **kwargs)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> str:
+        return str(self.model.push_to_hub(repo_id, **options))
+
+    @property
+    def _funnel(self) -> Any:
+        return self.model
 
     def _takes_images(self) -> bool:
         return bool(self.model.takes_images)
 
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, object], dict[str, object], dict[str, object]]:
-        return {}, {key: kwargs[key] for key in kwargs.keys() & {"generator", "normalize"}}, {}
+        return {}, {key: kwargs[key] for key in kwargs.keys() & {"generator", "normalize", "is_screened"}}, {}
 
     def preprocess(self, input_: Any, **_: Any) -> dict[str, Any]:
         if not self._takes_images():
             return {"x": torch.as_tensor(np.asarray(input_).astype(np.float32))[None]}
         if not isinstance(input_, np.ndarray | Tensor):
-            from transformers.image_utils import load_image
-
-            image = load_image(input_ if hasattr(input_, "convert") else str(input_))
-            input_ = np.array(image.resize(tuple(self.model.config.image_size[::-1]), resample=2))
+            input_ = self._funnel.pixels_of(input_)
         pixels = torch.as_tensor(input_)
         return {"x": (pixels if pixels.shape[0] == 3 else pixels.permute(2, 0, 1))[None]}
 
     def _forward(self, input_tensors: dict[str, Any], **parameters: Any) -> Any:
-        return self.model(
-            input_tensors["x"], seed=parameters.get("generator"), normalize=parameters.get("normalize", False)
-        )
+        funnel, x = self._funnel, input_tensors["x"]
+        if not parameters.get("is_screened"):
+            funnel.refuse_foreign(x)
+        z = funnel.unguarded(x, seed=parameters.get("generator"), normalize=parameters.get("normalize", False))
+        return {"z": funnel.blind(funnel.guard(x, z))}
 
     def postprocess(self, model_outputs: Any, **_: Any) -> Any:
         return model_outputs["z"][0].float().numpy()

@@ -1,5 +1,6 @@
 """How any funnel turns its Gaussian into the vector that leaves it."""
 
+import importlib
 import json
 import math
 import shutil
@@ -12,9 +13,18 @@ import torch
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
-from .base import DvpfModel, LayeredConfig, fingerprint_of
-from .gaussian_mechanism import noise_multiplier
+from .base import fingerprint_of
+from .gaussian_mechanism import clip_and_add_noise, noise_multiplier, secure_normal
+from .measured import MeasuredConfig, MeasuredModel
 from .portable import setting_names
+
+Seed = int | np.random.Generator | None
+FOREIGN_ROWS = (
+    "They are unlike the rows that trained it, as those of another face model or on another scale are. Different "
+    "people would match, and little would be hidden. Embed and scale them as in training."
+)
+_OPTIONS_OF_A_PUSH = ("private", "token", "commit_message", "public_training_rows", "allow_failed_gate")
+_LEAST_LENGTH = 1e-12  # torch does not normalise a shorter row
 
 
 @dataclass
@@ -35,9 +45,16 @@ def _as_tensor(x: Any) -> Tensor:
     return torch.from_numpy(array.astype(np.uint8 if array.dtype == np.uint8 else np.float32, order="C"))
 
 
-class ReleaseConfig(LayeredConfig):
+def noise_source(seed: Seed) -> np.random.Generator | None:
+    """The `seed` to give to several calls, so that they do not repeat one another's noise."""
+    return None if seed is None else np.random.default_rng(seed)
+
+
+class ReleaseConfig(MeasuredConfig):
     latent_dim: int = 128
     release: str = "sample"  # or "mean"
+    unit_release: bool = False  # Z is scaled to length 1, since its own length tells the training rows from others
+    decoder_scale: float = 1.0  # gives a release the length at which the run's decoders learnt to read it
     # With epsilon and delta, the release is clipped to clip_norm and noised for local differential privacy.
     epsilon: float | None = None
     delta: float | None = None
@@ -45,8 +62,6 @@ class ReleaseConfig(LayeredConfig):
     provenance: dict[str, Any] | None = None  # how it was trained, and behind which backbone
     population: dict[str, Any] | None = None  # a summary of the training rows, to notice rows unlike them
     trained_on: dict[str, Any] | None = None  # counts of the training rows, people and classes, for the card
-    thresholds: dict[str, float] | None = None  # audited thresholds of its score, by false match rate
-    impostors: dict | None = None  # how different people scored in its fit, with the fingerprint that it had then
     blocks = 0  # no setting: only a blinded funnel has any
 
     def check(self) -> None:
@@ -75,7 +90,7 @@ class ReleaseConfig(LayeredConfig):
         return self.latent_dim * ((self.release == "sample") + (self.epsilon is not None))
 
 
-class FunnelBase(DvpfModel):
+class FunnelBase(MeasuredModel):
     """All that fitting, release, export and the audit know about a funnel."""
 
     log_variance: nn.Parameter
@@ -100,8 +115,8 @@ class FunnelBase(DvpfModel):
     def takes_images(self) -> bool:
         return len(self.input_shape) == 3
 
-    def example_input(self, rows: int, generator: torch.Generator) -> Tensor:
-        """Random rows on the scale of real input."""
+    def example_input(self, rows: int, generator: torch.Generator | None = None) -> Tensor:
+        """Random rows that the funnel accepts."""
         raise NotImplementedError
 
     def typical_length(self) -> float | None:
@@ -137,8 +152,8 @@ class FunnelBase(DvpfModel):
         """The last matrix, [latent_dim, prepared width]; None if Z's mean is not made by one."""
         return self.linear_map()
 
-    def cells_of(self, x: Tensor) -> Tensor | None:
-        """The cell to which the funnel sends each row, for an attacker to use; None if it has no cells."""
+    def cell_densities(self, x: Tensor) -> Tensor | None:
+        """Each row's log density in each cell, [n, cells], for an attacker to use; None if the funnel has no cells."""
         return None
 
     def set_scaling(self, center: Tensor, basis: Tensor) -> None:
@@ -168,108 +183,122 @@ class FunnelBase(DvpfModel):
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.posterior(self.prepare(x))
 
-    def accepts(self, x: Any) -> Tensor:
-        """Whether each row is like the training rows: of the same face model, and on the same scale.
-
-        On other rows different people match and little is hidden. A funnel without an input check accepts all.
-        """
-        x = _as_tensor(x).to(self.device)
-        return self._passes_check(x[None])[0] if x.ndim == len(self.input_shape) else self._passes_check(x)
+    def _is_usable(self, x: Tensor) -> Tensor:
+        """Where no face was found, scripts write zeros or NaN. All such rows would get one release, and so match."""
+        lengths = x.flatten(1).float().norm(dim=1)
+        is_finite = lengths < torch.inf  # false for NaN too
+        return is_finite if self.takes_images else is_finite & (lengths > _LEAST_LENGTH)
 
     def _passes_check(self, x: Tensor) -> Tensor:
         return torch.ones(x.shape[0], dtype=torch.bool, device=x.device)
 
-    def draw_noise(self, rows: int, seed: int | np.random.Generator | None = None) -> Tensor:
+    def accepts(self, x: Any) -> Tensor:
+        """Whether each row is released: it is no failed embedding, and it passes the input check, if there is one.
+
+        That check is for rows of another face model or scale, on which different people match and little is hidden.
+        """
+        x = _as_tensor(x).to(self.device)
+        return (
+            self.accepts(x[None])[0] if x.ndim == len(self.input_shape) else self._is_usable(x) & self._passes_check(x)
+        )
+
+    def refuse_foreign(self, x: Any) -> None:
+        """Raise a ValueError if the input check refuses most rows. The few that slipped through would leak."""
+        x = _as_tensor(x).to(self.device)
+        x = x[None] if x.ndim == len(self.input_shape) else x
+        usable, accepted = int(self._is_usable(x).sum()), int(self.accepts(x).sum())
+        if 2 * accepted < usable:
+            raise ValueError(f"This funnel refuses {usable - accepted:,} of these {usable:,} rows. {FOREIGN_ROWS}")
+
+    def draw_noise(self, rows: int, seed: Seed = None) -> Tensor:
         # Not torch's generator: set_seed reaches that, and its 32 bits of seed can be searched.
-        normal = np.random.default_rng(seed).standard_normal((rows, self.config.noise_dim))
+        shape = (rows, self.config.noise_dim)
+        normal = secure_normal(shape) if seed is None else np.random.default_rng(seed).standard_normal(shape)
         return torch.from_numpy(normal).float().to(self.device)  # in this order: some devices have no float64
 
     def before_blinding(self, mean: Tensor, log_variance: Tensor, noise: Tensor | None) -> Tensor:
         """Z with all its noise. Blinding comes last, so it keeps any guarantee that the noise gives."""
         config = self.config
-        z = mean
-        if not config.noise_dim:
-            return z
-        if noise is None:
+        if config.noise_dim and noise is None:
             raise ValueError("This funnel is random, so it needs noise.")
-        if config.release == "sample":
+        z = mean
+        if noise is not None and config.release == "sample":
             z = z + (log_variance / 2).exp() * noise[:, : config.latent_dim]
-        if config.epsilon is not None:
-            z = z.float().nan_to_num(0.0, 0.0, 0.0)  # the guarantee has to hold for an input that overflows, too
-            z = z * (config.clip_norm / z.norm(dim=1, keepdim=True).clamp_min(config.clip_norm))
-            z = z + config.privacy_noise * noise[:, -config.latent_dim :]
+        if config.unit_release:
+            z = nn.functional.normalize(z, dim=1)
+        if noise is not None and config.epsilon is not None:
+            z = clip_and_add_noise(z, noise[:, -config.latent_dim :], config.clip_norm, config.privacy_noise)
         return z
 
     def blind(self, z: Tensor) -> Tensor:
         """Drop each block's sign. A funnel without blocks leaves Z as it is."""
         return z
 
-    def release(self, mean: Tensor, log_variance: Tensor, noise: Tensor | None) -> Tensor:
-        return self.blind(self.before_blinding(mean, log_variance, noise))
-
-    def unblinded(
-        self,
-        x: Any,
-        seed: int | np.random.Generator | None = None,
-        noise: Tensor | None = None,
-        normalize: bool = False,
-    ) -> Tensor:
-        """Z before blinding, as anyone who holds the funnel can compute it. It is for attackers, not for release."""
+    def unguarded(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> Tensor:
+        """Z before blinding, for every row of a batch. It is for made-up rows, and for rows that were screened."""
         x = _as_tensor(x).to(self.device)
-        noise = None if noise is None else noise.to(self.device)
-        is_single = x.ndim == len(self.input_shape)
         # Outside training, only a caller whose input takes gradients has a use for them.
         with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or x.requires_grad)):
-            mean, log_variance = self.encode(x[None] if is_single else x)
-            z = self.before_blinding(mean, log_variance, self.draw_noise(len(mean), seed) if noise is None else noise)
-            z = nn.functional.normalize(z, dim=1) if normalize else z
-        return z[0] if is_single else z
+            mean, log_variance = self.encode(x)
+            if self.config.noise_dim:
+                noise = self.draw_noise(len(mean), seed) if noise is None else noise.to(self.device)
+            z = self.before_blinding(mean, log_variance, noise)
+            return nn.functional.normalize(z, dim=1) if normalize else z
 
-    def forward(
-        self,
-        x: Any,
-        seed: int | np.random.Generator | None = None,
-        noise: Tensor | None = None,
-        normalize: bool = False,
-    ) -> FunnelOutput:
+    def guard(self, x: Tensor, z: Tensor) -> Tensor:
+        """Z with NaN, which matches nothing, in the rows that the funnel does not accept."""
+        return torch.where(self.accepts(x)[:, None], z, torch.nan)
+
+    def unblinded(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> Tensor:
+        """Z before blinding, as anyone who holds the funnel can compute it. It is for attackers, not for release."""
+        x = _as_tensor(x).to(self.device)
+        if x.ndim == len(self.input_shape):
+            return self.unblinded(x[None], seed, noise, normalize)[0]
+        z = self.unguarded(x, seed, noise, normalize)
+        if self.training:  # NaN would spoil the loss, and tuning on other rows is what training mode is for
+            return z
+        if not torch.compiler.is_compiling():  # a graph cannot raise
+            self.refuse_foreign(x)
+        return self.guard(x, z)
+
+    def forward(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> FunnelOutput:
         """Release one vector per row, or one for a single row. `normalize` scales each to length 1.
 
+        A row that the funnel does not accept gives NaN. If most are of another face model, it raises a ValueError.
         Pass `seed` or `noise` only in tests: whoever knows it can subtract it.
         """
         return FunnelOutput(z=self.blind(self.unblinded(x, seed, noise, normalize)))
 
-    def threshold(self, fmr: float | str = 1e-3) -> float:
-        """The score above which two releases match, at a false match rate that an attached audit measured."""
-        thresholds = {float(rate): value for rate, value in (self.config.thresholds or {}).items()}
-        if float(fmr) not in thresholds:
-            known = f" It has them for {', '.join(self.config.thresholds)}." if thresholds else ""
-            raise ValueError(
-                f"This funnel has no threshold for a false match rate of {float(fmr):g}.{known} Run `dvpf audit "
-                "--attach` with enough rows that have identities, and load the funnel again."
-            )
-        return float(thresholds[float(fmr)])
-
-    def fingerprint(self) -> str:
-        """Equal for two funnels only if their vectors can be compared."""
+    def _hash(self) -> str:
         config = self.config
         private = [float(v) for v in (config.epsilon, config.delta, config.clip_norm)] if config.epsilon else None
         settings = json.dumps([config.release, private])
         # Settings that change the output count only where they are set, so older funnels keep their fingerprints.
-        for name in ("normalizes_input", "temperature", "blocks", "unit_blocks"):
+        for name in ("normalizes_input", "temperature", "blocks", "unit_blocks", "unit_release"):
             if value := getattr(config, name, None):
                 settings += f"{name}={float(value)}"
         weights = {name: value for name, value in self.state_dict().items() if not name.startswith("input_check.")}
         return fingerprint_of(weights, settings)
 
-    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+    def push_to_hub(self, repo_id: str, **options: Any) -> str:
+        """Push as `dvpf push` does: with the model card, and privately unless `private=False`. It needs `dvpf`."""
+        try:
+            pushing = importlib.import_module("dvpf.hub.pushing")  # by name, since this file must load without dvpf
+        except ImportError as error:
+            raise ImportError("Pushing a funnel needs dvpf, which writes its card. Install it first.") from error
+        return str(pushing.push_model(self, repo_id, **options))
+
+    def save_pretrained(self, save_directory: Any, *args: Any, push_to_hub: bool = False, **kwargs: Any) -> Any:
+        repo_id = kwargs.pop("repo_id", Path(save_directory).name)
+        of_the_push = {name: kwargs.pop(name) for name in _OPTIONS_OF_A_PUSH if name in kwargs}
         # Copied and not imported: importing transformers' pipelines would slow every command down.
         pipeline = Path(__file__).with_name("pipeline.py")
-        copy = Path(save_directory, "pipeline.py")
-        self.config.custom_pipelines = None
-        if pipeline.exists():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(pipeline, copy)
-            self.config.custom_pipelines = {"privacy-funnel": {"impl": "pipeline.FunnelPipeline", "pt": ["AutoModel"]}}
-        else:
+        self.config.custom_pipelines = {"privacy-funnel": {"impl": "pipeline.FunnelPipeline", "pt": ["AutoModel"]}}
+        if not pipeline.exists():
             del self.config.custom_pipelines
-        return super().save_pretrained(save_directory, *args, **kwargs)
+        saved = super().save_pretrained(save_directory, *args, **kwargs)
+        if pipeline.exists():
+            shutil.copyfile(pipeline, Path(save_directory, pipeline.name))
+        if push_to_hub:
+            self.push_to_hub(repo_id, **of_the_push)
+        return saved

@@ -43,8 +43,10 @@ class VectorFunnel(FunnelBase):
     def prepared_shape(self) -> tuple[int, ...]:
         return (self.basis.shape[1],)
 
-    def example_input(self, rows: int, generator: torch.Generator) -> Tensor:
-        return self.restore(torch.randn(rows, *self.prepared_shape, generator=generator))
+    def example_input(self, rows: int, generator: torch.Generator | None = None) -> Tensor:
+        if self.input_check is not None:
+            return self.input_check.example(rows, generator)
+        return self.restore(torch.randn(rows, *self.prepared_shape, generator=generator).to(self.center))
 
     def typical_length(self) -> float | None:
         if self.config.normalizes_input:

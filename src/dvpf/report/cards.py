@@ -14,11 +14,10 @@ from dvpf.audit.gate import gate_sentences
 from dvpf.audit.results import Audit
 from dvpf.audit.verdict import summary_rows
 from dvpf.measures import measure_notice
+from dvpf.models.measured import CARD_SIGNATURE
 from dvpf.models.portable import LOWEST_TRANSFORMERS
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import may_name_people, method_of
-
-_SIGNATURE = "A privacy funnel made with `dvpf`."
 
 
 def as_text(value: object) -> str:
@@ -140,7 +139,21 @@ def _class_rows(classes: dict[str, int | dict[str, int]]) -> list[list[str]]:
 
 
 def is_our_card(text: str) -> bool:
-    return _SIGNATURE in text
+    return CARD_SIGNATURE in text
+
+
+def membership_sentence(funnel: FunnelBase) -> str:
+    """What the weights tell of the training rows."""
+    if not (found := funnel.measured("membership")):
+        return (
+            "A funnel's weights can tell whether a row trained it. That was not measured for these weights, which "
+            "takes rows held out of their training."
+        )
+    return (
+        f"An attacker who holds the weights and a row tells whether it trained the funnel with an AUC of "
+        f"{found['auc']:.2f}, where 0.5 is chance, and finds {found['found_at_1_percent']:.0%} of the training rows at "
+        f"1% false alarms. That was measured on {found['held_out_rows']:,} held-out rows."
+    )
 
 
 def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics: Audit | None = None) -> str:
@@ -177,7 +190,10 @@ def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics
         metadata,
         name=name,
         repo_id=repo_id,
-        signature=_SIGNATURE,
+        signature=CARD_SIGNATURE,
+        membership=membership_sentence(funnel),
+        thresholds=funnel.audited_thresholds(),
+        has_failed_a_gate=funnel.measured("audit").get("gate") not in (None, "passed"),
         lowest_transformers=LOWEST_TRANSFORMERS,
         origin=origin,
         class_rows=_class_rows((config.trained_on or {}).get("classes", {})),

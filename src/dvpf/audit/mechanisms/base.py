@@ -11,6 +11,7 @@ from dvpf.attacks.blinded.recovery import with_recovered_signs
 from dvpf.attacks.views import as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.facts import FunnelFacts, Training
+from dvpf.data.screening import not_failed
 from dvpf.data.table import Source, Table
 
 Arrays = Mapping[str, np.ndarray]  # by the part of the audit's data
@@ -39,6 +40,10 @@ class Mechanism(ABC):
     def as_input(self, table: Table) -> Table:
         """The table as the mechanism takes it, or an error that says why it cannot."""
         return table
+
+    def screen(self, table: Table) -> np.ndarray:
+        """Which of its input's rows it would release."""
+        return not_failed(table)
 
     @abstractmethod
     def input_warnings(self, data: AuditData, raw: Arrays) -> list[str]:

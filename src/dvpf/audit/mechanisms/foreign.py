@@ -11,7 +11,7 @@ from dvpf.attacks.views import as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.facts import ForeignKind, FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays, Mechanism
-from dvpf.data.blinding import check_blocks, unstated_blinding
+from dvpf.data.blinding import check_blocks, refuse_unstated_blinding
 from dvpf.data.formats.vectors import check_width
 from dvpf.data.splits import subsample
 from dvpf.errors import DvpfError
@@ -45,7 +45,7 @@ class Foreign(Mechanism):
     def facts(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelFacts:
         check_blocks(self.name, released["test"].shape[1], self.blocks)
         if self.stated_blocks is None:
-            doubts = [*doubts, *unstated_blinding(self.name, released["test"])]
+            refuse_unstated_blinding(self.name, released["test"])
         return FunnelFacts(
             kind=self.kind,
             name=self.name,

@@ -13,6 +13,7 @@ from dvpf.audit.mechanisms.foreign import Runnable
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing
 from dvpf.faces.onnx_models import NUMBER_TYPES, open_session, read_model
+from dvpf.models.release import FOREIGN_ROWS
 
 _IMAGES_PER_BATCH = 64
 
@@ -68,6 +69,20 @@ class Graph(Runnable):
                 f"shape {list(table.shape)}. Give the rows that the graph was made for."
             )
         return table
+
+    def screen(self, table: Table) -> np.ndarray:
+        """Our own graphs give NaN for the rows that they refuse."""
+        is_usable = super().screen(table)
+        if self._exported_from is None or table.images is not None:
+            return is_usable
+        rng = np.random.default_rng(0)
+        is_accepted = is_usable & np.concatenate([np.isfinite(self.run(x, rng)).all(1) for x in table.chunks()])
+        if 2 * is_accepted.sum() < is_usable.sum():
+            refused = is_usable.sum() - is_accepted.sum()
+            raise DvpfError(
+                f"{self.name} refuses {refused:,} of the {len(table):,} rows of {table.name}. {FOREIGN_ROWS}"
+            )
+        return is_accepted
 
     def facts(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelFacts:
         first, *others = (output.name for output in self._session.get_outputs())

@@ -12,10 +12,9 @@ from dvpf.audit.data import AuditData
 from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.information import complexity_bound
 from dvpf.audit.mechanisms.base import Arrays, Mechanism, Origin
-from dvpf.data.screening import row_lengths, zero_rows
 from dvpf.data.table import Table
 from dvpf.decoding import Decoder
-from dvpf.fitness import PopulationCheck, off_scale
+from dvpf.fitness import PopulationCheck, screen
 from dvpf.models.release import FunnelBase
 from dvpf.releasing import (
     as_input_of,
@@ -42,6 +41,9 @@ class OwnFunnel(Mechanism):
     def as_input(self, table: Table) -> Table:
         return as_input_of(self.funnel, table)
 
+    def screen(self, table: Table) -> np.ndarray:
+        return screen(self.funnel, table)
+
     def input_warnings(self, data: AuditData, raw: Arrays) -> list[str]:
         found = []
         if self.origin.rows is None:
@@ -61,12 +63,6 @@ class OwnFunnel(Mechanism):
 
     def _misfits(self, data: AuditData, name: str, x: np.ndarray) -> list[str]:
         part = data.parts[name]
-        found = []
-        if not self.funnel.takes_images:
-            whole = np.full(len(part.table), np.nan)
-            whole[part.rows] = row_lengths(x)
-            found += zero_rows(part.table, whole, "Once released they all match one another, so drop them.")
-            found += off_scale(self.funnel, part.table, whole[part.rows])
         population = PopulationCheck(self.funnel, part.groups)
         population.add(x)
         source = Path(part.table.name).name
@@ -74,7 +70,7 @@ class OwnFunnel(Mechanism):
             source = "the test set"
         elif "verification" in data.parts and part.table is data.parts["verification"].table:
             source = f"the verification set {source}"  # which is often a test.parquet too
-        return found + population.warnings(source)
+        return population.warnings(source)
 
     def release(self, data: AuditData, raw: Arrays, rng: np.random.Generator) -> Arrays:
         released = {part: release_array(self.funnel, x, rng) for part, x in raw.items()}

@@ -8,11 +8,12 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from dvpf.data.formats.image_depth import is_deep_colour, is_deep_grey, is_flat, to_8_bits
 from dvpf.data.limits import MAX_IMAGE_PIXELS
 from dvpf.errors import DvpfError, missing_extra
+from dvpf.models.pictures import to_pixels as to_pixels
+from dvpf.models.pictures import upright_rgb
 
 ImageRef = Path | bytes | np.ndarray | None  # a file, its content, or [height, width, 3] pixels
 # The endings that mark a name as an image's. A file with another ending is judged by its content.
@@ -76,18 +77,6 @@ def is_image_file(path: Path) -> bool:
         return False
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
-    may_lose_contrast = is_deep_colour(image)
-    image = ImageOps.exif_transpose(image)
-    if may_lose_contrast and is_flat(image):
-        raise UnreadableImageError("its 16-bit colours fill too little of their range; scale them to 8 bits")
-    if is_deep_grey(image):
-        image = to_8_bits(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
 def _why_unidentified(content: bytes) -> str:
     if content.startswith(_HEIC_STARTS, 4) and "HEIF" not in readable_formats():
         return str(missing_extra("a HEIC photo", "heic"))
@@ -112,13 +101,6 @@ def decode(ref: ImageRef) -> Image.Image:
         raise
     except Exception as error:  # as above
         raise UnreadableImageError(f"the image is unreadable ({error})") from error
-
-
-def to_pixels(image: Image.Image, size: tuple[int, int] | None = None) -> np.ndarray:
-    """uint8 [3, height, width]"""
-    if size is not None and image.size != size[::-1]:
-        image = image.resize((size[1], size[0]), Image.Resampling.BILINEAR)
-    return np.asarray(image).transpose(2, 0, 1)
 
 
 def encode_png(pixels: np.ndarray) -> bytes:

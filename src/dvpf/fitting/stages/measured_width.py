@@ -15,6 +15,7 @@ from dvpf.fitting.widths import Widths, WidthSearch
 from dvpf.models.release import FunnelBase
 
 TRIED_WIDTHS = "tried_widths"  # in the run's notes
+UNMEASURED_LEAK = "unmeasured_leak"  # there too: findings about a funnel that no labels can check
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +54,14 @@ class MeasuredWidth:
                 break
         if width is None:
             width = search.widths.widest
-            warn(
-                f"Even at its widest, the funnel loses {100 * search.losses[width]:.1f} points of "
-                f"{self.verification.sightings.measure}, and at that width it hides little. Give training rows "
-                "like those that you verify."
-            )
+            loss = f"{100 * search.losses[width]:.1f} points of {self.verification.sightings.measure}"
+            warn(f"Even at its widest, the funnel loses {loss}. Give training rows like those that you verify.")
+        # Labels would show what is left. Without them, only the design can.
+        if not data.task.sensitive and designed.config.blocks <= 1 and width > self.settings.roomy_share * data.rank:
+            run.notes[UNMEASURED_LEAK] = [
+                f"to verify, it keeps {width} of {data.rank} directions and drops a single sign, and no labels could "
+                "show that this hides anything"
+            ]
         run.notes[TRIED_WIDTHS] = sorted(search.losses)
         allowed = min(max(search.losses[width] + self.settings.tolerance, usual_loss), most_loss)
         return self._refined(self.projection.at_width(width, designed, data, run), data, run, allowed)

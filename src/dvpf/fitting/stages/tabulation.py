@@ -1,18 +1,20 @@
-"""Measure the fitted funnel beside a wider and a narrower one, for the table with which training ends."""
+"""Measure the fitted funnel beside wider and narrower ones, for the table with which training ends."""
 
 from dataclasses import dataclass
 
+from dvpf.fitting.score import Score
 from dvpf.fitting.settings import WidthSettings
 from dvpf.fitting.stages.base import Run
 from dvpf.fitting.stages.measured_width import TRIED_WIDTHS
 from dvpf.fitting.stages.mixture_projection import MixtureProjection
-from dvpf.fitting.trade_off import Point, TradeOff, remark_on
+from dvpf.fitting.trade_off import Point, TradeOff, hides, remark_on
 from dvpf.fitting.training_data import TrainingData
 from dvpf.fitting.widths import Widths
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
 
 _USUAL_STEP = 1.25  # between two widths of the table
+_MOST_FURTHER_WIDTHS = 3
 _LEAST_STEP = 1.08  # closer widths differ by less than the validation rows can show
 
 
@@ -21,6 +23,10 @@ def _neighbours(chosen: int, tried: list[int], widths: Widths) -> set[int]:
     wider = min((w for w in tried if w >= chosen * _LEAST_STEP), default=widths.nearest(chosen * _USUAL_STEP))
     narrower = max((w for w in tried if w <= chosen / _LEAST_STEP), default=widths.nearest(chosen / _USUAL_STEP))
     return {wider, narrower} - {chosen}
+
+
+def _point(width: int, score: Score) -> Point:
+    return Point(width=width, utility=score.utility, leakage=score.leakage)
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,16 @@ class Tabulation:
             scores = {width: validation.informed_score(funnels[width]) for width in sorted(funnels, reverse=True)}
             raw_tmr = None if validation.verification is None else validation.verification.raw_tmr
             raw = Point(width=data.table.shape[0], utility=raw_tmr, leakage=validation.raw_leakage())
+            for _ in range(_MOST_FURTHER_WIDTHS):  # so that the table shows what hiding would cost
+                narrowest = min(scores)
+                width = widths.nearest(narrowest / _USUAL_STEP)
+                if width >= narrowest or hides(_point(narrowest, scores[narrowest]), raw, self.settings):
+                    break
+                scores[width] = validation.informed_score(self.projection.at_width(width, funnel, data, run))
         trade_off = TradeOff(
             utility_measure=scores[chosen].utility_measure,
             raw=raw,
-            funnels=[Point(width=width, utility=one.utility, leakage=one.leakage) for width, one in scores.items()],
+            funnels=[_point(width, one) for width, one in scores.items()],
             chosen_width=chosen,
         )
         run.notes["trade_off"] = trade_off.but(remark=remark_on(trade_off, self.settings)).to_json()

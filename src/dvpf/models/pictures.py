@@ -1,16 +1,16 @@
-"""Bring pictures of more than 8 bits to 8 bits without losing their contrast."""
+"""Bring a picture of any mode, depth and orientation to upright 8-bit RGB, for every route into a funnel."""
 
 import re
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 _BITS_PER_SAMPLE = 258  # a TIFF tag
 _LEAST_SPAN = 0.25  # of the way from black to white; a picture that spans less is stretched
 _OUTLYING_PERCENT = 0.5  # at each end, so that dead and hot pixels do not set the range
 
 
-def is_deep_grey(image: Image.Image) -> bool:
+def _is_deep_grey(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
@@ -26,7 +26,7 @@ def _black_and_white(values: np.ndarray, is_float: bool) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
-def to_8_bits(image: Image.Image) -> Image.Image:
+def _to_8_bits(image: Image.Image) -> Image.Image:
     """Infrared, thermal and depth cameras use a small part of their range. A pixel without a value is black."""
     values = np.asarray(image, np.float32)
     is_known = np.isfinite(values)
@@ -37,13 +37,32 @@ def to_8_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray((255 * shares.clip(0, 1)).round().astype(np.uint8))
 
 
-def is_deep_colour(image: Image.Image) -> bool:
+def _is_deep_colour(image: Image.Image) -> bool:
     """Whether Pillow will keep only the upper 8 of 16 bits. It shows only until the pixels are loaded."""
-    if is_deep_grey(image):
+    if _is_deep_grey(image):
         return False
     has_deep_samples = np.max(getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, 8)) > 8
     return bool(has_deep_samples or re.search(r";16[BLN]|SGI16|'RGB', 65535", str(getattr(image, "tile", ""))))
 
 
-def is_flat(image: Image.Image) -> bool:
+def _is_flat(image: Image.Image) -> bool:
     return bool(np.ptp(np.asarray(image.convert("RGB"))) < _LEAST_SPAN * 255)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    may_lose_contrast = _is_deep_colour(image)
+    image = ImageOps.exif_transpose(image)
+    if may_lose_contrast and _is_flat(image):
+        raise ValueError("its 16-bit colours fill too little of their range; scale them to 8 bits")
+    if _is_deep_grey(image):
+        image = _to_8_bits(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def to_pixels(image: Image.Image, size: tuple[int, int] | None = None) -> np.ndarray:
+    """uint8 [3, height, width]"""
+    if size is not None and image.size != size[::-1]:
+        image = image.resize((size[1], size[0]), Image.Resampling.BILINEAR)
+    return np.asarray(image).transpose(2, 0, 1)
