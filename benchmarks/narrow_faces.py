@@ -13,6 +13,8 @@ import typer
 
 import dvpf
 from dvpf.data.readers import read_table
+from dvpf.fitting.hiding import HidesTooLittleError
+from dvpf.loading import load_funnel
 from dvpf.statistics.comparison import comparison_for
 from dvpf.statistics.matching import all_pairs
 from faces import print_table
@@ -33,14 +35,19 @@ def main(data: Path, output_dir: Path) -> None:
         "blinded with pairs": {"verification": pairs, "blind": True},
     }
     rows: list[dict[str, object]] = [{"funnel": "raw", "TMR at 1e-3": tmr(enrolled.load())}]
-    for name, options in jobs.items():
-        run = output_dir / name
-        funnel = dvpf.train(data / "fairface.parquet", "gender", output_dir=run, resume=True, **options)
+    for job, options in jobs.items():
+        run = output_dir / job
+        try:
+            funnel = dvpf.train(data / "fairface.parquet", "gender", output_dir=run, resume=True, **options)
+        except HidesTooLittleError:
+            run /= "best_found"
+            funnel = load_funnel(run)
         record = json.loads((run / "run.json").read_text())
         rows[0]["leakage"] = 100 * record["trade_off"]["raw"]["leakage"]["gender"]["strongest"]
         rows.append(
             {
-                "funnel": name,
+                "funnel": job,
+                "fails": run.name == "best_found",
                 "width": funnel.config.latent_dim,
                 "blocks": funnel.config.blocks,
                 "TMR at 1e-3": tmr(np.asarray(dvpf.apply(funnel, enrolled)), funnel.config.blocks),

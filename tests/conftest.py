@@ -84,6 +84,36 @@ def backbone(tmp_path_factory):
 
 
 @pytest.fixture
+def hub(monkeypatch):
+    from huggingface_hub import constants
+
+    from hub_stand_in import Hub
+
+    server = Hub()
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    # Downloads take their address from this, which was filled in when the library was imported.
+    monkeypatch.setattr(
+        constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    )
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    monkeypatch.setenv("HF_TOKEN", "hf_stand_in")
+    yield server
+    server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def matching_run(tmp_path_factory):
+    """A folded default funnel for `of_one_model()`. Tests must not change it."""
+    import dvpf
+    from support import SHORT_FIT, of_one_model
+
+    folder = tmp_path_factory.mktemp("shared") / "run"
+    recipe = {**SHORT_FIT, "cells": 8, "epochs": 40, "refinement_updates": 0}
+    dvpf.train(of_one_model(1500), "group", recipe=recipe, latent_dim=12, output_dir=folder)
+    return folder
+
+
+@pytest.fixture
 def postgres():
     """The URL of an empty database."""
     from gallery_support import scratch_database

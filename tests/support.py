@@ -110,6 +110,13 @@ def faces(count=2000, photos=1, width=128, seed=0):
     return rows if photos == 1 else {**rows, "identity": np.array([f"{seed}-{n}" for n in person])}
 
 
+def of_one_model(count=150, photos=1, seed=0, model=0):
+    """`people` as one face model gives them: unit vectors in that model's own 24 of 64 directions."""
+    rows = people(count, photos, width=24, seed=seed)
+    x = rows["embedding"] @ np.linalg.qr(np.random.default_rng(model).standard_normal((64, 24)))[0].T
+    return {**rows, "embedding": (x / np.linalg.norm(x, axis=1, keepdims=True)).astype(np.float32)}
+
+
 def pictures(count=120, side=10, seed=0):
     rng = np.random.default_rng(seed)
     color, shape = rng.integers(2, size=(2, count))

@@ -99,10 +99,12 @@ def test_unlabelled_rows_all_train_it(tmp_path):
     assert record(tmp_path)["training_rows"] == 510 + 500
 
 
-def test_blocks_are_given_up_before_seven_points_are():
+def test_blocks_are_given_up_before_seven_points_are(tmp_path):
     pairs = faces(300, 3, width=48, seed=1)
     options = {"data": unlabelled(800, width=48), "blind": True, "verification": pairs, "recipe": SHORT_FIT}
-    assert 1 <= dvpf.train(**options).config.blocks < 8
+    with pytest.raises(dvpf.DvpfError, match="drops only 1 of their signs"):
+        dvpf.train(**options, output_dir=tmp_path)
+    assert dvpf.loading.load_funnel(tmp_path / "best_found").config.blocks == 1
     with pytest.warns(dvpf.DvpfWarning, match="Even at its widest"):
         assert dvpf.train(**options, blocks=8).config.blocks == 8
 

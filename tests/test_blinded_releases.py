@@ -15,7 +15,6 @@ import dvpf
 from dvpf.audit.matching.protocols import pool_templates
 from dvpf.audit.results import read_audit
 from dvpf.commands.export import relative_difference
-from dvpf.data.blinding import unstated_blinding
 from dvpf.data.formats.protocols import Templates
 from dvpf.data.stamps import decode_stamp, encode_stamp
 from dvpf.models.blinded_funnel import BlindedFunnel, BlindedFunnelConfig
@@ -98,7 +97,7 @@ def test_vectors_without_a_stamp_are_given_their_blocks_or_their_funnel(saved, t
     dvpf.apply(saved, X, tmp_path / "z.parquet")
     for gallery, options in ((z, {"blocks": BLOCKS}), (z, {"funnel": saved}), (tmp_path / "z.parquet", {})):
         np.testing.assert_allclose(dvpf.compare(z[:3], gallery, **options), best_cosines(X[:3], X), atol=1e-5)
-    with pytest.warns(dvpf.DvpfWarning, match="look blinded in 3 blocks"):
+    with pytest.raises(dvpf.DvpfError, match="look blinded in 3 blocks"):
         dvpf.compare(z[:3], z)
     for gallery, options, message in (
         (tmp_path / "z.parquet", {"blocks": 0}, "0 by --blocks and 3 by the stamp"),
@@ -113,7 +112,7 @@ def test_vectors_without_a_stamp_are_given_their_blocks_or_their_funnel(saved, t
 
 @pytest.mark.parametrize("z", [X, np.abs(X), X + 9 * (np.arange(12) < 3), blinded(X[:5], blocks=BLOCKS)])
 def test_plain_or_few_rows_are_not_taken_for_blinded_ones(z):
-    assert unstated_blinding("rows", z) == []
+    assert np.allclose(dvpf.compare(z, z).diagonal(), 1, atol=1e-5)
 
 
 def test_a_blinded_stamp_is_no_mapping_for_a_reader_of_format_1_and_a_plain_one_still_is():
@@ -203,8 +202,8 @@ def test_an_audit_does_not_quietly_take_blinded_vectors_for_plain_ones(saved):
         dvpf.audit({**ROWS, "embedding": blinded(X, blocks=BLOCKS)}, "group", quick=True)
     with pytest.raises(dvpf.DvpfError, match="2 by --blocks and 3 by the funnel"):
         dvpf.audit(ROWS, "group", funnel=saved, blocks=2, quick=True)
-    found = dvpf.audit(ROWS, "group", funnel=lambda x: blinded(x, blocks=BLOCKS), quick=True)
-    assert any("look blinded" in doubt for doubt in found["funnel"]["doubts"])
+    with pytest.raises(dvpf.DvpfError, match="look blinded"):
+        dvpf.audit(ROWS, "group", funnel=lambda x: blinded(x, blocks=BLOCKS), quick=True)
 
 
 def test_the_card_gives_a_score_that_works_and_names_no_attribute(saved):

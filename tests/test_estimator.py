@@ -44,7 +44,7 @@ def test_scikit_learns_own_checks():
 
 
 def test_the_checks_that_lack_rows_pass_with_more():
-    checks = estimator_checks_generator(OnRepeatedRows(recipe=BRIEF, epochs=0))
+    checks = estimator_checks_generator(OnRepeatedRows(recipe=BRIEF, epochs=0, latent_dim=1))
     lacking = [(estimator, check) for estimator, check in checks if check.func.__name__ in EXPECTED_FAILURES]
     assert len(lacking) >= len(EXPECTED_FAILURES)
     for estimator, check in lacking:

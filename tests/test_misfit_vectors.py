@@ -37,7 +37,7 @@ def test_training_notices_two_scales():
     with pytest.raises(dvpf.DvpfError, match="Normalise all"):
         dvpf.train([at_length(1), at_length(22, seed=1)], "group", recipe=BRIEF, epochs=0)
     mixed = at_length(np.where(np.arange(300) % 2, 1, 22)[:, None])
-    with pytest.warns(dvpf.DvpfWarning, match="50% of the vectors have length 1"):
+    with pytest.raises(dvpf.DvpfError, match="50% of the vectors have length 1"):
         dvpf.train(mixed, "group", recipe=BRIEF, epochs=0)
 
 
@@ -46,7 +46,7 @@ def test_zero_rows_are_named_and_not_trained_on():
     rows["embedding"][[4, 9]] = 0
     with pytest.warns(dvpf.DvpfWarning, match=r"row 5 .* all zeros \(2 such rows\).*left out"):
         funnel = dvpf.train(rows, "group", recipe=BRIEF, epochs=0)
-    with pytest.warns(dvpf.DvpfWarning, match="row 5 .* all zeros.*match one another"):
+    with pytest.warns(dvpf.DvpfWarning, match="row 5 .* all zeros.*matches nothing"):
         dvpf.apply(funnel, rows)
 
 

@@ -146,7 +146,8 @@ def test_remembered_cells_are_those_that_each_batch_would_get_afresh(monkeypatch
 
 def test_the_papers_networks_train_behind_the_same_encoder_and_do_not_lend_it_their_name(tmp_path):
     plain = dvpf.train(people(500), "group", recipe=FOLDED, epochs=0)
-    funnel = dvpf.train(people(500), "group", recipe=FOLDED, model="genpf", epochs=2, output_dir=tmp_path / "run")
+    behind = {**FOLDED, "start": "mixture", "model": "genpf"}
+    funnel = dvpf.train(people(500), "group", recipe=behind, epochs=2, output_dir=tmp_path / "run")
     assert (
         same_weights(plain, funnel)
         and dvpf.generate(tmp_path / "run", count=5, output_dir=tmp_path / "made")["rows"] == 5

@@ -185,7 +185,7 @@ def test_a_private_release_is_clipped_then_noised(tmp_path):
     Funnel(config).save_pretrained(tmp_path)
     funnel = AutoModel.from_pretrained(tmp_path)
     extreme = torch.tensor([[1e6, 0, 0], [3e38, -3e38, 3e38]])
-    assert funnel(extreme, noise=torch.zeros(2, 2)).z.norm(dim=1).max() <= 0.5 + 1e-6
+    assert funnel.unguarded(extreme, noise=torch.zeros(2, 2)).norm(dim=1).max() <= 0.5
     z = dvpf.apply(tmp_path, np.ones((20_000, 3)), seed=0)
     assert z.std(0) == pytest.approx(2 * 0.5 * noise_multiplier(2.0, 1e-5), rel=0.03)
 

@@ -101,8 +101,11 @@ def test_topics_are_told_from_an_offset_and_from_narrow_directions():
 
 
 def test_vectors_with_topics_keep_as_many_neighbours_as_under_the_plain_projection(tmp_path):
-    dvpf.train(topics(1500), "s", epochs=0, output_dir=tmp_path)
-    contest = record(tmp_path)["contest"]
+    with pytest.raises(dvpf.DvpfError, match="hides next to nothing"):  # the topics that it keeps give s away
+        dvpf.train(topics(1500), "s", epochs=0, output_dir=tmp_path)
+    contest = record(tmp_path / "best_found")["contest"]
+    wider = record(tmp_path / "best_found")["trade_off"]["funnels"][0]
+    assert wider["leakage"]["s"]["strongest"] > 0.9  # it is a plain projection too, as --latent-dim would give
     chosen, plain = contest["tried"][contest["chosen"]], contest["tried"]["yardstick"]
     assert chosen["utility_measure"] == "neighbours kept" and chosen["utility"] >= plain["utility"] - 0.02
 

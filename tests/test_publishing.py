@@ -14,9 +14,9 @@ import dvpf
 from dvpf.audit.results import read_audit
 from dvpf.fitting.engine.loop import Loop
 from dvpf.hub import client, pushing
-from dvpf.hub.attachment import audited_thresholds
+from dvpf.hub.attachment import take_results
 from dvpf.report.cards import as_text
-from hub_stand_in import Hub, XetStorage
+from hub_stand_in import XetStorage
 from support import BRIEF, FOLDED, ROOT, TINY, frame, people, pictures, python, same_weights, save_photo
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
@@ -36,20 +36,6 @@ print(json.dumps([
     images(Image.new("RGB", (30, 20), "red"), seed=3).tolist(),
 ]))
 """
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    server = Hub()
-    monkeypatch.setattr(constants, "ENDPOINT", server.url)
-    # Downloads take their address from this, which was filled in when the library was imported.
-    monkeypatch.setattr(
-        constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    )
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
-    monkeypatch.setenv("HF_TOKEN", "hf_stand_in")
-    yield server
-    server.shutdown()
 
 
 @pytest.fixture
@@ -94,7 +80,7 @@ def test_a_pushed_funnel_loads_by_name_where_dvpf_is_absent(hub, run, tmp_path):
 
 
 def test_other_networks_go_up_only_when_named_and_nothing_goes_public_unasked(hub, run):
-    dvpf.push(run, "someone/open", public=True, include=["generator"])
+    dvpf.push(run, "someone/open", public=True, public_training_rows=True, include=["generator"])
     assert "generator/model.safetensors" in hub.files["someone/open"] and not hub.private["someone/open"]
     assert "not been audited" in hub.files["someone/open"]["README.md"].decode()
     with pytest.raises(dvpf.DvpfError, match="exists and is public"):
@@ -104,7 +90,7 @@ def test_other_networks_go_up_only_when_named_and_nothing_goes_public_unasked(hu
 def test_a_private_repository_is_not_made_public_or_taken_for_public(hub, run):
     dvpf.push(run, "someone/funnel")
     with pytest.raises(dvpf.DvpfError, match="exists and is private"):
-        dvpf.push(run, "someone/funnel", public=True)
+        dvpf.push(run, "someone/funnel", public=True, public_training_rows=True)
     assert hub.private["someone/funnel"] and hub.commits == 1
 
 
@@ -297,8 +283,11 @@ def test_thresholds_of_pooled_templates_are_not_stored_for_single_photos(run, tm
     assert of_templates and json.loads((folder / "config.json").read_text())["thresholds"] is None
     assert "template threshold" in (tmp_path / "audit/report.html").read_text()
     audit = read_audit(tmp_path / "audit")
-    assert audited_thresholds(audit, of_templates) is None
-    assert audited_thresholds(audit, {"1e-3": 0.5}) == {"1e-3": 0.5}
+    funnel = AutoModel.from_pretrained(folder)
+    for stored, kept in ((of_templates, None), ({"1e-3": 0.5}, {"1e-3": 0.5})):
+        funnel.config.thresholds = stored
+        take_results(funnel, audit)
+        assert funnel.config.thresholds == kept
 
 
 def test_names_stay_text_in_cards():

@@ -62,7 +62,7 @@ def test_a_limit_is_not_met_on_two_rows_of_a_rare_class():
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("median", "above or below its median is read at"), ("order", "in the raw rows"), ("rows", "trained or tuned")],
+    [("median", "above or below its median is read at"), ("order", "in the raw rows"), ("rows", "also training rows")],
 )
 def test_max_leakage_has_the_rule_of_the_gate(fault, message):
     z, _ = noise(1300, 2)

@@ -45,7 +45,7 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, data, options
 
 def test_identity_is_a_valid_attribute_and_thin_data_is_flagged():
     with pytest.warns(dvpf.DvpfWarning) as caught:
-        dvpf.train(people(60, 4), "identity", recipe=QUICK)
+        dvpf.train(people(60, 4), "identity", recipe=QUICK, latent_dim=5)
     messages = " ".join(str(warning.message) for warning in caught)
     assert "too rare to protect" in messages and "too few for 12 dimensions" in messages
 

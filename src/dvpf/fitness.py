@@ -6,7 +6,7 @@ import numpy as np
 
 from dvpf.data.screening import row_lengths
 from dvpf.data.table import Table
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, warn
 from dvpf.models.release import FOREIGN_ROWS, FunnelBase
 from dvpf.releasing import in_batches
 from dvpf.statistics.population import Crowd, find_shift
@@ -74,12 +74,11 @@ def accepted_rows(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
     return is_accepted
 
 
-def _on_another_scale(funnel: FunnelBase, lengths: np.ndarray) -> str:
-    limits = length_limits(funnel)
-    given = float(np.median(lengths))
-    if limits is None or 1 / _NOTABLE_SCALE < given / cast(float, limits["typical"]) < _NOTABLE_SCALE:
+def _on_another_scale(funnel: FunnelBase, lengths: np.ndarray, factor: float) -> str:
+    typical, given = funnel.typical_length(), float(np.median(lengths))
+    if typical is None or not funnel.config.provenance or 1 / factor < given / typical < factor:
         return ""
-    return f" They have a length of about {given:.3g}, and it was trained on length {limits['typical']:.3g}."
+    return f" They have a length of about {given:.3g}, but the funnel was trained on length {typical:.3g}."
 
 
 def screen(funnel: FunnelBase, table: Table, population: PopulationCheck | None = None) -> np.ndarray:
@@ -97,8 +96,11 @@ def screen(funnel: FunnelBase, table: Table, population: PopulationCheck | None 
     if is_foreign.sum() > is_accepted.sum():
         raise DvpfError(
             f"The funnel refuses {is_foreign.sum():,} of the {len(table):,} rows of {table.name}."
-            f"{_on_another_scale(funnel, length[is_foreign])} {FOREIGN_ROWS}"
+            f"{_on_another_scale(funnel, length[is_foreign], _NOTABLE_SCALE)} {FOREIGN_ROWS}"
         )
     if not is_accepted.any():
         raise DvpfError(f"{table.name} holds only zeros, as scripts write where no face was found. Embed it again.")
+    # Format 1 stored no range of lengths, so a wrong scale cannot be told from rows whose lengths vary.
+    if length_limits(funnel) is None and (found := _on_another_scale(funnel, length[is_accepted], SCALE_TOLERANCE**2)):
+        warn(f"The rows of {table.name} may be on the wrong scale, on which different people match.{found}")
     return is_accepted

@@ -67,7 +67,7 @@ def _undo_dates(texts: list[str], where: str) -> list[str]:
 def _counts_minus_one(texts: set[str]) -> bool:
     """Whether -1 is a value like the others: in a column of -1 and 1, as CelebA has, or among negative numbers."""
     others = {text for text in texts if text and not stands_for_unknown(text)}
-    return others in ({"1"}, {"+1"}) or any(text[0] == "-" and is_number(text) for text in others)
+    return others <= {"1", "+1"} or any(text[0] == "-" and is_number(text) for text in others)
 
 
 def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = (), *, of_people: bool = False) -> Labels:

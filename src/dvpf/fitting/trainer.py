@@ -64,14 +64,15 @@ def _attack(funnel: FunnelBase, plan: Plan) -> tuple[dict[str, object], list[str
 
 def _refusal(findings: list[str], plan: Plan, record: Mapping[str, object]) -> str:
     table = TradeOff.model_validate(record["trade_off"]).as_text() if "trade_off" in record else ""
-    flags = "--latent-dim (a narrower Z hides more)" if plan.recipe.projects else "--alpha (a larger one hides more)"
+    flags = ["--latent-dim" if plan.recipe.projects else "--alpha"]
     if plan.data.task.sensitive or plan.recipe.objective.hides_people:
-        flags += ", --max-leakage"
-    if plan.data.task.utility is None:
-        flags += ", --min-tmr"
+        flags.append("--max-leakage")
+    if plan.data.task.utility is None and not plan.data.has_images:
+        flags.append("--min-tmr")
     return (
         f"The funnel hides next to nothing: {'; '.join(findings)}.\n{table}"
-        f"Add training rows, or choose a point on purpose with one of {flags}, and a new --output-dir."
+        "More training rows, a narrower Z and a larger --alpha each hide more. To choose a point on purpose, train "
+        f"into a new --output-dir with {' or '.join(flags)}."
     )
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from torch import Tensor
 
-_STEPS_PER_DEVIATION = 2**12  # a power of two, so that each step of the grid holds a whole number of floats
+_STEPS_PER_DEVIATION = 2**16  # a power of two, so that each step of the grid holds a whole number of floats
 _WITHIN_ROUNDING = 1 - 2**-16  # a length that was worked out in float32 may be a little short
 
 

@@ -10,6 +10,8 @@ from dvpf.fitting.training_data import TrainingData
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 
+YARDSTICK = "yardstick"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Contest:
@@ -30,7 +32,7 @@ class Contest:
             return fit_all(next(iter(self.candidates.values())), funnel, data, run)
         plain = fit_all(self.yardstick, copy.deepcopy(funnel), data, run)
         bar = data.validation.informed_score(plain)
-        tried = {"yardstick": bar.to_json()}
+        tried = {YARDSTICK: bar.to_json()}
         run.notes["contest"] = {"chosen": fallback, "tried": tried}
         for name in challengers:
             fitted = fit_all(self.candidates[name], copy.deepcopy(funnel), data, run)
@@ -51,5 +53,5 @@ class Contest:
         if from_main_rank(score.utility >= bar.utility - self.settings.most_utility_lost):
             return fitted
         say(f"On the validation rows, the {fallback} keeps less than a plain projection, which is used instead.")
-        run.notes["contest"]["chosen"] = "yardstick"
+        run.notes["contest"]["chosen"] = YARDSTICK
         return plain

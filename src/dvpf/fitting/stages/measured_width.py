@@ -16,6 +16,7 @@ from dvpf.models.release import FunnelBase
 
 TRIED_WIDTHS = "tried_widths"  # in the run's notes
 UNMEASURED_LEAK = "unmeasured_leak"  # there too: findings about a funnel that no labels can check
+_FEW_BLOCKS = 2  # an attacker tries so few signs at little cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +58,11 @@ class MeasuredWidth:
             loss = f"{100 * search.losses[width]:.1f} points of {self.verification.sightings.measure}"
             warn(f"Even at its widest, the funnel loses {loss}. Give training rows like those that you verify.")
         # Labels would show what is left. Without them, only the design can.
-        if not data.task.sensitive and designed.config.blocks <= 1 and width > self.settings.roomy_share * data.rank:
+        blocks = designed.config.blocks
+        if not data.task.sensitive and blocks <= _FEW_BLOCKS and width > self.settings.roomy_share * data.rank:
             run.notes[UNMEASURED_LEAK] = [
-                f"to verify, it keeps {width} of {data.rank} directions and drops a single sign, and no labels could "
-                "show that this hides anything"
+                f"to verify, it keeps {width} of {data.rank} directions and drops only {blocks} of their signs, and "
+                "there are no labels to show that this is enough"
             ]
         run.notes[TRIED_WIDTHS] = sorted(search.losses)
         allowed = min(max(search.losses[width] + self.settings.tolerance, usual_loss), most_loss)

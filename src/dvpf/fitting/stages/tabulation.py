@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from dvpf.fitting.score import Score
 from dvpf.fitting.settings import WidthSettings
-from dvpf.fitting.stages.base import Run
+from dvpf.fitting.stages.base import Run, resized
+from dvpf.fitting.stages.contest import YARDSTICK
 from dvpf.fitting.stages.measured_width import TRIED_WIDTHS
 from dvpf.fitting.stages.mixture_projection import MixtureProjection
+from dvpf.fitting.stages.moment_projection import MomentProjection
 from dvpf.fitting.trade_off import Point, TradeOff, hides, remark_on
 from dvpf.fitting.training_data import TrainingData
 from dvpf.fitting.widths import Widths
@@ -36,6 +38,14 @@ class Tabulation:
     projection: MixtureProjection
     settings: WidthSettings
 
+    def _at_width(self, width: int, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
+        """By the same method as the chosen funnel, or the table would promise what --latent-dim does not give."""
+        if run.notes.get("contest", {}).get("chosen") != YARDSTICK:
+            return self.projection.at_width(width, funnel, data, run)
+        return MomentProjection(self.projection.settings).fit(
+            resized(funnel, type(funnel), latent_dim=width), data, run
+        )
+
     def fit(self, funnel: FunnelBase, data: TrainingData, run: Run) -> FunnelBase:
         validation = data.validation
         if validation is None:
@@ -44,7 +54,7 @@ class Tabulation:
         widths = Widths.of(data.rank, funnel.config.blocks, data.contrasts, self.settings)
         funnels = {chosen: funnel}
         for width in sorted(_neighbours(chosen, run.notes.get(TRIED_WIDTHS, []), widths)):
-            funnels[width] = self.projection.at_width(width, funnel, data, run)
+            funnels[width] = self._at_width(width, funnel, data, run)
         with status("Measuring the trade-off"):
             scores = {width: validation.informed_score(funnels[width]) for width in sorted(funnels, reverse=True)}
             raw_tmr = None if validation.verification is None else validation.verification.raw_tmr
@@ -54,7 +64,7 @@ class Tabulation:
                 width = widths.nearest(narrowest / _USUAL_STEP)
                 if width >= narrowest or hides(_point(narrowest, scores[narrowest]), raw, self.settings):
                     break
-                scores[width] = validation.informed_score(self.projection.at_width(width, funnel, data, run))
+                scores[width] = validation.informed_score(self._at_width(width, funnel, data, run))
         trade_off = TradeOff(
             utility_measure=scores[chosen].utility_measure,
             raw=raw,
