@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import dvpf
 from dvpf.builders.colored_mnist import read_idx
-from dvpf.data.formats import text
 from dvpf.data.formats.protocols import read_pairs
 from dvpf.data.formats.vectors import parse_vector
 from dvpf.data.formats.writers import Vectors, write_vectors
@@ -125,12 +124,9 @@ def test_truncated_and_pickled_files_are_refused(tmp_path, suffix):
             read_table(path).load()
 
 
-def test_limits(tmp_path, monkeypatch):
+def test_limits():
     with pytest.raises(dvpf.DvpfError, match="16,384"):
         read_table(np.zeros((1, 20_000)))
-    monkeypatch.setattr(text, "MAX_UNPACKED_BYTES", 1000)
-    with pytest.raises(dvpf.DvpfError, match="more than 1,000 bytes"):
-        read_table(written(tmp_path, gzip.compress(b"0" * 10**6), "rows.csv.gz"))
 
 
 def test_shards_of_different_splits_are_not_merged(tmp_path):

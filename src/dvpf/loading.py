@@ -13,6 +13,7 @@ from transformers.utils import logging
 
 from dvpf.devices import process_device
 from dvpf.errors import DvpfError
+from dvpf.hub_names import hub_name
 from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
 
@@ -56,15 +57,11 @@ def quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def looks_like_hub_id(name: str) -> bool:
-    path = Path(name)
-    return len(path.parts) == 2 and not path.is_absolute() and not path.exists() and not path.parent.is_dir()
-
-
 def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
-    name = str(Path(source).expanduser()) if os.fspath(source).startswith("~") else os.fspath(source)
+    repository = hub_name(source)
+    name = repository or str(Path(source).expanduser())
     where = Path(name) / subfolder
-    if not looks_like_hub_id(name) and not (where / "config.json").exists():
+    if not repository and not (where / "config.json").exists():
         remedy = "Check the path."
         if (where / "recipe.yaml").exists():
             remedy = "Its training has not finished: repeat that command with --resume."

@@ -13,7 +13,8 @@ import pyarrow as pa
 from datasets.features.features import FeatureType
 
 from dvpf.data.file_names import file_names, locate
-from dvpf.data.formats.arrow import as_column, from_dataset
+from dvpf.data.formats.arrow import as_column
+from dvpf.data.formats.dataset_objects import from_dataset
 from dvpf.data.formats.images import ImageRef, UnreadableImageError, content_of, decode, encode_png
 from dvpf.data.formats.writers import vector_column
 from dvpf.data.labels import MISSING, read_classes
@@ -26,7 +27,7 @@ from dvpf.faces.backbones import load_embedder
 from dvpf.faces.detection import Detector
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
 from dvpf.faces.landmarks import LANDMARKS, landmarks_of
-from dvpf.loading import looks_like_hub_id
+from dvpf.hub_names import hub_name
 from dvpf.progress import track
 
 
@@ -108,8 +109,7 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
     def _read(self, source: str | Path | None) -> dict[str, Table]:
         if source is not None and Path(source).is_dir():
             return self.read_folder(Path(source))
-        repo = self.hub_id if source is None else str(source)
-        if repo is None or not self.may_be_shared or not looks_like_hub_id(repo):
+        if not self.may_be_shared or (repo := self.hub_id if source is None else hub_name(source)) is None:
             raise DvpfError(
                 f"{source or self.title}: there is no such folder. Give your copy of {self.title} as --source."
             )

@@ -7,6 +7,7 @@ from dvpf.builders.base import ImageSetBuilder
 from dvpf.builders.people import split_by_person
 from dvpf.data.file_names import file_names
 from dvpf.data.formats.arrow import as_column
+from dvpf.data.formats.choice import caseless
 from dvpf.data.formats.photo_folders import LeftOut, find_photos, warn_of_left_out
 from dvpf.data.joins import join_labels
 from dvpf.data.readers import Data, read_labels
@@ -15,7 +16,7 @@ from dvpf.errors import DvpfError
 
 
 def _is_in_own_folder(file: Path) -> bool:
-    return file.stem.rpartition("_")[0] == file.parent.name
+    return caseless(file.stem.rpartition("_")[0]) == caseless(file.parent.name)
 
 
 class Lfw(ImageSetBuilder):
@@ -30,7 +31,7 @@ class Lfw(ImageSetBuilder):
             raise DvpfError(
                 f"{folder} has no images like Name/Name_0001.jpg. Give the unpacked lfw folder as --source."
             )
-        if len({file.name for file in files}) < len(files):
+        if len({caseless(file.name) for file in files}) < len(files):
             raise DvpfError(f"{folder} holds more than one copy of LFW. Give one of them as --source.")
         strays = [file.relative_to(folder).as_posix() for file in photos.files if not _is_in_own_folder(file)]
         warn_of_left_out(folder, [*photos.left_out, *(LeftOut(name, "not named as in LFW") for name in strays)])

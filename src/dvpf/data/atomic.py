@@ -1,4 +1,4 @@
-"""Outputs appear whole or not at all."""
+"""Outputs appear whole or not at all, and are closed to other users."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,14 @@ from safetensors import SafetensorError
 from dvpf.errors import DvpfError
 
 SCRATCH_PREFIX = ".dvpf-"
+FILE_MODE = 0o600
+_FOLDER_MODE = 0o700
+_REPLACED = ".replaced"
+
+
+def close_to_others(path: Path) -> None:
+    with suppress(OSError):  # some file systems have no modes, and a folder may be someone else's
+        path.chmod(_FOLDER_MODE if path.is_dir() else FILE_MODE)
 
 
 def remove(path: Path) -> None:
@@ -35,12 +43,16 @@ def scratch_prefix(purpose: Path) -> str:
     return f"{SCRATCH_PREFIX}{hashlib.sha256(os.fsencode(purpose.name)).hexdigest()[:8]}-"
 
 
+def leftovers(purpose: Path, folder: Path) -> list[Path]:
+    return list(folder.glob(f"{scratch_prefix(purpose)}*"))
+
+
 @contextmanager
 def scratch_in(folder: Path, purpose: Path) -> Iterator[Path]:
     """A temporary folder on the disk where `purpose` is written; a failed write becomes a clear error."""
     scratch = folder / f"{scratch_prefix(purpose)}{secrets.token_hex(6)}"
     try:
-        scratch.mkdir(parents=True)
+        scratch.mkdir(_FOLDER_MODE, parents=True)
         yield scratch
     except (OSError, SafetensorError) as error:
         reason = getattr(error, "strerror", None) or error
@@ -61,12 +73,30 @@ def unkept_folder() -> Iterator[Path]:
             raise
 
 
+def _put_back(staged: Path, target: Path) -> None:
+    replaced = staged.with_name(staged.name + _REPLACED)
+    if staged.exists() and replaced.exists():
+        replaced.rename(target)
+
+
+def restore(target: Path) -> None:
+    """A folder is replaced in two steps. If a process was killed between them, this brings the old one back."""
+    with suppress(OSError):  # then it stays missing, which the caller reports
+        for scratch in [] if target.exists() else leftovers(target, target.parent):
+            _put_back(scratch / target.name, target)
+
+
 def _publish(staged: Path, target: Path) -> None:
-    if staged.suffix == ".safetensors" and staged.is_file():  # that library writes for its owner alone
-        staged.chmod(staged.parent.stat().st_mode & 0o666)
-    if target.is_dir() or (staged.is_dir() and target.exists()):
-        target.rename(staged.with_name(staged.name + ".replaced"))
-    staged.replace(target)
+    for path in (staged, *staged.rglob("*")):  # until now, the scratch folder has kept others out
+        if not path.is_symlink():
+            close_to_others(path)
+    try:
+        if target.is_dir() or (staged.is_dir() and target.exists()):
+            target.rename(staged.with_name(staged.name + _REPLACED))
+        staged.replace(target)
+    except BaseException:
+        _put_back(staged, target)
+        raise
 
 
 @contextmanager
@@ -83,6 +113,8 @@ def atomic_files(folder: Path, last: str) -> Iterator[Path]:
     existed = folder.exists()
     try:
         with scratch_in(folder, folder) as scratch:
+            if not existed:
+                close_to_others(folder)
             yield scratch
             for entry in sorted(scratch.iterdir(), key=lambda entry: entry.name == last):
                 _publish(entry, folder / entry.name)

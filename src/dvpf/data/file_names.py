@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import pyarrow as pa
 
+from dvpf.data.formats.choice import caseless
 from dvpf.data.formats.images import IMAGE_SUFFIXES
 from dvpf.data.formats.keys import AUDIO_SUFFIXES, is_file_name
 from dvpf.data.table import Table
@@ -39,7 +40,7 @@ def names_like(table: Table, wanted: Sequence[str]) -> list[str]:
 
 
 def _path(name: str) -> PurePosixPath:
-    return PurePosixPath(name.strip().replace("\\", "/").casefold())
+    return PurePosixPath(caseless(name.strip().replace("\\", "/")))
 
 
 def _stem(path: PurePosixPath) -> Parts:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dvpf.data.atomic import SCRATCH_PREFIX, contents, remove, scratch_prefix
+from dvpf.data.atomic import FILE_MODE, SCRATCH_PREFIX, close_to_others, contents, leftovers, remove, restore
 from dvpf.data.formats.photo_folders import LABEL_FILES, find_photos
 from dvpf.data.readers import is_shard
 from dvpf.data.stamps import sidecar
@@ -20,14 +20,18 @@ _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)  # as some network file systems ans
 PathLike = str | os.PathLike[str]
 
 
+def _is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
 @contextmanager
 def locked(output: Path, lock_file: Path) -> Iterator[None]:
     """Only the first of several ranks holds the lock. Folders made for its sake go again if they stay empty."""
-    if os.environ.get("RANK", "0") != "0":
+    if not _is_first_rank():
         yield
         return
     made = [folder for folder in lock_file.parents if not folder.exists()]
-    lock = FileLock(lock_file, timeout=0)
+    lock = FileLock(lock_file, timeout=0, mode=FILE_MODE)
     try:
         lock_file.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -92,14 +96,17 @@ def output_file(
     target = Path(output).expanduser()
     side_files = [target.with_name(target.name + ending) for ending in beside]
     with locked(target, target.with_name(f"{LOCK_PREFIX}-{target.name}")):
-        _refuse_inputs([target, sidecar(target), *side_files], inputs)
+        restore(target)
+        written = [target, sidecar(target), *side_files]
+        for path in written if _is_first_rank() else ():
+            for leftover in leftovers(path, path.parent):
+                remove(leftover)
+        _refuse_inputs(written, inputs)
         _refuse_joining_inputs(target, inputs)
         if target.is_dir() and contents(target) and not (overwrite and (target / "dataset_info.json").exists()):
             raise DvpfError(f"{target} is a folder that is not empty. Choose another output name.")
         if target.is_file() and not overwrite:
             raise DvpfError(f"{target} already exists. Choose another name, or pass --overwrite.")
-        for leftover in target.parent.glob(f"{scratch_prefix(target)}*") if os.environ.get("RANK", "0") == "0" else ():
-            remove(leftover)
         yield target
 
 
@@ -109,6 +116,8 @@ def locked_folder(output: PathLike) -> Iterator[Path]:
     if folder.exists() and not folder.is_dir():
         raise DvpfError(f"{folder} is a file. Give a folder as --output-dir.")
     with locked(folder, folder / LOCK_PREFIX):
+        if not contents(folder):
+            close_to_others(folder)
         yield folder
 
 
@@ -126,6 +135,6 @@ def output_folder(
         if contents(folder) and not overwrite:
             raise DvpfError(f"{folder} already holds a result. Choose another --output-dir, or pass --overwrite.")
         _refuse_inputs([folder / marker, *(folder.glob(writes) if writes else ())], inputs)
-        for leftover in folder.glob(f"{scratch_prefix(folder)}*"):
+        for leftover in leftovers(folder, folder):
             remove(leftover)
         yield folder

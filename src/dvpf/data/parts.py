@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.data.atomic import SCRATCH_PREFIX, atomic_path, remove
+from dvpf.data.atomic import SCRATCH_PREFIX, atomic_path, close_to_others, remove
 from dvpf.devices import process_state
 
 
@@ -40,6 +40,7 @@ class Parts:
 
     def save(self, key: object, **arrays: Any) -> None:
         with atomic_path(self._path(key)) as staged:
+            close_to_others(self.folder)
             np.savez(staged, **arrays)
 
     def load(self, key: object, name: str) -> np.ndarray:

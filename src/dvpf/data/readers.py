@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dvpf.data.atomic import restore
 from dvpf.data.formats import array_files, arrays, arrow, kaldi
 from dvpf.data.formats.choice import with_every_number
+from dvpf.data.formats.dataset_objects import from_dataset, is_dataset
 from dvpf.data.formats.delimited import read_csv
 from dvpf.data.formats.hdf5 import hdf5_arrays
 from dvpf.data.formats.json_tables import read_json
@@ -28,6 +30,7 @@ from dvpf.data.joins import join_labels
 from dvpf.data.stamps import read_sidecar
 from dvpf.data.table import Source, Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
+from dvpf.hub_names import hub_name
 
 Data = Any  # a path, a Hub id, an array, a mapping of columns, a DataFrame or a Dataset
 
@@ -53,7 +56,6 @@ _KNOWN = {*_DELIMITED, *_JSON, *_SHARDS, *_PICKLES, *_NAMED_ARRAYS, *_DATABASES,
 _NOTES = re.compile(
     r"[._].*|readme.*|licen[cs]e.*|.*\.(md|crc|dvpf\.json)|dataset(_info)?\.json|skipped\.csv", re.IGNORECASE
 )
-_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?::(?P<config>[\w.-]*))?(?::(?P<split>\w+))?")
 _FORMATS = "Parquet, Feather, CSV, TSV, JSON, .npy, .npz, safetensors, HDF5, MATLAB, SQLite or a Kaldi archive"
 
 
@@ -107,14 +109,6 @@ def _read_file(path: Path, column: str | None) -> Table:
     raise DvpfError(f"{path} {reason}. Save it as {_FORMATS}.")
 
 
-def _one_split(name: str, dataset: Any) -> Any:
-    if not isinstance(dataset, Mapping):
-        return dataset
-    if len(dataset) != 1:
-        raise DvpfError(f"{name} has the splits {listing(dataset)}. Give one of them, such as its train subfolder.")
-    return next(iter(dataset.values()))
-
-
 def _read_saved_dataset(path: Path, column: str | None) -> Table:
     import datasets
 
@@ -122,7 +116,7 @@ def _read_saved_dataset(path: Path, column: str | None) -> Table:
         dataset = datasets.load_from_disk(str(path)) if path.is_dir() else datasets.Dataset.from_file(str(path))
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         raise DvpfError(f"{path} is a damaged data set ({error}). Save it again with save_to_disk.") from error
-    return arrow.from_dataset(str(path), _one_split(str(path), dataset), column)
+    return from_dataset(str(path), dataset, column)
 
 
 def _read_image_folder(folder: Path, photos: Photos) -> Table:
@@ -173,24 +167,24 @@ def load_hub_dataset(repo: str, config: str | None, split: str | None) -> Any:
         return datasets.load_dataset(repo, config, split=split)
     except Exception as error:  # the Hub client, fsspec and datasets share no base class
         raise DvpfError(
-            f"{repo} is not a path here, and could not be loaded from the Hub ({type(error).__name__}: "
+            f"{repo} could not be loaded from the Hub ({type(error).__name__}: "
             f"{str(error)[:200]}). Check the spelling, the connection and `hf auth login`."
         ) from error
 
 
 def _read_path(source: str, column: str | None) -> Table:
     path = Path(source).expanduser()
+    restore(path)
     if path.exists():
         if stamp := read_sidecar(path):
             column = with_every_number(column)
         table = _read_folder(path, column) if path.is_dir() else _read_file(path, column)
         return table if table.stamp else replace(table, stamp=stamp)
-    hub = _HUB_ID.fullmatch(source)
-    is_file_name = _suffix(path) in _KNOWN
-    if hub is None or is_file_name or path.parent.is_dir():
+    if _suffix(path) in _KNOWN or (name := hub_name(source)) is None:
         raise DvpfError(f"{source} does not exist. Check the path.")
-    dataset = load_hub_dataset(hub["repo"], hub["config"] or None, hub["split"] or "train")
-    return arrow.from_dataset(source, dataset, column)
+    repo, _, subset = name.partition(":")
+    config, _, split = subset.partition(":")
+    return from_dataset(source, load_hub_dataset(repo, config or None, split or "train"), column)
 
 
 def _read_kaldi_folder(folder: Path) -> Table:
@@ -230,6 +224,8 @@ def read_labels(labels: Data, name: str = "label", expected_rows: int | None = N
         return _read_label_file(Path(labels).expanduser(), name, expected_rows)
     if (frame := arrow.frame_to_arrow(labels.to_frame(name) if isinstance(labels, pd.Series) else labels)) is not None:
         return arrow.from_arrow("the labels", frame, None, labels_only=True)
+    if is_dataset(labels):
+        return from_dataset("the labels", labels, None, labels_only=True)
     columns = labels if isinstance(labels, Mapping) else {name: labels}
     if columns and not any(np.iterable(value) and not isinstance(value, str) for value in columns.values()):
         return read_labels(pd.Series(columns), name)  # from each row's key to its label
@@ -254,8 +250,8 @@ def read_table(data: Data, *, column: str | None = None, labels: Data = None, la
         table = _read_path(os.fspath(data), column)
     elif (frame := arrow.frame_to_arrow(data)) is not None:
         table = arrow.from_arrow("the table", frame, column)
-    elif type(data).__module__.startswith("datasets.") and (hasattr(data, "features") or isinstance(data, Mapping)):
-        table = arrow.from_dataset("the data set", _one_split("The data set", data), column)
+    elif is_dataset(data):
+        table = from_dataset("the data set", data, column)
     elif isinstance(data, Mapping):
         table = arrays.from_arrays("the data", data, column)
     else:

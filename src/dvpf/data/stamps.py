@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
-from dvpf.data.atomic import read_json
+from dvpf.data.atomic import atomic_path, read_json, remove
 from dvpf.errors import DvpfError, warn
 from dvpf_gallery.evidence import Evidence
 
@@ -110,14 +112,57 @@ def decode_stamp(text: str | bytes, source: str | Path) -> Stamp:
     return cast(Stamp, record)
 
 
+def _sidecar_record(path: Path) -> dict:
+    """While a file is being replaced, its sidecar also holds the next record, under the digest of the next file."""
+    record = read_json(sidecar(path), FORMAT_VERSION)
+    upcoming = record.pop("next", None)
+    return upcoming.get(file_digest(path), record) if isinstance(upcoming, dict) else record
+
+
 def read_sidecar(path: Path) -> Stamp:
     if not sidecar(path).exists():
         return {}
-    record = read_json(sidecar(path), FORMAT_VERSION)
-    if record.pop("file", "") != _size_and_start(path):
-        warn(f"{path} has changed since {sidecar(path).name} was written, so its origin is unknown.")
-        return {}
-    return decode_stamp(json.dumps(record), sidecar(path))
+    record = _sidecar_record(path)
+    has_changed = record.pop("file", "") != _size_and_start(path)
+    stamp = decode_stamp(json.dumps(record), sidecar(path))
+    if not has_changed:
+        return stamp
+    changed = f"{path} has changed since {sidecar(path).name} was written"
+    if blocks_of(stamp):
+        raise DvpfError(
+            f"{changed}, which says that its vectors are blinded and need their own score. Release them again or, if "
+            f"they are other vectors, delete {sidecar(path).name}."
+        )
+    warn(f"{changed}, so its origin is unknown.")
+    return {}
+
+
+def _write_sidecar(path: Path, text: str) -> None:
+    with atomic_path(sidecar(path)) as staged:
+        staged.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def stamped_path(target: Path, stamp: Stamp) -> Iterator[Path]:
+    """As `atomic_path`, with a sidecar that is right for the old file or the new one wherever a kill leaves them."""
+    with atomic_path(target) as staged:
+        yield staged
+        text = encode_stamp(stamp, staged)
+        if staged.is_dir():
+            if stamp:
+                _write_sidecar(staged, text)
+            return
+        if target.is_file():
+            record = json.loads(encode_stamp({}, target))
+            with suppress(DvpfError):  # the old file has no sidecar, or a damaged one
+                record = _sidecar_record(target)
+            _write_sidecar(target, json.dumps({**record, "next": {file_digest(staged): json.loads(text)}}))
+        elif not target.exists():
+            _write_sidecar(target, text)
+    if stamp:
+        _write_sidecar(target, text)
+    else:
+        remove(sidecar(target))
 
 
 def row_fingerprints(x: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -15,12 +16,14 @@ from dvpf.errors import DvpfError, warn
 from dvpf.faces.checkpoints import convert_checkpoint
 from dvpf.faces.embedder import USUAL_PIXELS, Embedder, Pixels, describe_backbone, from_callable
 from dvpf.faces.onnx_models import onnx_embedder
-from dvpf.loading import load_network, looks_like_hub_id
+from dvpf.hub_names import hub_name
+from dvpf.loading import load_network
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.models.base import fingerprint_of
 from dvpf.models.release import FunnelBase
 
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".onnx")
+_TIMM_NAME = re.compile(r"[\w.-]+")  # of a model in timm's own list, such as resnet18.a1_in1k
 
 BackboneLike = str | os.PathLike[str] | Callable[[Any], Any]
 
@@ -37,11 +40,10 @@ def _describe(name: str, backbone: Backbone, other_range: str = "") -> BackboneR
     return describe_backbone(name, fingerprint, config.architecture)
 
 
-def _from_timm(name: str) -> tuple[Backbone, float]:
+def _from_timm(name: str, source: str) -> tuple[Backbone, float]:
     import timm
 
     try:
-        source = f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}" if "/" in name else name
         network: Any = timm.create_model(source, pretrained=True, num_classes=0).eval()
     except Exception as error:  # timm passes on whatever the Hub client raises
         raise DvpfError(
@@ -83,15 +85,21 @@ def _open(name: str, pixels: Pixels | None = None) -> tuple[Backbone, float]:
         return convert_checkpoint(path, pixels), 1.0
     if (path / "config.json").is_file() and b"dvpf_backbone" in (path / "config.json").read_bytes():
         return load_network(path), 1.0
-    if "cvlface" in name.lower() and (path.is_dir() or looks_like_hub_id(name)):
-        return convert_checkpoint(
-            path / "model.safetensors" if path.is_dir() else download(name, "model.safetensors")
-        ), 1.0
     if (path / "saved_model.pb").is_file():
         return convert_checkpoint(path / "saved_model.pb"), 1.0  # which explains that it is TensorFlow's
-    if path.suffix in _CHECKPOINT_SUFFIXES:
-        raise DvpfError(f"The backbone {name} does not exist. Check the path.")
-    return _from_timm(name)
+    is_cvlface = "cvlface" in name.lower()
+    if path.is_dir() and is_cvlface:
+        return convert_checkpoint(path / "model.safetensors"), 1.0
+    if path.is_dir():
+        return _from_timm(name, f"local-dir:{name}")
+    if path.suffix not in _CHECKPOINT_SUFFIXES:
+        if _TIMM_NAME.fullmatch(name):
+            return _from_timm(name, name)
+        if (repository := hub_name(name)) and is_cvlface:
+            return convert_checkpoint(download(repository, "model.safetensors")), 1.0
+        if repository:
+            return _from_timm(name, f"hf-hub:{repository}")
+    raise DvpfError(f"The backbone {name} does not exist. Check the path.")
 
 
 def download(repo: str, file: str) -> Path:

@@ -1,6 +1,8 @@
 """Tables from everything that Arrow can hold: Parquet, Feather, `datasets` and data frames."""
 
+import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,7 @@ from dvpf_gallery.files import class_names
 Scan = Callable[[list[str], int], Iterator[pa.Table]]  # (columns, rows per chunk) -> chunks
 _IMAGES_PER_SCAN = 256
 _ROWS_TO_PROBE = 8
+_SHORTEST_PACKED = 32  # characters; longer runs of digits may be hexadecimal
 _TEXT_AND_BYTES = ("string", "large_string", "binary", "large_binary", "binary_view", "fixed_size_binary")
 _BARE_NUMBERS = re.compile(r"([-+\d.eE]+[,; ]+){3,}[-+\d.eE]+")
 
@@ -39,14 +42,26 @@ def _plain(column: pa.ChunkedArray, classes: list[str] | None) -> pa.ChunkedArra
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
+def _on_disk(folder: Path, name: str) -> Path:
+    """Each part of the path may have its accents composed in the table and decomposed on the disk, or the reverse."""
+    if name.isascii():
+        return folder / name
+    for part in Path(name).parts:
+        forms = [folder / form for form in (part, *(unicodedata.normalize(kind, part) for kind in ("NFC", "NFD")))]
+        folder = next(filter(os.path.exists, forms), forms[0])
+    return folder
+
+
 def _image_ref(cell: Any, folder: Path) -> ImageRef:
     if isinstance(cell, dict):
         cell = cell.get("bytes") or cell.get("path")
-    return folder / cell.replace("\\", "/") if isinstance(cell, str) else cell
+    return _on_disk(folder, cell.replace("\\", "/")) if isinstance(cell, str) else cell
 
 
 def holds_vector(name: str, cell: object) -> bool:
     """Whether a cell of text or bytes holds a vector. Under a name for vectors, less evidence will do."""
+    if isinstance(cell, str) and len(cell) < _SHORTEST_PACKED and is_number(cell):  # as nearly all of a wide CSV's are
+        return False
     if (isinstance(cell, str) and is_printed_vector(cell)) or is_packed_vector(cell):
         return True
     if isinstance(cell, str) and _BARE_NUMBERS.fullmatch(cell):
@@ -143,7 +158,8 @@ def from_scan(
 
     if len(x_columns) > 1 and choice.sets_strays_aside:
         x_columns = np.delete(x_columns, stray_positions(matrices(x_columns))).tolist()
-    others = [n for n in schema.names if n not in set(x_columns)]
+    taken = set(x_columns)
+    others = [n for n in schema.names if n not in taken]
     small = pa.concat_tables(scan(others, 2**16)) if others else pa.table({})
     classes = class_names(schema)
     columns, index = _with_keys_named({other: _plain(small[other], classes.get(other)) for other in others})
@@ -173,14 +189,6 @@ def from_arrow(name: str, table: pa.Table, column: str | None, **options: Any) -
         return (table.select(columns).slice(start, size) for start in range(0, len(table), size))
 
     return from_scan(name, table.schema, len(table), scan, column, **options)
-
-
-def from_dataset(name: str, dataset: Any, column: str | None, **options: Any) -> Table:
-    def scan(columns: list[str], size: int) -> Iterator[pa.Table]:
-        # Through the format, since `dataset.data` ignores select() and shuffle().
-        yield from dataset.select_columns(columns).with_format("arrow").iter(size)
-
-    return from_scan(name, dataset.features.arrow_schema, len(dataset), scan, column, **options)
 
 
 def read_parquet(path: Path, column: str | None, **options: Any) -> Table:

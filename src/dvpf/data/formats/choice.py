@@ -1,6 +1,7 @@
 """What `--column` chooses: the vectors' name, and endings such as `:float16` that settle an ambiguous file."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 from dvpf.errors import DvpfError
@@ -20,9 +21,14 @@ _SPLIT_WORD = "(train|val|valid|validation|dev|test|attack|gallery|probes?|query
 _USUAL_WIDTHS = {128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 2622, 4096}
 
 
+def caseless(name: str) -> str:
+    """One spelling for any letter case, and for accents that are composed or, as macOS may write them, decomposed."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name).casefold())
+
+
 def column_key(name: str) -> str:
     """Column names match whatever their letter case and spacing."""
-    return re.sub(r"[\s_\-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_\-]+", "_", caseless(name.strip()))
 
 
 def _parts(name: str) -> list[str]:

@@ -1,9 +1,9 @@
 """Text tables as people, Windows and spreadsheets save them. Every cell stays text."""
 
 import csv
-import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,9 +11,10 @@ from pathlib import Path
 from dvpf.data.formats.headers import is_record
 from dvpf.data.formats.keys import is_file_name
 from dvpf.data.formats.text import is_number, read_text, unescape_formula
+from dvpf.data.limits import MAX_COLUMNS, MAX_WIDTH
 from dvpf.errors import DvpfError, warn
 
-_SEPARATORS = "\t;,|"
+SEPARATORS = "\t;,|"
 _ROWS_TO_SNIFF = 60
 _CHARACTERS_TO_SNIFF = 2**22
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
@@ -21,7 +22,7 @@ _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECAS
 Records = list[tuple[int, list[str]]]  # each row's line number and cells
 
 
-def _clean(cell: str) -> str:
+def clean_cell(cell: str) -> str:
     cell = cell.strip().strip("\u200b")
     if cell.startswith('="') and cell.endswith('"'):  # how exports keep leading zeros from Excel
         return cell[2:-1]
@@ -35,16 +36,30 @@ class Grid:
     lines: list[int]  # where each row starts in the file
 
 
-def _records(text: str, separator: str, most: int | None = None) -> Records:
+def _lines(text: str) -> Iterator[str]:
+    """Unlike StringIO, this makes no copy of the text."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
+def _raw_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(2**31 - 1)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    records = []
+    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
     line = 1
-    for cells in islice(reader, most):
-        cells = [_clean(cell) for cell in cells]
-        if any(cells):
-            records.append((line, cells))
+    for cells in reader:
+        yield line, cells
         line = reader.line_num + 1
+
+
+def _records(path: Path, text: str, separator: str) -> Records:
+    records = []
+    for line, cells in _raw_records(text, separator):
+        if len(cells) > MAX_COLUMNS:
+            raise DvpfError(
+                f"{path}, line {line}: {len(cells):,} cells, where a table may have {MAX_COLUMNS:,} columns and a "
+                f"vector {MAX_WIDTH:,} numbers. If each column is one vector, save the table transposed."
+            )
+        if any(cells := [clean_cell(cell) for cell in cells]):
+            records.append((line, cells))
     return records
 
 
@@ -58,16 +73,21 @@ def _find_separator(text: str) -> str | None:
     unquoted = re.sub(r'"[^"]*"', "text", text[:_CHARACTERS_TO_SNIFF])
 
     def fit(separator: str) -> float:
-        width, share = _usual_width(_records(unquoted, separator, _ROWS_TO_SNIFF))
+        head = islice(_raw_records(unquoted, separator), _ROWS_TO_SNIFF)
+        width, share = _usual_width([(line, cells) for line, cells in head if any(map(clean_cell, cells))])
         # Decimal commas split rows evenly too, so any other separator that fits most rows wins.
         return 0 if width < 2 else share + (0.5 if separator != "," and share > 0.5 else 0)
 
-    best = max(_SEPARATORS, key=fit)
+    best = max(SEPARATORS, key=fit)
     return best if fit(best) else None
 
 
 def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
+
+
+def _used_width(cells: list[str]) -> int:
+    return next((width for width in range(len(cells), 1, -1) if cells[width - 1]), 1)
 
 
 def _header_position(records: Records) -> int:
@@ -85,7 +105,7 @@ def _header_position(records: Records) -> int:
 
 def _is_spaced(text: str) -> bool:
     """Whether runs of spaces separate the cells. They do not in a list of classes such as "East Asian"."""
-    rows = [line.split() for line in islice(filter(str.strip, io.StringIO(text)), _ROWS_TO_SNIFF)]
+    rows = [line.split() for line in islice(filter(str.strip, _lines(text)), _ROWS_TO_SNIFF)]
     width, share = _usual_width(list(enumerate(rows)))
     rows = [row for row in rows if len(row) == width][1:] or rows[:1]
     if width < 2 or share < 0.5 or any(row[0][0] in "[({" for row in rows):
@@ -104,10 +124,10 @@ def _split(path: Path) -> tuple[Records, str]:
     else:
         separator = _find_separator(text) or (" " if _is_spaced(text) else "\t" if ".tsv" in path.name.lower() else ",")
     if separator == " ":  # numpy.savetxt writes its header as a comment
-        text = re.sub(r"(?m)^ *# +|^ +| +$", "", text)
+        text = re.sub(r"(?m)^ *# +|^ +|(?<! ) +$", "", text)
     try:
-        records = _records(text, separator)
-    except (csv.Error, ValueError) as error:
+        records = _records(path, text, separator)
+    except csv.Error as error:
         raise DvpfError(f"{path} is not a readable table ({error}). Save it again as CSV.") from error
     if not records:
         raise DvpfError(f"{path} is empty. Give a table with a header and one row per record.")
@@ -132,6 +152,9 @@ def _take_header(
             return ["", *above], records[position:]
         if len(above) == len(first) and 1 < _filled(above) < len(above) and not any(map(is_number, above)):
             raise DvpfError(f"{path}, line {line}: this is a record, not a header. Name every column above it.")
+        while len(above) == len(first) and any(is_number(cell) or is_file_name(cell) for cell in above):
+            position -= 1  # a record with gaps, and no title
+            above = records[position - 1][1] if position else []
         if len(above) == len(first) > 1:
             warn(f"{path} has no header, and line {records[position - 1][0]} is left out as a title: it is not full.")
         return None, records[position:]
@@ -150,14 +173,14 @@ def _take_header(
     return [first[0].removeprefix("# "), *first[1:]], rest
 
 
-def _is_summary(records: Records, width: int) -> bool:
+def _is_summary(records: Records) -> bool:
     """Whether the last row is one. A person or class may be called "Mean", so a full row must be a lone total."""
     last = records[-1][1]
     word, *rest = filter(None, last)
     if not _SUMMARY.fullmatch(word):
         return False
     is_lone_total = "total" in word.lower() and sum(word in cells for _, cells in records) == 1
-    return not all(last[:width]) or (is_lone_total and len(rest) > 1 and all(map(is_number, rest)))
+    return not all(last) or (is_lone_total and len(rest) > 1 and all(map(is_number, rest)))
 
 
 def read_grid(path: Path, expected_rows: int | None = None) -> Grid:
@@ -165,19 +188,15 @@ def read_grid(path: Path, expected_rows: int | None = None) -> Grid:
     records, separator = _split(path)
     header, records = _take_header(path, records, separator, expected_rows)
     first = header or records[0][1]
-    width = len(first)
-    while (
-        width > 1
-        and not first[width - 1]
-        and not (header is None and any(any(cells[width - 1 :]) for _, cells in records))
-    ):
-        width -= 1
+    # Spreadsheets pad rows with empty cells. Without a header, any row may show that a column is in use.
+    width = min(len(first), max(map(_used_width, [header] if header else (cells for _, cells in records))))
     for line, cells in records:
         if any(cells[width:]) or len(cells) < width:
             raise DvpfError(
                 f"{path}, line {line}: {len(cells)} cells where the table has {width} columns. Quote cells that "
                 f"contain {separator!r}, remove notes below the table, and check that the file is not cut short."
             )
-    if records and _is_summary(records, width):
+        del cells[width:]
+    if records and _is_summary(records):
         raise DvpfError(f"{path}, line {records[-1][0]}: this looks like a row of totals, not a record. Remove it.")
-    return Grid(header and header[:width], [cells[:width] for _, cells in records], [line for line, _ in records])
+    return Grid(header and header[:width], [cells for _, cells in records], [line for line, _ in records])

@@ -1,7 +1,8 @@
 """The arrays of an HDF5 file, which is also what MATLAB writes from version 7.3 on."""
 
 import math
-from functools import partial
+from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from dvpf.data.limits import MAX_NESTING, MAX_UNPACKED_BYTES
 from dvpf.errors import DvpfError, missing_extra
 
 _DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, MemoryError)
+_MOST_NAMES_PER_LINK = 10
+_NAMES_FOR_ANY_FILE = 10_000
 
 
 def _check(path: Path, dataset: Any) -> None:
@@ -47,6 +50,7 @@ def _matlab_cells(path: Path, dataset: Any) -> np.ndarray:
 
 
 def _stored(path: Path, dataset: Any) -> dict[str, Stored]:
+    """Each key continues the name of the data set, which may have several."""
     import h5py
 
     def read(source: Any, index: Index) -> np.ndarray:
@@ -63,10 +67,10 @@ def _stored(path: Path, dataset: Any) -> dict[str, Stored]:
             raise DvpfError(f"{path}: {name!r} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Leave it out.")
         if dataset.attrs.get("MATLAB_empty"):
             return {}
-        return {name: Stored.of(_matlab_text(dataset[()]) if matlab_class == b"char" else _matlab_cells(path, dataset))}
+        return {"": Stored.of(_matlab_text(dataset[()]) if matlab_class == b"char" else _matlab_cells(path, dataset))}
     if dataset.dtype.names:  # a table of records
         return {
-            f"{name}/{field}": Stored(
+            f"/{field}": Stored(
                 dataset.shape + dataset.dtype[field].shape,
                 dataset.dtype[field].base,
                 partial(read, dataset.fields(field)),
@@ -75,31 +79,68 @@ def _stored(path: Path, dataset: Any) -> dict[str, Stored]:
         }
     source = dataset.asstr("utf-8", "replace") if h5py.check_string_dtype(dataset.dtype) else dataset
     stored = Stored(dataset.shape, dataset.dtype, partial(read, source))
-    return {name: stored.transposed() if matlab_class else stored}  # MATLAB writes the axes in reverse
+    return {"": stored.transposed() if matlab_class else stored}  # MATLAB writes the axes in reverse
+
+
+def _count_links(path: Path, file: Any) -> int:
+    """This follows no link. It comes first, because a soft link may lead through one to another file."""
+    import h5py
+
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    for name, link in links.items():
+        if isinstance(link, h5py.ExternalLink):
+            raise DvpfError(
+                f"{path}: {name!r} is a link to another file, which is never opened. Copy its content into this one, "
+                "or delete the link."
+            )
+    return len(links)
+
+
+def _walk(path: Path, groups: list[Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """All that the last of the nested `groups` holds, under every name that leads to it."""
+    import h5py
+
+    if len(groups) > MAX_NESTING:
+        raise DvpfError(f"{path} has groups nested more than {MAX_NESTING} deep. Save a flatter file.")
+    for key in sorted(groups[-1]):
+        name = prefix + key
+        if name.startswith("#"):  # MATLAB keeps the content of its cells under "#refs#"
+            continue
+        try:
+            item = groups[-1][key]
+        except (KeyError, RuntimeError) as error:
+            if not isinstance(link := groups[-1].get(key, getlink=True), h5py.SoftLink):
+                raise
+            raise DvpfError(
+                f"{path}: {name!r} is a link to {link.path!r}, which leads to no array. Mend or delete the link."
+            ) from error
+        yield name, item
+        if isinstance(item, h5py.Group) and item not in groups:  # a link back up adds nothing
+            yield from _walk(path, [*groups, item], f"{name}/")
 
 
 def hdf5_arrays(path: Path) -> dict[str, Stored]:
-    """The file stays open for as long as one of its arrays is in use."""
+    """The file stays open for as long as one of its arrays is in use. Names of one array share one object."""
     try:
         import h5py
     except ImportError as error:
         raise missing_extra(f"{path} is an HDF5 file, and reading it", "hdf5") from error
     arrays: dict[str, Stored] = {}
-
-    def visit(name: str, item: Any) -> None:
-        if name.count("/") >= MAX_NESTING:
-            raise DvpfError(f"{path} has groups nested more than {MAX_NESTING} deep. Save a flatter file.")
-        if "pandas_type" in item.attrs:
-            raise DvpfError(
-                f"{path} was written by pandas, whose HDF5 files hold pickles, which could run code and are never "
-                "loaded. Save the frame with to_parquet."
-            )
-        # MATLAB keeps the content of its cells under "#refs#".
-        if isinstance(item, h5py.Dataset) and item.shape is not None and not name.startswith("#"):
-            arrays.update(_stored(path, item))
-
+    stored = cache(partial(_stored, path))
     try:
-        h5py.File(path, "r").visititems(visit)  # which follows no link to another file
+        file = h5py.File(path, "r")
+        most = max(_MOST_NAMES_PER_LINK * _count_links(path, file), _NAMES_FOR_ANY_FILE)
+        for count, (name, item) in enumerate(_walk(path, [file["/"]], ""), 1):
+            if count > most:
+                raise DvpfError(f"{path}: links between its groups make over {most:,} names. Delete those links.")
+            if "pandas_type" in item.attrs:
+                raise DvpfError(
+                    f"{path} was written by pandas, whose HDF5 files hold pickles, which could run code and are never "
+                    "loaded. Save the frame with to_parquet."
+                )
+            if isinstance(item, h5py.Dataset) and item.shape is not None:
+                arrays |= {name + field: array for field, array in stored(item).items()}
     except DvpfError:
         raise
     except (*_DAMAGE, AttributeError) as error:

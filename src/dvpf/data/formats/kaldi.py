@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from dvpf.data.formats.arrays import vector_table, with_columns
 from dvpf.data.formats.arrow import from_arrow
-from dvpf.data.formats.text import first_lines, read_fields, read_text
+from dvpf.data.formats.lists import read_fields
+from dvpf.data.formats.text import first_lines, read_text
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 

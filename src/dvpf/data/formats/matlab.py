@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dvpf.data.formats.array_files import damaged
+from dvpf.data.formats.choice import names_vectors
 from dvpf.data.formats.hdf5 import hdf5_arrays
 from dvpf.data.formats.named_arrays import Stored
 from dvpf.data.formats.signatures import HDF5, starts_with
@@ -33,6 +34,12 @@ def _unpacked_size(path: Path) -> int:
     return size
 
 
+def _leave_out(path: Path, name: str, reason: str) -> None:
+    if names_vectors(name.rpartition("/")[2]):  # another matrix would be read in its place
+        raise DvpfError(f"{path}: {name!r} cannot be read, because {reason}")
+    warn(f"{path}: {name!r} is left out, because {reason}")
+
+
 def _flattened(path: Path, name: str, value: object) -> Iterator[tuple[str, np.ndarray]]:
     if name.count("/") >= MAX_NESTING:
         raise DvpfError(f"{path} has structs nested more than {MAX_NESTING} deep. Save a flatter file.")
@@ -47,11 +54,11 @@ def _flattened(path: Path, name: str, value: object) -> Iterator[tuple[str, np.n
     if any(isinstance(cell, str) for cell in cells):
         cells = [cell if np.size(cell) else "" for cell in cells]  # MATLAB has no empty text, only empty arrays
     if len({np.shape(cell) for cell in cells}) > 1:
-        warn(f"{path}: {name!r} is left out, because its cells differ in size.")
+        _leave_out(path, name, "its cells differ in size. Save cells of one size.")
         return
     array = np.array(cells) if is_cells else np.asarray(value)
     if array.dtype.kind in "OV":
-        warn(f"{path}: {name!r} is left out. Save tables, strings and sparse matrices as plain arrays or cell arrays.")
+        _leave_out(path, name, "of its type. Save tables, strings and sparse matrices as plain arrays or cell arrays.")
         return
     yield name, np.char.rstrip(array) if array.dtype.kind == "U" else array  # rows of text are padded with spaces
 

@@ -20,9 +20,9 @@ from dvpf.errors import DvpfError, listing
 Index = tuple[slice, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stored:
-    """An array that stays in its file until a part of it is read."""
+    """An array that stays in its file until a part of it is read. Links may give one array several names."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -78,6 +78,8 @@ def matrix_table(source: str, array: Stored, choice: Choice) -> Table:
 
 
 def _columns(source: str, arrays: Mapping[str, Stored]) -> dict[str, np.ndarray]:
+    distinct = {(posixpath.basename(name), array): name for name, array in arrays.items()}
+    arrays = {name: arrays[name] for name in distinct.values()}
     _check_size(source, arrays)
     leaves = [posixpath.basename(name) for name in arrays]
     columns = {}
@@ -90,7 +92,8 @@ def _columns(source: str, arrays: Mapping[str, Stored]) -> dict[str, np.ndarray]
 
 def _beside(arrays: Mapping[str, Stored], key: str, rows: int) -> dict[str, Stored]:
     """The labels of one matrix. Arrays of another length, or in the group of another matrix, belong elsewhere."""
-    taken = {posixpath.dirname(name) for name, array in arrays.items() if array.rank > 1} - {"", posixpath.dirname(key)}
+    own = {posixpath.dirname(name) for name, array in arrays.items() if array is arrays[key]}
+    taken = {posixpath.dirname(name) for name, array in arrays.items() if array.rank > 1} - {"", *own}
     return {
         name: array
         for name, array in arrays.items()
@@ -122,7 +125,7 @@ def _are_by_name(arrays: Mapping[str, Stored]) -> bool:
     are_matrices = all(len(array.shape) > 1 for array in arrays.values())  # and not a matrix beside its mean
     share_width = len({array.shape[-1:] for array in arrays.values()}) == 1
     name_sets = any(names_a_split(name) or names_vectors(name.partition("/")[0]) for name in names)
-    return differ and are_matrices and share_width and len(names) > 2 and not name_sets
+    return differ and are_matrices and share_width and len(set(arrays.values())) > 2 and not name_sets
 
 
 def _alike(arrays: Mapping[str, Stored]) -> bool:
@@ -176,12 +179,12 @@ def from_named(source: str, arrays: Mapping[str, Stored], column: str | None, *,
     found = _candidates(source, arrays, choice)
     if "names" in choice.endings or _are_by_name(found):
         return _by_name(source, found)
-    if len(found) > 1:
+    if len(set(found.values())) > 1:
         raise DvpfError(
             f"{source} holds several sets of vectors: {listing(found)}. Name one with --column or, if these are "
             f"names of people or files, give {choice.flag('names')}."
         )
-    [key] = found
+    key = next(iter(found))
     if len(arrays) == 1 and arrays[key].rank == 1 and not (names_vectors(key) or re.fullmatch(r"arr_\d+", key)):
         return _by_name(source, found)
     table = matrix_table(source, _oriented(source, arrays, key, choice) if from_matlab else arrays[key], choice)

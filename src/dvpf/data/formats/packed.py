@@ -4,11 +4,13 @@ import base64
 import io
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from dvpf.data.formats.choice import Choice
+from dvpf.data.formats.pgvector import is_sparse_or_bits, pgvector_numbers
 from dvpf.data.formats.vectors import Place, check_lengths
 from dvpf.data.limits import MAX_WIDTH
 from dvpf.errors import DvpfError
@@ -90,8 +92,9 @@ def is_packed_vector(cell: object) -> bool:
         content = _to_bytes(cell)
     except ValueError:
         return False
-    describes_itself = content.startswith(_NPY) or _PRINTED.fullmatch(content) is not None
-    return describes_itself or (len(content) >= 2 * _LEAST_NUMBERS_FOR_HALF and _evident_type([content]) is not None)
+    if content.startswith(_NPY) or _PRINTED.fullmatch(content) or pgvector_numbers(content) is not None:
+        return True
+    return len(content) >= 2 * _LEAST_NUMBERS_FOR_HALF and _evident_type([content]) is not None
 
 
 def _from_npy(content: bytes, where: str) -> np.ndarray:
@@ -100,6 +103,12 @@ def _from_npy(content: bytes, where: str) -> np.ndarray:
         return array.astype(np.float64).reshape(len(array))
     except Exception as error:  # NumPy's parser of headers raises errors of many kinds
         raise DvpfError(f"{where} does not hold one plain vector ({error}). Store vector.tobytes().") from error
+
+
+def _from_pgvector(content: bytes, where: str) -> np.ndarray:
+    if (numbers := pgvector_numbers(content)) is None:
+        raise DvpfError(f"{where} is not a whole vector in pgvector's form, as the others are. Mend or drop that row.")
+    return numbers
 
 
 class Unpacker:
@@ -127,6 +136,11 @@ class Unpacker:
             return pa.array([cell.decode(errors="replace") for cell in cells])
         if first.startswith(_NPY):
             return pa.array([_from_npy(cell, place(row)) for row, cell in enumerate(cells)])
+        probed = list(islice(filter(None, cells), _ROWS_TO_PROBE))
+        if sum(pgvector_numbers(cell) is not None for cell in probed) > len(probed) / 2:
+            return pa.array([_from_pgvector(cell, place(row)) for row, cell in enumerate(cells)])
+        if probed and all(map(is_sparse_or_bits, probed)):
+            raise DvpfError(f"{place(0)} holds pgvector's sparsevec or bit form. Export it as a vector or as a list.")
         if all(_PICKLE.fullmatch(cell) for cell in cells[:_ROWS_TO_PROBE]):
             raise DvpfError(
                 f"{place(0)} holds a pickle, which could run code and is never loaded. Store vector.tobytes()."

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dvpf.data.formats.grid import Records
 from dvpf.data.formats.kaldi import is_text_archive
 from dvpf.data.formats.keys import is_file_name
+from dvpf.data.formats.lists import read_cells, read_fields
 from dvpf.data.formats.signatures import SQLITE, is_pickle, starts_with
-from dvpf.data.formats.text import is_number, read_fields
+from dvpf.data.formats.text import is_number
 from dvpf.errors import DvpfError
 
 TEMPLATE_PROTOCOL = "IJB-C"  # the one whose pairs are templates, each pooled from many photos
@@ -21,6 +23,7 @@ _PAIR_LABELS = {
     **dict.fromkeys(("0", "-1", "false", "nontarget", "non-target", "imp"), False),
 }
 _USUAL_FOLDS = 10
+_FIELDS_OF_A_PAIR = 3
 
 
 @dataclass(frozen=True)
@@ -52,29 +55,48 @@ def _is_count(field: str) -> bool:
     return field.isascii() and field.isdigit() and len(field) < 19
 
 
+def _is_trial(fields: list[str]) -> bool:
+    return len(fields) == 3 and _pair_label(fields[2]) is not None
+
+
 def _is_word_header(fields: list[str]) -> bool:
-    is_trial = len(fields) == 3 and _pair_label(fields[2]) is not None
-    return not is_trial and not any(is_number(field) or is_file_name(field) for field in fields)
+    return not _is_trial(fields) and not any(is_number(field) or is_file_name(field) for field in fields)
 
 
 def _pair_label(field: str) -> bool | None:
-    key = f"{float(field):g}" if is_number(field) and field.isascii() else field.lower()
+    key = f"{float(field.replace(',', '.')):g}" if is_number(field) and field.isascii() else field.lower()
     return _PAIR_LABELS.get(key)
 
 
-def _labelled_pairs(records: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]] | None:
+def _check_whole_names(path: Path, records: Records, spaced: set[int]) -> None:
+    """Where spaces separate the fields, a word before a file name may be its start. An index or a label is not."""
+    pairs = [(line, fields) for line, fields in records if line in spaced and sum(map(is_file_name, fields)) == 2]
+    places = [[n for n, field in enumerate(fields) if is_file_name(field)] for _, fields in pairs]
+    start = min((first for first, _ in places), default=0)
+    for (line, fields), place in zip(pairs, places, strict=True):
+        are_numbers = all(is_number(field) or _pair_label(field) is not None for field in fields[:start])
+        if place != [start, start + 1] or not are_numbers:
+            raise DvpfError(
+                f"{path}, line {line}: spaces separate the fields, so it is unclear where the file names begin. "
+                "Put names in double quotes and notes last, or separate the fields with tabs or commas."
+            )
+
+
+def _labelled_pairs(records: Records) -> Records | None:
     """The lines as two images and then their label, if that is what they hold."""
     if any(sum(map(is_file_name, fields)) == 2 for _, fields in records):
-        lines = [(line, fields) for line, fields in records if any(map(is_file_name, fields))]
-        rests = [[field for field in fields if not is_file_name(field)] for _, fields in lines]
+        body = dropwhile(lambda record: not any(map(is_file_name, record[1])), records)
+        lines = [(line, fields) for line, fields in body if any(map(is_file_name, fields)) or _is_trial(fields)]
+        names = [list(filter(is_file_name, fields)) or fields[:2] for _, fields in lines]
+        rests = [[field for field in fields if field not in own] for (_, fields), own in zip(lines, names, strict=True)]
         # Beside an index or a note, the label is the one place that holds nothing else.
         places = [
             n for n in range(max(map(len, rests))) if all(n >= len(r) or _pair_label(r[n]) is not None for r in rests)
         ]
         place = places[0] if len(places) == 1 else None
         return [
-            (line, [*filter(is_file_name, fields), *(rest if place is None else rest[place : place + 1])])
-            for (line, fields), rest in zip(lines, rests, strict=True)
+            (line, [*own, *(rest if place is None else rest[place : place + 1])])
+            for (line, _), own, rest in zip(lines, names, rests, strict=True)
         ]
     lines = list(dropwhile(lambda record: len(record[1]) < 3 or _is_word_header(record[1]), records))
     if len(lines) > 1 and lines[0][1][-1].lower() == "target" and is_number(lines[1][1][-1]):
@@ -85,11 +107,11 @@ def _labelled_pairs(records: list[tuple[int, list[str]]]) -> list[tuple[int, lis
     return lines if any(len(fields) == 3 and _pair_label(fields[2]) is False for _, fields in lines) else None
 
 
-def _read_labelled_pairs(path: Path, lines: list[tuple[int, list[str]]]) -> Protocol:
+def _read_labelled_pairs(path: Path, lines: Records) -> Protocol:
     files: dict[str, int] = {}
     pairs = []
     for line, fields in lines:
-        if len(fields) != 3 or _pair_label(fields[2]) is None:
+        if not _is_trial(fields):
             raise DvpfError(
                 f"{path}, line {line}: write a pair as two names and then 1 or target, or 0, -1 or nontarget."
             )
@@ -102,7 +124,8 @@ def _read_labelled_pairs(path: Path, lines: list[tuple[int, list[str]]]) -> Prot
 
 def read_pairs(path: Path) -> Protocol:
     """LFW's form, or two images and a label on each line."""
-    records = read_fields(path)
+    records, spaced = read_cells(path, _FIELDS_OF_A_PAIR)
+    _check_whole_names(path, records, spaced)
     if (lines := _labelled_pairs(records)) is not None:
         return _read_labelled_pairs(path, lines)
     records = list(dropwhile(lambda record: _is_word_header(record[1]), records))
@@ -212,7 +235,7 @@ def read_protocol(source: object) -> Protocol | None:
             "yourself, embed them, and give --verification the vectors and a list of pairs (two files and 1 or 0)."
         )
     if path.is_file() and path.suffix.lower() in (".csv", ".tsv") and path.stat().st_size < _LARGE_LIST_BYTES:
-        lines = _labelled_pairs(read_fields(path)) or []
+        lines = _labelled_pairs(read_cells(path, _FIELDS_OF_A_PAIR)[0]) or []
         if lines and all(len(fields) == 3 and all(map(is_file_name, fields[:2])) for _, fields in lines):
-            return _read_labelled_pairs(path, lines)
+            return read_pairs(path)
     return read_pairs(path) if path.is_file() and _is_pair_list(path) else None

@@ -32,6 +32,11 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def _folded(name: str) -> bytes:
+    """SQLite's names match in any case of their ASCII letters."""
+    return name.encode().lower()
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[sqlite3.Connection]:
     try:
@@ -47,27 +52,30 @@ def _plain_tables(database: sqlite3.Connection) -> list[str]:
     """Views and virtual tables are programs, and the tables behind a virtual one have a layout of their own."""
     found = database.execute("SELECT name, rootpage FROM sqlite_master WHERE type = 'table'").fetchall()
     internal = ("sqlite_", *(f"{name}_" for name, page in found if not page))
-    return [name for name, page in found if page and not name.startswith(internal)]
+    return [name for name, page in found if page and not _folded(name).startswith(tuple(map(_folded, internal)))]
 
 
 def _names(database: sqlite3.Connection, table: str, condition: str = "1") -> list[str]:
-    return [name for (name,) in database.execute(f"SELECT name FROM pragma_table_info(?) WHERE {condition}", [table])]
+    """With generated columns, which table_info leaves out."""
+    return [name for (name,) in database.execute(f"SELECT name FROM pragma_table_xinfo(?) WHERE {condition}", [table])]
 
 
 def _query(database: sqlite3.Connection, table: str) -> _Query:
     tables = [table]
     source = f"{_quoted(table)} AS t"
     columns = {name: f"t.{_quoted(name)}" for name in _names(database, table)}
-    plain = [name.lower() for name in _plain_tables(database)]
+    plain = {_folded(name): name for name in _plain_tables(database)}
     links = database.execute('SELECT "table", "from", "to" FROM pragma_foreign_key_list(?)', [table]).fetchall()
     for number, (parent, mine, theirs) in enumerate(links):
-        primary = _names(database, parent, "pk") if parent.lower() in plain else []
-        if len(primary) != 1 or theirs not in (None, primary[0]):
+        primary = _names(database, parent, "pk") if _folded(parent) in plain else []
+        if len(primary) != 1 or _folded(theirs or primary[0]) != _folded(primary[0]):
             continue  # only a primary key is sure to give one row for each
+        parent = plain[_folded(parent)]
         tables.append(parent)
         source += f" LEFT JOIN {_quoted(parent)} AS p{number} ON p{number}.{_quoted(primary[0])} = t.{_quoted(mine)}"
         for name in _names(database, parent, "NOT pk"):
-            columns[f"{parent}.{name}" if name in columns else name] = f"p{number}.{_quoted(name)}"
+            is_taken = _folded(name) in map(_folded, columns)
+            columns[f"{parent}.{name}" if is_taken else name] = f"p{number}.{_quoted(name)}"
     # Without an order, an index may hand over the labels in another order than the vectors.
     try:
         database.execute(f"SELECT _rowid_ FROM {_quoted(table)} LIMIT 0")

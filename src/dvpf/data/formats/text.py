@@ -8,35 +8,46 @@ from pathlib import Path
 from bs4 import UnicodeDammit
 
 from dvpf.data.formats.signatures import starts_with
-from dvpf.data.limits import MAX_UNPACKED_BYTES
+from dvpf.data.limits import GZIP_BYTES_AT_ANY_RATIO, MAX_GZIP_BYTES, MAX_GZIP_RATIO, MAX_UNPACKED_BYTES
 from dvpf.errors import DvpfError, warn
 
 _GZIP = b"\x1f\x8b"
+_USE_PARQUET = "Convert it to Parquet, which streams."
 _HEAD_BYTES = 4096
 _HEAD_LINES = 5
 _NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
 
 
-def read_bytes(path: Path) -> bytes:
-    """A file's content, unpacked if it is gzipped."""
+def _unpacked_size(path: Path) -> int:
+    packed = path.stat().st_size
+    most = min(max(MAX_GZIP_RATIO * packed, GZIP_BYTES_AT_ANY_RATIO), MAX_GZIP_BYTES)
+    with gzip.open(path) as stream:
+        size = stream.seek(most + 1)  # which unpacks without keeping anything, and stops at the end
+    if size > most:
+        raise DvpfError(
+            f"{path} unpacks to more than {most:,} bytes, the limit for a gzipped file of {packed:,} bytes. "
+            "If that size is right, unpack it yourself or convert it to Parquet."
+        )
+    return size
+
+
+def read_bytes(path: Path, most: int = MAX_UNPACKED_BYTES, remedy: str = _USE_PARQUET) -> bytes:
+    """A file's content, unpacked if it is gzipped. `remedy` is for a file of over `most` bytes."""
     try:
-        packed = starts_with(path, _GZIP)
-        pieces: list[bytes] = []
-        size = 0 if packed else path.stat().st_size
-        with gzip.open(path) if packed else path.open("rb") as stream:
-            while size <= MAX_UNPACKED_BYTES and (piece := stream.read(2**24)):
-                pieces.append(piece)
-                size += len(piece) if packed else 0
+        if path.exists() and not path.is_file():  # a pipe would lose what each look at it reads
+            raise DvpfError(f"{path} is a folder, a pipe or a device. Give a file.")
+        is_packed = starts_with(path, _GZIP)
+        if (_unpacked_size(path) if is_packed else path.stat().st_size) > most:
+            raise DvpfError(f"{path} holds more than {most:,} bytes. {remedy}")
+        with gzip.open(path) if is_packed else path.open("rb") as stream:
+            return stream.read()
     except (OSError, EOFError, zlib.error) as error:
         raise DvpfError(f"{path} cannot be read ({error}). Check the path, or copy the file again.") from error
-    if size > MAX_UNPACKED_BYTES:
-        raise DvpfError(f"{path} holds more than {MAX_UNPACKED_BYTES:,} bytes. Convert it to Parquet, which streams.")
-    return b"".join(pieces)
 
 
-def read_text(path: Path) -> str:
-    decoded = UnicodeDammit(read_bytes(path) or b"\n", user_encodings=["utf-8", "windows-1252"])
+def read_text(path: Path, most: int = MAX_UNPACKED_BYTES, remedy: str = _USE_PARQUET) -> str:
+    decoded = UnicodeDammit(read_bytes(path, most, remedy) or b"\n", user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if "\0" in text or decoded.contains_replacement_characters:
         raise DvpfError(f"{path} is damaged or is not a text file. Save it again as UTF-8 text.")
@@ -72,15 +83,3 @@ def escape_formula(cell: str) -> str:
 
 def unescape_formula(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
-
-
-def read_fields(path: Path) -> list[tuple[int, list[str]]]:
-    """Numbered lines of a headerless list, split at tabs, commas, semicolons or spaces."""
-    records = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if ";" in line or "\t" in line:
-            line = re.sub(r"(?<=\d),(?=\d)", ".", line)
-        fields = [field.strip('"') for field in re.split(r"[\s,;|]+", line)]
-        if any(fields) and not line.lstrip().startswith("#") and not line.lower().startswith("sep="):
-            records.append((number, [field for field in fields if field]))
-    return records

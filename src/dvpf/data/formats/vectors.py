@@ -19,10 +19,10 @@ Place = Callable[[int], str]  # a row's position -> "file, row n"
 
 UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|")  # what pandas and spreadsheets leave above an index
 _NUMBERED = re.compile(r"(.*?)[ _.\-\[]?(\d{1,9})\]?")
-_WRAPPED = re.compile(r"(?:np\.)?(?:array|tensor)\((.*?)(?:,\s*(?:dtype|device|grad_fn)=[^,()]+)*\)", re.DOTALL)
+_WRAPPED = re.compile(r"(?:np\.)?(?:array|tensor)\(([^()]*?)(?:,\s*(?:dtype|device|grad_fn)=[^,()]+)*\)")
 _PRINTED = re.compile(r"(?:[\[({]\s*|(?:np\.)?(?:array|tensor|float\d+)\()+[-+.\d][^a-df-zA-DF-Z]*[\s,;]")
 _TYPED_ARRAY = re.compile(r'\{\s*"0"\s*:\s*[-\d]')  # as JavaScript prints one
-_SCALAR = re.compile(r"np\.float\d+\(([^)]*)\)")
+_SCALAR = re.compile(r"np\.float\d+\(([^()]*)\)")
 _WIDTH_OF_LANDMARKS = 10
 WIDE = 32  # numbers; no box or set of five landmarks has so many
 

@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 from dvpf.data.atomic import atomic_path, scratch_in
 from dvpf.data.formats.array_files import TEXT_COLUMNS_KEY
 from dvpf.data.formats.text import escape_formula
-from dvpf.data.stamps import METADATA_KEY, Stamp, encode_stamp, sidecar
+from dvpf.data.stamps import METADATA_KEY, Stamp, encode_stamp, stamped_path
 from dvpf.errors import DvpfError
 
 Columns = dict[str, pa.ChunkedArray]
@@ -131,12 +131,9 @@ def check_format(path: Path, columns: Iterable[str]) -> None:
 def write_vectors(path: Path, vectors: Vectors) -> None:
     check_format(path, vectors.columns)
     write = _WRITERS[path.suffix.lower()]
-    with atomic_path(path) as staged:
+    holds_its_stamp = write in (_parquet, _safetensors)
+    with atomic_path(path) if holds_its_stamp else stamped_path(path, vectors.stamp) as staged:
         write(staged, vectors)
-        if vectors.stamp and write not in (_parquet, _safetensors):
-            # The stamp goes first: beside a file that it does not describe, it is ignored.
-            with atomic_path(sidecar(staged if staged.is_dir() else path)) as stamp:
-                stamp.write_text(encode_stamp(vectors.stamp, staged))
 
 
 def write_list(path: Path, header: list[str], rows: Iterable[Iterable[Any]]) -> None:
