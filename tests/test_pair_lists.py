@@ -43,6 +43,12 @@ def test_unquoted_spaces_in_a_spaced_list_are_refused(tmp_path, line):
         pairs_in(tmp_path, f"1.jpg 2.jpg 1\n{line}")
 
 
+def test_only_plain_text_mixes_separators(tmp_path):
+    assert pairs_in(tmp_path, "a.jpg b.jpg\t1\na.jpg c.jpg\t0")[1] == ("a.jpg", "c.jpg", False)
+    with pytest.raises(dvpf.DvpfError, match=r"pairs\.csv"):
+        pairs_in(tmp_path, "Ann Lee/1.jpg,1\nAnn Lee/2.jpg,0", "pairs.csv")
+
+
 def test_a_pair_without_endings_is_not_dropped_among_others(tmp_path):
     assert pairs_in(tmp_path, "a.jpg b.jpg 1\nc d 0\na.jpg c.jpg 0")[1] == ("c", "d", False)
 

@@ -36,17 +36,19 @@ def read_fields(path: Path) -> Records:
     return [(number, fields) for number, line in _lines(path) if (fields := _fields(line))]
 
 
-def read_cells(path: Path, least: int) -> tuple[Records, set[int]]:
-    """Split at the one separator that gives most lines `least` cells, so that a cell may hold spaces.
+def read_cells(path: Path) -> tuple[Records, set[int]]:
+    """Split at the one separator that gives most lines the cells of a pair, so that a cell may hold spaces.
 
     Lines without it are split as by `read_fields`, and their numbers are returned too.
     """
     csv.field_size_limit(2**31 - 1)
     lines = _lines(path)
     head = [line for _, line in lines[:_LINES_TO_SNIFF]]
-    fits = {separator: sum(len(_cells(line, separator)) >= least for line in head) for separator in SEPARATORS}
-    separator = max(fits, key=fits.__getitem__)
-    is_separated = 2 * fits[separator] >= len(head)
+    counts = {separator: [len(_cells(line, separator)) for line in head] for separator in SEPARATORS}
+    separator = max(counts, key=lambda one: [sum(count >= least for count in counts[one]) for least in (3, 2)])
+    # Plain text may have one tab among its spaces, but a table that lacks a column is still a table.
+    least = 2 if path.suffix.lower() in (".csv", ".tsv") else 3
+    is_separated = 2 * sum(count >= least for count in counts[separator]) >= len(head)
     records = []
     spaced = set()
     for number, line in lines:

@@ -23,7 +23,6 @@ _PAIR_LABELS = {
     **dict.fromkeys(("0", "-1", "false", "nontarget", "non-target", "imp"), False),
 }
 _USUAL_FOLDS = 10
-_FIELDS_OF_A_PAIR = 3
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ def _read_labelled_pairs(path: Path, lines: Records) -> Protocol:
 
 def read_pairs(path: Path) -> Protocol:
     """LFW's form, or two images and a label on each line."""
-    records, spaced = read_cells(path, _FIELDS_OF_A_PAIR)
+    records, spaced = read_cells(path)
     _check_whole_names(path, records, spaced)
     if (lines := _labelled_pairs(records)) is not None:
         return _read_labelled_pairs(path, lines)
@@ -235,7 +234,7 @@ def read_protocol(source: object) -> Protocol | None:
             "yourself, embed them, and give --verification the vectors and a list of pairs (two files and 1 or 0)."
         )
     if path.is_file() and path.suffix.lower() in (".csv", ".tsv") and path.stat().st_size < _LARGE_LIST_BYTES:
-        lines = _labelled_pairs(read_cells(path, _FIELDS_OF_A_PAIR)[0]) or []
+        lines = _labelled_pairs(read_cells(path)[0]) or []
         if lines and all(len(fields) == 3 and all(map(is_file_name, fields[:2])) for _, fields in lines):
             return read_pairs(path)
     return read_pairs(path) if path.is_file() and _is_pair_list(path) else None
