@@ -110,7 +110,10 @@ def test_a_failed_gate_stops_export_and_push_unless_the_user_says_so(failed, hub
 
 
 def test_an_undecided_gate_stops_them_too_and_a_passed_one_lifts_the_stop(failed, tmp_path):
-    for policy, outcome in (({"utility": {"accuracy": 0.5}}, "undecided"), ({"utility": {"tmr": 0.2}}, "passed")):
+    for policy, outcome in (
+        ({"utility": {"accuracy": 0.5}}, "undecided"),
+        ({"utility": {"tmr": {"1e-1": 0.2}}}, "passed"),
+    ):
         found = dvpf.audit(HELD_OUT, "group", funnel=failed, quick=True, attach=True, policy=policy)
         assert found["gate"]["outcome"] == outcome
         if outcome == "undecided":
@@ -125,7 +128,9 @@ def test_an_attachment_is_whole_or_absent_or_named_as_unfinished(failed, tmp_pat
     def contents():
         return {path.name: path.read_bytes() for path in failed.iterdir() if path.is_file()}
 
-    def failing(path, *rest, real=getattr(Path, step), **options):
+    real = getattr(Path, step)
+
+    def failing(path, *rest, **options):
         if path.name == name:
             raise OSError(28, "No space left on device")
         return real(path, *rest, **options)

@@ -15,11 +15,11 @@ WITH_A_TABLE = {**SHORT_FIT, "width": {**SHORT_FIT["width"], "table": True}, "ce
 
 
 def everywhere(rows=700):
-    """`group` shows in the spread of all but one direction, so only a Z of one number hides it."""
+    """`group` is the parity of 24 far-apart clusters, which any Z of a few numbers still tells apart."""
     rng = np.random.default_rng(0)
-    group = rng.integers(2, size=rows)
-    x = rng.standard_normal((rows, 12)) * np.where(np.arange(12) > 0, 1 + 4 * group[:, None], 3)
-    return {"embedding": x.astype(np.float32), "group": group}
+    cluster = rng.integers(24, size=rows)
+    x = 6 * rng.standard_normal((24, 16))[cluster] + rng.standard_normal((rows, 16))
+    return {"embedding": x.astype(np.float32), "group": cluster % 2}
 
 
 def read_at(score, at_least=None):
@@ -56,20 +56,21 @@ def test_a_fit_that_hides_next_to_nothing_fails_with_its_table_and_is_not_finish
 
 @pytest.mark.parametrize(
     "options",
-    [{"recipe": "linear", "epochs": 0}, {"recipe": {**SHORT_FIT, "blinding": {"unit_blocks": False}}, "blind": True}],
+    [{"recipe": "linear", "epochs": 0}, {"recipe": SHORT_FIT, "blind": True, "blocks": 1}],
     ids=["linear", "blinded"],
 )
 def test_our_other_methods_fail_too_unless_the_point_is_chosen(options):
     with pytest.raises(dvpf.DvpfError, match="hides next to nothing"):
         dvpf.train(everywhere(), "group", **options)
     with pytest.warns(dvpf.DvpfWarning, match="hides little"):
-        dvpf.train(everywhere(), "group", latent_dim=8, **options)
+        dvpf.train(everywhere(), "group", latent_dim=16 if "blind" in options else 8, **options)
 
 
-def test_a_kept_label_that_gives_the_attribute_away_fails_under_default_settings(monkeypatch):
+def test_the_default_for_a_kept_label_fails_if_the_attribute_gets_through(monkeypatch):
     monkeypatch.setattr("dvpf.fitting.planning.updates_per_epoch", lambda *_: 30)  # fewer epochs follow from it
+    monkeypatch.setattr("dvpf.fitting.objectives.dispf.leakage", lambda it: 0)
     rows = people(200, 1)
-    rows["task"] = np.where(rows["group"] == "a", rows["task"], 2)
+    rows["task"] = rows["group"].copy()
     with pytest.raises(dvpf.DvpfError, match=r"hides next to nothing(.|\n)*--alpha or --max-leakage"):
         dvpf.train(rows, "group", utility="task")
 

@@ -16,6 +16,7 @@ from support import ROOT, python
 # Each may import only from the rows above its own.
 LAYERS = [
     {"errors", "progress", "models", "devices"},
+    {"hub_names"},
     {"data", "loading"},
     {"releasing", "statistics"},
     {"evidence", "fitness", "decoding", "measures", "erasure", "attacks"},

@@ -63,7 +63,9 @@ def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
     where = Path(name) / subfolder
     if not repository and not (where / "config.json").exists():
         remedy = "Check the path."
-        if (where / "recipe.yaml").exists():
+        if (where / "best_found").is_dir():
+            remedy = "Its training failed to hide or keep enough; the closest that it came is in best_found there."
+        elif (where / "recipe.yaml").exists():
             remedy = "Its training has not finished: repeat that command with --resume."
         raise DvpfError(f"{where} is not a saved model: it has no config.json. {remedy}")
     try:

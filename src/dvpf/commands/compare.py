@@ -3,7 +3,7 @@
 import numpy as np
 
 from dvpf.commands.scoring import blocks_to_score
-from dvpf.data.readers import Data, read_table
+from dvpf.data.readers import Data, read_releases
 from dvpf.errors import explaining_memory
 from dvpf.loading import FunnelLike
 from dvpf.statistics.comparison import comparison_for, unit
@@ -28,13 +28,15 @@ def compare(
         column: Where the vectors are in both files, as for `--column`.
 
     Returns:
-        Cosines or, for blinded vectors, blinded scores: [probes, gallery].
+        Cosines or, for blinded vectors, blinded scores: [probes, gallery]. A row of NaN or zeros scores NaN.
 
     Example:
         >>> scores = dvpf.compare("probes.parquet", "gallery.parquet")
         >>> scores = dvpf.compare(z_probes, z_gallery, funnel="runs/blinded")
     """
-    tables = [read_table(probes, column=column), read_table(gallery, column=column)]
+    tables = [read_releases(probes, column), read_releases(gallery, column)]
     score = comparison_for(blocks_to_score(tables, blocks, funnel))
     first, second = (unit(table.load()) for table in tables)
-    return score(first, second).numpy()
+    scores = score(first, second)
+    scores[~first.any(1)] = scores[:, ~second.any(1)] = np.nan
+    return scores.numpy()

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.atomic import remove
+from dvpf.data.atomic import atomic_path, remove
 from dvpf.data.file_names import file_names
 from dvpf.data.formats.arrow import as_column
 from dvpf.data.formats.images import content_of, readable_formats
@@ -134,16 +135,17 @@ def _write(target: Path, table: Table, cropper: Cropper, parts: Parts, keys: lis
     columns = {name: column.take(rows) for name, column in table.columns.items() if name != LANDMARKS}
     if cropper.detector is not None:
         columns |= _face_columns(rows, detections, cropper.faces)
-    # A .npy cannot hold columns, and without them the skipped rows would shift the labels.
-    if target.suffix.lower() == ".npy" and columns:
-        cells = zip(*(column.to_pylist() for column in columns.values()), strict=True)
-        write_list(target.with_name(target.name + _LABELS), list(columns), cells)
-        columns = {}
     skipped = _list_unused(target.with_name(target.name + _SKIPPED), table, reasons)
     filled = [key for key in keys if len(parts.load(key, "rows"))]
     width = parts.load(filled[0], "vectors").shape[1]
     chunks = (parts.load(key, "vectors") for key in filled)
-    write_vectors(target, Vectors(chunks, (len(rows), width), columns, stamp))
+    with ExitStack() as afterwards:  # so that a failed write leaves the old labels with the old vectors
+        # A .npy cannot hold columns, and without them the skipped rows would shift the labels.
+        if target.suffix.lower() == ".npy" and columns:
+            staged = afterwards.enter_context(atomic_path(target.with_name(target.name + _LABELS)))
+            write_list(staged, list(columns), zip(*(column.to_pylist() for column in columns.values()), strict=True))
+            columns = {}
+        write_vectors(target, Vectors(chunks, (len(rows), width), columns, stamp))
     return _Written(len(rows), width, skipped, list(table.left_out))
 
 

@@ -15,7 +15,7 @@ from dvpf.data.file_names import file_column
 from dvpf.data.formats.writers import check_frame_format, write_frame
 from dvpf.data.labels import IDENTITY, read_identities
 from dvpf.data.outputs import output_file
-from dvpf.data.readers import Data, read_table
+from dvpf.data.readers import Data, read_releases
 from dvpf.data.splits import groups_of, subsample
 from dvpf.data.table import Table, common_stamp, regrouped
 from dvpf.devices import process_device
@@ -38,14 +38,26 @@ def _on_device(rows: np.ndarray) -> torch.Tensor:
     return unit(rows).to(process_device())
 
 
-def _report_duplicates(gallery: Table, identity: str | None, pairs: list[tuple[int, int]]) -> None:
+def _without_failed_rows(table: Table) -> tuple[Table, np.ndarray]:
+    """The other rows, and the place that each had."""
+    if table.images is not None:
+        return table, np.arange(len(table))
+    is_filled = np.concatenate([chunk.any(1) for chunk in table.chunks()])
+    if not is_filled.any():
+        raise DvpfError(f"{table.name} holds only rows of NaN or zeros, which stand for failed embeddings.")
+    if len(failed := np.flatnonzero(~is_filled)):
+        warn(f"{table.place(int(failed[0]))} is all NaN or zeros ({len(failed):,} such rows), and so matches nothing.")
+    return table.select(is_filled), np.flatnonzero(is_filled)
+
+
+def _report_duplicates(gallery: Table, places: np.ndarray, identity: str | None, pairs: list[tuple[int, int]]) -> None:
     shown = np.array(pairs[:_SHOWN_DUPLICATES])
     if column := gallery.find(identity or IDENTITY):
         names = [gallery.column(column).take(pair).to_pylist() for pair in shown]
         found = f"holds duplicate enrolments, such as {', '.join(f'{a!r} and {b!r}' for a, b in names)}"
         remedy = "Give each person one identity."
     else:
-        rows = ", ".join(f"{a} and {b}" for a, b in shown)
+        rows = ", ".join(f"{a} and {b}" for a, b in places[shown])
         found = f"has no identity column, yet some rows seem to be of one person, such as those at {rows}"
         remedy = "Name the column with --identity."
     warn(
@@ -77,7 +89,9 @@ def _unsupported(gallery: Table, rate: float, people: int, evidence: Evidence) -
     )
 
 
-def _calibrate(gallery: Table, identity: str | None, rate: float, blocks: int, evidence: Evidence) -> float:
+def _calibrate(
+    gallery: Table, places: np.ndarray, identity: str | None, rate: float, blocks: int, evidence: Evidence
+) -> float:
     """Search the gallery with one row each of some of its people, who may not find themselves."""
     people = groups_of(read_identities([gallery], identity), len(gallery))
     firsts = np.unique(people, return_index=True)[1]
@@ -98,7 +112,7 @@ def _calibrate(gallery: Table, identity: str | None, rate: float, blocks: int, e
         raise _unsupported(gallery, rate, max(found.finding.trials, 1), evidence)
     if found.duplicates:
         pairs = [(int(asking[duplicate.query]), duplicate.position) for duplicate in found.duplicates]
-        _report_duplicates(gallery, identity, list(dict.fromkeys((min(pair), max(pair)) for pair in pairs)))
+        _report_duplicates(gallery, places, identity, list(dict.fromkeys((min(pair), max(pair)) for pair in pairs)))
     return threshold
 
 
@@ -161,7 +175,7 @@ def search(
 
     Returns:
         One row per probe and rank, with `probe` and `gallery_row` (counted from 0), `rank` (from 1), the names that
-        the two sides have, `score`, `threshold` and `match`.
+        the two sides have, `score`, `threshold` and `match`. Rows of NaN or zeros, which failed, are left out.
 
     Example:
         >>> found = dvpf.search("gallery.parquet", "probes.parquet", top_k=1)
@@ -172,8 +186,8 @@ def search(
     if output is not None:
         check_frame_format(Path(output))
     with nullcontext() if output is None else output_file(output, overwrite, [gallery, probes]) as target:
-        enrolled = read_table(gallery, column=column)
-        asked = read_table(probes, column=column)
+        enrolled, gallery_rows = _without_failed_rows(read_releases(gallery, column))
+        asked, probe_rows = _without_failed_rows(read_releases(probes, column))
         model = None if funnel is None else load_funnel(funnel)
         blocks = blocks_to_score([enrolled, asked], blocks, model)
         if identity is not None:
@@ -182,15 +196,17 @@ def search(
         if problem := too_many_hits(len(asked), count):
             raise DvpfError(problem)
         if threshold is None:
-            threshold = _calibrate(enrolled, identity, false_alarms, blocks, _evidence([enrolled, asked], model))
+            threshold = _calibrate(
+                enrolled, gallery_rows, identity, false_alarms, blocks, _evidence([enrolled, asked], model)
+            )
         scores, rows = _best_matches(enrolled, asked, count, blocks)
         probe, rank = np.divmod(np.arange(len(rows)), count)
         found = pd.DataFrame(
             {
-                "probe": probe,
+                "probe": probe_rows[probe],
                 **_names(asked, identity, probe, "probe_"),
                 "rank": rank + 1,
-                "gallery_row": rows,
+                "gallery_row": gallery_rows[rows],
                 **_names(enrolled, identity, rows, ""),
                 "score": scores,
                 "threshold": threshold,

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -26,6 +26,7 @@ from dvpf.data.formats.photo_folders import LABEL_FILES, Photos, count_by_reason
 from dvpf.data.formats.signatures import HDF5, SQLITE, is_pickle, starts_with
 from dvpf.data.formats.sqlite import read_sqlite
 from dvpf.data.formats.text import natural_order
+from dvpf.data.formats.vectors import not_a_number
 from dvpf.data.joins import join_labels
 from dvpf.data.stamps import read_sidecar
 from dvpf.data.table import Source, Table, concatenate
@@ -243,19 +244,38 @@ def _are_files(labels: Data) -> bool:
     return False
 
 
+def _read_any(data: Data, column: str | None) -> Table:
+    if isinstance(data, str | os.PathLike):
+        return _read_path(os.fspath(data), column)
+    if (frame := arrow.frame_to_arrow(data)) is not None:
+        return arrow.from_arrow("the table", frame, column)
+    if is_dataset(data):
+        return from_dataset("the data set", data, column)
+    if isinstance(data, Mapping):
+        return arrays.from_arrays("the data", data, column)
+    return arrays.from_array("the array", data)
+
+
+def _without_nan_rows(table: Table, as_zeros: bool) -> Table:
+    def vectors() -> Iterator[np.ndarray]:
+        start = 0
+        for chunk in table.chunks():
+            is_nan = np.isnan(chunk[:, 0])
+            if is_nan.any() and not as_zeros:
+                raise not_a_number(table.place(start + int(is_nan.argmax())))
+            yield np.nan_to_num(chunk) if is_nan.any() else chunk
+            start += len(chunk)
+
+    return replace(table, vectors=table.vectors and vectors)
+
+
+def read_releases(data: Data, column: str | None) -> Table:
+    """For scoring. A row that the funnel refused is read as zeros."""
+    return data if isinstance(data, Table) else _without_nan_rows(_read_any(data, column), as_zeros=True)
+
+
 def read_table(data: Data, *, column: str | None = None, labels: Data = None, label_name: str = "label") -> Table:
-    if isinstance(data, Table):
-        table = data
-    elif isinstance(data, str | os.PathLike):
-        table = _read_path(os.fspath(data), column)
-    elif (frame := arrow.frame_to_arrow(data)) is not None:
-        table = arrow.from_arrow("the table", frame, column)
-    elif is_dataset(data):
-        table = from_dataset("the data set", data, column)
-    elif isinstance(data, Mapping):
-        table = arrays.from_arrays("the data", data, column)
-    else:
-        table = arrays.from_array("the array", data)
+    table = data if isinstance(data, Table) else _without_nan_rows(_read_any(data, column), as_zeros=False)
     if labels is None:
         return table if table.sources else replace(table, sources=(Source(table),))
     label_files = labels if _are_files(labels) else [labels]

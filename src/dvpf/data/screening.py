@@ -84,9 +84,9 @@ def check_one_scale(tables: Sequence[Table], lengths: Sequence[np.ndarray]) -> N
         raise DvpfError(f"The vectors of {first} have length {short:.3g}, and those of {second} {long:.3g}. {remedy}")
     everything = np.concatenate(lengths)
     others = everything[~is_unit(everything) & (everything > 0)]
-    if min(is_unit(everything).mean(), len(others) / len(everything)) > _MIXED_SHARE and abs(
-        np.log(np.median(others))
-    ) > np.log(SCALE_TOLERANCE):
+    is_mixed = min(is_unit(everything).mean(), len(others) / len(everything)) > _MIXED_SHARE
+    # Lengths that vary by nature, as those of counts do, leave no gap around 1.
+    if is_mixed and (np.abs(np.log(others)) < np.log(SCALE_TOLERANCE)).mean() < _MIXED_SHARE:
         raise DvpfError(
             f"{is_unit(everything).mean():.0%} of the vectors have length 1 and the others about "
             f"{np.median(others):.3g}. {remedy}"

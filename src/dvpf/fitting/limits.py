@@ -16,7 +16,7 @@ Limits = dict[str, float | None]
 
 
 def store_limits(folder: Path, limits: Limits) -> None:
-    folder.mkdir(0o700, parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / run_folder.LIMITS, {"format_version": run_folder.FORMAT_VERSION, **limits})
 
 

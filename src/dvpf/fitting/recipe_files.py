@@ -7,10 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from pydantic import ValidationError
 
-from dvpf.data.formats.text import read_text
+from dvpf.data.formats.yaml_files import parse_yaml, read_yaml_text
 from dvpf.errors import DvpfError, explain, listing, warn
 from dvpf.fitting.objectives.leakage import LEAKAGE_LOSSES, NEED_CLASSIFIER
 from dvpf.fitting.recipe import FORMAT_VERSION, GRADIENT_STARTS, Recipe, merged, setting_names
@@ -85,15 +84,15 @@ class _File:
 
 
 @lru_cache(maxsize=8)
-def _parsed(text: str) -> Any:
+def _parsed(text: str, source: str) -> Any:
     """A sweep reads the built-in recipes for every run, and YAML is slow to parse."""
-    return yaml.safe_load(text)
+    return parse_yaml(text, source)
 
 
 def _parse(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise DvpfError(f"There is no recipe {str(path)!r}. Give {listing(BUILT_IN)} or the path of a YAML file.")
-    settings = copy.deepcopy(_parsed(read_text(path)))
+    settings = copy.deepcopy(_parsed(read_yaml_text(path), str(path)))
     if not isinstance(settings, dict):
         raise ValueError("it must hold lines of the form 'name: value'")
     return settings
@@ -192,7 +191,7 @@ def load_recipe(
         _check_together(recipe, kind, has_utility)
     except DvpfError:
         raise
-    except (ValueError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         problem = explain(error, setting_names()) if isinstance(error, ValidationError) else error
         name = "given" if isinstance(source, dict) else source
         raise DvpfError(f"Recipe {name} with these options: {problem}. docs/recipes.md lists the settings.") from error

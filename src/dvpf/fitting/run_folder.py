@@ -13,7 +13,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from accelerate import Accelerator
 
-from dvpf.data.atomic import SCRATCH_PREFIX, atomic_files, atomic_path, contents, read_json, remove, unkept_folder
+from dvpf.data.atomic import (
+    FILE_MODE,
+    SCRATCH_PREFIX,
+    atomic_files,
+    atomic_path,
+    close_to_others,
+    contents,
+    read_json,
+    remove,
+    unkept_folder,
+)
 from dvpf.data.formats.array_files import map_npy
 from dvpf.data.outputs import LOCK_PREFIX, locked_folder
 from dvpf.errors import DvpfError
@@ -90,10 +100,10 @@ def clear_scratch(folder: Path) -> None:
 
 
 def begin(folder: Path, recipe: str) -> None:
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    (folder / LOSS_LOG).touch(
-        0o600
-    )  # first, because it marks the folder as a run's; a recipe.yaml may be the user's own
+    folder.mkdir(parents=True, exist_ok=True)
+    close_to_others(folder)
+    # First, because it marks the folder as a run's; a recipe.yaml may be the user's own.
+    (folder / LOSS_LOG).touch(FILE_MODE)
     with atomic_path(folder / RECIPE) as staged:
         staged.write_text(recipe)
 

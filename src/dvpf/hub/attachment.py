@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dvpf.audit.matching.results import Verification
 from dvpf.audit.results import Audit, read_audit
-from dvpf.data.atomic import atomic_path
+from dvpf.data.atomic import FILE_MODE, atomic_path
 from dvpf.data.outputs import locked_folder
 from dvpf.errors import DvpfError, warn
 from dvpf.fitting.run_folder import CARD, CONFIG
@@ -101,5 +101,5 @@ def attach_audit(run: Path, audit: Audit) -> None:
         with ExitStack() as moves:  # they are made in reverse order
             for name, text in _attached_files(run, funnel, audit).items():
                 moves.enter_context(atomic_path(run / name)).write_text(text, encoding="utf-8")
-            (run / _UNFINISHED).touch(0o600)
+            (run / _UNFINISHED).touch(FILE_MODE)
         (run / _UNFINISHED).unlink()

@@ -88,14 +88,17 @@ def check_width(width: int, source: str) -> None:
         raise DvpfError(f"{source}: vectors are {width:,} wide; give vectors of 1 to {MAX_WIDTH:,} numbers.")
 
 
+def not_a_number(where: str) -> DvpfError:
+    return DvpfError(f"{where}: the vector has a missing, NaN or infinite value. Mend or drop that row.")
+
+
 def as_matrix(values: np.ndarray, place: Place) -> np.ndarray:
+    """A row that is all NaN passes, since that is how a funnel releases a refused one. `read_table` judges it."""
     with np.errstate(over="ignore", invalid="ignore"):
         matrix = values.astype(np.float32, copy=False)
         suspects = np.flatnonzero(~np.isfinite(np.einsum("ij->i", matrix)))  # cheaper than testing every number
-    if len(suspects):
-        raise DvpfError(
-            f"{place(int(suspects[0]))}: the vector has a missing, NaN or infinite value. Mend or drop that row."
-        )
+    if len(suspects := suspects[~np.isnan(matrix[suspects]).all(1)]):
+        raise not_a_number(place(int(suspects[0])))
     return matrix
 
 

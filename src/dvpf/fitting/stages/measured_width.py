@@ -58,8 +58,8 @@ class MeasuredWidth:
             loss = f"{100 * search.losses[width]:.1f} points of {self.verification.sightings.measure}"
             warn(f"Even at its widest, the funnel loses {loss}. Give training rows like those that you verify.")
         # Labels would show what is left. Without them, only the design can.
-        blocks = designed.config.blocks
-        if not data.task.sensitive and blocks <= _FEW_BLOCKS and width > self.settings.roomy_share * data.rank:
+        blocks, roomy = designed.config.blocks, search.widths.nearest(self.settings.roomy_share * data.rank)
+        if not data.task.sensitive and blocks <= _FEW_BLOCKS and width > roomy:
             run.notes[UNMEASURED_LEAK] = [
                 f"to verify, it keeps {width} of {data.rank} directions and drops only {blocks} of their signs, and "
                 "there are no labels to show that this is enough"
