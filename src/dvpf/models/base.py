@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -111,6 +112,9 @@ class DvpfModel(PreTrainedModel):
         self.config.checksum = f"{self.number_types()}:{checksum_of(kwargs.get('state_dict') or self.state_dict())}"
         Path(save_directory).mkdir(0o700, parents=True, exist_ok=True)  # weights tell who trained them
         saved = super().save_pretrained(save_directory, *args, **kwargs)
+        for weights in Path(save_directory).glob("model*.safetensors"):
+            with suppress(OSError):  # some file systems have no modes
+                weights.chmod(0o600)
         module = Path(save_directory, f"{type(self).__module__.rpartition('.')[2]}.py")
         if module.exists():
             name_indirect_imports(module)
