@@ -37,7 +37,7 @@ def clip_and_add_noise(z: Tensor, normal: Tensor, clip_norm: float, deviation: f
     """Clip each row to length `clip_norm`, and add `deviation` times the standard `normal` numbers.
 
     The last bits of a sum of two floats show which summands it can have had (Mironov, 2012). So, as in Google's
-    "Secure Noise Generation" (2020), the row and the noise are each rounded to a grid and added as whole numbers.
+    differential privacy library, the row and the noise are each rounded to a grid and added as whole numbers.
     """
     step = deviation / _STEPS_PER_DEVIATION
     z = z.float().nan_to_num(0.0, 0.0, 0.0)  # the guarantee has to hold for an input that overflows, too
