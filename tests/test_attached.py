@@ -148,6 +148,25 @@ def test_an_attachment_is_whole_or_absent_or_named_as_unfinished(failed, tmp_pat
     assert contents().keys() == before.keys()
 
 
+def test_the_card_promises_no_guard_that_the_folders_own_code_lacks(failed):
+    assert "gives NaN" in (failed / "README.md").read_text()
+    (failed / "measured.py").unlink()
+    dvpf.audit(of_one_model(60, 2, seed=2), "group", funnel=failed, quick=True, attach=True)
+    card = (failed / "README.md").read_text()
+    assert "drop all-zero rows first" in card and "gives NaN" not in card and "example_input" not in card
+
+
+def test_a_stored_unit_funnel_keeps_its_outputs_and_its_measurements(tmp_path):
+    folder = ROOT / "tests/fixtures/format_4/unit_funnel"
+    expected = json.loads((folder / "expected.json").read_text())
+    funnel = AutoModel.from_pretrained(folder)
+    np.testing.assert_allclose(funnel(expected["x"]).z, expected["z"], atol=1e-5)
+    assert (funnel.fingerprint(), funnel.threshold(1e-3)) == (expected["fingerprint"], expected["threshold"])
+    assert funnel.measured("membership")["auc"] == expected["auc"]
+    with pytest.raises(dvpf.DvpfError, match="audit failed"):
+        dvpf.export(folder, tmp_path / "a.onnx")
+
+
 def test_the_weights_tell_the_training_rows_and_the_releases_do_not(matching_run):
     funnel = AutoModel.from_pretrained(matching_run)
     trained, new = (of_one_model(1500, seed=seed)["embedding"] for seed in (0, 5))
@@ -185,13 +204,15 @@ def test_the_usual_ways_to_push_give_what_dvpf_push_gives(matching_run, hub, tmp
     dvpf.push(matching_run, "someone/funnel")
     expected = hub.files.pop("someone/funnel")
     for call in (
-        lambda: funnel.push_to_hub("someone/funnel", commit_message="Mine", token="hf_mine"),
+        lambda: funnel.push_to_hub("someone/funnel", commit_message="Mine", token="hf_mine", create_pr=False),
         lambda: funnel.save_pretrained(tmp_path, push_to_hub=True, repo_id="someone/funnel"),
         lambda: FunnelPipeline(funnel, device="cpu").push_to_hub("someone/funnel"),
     ):
         hub.private.clear()
         call()
         assert hub.private == {"someone/funnel": True} and hub.files.pop("someone/funnel") == expected
+    with pytest.raises(dvpf.DvpfError, match="Leave out 'create_pr'"):
+        funnel.push_to_hub("someone/funnel", create_pr=True)
     for part in (funnel.config, AutoModel.from_pretrained(ROOT / "tests/fixtures/format_1/genpf/generator")):
         with pytest.raises(ValueError, match="--include"):
             part.push_to_hub("someone/part")

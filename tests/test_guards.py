@@ -86,6 +86,22 @@ def test_a_funnel_of_an_earlier_release_gives_nan_for_a_failed_row(failure):
     assert z[1].isnan().all() and funnel(x[1]).z.isnan().all() and torch.equal(z[[0, 2]], before[[0, 2]])
 
 
+def test_training_mode_lifts_only_the_input_check_and_only_for_gradients(matching_run):
+    funnel = AutoModel.from_pretrained(matching_run).train()
+    assert funnel(MIXED).z.isnan().any(1).nonzero().ravel().tolist() == [0, 7, 39]
+    with torch.no_grad(), pytest.raises(ValueError, match="another face model"):
+        funnel(FOREIGN)
+
+
+@pytest.mark.usefixtures("brief_attacks")
+def test_the_audit_leaves_the_refused_rows_of_a_released_file_out(matching_run, tmp_path):
+    rows = of_one_model(200, seed=2)
+    rows["embedding"][::4] = 0
+    dvpf.apply(matching_run, rows, tmp_path / "z.npy")
+    found = dvpf.audit(tmp_path / "z.npy", "group", labels=rows["group"], quick=True)["data"]["rows"]
+    assert found["attack"] + found["test"] == 150
+
+
 def test_kept_columns_line_up_when_rows_are_left_out(matching_run, routes, tmp_path):
     with pytest.warns(dvpf.DvpfWarning, match=r"row 1 .*4 such rows.*left out"):
         dvpf.apply(matching_run, {**ROWS, "embedding": MIXED}, tmp_path / "z.parquet", keep="identity")

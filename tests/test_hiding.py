@@ -31,7 +31,7 @@ def read_at(score, at_least=None):
     [
         (read_at(0.81), read_at(0.9), True),
         (read_at(0.79), read_at(0.9), False),
-        (read_at(0.55, 0.49), read_at(0.56), False),
+        (read_at(0.8, 0.49), read_at(0.89), True),
         (read_at(0.56), read_at(0.55, 0.49), False),
     ],
 )
@@ -47,6 +47,7 @@ def test_a_fit_that_hides_next_to_nothing_fails_with_its_table_and_is_not_finish
     assert code == 1 and "hides next to nothing: attackers read group" in printed and "Traceback" not in printed
     assert all(words in printed for words in ("(raw)", "(chosen)", "--latent-dim or --max-leakage or --min-tmr"))
     assert len(record(tmp_path / "run/best_found")["trade_off"]["funnels"]) > 3
+    assert "This funnel hides little." in (tmp_path / "run/best_found/README.md").read_text()
     code, printed = cli("export", tmp_path / "run", tmp_path / "a.onnx")
     assert code == 1 and "best_found" in printed
     assert cli(*train, "--output-dir", tmp_path / "run", "--resume")[0] == 1
@@ -73,6 +74,12 @@ def test_the_default_for_a_kept_label_fails_if_the_attribute_gets_through(monkey
     rows["task"] = rows["group"].copy()
     with pytest.raises(dvpf.DvpfError, match=r"hides next to nothing(.|\n)*--alpha or --max-leakage"):
         dvpf.train(rows, "group", utility="task")
+
+
+def test_a_sweep_names_each_row_after_what_trained_its_encoder(tmp_path):
+    behind = {**SHORT_FIT, "start": "mixture", "model": "dispf"}
+    (cell,) = dvpf.sweep(people(), "group", recipe=behind, latent_dim=4, quick=True, output_dir=tmp_path)
+    assert cell["model"] == "mixture" and ",mixture," in (tmp_path / "results.csv").read_text()
 
 
 def test_a_sweep_shows_such_a_fit(tmp_path):

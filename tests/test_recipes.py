@@ -94,3 +94,14 @@ def test_settings_that_do_not_fit_are_refused_before_anything_is_written(tmp_pat
     with pytest.raises(dvpf.DvpfError, match=message):
         dvpf.train(people(), "group", recipe=recipe, output_dir=tmp_path / "run")
     assert not list(tmp_path.glob("run/*"))
+
+
+def test_a_recipe_may_override_what_it_merges_but_not_state_a_key_twice(tmp_path):
+    path = tmp_path / "recipe.yaml"
+    path.write_text("extends: linear\n<<: {latent_dim: 4, beta: 0.5}\nlatent_dim: 6\n")
+    recipe = load_recipe(path, "vectors", False, {})
+    assert (recipe.latent_dim, recipe.beta) == (6, 0.5)
+    for text, message in (("alpha: 1\nalpha: 2", "twice"), ("steps: " + "[" * 5000 + "]" * 5000, "nested")):
+        path.write_text(text)
+        with pytest.raises(dvpf.DvpfError, match=message):
+            load_recipe(path, "vectors", False, {})

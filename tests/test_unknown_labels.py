@@ -23,7 +23,10 @@ def table(name, values):
         ([0.0, 1.0, -1.0, np.nan], ["0", "1"], 2),
         (["f", "m", "-1", "Unknown", "UNKNOWN", "N/A", "nan", ""], ["f", "m"], 6),
         ([-1, 1, 1], ["-1", "1"], 0),
-        ([-2, -1, 0, 1], ["-2", "-1", "0", "1"], 0),
+        ([-2, -1, 0, 1, 2], ["-2", "-1", "0", "1", "2"], 0),
+        ([-1.5, -1, 3], ["-1.5", "-1", "3"], 0),
+        ([0, 1, -1, -9, -99], ["0", "1"], 3),
+        (["0", "1", "None", "NA", "null", "\u22121"], ["0", "1"], 4),
         (["none", "NA", "Nan"], ["NA", "Nan", "none"], 0),
     ],
 )
@@ -32,7 +35,9 @@ def test_what_counts_as_missing(values, classes, missing):
     assert (sorted(labels.classes), (labels.codes == MISSING).sum()) == (sorted(classes), missing)
 
 
-@pytest.mark.parametrize("values", [[1, 1, -1, -1], [-7, -7, -1, -1], ["Nan", "Nan", "Unknown", " unknown"]])
+@pytest.mark.parametrize(
+    "values", [[1, 1, -1, -1], [-7, -7, -1, -1], ["Nan", "Nan", "Unknown", " unknown"], ["a", "a", "None", "NA"]]
+)
 def test_unknown_people_are_not_one_person(values):
     with pytest.warns(dvpf.DvpfWarning, match="2 of 4 rows have no identity"):
         assert read_identities([table("identity", values)]).tolist() == [0, 0, MISSING, MISSING]
@@ -61,6 +66,15 @@ def test_unknown_labels_do_not_dilute_a_leak(unknown):
     found = dvpf.audit(coded, "gender", quick=True, fail_above=0.3)
     assert found["raw"] == clean["raw"] and found["gate"]["outcome"] == "failed"
     assert any(message.startswith("600 of 900 rows have no gender") for message in found["warnings"])
+
+
+def test_a_class_that_may_be_a_gap_keeps_the_gate_from_passing():
+    rng = np.random.default_rng(0)
+    rows = {"embedding": rng.standard_normal((3000, 2)), "s": rng.choice(["f", "m", "None"], 3000)}
+    gate = dvpf.audit(rows, "s", quick=True, fail_above=0.15)["gate"]
+    assert gate["outcome"] == "undecided" and "'None' may stand for missing labels" in gate["checks"][0]["reason"]
+    rows["s"] = np.char.replace(rows["s"], "None", "x")
+    assert dvpf.audit(rows, "s", quick=True, fail_above=0.15)["gate"]["passed"]
 
 
 def test_the_estimator_takes_nan_in_a_list_for_a_missing_label():

@@ -45,9 +45,13 @@ class PopulationCheck:
         subject = f"The rows of {name} differ in their spread"
         if shift.share is not None:
             subject = f"About {round(shift.share * _SHARE_STEPS) / _SHARE_STEPS:.0%} of the {unit} of {name} differ"
+        has_check = getattr(self._funnel, "input_check", None) is not None
+        caveat = (
+            "" if has_check else " This funnel has no input check, so first make sure that its face model made them."
+        )
         return [
             f"{subject} from the population that the funnel was fitted on, and it can hide far less on such rows. "
-            "Train it again with rows like these as --unlabelled; they need no labels."
+            f"Train it again with rows like these as --unlabelled; they need no labels.{caveat}"
         ]
 
 

@@ -60,6 +60,8 @@ def show_run(folder: Path) -> None:
             f"On its own training rows, quick attackers read {name} at {found['strongest']:.1%} (raw "
             f"{found['raw']:.1%}, chance {found['chance']:.1%}). New rows and an audit's attackers give more."
         )
+    if not record.get("validation") and not record.get("training_leakage"):
+        show("No rows were held out and attacked, so nothing shows yet what this funnel hides.")
     if "trade_off" in record:
         trade_off = TradeOff.model_validate(record["trade_off"])
         show_table(trade_off.table())

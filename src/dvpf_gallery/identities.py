@@ -18,7 +18,7 @@ _MOST_BYTES = 1000  # PostgreSQL indexes no much longer key
 _TEXT = b"s"
 _NUMBER = b"i"
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
-_UNKNOWN = {"-1", "unknown", "n/a", "#n/a", "<na>", "?"}
+_UNKNOWN = {"-1", "unknown", "null", "n/a", "#n/a", "<na>", "?"}
 _WHOLE_NUMBER = re.compile(rb"0|-?[1-9][0-9]*")
 _DECIMAL_ZEROS = re.compile(r"^(-?[0-9]+)\.0+$")  # pandas writes 7 as 7.0 once a column has a gap
 
@@ -32,7 +32,7 @@ def _tidy(text: str) -> str:
 
 def stands_for_unknown(text: str) -> bool:
     """Whether this is what tools write for a person or a class that is not known. "Nan" is somebody's name."""
-    return text.casefold() in _UNKNOWN or text in ("nan", "NaN")
+    return text.casefold() in _UNKNOWN or text in ("nan", "NaN", "NAN")
 
 
 def key_of(identity: Any) -> bytes:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from dvpf.attacks.results import Linkage, Reading
+from dvpf.attacks.results import Headline, Linkage, Reading
+from dvpf.data.labels import MAYBE_MISSING
 from dvpf.errors import listing
 
 _ATTACK_ROWS_PER_DIMENSION = 20
@@ -63,6 +64,9 @@ def about_coding(found: Reading) -> Iterator[Doubt]:
             "test rows code the classes differently"
         )
         yield Doubt(finding, f"{remedy}, and use rows that did not fit the mechanism")
+    if doubtful := sorted(MAYBE_MISSING.intersection(found.classes if isinstance(found, Headline) else ())):
+        finding = f"the class {listing(doubtful)} may stand for missing labels, which dilute a leak"
+        yield Doubt(finding, "blank those cells, or give that class another name")
     if found.unseen_classes:
         finding = f"the attackers never saw the test classes {listing(found.unseen_classes, 3)}"
         yield Doubt(finding, f"{remedy}, or give attack rows of those classes")

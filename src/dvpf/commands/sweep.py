@@ -224,6 +224,7 @@ def sweep(
                 result["decoder_accuracy"] = _decoder_accuracies(funnel, run, tables[0], audit_rows)
             record["cells"][name] = result
             write_json(folder / _RECORD, record)
-        cells = list(record["cells"].values())
+        # A recipe may name a paper's model for the other networks alone, and earlier releases' default did.
+        cells = [{**cell, "model": cell.get("encoder") or cell["model"]} for cell in record["cells"].values()]
         write_results(folder, cells, record["raw"])
         return cells

@@ -25,6 +25,8 @@ FACE_COLUMNS = ("face_left", "face_top", "face_width", "face_height", "face_scor
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _DATE = re.compile(r"(\d{1,2})-([a-z]{3})|([a-z]{3})-(\d{1,2})", re.IGNORECASE)
 _MANY_CLASSES = 50
+_LEAST_NEGATIVE_VALUES = 4  # fewer are taken for codes
+MAYBE_MISSING = {"None", "NA"}  # what Python and R write for a gap; among other words, each may be a class
 _COUNT_AS_MISSING = "a blank, NaN, -1 and 'Unknown' count as missing"
 
 
@@ -64,10 +66,25 @@ def _undo_dates(texts: list[str], where: str) -> list[str]:
     return [mended.get(text, text) for text in texts]
 
 
-def _counts_minus_one(texts: set[str]) -> bool:
-    """Whether -1 is a value like the others: in a column of -1 and 1, as CelebA has, or among negative numbers."""
-    others = {text for text in texts if text and not stands_for_unknown(text)}
-    return others <= {"1", "+1"} or any(text[0] == "-" and is_number(text) for text in others)
+def _codes_for_unknown(texts: set[str], of_people: bool) -> set[str]:
+    """Surveys write -9 or -99 as others write -1. Negative numbers are values in ±1, as CelebA has, and on a scale."""
+    unknown = set(filter(stands_for_unknown, texts))
+    if of_people:
+        return unknown | (texts & MAYBE_MISSING)
+    signed = {text: text.replace("\u2212", "-") for text in texts}
+    negative = {text for text, number in signed.items() if number.startswith("-") and is_number(number)}
+    others = {text.removeprefix("+") for text in texts - negative - unknown - {""}}
+    sizes = {signed[text][1:] for text in negative}
+    is_scale = (
+        len(sizes) >= _LEAST_NEGATIVE_VALUES
+        or not all(map(str.isdigit, sizes))
+        or {"0", "2"} <= others & (sizes | {"0"})
+    )
+    if is_scale or (len(sizes) == 1 and others <= sizes):
+        return unknown - negative
+    words = others & MAYBE_MISSING
+    is_numeric = len(others - words) > 1 and all(map(is_number, others - words))
+    return unknown | negative | (words if is_numeric else set())
 
 
 def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = (), *, of_people: bool = False) -> Labels:
@@ -87,9 +104,7 @@ def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = (), 
         )
         encoded.append((texts, values.indices.to_numpy()))
     present = {*known, *(text for texts, _ in encoded for text in texts)}
-    unknown = set(filter(stands_for_unknown, present)) - set(known)
-    if not of_people and _counts_minus_one(present):
-        unknown.discard("-1")
+    unknown = _codes_for_unknown(present, of_people) - set(known)
     encoded = [(["" if text in unknown else text for text in texts], indices) for texts, indices in encoded]
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for texts, indices in encoded:
@@ -109,7 +124,7 @@ def require_complete(tables: Sequence[Table], name: str, labels: Labels) -> None
         if len(gaps) and table.find(name):
             raise DvpfError(
                 f"{table.place(int(gaps[0]))}: the label in column {name!r} is missing ({len(gaps):,} such rows; "
-                f"{_COUNT_AS_MISSING}). Fill those in or drop the rows."
+                f"{_COUNT_AS_MISSING}). Fill those in, drop the rows, or rename a class that is real."
             )
         start += len(table)
 
@@ -117,9 +132,12 @@ def require_complete(tables: Sequence[Table], name: str, labels: Labels) -> None
 def missing_labels(tables: Sequence[Table], name: str, labels: Labels, consequence: str) -> list[str]:
     """How many rows lack the label, among the tables that have its column."""
     has_column = np.repeat([bool(table.find(name)) for table in tables], list(map(len, tables)))
-    if not (count := (labels.codes[has_column] == MISSING).sum()):
-        return []
-    return [f"{count:,} of {has_column.sum():,} rows have no {name}; {_COUNT_AS_MISSING}. {consequence}"]
+    found = []
+    if count := (labels.codes[has_column] == MISSING).sum():
+        found.append(f"{count:,} of {has_column.sum():,} rows have no {name}; {_COUNT_AS_MISSING}. {consequence}")
+    if doubtful := sorted(MAYBE_MISSING.intersection(labels.classes)):
+        found.append(f"{listing(doubtful)} is read as a class of {name}. If it stands for a gap, blank those cells.")
+    return found
 
 
 def check_named_alike(tables: Sequence[Table], name: str, labels: Labels) -> None:
@@ -176,7 +194,7 @@ def read_identities(tables: Sequence[Table], name: str | None = None) -> np.ndar
     spellings = {
         plain_text(value) for table in tables if table.find(name) for value in table.column(name).unique().to_pylist()
     }
-    if merged := {text for text in spellings - {"", *people.classes} if not stands_for_unknown(text)}:
+    if merged := spellings - {"", *people.classes} - _codes_for_unknown(spellings, of_people=True):
         warn(f"Column {name!r}: {listing(sorted(merged), 3)} each count as the person whose name differs only in case.")
     return people.codes
 

@@ -256,7 +256,10 @@ def _read_any(data: Data, column: str | None) -> Table:
     return arrays.from_array("the array", data)
 
 
-def _without_nan_rows(table: Table, as_zeros: bool) -> Table:
+def _without_nan_rows(table: Table, are_releases: bool) -> Table:
+    """Among releases, a row of NaN is one that the funnel refused. It is read as zeros, like a failed embedding."""
+    as_zeros = are_releases or "funnel" in table.stamp
+
     def vectors() -> Iterator[np.ndarray]:
         start = 0
         for chunk in table.chunks():
@@ -270,12 +273,12 @@ def _without_nan_rows(table: Table, as_zeros: bool) -> Table:
 
 
 def read_releases(data: Data, column: str | None) -> Table:
-    """For scoring. A row that the funnel refused is read as zeros."""
-    return data if isinstance(data, Table) else _without_nan_rows(_read_any(data, column), as_zeros=True)
+    """For vectors that are known to be releases, even without a stamp."""
+    return data if isinstance(data, Table) else _without_nan_rows(_read_any(data, column), are_releases=True)
 
 
 def read_table(data: Data, *, column: str | None = None, labels: Data = None, label_name: str = "label") -> Table:
-    table = data if isinstance(data, Table) else _without_nan_rows(_read_any(data, column), as_zeros=False)
+    table = data if isinstance(data, Table) else _without_nan_rows(_read_any(data, column), are_releases=False)
     if labels is None:
         return table if table.sources else replace(table, sources=(Source(table),))
     label_files = labels if _are_files(labels) else [labels]

@@ -38,7 +38,7 @@ def refuse_wild_rows(table: Table, distances: np.ndarray) -> None:
 
 def not_failed(table: Table) -> np.ndarray:
     """False for all-zero rows among dense vectors. Among sparse or coarse ones, zero is a value like any other."""
-    if table.images is not None or table.shape[0] < _LEAST_DENSE_WIDTH:
+    if table.images is not None or (table.shape[0] < _LEAST_DENSE_WIDTH and "funnel" not in table.stamp):
         return np.ones(len(table), bool)
     filled = np.concatenate([np.count_nonzero(chunk, 1) for chunk in table.chunks()])
     is_dense = filled.any() and filled[filled > 0].mean() > _DENSE_SHARE * table.shape[0]

@@ -27,8 +27,8 @@ class HidesTooLittleError(DvpfError):
 
 
 def barely_hidden(name: str, released: Reading, raw: Reading, verb: str = "read") -> Iterator[str]:
-    """A finding, if the release keeps most of the raw rows' advantage, and neither figure may be luck."""
-    if raw.is_above_chance and released.is_above_chance and released.excess > MOST_ADVANTAGE_KEPT * raw.excess:
+    """A finding, if the release keeps most of the raw rows' advantage, and that is more than luck."""
+    if raw.is_above_chance and released.excess > MOST_ADVANTAGE_KEPT * raw.excess:
         yield (
             f"attackers {verb} {name} at {released.strongest:.1%} in its releases and at {raw.strongest:.1%} in the "
             f"raw rows (chance {raw.chance:.1%})"

@@ -86,7 +86,7 @@ class _File:
 @lru_cache(maxsize=8)
 def _parsed(text: str, source: str) -> Any:
     """A sweep reads the built-in recipes for every run, and YAML is slow to parse."""
-    return parse_yaml(text, source)
+    return parse_yaml(text, source, may_override=True)
 
 
 def _parse(path: Path) -> dict[str, Any]:

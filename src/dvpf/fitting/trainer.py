@@ -51,7 +51,8 @@ def _attack(funnel: FunnelBase, plan: Plan) -> tuple[dict[str, object], list[str
         with status("Attacking the validation rows"):
             score = plan.data.validation.judge(funnel, plan.max_leakage, _earlier_rows(plan))
         return {"validation": score.to_json()}, list(score.barely_hidden)
-    if (sample := plan.data.sample) is None:
+    # A projection over-corrects its own rows, so they say nothing about new ones.
+    if (sample := plan.data.sample) is None or plan.recipe.projects:
         return {}, []
     released = sample.readings(partial(unblinded_array, funnel, seed=0))
     figures = {
@@ -76,7 +77,7 @@ def _refusal(findings: list[str], plan: Plan, record: Mapping[str, object]) -> s
     )
 
 
-def _save(funnel: FunnelBase, plan: Plan, run: Run, card: str | None) -> None:
+def _save(funnel: FunnelBase, plan: Plan, run: Run, write_card: Callable[[FunnelBase], str | None]) -> None:
     record: dict[str, object] = {
         "settings": run.progress.settings,
         "method": method_sentence(plan.provenance["model"], plan.recipe),
@@ -94,6 +95,8 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run, card: str | None) -> None:
     measured, findings = _attack(funnel, plan)
     record |= measured
     findings += run.notes.get(UNMEASURED_LEAK, [])
+    if findings:
+        funnel.config.provenance["barely_hidden"] = findings
     is_refused = bool(findings) and not plan.may_hide_little
     if is_refused:
         record[_REFUSAL] = _refusal(findings, plan, record)
@@ -104,7 +107,7 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run, card: str | None) -> None:
         remove(target)
         run_folder.begin(target, plan.recipe.to_yaml())
         shutil.copyfile(run.folder / LOSS_LOG, target / LOSS_LOG)
-    run_folder.save_run(target, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan), card)
+    run_folder.save_run(target, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan), write_card(funnel))
     remove(run.folder / CHECKPOINT)
     remove(run.folder / run_folder.FITTED)
 
@@ -186,8 +189,7 @@ class Trainer:
                 f"{error} That state's funnel loads from {_save_last_good(funnel, plan, folder, self.write_card)}."
             ) from None
         if accelerator.is_main_process:
-            released = for_release(funnel, plan)
-            _save(released, plan, run, self.write_card(released))
+            _save(for_release(funnel, plan), plan, run, self.write_card)
         if accelerator.device.type != "cpu":  # it collects garbage, which takes longer than a small fit
             accelerator.free_memory()
         accelerator.wait_for_everyone()

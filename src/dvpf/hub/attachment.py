@@ -82,7 +82,7 @@ def _attached_files(run: Path, funnel: FunnelBase, audit: Audit) -> dict[str, st
     config |= {"thresholds": funnel.config.thresholds, "audit": funnel.config.audit}
     files = {
         ATTACHED_AUDIT: _as_json(audit.to_json()),
-        CARD: model_card(funnel, metrics=audit),
+        CARD: model_card(funnel, metrics=audit, has_old_code=not (run / "measured.py").exists()),
         CONFIG: _as_json(config),
     }
     if (run / CARD).exists() and not is_our_card((run / CARD).read_text(encoding="utf-8", errors="replace")):

@@ -98,8 +98,11 @@ def push_model(
     commit_message: str | None = None,
     public_training_rows: bool = False,
     allow_failed_gate: bool = False,
+    **of_transformers: object,
 ) -> str:
     """A funnel's `push_to_hub`. One that was loaded with its own copy of the code is first read back with ours."""
+    if unmet := [name for name, value in of_transformers.items() if value and (name, value) != ("revision", "main")]:
+        raise DvpfError(f"A funnel is pushed whole, as one commit to the main branch. Leave out {listing(unmet)}.")
     with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
         copy.deepcopy(model).save_pretrained(temporary)
         funnel = load_funnel(temporary)

@@ -255,8 +255,8 @@ class FunnelBase(MeasuredModel):
         if x.ndim == len(self.input_shape):
             return self.unblinded(x[None], seed, noise, normalize)[0]
         z = self.unguarded(x, seed, noise, normalize)
-        if self.training:  # NaN would spoil the loss, and tuning on other rows is what training mode is for
-            return z
+        if self.training and torch.is_grad_enabled():  # it may be tuned on rows that it does not accept yet
+            return torch.where(self._is_usable(x)[:, None], z, torch.nan)
         if not torch.compiler.is_compiling():  # a graph cannot raise
             self.refuse_foreign(x)
         return self.guard(x, z)

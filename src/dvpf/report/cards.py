@@ -156,7 +156,14 @@ def membership_sentence(funnel: FunnelBase) -> str:
     )
 
 
-def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics: Audit | None = None) -> str:
+def model_card(
+    funnel: FunnelBase,
+    repo_id: str = "path/to/this/folder",
+    metrics: Audit | None = None,
+    *,
+    has_old_code: bool = False,
+) -> str:
+    """`has_old_code` is for a folder whose Python files an earlier release saved, without today's guards."""
     config = funnel.config
     name = module_name(funnel)
     origin = config.provenance or {}
@@ -191,6 +198,7 @@ def model_card(funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics
         name=name,
         repo_id=repo_id,
         signature=CARD_SIGNATURE,
+        has_old_code=has_old_code,
         membership=membership_sentence(funnel),
         thresholds=funnel.audited_thresholds(),
         has_failed_a_gate=funnel.measured("audit").get("gate") not in (None, "passed"),

@@ -11,9 +11,10 @@ from dvpf.errors import DvpfError
 
 
 class _Loader(yaml.SafeLoader):
-    def __init__(self, text: str, source: str) -> None:
+    def __init__(self, text: str, source: str, may_override: bool) -> None:
         super().__init__(text)
         self.name = source
+        self._may_override = may_override
         self._depth = 0
         self._size = 0
 
@@ -50,9 +51,10 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """YAML keeps the last of two equal keys, which may be the looser limit."""
+        own = [key for key, _ in node.value if key.value != "<<"]
         mapping = super().construct_mapping(node, deep)  # this also brings the keys merged by << into the node
         lines: dict[Any, int] = {}
-        for key_node, _ in node.value:
+        for key_node in own if self._may_override else [key for key, _ in node.value]:
             key = self.construct_object(key_node)
             line = key_node.start_mark.line + 1
             if key in lines:
@@ -66,10 +68,13 @@ def read_yaml_text(path: Path) -> str:
     return read_text(path, MAX_YAML_BYTES, "Give a file of settings alone.")
 
 
-def parse_yaml(text: str, source: str) -> Any:
-    """`text` is from `read_yaml_text`, and `source` names it in messages. A text without settings gives None."""
+def parse_yaml(text: str, source: str, may_override: bool = False) -> Any:
+    """`text` is from `read_yaml_text`, and `source` names it in messages. A text without settings gives None.
+
+    With `may_override`, a key may replace one that << has merged in.
+    """
     try:
-        return _Loader(text, source).get_single_data()
+        return _Loader(text, source, may_override).get_single_data()
     except DvpfError:
         raise
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:  # as for 2025-13-01
