@@ -102,7 +102,7 @@ def test_unlabelled_rows_all_train_it(tmp_path):
 def test_blocks_are_given_up_before_seven_points_are(tmp_path):
     pairs = faces(300, 3, width=48, seed=1)
     options = {"data": unlabelled(800, width=48), "blind": True, "verification": pairs, "recipe": SHORT_FIT}
-    with pytest.raises(dvpf.DvpfError, match="drops only 1 of their signs"):
+    with pytest.raises(dvpf.DvpfError, match="drops a single sign"):
         dvpf.train(**options, output_dir=tmp_path)
     assert dvpf.loading.load_funnel(tmp_path / "best_found").config.blocks == 1
     with pytest.warns(dvpf.DvpfWarning, match="Even at its widest"):

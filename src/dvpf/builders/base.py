@@ -27,7 +27,7 @@ from dvpf.faces.backbones import load_embedder
 from dvpf.faces.detection import Detector
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
 from dvpf.faces.landmarks import LANDMARKS, landmarks_of
-from dvpf.hub_names import hub_name
+from dvpf.hub_names import HUB_PREFIX, hub_name
 from dvpf.progress import track
 
 
@@ -107,7 +107,8 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         )
 
     def _read(self, source: str | Path | None) -> dict[str, Table]:
-        if source is not None and Path(source).is_dir():
+        # `datasets` patches Path in a builder's module, so that it would ask the Hub about such a name.
+        if source is not None and not str(source).startswith(HUB_PREFIX) and Path(source).is_dir():
             return self.read_folder(Path(source))
         if not self.may_be_shared or (repo := self.hub_id if source is None else hub_name(source)) is None:
             raise DvpfError(

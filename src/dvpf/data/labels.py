@@ -26,7 +26,7 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _DATE = re.compile(r"(\d{1,2})-([a-z]{3})|([a-z]{3})-(\d{1,2})", re.IGNORECASE)
 _MANY_CLASSES = 50
 _LEAST_NEGATIVE_VALUES = 4  # fewer are taken for codes
-MAYBE_MISSING = {"None", "NA"}  # what Python and R write for a gap; among other words, each may be a class
+MAYBE_MISSING = {"None", "NA"}  # what Python and R write for a gap, and yet each may be a class
 _COUNT_AS_MISSING = "a blank, NaN, -1 and 'Unknown' count as missing"
 
 
@@ -82,9 +82,7 @@ def _codes_for_unknown(texts: set[str], of_people: bool) -> set[str]:
     )
     if is_scale or (len(sizes) == 1 and others <= sizes):
         return unknown - negative
-    words = others & MAYBE_MISSING
-    is_numeric = len(others - words) > 1 and all(map(is_number, others - words))
-    return unknown | negative | (words if is_numeric else set())
+    return unknown | negative
 
 
 def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = (), *, of_people: bool = False) -> Labels:

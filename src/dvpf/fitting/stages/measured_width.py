@@ -16,7 +16,6 @@ from dvpf.models.release import FunnelBase
 
 TRIED_WIDTHS = "tried_widths"  # in the run's notes
 UNMEASURED_LEAK = "unmeasured_leak"  # there too: findings about a funnel that no labels can check
-_FEW_BLOCKS = 2  # an attacker tries so few signs at little cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +58,9 @@ class MeasuredWidth:
             warn(f"Even at its widest, the funnel loses {loss}. Give training rows like those that you verify.")
         # Labels would show what is left. Without them, only the design can.
         blocks, roomy = designed.config.blocks, search.widths.nearest(self.settings.roomy_share * data.rank)
-        if not data.task.sensitive and blocks <= _FEW_BLOCKS and width > roomy:
+        if not data.task.sensitive and blocks == 1 and width > roomy:
             run.notes[UNMEASURED_LEAK] = [
-                f"to verify, it keeps {width} of {data.rank} directions and drops only {blocks} of their signs, and "
+                f"to verify, it keeps {width} of {data.rank} directions and drops a single sign, and "
                 "there are no labels to show that this is enough"
             ]
         run.notes[TRIED_WIDTHS] = sorted(search.losses)
