@@ -27,7 +27,7 @@ _DATE = re.compile(r"(\d{1,2})-([a-z]{3})|([a-z]{3})-(\d{1,2})", re.IGNORECASE)
 _MANY_CLASSES = 50
 _LEAST_NEGATIVE_VALUES = 4  # fewer are taken for codes
 MAYBE_MISSING = {"None", "NA"}  # what Python and R write for a gap, and yet each may be a class
-_COUNT_AS_MISSING = "a blank, NaN, -1 and 'Unknown' count as missing"
+_COUNT_AS_MISSING = "a blank, NaN, 'Unknown' and a negative code such as -1 count as missing"
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,8 @@ def _codes_for_unknown(texts: set[str], of_people: bool) -> set[str]:
     negative = {text for text, number in signed.items() if number.startswith("-") and is_number(number)}
     others = {text.removeprefix("+") for text in texts - negative - unknown - {""}}
     sizes = {signed[text][1:] for text in negative}
-    is_scale = (
-        len(sizes) >= _LEAST_NEGATIVE_VALUES
-        or not all(map(str.isdigit, sizes))
-        or {"0", "2"} <= others & (sizes | {"0"})
-    )
+    has_fractions = not all(map(str.isdigit, sizes))
+    is_scale = has_fractions or len(sizes) >= _LEAST_NEGATIVE_VALUES or ("2" in sizes and {"0", "2"} <= others)
     if is_scale or (len(sizes) == 1 and others <= sizes):
         return unknown - negative
     return unknown | negative
