@@ -149,6 +149,14 @@ def test_releases_without_their_raw_rows_meet_the_sign_free_attackers_and_a_warn
     assert any("only attackers that need no signs" in warning for warning in metrics["warnings"])
 
 
+def test_a_gate_does_not_pass_on_the_sign_free_attackers_alone():
+    rng = np.random.default_rng(0)
+    rows = {"embedding": blinded(rng.standard_normal((1800, 8)), blocks=2), "group": rng.integers(2, size=1800)}
+    with auditing_only(attackers=("linear",)):
+        plain, gate = (dvpf.audit(rows, "group", blocks=n, quick=True, fail_above=0.15)["gate"] for n in (0, 2))
+    assert plain["passed"] and gate["outcome"] == "undecided" and "signs could not run" in gate["checks"][0]["reason"]
+
+
 def test_too_many_blocks_to_undo_are_said_to_be():
     assert "over 64 blocks" in blinding_warnings(Blinding(128, has_signs=True))[0]
     assert blinding_warnings(Blinding(64, has_signs=True)) == blinding_warnings(Blinding()) == []

@@ -5,6 +5,7 @@ from typing import Any
 
 from dvpf.attacks.doubts import Doubt, about_coding, about_power, about_raw_rows, about_training_rows
 from dvpf.attacks.leakage_limits import judge_number
+from dvpf.attacks.views import MOST_BLOCKS_TO_UNDO
 from dvpf.audit.section import Found
 
 _MOST_COPIES = 0.3  # short codes coincide nearly this often by chance
@@ -27,12 +28,21 @@ def about_rows(found: Found[Any], *parts: str) -> Iterator[Doubt]:
         yield Doubt(finding, "mend what the warning about the mechanism says")
 
 
+def _about_signs(found: Found[Any]) -> Iterator[Doubt]:
+    blocks = dict(list(found.measurements.values())[-1]).get("blocks", 0)
+    finding = "the attackers that work out a blinded release's signs could not run"
+    if blocks > MOST_BLOCKS_TO_UNDO:
+        yield Doubt(finding, f"blind with at most {MOST_BLOCKS_TO_UNDO} blocks")
+    elif blocks and len(found.measurements) == 1:
+        yield Doubt(finding, "audit the raw rows, with --funnel or --released")
+
+
 def about_attack(found: Found[Any], rows: int | None = None) -> list[Doubt]:
     """Against any figure of attackers that learnt from the attack rows, or from so many `rows` of them."""
     every_row = found.data.rows["attack"]
     rows = rows or every_row
     people = round(found.data.people.get("attack", every_row) * rows / every_row)
-    return [*about_rows(found, "attack", "test"), *about_power(rows, people, found.width)]
+    return [*about_rows(found, "attack", "test"), *about_power(rows, people, found.width), *_about_signs(found)]
 
 
 def _about_number(headline: Any, limit: float) -> Iterator[Doubt]:
