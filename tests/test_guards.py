@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from sklearn.datasets import load_digits
 from transformers import AutoModel
 
 import dvpf
@@ -84,6 +85,14 @@ def test_a_funnel_of_an_earlier_release_gives_nan_for_a_failed_row(failure):
     x[1] = failure
     z = funnel(x).z
     assert z[1].isnan().all() and funnel(x[1]).z.isnan().all() and torch.equal(z[[0, 2]], before[[0, 2]])
+
+
+def test_unusual_rows_of_long_tailed_data_are_released():
+    digits = load_digits()
+    transformer = dvpf.FunnelTransformer(recipe=SHORT_FIT, latent_dim=8).fit(digits.data[800:], digits.target[800:] % 2)
+    assert np.isfinite(transformer.transform(digits.data[:800])).all()
+    with pytest.raises(dvpf.DvpfError, match="another face model"):
+        transformer.transform(digits.data[:800, np.random.default_rng(0).permutation(64)])
 
 
 def test_training_mode_lifts_only_the_input_check_and_only_for_gradients(matching_run):

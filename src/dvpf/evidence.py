@@ -59,7 +59,9 @@ def _distance_limit(check: InputCheck, new_rows: Tensor, people: int) -> float:
     mean_precision = (check.precisions[:-1].sum() + (width - rank) * check.precisions[-1]) / width
     origin = check.distances(torch.zeros(1, width))  # turned rows lie around it, and spread evenly in all directions
     turned = float(origin + (new_rows * check.scale).square().mean() * mean_precision)
-    limit = min((median + turned) / 2, _MOST_ROOM * median)
+    # Pixels and counts have a far longer tail than a face model's rows, and need room for it.
+    far_tail = _ROOM_FOR_OTHER_POPULATIONS * high**2 / max(median, _RIDGE)
+    limit = min((median + turned) / 2, max(_MOST_ROOM * median, far_tail))
     return max(limit, (_ROOM_FOR_OTHER_POPULATIONS + _ROOM_FOR_FEW_PEOPLE / people) * high)
 
 
