@@ -32,7 +32,7 @@ class _Graph(nn.Module):
         given = F.normalize(x) if self.unit_input else x
         # The gallery and other callers cannot be told of a refusal, but a row of NaN matches nothing.
         z = self.funnel.blind(self.funnel.unguarded(given, noise=noise, normalize=self.unit_output))
-        return self.funnel.guard(given, z)
+        return self.funnel.guard(z, self.funnel.accepts(given))
 
 
 class _Converter(nn.Module):

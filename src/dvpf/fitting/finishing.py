@@ -21,12 +21,12 @@ _SAMPLE_BYTES = 2**27
 
 def _population(funnel: FunnelBase, plan: Plan) -> dict[str, Any]:
     """Each source, and all together."""
+    if plan.learns_nothing:
+        return dict(funnel.config.population or {})
     sample = plan.data.source.sample(min(_POPULATION_ROWS, _SAMPLE_BYTES // funnel.input_shape[0] // 4))
     prepared = funnel.prepare(sample.x.to(funnel.device)).cpu()
     parts = [prepared[sample.source == source] for source in sample.source.unique()]
     parts = [part for part in (parts if len(parts) == 1 else [*parts, prepared]) if len(part) >= population.LEAST_ROWS]
-    if plan.learns_nothing:
-        return dict(funnel.config.population or {})
     return {
         "lengths": plan.data.lengths,
         "sources": [{"rows": len(part), **population.describe(part)} for part in parts],

@@ -23,7 +23,7 @@ class FunnelPipeline(Pipeline):
         # Rows go through one at a time, where a rare outlier would look like another face model.
         is_screened = isinstance(inputs, list) and bool(inputs) and not self._takes_images()
         if is_screened:
-            self._funnel.refuse_foreign(torch.cat([self.preprocess(row)["x"] for row in inputs]))
+            self._funnel.screen(torch.cat([self.preprocess(row)["x"] for row in inputs]))
         # One generator for the whole call, or every row would get the same noise.
         generator = None if seed is None else np.random.default_rng(seed)
         return super().__call__(inputs, *args, generator=generator, is_screened=is_screened, **kwargs)
@@ -51,10 +51,9 @@ class FunnelPipeline(Pipeline):
 
     def _forward(self, input_tensors: dict[str, Any], **parameters: Any) -> Any:
         funnel, x = self._funnel, input_tensors["x"]
-        if not parameters.get("is_screened"):
-            funnel.refuse_foreign(x)
+        is_accepted = funnel.accepts(x) if parameters.get("is_screened") else funnel.screen(x)
         z = funnel.unguarded(x, seed=parameters.get("generator"), normalize=parameters.get("normalize", False))
-        return {"z": funnel.blind(funnel.guard(x, z))}
+        return {"z": funnel.blind(funnel.guard(z, is_accepted))}
 
     def postprocess(self, model_outputs: Any, **_: Any) -> Any:
         return model_outputs["z"][0].float().numpy()

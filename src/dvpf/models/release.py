@@ -202,13 +202,15 @@ class FunnelBase(MeasuredModel):
             self.accepts(x[None])[0] if x.ndim == len(self.input_shape) else self._is_usable(x) & self._passes_check(x)
         )
 
-    def refuse_foreign(self, x: Any) -> None:
-        """Raise a ValueError if the input check refuses most rows. The few that slipped through would leak."""
+    def screen(self, x: Any) -> Tensor:
+        """Which rows are accepted. Refusing most is a ValueError, since the few that slipped through would leak."""
         x = _as_tensor(x).to(self.device)
         x = x[None] if x.ndim == len(self.input_shape) else x
-        usable, accepted = int(self._is_usable(x).sum()), int(self.accepts(x).sum())
+        is_accepted = self.accepts(x)
+        usable, accepted = int(self._is_usable(x).sum()), int(is_accepted.sum())
         if 2 * accepted < usable:
             raise ValueError(f"This funnel refuses {usable - accepted:,} of these {usable:,} rows. {FOREIGN_ROWS}")
+        return is_accepted
 
     def draw_noise(self, rows: int, seed: Seed = None) -> Tensor:
         # Not torch's generator: set_seed reaches that, and its 32 bits of seed can be searched.
@@ -245,9 +247,9 @@ class FunnelBase(MeasuredModel):
             z = self.before_blinding(mean, log_variance, noise)
             return nn.functional.normalize(z, dim=1) if normalize else z
 
-    def guard(self, x: Tensor, z: Tensor) -> Tensor:
-        """Z with NaN, which matches nothing, in the rows that the funnel does not accept."""
-        return torch.where(self.accepts(x)[:, None], z, torch.nan)
+    def guard(self, z: Tensor, is_accepted: Tensor) -> Tensor:
+        """Z with NaN, which matches nothing, in the rows that are not accepted."""
+        return torch.where(is_accepted[:, None], z, torch.nan)
 
     def unblinded(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> Tensor:
         """Z before blinding, as anyone who holds the funnel can compute it. It is for attackers, not for release."""
@@ -256,10 +258,10 @@ class FunnelBase(MeasuredModel):
             return self.unblinded(x[None], seed, noise, normalize)[0]
         z = self.unguarded(x, seed, noise, normalize)
         if self.training and torch.is_grad_enabled():  # it may be tuned on rows that it does not accept yet
-            return torch.where(self._is_usable(x)[:, None], z, torch.nan)
-        if not torch.compiler.is_compiling():  # a graph cannot raise
-            self.refuse_foreign(x)
-        return self.guard(x, z)
+            return self.guard(z, self._is_usable(x))
+        if torch.compiler.is_compiling():  # a graph cannot raise
+            return self.guard(z, self.accepts(x))
+        return self.guard(z, self.screen(x))
 
     def forward(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> FunnelOutput:
         """Release one vector per row, or one for a single row. `normalize` scales each to length 1.
