@@ -14,6 +14,7 @@ import typer
 import dvpf
 from dvpf.data.readers import read_table
 from dvpf.fitting.hiding import HidesTooLittleError
+from dvpf.fitting.limits import BEST_FOUND
 from dvpf.loading import load_funnel
 from dvpf.statistics.comparison import comparison_for
 from dvpf.statistics.matching import all_pairs
@@ -40,14 +41,14 @@ def main(data: Path, output_dir: Path) -> None:
         try:
             funnel = dvpf.train(data / "fairface.parquet", "gender", output_dir=run, resume=True, **options)
         except HidesTooLittleError:
-            run /= "best_found"
+            run /= BEST_FOUND
             funnel = load_funnel(run)
         record = json.loads((run / "run.json").read_text())
         rows[0]["leakage"] = 100 * record["trade_off"]["raw"]["leakage"]["gender"]["strongest"]
         rows.append(
             {
                 "funnel": job,
-                "fails": run.name == "best_found",
+                "fails": run.name == BEST_FOUND,
                 "width": funnel.config.latent_dim,
                 "blocks": funnel.config.blocks,
                 "TMR at 1e-3": tmr(np.asarray(dvpf.apply(funnel, enrolled)), funnel.config.blocks),

@@ -13,7 +13,7 @@ _LEAST_ATTACK_ROWS = 800
 _AMPLE_ATTACK_ROWS = 5000  # at any width
 _ROWS_THAT_ONE_PERSON_IS_WORTH = 2
 _HIGH_SCORE = 0.5  # of the way from chance to perfect
-_STRAY_TRAINING_ROWS = 0.01  # public data sets repeat a few photos across their splits
+STRAY_TRAINING_ROWS = 0.01  # public data sets repeat a few photos across their splits
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def about_power(rows: int, people: int, width: int, kind: str = "attack") -> Ite
 
 
 def about_training_rows(share: float, kind: str) -> Iterator[Doubt]:
-    if share > _STRAY_TRAINING_ROWS:
+    if share > STRAY_TRAINING_ROWS:
         yield Doubt(
             f"{share:.0%} of the {kind} rows trained or tuned the funnel", "give only rows that the funnel never saw"
         )

@@ -146,6 +146,7 @@ def train(
     if verification is not None and utility is not None:
         raise DvpfError("--verification is for a funnel that keeps identity, and --utility keeps a label. Drop one.")
     blinding = {} if blocks is None else {"blinding": {"blocks": blocks}}
+    resumed = Path(output_dir).expanduser() if resume and output_dir else None
     request = Request(
         sensitive=as_names(sensitive),
         recipe=recipe,
@@ -154,9 +155,8 @@ def train(
         identity=identity,
         max_leakage=max_leakage,
         min_tmr=min_tmr,
-        resumed_format=run_folder.recipe_format(Path(output_dir).expanduser()) if resume and output_dir else None,
-        resumes_a_projection=bool(resume and output_dir)
-        and run_folder.was_begun_as_a_projection(Path(output_dir or "").expanduser()),
+        resumed_format=run_folder.recipe_format(resumed) if resumed else None,
+        resumes_a_projection=resumed is not None and run_folder.was_begun_as_a_projection(resumed),
         backbone=backbone,
         backbone_layer=backbone_layer,
         init_from=init_from,
@@ -165,8 +165,8 @@ def train(
         seed=seed,
         blind=blind,
     )
-    if resume and output_dir:
-        request = with_earlier_limits(request, Path(output_dir).expanduser())
+    if resumed:
+        request = with_earlier_limits(request, resumed)
     if push_checkpoint and not push_to_hub:
         raise DvpfError("--push-checkpoint needs a repository. Name one with --push-to-hub.")
     if push_checkpoint and request.is_search:

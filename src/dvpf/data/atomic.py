@@ -123,9 +123,13 @@ def atomic_files(folder: Path, last: str) -> Iterator[Path]:
             folder.rmdir()
 
 
+def json_text(content: Any) -> str:
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"
+
+
 def write_json(target: Path, content: Any) -> None:
     with atomic_path(target) as staged:
-        staged.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        staged.write_text(json_text(content), encoding="utf-8")
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:

@@ -6,13 +6,14 @@ from itertools import islice
 
 import numpy as np
 
-from dvpf.data.formats.images import ImageRef, UnreadableImageError, decode, to_pixels
+from dvpf.data.formats.images import ImageRef, UnreadableImageError, decode
 from dvpf.data.labels import FACE_COLUMNS
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import align, center_crop
 from dvpf.faces.detection import Detector, Sighting
 from dvpf.faces.embedder import Embedder
+from dvpf.models.pictures import to_pixels
 from dvpf.statistics.comparison import unit
 
 CHUNK_IMAGES = 256

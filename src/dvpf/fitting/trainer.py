@@ -97,16 +97,15 @@ def _save(funnel: FunnelBase, plan: Plan, run: Run, write_card: Callable[[Funnel
     findings += run.notes.get(UNMEASURED_LEAK, [])
     if findings:
         funnel.config.provenance["barely_hidden"] = findings
-    is_refused = bool(findings) and not plan.may_hide_little
-    if is_refused:
+    target = run.folder
+    if findings and not plan.may_hide_little:
         record[_REFUSAL] = _refusal(findings, plan, record)
-    elif findings and plan.max_leakage is None and plan.min_tmr is None:  # a search reports its own trials
-        warn(f"This funnel hides little: {'; '.join(findings)}.")
-    target = run.folder / BEST_FOUND if is_refused else run.folder
-    if is_refused:
+        target = run.folder / BEST_FOUND
         remove(target)
         run_folder.begin(target, plan.recipe.to_yaml())
         shutil.copyfile(run.folder / LOSS_LOG, target / LOSS_LOG)
+    elif findings and plan.max_leakage is None and plan.min_tmr is None:  # a search reports its own trials
+        warn(f"This funnel hides little: {'; '.join(findings)}.")
     run_folder.save_run(target, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan), write_card(funnel))
     remove(run.folder / CHECKPOINT)
     remove(run.folder / run_folder.FITTED)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dvpf.attacks.doubts import STRAY_TRAINING_ROWS
 from dvpf.data.batches import Batch, BatchSource
 from dvpf.data.formats.choice import column_key
 from dvpf.data.labels import (
@@ -40,7 +41,6 @@ _LEAST_ROWS = 20
 _MOST_VALIDATION_BYTES = 2**28
 _ROWS_PER_DIMENSION = 20
 _RARE_CLASS_ROWS = 100
-_STRAY_TRAINING_ROWS = 0.01  # public data sets repeat a few photos across their splits
 _NOMINAL_IMAGE_RANK = 32  # pixels have no useful rank; this one sizes Z and the warnings about few rows
 
 
@@ -210,7 +210,7 @@ def _hold_out_of_each(
 def _new_to_the_funnel(held: np.ndarray, is_training_row: np.ndarray) -> np.ndarray:
     """A funnel hides its training rows far better than new ones, so they must not judge it."""
     repeated = (held & is_training_row).sum()
-    if repeated <= _STRAY_TRAINING_ROWS * held.sum():
+    if repeated <= STRAY_TRAINING_ROWS * held.sum():
         return held
     found = f"{repeated / held.sum():.0%} of the validation rows are also training rows"
     if held.sum() - repeated < _LEAST_ROWS:

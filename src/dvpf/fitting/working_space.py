@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dvpf.attacks.doubts import STRAY_TRAINING_ROWS
 from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import warn
 from dvpf.fitting.recipe import Recipe
@@ -49,7 +50,7 @@ def with_given_sightings(data: TrainingData, sightings: RealSightings) -> Traini
     """These rows choose the width, so a resumed run must have the same, and an audit must know them."""
     fingerprints = row_fingerprints(sightings.x)
     repeated = np.isin(fingerprints, data.fingerprints).mean()
-    if repeated > 0.01:
+    if repeated > STRAY_TRAINING_ROWS:
         warn(f"{repeated:.0%} of the --verification rows are also in the training data, so their TMR may mislead.")
     digest = hashlib.sha256(data.digest.encode() + fingerprints.tobytes() + sightings.people.tobytes())
     data = replace(data, digest=digest.hexdigest()[:16], fingerprints=np.union1d(data.fingerprints, fingerprints))

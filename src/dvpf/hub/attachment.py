@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dvpf.audit.matching.results import Verification
 from dvpf.audit.results import Audit, read_audit
-from dvpf.data.atomic import FILE_MODE, atomic_path
+from dvpf.data.atomic import FILE_MODE, atomic_path, json_text
 from dvpf.data.outputs import locked_folder
 from dvpf.errors import DvpfError, warn
 from dvpf.fitting.run_folder import CARD, CONFIG
@@ -58,32 +58,30 @@ def take_results(funnel: FunnelBase, audit: Audit) -> None:
 
 def attached_audit(funnel: FunnelBase, run: Path | None) -> Audit | None:
     """The audit in the run's folder, unless the funnel's weights have changed since."""
-    if run is not None and (run / _UNFINISHED).exists():
+    if run is None:
+        return None
+    if (run / _UNFINISHED).exists():
         raise DvpfError(f"The last `dvpf audit --attach` on {run} did not finish. Run it again.")
-    audit = read_audit(run / ATTACHED_AUDIT) if run is not None and (run / ATTACHED_AUDIT).exists() else None
+    audit = read_audit(run / ATTACHED_AUDIT) if (run / ATTACHED_AUDIT).exists() else None
     return audit if audit is not None and _is_about(audit, funnel) else None
 
 
 def check_gate(funnel: FunnelBase, is_failure_allowed: bool) -> None:
-    gate = funnel.measured("audit").get("gate")
-    if gate not in (None, "passed") and not is_failure_allowed:
+    gate = funnel.unpassed_gate()
+    if gate is not None and not is_failure_allowed:
         raise DvpfError(
             f"The gate of this funnel's audit {'failed' if gate == 'failed' else 'was undecided'}, so it is neither "
             "exported nor pushed. Attach an audit that passes its gate, or pass --allow-failed-gate."
         )
 
 
-def _as_json(content: object) -> str:
-    return json.dumps(content, indent=2, allow_nan=False) + "\n"
-
-
 def _attached_files(run: Path, funnel: FunnelBase, audit: Audit) -> dict[str, str]:
     config = json.loads((run / CONFIG).read_text(encoding="utf-8"))
     config |= {"thresholds": funnel.config.thresholds, "audit": funnel.config.audit}
     files = {
-        ATTACHED_AUDIT: _as_json(audit.to_json()),
+        ATTACHED_AUDIT: json_text(audit.to_json()),
         CARD: model_card(funnel, metrics=audit, has_old_code=not (run / "measured.py").exists()),
-        CONFIG: _as_json(config),
+        CONFIG: json_text(config),
     }
     if (run / CARD).exists() and not is_our_card((run / CARD).read_text(encoding="utf-8", errors="replace")):
         warn(f"{run / CARD} was not written by dvpf, so it is left as it is. Delete it to get a model card there.")

@@ -63,6 +63,11 @@ class MeasuredModel(DvpfModel):
         """Store a measurement of the present weights."""
         setattr(self.config, name, figures and {**figures, "fingerprint": self.fingerprint()})
 
+    def unpassed_gate(self) -> str | None:
+        """The outcome of the attached gate, if that is "failed" or "undecided"."""
+        gate = self.measured("audit").get("gate")
+        return None if gate in (None, "passed") else str(gate)
+
     def audited_thresholds(self) -> dict[str, float]:
         is_stale = self.config.audit is not None and not self.measured("audit")
         return {} if is_stale else dict(self.config.thresholds or {})

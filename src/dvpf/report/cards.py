@@ -201,7 +201,7 @@ def model_card(
         has_old_code=has_old_code,
         membership=membership_sentence(funnel),
         thresholds=funnel.audited_thresholds(),
-        has_failed_a_gate=funnel.measured("audit").get("gate") not in (None, "passed"),
+        has_failed_a_gate=funnel.unpassed_gate() is not None,
         lowest_transformers=LOWEST_TRANSFORMERS,
         origin=origin,
         class_rows=_class_rows((config.trained_on or {}).get("classes", {})),

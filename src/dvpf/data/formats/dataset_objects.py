@@ -10,9 +10,10 @@ from PIL import Image
 
 from dvpf.data.formats.arrays import image_table, matrix_shape, to_numpy
 from dvpf.data.formats.arrow import as_column, from_arrow, from_scan
-from dvpf.data.formats.images import encode_png, to_pixels, upright_rgb
+from dvpf.data.formats.images import encode_png
 from dvpf.data.table import Table, place_in
 from dvpf.errors import DvpfError, listing
+from dvpf.models.pictures import to_pixels, upright_rgb
 
 
 def is_dataset(data: object) -> bool:

@@ -12,8 +12,7 @@ from PIL import Image, UnidentifiedImageError
 
 from dvpf.data.limits import MAX_IMAGE_PIXELS
 from dvpf.errors import DvpfError, missing_extra
-from dvpf.models.pictures import to_pixels as to_pixels
-from dvpf.models.pictures import upright_rgb
+from dvpf.models.pictures import to_pixels, upright_rgb
 
 ImageRef = Path | bytes | np.ndarray | None  # a file, its content, or [height, width, 3] pixels
 # The endings that mark a name as an image's. A file with another ending is judged by its content.
