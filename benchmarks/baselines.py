@@ -8,9 +8,9 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import RidgeClassifier
 
 from dvpf.erasure.settings import SizeSettings
-from dvpf.fitting.objectives.leakage import mmd
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.statistics.principal import Principal
+from dvpf.training.objectives.leakage import mmd
 
 _IVE_ROWS = 6000
 _IVE_ROUNDS = 8

@@ -13,11 +13,11 @@ import typer
 
 import dvpf
 from dvpf.data.readers import read_table
-from dvpf.fitting.hiding import HidesTooLittleError
-from dvpf.fitting.limits import BEST_FOUND
-from dvpf.loading import load_funnel
+from dvpf.inference.loading import load_funnel
 from dvpf.statistics.comparison import comparison_for
 from dvpf.statistics.matching import all_pairs
+from dvpf.training.hiding import HidesTooLittleError
+from dvpf.training.limits import BEST_FOUND
 from faces import print_table
 
 

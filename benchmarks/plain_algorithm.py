@@ -8,14 +8,16 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
-from dvpf.fitting.objectives import steps as role
-from dvpf.fitting.objectives.steps import LATENT_NOISE, draw
+from dvpf.training.objectives import steps as role
+from dvpf.training.objectives.steps import LATENT_NOISE, draw
 
 
 def epoch(networks: dict[str, Any], loader: DataLoader[Any], attribute: str, alpha: float = 1.0) -> None:
     optimizers = {name: torch.optim.Adam(network.parameters()) for name, network in networks.items()}
     phi, theta, xi, psi = (networks[name] for name in (role.ENCODER, role.DECODER, role.CLASSIFIER, role.PRIOR))
-    eta, omega, tau = (networks[name] for name in (role.LATENT_JUDGE, role.OUTPUT_JUDGE, role.LABEL_JUDGE))
+    eta, omega, tau = (
+        networks[name] for name in (role.LATENT_DISCRIMINATOR, role.OUTPUT_DISCRIMINATOR, role.LABEL_DISCRIMINATOR)
+    )
 
     def endless() -> Iterator[tuple[Tensor, Tensor]]:
         while True:
@@ -47,10 +49,10 @@ def epoch(networks: dict[str, Any], loader: DataLoader[Any], attribute: str, alp
         z = encode(x)
         update(F.mse_loss(theta(z), x) - alpha * F.cross_entropy(xi(z)[attribute], s), role.ENCODER, role.DECODER)
         update(F.cross_entropy(xi(z.detach())[attribute], s), role.CLASSIFIER)
-        update(alpha * judged(eta, encode(next(batches)[0]), prior()), role.LATENT_JUDGE)
+        update(alpha * judged(eta, encode(next(batches)[0]), prior()), role.LATENT_DISCRIMINATOR)
         update(-alpha * judged(eta, encode(next(batches)[0]), prior()), role.ENCODER, role.PRIOR)
-        update(judged(omega, next(batches)[0], theta(prior())), role.OUTPUT_JUDGE)
+        update(judged(omega, next(batches)[0], theta(prior())), role.OUTPUT_DISCRIMINATOR)
         z = prior()
         fooled = F.softplus(-omega(theta(z))).mean() + F.softplus(-tau(labels(z))).mean()
         update(fooled, role.PRIOR, role.DECODER, role.CLASSIFIER)
-        update(judged(tau, F.one_hot(next(batches)[1], 2).float(), labels(prior())), role.LABEL_JUDGE)
+        update(judged(tau, F.one_hot(next(batches)[1], 2).float(), labels(prior())), role.LABEL_DISCRIMINATOR)

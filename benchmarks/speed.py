@@ -21,10 +21,10 @@ from torch.utils.data import DataLoader
 
 import dvpf
 import plain_algorithm
-from dvpf.data.formats.writers import Vectors, write_vectors
 from dvpf.data.readers import read_table
+from dvpf.data.writers import Vectors, write_vectors
 from dvpf.faces.backbones import load_embedder
-from dvpf.fitting.engine.loop import Loop
+from dvpf.training.engine.loop import Loop
 
 app = typer.Typer()
 os.environ["DVPF_QUIET"] = "1"
@@ -218,7 +218,7 @@ def ijbc() -> None:
     code = """
 import time, numpy as np
 from dvpf.audit.matching.protocols import verify_protocol
-from dvpf.data.formats.protocols import Protocol, Templates
+from dvpf.data.importers.protocols import Protocol, Templates
 rng, images, pairs = np.random.default_rng(0), 69_000, 15_000_000
 z, same = rng.standard_normal((images, 512), np.float32), rng.random(pairs, np.float32) < 0.001
 first, second = rng.integers(23_000, size=(2, pairs), dtype=np.int32)

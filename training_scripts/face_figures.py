@@ -10,8 +10,8 @@ import numpy as np
 from dvpf.data.labels import MISSING, read_classes, read_identities
 from dvpf.data.splits import place_in_group, subsample
 from dvpf.data.table import Table
-from dvpf.loading import load_funnel
-from dvpf.releasing import release_array
+from dvpf.inference.loading import load_funnel
+from dvpf.inference.releasing import release_array
 from dvpf.report.figures import draw_confusion, panels, plot_style, save, short
 from dvpf.report.maps import embed, scatter
 from dvpf.report.sweep_plots import Cell, grouped, weights_of

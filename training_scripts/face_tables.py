@@ -10,9 +10,9 @@ from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
 
 import dvpf
 from dvpf.audit.data import assemble
-from dvpf.audit.digest import digest
 from dvpf.audit.evidence import Scope
 from dvpf.audit.runner import Auditor
+from dvpf.audit.sweep_summary import digest
 from dvpf.commands.audit_inputs import verification_inputs
 from dvpf.data.atomic import read_json, write_json
 from dvpf.report.sweep_plots import Cell

@@ -7,12 +7,14 @@ from contextlib import contextmanager, nullcontext
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from dvpf.runtime import is_main_rank
+
 _console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 _LINES_PER_TASK = 5
 
 
 def _is_silent() -> bool:
-    return os.environ.get("RANK", "0") != "0" or os.environ.get("DVPF_QUIET", "0") != "0"
+    return not is_main_rank() or os.environ.get("DVPF_QUIET", "0") != "0"
 
 
 def say(message: str) -> None:

@@ -49,8 +49,8 @@ def show_audit(metrics: dict[str, Any], folder: Path) -> None:
 
 
 def show_run(folder: Path) -> None:
-    from dvpf.fitting.run_folder import read_record
-    from dvpf.fitting.trade_off import TradeOff
+    from dvpf.training.run_folder import read_record
+    from dvpf.training.trade_off import TradeOff
 
     record = read_record(folder.expanduser()) or {}
     if "method" in record:

@@ -19,7 +19,7 @@ from dvpf.attacks.raw_rows.cells import Clustering, find_clusterings
 from dvpf.attacks.settings import AUDIT_SETTINGS, AttackSettings
 from dvpf.attacks.views import NOT_BLINDED, Blinding, Views
 from dvpf.data.splits import folds
-from dvpf.devices import statistics_device
+from dvpf.runtime import statistics_device
 
 QUICK = ("linear", "quadratic", "weighted_neighbours")
 ROW_HUNGRY = ("weighted_neighbours", "mixture", "mixture_and_neighbours")  # those that gain most from more rows

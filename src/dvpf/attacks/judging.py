@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from dvpf.attacks.doubts import Doubt, roughly
+from dvpf.attacks.preconditions import Doubt, roughly
 from dvpf.attacks.results import Check
 
 _MOST_TIMES_AS_MANY = 100  # beyond this, more rows are no practical remedy

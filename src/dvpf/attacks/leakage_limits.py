@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from dvpf.attacks.base import MANY_CLASSES
-from dvpf.attacks.doubts import Doubt, about_coding, about_raw_rows, about_thin_classes
 from dvpf.attacks.judging import Estimate, judge, qualified
+from dvpf.attacks.preconditions import Doubt, about_coding, about_raw_rows, about_thin_classes
 from dvpf.attacks.results import Check, Reading
 
 _MOST_TIMES_CHANCE = 10  # with many classes, a few points above chance are already this many times chance

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dvpf.data.splits import hold_out
-from dvpf.devices import statistics_device
+from dvpf.runtime import statistics_device
 
 _LEAST_UPDATES_PER_EPOCH = 24
 _HELD_OUT_SHARE = 1 / 8

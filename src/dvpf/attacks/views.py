@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dvpf.devices import statistics_device
+from dvpf.runtime import statistics_device
 from dvpf.statistics.whitening import ROUNDING_NOISE, Projection
 from dvpf_gallery.scores import blinded, in_blocks
 

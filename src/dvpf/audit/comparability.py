@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from dvpf.attacks.doubts import about_training_rows
+from dvpf.attacks.preconditions import about_training_rows
 from dvpf.audit.record import Record
 from dvpf.audit.results import Audit
 from dvpf.errors import listing

@@ -9,8 +9,8 @@ from dvpf.attacks.identities.linkage import linkable_rows
 from dvpf.attacks.labels import joint_labels
 from dvpf.audit.label_columns import FIRST_ROWS, candidates, is_row_id
 from dvpf.data.file_names import locate, names_like
-from dvpf.data.formats.choice import column_key
-from dvpf.data.formats.protocols import Protocol
+from dvpf.data.importers.choice import column_key
+from dvpf.data.importers.protocols import Protocol
 from dvpf.data.labels import (
     IDENTITY,
     MISSING,

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dvpf.data.formats.images import content_of
-from dvpf.data.formats.protocols import Protocol
+from dvpf.data.importers.images import content_of
+from dvpf.data.importers.protocols import Protocol
 from dvpf.data.labels import MISSING, Labels, class_key
 from dvpf.data.table import Table
 

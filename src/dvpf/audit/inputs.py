@@ -8,7 +8,7 @@ import numpy as np
 from dvpf.audit import hashes
 from dvpf.audit.data import AuditData, Rows
 from dvpf.audit.record import Holds, Input
-from dvpf.data.formats.protocols import Protocol
+from dvpf.data.importers.protocols import Protocol
 from dvpf.data.table import Source, Table
 
 

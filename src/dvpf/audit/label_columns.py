@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.formats.choice import column_key
-from dvpf.data.formats.text import is_number
+from dvpf.data.importers.choice import column_key
+from dvpf.data.importers.text import is_number
 from dvpf.data.labels import FACE_COLUMNS, MISSING, plain_text, read_classes
 from dvpf.data.numbers import read_in_ranges
 from dvpf.data.table import Table, concatenate

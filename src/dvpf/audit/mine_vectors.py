@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from dvpf.attacks.probes import private_seed
-from dvpf.audit.facts import Figure
 from dvpf.audit.information import BITS_PER_NAT, LOWER_BOUND, figure
+from dvpf.audit.metadata import Figure
 from dvpf.audit.mine import CorrectedLoss, bounded, donsker_varadhan, make_critic
 from dvpf.data.splits import folds
 from dvpf.errors import DvpfError

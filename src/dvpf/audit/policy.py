@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
 
 from dvpf.audit.catalogue import SECTIONS
-from dvpf.data.formats.yaml_files import read_yaml
+from dvpf.data.importers.yaml_files import read_yaml
 from dvpf.errors import DvpfError, explain
 
 Policy = Mapping[str, Any]  # the value of each limit that is set, by its name, such as "leakage.headline"

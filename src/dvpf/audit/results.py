@@ -10,7 +10,7 @@ from pydantic import ValidationError, model_validator
 
 from dvpf.attacks.results import Check, Linkage, Result, Word
 from dvpf.audit.catalogue import SECTIONS
-from dvpf.audit.facts import DataFacts, FunnelFacts, Line, OpenResult, Training
+from dvpf.audit.metadata import DataFacts, FunnelFacts, Line, OpenResult, Training
 from dvpf.audit.record import Record
 from dvpf.audit.section import Found, R, Section
 from dvpf.audit.sections.leakage import Leakage

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from dvpf.attacks.doubts import unreadable_labels
-from dvpf.audit import soundness
+from dvpf.attacks.preconditions import unreadable_labels
+from dvpf.audit import data_checks
 from dvpf.audit.campaigns import Campaigns
 from dvpf.audit.data import AuditData
 from dvpf.audit.evidence import Scope, Side
-from dvpf.audit.facts import DataFacts
 from dvpf.audit.inputs import Inputs
 from dvpf.audit.measure import measure
 from dvpf.audit.mechanisms.base import Mechanism, Origin
+from dvpf.audit.metadata import DataFacts
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS_FORMAT, Findings, Measurements
 from dvpf.errors import warn
@@ -25,7 +25,7 @@ class Auditor:
         self._seed = seed
         self._given = Representation("released" if is_released else "raw", data, data.load())
         self._campaigns = Campaigns(self._given)
-        self._duplicates = soundness.near_duplicates(self._given.views)
+        self._duplicates = data_checks.near_duplicates(self._given.views)
         self._measured: dict[tuple[str, ...], Measurements] = {}
 
     def _measure_given(self, attributes: Sequence[str]) -> Measurements:
@@ -36,7 +36,7 @@ class Auditor:
     def _seen(self, origin: Origin) -> dict[str, float] | None:
         if origin.rows is None:
             return None
-        seen = soundness.seen_in_training(self._given.arrays, origin.rows)
+        seen = data_checks.seen_in_training(self._given.arrays, origin.rows)
         parts = self.data.parts
         if "verification" in parts and parts.get("second", parts["test"]).table is parts["verification"].table:
             del seen["verification"]  # the same rows need only one warning
@@ -46,14 +46,14 @@ class Auditor:
     def run(self, mechanism: Mechanism | None, attributes: Sequence[str]) -> tuple[Findings, list[Representation]]:
         origin = mechanism.origin if mechanism else Origin()
         seen = self._seen(origin)
-        warnings = soundness.warnings_for(self.data, seen, self._duplicates, keeps_identity=not origin.kept_label)
+        warnings = data_checks.warnings_for(self.data, seen, self._duplicates, keeps_identity=not origin.kept_label)
         sides = [self._given]
         if mechanism is not None:
             warnings += mechanism.input_warnings(self.data, self._given.arrays)
             sides.append(self._given.through(mechanism, self._seed))
         release = sides[-1].release
         warnings += release.facts.doubts if release else ()
-        warnings += soundness.blinding_warnings(sides[-1].blinding)
+        warnings += data_checks.blinding_warnings(sides[-1].blinding)
         for message in warnings:  # before the long part, so that a user can stop and mend the cause
             warn(message)
         measured = {self._given.name: self._measure_given(attributes)}
@@ -71,7 +71,7 @@ class Auditor:
             seen_in_training=seen,
             **self._duplicates,
             people={name: len(set(part.groups.tolist())) for name, part in self.data.parts.items()},
-            copies=soundness.copies(self.data, self._given.arrays),
+            copies=data_checks.copies(self.data, self._given.arrays),
             other_columns=self.data.others,
             left_out_of_headline=self.data.left_out_of_headline,
             skipped_columns=self.data.skipped_columns,
@@ -81,7 +81,7 @@ class Auditor:
             funnel=release.facts if release else None,
             data=facts,
             warnings=[inputs.without_paths(message) for message in warnings],
-            shortcuts=soundness.shortcuts(self.data),
+            shortcuts=data_checks.shortcuts(self.data),
             raw=measured.get("raw"),
             released=measured.get("released"),
             training=origin.training,

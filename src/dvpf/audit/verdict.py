@@ -3,7 +3,7 @@
 from typing import get_args
 
 from dvpf.audit.catalogue import SECTIONS
-from dvpf.audit.facts import Line, Topic
+from dvpf.audit.metadata import Line, Topic
 from dvpf.audit.results import Findings
 
 

@@ -13,21 +13,21 @@ import pyarrow as pa
 from datasets.features.features import FeatureType
 
 from dvpf.data.file_names import file_names, locate
-from dvpf.data.formats.arrow import as_column
-from dvpf.data.formats.dataset_objects import from_dataset
-from dvpf.data.formats.images import ImageRef, UnreadableImageError, content_of, decode, encode_png
-from dvpf.data.formats.writers import vector_column
+from dvpf.data.hub_names import HUB_PREFIX, hub_name
+from dvpf.data.importers.arrow import as_column
+from dvpf.data.importers.dataset_objects import from_dataset
+from dvpf.data.importers.images import ImageRef, UnreadableImageError, content_of, decode, encode_png
 from dvpf.data.labels import MISSING, read_classes
 from dvpf.data.readers import load_hub_dataset, read_table
 from dvpf.data.stamps import Stamp, blocks_of
 from dvpf.data.table import Table
+from dvpf.data.writers import vector_column
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import TEMPLATE_SIDE
 from dvpf.faces.backbones import load_embedder
 from dvpf.faces.detection import Detector
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
 from dvpf.faces.landmarks import LANDMARKS, landmarks_of
-from dvpf.hub_names import HUB_PREFIX, hub_name
 from dvpf.progress import track
 
 

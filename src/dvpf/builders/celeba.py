@@ -8,8 +8,8 @@ import numpy as np
 from dvpf.builders.base import ImageSetBuilder
 from dvpf.builders.layout import find_file, recoded, require_file, with_images
 from dvpf.builders.people import split_by_person
-from dvpf.data.formats.arrow import as_column
-from dvpf.data.formats.lists import read_fields
+from dvpf.data.importers.arrow import as_column
+from dvpf.data.importers.lists import read_fields
 from dvpf.data.joins import join_labels
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError

@@ -11,8 +11,8 @@ import numpy as np
 from dvpf.builders.base import ImageSetBuilder
 from dvpf.builders.layout import require_file
 from dvpf.data.coloring import COLORS, color_shares, draw_colors, paint
-from dvpf.data.formats.arrays import from_array, with_columns
-from dvpf.data.formats.text import read_bytes
+from dvpf.data.importers.arrays import from_array, with_columns
+from dvpf.data.importers.text import read_bytes
 from dvpf.data.labels import read_classes
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.data.file_names import file_names, locate
-from dvpf.data.formats.photo_folders import find_photos
+from dvpf.data.importers.photo_folders import find_photos
 from dvpf.data.labels import class_key, read_classes
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing

@@ -6,9 +6,9 @@ from pathlib import Path
 from dvpf.builders.base import ImageSetBuilder
 from dvpf.builders.people import split_by_person
 from dvpf.data.file_names import file_names
-from dvpf.data.formats.arrow import as_column
-from dvpf.data.formats.choice import caseless
-from dvpf.data.formats.photo_folders import LeftOut, find_photos, warn_of_left_out
+from dvpf.data.importers.arrow import as_column
+from dvpf.data.importers.choice import caseless
+from dvpf.data.importers.photo_folders import LeftOut, find_photos, warn_of_left_out
 from dvpf.data.joins import join_labels
 from dvpf.data.readers import Data, read_labels
 from dvpf.data.table import Table, concatenate

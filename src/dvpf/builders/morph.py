@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 from dvpf.builders.base import ImageSetBuilder
 from dvpf.builders.layout import recoded, require_file, with_images
 from dvpf.builders.people import one_label_per_person, split_by_person
-from dvpf.data.formats.arrow import as_column
+from dvpf.data.importers.arrow import as_column
 from dvpf.data.readers import read_labels
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from dvpf.commands.options import as_names, check_seed
-from dvpf.data.formats.choice import column_key
-from dvpf.data.formats.image_tables import write_images
-from dvpf.data.formats.writers import Vectors, check_format, write_vectors
+from dvpf.data.importers.choice import column_key
+from dvpf.data.importers.image_tables import write_images
 from dvpf.data.labels import IDENTITY, read_classes
 from dvpf.data.outputs import output_file
 from dvpf.data.parts import Parts, Ranks
@@ -18,15 +17,22 @@ from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import refused_rows
 from dvpf.data.splits import groups_of
 from dvpf.data.table import Table
-from dvpf.decoding import Decoder, load_decoder
+from dvpf.data.writers import Vectors, check_format, write_vectors
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.evidence import evidence_of
-from dvpf.fitness import PopulationCheck, screen
-from dvpf.loading import FunnelLike, best_device, load_funnel, run_folder_of
-from dvpf.measures import CALIBRATION_ROWS, is_off_centre, measure_notice, needs_measure_notice, score_name
+from dvpf.inference.decoding import Decoder, load_decoder
+from dvpf.inference.evidence import evidence_of
+from dvpf.inference.input_checks import PopulationCheck, screen
+from dvpf.inference.loading import FunnelLike, best_device, load_funnel, run_folder_of
+from dvpf.inference.releasing import as_input_of, release_array, stamp_of
+from dvpf.inference.threshold_notice import (
+    CALIBRATION_ROWS,
+    is_off_centre,
+    measure_notice,
+    needs_measure_notice,
+    score_name,
+)
 from dvpf.models.release import FunnelBase, noise_source
 from dvpf.progress import say
-from dvpf.releasing import as_input_of, release_array, stamp_of
 
 _AS_NAN = "Such rows are released as NaN, which matches nothing."
 

@@ -28,8 +28,8 @@ from dvpf.data.readers import Data, as_sources, read_joined, read_table, read_ta
 from dvpf.data.screening import not_failed
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, explaining_memory, listing
-from dvpf.hub.attachment import attach_audit
-from dvpf.loading import run_folder_of
+from dvpf.inference.loading import run_folder_of
+from dvpf.publishing.attachment import attach_audit
 
 _UNNAMED_LABEL = "label"
 _LOST_WITHOUT = {

@@ -3,16 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from dvpf.audit.facts import Training
 from dvpf.audit.mechanisms.base import Origin
 from dvpf.audit.mechanisms.own import OwnFunnel
-from dvpf.data.formats.protocols import Protocol, read_protocol
+from dvpf.audit.metadata import Training
+from dvpf.data.importers.protocols import Protocol, read_protocol
 from dvpf.data.readers import Data, as_sources, read_table
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError
-from dvpf.fitting import run_folder
-from dvpf.loading import run_folder_of
+from dvpf.inference.loading import run_folder_of
 from dvpf.models.release import FunnelBase
+from dvpf.training import run_folder
 
 
 def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None, Protocol | None]:

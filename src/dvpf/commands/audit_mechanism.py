@@ -13,12 +13,12 @@ from dvpf.audit.mechanisms.function import Function
 from dvpf.audit.mechanisms.graph import Graph
 from dvpf.commands.audit_inputs import with_its_run
 from dvpf.data.blinding import agreed_blocks, as_blinded, refuse_unstated_blinding, stamped_blocks
-from dvpf.data.formats.choice import with_every_number
+from dvpf.data.importers.choice import with_every_number
 from dvpf.data.readers import Data, as_sources, read_table
 from dvpf.data.table import Table
-from dvpf.decoding import load_decoder
 from dvpf.errors import DvpfError
-from dvpf.loading import FunnelLike, best_device, load_funnel
+from dvpf.inference.decoding import load_decoder
+from dvpf.inference.loading import FunnelLike, best_device, load_funnel
 from dvpf.models.release import FunnelBase
 
 MechanismLike = FunnelLike | Callable[[Any], Any]

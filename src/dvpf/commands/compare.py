@@ -5,7 +5,7 @@ import numpy as np
 from dvpf.commands.scoring import blocks_to_score
 from dvpf.data.readers import Data, read_releases
 from dvpf.errors import explaining_memory
-from dvpf.loading import FunnelLike
+from dvpf.inference.loading import FunnelLike
 from dvpf.statistics.comparison import comparison_for, unit
 
 

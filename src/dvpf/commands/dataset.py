@@ -7,10 +7,10 @@ from typing import Any
 
 from dvpf.commands.options import check_seed
 from dvpf.data.atomic import atomic_files, remove, scratch_in
-from dvpf.data.formats.writers import write_list, write_parquet
 from dvpf.data.outputs import output_folder
+from dvpf.data.writers import write_list, write_parquet
 from dvpf.errors import DvpfError, explaining_memory, listing
-from dvpf.hub.pushing import DATASET_FORMAT, DATASET_RECORD, push_dataset, refuse_licensed
+from dvpf.publishing.pushing import DATASET_FORMAT, DATASET_RECORD, push_dataset, refuse_licensed
 from dvpf.report.cards import dataset_card
 
 _ROWS_PER_GROUP = 1000

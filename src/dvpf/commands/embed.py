@@ -14,10 +14,9 @@ import pyarrow as pa
 
 from dvpf.data.atomic import atomic_path, remove
 from dvpf.data.file_names import file_names
-from dvpf.data.formats.arrow import as_column
-from dvpf.data.formats.images import content_of, readable_formats
-from dvpf.data.formats.photo_folders import LeftOut, count_by_reason
-from dvpf.data.formats.writers import Vectors, check_format, write_list, write_vectors
+from dvpf.data.importers.arrow import as_column
+from dvpf.data.importers.images import content_of, readable_formats
+from dvpf.data.importers.photo_folders import LeftOut, count_by_reason
 from dvpf.data.joins import join_labels
 from dvpf.data.labels import FACE_COLUMNS, IDENTITY
 from dvpf.data.outputs import output_file
@@ -25,6 +24,7 @@ from dvpf.data.parts import Parts, Ranks
 from dvpf.data.readers import Data, read_labels, read_table
 from dvpf.data.stamps import Stamp, file_digest
 from dvpf.data.table import Table
+from dvpf.data.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.faces.backbones import BackboneLike, load_embedder
 from dvpf.faces.detection import Detector

@@ -17,18 +17,18 @@ from dvpf.data.outputs import output_file
 from dvpf.data.readers import Data, read_joined
 from dvpf.data.splits import groups_of
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.evidence import Sample, add_evidence, evidence_of
-from dvpf.exporting import accepting_every_row, onnx_model
 from dvpf.faces.backbones import embedder_for
 from dvpf.faces.embedder import Embedder
 from dvpf.faces.embedding import embed_crops
 from dvpf.faces.onnx_models import open_session
-from dvpf.fitness import PopulationCheck, accepted_rows, length_limits
-from dvpf.hub.attachment import attached_audit, check_gate
-from dvpf.loading import FunnelLike, load_funnel, run_folder_of
-from dvpf.measures import measure_notice
+from dvpf.inference.evidence import Sample, add_evidence, evidence_of
+from dvpf.inference.input_checks import PopulationCheck, accepted_rows, length_limits
+from dvpf.inference.loading import FunnelLike, load_funnel, run_folder_of
+from dvpf.inference.releasing import as_input_of
+from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import as_input_of
+from dvpf.publishing.attachment import attached_audit, check_gate
+from dvpf.publishing.exporting import accepting_every_row, onnx_model
 from dvpf_gallery.evidence import Evidence
 from dvpf_gallery.scores import aligned, in_blocks
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from dvpf.commands.embed import with_folders_as_people
 from dvpf.data.file_names import file_names
-from dvpf.data.formats.arrow import as_column
-from dvpf.data.formats.images import IMAGE_SUFFIXES
+from dvpf.data.importers.arrow import as_column
+from dvpf.data.importers.images import IMAGE_SUFFIXES
 from dvpf.data.labels import IDENTITY
 from dvpf.data.readers import read_table
 from dvpf.data.stamps import BackboneRecord

@@ -13,18 +13,18 @@ import pyarrow as pa
 from dvpf.commands.audit import audit
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.atomic import atomic_files, remove
-from dvpf.data.formats.arrow import as_column
-from dvpf.data.formats.image_tables import image_column
-from dvpf.data.formats.writers import vector_column, write_parquet
+from dvpf.data.importers.arrow import as_column
+from dvpf.data.importers.image_tables import image_column
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import refused_rows
 from dvpf.data.table import Table
+from dvpf.data.writers import vector_column, write_parquet
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.fitness import screen
-from dvpf.generation.copies import Copies, find_copies
-from dvpf.generation.rendering import Renderer, exact_shares
-from dvpf.releasing import as_input_of, stamp_of
+from dvpf.inference.copies import Copies, find_copies
+from dvpf.inference.generation import Renderer, exact_shares
+from dvpf.inference.input_checks import screen
+from dvpf.inference.releasing import as_input_of, stamp_of
 
 _RECORD = "generation.json"
 _FORMAT_VERSION = 1

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from dvpf.commands.options import as_names
 from dvpf.errors import DvpfError
-from dvpf.hub.pushing import DATASET_RECORD, push_dataset, push_funnel
-from dvpf.loading import FunnelLike, load_funnel, run_folder_of
+from dvpf.inference.loading import FunnelLike, load_funnel, run_folder_of
+from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, push_funnel
 
 
 def push(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dvpf.data.blinding import agreed_blocks, check_blocks, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.table import Table, check_comparable
 from dvpf.errors import DvpfError
-from dvpf.loading import FunnelLike, load_funnel
+from dvpf.inference.loading import FunnelLike, load_funnel
 from dvpf.models.release import FunnelBase
 
 

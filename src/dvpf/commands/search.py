@@ -12,17 +12,17 @@ import torch
 
 from dvpf.commands.scoring import blocks_to_score
 from dvpf.data.file_names import file_column
-from dvpf.data.formats.writers import check_frame_format, write_frame
 from dvpf.data.labels import IDENTITY, read_identities
 from dvpf.data.outputs import output_file
 from dvpf.data.readers import Data, read_releases
 from dvpf.data.splits import groups_of, subsample
 from dvpf.data.table import Table, common_stamp, regrouped
-from dvpf.devices import process_device
+from dvpf.data.writers import check_frame_format, write_frame
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.evidence import evidence_of
-from dvpf.loading import FunnelLike, load_funnel
+from dvpf.inference.evidence import evidence_of
+from dvpf.inference.loading import FunnelLike, load_funnel
 from dvpf.models.release import FunnelBase
+from dvpf.runtime import process_device
 from dvpf.statistics.comparison import unit
 from dvpf_gallery.calibration import calibrate_search, people_needed_to_search, searches_wanted
 from dvpf_gallery.evidence import Evidence

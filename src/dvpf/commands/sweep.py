@@ -14,8 +14,8 @@ import numpy as np
 
 from dvpf.audit.catalogue import FULL, QUICK
 from dvpf.audit.data import AuditData, assemble
-from dvpf.audit.digest import decoder_accuracy, digest
 from dvpf.audit.runner import Auditor
+from dvpf.audit.sweep_summary import decoder_accuracy, digest
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.options import as_names, check_seed
 from dvpf.commands.train import train
@@ -28,16 +28,16 @@ from dvpf.data.splits import groups_of, hold_out
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.fitting.hiding import HidesTooLittleError
-from dvpf.fitting.limits import BEST_FOUND
-from dvpf.fitting.objectives import OBJECTIVES
-from dvpf.fitting.objectives.steps import DECODER
-from dvpf.fitting.recipe_files import InputKind, load_recipe
-from dvpf.fitting.run_folder import check_same_settings
-from dvpf.loading import load_funnel, load_network
+from dvpf.inference.loading import load_funnel, load_network
+from dvpf.inference.releasing import method_of
+from dvpf.models.parts import DECODER
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
-from dvpf.releasing import method_of
+from dvpf.training.hiding import HidesTooLittleError
+from dvpf.training.limits import BEST_FOUND
+from dvpf.training.objectives import OBJECTIVES
+from dvpf.training.recipe_files import InputKind, load_recipe
+from dvpf.training.run_folder import check_same_settings
 
 _RECORD = "sweep.json"
 _FORMAT_VERSION = 1

@@ -14,22 +14,22 @@ from accelerate import Accelerator, InitProcessGroupKwargs
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.atomic import scratch_in
 from dvpf.data.readers import Data, read_tables
-from dvpf.devices import RANK_TIMEOUT
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.fitting import run_folder
-from dvpf.fitting.engine.trackers import check_trackers
-from dvpf.fitting.limits import with_earlier_limits
-from dvpf.fitting.method_names import method_sentence
-from dvpf.fitting.planning import make_plan
-from dvpf.fitting.request import Request
-from dvpf.fitting.search import search
-from dvpf.fitting.trainer import Trainer
-from dvpf.hub.pushing import TrainingPublisher
-from dvpf.loading import load_funnel, refuse_sharding
-from dvpf.measures import measure_notice
+from dvpf.inference.loading import load_funnel, refuse_sharding
+from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
+from dvpf.publishing.pushing import TrainingPublisher
 from dvpf.report.cards import model_card
+from dvpf.runtime import RANK_TIMEOUT
+from dvpf.training import run_folder
+from dvpf.training.engine.trackers import check_trackers
+from dvpf.training.limits import with_earlier_limits
+from dvpf.training.method_names import method_sentence
+from dvpf.training.planning import make_plan
+from dvpf.training.request import Request
+from dvpf.training.search import search
+from dvpf.training.trainer import Trainer
 
 
 def _accelerator(mixed_precision: str | None, gradient_accumulation: int) -> Accelerator:

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dvpf.data.formats.arrays import to_numpy
-from dvpf.data.formats.arrow import unwrap_vector
-from dvpf.data.formats.images import ImageRef, decode
+from dvpf.data.importers.arrays import to_numpy
+from dvpf.data.importers.arrow import unwrap_vector
+from dvpf.data.importers.images import ImageRef, decode
 from dvpf.data.readers import read_table
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import BackboneLike, embedder_for
 from dvpf.faces.detection import Detector
 from dvpf.faces.embedder import Embedder
 from dvpf.faces.embedding import Cropper, embed_crops
-from dvpf.fitness import screen
-from dvpf.loading import FunnelLike, best_device, load_funnel
+from dvpf.inference.input_checks import screen
+from dvpf.inference.loading import FunnelLike, best_device, load_funnel
+from dvpf.inference.releasing import as_input_of, release_array
 from dvpf.models.pictures import to_pixels, upright_rgb
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import as_input_of, release_array
 from dvpf_gallery.scores import paired_scores, unit
 from dvpf_gallery.thresholds import is_score
 

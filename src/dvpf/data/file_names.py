@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.formats.choice import caseless
-from dvpf.data.formats.images import IMAGE_SUFFIXES
-from dvpf.data.formats.keys import AUDIO_SUFFIXES, is_file_name
+from dvpf.data.importers.choice import caseless
+from dvpf.data.importers.images import IMAGE_SUFFIXES
+from dvpf.data.importers.keys import AUDIO_SUFFIXES, is_file_name
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 

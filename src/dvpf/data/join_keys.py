@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.data.file_names import file_column, locate
-from dvpf.data.formats.choice import column_key
-from dvpf.data.formats.text import is_number
+from dvpf.data.importers.choice import column_key
+from dvpf.data.importers.text import is_number
 from dvpf.data.labels import IDENTITY, class_key
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError

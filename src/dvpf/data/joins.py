@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.data.file_names import FILE_COLUMNS
-from dvpf.data.formats.choice import column_key
+from dvpf.data.importers.choice import column_key
 from dvpf.data.join_keys import INDEX, Column, match_by_key, names_a_key, plain_columns
 from dvpf.data.labels import IDENTITY
 from dvpf.data.table import Table

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dvpf.data.formats.choice import column_key
-from dvpf.data.formats.text import is_number, natural_order
+from dvpf.data.importers.choice import column_key
+from dvpf.data.importers.text import is_number, natural_order
 from dvpf.data.limits import MAX_CLASSES
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dvpf.data.formats.choice import column_key
-from dvpf.data.formats.text import is_number
+from dvpf.data.importers.choice import column_key
+from dvpf.data.importers.text import is_number
 from dvpf.data.labels import IDENTITY, MISSING, Labels, read_classes
 from dvpf.data.table import Table
 

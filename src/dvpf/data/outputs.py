@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from dvpf.data.atomic import FILE_MODE, SCRATCH_PREFIX, close_to_others, contents, leftovers, remove, restore
-from dvpf.data.formats.photo_folders import LABEL_FILES, find_photos
+from dvpf.data.importers.photo_folders import LABEL_FILES, find_photos
 from dvpf.data.readers import is_shard
 from dvpf.data.stamps import sidecar
 from dvpf.errors import DvpfError, warn

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dvpf.data.atomic import SCRATCH_PREFIX, atomic_path, close_to_others, remove
-from dvpf.devices import process_state
+from dvpf.runtime import process_state
 
 
 class Ranks:

@@ -14,24 +14,24 @@ import pandas as pd
 import pyarrow as pa
 
 from dvpf.data.atomic import restore
-from dvpf.data.formats import array_files, arrays, arrow, kaldi
-from dvpf.data.formats.choice import with_every_number
-from dvpf.data.formats.dataset_objects import from_dataset, is_dataset
-from dvpf.data.formats.delimited import read_csv
-from dvpf.data.formats.hdf5 import hdf5_arrays
-from dvpf.data.formats.json_tables import read_json
-from dvpf.data.formats.matlab import matlab_arrays
-from dvpf.data.formats.named_arrays import from_named, labels_in
-from dvpf.data.formats.photo_folders import LABEL_FILES, Photos, count_by_reason, find_photos, warn_of_left_out
-from dvpf.data.formats.signatures import HDF5, SQLITE, is_pickle, starts_with
-from dvpf.data.formats.sqlite import read_sqlite
-from dvpf.data.formats.text import natural_order
-from dvpf.data.formats.vectors import not_a_number
+from dvpf.data.hub_names import hub_name
+from dvpf.data.importers import array_files, arrays, arrow, kaldi
+from dvpf.data.importers.choice import with_every_number
+from dvpf.data.importers.dataset_objects import from_dataset, is_dataset
+from dvpf.data.importers.delimited import read_csv
+from dvpf.data.importers.hdf5 import hdf5_arrays
+from dvpf.data.importers.json_tables import read_json
+from dvpf.data.importers.matlab import matlab_arrays
+from dvpf.data.importers.named_arrays import from_named, labels_in
+from dvpf.data.importers.photo_folders import LABEL_FILES, Photos, count_by_reason, find_photos, warn_of_left_out
+from dvpf.data.importers.signatures import HDF5, SQLITE, is_pickle, starts_with
+from dvpf.data.importers.sqlite import read_sqlite
+from dvpf.data.importers.text import natural_order
+from dvpf.data.importers.vectors import not_a_number
 from dvpf.data.joins import join_labels
 from dvpf.data.stamps import read_sidecar
 from dvpf.data.table import Source, Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.hub_names import hub_name
 
 Data = Any  # a path, a Hub id, an array, a mapping of columns, a DataFrame or a Dataset
 

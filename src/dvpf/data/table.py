@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.formats.choice import column_key
-from dvpf.data.formats.images import ImageRef, image_chunks
-from dvpf.data.formats.photo_folders import LeftOut
+from dvpf.data.importers.choice import column_key
+from dvpf.data.importers.images import ImageRef, image_chunks
+from dvpf.data.importers.photo_folders import LeftOut
 from dvpf.data.stamps import Stamp, is_same_backbone
 from dvpf.errors import DvpfError, listing, warn
 

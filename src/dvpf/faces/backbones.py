@@ -10,17 +10,17 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from dvpf.data.hub_names import hub_name
 from dvpf.data.stamps import BackboneRecord, is_same_backbone
-from dvpf.devices import process_device
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.checkpoints import convert_checkpoint
 from dvpf.faces.embedder import USUAL_PIXELS, Embedder, Pixels, describe_backbone, from_callable
 from dvpf.faces.onnx_models import onnx_embedder
-from dvpf.hub_names import hub_name
-from dvpf.loading import load_network
+from dvpf.inference.loading import load_network
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.models.base import fingerprint_of
 from dvpf.models.release import FunnelBase
+from dvpf.runtime import process_device
 
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".onnx")
 _TIMM_NAME = re.compile(r"[\w.-]+")  # of a model in timm's own list, such as resnet18.a1_in1k

@@ -13,9 +13,9 @@ import torch
 from dvpf.data.stamps import BackboneRecord, PixelRecord
 from dvpf.errors import DvpfError
 from dvpf.faces.alignment import TEMPLATE_SIDE
+from dvpf.inference.releasing import evaluating
 from dvpf.models.backbone import BackboneConfig
 from dvpf.models.base import checksum_of
-from dvpf.releasing import evaluating
 
 _TRAINING_SETS = re.compile(r"webface\d+m|ms1mv\d|glint360k|casia|vgg2|w600k|in\d+k", re.IGNORECASE)
 _LOSSES = re.compile(r"arcface|adaface|cosface|magface|elasticface|sphereface|sface", re.IGNORECASE)

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from dvpf.data.formats.images import ImageRef, UnreadableImageError, decode
+from dvpf.data.importers.images import ImageRef, UnreadableImageError, decode
 from dvpf.data.labels import FACE_COLUMNS
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn

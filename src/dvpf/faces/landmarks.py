@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.data.file_names import file_column, file_names, locate
-from dvpf.data.formats.text import is_number
-from dvpf.data.formats.vectors import to_matrix
+from dvpf.data.importers.text import is_number
+from dvpf.data.importers.vectors import to_matrix
 from dvpf.data.readers import read_labels
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError

@@ -285,7 +285,7 @@ class FunnelBase(MeasuredModel):
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Push as `dvpf push` does: with the model card, and privately unless `private=False`. It needs `dvpf`."""
         try:
-            pushing = importlib.import_module("dvpf.hub.pushing")  # by name, since this file must load without dvpf
+            pushing = importlib.import_module("dvpf.publishing.pushing")
         except ImportError as error:
             raise ImportError("Pushing a funnel needs dvpf, which writes its card. Install it first.") from error
         return str(pushing.push_model(self, repo_id, **options))

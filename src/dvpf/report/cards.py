@@ -13,11 +13,11 @@ from jinja2 import Environment, StrictUndefined, Template
 from dvpf.audit.gate import gate_sentences
 from dvpf.audit.results import Audit
 from dvpf.audit.verdict import summary_rows
-from dvpf.measures import measure_notice
+from dvpf.inference.releasing import may_name_people, method_of
+from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.measured import CARD_SIGNATURE
 from dvpf.models.portable import LOWEST_TRANSFORMERS
 from dvpf.models.release import FunnelBase
-from dvpf.releasing import may_name_people, method_of
 
 
 def as_text(value: object) -> str:

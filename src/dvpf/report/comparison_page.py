@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from dvpf.audit.comparability import Audits, have_same_rows
 from dvpf.audit.results import Measurements
 from dvpf.data.atomic import atomic_files, remove
-from dvpf.data.formats.writers import write_frame
+from dvpf.data.writers import write_frame
 from dvpf.report.figures import SIDE_COLOURS, data_uri, panels, plot_style, save
 from dvpf.report.first_page import without_middle
 from dvpf.report.side_by_side import COMPARISON_PAGE, as_frame, headline_leakage, shared_raw, table_rows, utility

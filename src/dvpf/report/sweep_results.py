@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.data.atomic import atomic_path
-from dvpf.data.formats.writers import write_list
+from dvpf.data.writers import write_list
 from dvpf.report.cards import as_text, markdown_table
 from dvpf.report.figures import plot_style
 from dvpf.report.sweep_plots import (

@@ -2,7 +2,7 @@
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from dvpf.measures import score_name
+from dvpf.inference.threshold_notice import score_name
 from dvpf.report.first_page import without_middle
 
 

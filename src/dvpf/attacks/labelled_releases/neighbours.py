@@ -9,7 +9,7 @@ from dvpf.attacks.blinded.kernel import class_densities, sharpness_for, unit_row
 from dvpf.attacks.settings import AttackSettings
 from dvpf.attacks.views import NOT_BLINDED, Blinding, View, Views
 from dvpf.data.splits import subsample
-from dvpf.devices import statistics_device
+from dvpf.runtime import statistics_device
 from dvpf.statistics.neighbours import nearest, vote
 from dvpf.statistics.whitening import Projection
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from dvpf.attacks.doubts import Doubt
 from dvpf.attacks.judging import Estimate, judge
+from dvpf.attacks.preconditions import Doubt
 from dvpf.attacks.results import Check
 from dvpf.audit.matching.results import FalseMatches, GroupErrors
 from dvpf.statistics.intervals import widest_difference

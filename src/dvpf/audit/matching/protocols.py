@@ -6,7 +6,7 @@ from scipy.sparse import csgraph
 
 from dvpf.audit.matching.pairs import summarise_pairs
 from dvpf.audit.matching.results import Verification
-from dvpf.data.formats.protocols import Protocol, Templates
+from dvpf.data.importers.protocols import Protocol, Templates
 from dvpf.statistics.comparison import comparison_for, unit
 from dvpf.statistics.matching import MatchScores, pair_scores
 from dvpf_gallery.scores import aligned

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from dvpf.attacks.results import Result
-from dvpf.data.formats.protocols import TEMPLATE_PROTOCOL
+from dvpf.data.importers.protocols import TEMPLATE_PROTOCOL
 
 
 class OperatingPoint(Result):

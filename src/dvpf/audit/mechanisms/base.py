@@ -10,7 +10,7 @@ from torch import Tensor
 from dvpf.attacks.blinded.recovery import with_recovered_signs
 from dvpf.attacks.views import as_features
 from dvpf.audit.data import AuditData
-from dvpf.audit.facts import FunnelFacts, Training
+from dvpf.audit.metadata import FunnelFacts, Training
 from dvpf.data.screening import not_failed
 from dvpf.data.table import Source, Table
 

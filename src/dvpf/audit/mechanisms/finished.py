@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.audit.data import AuditData
-from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays
 from dvpf.audit.mechanisms.foreign import CHECKED_ROWS, Foreign
+from dvpf.audit.metadata import FunnelFacts
 from dvpf.data.blinding import agreed_blocks, stamped_blocks
 from dvpf.data.pairing import pair_rows
 from dvpf.data.splits import subsample

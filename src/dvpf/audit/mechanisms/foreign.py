@@ -9,10 +9,10 @@ import numpy as np
 
 from dvpf.attacks.views import as_features
 from dvpf.audit.data import AuditData
-from dvpf.audit.facts import ForeignKind, FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays, Mechanism
+from dvpf.audit.metadata import ForeignKind, FunnelFacts
 from dvpf.data.blinding import check_blocks, refuse_unstated_blinding
-from dvpf.data.formats.vectors import check_width
+from dvpf.data.importers.vectors import check_width
 from dvpf.data.splits import subsample
 from dvpf.errors import DvpfError
 from dvpf.statistics.dependence import LEAST_ROWS, are_related

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from dvpf.audit.mechanisms.foreign import Runnable
-from dvpf.data.formats.arrays import to_numpy
+from dvpf.data.importers.arrays import to_numpy
 from dvpf.errors import DvpfError
-from dvpf.releasing import evaluating
+from dvpf.inference.releasing import evaluating
 
 
 def _reason(error: Exception) -> str:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.mechanisms.base import Arrays
 from dvpf.audit.mechanisms.foreign import Runnable
+from dvpf.audit.metadata import FunnelFacts
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing
 from dvpf.faces.onnx_models import NUMBER_TYPES, open_session, read_model

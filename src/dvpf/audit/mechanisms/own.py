@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from dvpf.audit.data import AuditData
-from dvpf.audit.facts import FunnelFacts
 from dvpf.audit.information import complexity_bound
 from dvpf.audit.mechanisms.base import Arrays, Mechanism, Origin
+from dvpf.audit.metadata import FunnelFacts
 from dvpf.data.table import Table
-from dvpf.decoding import Decoder
-from dvpf.fitness import PopulationCheck, screen
-from dvpf.models.release import FunnelBase
-from dvpf.releasing import (
+from dvpf.inference.decoding import Decoder
+from dvpf.inference.input_checks import PopulationCheck, screen
+from dvpf.inference.releasing import (
     as_input_of,
     cells_of,
     evaluating,
@@ -26,6 +25,7 @@ from dvpf.releasing import (
     stamp_of,
     unblinded_array,
 )
+from dvpf.models.release import FunnelBase
 
 
 @dataclass(frozen=True)

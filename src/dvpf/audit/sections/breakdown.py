@@ -9,8 +9,8 @@ from dvpf.attacks.judging import unmeasured
 from dvpf.attacks.leakage_limits import judge_reading
 from dvpf.attacks.results import Check, Reading, Result
 from dvpf.attacks.scoring import examined
-from dvpf.audit.doubts import about_attribute
 from dvpf.audit.evidence import Attribute
+from dvpf.audit.preconditions import about_attribute
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
 from dvpf.audit.wording import SCENARIOS
 

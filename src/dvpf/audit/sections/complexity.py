@@ -1,8 +1,8 @@
 """An upper bound on I(X;Z), the bits that one release holds about its input. A deterministic funnel has none."""
 
 from dvpf.audit.evidence import Side
-from dvpf.audit.facts import Figure
 from dvpf.audit.information import figure
+from dvpf.audit.metadata import Figure
 from dvpf.audit.section import Section
 
 

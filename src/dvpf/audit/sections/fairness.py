@@ -6,16 +6,16 @@ from typing import Annotated
 import torch
 from pydantic import Field
 
-from dvpf.attacks.doubts import Doubt
 from dvpf.attacks.judging import qualified, unmeasured
+from dvpf.attacks.preconditions import Doubt
 from dvpf.attacks.results import Check
 from dvpf.audit.data import MOST_SUBGROUPS, AuditData
-from dvpf.audit.doubts import about_rows, about_skipped_columns
 from dvpf.audit.evidence import Side
-from dvpf.audit.facts import Line
 from dvpf.audit.matching.gaps import judge_gap, judge_ratio
 from dvpf.audit.matching.groups import false_matches_by_group
 from dvpf.audit.matching.results import FalseMatches, FalseMatchesByGroup
+from dvpf.audit.metadata import Line
+from dvpf.audit.preconditions import about_rows, about_skipped_columns
 from dvpf.audit.record import FigureSource
 from dvpf.audit.section import SHARE, Found, Limit, Section
 from dvpf.audit.sections import verification

@@ -5,8 +5,8 @@ import torch
 from dvpf.attacks.results import Result
 from dvpf.attacks.views import shrink
 from dvpf.audit.evidence import Attribute
-from dvpf.audit.facts import Figure
 from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
+from dvpf.audit.metadata import Figure
 from dvpf.audit.mine import mine
 from dvpf.audit.mine_hints import class_hints
 from dvpf.audit.representation import Representation

@@ -7,7 +7,7 @@ import numpy as np
 from dvpf.attacks.funnel.inversion import LinearInverse
 from dvpf.attacks.results import Result
 from dvpf.audit.evidence import Side
-from dvpf.audit.facts import Line, not_hidden
+from dvpf.audit.metadata import Line, not_hidden
 from dvpf.audit.record import FigureSource
 from dvpf.audit.representation import Representation
 from dvpf.audit.section import Found, Section

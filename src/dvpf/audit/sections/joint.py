@@ -6,9 +6,9 @@ from dvpf.attacks.judging import unmeasured
 from dvpf.attacks.labels import combinations_of
 from dvpf.attacks.leakage_limits import FEWER_COMBINATIONS, judge_combination, judge_reading
 from dvpf.attacks.results import Check, Headline
-from dvpf.audit.doubts import about_attack
 from dvpf.audit.evidence import Side
-from dvpf.audit.facts import Line
+from dvpf.audit.metadata import Line
+from dvpf.audit.preconditions import about_attack
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
 from dvpf.audit.sections import leakage
 from dvpf.audit.wording import CLEAR_LEAK, score_sentence

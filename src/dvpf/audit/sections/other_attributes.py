@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dvpf.attacks.judging import unmeasured
 from dvpf.attacks.leakage_limits import judge_reading
 from dvpf.attacks.results import Check, Reading
-from dvpf.audit.doubts import about_attack
 from dvpf.audit.evidence import Side
-from dvpf.audit.facts import Line, not_hidden
+from dvpf.audit.metadata import Line, not_hidden
+from dvpf.audit.preconditions import about_attack
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
 from dvpf.data.labels import MISSING
 from dvpf.errors import listing

@@ -10,9 +10,9 @@ from dvpf.attacks.judging import qualified, unmeasured, worst_of
 from dvpf.attacks.leakage_limits import judge_reading
 from dvpf.attacks.results import Check, Reading, RepeatedReleases, Result
 from dvpf.attacks.scoring import examined, people_per_class
-from dvpf.audit.doubts import about_attribute, about_rows
 from dvpf.audit.evidence import REPEATS, Attribute
-from dvpf.audit.facts import Line, not_hidden
+from dvpf.audit.metadata import Line, not_hidden
+from dvpf.audit.preconditions import about_attribute, about_rows
 from dvpf.audit.record import FigureSource
 from dvpf.audit.representation import Representation
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section

@@ -1,0 +1,262 @@
+"""Tables from everything that Arrow can hold: Parquet, Feather, `datasets` and data frames."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import feather
+
+from dvpf.data.importers.choice import Choice, column_key, names_vectors
+from dvpf.data.importers.id_columns import refusing_strays, stray_positions
+from dvpf.data.importers.images import IMAGE_SUFFIXES, ImageRef
+from dvpf.data.importers.keys import is_file_name
+from dvpf.data.importers.packed import Unpacker, is_packed, is_packed_vector
+from dvpf.data.importers.text import is_number
+from dvpf.data.importers.vectors import UNNAMED, WIDE, Head, find_vector_columns, is_list, is_printed_vector, to_matrix
+from dvpf.data.limits import MAX_UNPACKED_BYTES
+from dvpf.data.stamps import METADATA_KEY, decode_stamp
+from dvpf.data.table import CHUNK_ROWS, Table, place_in
+from dvpf.errors import DvpfError, listing
+from dvpf_gallery.files import class_names
+
+Scan = Callable[[list[str], int], Iterator[pa.Table]]  # (columns, rows per chunk) -> chunks
+_IMAGES_PER_SCAN = 256
+_ROWS_TO_PROBE = 8
+_SHORTEST_PACKED = 32  # characters; longer runs of digits may be hexadecimal
+_TEXT_AND_BYTES = ("string", "large_string", "binary", "large_binary", "binary_view", "fixed_size_binary")
+_BARE_NUMBERS = re.compile(r"([-+\d.eE]+[,; ]+){3,}[-+\d.eE]+")
+
+
+def _plain(column: pa.ChunkedArray, classes: list[str] | None) -> pa.ChunkedArray:
+    if classes is not None and pa.types.is_integer(column.type):
+        return pc.take(pa.array(classes), pc.if_else(pc.less(column, 0), None, column))
+    column = column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def _on_disk(folder: Path, name: str) -> Path:
+    """Each part of the path may have its accents composed in the table and decomposed on the disk, or the reverse."""
+    if name.isascii():
+        return folder / name
+    for part in Path(name).parts:
+        forms = [folder / form for form in (part, *(unicodedata.normalize(kind, part) for kind in ("NFC", "NFD")))]
+        folder = next(filter(os.path.exists, forms), forms[0])
+    return folder
+
+
+def _image_ref(cell: Any, folder: Path) -> ImageRef:
+    if isinstance(cell, dict):
+        cell = cell.get("bytes") or cell.get("path")
+    return _on_disk(folder, cell.replace("\\", "/")) if isinstance(cell, str) else cell
+
+
+def holds_vector(name: str, cell: object) -> bool:
+    """Whether a cell of text or bytes holds a vector. Under a name for vectors, less evidence will do."""
+    if isinstance(cell, str) and len(cell) < _SHORTEST_PACKED and is_number(cell):  # as nearly all of a wide CSV's are
+        return False
+    if (isinstance(cell, str) and is_printed_vector(cell)) or is_packed_vector(cell):
+        return True
+    if isinstance(cell, str) and _BARE_NUMBERS.fullmatch(cell):
+        return names_vectors(name) or _width(cell) >= WIDE
+    return names_vectors(name) and is_packed(cell)
+
+
+def _image_column(schema: pa.Schema, choice: Choice, first_cell: Callable[[str], Any]) -> str | None:
+    keys = {column_key(name): name for name in schema.names}
+    name = keys.get(column_key(choice.name or "image"))
+    if name is None or choice.number_type or (choice.name is None and "embedding" in keys):
+        return None
+    cell = first_cell(name)
+    is_path = isinstance(cell, str) and Path(cell).suffix.lower() in IMAGE_SUFFIXES
+    if is_path and choice.name is None and find_vector_columns(schema, choice, "The table"):
+        return None  # file names beside numbered columns
+    return name if is_path or (isinstance(cell, dict | bytes) and not holds_vector(name, cell)) else None
+
+
+def _vector_columns(schema: pa.Schema, choice: Choice, source: str, scan: Scan) -> list[str]:
+    texts = [field.name for field in schema if str(field.type).partition("[")[0] in _TEXT_AND_BYTES]
+    lists = [field.name for field in schema if is_list(field.type)]
+    probed = [*texts, *(lists if not choice.among(schema.names) else [])]
+    first = next(scan(probed, _ROWS_TO_PROBE)).to_pydict() if probed else {}
+    head = {name: [cell for cell in cells if cell] for name, cells in first.items()}
+    textual = [name for name in texts if any(holds_vector(name, cell) for cell in head[name])]
+    widths = {name: max(map(_width, head.get(name, [])), default=0) for name in [*lists, *textual]}
+    names = find_vector_columns(schema, choice, source, Head(textual, widths))
+    # pandas numbers a name or a class along with the coordinates beside it.
+    words = {name for name, cells in head.items() if len(cells) > 1 and all(map(_is_word, cells))}
+    for end in (0, -1):
+        while len(names) > 2 and names[end] in words:
+            del names[end]
+    return names
+
+
+def _width(cell: Any) -> int:
+    if isinstance(cell, list):
+        return _width(cell[0]) if cell and isinstance(cell[0], list) else len(cell)
+    return len(cell) // 4 if is_packed(cell) else len(re.split(r"[\s,;]+", cell or ""))
+
+
+def _is_word(cell: object) -> bool:
+    return isinstance(cell, str) and not is_number(cell) and cell.lower().lstrip("-") not in ("nan", "inf")
+
+
+def _with_keys_named(columns: dict[str, pa.ChunkedArray]) -> tuple[dict[str, pa.ChunkedArray], np.ndarray | None]:
+    """An unnamed column is a key. Whole numbers become the index, and anything else gets a name."""
+    named = {name: column for name, column in columns.items() if not UNNAMED.fullmatch(name)}
+    index = None
+    for column in (column for name, column in columns.items() if name not in named and not column.null_count):
+        try:
+            index = column.cast(pa.int64()).to_numpy()  # the last one wins: pandas adds the older ones to the right
+        except pa.ArrowException:
+            wished = "file" if is_file_name(column[0].as_py()) else "key"
+            named[wished if wished not in named else f"{wished} {len(named) + 1}"] = column
+    return named, index
+
+
+def _pandas_range(schema: pa.Schema, rows: int) -> np.ndarray | None:
+    """pandas stores an evenly counting index as metadata alone."""
+    for entry in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(entry, dict) and len(index := np.arange(entry["start"], entry["stop"], entry["step"])) == rows:
+            return index
+    return None
+
+
+def from_scan(
+    name: str,
+    schema: pa.Schema,
+    rows: int,
+    scan: Scan,
+    column: str | None,
+    *,
+    labels_only: bool = False,
+    lines: Sequence[int] | None = None,
+) -> Table:
+    if not rows:
+        raise DvpfError(f"{name} has no rows. Give a table with one row per record.")
+    choice = Choice.of(column)
+    image = None if labels_only else _image_column(schema, choice, lambda n: next(scan([n], 1))[0][0].as_py())
+    x_columns = [] if labels_only else [image] if image else _vector_columns(schema, choice, name, scan)
+
+    def matrices(columns: list[str]) -> Iterator[np.ndarray]:
+        unpack = Unpacker(choice)
+        start = 0
+        width = None
+        for chunk in scan(columns, CHUNK_ROWS):
+            place = place_in(name, lines, start)
+            matrix = to_matrix(unpack(chunk.select(columns), place), place, width)
+            start = start + len(matrix)
+            width = matrix.shape[1]
+            yield matrix
+
+    if len(x_columns) > 1 and choice.sets_strays_aside:
+        x_columns = np.delete(x_columns, stray_positions(matrices(x_columns))).tolist()
+    taken = set(x_columns)
+    others = [n for n in schema.names if n not in taken]
+    small = pa.concat_tables(scan(others, 2**16)) if others else pa.table({})
+    classes = class_names(schema)
+    columns, index = _with_keys_named({other: _plain(small[other], classes.get(other)) for other in others})
+
+    def vectors() -> Iterator[np.ndarray]:
+        found = matrices(x_columns)
+        return refusing_strays(found, name, x_columns, choice) if len(x_columns) > 1 else found
+
+    def images() -> Iterator[ImageRef]:
+        for chunk in scan(x_columns, _IMAGES_PER_SCAN):
+            yield from (_image_ref(cell, Path(name).parent) for cell in chunk.column(0).to_pylist())
+
+    return Table(
+        name,
+        rows,
+        columns,
+        vectors=vectors if x_columns and not image else None,
+        images=images if image else None,
+        stamp=decode_stamp((schema.metadata or {}).get(METADATA_KEY.encode(), b"{}"), name),
+        lines=lines,
+        index=_pandas_range(schema, rows) if index is None else index,
+    )
+
+
+def from_arrow(name: str, table: pa.Table, column: str | None, **options: Any) -> Table:
+    def scan(columns: list[str], size: int) -> Iterator[pa.Table]:
+        return (table.select(columns).slice(start, size) for start in range(0, len(table), size))
+
+    return from_scan(name, table.schema, len(table), scan, column, **options)
+
+
+def read_parquet(path: Path, column: str | None, **options: Any) -> Table:
+    def damaged(error: Exception) -> DvpfError:
+        return DvpfError(f"{path} is damaged or is not Parquet ({error}). Copy or export it again.")
+
+    def scan(columns: list[str], size: int) -> Iterator[pa.Table]:
+        try:
+            # Small buffers keep a file with one huge row group from being read whole.
+            with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+                for batch in file.iter_batches(size, columns=columns, use_threads=False):
+                    yield pa.Table.from_batches([batch])
+        except (pa.ArrowException, OSError) as error:
+            raise damaged(error) from error
+
+    try:
+        schema = pq.read_schema(path)
+        metadata = pq.read_metadata(path)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise damaged(error) from error
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if group.total_byte_size / max(group.num_rows, 1) * min(group.num_rows, _IMAGES_PER_SCAN) > MAX_UNPACKED_BYTES:
+            raise DvpfError(f"{path}: a few rows unpack to over {MAX_UNPACKED_BYTES:,} bytes. Drop the huge columns.")
+    return from_scan(str(path), schema, metadata.num_rows, scan, column, **options)
+
+
+def read_feather(path: Path, column: str | None, **options: Any) -> Table:
+    try:
+        table = feather.read_table(path, memory_map=True)
+    except (pa.ArrowException, OSError) as error:
+        raise DvpfError(f"{path} is damaged or is not Feather ({error}). Copy or export it again.") from error
+    return from_arrow(str(path), table, column, **options)
+
+
+def frame_to_arrow(frame: Any) -> pa.Table | None:
+    """A pandas, polars or Arrow table, with its index; None for anything else."""
+    if type(frame).__module__.startswith("polars.") and hasattr(frame, "lazy"):
+        return frame.lazy().collect().to_arrow()
+    if not isinstance(frame, pd.DataFrame):
+        return frame if isinstance(frame, pa.Table) else None
+    names = [
+        name if name is not None and name not in frame.columns else f"__index_level_{n}__"
+        for n, name in enumerate(frame.index.names)
+    ]
+    index = {str(name): as_column(frame.index.get_level_values(n)) for n, name in enumerate(names)}
+    if frame.columns.has_duplicates:
+        raise DvpfError(
+            f"The table has more than one column called {listing(frame.columns[frame.columns.duplicated()])}. "
+            "Rename them."
+        )
+    return pa.table({**index, **{str(name): as_column(frame[name]) for name in frame.columns}})
+
+
+def is_vector_object(value: object) -> bool:
+    """Whether it is one of pgvector's, which give their numbers only when asked."""
+    return type(value).__module__.startswith("pgvector.") and hasattr(value, "to_numpy")
+
+
+def unwrap_vector(value: Any) -> Any:
+    return value.to_numpy() if is_vector_object(value) else value
+
+
+def as_column(values: Any) -> pa.ChunkedArray:
+    """Python or NumPy values as a column; a mixture of types becomes text."""
+    try:
+        return pa.chunked_array([pa.array(values, from_pandas=True)])
+    except (pa.ArrowException, OverflowError, TypeError):
+        if any(map(is_vector_object, values)):
+            return as_column(list(map(unwrap_vector, values)))
+        values = [v.tolist() if hasattr(v, "tolist") else v for v in values]  # str() of a tensor would round it
+        return pa.chunked_array([pa.array([None if v is None else str(v) for v in values], pa.string())])

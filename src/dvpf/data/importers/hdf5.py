@@ -1,0 +1,148 @@
+"""The arrays of an HDF5 file, which is also what MATLAB writes from version 7.3 on."""
+
+import math
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dvpf.data.importers.array_files import damaged
+from dvpf.data.importers.named_arrays import Index, Stored
+from dvpf.data.limits import MAX_NESTING, MAX_UNPACKED_BYTES
+from dvpf.errors import DvpfError, missing_extra
+
+_DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, MemoryError)
+_MOST_NAMES_PER_LINK = 10
+_NAMES_FOR_ANY_FILE = 10_000
+
+
+def _check(path: Path, dataset: Any) -> None:
+    where = f"{path}: {dataset.name!r}"
+    if dataset.external or dataset.is_virtual:
+        raise DvpfError(f"{where} keeps its numbers in other files, which are never opened. Copy them into this one.")
+    if math.prod(dataset.chunks or ()) * dataset.dtype.itemsize > MAX_UNPACKED_BYTES:
+        raise DvpfError(f"{where} has chunks of over {MAX_UNPACKED_BYTES:,} bytes. Save it with smaller chunks.")
+
+
+def _matlab_text(codes: np.ndarray) -> np.ndarray:
+    """MATLAB keeps each text as a column of UTF-16 codes."""
+    return np.array([column.astype("<u2").tobytes().decode("utf-16-le").rstrip() for column in codes.T])
+
+
+def _matlab_cells(path: Path, dataset: Any) -> np.ndarray:
+    cells: list[Any] = []
+    size = 0
+    for reference in dataset[()].ravel():
+        cell = dataset.file[reference]
+        _check(path, cell)
+        size += cell.nbytes
+        if size > MAX_UNPACKED_BYTES:
+            raise DvpfError(f"{path}: {dataset.name!r} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save a matrix.")
+        if cell.attrs.get("MATLAB_empty"):
+            cells.append("")
+        else:
+            is_text = cell.attrs.get("MATLAB_class") == b"char"
+            cells.append(np.squeeze(_matlab_text(cell[()]) if is_text else cell[()]))
+    is_regular = len({np.shape(cell) for cell in cells}) == 1
+    return np.array(cells) if is_regular else np.empty(0)
+
+
+def _stored(path: Path, dataset: Any) -> dict[str, Stored]:
+    """Each key continues the name of the data set, which may have several."""
+    import h5py
+
+    def read(source: Any, index: Index) -> np.ndarray:
+        try:
+            return np.asarray(source[index])
+        except _DAMAGE as error:
+            raise damaged(path, error) from error
+
+    _check(path, dataset)
+    name = dataset.name.removeprefix("/")
+    matlab_class = dataset.attrs.get("MATLAB_class")
+    if matlab_class == b"char" or h5py.check_ref_dtype(dataset.dtype):
+        if dataset.nbytes > MAX_UNPACKED_BYTES:
+            raise DvpfError(f"{path}: {name!r} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Leave it out.")
+        if dataset.attrs.get("MATLAB_empty"):
+            return {}
+        return {"": Stored.of(_matlab_text(dataset[()]) if matlab_class == b"char" else _matlab_cells(path, dataset))}
+    if dataset.dtype.names:  # a table of records
+        return {
+            f"/{field}": Stored(
+                dataset.shape + dataset.dtype[field].shape,
+                dataset.dtype[field].base,
+                partial(read, dataset.fields(field)),
+            )
+            for field in dataset.dtype.names
+        }
+    source = dataset.asstr("utf-8", "replace") if h5py.check_string_dtype(dataset.dtype) else dataset
+    stored = Stored(dataset.shape, dataset.dtype, partial(read, source))
+    return {"": stored.transposed() if matlab_class else stored}  # MATLAB writes the axes in reverse
+
+
+def _count_links(path: Path, file: Any) -> int:
+    """This follows no link. It comes first, because a soft link may lead through one to another file."""
+    import h5py
+
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    for name, link in links.items():
+        if isinstance(link, h5py.ExternalLink):
+            raise DvpfError(
+                f"{path}: {name!r} is a link to another file, which is never opened. Copy its content into this one, "
+                "or delete the link."
+            )
+    return len(links)
+
+
+def _walk(path: Path, groups: list[Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """All that the last of the nested `groups` holds, under every name that leads to it."""
+    import h5py
+
+    if len(groups) > MAX_NESTING:
+        raise DvpfError(f"{path} has groups nested more than {MAX_NESTING} deep. Save a flatter file.")
+    for key in sorted(groups[-1]):
+        name = prefix + key
+        if name.startswith("#"):  # MATLAB keeps the content of its cells under "#refs#"
+            continue
+        try:
+            item = groups[-1][key]
+        except (KeyError, RuntimeError) as error:
+            if not isinstance(link := groups[-1].get(key, getlink=True), h5py.SoftLink):
+                raise
+            raise DvpfError(
+                f"{path}: {name!r} is a link to {link.path!r}, which leads to no array. Mend or delete the link."
+            ) from error
+        yield name, item
+        if isinstance(item, h5py.Group) and item not in groups:  # a link back up adds nothing
+            yield from _walk(path, [*groups, item], f"{name}/")
+
+
+def hdf5_arrays(path: Path) -> dict[str, Stored]:
+    """The file stays open for as long as one of its arrays is in use. Names of one array share one object."""
+    try:
+        import h5py
+    except ImportError as error:
+        raise missing_extra(f"{path} is an HDF5 file, and reading it", "hdf5") from error
+    arrays: dict[str, Stored] = {}
+    stored = cache(partial(_stored, path))
+    try:
+        file = h5py.File(path, "r")
+        most = max(_MOST_NAMES_PER_LINK * _count_links(path, file), _NAMES_FOR_ANY_FILE)
+        for count, (name, item) in enumerate(_walk(path, [file["/"]], ""), 1):
+            if count > most:
+                raise DvpfError(f"{path}: links between its groups make over {most:,} names. Delete those links.")
+            if "pandas_type" in item.attrs:
+                raise DvpfError(
+                    f"{path} was written by pandas, whose HDF5 files hold pickles, which could run code and are never "
+                    "loaded. Save the frame with to_parquet."
+                )
+            if isinstance(item, h5py.Dataset) and item.shape is not None:
+                arrays |= {name + field: array for field, array in stored(item).items()}
+    except DvpfError:
+        raise
+    except (*_DAMAGE, AttributeError) as error:
+        raise damaged(path, error) from error
+    return arrays

@@ -1,0 +1,240 @@
+"""Read lists of pairs, and IJB-C's meta folder."""
+
+from dataclasses import dataclass
+from itertools import dropwhile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dvpf.data.importers.grid import Records
+from dvpf.data.importers.kaldi import is_text_archive
+from dvpf.data.importers.keys import is_file_name
+from dvpf.data.importers.lists import read_cells, read_fields
+from dvpf.data.importers.signatures import SQLITE, is_pickle, starts_with
+from dvpf.data.importers.text import is_number
+from dvpf.errors import DvpfError
+
+TEMPLATE_PROTOCOL = "IJB-C"  # the one whose pairs are templates, each pooled from many photos
+_IJB_FILES = ("face_tid_mid", "template_pair_label", "name_5pts_score")
+_LARGE_LIST_BYTES = 2**20
+_PAIR_LABELS = {
+    **dict.fromkeys(("1", "true", "target", "tgt"), True),
+    **dict.fromkeys(("0", "-1", "false", "nontarget", "non-target", "imp"), False),
+}
+_USUAL_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class Templates:
+    """For each file: its template's number, its medium's, and its detector score."""
+
+    template: np.ndarray
+    medium: np.ndarray
+    weight: np.ndarray
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    files: list[str]
+    first: np.ndarray  # positions in `files`, or template numbers
+    second: np.ndarray
+    same: np.ndarray
+    fold: np.ndarray | None = None
+    templates: Templates | None = None
+    path: Path | None = None  # the file or folder that it was read from
+
+    def __post_init__(self) -> None:
+        if self.same.all() or not self.same.any():
+            raise DvpfError(f"The {self.name} list needs both matching and non-matching pairs. Give the whole file.")
+
+
+def _is_count(field: str) -> bool:
+    return field.isascii() and field.isdigit() and len(field) < 19
+
+
+def _is_trial(fields: list[str]) -> bool:
+    return len(fields) == 3 and _pair_label(fields[2]) is not None
+
+
+def _is_word_header(fields: list[str]) -> bool:
+    return not _is_trial(fields) and not any(is_number(field) or is_file_name(field) for field in fields)
+
+
+def _pair_label(field: str) -> bool | None:
+    key = f"{float(field.replace(',', '.')):g}" if is_number(field) and field.isascii() else field.lower()
+    return _PAIR_LABELS.get(key)
+
+
+def _check_whole_names(path: Path, records: Records, spaced: set[int]) -> None:
+    """Where spaces separate the fields, a word before a file name may be its start. An index or a label is not."""
+    pairs = [(line, fields) for line, fields in records if line in spaced and sum(map(is_file_name, fields)) == 2]
+    places = [[n for n, field in enumerate(fields) if is_file_name(field)] for _, fields in pairs]
+    start = min((first for first, _ in places), default=0)
+    for (line, fields), place in zip(pairs, places, strict=True):
+        are_numbers = all(is_number(field) or _pair_label(field) is not None for field in fields[:start])
+        if place != [start, start + 1] or not are_numbers:
+            raise DvpfError(
+                f"{path}, line {line}: spaces separate the fields, so it is unclear where the file names begin. "
+                "Put names in double quotes and notes last, or separate the fields with tabs or commas."
+            )
+
+
+def _labelled_pairs(records: Records) -> Records | None:
+    """The lines as two images and then their label, if that is what they hold."""
+    if any(sum(map(is_file_name, fields)) == 2 for _, fields in records):
+        body = dropwhile(lambda record: not any(map(is_file_name, record[1])), records)
+        lines = [(line, fields) for line, fields in body if any(map(is_file_name, fields)) or _is_trial(fields)]
+        names = [list(filter(is_file_name, fields)) or fields[:2] for _, fields in lines]
+        rests = [[field for field in fields if field not in own] for (_, fields), own in zip(lines, names, strict=True)]
+        # Beside an index or a note, the label is the one place that holds nothing else.
+        places = [
+            n for n in range(max(map(len, rests))) if all(n >= len(r) or _pair_label(r[n]) is not None for r in rests)
+        ]
+        place = places[0] if len(places) == 1 else None
+        return [
+            (line, [*own, *(rest if place is None else rest[place : place + 1])])
+            for (line, _), own, rest in zip(lines, names, rests, strict=True)
+        ]
+    lines = list(dropwhile(lambda record: len(record[1]) < 3 or _is_word_header(record[1]), records))
+    if len(lines) > 1 and lines[0][1][-1].lower() == "target" and is_number(lines[1][1][-1]):
+        del lines[0]  # a heading after all
+    if all(_pair_label(fields[0]) is not None and _pair_label(fields[-1]) is None for _, fields in lines[:20]):
+        lines = [(line, [*fields[1:], fields[0]]) for line, fields in lines]  # VoxCeleb puts the label first
+    # In LFW's own list a line of three is a name and two numbers from 1 up, so it never ends in 0 or -1.
+    return lines if any(len(fields) == 3 and _pair_label(fields[2]) is False for _, fields in lines) else None
+
+
+def _read_labelled_pairs(path: Path, lines: Records) -> Protocol:
+    files: dict[str, int] = {}
+    pairs = []
+    for line, fields in lines:
+        if not _is_trial(fields):
+            raise DvpfError(
+                f"{path}, line {line}: write a pair as two names and then 1 or target, or 0, -1 or nontarget."
+            )
+        pairs.append([*(files.setdefault(name, len(files)) for name in fields[:2]), bool(_pair_label(fields[2]))])
+    first, second, same = np.array(pairs).T
+    fold = np.arange(len(pairs)) * _USUAL_FOLDS // len(pairs)
+    has_folds = len(pairs) % _USUAL_FOLDS == 0 and all(same[fold == n].mean() == 0.5 for n in range(_USUAL_FOLDS))
+    return Protocol("pairs", list(files), first, second, same.astype(bool), fold if has_folds else None)
+
+
+def read_pairs(path: Path) -> Protocol:
+    """LFW's form, or two images and a label on each line."""
+    records, spaced = read_cells(path)
+    _check_whole_names(path, records, spaced)
+    if (lines := _labelled_pairs(records)) is not None:
+        return _read_labelled_pairs(path, lines)
+    records = list(dropwhile(lambda record: _is_word_header(record[1]), records))
+    start = next(
+        (n for n, (_, fields) in enumerate(records[:5]) if len(fields) < 3 and all(map(_is_count, fields))), -1
+    )
+    header = [int(field) for field in records[start][1]] if start >= 0 else []
+    files: dict[str, int] = {}
+    pairs = []
+    for line, fields in records[start + 1 :]:
+        entries = [fields[0], fields[1], fields[0], fields[2]] if len(fields) == 3 else fields
+        if len(entries) != 4 or not (_is_count(entries[1]) and _is_count(entries[3])):
+            raise DvpfError(f"{path}, line {line}: write a pair as 'name i j' or 'name1 i name2 j'.")
+        names = [f"{name}/{name}_{int(number):04d}.jpg" for name, number in (entries[:2], entries[2:])]
+        pairs.append([*(files.setdefault(name, len(files)) for name in names), entries[0] == entries[2]])
+    count, per_fold = (header[0], 2 * header[1]) if len(header) == 2 else (1, 2 * header[0] if header else len(pairs))
+    if not pairs or count * per_fold != len(pairs):
+        raise DvpfError(
+            f"{path} has {len(pairs)} pairs where {count * per_fold or 'some'} are due. Give the whole file."
+        )
+    first, second, same = np.array(pairs).T
+    fold = np.arange(len(pairs)) // per_fold
+    if count > 1 and any(len(set(same[fold == number])) < 2 for number in range(count)):
+        raise DvpfError(f"{path}: each fold needs matching and non-matching pairs. Restore the file's order.")
+    return Protocol("LFW pairs", list(files), first, second, same.astype(bool), fold)
+
+
+def _columns(path: Path, width: int, layout: str) -> list[tuple[str, ...]]:
+    records = read_fields(path)
+    while records and not is_number(records[0][1][-1]):  # a title or header
+        del records[0]
+    for line, fields in records or [(1, [])]:
+        if len(fields) != width or not all(map(is_number, fields[1:])):
+            raise DvpfError(f"{path}, line {line}: write each line as '{layout}'.")
+    return list(zip(*(fields for _, fields in records), strict=True))
+
+
+def _integers(path: Path, values: object) -> np.ndarray:
+    try:
+        return np.array(values, dtype=np.int64)
+    except (ValueError, OverflowError) as error:
+        raise DvpfError(
+            f"{path}: templates, media and labels must be whole numbers ({error}). Mend that value."
+        ) from error
+
+
+def _template_pairs(path: Path) -> np.ndarray:
+    if path.stat().st_size > _LARGE_LIST_BYTES:
+        try:  # the real list has 15 million lines; only an untidy one needs the slow reader
+            pairs = pd.read_csv(path, sep=r"\s+", header=None, dtype=np.int64).to_numpy().T
+            if len(pairs) == 3:
+                return pairs
+        except (ValueError, OverflowError):
+            pass
+    return _integers(path, _columns(path, 3, "template template 0-or-1"))
+
+
+def _ijb_file(folder: Path, kind: str) -> Path | None:
+    return next((p for place in (folder, folder / "meta") for p in sorted(place.glob(f"ijb*_{kind}.txt"))), None)
+
+
+def read_ijbc(folder: Path) -> Protocol:
+    listed, paired, scored = (_ijb_file(folder, kind) for kind in _IJB_FILES)
+    if listed is None or paired is None or scored is None:
+        names = ", ".join(f"ijbc_{kind}.txt" for kind in _IJB_FILES)
+        raise DvpfError(f"{folder} needs all of {names}. Copy IJB-C's whole meta folder.")
+    files, template_ids, medium_ids = _columns(listed, 3, "image template medium")
+    detections = _columns(scored, 12, "image, ten coordinates, score")
+    score_of = dict(zip(detections[0], detections[-1], strict=True))
+    if unscored := [file for file in files if file not in score_of]:
+        raise DvpfError(f"{scored} has no line for {unscored[0]!r}. Give the whole file.")
+    known, template = np.unique(_integers(listed, template_ids), return_inverse=True)
+    medium = np.unique(_integers(listed, medium_ids), return_inverse=True)[1]
+    *sides, same = _template_pairs(paired)
+    if not np.isin(same, (0, 1)).all():
+        raise DvpfError(f"{paired}, pair {np.isin(same, (0, 1)).argmin() + 1}: the label must be 0 or 1.")
+    first, second = (pd.Index(known).get_indexer(side).astype(np.int32) for side in sides)
+    if (stray := np.minimum(first, second) < 0).any():
+        raise DvpfError(
+            f"{paired}, pair {stray.argmax() + 1}: a template is not in {listed.name}. Use one release's files."
+        )
+    weight = np.array([float(score_of[file].replace("\u2212", "-")) for file in files])
+    return Protocol(
+        TEMPLATE_PROTOCOL, list(files), first, second, same == 1, templates=Templates(template, medium, weight)
+    )
+
+
+def _is_pair_list(path: Path) -> bool:
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return "pairs" in path.name.lower() or "trials" in path.name.lower()
+    is_list = path.suffix.lower() in (".txt", ".lst", ".list", ".trials", "") or path.stem.lower() == "trials"
+    return is_list and not is_text_archive(path) and not starts_with(path, SQLITE)
+
+
+def read_protocol(source: object) -> Protocol | None:
+    """The protocol at this path, or None if it is ordinary data."""
+    if not isinstance(source, str | Path):
+        return None
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return read_ijbc(path) if any(_ijb_file(path, kind) for kind in _IJB_FILES) else None
+    if path.is_file() and path.stem.endswith(_IJB_FILES):
+        return read_ijbc(path.parent)
+    if path.is_file() and path.suffix.lower() == ".bin" and is_pickle(path):
+        raise DvpfError(
+            f"{path} is a verification pack: a pickle, which could run code and is never loaded. Unpack its images "
+            "yourself, embed them, and give --verification the vectors and a list of pairs (two files and 1 or 0)."
+        )
+    if path.is_file() and path.suffix.lower() in (".csv", ".tsv") and path.stat().st_size < _LARGE_LIST_BYTES:
+        lines = _labelled_pairs(read_cells(path)[0]) or []
+        if lines and all(len(fields) == 3 and all(map(is_file_name, fields[:2])) for _, fields in lines):
+            return read_pairs(path)
+    return read_pairs(path) if path.is_file() and _is_pair_list(path) else None

@@ -1,1 +1,0 @@
-"""Synthetic and re-rendered rows from a GenPF run."""

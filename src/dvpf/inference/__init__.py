@@ -1,0 +1,1 @@
+"""Using a trained funnel: loading it, checking its input, releasing, decoding and generating."""

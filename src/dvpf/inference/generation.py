@@ -1,0 +1,86 @@
+"""Run a GenPF generator: on the prior's Z for synthetic rows, or on a release for re-rendered ones."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dvpf.data.labels import class_key
+from dvpf.errors import DvpfError, listing
+from dvpf.inference.loading import load_funnel, load_network
+from dvpf.inference.releasing import release_array
+from dvpf.models.parts import GENERATOR, PRIOR
+from dvpf.models.release import FunnelBase, Seed
+
+_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Renderer:
+    funnel: FunnelBase
+    generator: Any
+    prior: Any
+
+    @classmethod
+    def load(cls, run: Path) -> "Renderer":
+        funnel = load_funnel(run)
+        if not (run / GENERATOR).is_dir():
+            raise DvpfError(f"{run} has no generator. Give the local folder of a run trained with --model genpf.")
+        return cls(funnel, load_network(run, GENERATOR), load_network(run, PRIOR))
+
+    @property
+    def attributes(self) -> dict[str, list[str]]:
+        return dict(self.generator.config.attributes)
+
+    def shares(self, odds: Mapping[str, float]) -> dict[str, np.ndarray]:
+        """Each attribute's class shares: equal, unless `odds` names classes of it, as `class` or `column:class`."""
+        weights = {name: np.zeros(len(classes)) for name, classes in self.attributes.items()}
+        places = [(name, n, label) for name, classes in self.attributes.items() for n, label in enumerate(classes)]
+        for key, weight in odds.items():
+            found = [
+                (name, n)
+                for name, n, label in places
+                if class_key(key) in (class_key(label), class_key(f"{name}:{label}"))
+            ]
+            if len(found) != 1:
+                raise DvpfError(
+                    f"{key!r} is not one class of this run. Choose among {listing(f'{n}:{c}' for n, _, c in places)}."
+                )
+            if not 0 < weight < np.inf:
+                raise DvpfError(f"The odds of {key!r} must be above 0. Leave a class out to get none of it.")
+            weights[found[0][0]][found[0][1]] = weight
+        return {name: w / w.sum() if w.any() else np.full(len(w), 1 / len(w)) for name, w in weights.items()}
+
+    def render(self, z: np.ndarray, s: dict[str, np.ndarray]) -> np.ndarray:
+        with torch.no_grad():
+            decoded = self.generator(torch.from_numpy(z), {name: torch.from_numpy(codes) for name, codes in s.items()})
+            return np.asarray(self.funnel.restore(decoded).contiguous())
+
+    def prior_codes(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        for start in range(0, count, _BATCH):
+            noise, spread = torch.from_numpy(
+                rng.standard_normal((2, min(_BATCH, count - start), self.prior.config.latent_dim), np.float32)
+            )
+            with torch.no_grad():
+                mean, log_variance = self.prior(noise)
+            yield (mean + (log_variance / 2).exp() * spread).numpy()
+
+    def codes_of(self, x: np.ndarray, seed: Seed) -> np.ndarray:
+        return release_array(self.funnel, x, seed) * np.float32(self.funnel.config.decoder_scale)
+
+    def render_all(self, codes: Iterator[np.ndarray], s: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
+        start = 0
+        for z in codes:
+            yield self.render(z, {name: values[start : start + len(z)] for name, values in s.items()})
+            start += len(z)
+
+
+def exact_shares(shares: dict[str, np.ndarray], count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Classes in the asked proportions, to the row, in random order."""
+    positions = (np.arange(count) + 0.5) / count
+    return {
+        name: rng.permutation(np.searchsorted(np.cumsum(share), positions, "right")) for name, share in shares.items()
+    }

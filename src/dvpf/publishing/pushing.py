@@ -1,0 +1,188 @@
+"""Choose what goes to the Hub. Uploads are put together in a temporary folder, so the local one is only read."""
+
+import copy
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dvpf.data.atomic import read_json
+from dvpf.errors import DvpfError, listing, warn
+from dvpf.inference.loading import load_funnel, load_network, quiet_transformers, run_folder_of, save_in_subfolder
+from dvpf.models.release import FunnelBase
+from dvpf.progress import say
+from dvpf.publishing.attachment import attached_audit, audit_of, check_gate, take_results
+from dvpf.publishing.checkpoints import HUB_FOLDER, fetch_checkpoint, stage_checkpoint
+from dvpf.publishing.client import pushable_name, upload
+from dvpf.publishing.own_files import is_part_of_a_run, is_split
+from dvpf.report.cards import membership_sentence, model_card
+from dvpf.training.engine.checkpoint import CHECKPOINT
+from dvpf.training.run_folder import CARD, CONFIG, is_finished
+
+DATASET_RECORD = "dataset.json"
+DATASET_FORMAT = 1
+_SECONDS_BETWEEN_PUSHES = 600
+
+
+def _copy_named(run: Path | None, names: Sequence[str], staged: Path) -> None:
+    present = sorted(entry.name for entry in run.iterdir() if entry.name[0] != ".") if run else []
+    for name in names:
+        if run is None or name not in present:
+            raise DvpfError(f"--include {name}: the run has nothing of that name. It holds {listing(present, 30)}.")
+        if not (run / name).is_dir():
+            shutil.copyfile(run / name, staged / name)
+            continue
+        shutil.copytree(run / name, staged / name)
+        if (run / name / CONFIG).exists():  # saved anew, because an earlier release left its code out
+            save_in_subfolder(load_network(run, name), staged, name)
+
+
+def push_funnel(
+    funnel: FunnelBase,
+    run: Path | None,
+    repo_id: str,
+    is_public: bool,
+    audit: Path | None = None,
+    include: Sequence[str] = (),
+    *,
+    license_id: str | None = None,
+    checkpoint_of: Path | None = None,
+    clears_checkpoint: bool = False,
+    public_training_rows: bool = False,
+    allow_failed_gate: bool = False,
+    token: str | None = None,
+    message: str | None = None,
+) -> str:
+    if is_public and not public_training_rows:
+        raise DvpfError(
+            f"Nothing was pushed. {membership_sentence(funnel)} If everyone may know whose rows trained it, add "
+            "--public-training-rows (public_training_rows=True in Python). Otherwise keep the repository private."
+        )
+    metrics = attached_audit(funnel, run)
+    metrics = metrics if audit is None else audit_of(funnel, audit)
+    funnel = copy.deepcopy(funnel)
+    if metrics is not None:
+        take_results(funnel, metrics)
+    check_gate(funnel, allow_failed_gate)
+    repo_id = pushable_name(repo_id, token)
+    if license_id is not None:
+        funnel.config.provenance = {**(funnel.config.provenance or {}), "license": license_id}
+    with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
+        staged = Path(temporary)
+        _copy_named(run, include, staged)
+        funnel.save_pretrained(staged)
+        (staged / CARD).write_text(model_card(funnel, repo_id, metrics), encoding="utf-8")
+        if checkpoint_of is not None:
+            stage_checkpoint(checkpoint_of, staged)
+        return upload(
+            staged,
+            repo_id,
+            "model",
+            is_public,
+            message or f"Upload funnel {funnel.fingerprint()}",
+            is_ours=is_part_of_a_run,
+            temporary=HUB_FOLDER if clears_checkpoint or checkpoint_of else None,
+            token=token,
+        )
+
+
+def push_model(
+    model: Any,
+    repo_id: str,
+    *,
+    private: bool | None = None,
+    token: str | bool | None = None,
+    commit_message: str | None = None,
+    public_training_rows: bool = False,
+    allow_failed_gate: bool = False,
+    **of_transformers: object,
+) -> str:
+    """A funnel's `push_to_hub`. One that was loaded with its own copy of the code is first read back with ours."""
+    if unmet := [name for name, value in of_transformers.items() if value and (name, value) != ("revision", "main")]:
+        raise DvpfError(f"A funnel is pushed whole, as one commit to the main branch. Leave out {listing(unmet)}.")
+    with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
+        copy.deepcopy(model).save_pretrained(temporary)
+        funnel = load_funnel(temporary)
+    return push_funnel(
+        funnel,
+        run_folder_of(model.name_or_path),
+        repo_id,
+        is_public=private is False,
+        public_training_rows=public_training_rows,
+        allow_failed_gate=allow_failed_gate,
+        token=token if isinstance(token, str) else None,
+        message=commit_message,
+    )
+
+
+def refuse_licensed(name: str) -> None:
+    from dvpf.builders import BUILDERS
+
+    if name in BUILDERS and not BUILDERS[name].may_be_shared:
+        raise DvpfError(
+            f"{BUILDERS[name].title} is licensed: neither its images nor its embeddings may be pushed. Keep it local."
+        )
+
+
+def push_dataset(folder: Path, repo_id: str, is_public: bool) -> str:
+    record = read_json(folder / DATASET_RECORD, DATASET_FORMAT)
+    refuse_licensed(record["dataset"])
+    names = [CARD, *(f"{split}.parquet" for split in record["rows"])]
+    for name in names:
+        if not (folder / name).is_file():
+            raise DvpfError(f"{folder / name} is missing. Build the data set again.")
+    return upload(folder, pushable_name(repo_id), "dataset", is_public, "Upload data set", is_ours=is_split, only=names)
+
+
+class TrainingPublisher:
+    """Pushes privately while a run trains, and once more when it is finished. Without a repository it does nothing."""
+
+    def __init__(self, repo_id: str | None, pushes_checkpoint: bool = False) -> None:
+        self._repo_id = pushable_name(repo_id) if repo_id else None
+        self._pushes_checkpoint = pushes_checkpoint
+        self._last = time.monotonic()
+        self._unpushed: Callable[[], FunnelBase] | None = None  # gives the funnel of a checkpoint that has not gone up
+
+    def fetch(self, run: Path) -> None:
+        """Bring the pushed checkpoint, unless the folder has a state of its own."""
+        if not (self._repo_id and self._pushes_checkpoint) or is_finished(run) or (run / CHECKPOINT).exists():
+            return
+        if fetch_checkpoint(self._repo_id, run):
+            say(f"Going on from the checkpoint in {self._repo_id}.")
+        else:
+            warn(
+                f"{self._repo_id} holds no checkpoint that this token can read, so training starts from the beginning."
+            )
+
+    def _push_unfinished(self, run: Path, consequence: str) -> None:
+        if not self._repo_id or self._unpushed is None:
+            return
+        try:
+            state = run if self._pushes_checkpoint else None
+            push_funnel(self._unpushed(), None, self._repo_id, is_public=False, checkpoint_of=state)
+            self._unpushed = None
+        except DvpfError as error:
+            warn(f"{error} {consequence}")
+        self._last = time.monotonic()
+
+    def checkpoint(self, run: Path, current_funnel: Callable[[], FunnelBase]) -> None:
+        self._unpushed = current_funnel
+        if time.monotonic() - self._last >= _SECONDS_BETWEEN_PUSHES:
+            self._push_unfinished(run, "Training goes on.")
+
+    @contextmanager
+    def training(self, run: Path) -> Iterator[None]:
+        """Push when the block ends: the finished funnel, or the checkpoint that an interruption left."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self._pushes_checkpoint:
+                self._push_unfinished(run, "The newest checkpoint is on this machine only.")
+            raise
+        if self._repo_id:
+            funnel = load_funnel(run)
+            clears = self._pushes_checkpoint
+            say(f"Pushed to {push_funnel(funnel, run, self._repo_id, is_public=False, clears_checkpoint=clears)}")

@@ -1,0 +1,44 @@
+"""Choose the device, and make idle threads sleep soon. This is imported before torch and NumPy."""
+
+import os
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import torch
+
+# A thread that waits for its partner spins for milliseconds by default. On a busy machine that takes the core from the
+# very thread that it waits for. The libraries read these variables once, when they load.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # long enough to bridge the gap between two operations
+    os.environ.setdefault("KMP_BLOCKTIME", "0")  # the same for LLVM's and Intel's OpenMP
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # 2**16 cycles
+
+# How long ranks wait for each other. The first alone validates, writes and pushes, and NCCL allows only ten minutes.
+RANK_TIMEOUT = timedelta(days=1)
+
+
+def is_main_rank() -> bool:
+    """Whether this process is the one that prints and writes. It does not start Accelerate to find out."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def process_state() -> Any:
+    """Return Accelerate's record of this process. ACCELERATE_USE_CPU=true asks for the processor."""
+    from accelerate import PartialState
+    from accelerate.utils import parse_flag_from_env
+
+    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU"), timeout=RANK_TIMEOUT)
+
+
+def process_device() -> "torch.device":
+    """Return the device that Accelerate picks for this process."""
+    return process_state().device
+
+
+def statistics_device() -> "torch.device":
+    """Return the process's device, unless it is Apple's, which lacks the double precision that statistics need."""
+    import torch
+
+    device = process_device()
+    return torch.device("cpu") if device.type == "mps" else device

@@ -1,0 +1,189 @@
+import gzip
+
+import datasets
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import dvpf
+from dvpf.builders import BUILDERS, base
+from dvpf.data.readers import read_table
+from dvpf.data.writers import Vectors, write_vectors
+from support import save_photo
+
+
+def columns(path):
+    return pd.DataFrame({name: column.to_pylist() for name, column in read_table(path).columns.items()})
+
+
+@pytest.fixture
+def fairface(tmp_path):
+    folder = tmp_path / "fairface"
+    for split in ("train", "val"):
+        for number in range(3):
+            save_photo(folder / f"{split}/{number}.jpg")
+        rows = [
+            f"{split}/0.jpg,03-Sep,Male,East Asian",
+            f"{split}/1.jpg,Oct-19, female,Southeast Asian",
+            f"{split}/2.jpg,20-29,Male,White",
+        ]
+        (folder / f"fairface_label_{split}.csv").write_text("\n".join(["file,age,gender,race", *rows]))
+    return folder
+
+
+@pytest.fixture
+def mnist(tmp_path):
+    for prefix, count in (("train", 1200), ("t10k", 30)):
+        size = count.to_bytes(4)
+        (tmp_path / f"{prefix}-images-idx3-ubyte.gz").write_bytes(
+            gzip.compress(b"\0\0\x08\x03" + size + (2).to_bytes(4) * 2 + b"\xff" * 4 * count)
+        )
+        (tmp_path / f"{prefix}-labels.idx1-ubyte").write_bytes(
+            b"\0\0\x08\x01" + size + bytes(range(10)) * (count // 10)
+        )
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("races", "expected"), [(6, ["Asian", "Asian", "White"]), (7, ["East Asian", "Southeast Asian", "White"])]
+)
+def test_fairface(fairface, tmp_path, races, expected):
+    files = dvpf.dataset("fairface", fairface, races=races, output_dir=tmp_path / "out")
+    rows = columns(files["test"])
+    assert (rows.age.tolist(), rows.gender.tolist(), rows.race.tolist()) == (
+        ["3-9", "10-19", "20-29"],
+        ["Male", "Female", "Male"],
+        expected,
+    )
+    features = datasets.Dataset.from_parquet(str(files["train"]), cache_dir=tmp_path / "cache").features
+    assert features["gender"] == datasets.ClassLabel(names=["Male", "Female"]) and isinstance(
+        features["image"], datasets.Image
+    )
+    assert "Kärkkäinen" in (tmp_path / "out/README.md").read_text()
+
+
+def test_precomputed_vectors_are_joined_by_file_name(fairface, tmp_path):
+    given = {"file": ["/data/val/2.jpg", "/data/train/1.jpg", "/data/val/0.jpg"], "embedding": np.eye(3)}
+    files = dvpf.dataset("fairface", fairface, embeddings=given, output_dir=tmp_path / "out")
+    assert read_table(files["test"]).load().tolist() == [[0, 0, 1], [1, 0, 0]]
+    assert (
+        columns(files["test"]).age.tolist() == ["3-9", "20-29"] and len(pd.read_csv(tmp_path / "out/skipped.csv")) == 3
+    )
+
+
+def test_blinded_vectors_keep_their_blocks(fairface, tmp_path):
+    given = read_table({"file": ["val/2.jpg", "train/1.jpg", "val/0.jpg"], "embedding": np.eye(3, 4)})
+    stamp = {"funnel": {"fingerprint": "a", "blocks": 2}}
+    write_vectors(tmp_path / "z.parquet", Vectors(given.chunks(), (3, 4), given.columns, stamp))
+    files = dvpf.dataset("fairface", fairface, embeddings=tmp_path / "z.parquet", output_dir=tmp_path / "out")
+    assert read_table(files["test"]).stamp["funnel"] == stamp["funnel"]
+
+
+def test_a_changed_label_or_image_is_not_answered_from_the_cache(fairface, tmp_path):
+    def first_row():
+        builder = BUILDERS["fairface"](fairface, cache_dir=str(tmp_path / "cache"))
+        builder.download_and_prepare()
+        return builder.as_dataset()["train"][0]
+
+    assert first_row()["gender"] == 0
+    labels = fairface / "fairface_label_train.csv"
+    labels.write_text(labels.read_text().replace("Sep,Male", "Sep,Female"))
+    assert first_row()["gender"] == 1
+    save_photo(fairface / "train/0.jpg", (0, 0, 255))
+    assert first_row()["image"].getpixel((0, 0))[2] > 250
+
+
+def test_fairface_from_the_hub(tmp_path, monkeypatch):
+    names = {"age": ["0-2", "3-9"], "gender": ["Male", "Female"], "race": ["East Asian", "Indian"]}
+    features = datasets.Features(
+        {"image": datasets.Image(), **{key: datasets.ClassLabel(names=v) for key, v in names.items()}}
+    )
+    rows = datasets.Dataset.from_dict(
+        {"image": [Image.new("RGB", (4, 4))] * 2, **{key: [1, 0] for key in names}}, features
+    )
+    monkeypatch.setattr(base, "load_hub_dataset", lambda *_: {"train": rows, "validation": rows})
+    assert columns(dvpf.dataset("fairface", output_dir=tmp_path)["test"]).iloc[1].tolist() == ["0-2", "Male", "Asian"]
+
+
+def test_morph_keeps_people_apart_settles_conflicts_and_is_never_pushed(tmp_path):
+    lines = ["id_num,picture_num,dob,doa,race,gender,facial_hair,age,age_diff,glasses,photo"]
+    for person in range(11):
+        for picture in range(3):
+            name = f"{person:06d}_{picture:02d}M19.JPG"
+            save_photo(tmp_path / "morph/Album2" / str(person % 2) / name)
+            race, gender = (
+                "OOI"[picture] if person == 10 else "BW"[person % 2],
+                "F" if (person, picture) == (1, 0) else "MMF"[person % 3],
+            )
+            lines.append(f"{person:06d},{picture},01/01/1980,01/01/1999,{race},{gender},0,19,0,NULL,Album2/{name}")
+    (tmp_path / "morph/morph_2008_nonCommercial.csv").write_text("\n".join(lines))
+    (tmp_path / "morph/Album2/0").rename(tmp_path / "morph/Album2/even")
+    with pytest.warns(dvpf.DvpfWarning, match="1 people carry more than one gender"):
+        train, test = map(columns, dvpf.dataset("morph", tmp_path / "morph", output_dir=tmp_path / "out").values())
+    both = pd.concat([train, test])
+    assert not set(train.identity) & set(test.identity) and len(both) == 30
+    assert set(both[both.identity == "000001"].gender) == {"Male"} and set(both.race) == {"Black", "White"}
+    with pytest.raises(dvpf.DvpfError, match="licensed"):
+        dvpf.push(tmp_path / "out", "someone/morph")
+
+
+@pytest.mark.parametrize("form", ["txt", "csv"])
+def test_celeba(tmp_path, form):
+    folder, names = tmp_path / "celeba", [f"{n:06d}.jpg" for n in range(1, 5)]
+    for name in names:
+        save_photo(folder / "img_align_celeba" / name)
+    (folder / "Anno").mkdir()
+    rows = [f"{name}  {1 if n % 2 else -1}  -1" for n, name in enumerate(names)]
+    listing = (
+        ["4", "Male Smiling ", *rows]
+        if form == "txt"
+        else ["image_id,Male,Smiling", *(",".join(r.split()) for r in rows)]
+    )
+    (folder / f"Anno/list_attr_celeba.{form}").write_text("\r\n".join(listing))
+    (folder / "Anno/identity_CelebA.txt").write_text(
+        "".join(f"{name} {n}\n" for name, n in zip(names, "7789", strict=True))
+    )
+    (folder / "list_eval_partition.txt").write_text(
+        "".join(f"{name} {n}\n" for name, n in zip(names, "0012", strict=True))
+    )
+    files = dvpf.dataset("celeba", folder, output_dir=tmp_path / "out")
+    assert list(files) == ["train", "validation", "test"]
+    assert columns(files["train"]).to_dict("list") == {
+        "file": names[:2],
+        "Male": ["no", "yes"],
+        "Smiling": ["no", "no"],
+        "identity": ["7", "7"],
+    }
+
+
+def test_lfw(tmp_path):
+    for person in range(10):
+        for number in (1, 2):
+            save_photo(tmp_path / f"lfw/Person_{person}/Person_{person}_{number:04d}.jpg")
+    train, test = map(columns, dvpf.dataset("lfw", tmp_path / "lfw", output_dir=tmp_path / "out").values())
+    assert (len(train), len(test)) == (16, 4) and not set(train.identity) & set(test.identity)
+
+
+def test_colored_mnist(mnist):
+    def build(name, **options):
+        return dvpf.dataset("colored-mnist", mnist, output_dir=mnist / name, **options)["train"]
+
+    biased = build("a", colors="biased")
+    shares = columns(biased).color.value_counts(normalize=True)
+    assert shares[["red", "green", "blue"]].tolist() == pytest.approx([1 / 2, 1 / 6, 1 / 3], abs=0.04)
+    assert [("red", "green", "blue")[n] for n in read_table(biased).load()[:, :, 0, 0].argmax(1)] == columns(
+        biased
+    ).color.tolist()
+    assert columns(biased).equals(columns(build("b", colors="3,1,2")))
+    assert not columns(biased).equals(columns(build("c", colors="biased", seed=1)))
+    assert columns(build("d", correlation=1.0)).groupby("digit").color.nunique().max() == 1
+    with pytest.raises(dvpf.DvpfError, match="no option '--races'"):
+        build("e", races=6)
+
+
+def test_real_fairface_ages_and_landmarks(real_data, tmp_path):
+    files = dvpf.dataset("fairface", real_data / "fairface_images", output_dir=tmp_path)
+    rows, source = columns(files["train"]), pd.read_csv(real_data / "fairface_images/fairface_label_train.csv")
+    assert rows.age.tolist() == source.age.replace({"03-Sep": "3-9", "Oct-19": "10-19"}).tolist()
+    assert sum(columns(path).landmarks.isna().sum() for path in files.values()) == 14

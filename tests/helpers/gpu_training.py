@@ -1,0 +1,43 @@
+"""Run by test_processes.py, once per precision: Accelerate allows a process only one."""
+
+import sys
+
+import numpy as np
+import torch
+from sklearn.svm import SVC
+
+import dvpf
+from dvpf.models.backbone import Backbone, BackboneConfig
+from dvpf.training.engine.loop import Loop
+from support import TINY, people, pictures
+
+folder, precision = sys.argv[1:]
+real_run, devices = Loop.run, set()
+
+
+def run_and_note_device(loop):
+    real_run(loop)
+    devices.update(weights.device.type for net in loop.stepper.networks.values() for weights in net.parameters())
+
+
+def reading(funnel, name):
+    unseen = people(2000, 1, seed=1)
+    z = dvpf.apply(funnel, unseen, seed=0)
+    return SVC().fit(z[:1000], unseen[name][:1000]).score(z[1000:], unseen[name][1000:])
+
+
+Loop.run = run_and_note_device
+Backbone(BackboneConfig(family="timm", architecture="test_resnet", image_size=[32, 32])).save_pretrained(folder)
+common = {"mixed_precision": precision, "batch_size": 128}
+assert reading(dvpf.train(people(1000), "group", epochs=5, **common), "group") < 0.6
+for model in ("dispf", "genpf", "vib", "club"):
+    funnel = dvpf.train(people(1000), "group", utility="task", model=model, epochs=30, **common)
+    assert reading(funnel, "task") > 0.9, model
+    assert model not in ("dispf", "genpf") or reading(funnel, "group") < 0.62, model
+
+    options = {"model": model, "utility": "shape" if model in ("vib", "club") else None, **common}
+    for more in ({"recipe": TINY, "gradient_accumulation": 2}, {"epochs": 3}, {"epochs": 2, "backbone": folder}):
+        funnel = dvpf.train(pictures(), "color", **options, **more)
+        here = dvpf.apply(funnel.to("cuda"), pictures(), seed=0)
+        np.testing.assert_allclose(dvpf.apply(funnel.cpu(), pictures(), seed=0), here, atol=0.02, rtol=0.02)
+assert devices == {"cuda"} and torch.cuda.max_memory_allocated() > 0
