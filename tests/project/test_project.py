@@ -34,10 +34,10 @@ COMMANDS |= {f"gallery {name}": command for name, command in COMMANDS["gallery"]
 def test_imports_run_one_way():
     level = {name: number for number, names in enumerate(LAYERS) for name in names}
     for path in (ROOT / "src/dvpf").rglob("*.py"):
-        own = path.relative_to(ROOT / "src/dvpf").parts[0].removesuffix(".py")
+        own = path.relative_to(ROOT / "src/dvpf").parts[0].removesuffix(".py").split("_")[0] or "__init__"
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("dvpf."):
-                other = node.module.split(".")[1]
+                other = node.module.split(".")[1].split("_")[0]
                 assert own != "models" and (other == own or level[other] < level[own]), f"{path} imports {node.module}"
 
 
