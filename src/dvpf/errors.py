@@ -4,7 +4,7 @@ import difflib
 import functools
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import ParamSpec, TypeVar
 
 from pydantic import ValidationError
@@ -65,3 +65,15 @@ def explaining_memory(command: Callable[Parameters, Returned]) -> Callable[Param
             ) from error
 
     return run
+
+
+def as_names(names: str | Sequence[str] | None) -> list[str]:
+    listed = [names] if isinstance(names, str) else [] if names is None else list(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise DvpfError("Give columns by name. An array of labels goes in `labels`, as {'name': array}.")
+    return list(dict.fromkeys(listed))
+
+
+def check_seed(seed: int | None) -> None:
+    if seed is not None and seed < 0:
+        raise DvpfError(f"--seed must be 0 or more, not {seed}.")

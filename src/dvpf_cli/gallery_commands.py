@@ -89,8 +89,7 @@ def verify(
     """Say whether each row is of that person. Exits with 3 unless all are."""
     from dvpf_cli.gallery_inputs import identity_meant, naming, read
     from dvpf_gallery import Gallery, GalleryError
-    from dvpf_gallery.funnel import Funnel
-    from dvpf_gallery.releases import SAME_MODEL, releases_of
+    from dvpf_gallery.funnel import SAME_MODEL, Funnel, releases_of
 
     Gallery(store).close()  # or a mistyped path would start a gallery
     graph = Funnel(funnel)

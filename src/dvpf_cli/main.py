@@ -13,9 +13,20 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 
 from dvpf_cli import gallery_commands
-from dvpf_cli.audit_commands import audit, compare_audits, demo, sweep
-from dvpf_cli.data_commands import dataset, embed
-from dvpf_cli.funnel_commands import apply, export, generate, push, search, train
+from dvpf_cli.commands import (
+    apply,
+    audit,
+    compare_audits,
+    dataset,
+    demo,
+    embed,
+    export,
+    generate,
+    push,
+    search,
+    sweep,
+    train,
+)
 
 _INTERRUPTED = 130
 

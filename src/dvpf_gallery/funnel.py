@@ -2,19 +2,31 @@
 
 import json
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
-from dvpf_gallery.embeddings import Embeddings, as_rows, usable
+from dvpf_gallery.embeddings import SCALE_TOLERANCE, Embeddings, accepted_lengths, as_rows, usable
 from dvpf_gallery.errors import GalleryError
-from dvpf_gallery.evidence import Evidence
 from dvpf_gallery.forks import holding_forks_back
-from dvpf_gallery.lengths import SCALE_TOLERANCE, accepted_lengths
-from dvpf_gallery.onnx_runtime import import_onnxruntime
-from dvpf_gallery.scores import unit
-from dvpf_gallery.stores.header import Space
+from dvpf_gallery.scores import blinded, unit
+from dvpf_gallery.stores.records import Space
+from dvpf_gallery.thresholds import Evidence
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read as the runtime loads, whoever loads it
+
+
+def import_onnxruntime() -> ModuleType:
+    import onnxruntime
+
+    if os.environ.get("ORT_DISABLE_TELEMETRY") != "0":
+        onnxruntime.disable_telemetry_events()  # in case it was loaded before this package
+    return onnxruntime
+
 
 _NUMBERS_PER_RUN = 2**19
 _MOST_THREADS = 8
@@ -119,3 +131,65 @@ def _typical_and_accepted(lengths: dict) -> tuple[float, float, float]:
     """From the `usual` range, which graphs of every release state alike. Early ones accept far too much."""
     low, high = lengths["usual"]
     return lengths["typical"], *accepted_lengths(low * SCALE_TOLERANCE, lengths["typical"], high / SCALE_TOLERANCE)
+
+
+SAME_MODEL = (
+    "On rows of another face model or scale, different people match and little is hidden. Give embeddings made and "
+    "scaled as in training."
+)
+
+
+@dataclass(frozen=True)
+class Releases:
+    z: np.ndarray  # of unit length; NaN where refused
+    refused: Refusals
+
+    @property
+    def accepted(self) -> np.ndarray:
+        return np.delete(np.arange(len(self.z)), list(self.refused))
+
+    def first_refusal(self) -> str:
+        row, reason = next(iter(self.refused.items()))
+        return f"The embedding at index {row} {reason}."
+
+
+def _as_released(given: Embeddings, space: Space, first_row: int) -> np.ndarray:
+    z = unit(usable(as_rows(given, (space.width,)), first_row))
+    if not np.array_equal(blinded(z, blocks=space.blocks), z):
+        raise GalleryError("These rows are not blinded, so the gallery's funnel did not release them.")
+    return z
+
+
+def _joined(parts: list[np.ndarray], width: int) -> np.ndarray:
+    """Each part is given up once it is copied, so that a large import is not held twice."""
+    joined = np.empty((sum(map(len, parts)), width), np.float32)
+    end = len(joined)
+    while parts:
+        part = parts.pop()
+        joined[end - len(part) : end] = part
+        end -= len(part)
+    return joined
+
+
+def releases_of(rows: Embeddings, funnel: Funnel | None, space: Space, are_released: bool) -> Releases:
+    """`rows` may be an iterator over chunks. If the funnel refuses most, the others only slipped through."""
+    parts = []
+    refused: Refusals = {}
+    count = 0
+    for chunk in rows if isinstance(rows, Iterator) else [rows]:
+        if are_released:
+            z = _as_released(chunk, space, count)
+        elif funnel is None:
+            raise GalleryError(
+                "Raw embeddings need the gallery's funnel. Give the .onnx file that it was started with."
+            )
+        else:
+            z, refused_here = funnel.release(chunk, count)
+            refused |= refused_here
+        parts.append(z)
+        count += len(z)
+    releases = Releases(_joined(parts, space.width), refused)
+    if 2 * len(refused) > count:
+        share = f" The funnel refuses {len(refused):,} of the {count:,} rows, so none is used." if count > 1 else ""
+        raise GalleryError(f"{releases.first_refusal()}{share} {SAME_MODEL}")
+    return releases

@@ -5,20 +5,17 @@ from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
 from typing import Self
 
-from dvpf_gallery.deletion import remove_people
+from dvpf_gallery.calibration import FALSE_ALARMS, FMR, Rates, Threshold
 from dvpf_gallery.embeddings import Embeddings
-from dvpf_gallery.enrolment import add_photos, report
+from dvpf_gallery.enrolment import add_photos, remove_people, report
 from dvpf_gallery.errors import GalleryError, NotEnrolledError, warn
-from dvpf_gallery.evidence import Evidence
-from dvpf_gallery.funnel import Funnel
+from dvpf_gallery.files import too_many_hits
+from dvpf_gallery.funnel import SAME_MODEL, Funnel, Releases, releases_of
 from dvpf_gallery.identities import Identity, identity_of, key_of, keys_of
-from dvpf_gallery.limits import too_many_hits
-from dvpf_gallery.rates import FALSE_ALARMS, FMR, Rates, Threshold
-from dvpf_gallery.releases import SAME_MODEL, Releases, releases_of
 from dvpf_gallery.results import Enrolment, Hit, Info, Verification
 from dvpf_gallery.scores import paired_scores
 from dvpf_gallery.stores import open_store
-from dvpf_gallery.thresholds import is_score
+from dvpf_gallery.thresholds import Evidence, is_score
 
 _SHOWN_IDENTITIES = 10
 

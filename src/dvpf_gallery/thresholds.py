@@ -1,6 +1,9 @@
 """From the scores of impostors to the threshold that keeps a rate."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,3 +51,112 @@ def score_beyond_chance(chance: float, width: int, blocks: int) -> float:
 
 def is_score(value: object) -> bool:
     return isinstance(value, int | float | np.number) and bool(-1 <= value <= 1)
+
+
+# People of another population have something in common that raises all their scores. It takes up a few of the
+# release's dimensions, so it weighs more the narrower that is. From FairFace to LFW it takes up to about four.
+_DIMENSIONS_OF_A_POPULATION = 6
+_TAIL_SHIFT = 1.25  # its highest scores rise by so many times as much as its mean does
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """A number that was found on a gallery's own people. For a rate, it is the threshold."""
+
+    value: float
+    trials: int  # searches or pairs
+    is_enough: bool = True  # whether so many support the rate
+    mean: float | None = None  # of the scores of two people
+    gain: float = 1.0  # the most by which a template's score exceeds the mean score of its photos, as a factor
+
+
+NOTHING_FOUND = Finding(value=-1.0, trials=0, is_enough=False)
+
+
+def _by_rate(stated: Mapping[Any, Any] | None) -> dict[float, float]:
+    thresholds = {float(rate): threshold for rate, threshold in (stated or {}).items()}
+    if not all(0 < rate < 1 and is_score(threshold) for rate, threshold in thresholds.items()):
+        raise ValueError("its thresholds are not scores by rate")
+    return dict(sorted(thresholds.items()))
+
+
+@dataclass(frozen=True)
+class Impostors:
+    """The scores of pairs of different people among the rows that a funnel was fitted on."""
+
+    thresholds: dict[float, float]  # by rising false match rate, for each that the pairs support
+    mean: float
+    deviation: float
+    pairs: int
+
+    def __post_init__(self) -> None:
+        if not (self.thresholds and is_score(self.mean) and 0 <= self.deviation <= 1):
+            raise ValueError("its impostors' scores are out of range")
+
+    def supports(self, rate: float) -> bool:
+        return rate * (1 + _ROUNDING) >= min(self.thresholds)
+
+    def threshold(self, rate: float) -> float:
+        """For a rate that it does not support, its strictest."""
+        return float(np.interp(math.log(rate), np.log(list(self.thresholds)), list(self.thresholds.values())))
+
+
+def _for_another_population(threshold: float, deviation: float, width: int) -> float:
+    shift = _DIMENSIONS_OF_A_POPULATION * deviation / math.sqrt(width)
+    return threshold + min(shift, (1 - threshold) / 2)  # or a very narrow funnel would match nobody
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What comes with a funnel. Both parts are of two single photos."""
+
+    impostors: Impostors | None = None
+    audited: dict[float, float] = field(default_factory=dict)  # the attached audit's thresholds by false match rate
+
+    def __bool__(self) -> bool:
+        return bool(self.impostors or self.audited)
+
+    @classmethod
+    def from_json(cls, stated: Mapping[str, Any]) -> Self:
+        """Raises ValueError, TypeError, KeyError or AttributeError if it is damaged."""
+        impostors = None
+        if fitted := stated.get("impostors"):
+            impostors = Impostors(_by_rate(fitted["thresholds"]), fitted["mean"], fitted["deviation"], fitted["pairs"])
+        return cls(impostors, _by_rate(stated.get("thresholds")))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"impostors": self.impostors and asdict(self.impostors), "thresholds": self.audited}
+
+    def filled_from(self, other: "Evidence") -> "Evidence":
+        return Evidence(self.impostors or other.impostors, self.audited or other.audited)
+
+    def beyond_strangers(self, people: int, width: int) -> float:
+        """A score that probably no two of so many different people reach, or 1 if none is known."""
+        if not (self.impostors and self.impostors.supports(1 / max(people, 1) ** 2)):
+            return 1.0
+        return _for_another_population(max(self.impostors.thresholds.values()), self.impostors.deviation, width)
+
+    def threshold(self, rate: float, own: Finding, width: int, gain: float) -> float | None:
+        """The strictest that any measurement asks for, or None if none of them supports the rate.
+
+        Args:
+            rate: The share of single comparisons with a stranger that may match.
+            own: What the gallery's own people show.
+            width: Of the releases.
+            gain: As in `Finding`, for the templates that the threshold is for.
+        """
+        thresholds = [own.value, *(value for audited, value in self.audited.items() if audited >= rate)]
+        impostors = self.impostors
+        if impostors:
+            thresholds.append(impostors.threshold(rate))
+        if own.is_enough:
+            return max(thresholds)
+        if impostors and impostors.supports(rate):
+            thresholds.append(_for_another_population(impostors.threshold(rate), impostors.deviation, width))
+            if own.mean is not None:  # even a few people show if their population scores far higher
+                thresholds.append(impostors.threshold(rate) + _TAIL_SHIFT * (own.mean - impostors.mean))
+        elif strict_enough := [value for audited, value in self.audited.items() if audited <= rate * (1 + _ROUNDING)]:
+            thresholds.append(gain * _for_another_population(min(strict_enough), width**-0.5, width))
+        else:
+            return None
+        return min(max(thresholds), 1.0)

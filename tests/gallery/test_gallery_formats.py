@@ -18,7 +18,7 @@ FIXTURES = ROOT / "tests/fixtures"
 def test_a_newer_format_is_refused(store, tmp_path, monkeypatch):
     funnel = write_funnel(tmp_path / "funnel.onnx")
     Gallery(store, funnel)
-    monkeypatch.setattr("dvpf_gallery.stores.header.FORMAT_VERSION", 1)
+    monkeypatch.setattr("dvpf_gallery.stores.records.FORMAT_VERSION", 1)
     with pytest.raises(GalleryError, match=r"has format 2.*Upgrade"):
         Gallery(store, funnel)
 

@@ -15,7 +15,7 @@ from dvpf_gallery import Gallery, GalleryError, GalleryWarning, NotEnrolledError
 from dvpf_gallery.funnel import Funnel
 from dvpf_gallery.identities import filed_under, identity_of, key_of, places_to_look, spelling_of
 from dvpf_gallery.scores import pooled, scores, unit
-from dvpf_gallery.stores.header import Header
+from dvpf_gallery.stores.records import Header
 from gallery_support import WIDTH, faces, photos_of, write_funnel
 
 pytestmark = pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from dvpf_gallery import Gallery, GalleryError, GalleryWarning
-from dvpf_gallery.evidence import NOTHING_FOUND, Evidence, Finding, Impostors
-from dvpf_gallery.thresholds import errors_supporting, trials_needed
+from dvpf_gallery.thresholds import NOTHING_FOUND, Evidence, Finding, Impostors, errors_supporting, trials_needed
 from gallery_support import WIDTH, faces, photos_of, write_funnel
 
 pytestmark = pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
@@ -63,7 +62,7 @@ def test_the_threshold_is_stored_and_renewed_as_the_gallery_grows(gallery, store
     first = gallery.identify(people[0], false_alarms=0.1)[0][0].threshold
     gallery.enrol_many(range(200, 220), people[200:220])
     with monkeypatch.context() as patch:
-        patch.delattr("dvpf_gallery.rates.calibrate_search")
+        patch.delattr("dvpf_gallery.calibration.calibrate_search")
         assert Gallery(store, funnel).identify(people[0], false_alarms=0.1)[0][0].threshold == first
     assert gallery.info().thresholds == {"false_alarms=0.1": first}
     gallery.enrol_many(range(220, 1000), people[220:])

@@ -58,10 +58,11 @@ def test_threads_share_one_gallery(store, funnel):
 
 def test_a_kill_in_mid_write_loses_nothing_that_was_confirmed(store, funnel):
     script = """
-from dvpf_gallery.stores import header, sqlite_file
+from dvpf_gallery.stores import records
+from dvpf_gallery.stores import sqlite_file
 gallery.enrol("confirmed", x[0])
 sqlite_file._SETTINGS += ("PRAGMA cache_size = 10",)  # so that the unfinished write reaches the file
-header.Header.encode = lambda *_: os.kill(os.getpid(), 9)
+records.Header.encode = lambda *_: os.kill(os.getpid(), 9)
 gallery.enrol_many(["confirmed", *range(999)], x[1:1001], force=True)"""
     assert start(script, store, funnel).wait() == -9
     assert "://" in store or (Path(store + "-journal").exists() and Path(store).stat().st_size > 200_000)
@@ -274,7 +275,9 @@ is_busy = False"""
     assert start(script, store, funnel).communicate(timeout=400)[0] == "0\n" * 6
 
 
-@pytest.mark.parametrize("held_up", ["dvpf_gallery.rates.calibrate_search", "dvpf_gallery.stores.pages.Pages.write"])
+@pytest.mark.parametrize(
+    "held_up", ["dvpf_gallery.calibration.calibrate_search", "dvpf_gallery.stores.sqlite.Pages.write"]
+)
 def test_verify_and_enrol_go_on_while_another_caller_loads_or_calibrates(tmp_path, funnel, monkeypatch, held_up):
     gallery = Gallery(tmp_path / "people.db", funnel)
     x = faces(101)

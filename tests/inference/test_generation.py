@@ -3,7 +3,7 @@ import pytest
 
 import dvpf
 from dvpf.data.readers import read_table
-from dvpf.inference.copies import find_copies
+from dvpf.inference.generation import find_copies
 from support import TINY, people, pictures
 
 

@@ -51,7 +51,7 @@ def test_zero_rows_are_named_and_not_trained_on():
 
 
 def test_few_wide_rows_need_no_covariance(monkeypatch):
-    monkeypatch.delattr("dvpf.statistics.principal.MomentFitter")
+    monkeypatch.delattr("dvpf.statistics.moments.MomentFitter")
     rows = {"embedding": np.random.default_rng(0).standard_normal((60, 16_384), np.float32), "s": np.arange(60) % 2}
     assert dvpf.train(rows, "s", recipe=BRIEF, epochs=0).config.rank < 60
 

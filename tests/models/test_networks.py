@@ -15,7 +15,7 @@ import dvpf
 from dvpf.models import NETWORKS
 from dvpf.models.divergences import F_DIVERGENCES, gaussian_kl
 from dvpf.models.funnel import Funnel, FunnelConfig
-from dvpf.models.gaussian_mechanism import noise_multiplier
+from dvpf.models.release import noise_multiplier
 from on_device import DEVICE, on_device
 from support import ROOT, TINY, pictures, python, same_weights
 

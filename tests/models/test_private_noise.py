@@ -11,8 +11,8 @@ from scipy import stats
 
 import dvpf
 from dvpf.models.funnel import Funnel, FunnelConfig
-from dvpf.models.gaussian_mechanism import clip_and_add_noise, noise_multiplier, secure_normal
 from dvpf.models.pipeline import FunnelPipeline
+from dvpf.models.release import clip_and_add_noise, noise_multiplier, secure_normal
 from dvpf_gallery import Gallery, secure_noise
 
 DEVIATION = 2 * noise_multiplier(1, 1e-5)

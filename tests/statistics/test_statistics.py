@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from dvpf.erasure.fold import fit_fold
 from dvpf.erasure.partition import CellMoments
-from dvpf.statistics.shrinkage import shrunk, shrunk_covariance, trust
-from dvpf.statistics.whitening import Axes, whitened_columns
+from dvpf.statistics.moments import Axes, shrunk, shrunk_covariance, trust, whitened_columns
 
 
 def rows_of(seed, count=40, width=4):

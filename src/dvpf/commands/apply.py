@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from dvpf.commands.options import as_names, check_seed
 from dvpf.data.importers.choice import column_key
 from dvpf.data.importers.image_tables import write_images
 from dvpf.data.labels import IDENTITY, read_classes
@@ -18,12 +17,11 @@ from dvpf.data.screening import refused_rows
 from dvpf.data.splits import groups_of
 from dvpf.data.table import Table
 from dvpf.data.writers import Vectors, check_format, write_vectors
-from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.inference.decoding import Decoder, load_decoder
+from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
 from dvpf.inference.evidence import evidence_of
 from dvpf.inference.input_checks import PopulationCheck, screen
 from dvpf.inference.loading import FunnelLike, best_device, load_funnel, run_folder_of
-from dvpf.inference.releasing import as_input_of, release_array, stamp_of
+from dvpf.inference.releasing import Decoder, as_input_of, load_decoder, release_array, stamp_of
 from dvpf.inference.threshold_notice import (
     CALIBRATION_ROWS,
     is_off_centre,

@@ -29,8 +29,8 @@ from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.release import FunnelBase
 from dvpf.publishing.attachment import attached_audit, check_gate
 from dvpf.publishing.exporting import accepting_every_row, onnx_model
-from dvpf_gallery.evidence import Evidence
 from dvpf_gallery.scores import aligned, in_blocks
+from dvpf_gallery.thresholds import Evidence
 
 _TOLERANCE = 1e-3  # of the largest output
 _BACKBONE_TOLERANCE = 1e-2  # deep networks round more, above all in half precision

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.commands.audit import audit
-from dvpf.commands.options import as_names, check_seed
 from dvpf.data.atomic import atomic_files, remove
 from dvpf.data.importers.arrow import as_column
 from dvpf.data.importers.image_tables import image_column
@@ -20,9 +19,8 @@ from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import refused_rows
 from dvpf.data.table import Table
 from dvpf.data.writers import vector_column, write_parquet
-from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.inference.copies import Copies, find_copies
-from dvpf.inference.generation import Renderer, exact_shares
+from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
+from dvpf.inference.generation import Copies, Renderer, exact_shares, find_copies
 from dvpf.inference.input_checks import screen
 from dvpf.inference.releasing import as_input_of, stamp_of
 

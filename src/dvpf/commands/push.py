@@ -4,8 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from dvpf.commands.options import as_names
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, as_names
 from dvpf.inference.loading import FunnelLike, load_funnel, run_folder_of
 from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, push_funnel
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from dvpf.commands.scoring import blocks_to_score
+from dvpf.commands.compare import blocks_to_score
 from dvpf.data.file_names import file_column
 from dvpf.data.labels import IDENTITY, read_identities
 from dvpf.data.outputs import output_file
@@ -25,10 +25,9 @@ from dvpf.models.release import FunnelBase
 from dvpf.runtime import process_device
 from dvpf.statistics.comparison import unit
 from dvpf_gallery.calibration import calibrate_search, people_needed_to_search, searches_wanted
-from dvpf_gallery.evidence import Evidence
-from dvpf_gallery.limits import too_many_hits
-from dvpf_gallery.thresholds import is_score
-from dvpf_gallery.top_k import NOWHERE, TopK
+from dvpf_gallery.files import too_many_hits
+from dvpf_gallery.scores import NOWHERE, TopK
+from dvpf_gallery.thresholds import Evidence, is_score
 
 _PROBES_PER_PASS = 2**16
 _SHOWN_DUPLICATES = 5

@@ -11,15 +11,13 @@ from dvpf.data.screening import length_range, row_lengths
 from dvpf.data.splits import hold_out, subsample
 from dvpf.data.table import Table
 from dvpf.inference.releasing import release_array
-from dvpf.models.input_check import InputCheck
+from dvpf.models.funnel import InputCheck, VectorFunnel
 from dvpf.models.release import FunnelBase
-from dvpf.models.vector_funnel import VectorFunnel
 from dvpf.statistics.comparison import comparison_for, score_blocks
-from dvpf.statistics.principal import Principal
-from dvpf.statistics.thresholds import FIXED_SAME_PERSON_CUT, same_person_cut
-from dvpf_gallery.evidence import Evidence, Impostors
-from dvpf_gallery.lengths import accepted_lengths
-from dvpf_gallery.thresholds import errors_supporting
+from dvpf.statistics.matching import FIXED_SAME_PERSON_CUT, same_person_cut
+from dvpf.statistics.moments import Principal
+from dvpf_gallery.embeddings import accepted_lengths
+from dvpf_gallery.thresholds import Evidence, Impostors, errors_supporting
 
 _MOST_ROWS = 8192
 _MOST_IMAGES = 1024

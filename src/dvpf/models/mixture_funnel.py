@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from .funnel import VectorConfig, VectorFunnel
 from .layers import LOG_VARIANCE_RANGE
-from .vector_funnel import VectorConfig, VectorFunnel
 
 _NUMBERS_PER_BLOCK = 2**21  # every cell's view of a block of rows should stay in the processor's cache
 

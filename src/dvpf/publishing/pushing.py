@@ -15,9 +15,15 @@ from dvpf.inference.loading import load_funnel, load_network, quiet_transformers
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.publishing.attachment import attached_audit, audit_of, check_gate, take_results
-from dvpf.publishing.checkpoints import HUB_FOLDER, fetch_checkpoint, stage_checkpoint
-from dvpf.publishing.client import pushable_name, upload
-from dvpf.publishing.own_files import is_part_of_a_run, is_split
+from dvpf.publishing.client import (
+    HUB_FOLDER,
+    fetch_checkpoint,
+    is_part_of_a_run,
+    is_split,
+    pushable_name,
+    stage_checkpoint,
+    upload,
+)
 from dvpf.report.cards import membership_sentence, model_card
 from dvpf.training.engine.checkpoint import CHECKPOINT
 from dvpf.training.run_folder import CARD, CONFIG, is_finished

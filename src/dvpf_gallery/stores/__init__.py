@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.stores.base import Store
-from dvpf_gallery.stores.header import Space
+from dvpf_gallery.stores.records import Space
 from dvpf_gallery.stores.sqlite import SqliteStore
 
 _POSTGRES = ("postgresql://", "postgres://")

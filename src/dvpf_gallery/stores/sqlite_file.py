@@ -1,15 +1,189 @@
 """The SQLite file of a gallery: how it is created, opened and compacted, and what its failures mean."""
 
+import hashlib
+import json
 import os
 import sqlite3
+import struct
 import tempfile
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from dvpf_gallery.errors import GalleryError, StoreError
 from dvpf_gallery.forks import holding_forks_back
-from dvpf_gallery.stores.header import damaged
+from dvpf_gallery.identities import filed_under
+from dvpf_gallery.stores.base import ROWS_PER_READ, Records
+from dvpf_gallery.stores.records import FLOAT, Person, damaged
+
+SCHEMA = (
+    "CREATE TABLE dvpf_gallery (header TEXT NOT NULL)",
+    "CREATE TABLE records (slot INTEGER PRIMARY KEY, record BLOB NOT NULL)",
+    "CREATE TABLE slots "
+    "(slot INTEGER PRIMARY KEY, tag INTEGER, size INTEGER NOT NULL, changed INTEGER NOT NULL, checksum INTEGER)",
+    "CREATE INDEX slots_by_tag ON slots (tag, size)",  # a free slot has no tag and no checksum
+    "CREATE INDEX slots_by_change ON slots (changed)",
+)
+_TAG_BYTES = 3
+DIGEST_RANGE = 2**64
+
+
+def _tag(place: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(place, digest_size=_TAG_BYTES).digest())
+
+
+class Changes(NamedTuple):
+    """As `Pages.write` takes them."""
+
+    slots: np.ndarray
+    checksums: np.ndarray
+    templates: np.ndarray
+    last: tuple[int, int]  # the change, and the slot that it changed
+
+
+class SqliteRecords(Records):
+    def __init__(self, store: str, connection: sqlite3.Connection) -> None:
+        super().__init__(store)
+        self._connection = connection
+
+    def _rows(self, condition: str, *values: object) -> list[tuple[int, int | None, int | None, bytes, int]]:
+        checksum = "NULL" if self.header.is_outdated else "checksum"
+        tables = "slots LEFT JOIN records USING (slot)"  # so that a lost record shows as damage
+        query = f"SELECT slot, tag, {checksum}, record, changed FROM {tables} WHERE {condition}"
+        return self._connection.execute(query, values).fetchall()
+
+    def _checked(self, slot: int, tag: int | None, checksum: int | None, record: bytes) -> Person:
+        try:
+            person = Person.unpack(record, self.header.space.width, slot)
+        except (struct.error, TypeError, ValueError):
+            raise self.damaged_person() from None
+        if self.header.is_outdated:
+            is_intact = person.is_intact(None) and tag == _tag(person.key)
+        else:
+            is_intact = zlib.crc32(record) == checksum
+        if not is_intact:
+            raise self.damaged_person()
+        return person
+
+    def _people(self, condition: str, *values: object) -> list[Person]:
+        return [self._checked(*row[:4]) for row in self._rows(f"tag IS NOT NULL AND {condition}", *values)]
+
+    def filed_under(self, places: Collection[bytes]) -> list[Person]:
+        return self._people("tag IN (SELECT value FROM json_each(?))", json.dumps(list(map(_tag, places))))
+
+    def at(self, slots: Sequence[int]) -> list[Person]:
+        rows = self._rows("slot IN (SELECT value FROM json_each(?))", json.dumps(slots))
+        if len(rows) != len(set(slots)):  # a slot is emptied, but never removed
+            raise damaged(self.store, "a person's record is missing")
+        return [self._checked(*row[:4]) for row in rows if row[1] is not None]
+
+    def after(self, slot: int) -> list[Person]:
+        """The next people, in the order of their slots."""
+        return self._people("slot > ? ORDER BY slot LIMIT ?", slot, ROWS_PER_READ)
+
+    def sampled_slots(self, count: int) -> list[int]:
+        query = "SELECT slot FROM slots WHERE tag IS NOT NULL ORDER BY tag LIMIT ?"
+        return [slot for (slot,) in self._connection.execute(query, (count,))]
+
+    def sample(self, count: int) -> list[Person]:
+        return self.at(self.sampled_slots(count))
+
+    def findable_after(self, slot: int) -> list[int]:
+        """The next slots whose people the index of names leads to."""
+        query = (
+            "SELECT slot FROM slots AS own NOT INDEXED WHERE slot > ? AND EXISTS "
+            "(SELECT 1 FROM slots INDEXED BY slots_by_tag WHERE tag = own.tag AND +slot = own.slot) "
+            "ORDER BY slot LIMIT ?"
+        )
+        return [found for (found,) in self._connection.execute(query, (slot, ROWS_PER_READ))]
+
+    def changes_after(self, last: tuple[int, int]) -> Changes | None:
+        """The next slots that have changed, in the order of their changes."""
+        rows = self._rows("(changed, slot) > (?, ?) ORDER BY changed, slot LIMIT ?", *last, ROWS_PER_READ)
+        if not rows:
+            return None
+        size = self.header.space.width * FLOAT.itemsize
+        templates = []
+        for slot, tag, checksum, record, _ in rows:
+            if tag is not None and (not isinstance(record, bytes) or zlib.crc32(record) != checksum):
+                self._checked(slot, tag, checksum, record)  # it passes only in format 1, which has no checksums
+            templates.append(bytes(size) if tag is None else record[:size])
+        reached = (rows[-1][-1], rows[-1][0])
+        if not isinstance(reached[0], int) or reached <= last:
+            raise damaged(self.store, "its list of changes is out of order")
+        return Changes(
+            np.array([row[0] for row in rows]),
+            np.array([0 if tag is None else checksum or 0 for _, tag, checksum, _, _ in rows], np.uint32),
+            np.frombuffer(b"".join(templates), FLOAT).reshape(len(rows), -1),
+            reached,
+        )
+
+    def _count_in_digest(self, slot: int, change: int) -> None:
+        self.header.digest = (self.header.digest + (2 * slot + 1) * change) % DIGEST_RANGE  # as `digest_of` sums
+
+    def _overwrite(self, slot: int, record: bytes, tag: int | None, is_free: bool) -> None:
+        query = "SELECT checksum FROM slots NOT INDEXED WHERE slot = ? AND (tag IS NULL) = ?"
+        if (before := self._connection.execute(query, (slot, is_free)).fetchone()) is None:
+            raise damaged(self.store, "its index of free slots is wrong")
+        with self._connection.blobopen("records", "record", slot) as blob:
+            blob.write(record)
+        checksum = None if tag is None else zlib.crc32(record)
+        update = "UPDATE slots SET tag = ?, changed = ?, checksum = ? WHERE slot = ?"
+        self._connection.execute(update, (tag, self.header.changes, checksum, slot))
+        self._count_in_digest(slot, (checksum or 0) - (before[0] or 0))
+
+    def _append(self, record: bytes, tag: int) -> None:
+        slot = self._connection.execute("INSERT INTO records (record) VALUES (?)", (record,)).lastrowid or 0
+        checksum = zlib.crc32(record)
+        entry = (slot, tag, len(record), self.header.changes, checksum)
+        self._connection.execute("INSERT INTO slots VALUES (?, ?, ?, ?, ?)", entry)
+        self._count_in_digest(slot, checksum)
+
+    def _free_slot(self, size: int) -> int | None:
+        found = self._connection.execute("SELECT slot FROM slots WHERE tag IS NULL AND size = ? LIMIT 1", (size,))
+        return next((slot for (slot,) in found), None)
+
+    def put(self, people: Sequence[Person]) -> None:
+        for person in people:
+            record = person.pack()
+            tag = _tag(filed_under(person.key))
+            slot = self._free_slot(len(record)) if person.slot is None else person.slot
+            if slot is None:
+                self._append(record, tag)
+            else:
+                self._overwrite(slot, record, tag, is_free=person.slot is None)
+
+    def remove(self, people: Sequence[Person]) -> None:
+        for person in people:
+            assert person.slot is not None
+            self._overwrite(person.slot, bytes(len(person.pack())), None, is_free=False)
+
+    def read_header(self, lock: bool) -> str:
+        return next((text for (text,) in self._connection.execute("SELECT header FROM dvpf_gallery")), "")
+
+    def write_header(self, text: str) -> None:
+        self._connection.execute("UPDATE dvpf_gallery SET header = ?", (text,))
+
+    def lock_for_upgrade(self) -> None:
+        """A write holds the whole file already."""
+
+    def upgrade(self) -> None:
+        self._connection.execute("ALTER TABLE slots ADD COLUMN checksum INTEGER")
+        count = last = 0
+        while people := self.after(last):
+            for person in people:
+                last = person.slot or 0
+                checksum = person.checksum
+                entry = (_tag(filed_under(person.key)), checksum, last)
+                self._connection.execute("UPDATE slots SET tag = ?, checksum = ? WHERE slot = ?", entry)
+                self._count_in_digest(last, checksum)
+            count += len(people)
+        self.check_count(count)
+
 
 _SETTINGS = (
     "PRAGMA secure_delete = ON",
