@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dvpf
-from dvpf.data.file_names import locate, names_like
 from dvpf.data.importers.protocols import read_protocol
+from dvpf.data.names import locate
 from dvpf.data.readers import read_table
+from dvpf.data.table import names_like
 from support import BRIEF, X, labels_of, people, record, written
 
 

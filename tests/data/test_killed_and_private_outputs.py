@@ -10,8 +10,7 @@ import pytest
 
 import dvpf
 from dvpf.data.atomic import atomic_files
-from dvpf.data.outputs import locked_folder, output_file
-from dvpf.data.parts import Parts
+from dvpf.data.outputs import Parts, locked_folder, output_file
 from dvpf.data.readers import read_table
 from dvpf.data.writers import Vectors, write_vectors
 from support import written

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import dvpf
-from dvpf.data.importers import images, photo_folders
-from dvpf.data.importers.photo_folders import find_photos
+from dvpf.data.importers import images
+from dvpf.data.importers.images import find_photos
 from support import save_photo
 
 RAMP = np.linspace(0, 1, 1024).reshape(32, 32)
@@ -76,7 +76,7 @@ def test_linked_folders_are_read_once(tmp_path):
 
 
 def test_a_huge_snapshot_is_not_listed_to_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(photo_folders, "_MOST_LISTED", 2)
+    monkeypatch.setattr(images, "_MOST_LISTED", 2)
     for number in range(5):
         save_photo(tmp_path / f"#snapshot/{number}.png")
     left_out = sorted_out(tmp_path)[1]

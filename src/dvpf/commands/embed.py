@@ -13,24 +13,21 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.data.atomic import atomic_path, remove
-from dvpf.data.file_names import file_names
 from dvpf.data.importers.arrow import as_column
-from dvpf.data.importers.images import content_of, readable_formats
-from dvpf.data.importers.photo_folders import LeftOut, count_by_reason
+from dvpf.data.importers.images import LeftOut, content_of, count_by_reason, readable_formats
 from dvpf.data.joins import join_labels
 from dvpf.data.labels import FACE_COLUMNS, IDENTITY
-from dvpf.data.outputs import output_file
-from dvpf.data.parts import Parts, Ranks
+from dvpf.data.outputs import Parts, Ranks, output_file
 from dvpf.data.readers import Data, read_labels, read_table
 from dvpf.data.stamps import Stamp, file_digest
-from dvpf.data.table import Table
+from dvpf.data.table import Table, file_names
 from dvpf.data.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.errors import DvpfError, explaining_memory, warn
+from dvpf.faces.alignment import LANDMARKS, landmarks_of
 from dvpf.faces.backbones import BackboneLike, load_embedder
 from dvpf.faces.detection import Detector
 from dvpf.faces.embedder import Embedder, Pixels
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
-from dvpf.faces.landmarks import LANDMARKS, landmarks_of
 from dvpf.progress import track
 
 _LABELS = ".labels.csv"

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.file_names import file_column
-from dvpf.data.join_keys import names_a_key
 from dvpf.data.labels import plain_text
+from dvpf.data.names import names_a_key
 from dvpf.data.stamps import row_fingerprints
-from dvpf.data.table import Table
+from dvpf.data.table import Table, file_column
 from dvpf.errors import DvpfError, listing
 
 _IN_ORDER = (

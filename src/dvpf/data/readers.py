@@ -11,24 +11,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from dvpf.data.atomic import restore
-from dvpf.data.hub_names import hub_name
-from dvpf.data.importers import array_files, arrays, arrow, kaldi
-from dvpf.data.importers.choice import with_every_number
-from dvpf.data.importers.dataset_objects import from_dataset, is_dataset
-from dvpf.data.importers.delimited import read_csv
+from dvpf.data.importers import arrays, arrow, kaldi
+from dvpf.data.importers.arrays import from_named, labels_in
 from dvpf.data.importers.hdf5 import hdf5_arrays
-from dvpf.data.importers.json_tables import read_json
+from dvpf.data.importers.huggingface import from_dataset, hub_name, is_dataset, load_hub_dataset, read_saved_dataset
+from dvpf.data.importers.images import LABEL_FILES, Photos, count_by_reason, find_photos, warn_of_left_out
+from dvpf.data.importers.json_tables import read_json_table
 from dvpf.data.importers.matlab import matlab_arrays
-from dvpf.data.importers.named_arrays import from_named, labels_in
-from dvpf.data.importers.photo_folders import LABEL_FILES, Photos, count_by_reason, find_photos, warn_of_left_out
-from dvpf.data.importers.signatures import HDF5, SQLITE, is_pickle, starts_with
 from dvpf.data.importers.sqlite import read_sqlite
-from dvpf.data.importers.text import natural_order
-from dvpf.data.importers.vectors import not_a_number
+from dvpf.data.importers.text import HDF5, SQLITE, is_pickle, starts_with
+from dvpf.data.importers.text_tables import read_csv
+from dvpf.data.importers.vectors import not_a_number, with_every_number
 from dvpf.data.joins import join_labels
+from dvpf.data.names import natural_order
 from dvpf.data.stamps import read_sidecar
 from dvpf.data.table import Source, Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
@@ -45,7 +42,7 @@ _COLUMNAR = {
     ".ipc": arrow.read_feather,
 }
 _NAMED_ARRAYS = {
-    ".npz": array_files.npz_arrays,
+    ".npz": arrays.npz_arrays,
     ".mat": matlab_arrays,
     ".h5": hdf5_arrays,
     ".hdf5": hdf5_arrays,
@@ -86,11 +83,11 @@ def _read_file(path: Path, column: str | None) -> Table:
     if suffix in _DELIMITED:
         return read_csv(path, column)
     if suffix in _JSON:
-        return read_json(path, column)
+        return read_json_table(path, column)
     if suffix in _COLUMNAR:
         return _COLUMNAR[suffix](path, column)
     if suffix == ".npy":
-        return array_files.read_npy(path, column)
+        return arrays.read_npy(path, column)
     if suffix in _NAMED_ARRAYS:
         return from_named(str(path), _NAMED_ARRAYS[suffix](path), column, from_matlab=suffix == ".mat")
     if suffix in _DATABASES:
@@ -100,24 +97,14 @@ def _read_file(path: Path, column: str | None) -> Table:
     if suffix == ".scp":
         raise DvpfError(f"{path} is a Kaldi script file, whose lines may be commands. Give the .ark that it points to.")
     if suffix == ".safetensors":
-        return array_files.read_safetensors(path, column)
+        return arrays.read_safetensors(path, column)
     if suffix == ".arrow":
         # `datasets` writes Arrow's stream format, and pandas and polars its file format, under this one ending.
-        return arrow.read_feather(path, column) if starts_with(path, b"ARROW1") else _read_saved_dataset(path, column)
+        return arrow.read_feather(path, column) if starts_with(path, b"ARROW1") else read_saved_dataset(path, column)
     reason = f"has a format that dvpf does not read ({suffix or 'no ending'})"
     if suffix in _PICKLES or is_pickle(path):
         reason = "is a pickle, which could run code and is never loaded"
     raise DvpfError(f"{path} {reason}. Save it as {_FORMATS}.")
-
-
-def _read_saved_dataset(path: Path, column: str | None) -> Table:
-    import datasets
-
-    try:
-        dataset = datasets.load_from_disk(str(path)) if path.is_dir() else datasets.Dataset.from_file(str(path))
-    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-        raise DvpfError(f"{path} is a damaged data set ({error}). Save it again with save_to_disk.") from error
-    return from_dataset(str(path), dataset, column)
 
 
 def _read_image_folder(folder: Path, photos: Photos) -> Table:
@@ -136,7 +123,7 @@ def _read_image_folder(folder: Path, photos: Photos) -> Table:
 
 def _read_folder(folder: Path, column: str | None) -> Table:
     if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
-        return _read_saved_dataset(folder, column)
+        return read_saved_dataset(folder, column)
     entries = [entry for entry in folder.iterdir() if not _NOTES.fullmatch(entry.name)]
     shards = [entry for entry in entries if is_shard(entry) and entry.is_file()]
     shards.sort(key=lambda shard: natural_order(shard.name))
@@ -159,18 +146,6 @@ def _read_folder(folder: Path, column: str | None) -> Table:
     raise DvpfError(
         f"{folder} holds no images, Parquet shards or saved data set. Give one of those, or a file.{left_out}"
     )
-
-
-def load_hub_dataset(repo: str, config: str | None, split: str | None) -> Any:
-    import datasets
-
-    try:
-        return datasets.load_dataset(repo, config, split=split)
-    except Exception as error:  # the Hub client, fsspec and datasets share no base class
-        raise DvpfError(
-            f"{repo} could not be loaded from the Hub ({type(error).__name__}: "
-            f"{str(error)[:200]}). Check the spelling, the connection and `hf auth login`."
-        ) from error
 
 
 def _read_path(source: str, column: str | None) -> Table:
@@ -206,7 +181,7 @@ def _read_label_file(path: Path, name: str, expected_rows: int | None) -> Table:
     if suffix in (*_DELIMITED, "", ".lst", ".list"):
         return read_csv(path, None, name, expected_rows)
     if suffix in _JSON:
-        return read_json(path, None, name)
+        return read_json_table(path, None, name)
     if suffix in _SHARDS:
         return _COLUMNAR.get(suffix, arrow.read_feather)(path, None, labels_only=True)
     if suffix in _DATABASES:
@@ -216,7 +191,7 @@ def _read_label_file(path: Path, name: str, expected_rows: int | None) -> Table:
         return replace(read_labels(columns), name=str(path))
     if suffix != ".npy":
         raise DvpfError(f"{path}: give labels as CSV, TSV, JSON, Parquet, Feather or a one-dimensional .npy.")
-    return replace(read_labels(np.atleast_1d(array_files.map_npy(path).squeeze()), name), name=str(path))
+    return replace(read_labels(np.atleast_1d(arrays.map_npy(path).squeeze()), name), name=str(path))
 
 
 def read_labels(labels: Data, name: str = "label", expected_rows: int | None = None) -> Table:

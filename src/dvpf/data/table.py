@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.importers.choice import column_key
-from dvpf.data.importers.images import ImageRef, image_chunks
-from dvpf.data.importers.photo_folders import LeftOut
+from dvpf.data.importers.images import ImageRef, LeftOut, image_chunks
+from dvpf.data.names import FILE_COLUMNS, best_match, column_key, is_file_name
 from dvpf.data.stamps import Stamp, is_same_backbone
 from dvpf.errors import DvpfError, listing, warn
 
@@ -227,3 +226,23 @@ def concatenate(tables: Sequence[Table], name: str) -> Table:
         joins=tuple(join for table in tables for join in table.joins),
         sources=tuple(source for table in tables for source in table.sources or (Source(table),)),
     )
+
+
+def file_column(table: Table) -> str | None:
+    """A column with one of the usual names, or else the first that holds names of photos or recordings."""
+    named = (table.find(name) for name in FILE_COLUMNS if table.find(name))
+    return next(named, None) or next((name for name, c in table.columns.items() if is_file_name(c[0].as_py())), None)
+
+
+def file_names(table: Table, required: bool = False) -> list[str] | None:
+    column = file_column(table) or ("file" if required else None)
+    return None if column is None else [str(name) for name in table.column(column).to_pylist()]
+
+
+def names_like(table: Table, wanted: Sequence[str]) -> list[str]:
+    """The table's file names or, where it has none, the column of text that holds most of the wanted names."""
+    texts = [name for name, column in table.columns.items() if column.type in (pa.string(), pa.large_string())]
+    if file_column(table) or not texts:
+        return file_names(table, required=True) or []
+    columns = [[str(name) for name in table.columns[name].to_pylist()] for name in texts]
+    return best_match(wanted, columns)

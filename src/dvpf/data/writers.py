@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 from safetensors.numpy import save_file
 
 from dvpf.data.atomic import atomic_path, scratch_in
-from dvpf.data.importers.array_files import TEXT_COLUMNS_KEY
+from dvpf.data.importers.arrays import TEXT_COLUMNS_KEY
+from dvpf.data.importers.images import encode_png
 from dvpf.data.importers.text import escape_formula
 from dvpf.data.stamps import METADATA_KEY, Stamp, encode_stamp, stamped_path
 from dvpf.errors import DvpfError
@@ -167,3 +168,27 @@ def write_frame(path: Path, frame: pd.DataFrame) -> None:
             frame.to_parquet(staged, index=False)
         else:
             frame.to_json(staged, orient="records", lines=True)
+
+
+def image_column(images: np.ndarray) -> list[dict[str, bytes | None]]:
+    """From uint8 [n, 3, height, width]. PNG, so that what is read back is what was audited."""
+    return [{"bytes": encode_png(image), "path": None} for image in images]
+
+
+def write_images(path: Path, chunks: Iterable[np.ndarray], columns: Columns, stamp: Stamp) -> None:
+    import datasets
+
+    if path.suffix.lower() != ".parquet":
+        raise DvpfError(f"{path}: released images are written as Parquet. End the output's name in .parquet.")
+    features = datasets.Features.from_arrow_schema(pa.schema([(name, column.type) for name, column in columns.items()]))
+    features["image"] = datasets.Image()
+
+    def tables() -> Iterator[pa.Table]:
+        start = 0
+        for images in chunks:
+            beside = {name: column.slice(start, len(images)) for name, column in columns.items()}
+            yield pa.table({**beside, "image": image_column(images)})
+            start += len(images)
+
+    with atomic_path(path) as staged:
+        write_parquet(staged, tables(), features.arrow_schema, stamp)

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from dvpf.data.hub_names import hub_name
+from dvpf.data.importers.huggingface import download, hub_name
 from dvpf.data.stamps import BackboneRecord, is_same_backbone
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.checkpoints import convert_checkpoint
@@ -100,17 +100,6 @@ def _open(name: str, pixels: Pixels | None = None) -> tuple[Backbone, float]:
         if repository:
             return _from_timm(name, f"hf-hub:{repository}")
     raise DvpfError(f"The backbone {name} does not exist. Check the path.")
-
-
-def download(repo: str, file: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(repo, file))
-    except Exception as error:  # the Hub client and its HTTP library share no base class
-        raise DvpfError(
-            f"Could not download {file} from {repo} ({type(error).__name__}). Fetch it yourself and give its path."
-        ) from error
 
 
 def load_trainable_backbone(

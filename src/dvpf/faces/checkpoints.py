@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from dvpf.data.importers.signatures import starts_with
+from dvpf.data.importers.text import starts_with
 from dvpf.errors import DvpfError
 from dvpf.faces.embedder import USUAL_PIXELS, Pixels, describe_backbone
 from dvpf.models.backbone import Backbone, BackboneConfig

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from dvpf.data.importers.huggingface import download
 from dvpf.errors import DvpfError, missing_extra
-from dvpf.faces.backbones import download
 
 _HUB_FILE = ("opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx")
 # YuNet finds faces of about 10 to 300 pixels, so a large photo is searched at several sizes.

@@ -1,22 +1,45 @@
 """Tables from arrays in memory."""
 
+import json
+import math
+import posixpath
+import re
+import tokenize
+import zipfile
+import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+from safetensors import SafetensorError, safe_open
 
 from dvpf.data.importers.arrow import as_column, from_arrow, unwrap_vector
-from dvpf.data.importers.choice import Choice
-from dvpf.data.importers.id_columns import refusing_strays, stray_positions
 from dvpf.data.importers.packed import is_packed
-from dvpf.data.importers.vectors import as_matrix, check_width
+from dvpf.data.importers.vectors import (
+    Choice,
+    as_matrix,
+    check_width,
+    refusing_strays,
+    seems_transposed,
+    stray_positions,
+    with_every_number,
+)
+from dvpf.data.names import key_column_name, names_a_split, names_vectors, numbers_coordinates
+from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
 from dvpf.errors import DvpfError, listing
+from dvpf_gallery.limits import MAX_UNPACKED_BYTES
 
 AS_GIVEN = Choice(None, frozenset({"all"}))
+Index = tuple[slice, ...]
+TEXT_COLUMNS_KEY = "dvpf_columns"  # safetensors holds only numbers, so text columns go in its metadata
+_DAMAGE = (OSError, ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
 def to_numpy(values: Any, name: str) -> np.ndarray:
@@ -113,3 +136,242 @@ def from_arrays(name: str, arrays: Mapping[str, Any], column: str | None) -> Tab
     else:
         table = from_array(name, arrays[key])
     return with_columns(table, {k: v for k, v in arrays.items() if ranks[k] == 1 and k != key})
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """An array that stays in its file until a part of it is read. Links may give one array several names."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[Index], np.ndarray]
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Stored":
+        return cls(array.shape, array.dtype, lambda index: array[index])
+
+    @property
+    def rank(self) -> int:
+        return sum(size != 1 for size in self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_numbers(self) -> bool:
+        return self.dtype.kind in "fiub" and self.size > 0
+
+    def transposed(self) -> "Stored":
+        def read(index: Index) -> np.ndarray:
+            whole = (*index, *[slice(None)] * (len(self.shape) - len(index)))
+            return self.read(whole[::-1]).T
+
+        return Stored(self.shape[::-1], self.dtype, read)
+
+
+def _check_size(source: str, arrays: Mapping[str, Stored]) -> None:
+    if sum(array.size * array.dtype.itemsize for array in arrays.values()) > MAX_UNPACKED_BYTES:
+        raise DvpfError(
+            f"{source}: {listing(arrays, 3)} unpack to over {MAX_UNPACKED_BYTES:,} bytes. Use Parquet, which streams."
+        )
+
+
+def matrix_table(source: str, array: Stored, choice: Choice) -> Table:
+    array = array.transposed() if "columns" in choice.endings else array
+    is_one_vector = array.rank == 1 and len(array.shape) == 1 and array.dtype.kind == "f"
+    shape = (1, array.size) if is_one_vector else matrix_shape(array.shape)
+    if len(shape) == 4 and array.is_numbers:
+        _check_size(source, {} if isinstance(array.read((slice(1),)), np.memmap) else {"the images": array})
+        return image_table(source, array.read(()))
+    if len(shape) != 2 or not array.is_numbers:
+        raise DvpfError(f"{source} holds an array of shape {array.shape}. Give numbers of shape [rows, width].")
+    axis = array.shape.index(shape[0]) if shape[0] > 1 else 0
+
+    def read(start: int, stop: int) -> np.ndarray:
+        index = (*[slice(None)] * axis, slice(start, stop)) if shape[0] > 1 else ()
+        return np.asarray(array.read(index)).reshape(-1, shape[1])
+
+    return vector_table(source, shape, read, choice)
+
+
+def _columns(source: str, arrays: Mapping[str, Stored]) -> dict[str, np.ndarray]:
+    distinct = {(posixpath.basename(name), array): name for name, array in arrays.items()}
+    arrays = {name: arrays[name] for name in distinct.values()}
+    _check_size(source, arrays)
+    leaves = [posixpath.basename(name) for name in arrays]
+    columns = {}
+    for leaf, (name, array) in zip(leaves, arrays.items(), strict=True):
+        values = np.asarray(array.read(())).reshape(-1)
+        values = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values
+        columns[leaf if leaves.count(leaf) == 1 else name] = values.astype(values.dtype.newbyteorder("="))
+    return columns
+
+
+def _beside(arrays: Mapping[str, Stored], key: str, rows: int) -> dict[str, Stored]:
+    """The labels of one matrix. Arrays of another length, or in the group of another matrix, belong elsewhere."""
+    own = {posixpath.dirname(name) for name, array in arrays.items() if array is arrays[key]}
+    taken = {posixpath.dirname(name) for name, array in arrays.items() if array.rank > 1} - {"", *own}
+    return {
+        name: array
+        for name, array in arrays.items()
+        if name != key and array.rank <= 1 and array.size == rows and posixpath.dirname(name) not in taken
+    }
+
+
+def _by_name(source: str, arrays: Mapping[str, Stored]) -> Table:
+    _check_size(source, arrays)
+    leaves = {posixpath.basename(name) for name in arrays}
+    matrices = {name: np.atleast_2d(np.squeeze(array.read(()))) for name, array in arrays.items()}
+    width = int(np.median([matrix.shape[-1] for matrix in matrices.values()]))
+    for name, matrix in matrices.items():
+        if matrix.shape[1:] != (width,):
+            raise DvpfError(f"{source}: {name!r} has shape {arrays[name].shape}, others {width} numbers. Drop it.")
+    keys = [posixpath.dirname(name) if len(leaves) == 1 < len(arrays) else name for name in arrays]
+    table = matrix_table(source, Stored.of(np.concatenate(list(matrices.values()))), AS_GIVEN)
+    return with_columns(table, {key_column_name(keys[0]): np.repeat(keys, [len(m) for m in matrices.values()])})
+
+
+def _are_by_name(arrays: Mapping[str, Stored]) -> bool:
+    names = list(arrays)
+    if len(names) < 2 or numbers_coordinates(names) or any(array.rank > 2 for array in arrays.values()):
+        return False
+    if all(array.rank == 1 for array in arrays.values()):
+        return True
+    # Matrices of one size may be the same rows from several models.
+    differ = len({array.shape for array in arrays.values()}) > 1
+    are_matrices = all(len(array.shape) > 1 for array in arrays.values())  # and not a matrix beside its mean
+    share_width = len({array.shape[-1:] for array in arrays.values()}) == 1
+    name_sets = any(names_a_split(name) or names_vectors(name.partition("/")[0]) for name in names)
+    return differ and are_matrices and share_width and len(set(arrays.values())) > 2 and not name_sets
+
+
+def _alike(arrays: Mapping[str, Stored]) -> bool:
+    """Most are of one width, unlike a vector and its box."""
+    widths = Counter(next(size for size in reversed(array.shape) if size != 1) for array in arrays.values())
+    return max(widths.values()) > len(arrays) / 2
+
+
+def _candidates(source: str, arrays: Mapping[str, Stored], choice: Choice) -> dict[str, Stored]:
+    """One matrix, or the arrays that go by name, or else all that could hold the vectors."""
+    numbers = {name: array for name, array in arrays.items() if array.is_numbers and array.rank}
+    has_labels = any(array.rank and not array.is_numbers for array in arrays.values())
+    named = choice.among(list(arrays)) or ([] if choice.name else Choice("image").among(list(arrays)))
+    is_one_of_many = len(named) == 1 and named[0] in numbers and numbers[named[0]].rank == 1  # a person called "image"
+    may_be_names = not choice.name and (not named or is_one_of_many)
+    if may_be_names and ("names" in choice.endings or (_are_by_name(numbers) and not has_labels and _alike(numbers))):
+        return numbers
+    if named:
+        return {name: arrays[name] for name in named}
+    matrices = {name: array for name, array in numbers.items() if array.rank > 1}
+    vectors = {name: array for name, array in numbers.items() if array.dtype.kind == "f"}
+    found = matrices or (vectors if len(arrays) == 1 else {})
+    usual = {name: array for name, array in (matrices or vectors).items() if names_vectors(name)}
+    if choice.name or not (usual or found):
+        raise DvpfError(
+            f"{source} has no array {choice.name or 'embedding'!r}. It holds {listing(arrays)}; name one with "
+            "--column, or give --column :names if each is one person's or one file's."
+        )
+    return usual or found
+
+
+def _oriented(source: str, arrays: Mapping[str, Stored], key: str, choice: Choice) -> Stored:
+    """MATLAB's users keep a vector in each row or in each column. Labels beside the matrix show which."""
+    array = arrays[key]
+    if len(array.shape) != 2 or choice.endings & {"rows", "columns"}:
+        return array
+    rows, width = array.shape
+    labelled = [size for size in array.shape if size > 1 and _beside(arrays, key, size)]
+    if labelled == [width] and not seems_transposed(width, rows):
+        return array.transposed()
+    if seems_transposed(rows, width) and labelled != [rows]:
+        raise DvpfError(
+            f"{source}: {key!r} is {rows} by {width}, so its vectors may be its rows or, transposed, its columns. "
+            f"Give {choice.flag('rows')} or {choice.flag('columns')}."
+        )
+    return array
+
+
+def from_named(source: str, arrays: Mapping[str, Stored], column: str | None, *, from_matlab: bool = False) -> Table:
+    choice = Choice.of(column)
+    found = _candidates(source, arrays, choice)
+    if "names" in choice.endings or _are_by_name(found):
+        return _by_name(source, found)
+    if len(set(found.values())) > 1:
+        raise DvpfError(
+            f"{source} holds several sets of vectors: {listing(found)}. Name one with --column or, if these are "
+            f"names of people or files, give {choice.flag('names')}."
+        )
+    key = next(iter(found))
+    if len(arrays) == 1 and arrays[key].rank == 1 and not (names_vectors(key) or re.fullmatch(r"arr_\d+", key)):
+        return _by_name(source, found)
+    table = matrix_table(source, _oriented(source, arrays, key, choice) if from_matlab else arrays[key], choice)
+    return with_columns(table, _columns(source, _beside(arrays, key, len(table))))
+
+
+def labels_in(source: str, arrays: Mapping[str, Stored]) -> dict[str, np.ndarray]:
+    lists = {name: array for name, array in arrays.items() if array.rank == 1}
+    if not lists:
+        raise DvpfError(f"{source} holds no list of labels. Give one class per row, not one-hot.")
+    return _columns(source, lists)
+
+
+def damaged(path: Path, error: Exception) -> DvpfError:
+    if "pickle" in str(error) or "Python objects" in str(error):
+        return DvpfError(
+            f"{path} is not a plain array. It may hold pickled objects, which could run code and are never "
+            "loaded. Save a rectangular float32 array with numpy.save."
+        )
+    return DvpfError(f"{path} is damaged or cut short ({error}). Copy or export it again.")
+
+
+def map_npy(path: Path) -> np.ndarray:
+    try:
+        array = np.load(path, mmap_mode="c", allow_pickle=False)
+    except _DAMAGE as error:
+        raise damaged(path, error) from error
+    if not isinstance(array, np.ndarray):
+        raise DvpfError(f"{path} is a zip archive, not one array. If NumPy wrote it, rename it to .npz.")
+    return array
+
+
+def read_npy(path: Path, column: str | None) -> Table:
+    array = map_npy(path)
+    if array.dtype.names:
+        return from_named(str(path), {name: Stored.of(array[name]) for name in array.dtype.names}, column)
+    # Mapped anew for each chunk, so that pages already read leave memory.
+    stored = Stored(array.shape, array.dtype, lambda index: map_npy(path)[index])
+    return matrix_table(str(path), stored, Choice.of(column))
+
+
+def npz_arrays(path: Path) -> dict[str, Stored]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise DvpfError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Use .npy or Parquet.")
+        with np.load(path, allow_pickle=False) as loaded:
+            return {key: Stored.of(value) for key, value in loaded.items() if isinstance(value, np.ndarray)}
+    except DvpfError:
+        raise
+    except (*_DAMAGE, MemoryError, RuntimeError) as error:
+        raise damaged(path, error) from error
+
+
+def read_safetensors(path: Path, column: str | None) -> Table:
+    def read(name: str, index: Index) -> np.ndarray:
+        with safe_open(path, "pt") as file:
+            return to_numpy(file.get_slice(name)[index] if index else file.get_tensor(name), str(path))
+
+    arrays = {}
+    try:
+        with safe_open(path, "pt") as file:
+            for name in list(file.keys()):
+                tensor = file.get_slice(name)
+                dtype = np.dtype(np.float32 if "F" in tensor.get_dtype() else np.int64)
+                arrays[name] = Stored(tuple(tensor.get_shape()), dtype, partial(read, name))
+            metadata = file.metadata() or {}
+    except (SafetensorError, OSError) as error:
+        raise damaged(path, error) from error
+    stamp = decode_stamp(metadata.get(METADATA_KEY, "{}"), path)
+    table = replace(from_named(str(path), arrays, with_every_number(column) if stamp else column), stamp=stamp)
+    return with_columns(table, json.loads(metadata.get(TEXT_COLUMNS_KEY, "{}")))

@@ -14,18 +14,27 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import feather
 
-from dvpf.data.importers.choice import Choice, column_key, names_vectors
-from dvpf.data.importers.id_columns import refusing_strays, stray_positions
-from dvpf.data.importers.images import IMAGE_SUFFIXES, ImageRef
-from dvpf.data.importers.keys import is_file_name
+from dvpf.data.importers.images import ImageRef
 from dvpf.data.importers.packed import Unpacker, is_packed, is_packed_vector
 from dvpf.data.importers.text import is_number
-from dvpf.data.importers.vectors import UNNAMED, WIDE, Head, find_vector_columns, is_list, is_printed_vector, to_matrix
-from dvpf.data.limits import MAX_UNPACKED_BYTES
+from dvpf.data.importers.vectors import (
+    UNNAMED,
+    WIDE,
+    Choice,
+    Head,
+    find_vector_columns,
+    is_list,
+    is_printed_vector,
+    refusing_strays,
+    stray_positions,
+    to_matrix,
+)
+from dvpf.data.names import IMAGE_SUFFIXES, column_key, is_file_name, names_vectors
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
 from dvpf.errors import DvpfError, listing
 from dvpf_gallery.files import class_names
+from dvpf_gallery.limits import MAX_UNPACKED_BYTES
 
 Scan = Callable[[list[str], int], Iterator[pa.Table]]  # (columns, rows per chunk) -> chunks
 _IMAGES_PER_SCAN = 256

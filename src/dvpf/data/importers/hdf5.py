@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.data.importers.array_files import damaged
-from dvpf.data.importers.named_arrays import Index, Stored
-from dvpf.data.limits import MAX_NESTING, MAX_UNPACKED_BYTES
+from dvpf.data.importers.arrays import Index, Stored, damaged
+from dvpf.data.importers.text import MAX_NESTING
 from dvpf.errors import DvpfError, missing_extra
+from dvpf_gallery.limits import MAX_UNPACKED_BYTES
 
 _DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, MemoryError)
 _MOST_NAMES_PER_LINK = 10

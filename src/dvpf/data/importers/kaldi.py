@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from dvpf.data.importers.arrays import vector_table, with_columns
 from dvpf.data.importers.arrow import from_arrow
-from dvpf.data.importers.lists import read_fields
-from dvpf.data.importers.text import first_lines, read_text
+from dvpf.data.importers.text import first_lines, read_fields, read_text
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 

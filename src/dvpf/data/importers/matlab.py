@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from dvpf.data.importers.array_files import damaged
-from dvpf.data.importers.choice import names_vectors
+from dvpf.data.importers.arrays import Stored, damaged
 from dvpf.data.importers.hdf5 import hdf5_arrays
-from dvpf.data.importers.named_arrays import Stored
-from dvpf.data.importers.signatures import HDF5, starts_with
-from dvpf.data.limits import MAX_NESTING, MAX_UNPACKED_BYTES
+from dvpf.data.importers.text import HDF5, MAX_NESTING, starts_with
+from dvpf.data.names import names_vectors
 from dvpf.errors import DvpfError, warn
+from dvpf_gallery.limits import MAX_UNPACKED_BYTES
 
 _HEADER_BYTES = 128
 _COMPRESSED = 15

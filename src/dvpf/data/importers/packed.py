@@ -9,12 +9,11 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.importers.choice import Choice
-from dvpf.data.importers.pgvector import is_sparse_or_bits, pgvector_numbers
-from dvpf.data.importers.vectors import Place, check_lengths
-from dvpf.data.limits import MAX_WIDTH
+from dvpf.data.importers.vectors import Choice, Place, check_lengths
 from dvpf.errors import DvpfError
+from dvpf_gallery.limits import MAX_WIDTH
 
+_HEAD_BYTES = 4
 _BASE64 = re.compile(r"(?=.*[A-Za-z])[A-Za-z0-9+/_\-\n]{20,}={0,2}\n?")
 _HEXADECIMAL = re.compile(r"(\\x|(?=.*\d))[0-9a-fA-F]+")  # PostgreSQL begins it with \x
 _PYTHON_BYTES = re.compile(r"""b(['"])(?=.*\\x).*\1""")  # as pandas writes bytes in a CSV
@@ -28,6 +27,22 @@ _LEAST_NUMBERS_FOR_HALF = 64
 _MOST_SPREAD = 2.0**12  # of the middle 80 % of magnitudes; it is 13 for normally distributed numbers
 _USUAL_MAGNITUDES = (1e-7, 1e7)
 _ROWS_TO_PROBE = 256
+
+
+def pgvector_numbers(content: bytes) -> np.ndarray | None:
+    """Of a `vector` or a `halfvec`: two bytes of width, two of zeros, and big-endian floats."""
+    width = int.from_bytes(content[:2])
+    number_type = {4 * width: ">f4", 2 * width: ">f2"}.get(len(content) - _HEAD_BYTES)
+    if not width or number_type is None or any(content[2:_HEAD_BYTES]):
+        return None
+    return np.frombuffer(content, number_type, offset=_HEAD_BYTES).astype(np.float32)
+
+
+def is_sparse_or_bits(content: bytes) -> bool:
+    """Whether it is a `sparsevec` or a `bit` string."""
+    width, filled, unused = (int.from_bytes(content[start : start + 4]) for start in (0, 4, 8))
+    is_sparse = not unused and filled <= width and len(content) == 12 + 8 * filled
+    return width > 0 and (is_sparse or len(content) == _HEAD_BYTES + (width + 7) // 8)
 
 
 def is_encoded(cell: object) -> bool:

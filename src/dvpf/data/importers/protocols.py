@@ -7,12 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dvpf.data.importers.grid import Records
 from dvpf.data.importers.kaldi import is_text_archive
-from dvpf.data.importers.keys import is_file_name
-from dvpf.data.importers.lists import read_cells, read_fields
-from dvpf.data.importers.signatures import SQLITE, is_pickle, starts_with
-from dvpf.data.importers.text import is_number
+from dvpf.data.importers.text import SQLITE, Records, is_number, is_pickle, read_cells, read_fields, starts_with
+from dvpf.data.names import is_file_name
 from dvpf.errors import DvpfError
 
 TEMPLATE_PROTOCOL = "IJB-C"  # the one whose pairs are templates, each pooled from many photos

@@ -4,16 +4,16 @@ import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dvpf.data.importers.choice import Choice, column_key, names_vectors
-from dvpf.data.limits import MAX_WIDTH
+from dvpf.data.names import column_key, is_same_field, names_vectors
 from dvpf.errors import DvpfError, listing
+from dvpf_gallery.limits import MAX_WIDTH
 
 Place = Callable[[int], str]  # a row's position -> "file, row n"
 
@@ -25,6 +25,64 @@ _TYPED_ARRAY = re.compile(r'\{\s*"0"\s*:\s*[-\d]')  # as JavaScript prints one
 _SCALAR = re.compile(r"np\.float\d+\(([^()]*)\)")
 _WIDTH_OF_LANDMARKS = 10
 WIDE = 32  # numbers; no box or set of five landmarks has so many
+_LEAST_ROWS = 3
+_LEAST_FRACTIONAL_PER_WHOLE = 3
+_LEAST_WIDTH_FOR_SCALE = 16
+_OUT_OF_SCALE = 5
+NUMBER_TYPES = {
+    "float16": "<f2",
+    "float32": "<f4",
+    "float64": "<f8",
+    "float32be": ">f4",
+    "float64be": ">f8",
+    "int8": "i1",
+    "uint8": "u1",
+}
+_ENDINGS = {*NUMBER_TYPES, "rows", "columns", "names", "all", "fractions"}
+_USUAL_WIDTHS = {128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 2622, 4096}
+
+
+def seems_transposed(rows: int, width: int) -> bool:
+    return rows in _USUAL_WIDTHS and width not in _USUAL_WIDTHS
+
+
+def with_every_number(column: str | None) -> str:
+    """For vectors in which nothing may be taken for an id or a label."""
+    return f"{column or ''}:all"
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str | None = None
+    endings: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, column: str | None) -> "Choice":
+        parts = (column or "").split(":")
+        endings = set()
+        while len(parts) > 1 and parts[-1] in _ENDINGS:
+            endings.add(parts.pop())
+        if len(parts) > 1 and not parts[0]:
+            raise DvpfError(f"--column has no ending ':{parts[-1]}'. Use one of :{', :'.join(sorted(_ENDINGS))}.")
+        return cls(":".join(parts) or None, frozenset(endings))
+
+    @property
+    def number_type(self) -> str | None:
+        return next((kind for name, kind in NUMBER_TYPES.items() if name in self.endings), None)
+
+    @property
+    def sets_strays_aside(self) -> bool:
+        return "fractions" in self.endings and "all" not in self.endings
+
+    def flag(self, ending: str) -> str:
+        """What to type in order to add an ending."""
+        return f"--column {':'.join([self.name or '', *sorted(self.endings), ending])}"
+
+    def among(self, names: list[str]) -> list[str]:
+        """The names that it may mean: those spelt alike, or else those whose path ends alike."""
+        wanted = self.name or "embedding"
+        alike = [name for name in names if column_key(name) == column_key(wanted)]
+        return alike[:1] or [name for name in names if is_same_field(name, wanted)]
 
 
 @dataclass(frozen=True)
@@ -207,3 +265,52 @@ def to_matrix(table: pa.Table, place: Place, width: int | None = None) -> np.nda
     rows = [parse_vector("" if cell is None else str(cell), place(row)) for row, cell in enumerate(column.to_pylist())]
     check_width(check_lengths(np.array([len(row) for row in rows]), width, place), place(0))
     return as_matrix(np.array(rows), place)
+
+
+def _whole_among_fractions(chunk: np.ndarray, first_row: np.ndarray) -> list[int]:
+    suspects = np.flatnonzero(chunk[0] == chunk[0].round())
+    values = np.vstack([first_row[suspects], chunk[:, suspects]])
+    is_whole = (values == values.round()).all(0)
+    # A column of zeros is a unit that never fires, and one of ones is a bias.
+    says_something = (values != values[0]).any(0) | (np.abs(values[0]) > 1)
+    found = suspects[is_whole & says_something]
+    fractional = chunk.shape[1] - is_whole.sum()
+    return (
+        found.tolist() if len(chunk) >= _LEAST_ROWS and fractional >= _LEAST_FRACTIONAL_PER_WHOLE * len(found) else []
+    )
+
+
+def _out_of_scale(chunk: np.ndarray) -> list[int]:
+    """An id or a time at either end, which shows even among coordinates that are whole numbers themselves."""
+    if chunk.shape[1] < _LEAST_WIDTH_FOR_SCALE:
+        return []
+    greatest = np.abs(chunk[:64, 1:-1]).max()
+    return [end for end in (0, chunk.shape[1] - 1) if chunk[:, end].min() > _OUT_OF_SCALE * greatest > 0]
+
+
+def _with_strays(chunks: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, set[int]]]:
+    first_row = None  # a sorted label may not vary within any one chunk
+    for chunk in chunks:
+        first_row = chunk[0] if first_row is None else first_row
+        yield chunk, {*_whole_among_fractions(chunk, first_row), *_out_of_scale(chunk)}
+
+
+def stray_positions(chunks: Iterable[np.ndarray]) -> list[int]:
+    return sorted({position for _, found in _with_strays(chunks) for position in found})
+
+
+def refusing_strays(
+    chunks: Iterable[np.ndarray], source: str, names: Sequence[str], choice: Choice
+) -> Iterator[np.ndarray]:
+    """They are not dropped unasked: in a release, such a column may be the very leak."""
+    if "all" in choice.endings:
+        yield from chunks
+        return
+    for chunk, found in _with_strays(chunks):
+        if found:
+            raise DvpfError(
+                f"{source}: {listing((names[n] for n in sorted(found)), 5)} looks like an id or a label and not a "
+                "coordinate, because it holds whole numbers among fractions or is far out of scale. Give "
+                f"{choice.flag('fractions')} to read it as a label, or {choice.flag('all')} if it is a coordinate."
+            )
+        yield chunk

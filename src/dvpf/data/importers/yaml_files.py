@@ -5,9 +5,10 @@ from typing import Any
 
 import yaml
 
-from dvpf.data.importers.text import read_text
-from dvpf.data.limits import MAX_NESTING, MAX_YAML_BYTES
+from dvpf.data.importers.text import MAX_NESTING, read_text
 from dvpf.errors import DvpfError
+
+MAX_YAML_BYTES = 2**16  # also once its aliases are written out
 
 
 class _Loader(yaml.SafeLoader):

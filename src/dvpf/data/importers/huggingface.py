@@ -1,6 +1,9 @@
 """Tables from the objects of the `datasets` library."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +15,38 @@ from dvpf.data.importers.arrays import image_table, matrix_shape, to_numpy
 from dvpf.data.importers.arrow import as_column, from_arrow, from_scan
 from dvpf.data.importers.images import encode_png
 from dvpf.data.table import Table, place_in
-from dvpf.errors import DvpfError, listing
+from dvpf.errors import DvpfError, listing, warn
 from dvpf.models.pictures import to_pixels, upright_rgb
+
+HUB_PREFIX = "hf://"
+_PREFIXED = re.compile(r"hf:/(?:(?:datasets|models)/(?=.*/))?(.*)")  # as a Path spells it, with one slash
+_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/[\w.-]+)([:@][\w.:-]*)?", re.ASCII)
+# The manual writes its outputs into these, and anyone may own an account of such a name.
+_LOCAL_FOLDERS = ("runs", "audits", "data", "synthetic", "red")
+
+
+def hub_name(source: str | os.PathLike[str]) -> str | None:
+    """`owner/name`, with any `:config:split` or `@revision`, or None if `source` is a path.
+
+    Call it just before the request: it warns when a name without the prefix is taken for the Hub's.
+    """
+    if prefixed := _PREFIXED.fullmatch(Path(source).as_posix()):
+        if not (name := _NAME.fullmatch(prefixed[1])):
+            raise DvpfError(f"{source} is not the name of a repository. Write it as {HUB_PREFIX}owner/name.")
+        if Path(name["repository"]).exists():  # the Hub's libraries would read that in its place
+            raise DvpfError(
+                f"{source} is hidden by {Path(name['repository']).absolute()}. Give that path, or work in another "
+                "folder to reach the Hub."
+            )
+        return name[0]
+    name = _NAME.fullmatch(source if isinstance(source, str) else Path(source).as_posix())
+    if not name or name["owner"].lower() in _LOCAL_FOLDERS or Path(name["owner"]).is_dir():
+        return None
+    warn(
+        f"{name[0]} is not in the folder {Path.cwd()}, so the Hugging Face Hub is asked for it. If you mean the Hub, "
+        f"write {HUB_PREFIX}{name[0]}."
+    )
+    return name[0]
 
 
 def is_dataset(data: object) -> bool:
@@ -72,3 +105,36 @@ def from_dataset(name: str, dataset: Any, column: str | None, *, labels_only: bo
         yield from dataset.select_columns(columns).with_format("arrow").iter(size)
 
     return from_scan(name, dataset.features.arrow_schema, len(dataset), scan, column, labels_only=labels_only)
+
+
+def load_hub_dataset(repo: str, config: str | None, split: str | None) -> Any:
+    import datasets
+
+    try:
+        return datasets.load_dataset(repo, config, split=split)
+    except Exception as error:  # the Hub client, fsspec and datasets share no base class
+        raise DvpfError(
+            f"{repo} could not be loaded from the Hub ({type(error).__name__}: "
+            f"{str(error)[:200]}). Check the spelling, the connection and `hf auth login`."
+        ) from error
+
+
+def read_saved_dataset(path: Path, column: str | None) -> Table:
+    import datasets
+
+    try:
+        dataset = datasets.load_from_disk(str(path)) if path.is_dir() else datasets.Dataset.from_file(str(path))
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        raise DvpfError(f"{path} is a damaged data set ({error}). Save it again with save_to_disk.") from error
+    return from_dataset(str(path), dataset, column)
+
+
+def download(repo: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, file))
+    except Exception as error:  # the Hub client and its HTTP library share no base class
+        raise DvpfError(
+            f"Could not download {file} from {repo} ({type(error).__name__}). Fetch it yourself and give its path."
+        ) from error
