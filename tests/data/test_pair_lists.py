@@ -56,3 +56,12 @@ def test_a_pair_without_endings_is_not_dropped_among_others(tmp_path):
 def test_a_person_is_one_however_their_accent_is_written(tmp_path):
     text = f"Zoë 1 {unicodedata.normalize('NFD', 'Zoë')} 2\nZoë 1 Ann 1"
     assert [same for *_, same in pairs_in(tmp_path, text)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a b\t1\na c\t0", "a b\ttarget\na c\tnontarget", "a.jpg b.jpg\t1\na.jpg c.jpg\t0", "a b\t1\na\tc\t0\nc\td\t1"],
+)
+def test_two_names_in_one_cell_are_named_as_the_fault(tmp_path, text):
+    with pytest.raises(dvpf.DvpfError, match=r"line 1: 'a\S* b\S*' is one cell.* same separator"):
+        pairs_in(tmp_path, text, "pairs.tsv")

@@ -55,6 +55,16 @@ def _is_trial(fields: list[str]) -> bool:
     return len(fields) == 3 and _pair_label(fields[2]) is not None
 
 
+def _check_one_separator(path: Path, records: Records) -> None:
+    """Refuse a pair with both names in one cell. Splitting it would be a guess, since a name may hold a space."""
+    for line, cells in records:
+        if len(cells) == 2 and _is_trial([*cells[0].split(), cells[1]]):
+            raise DvpfError(
+                f"{path}, line {line}: {cells[0]!r} is one cell, so it is read as one name. Put the same separator "
+                "between the two names as before the label."
+            )
+
+
 def _is_word_header(fields: list[str]) -> bool:
     return not _is_trial(fields) and not any(is_number(field) or is_file_name(field) for field in fields)
 
@@ -121,6 +131,7 @@ def _read_labelled_pairs(path: Path, lines: Records) -> Protocol:
 def read_pairs(path: Path) -> Protocol:
     """LFW's form, or two images and a label on each line."""
     records, spaced = read_cells(path)
+    _check_one_separator(path, records)
     _check_whole_names(path, records, spaced)
     if (lines := _labelled_pairs(records)) is not None:
         return _read_labelled_pairs(path, lines)
