@@ -39,8 +39,8 @@ def start_gallery(store: str, funnel: Path) -> Gallery:
 def releases(rows: int, funnel: Funnel, seed: int) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(seed)
     for start in range(0, rows, CHUNK_ROWS):
-        z = rng.standard_normal((min(CHUNK_ROWS, rows - start), funnel.width), np.float32)
-        yield blinded(unit(z), blocks=funnel.blocks)
+        z = rng.standard_normal((min(CHUNK_ROWS, rows - start), funnel.space.width), np.float32)
+        yield blinded(unit(z), blocks=funnel.space.blocks)
 
 
 def milliseconds(work: Callable, inputs: Iterable, clock: Callable[[], float] = time.perf_counter) -> float:
@@ -76,7 +76,7 @@ def scale(funnel: Path, store: str, people: int = 1_000_000, probes: int = 1000)
     gallery = start_gallery(store, funnel)
     taken = milliseconds(partial(gallery.enrol_many, range(people), released=True), [releases(people, graph, 0)])
     print(f"import: {taken / 1000:.0f} s", flush=True)
-    index = faiss.IndexFlatIP(graph.width)
+    index = faiss.IndexFlatIP(graph.space.width)
     for z in releases(people, graph, 0):
         index.add(z)
 

@@ -1,15 +1,36 @@
-"""Commands that prepare data."""
+"""The commands that need all of `dvpf`. Each passes its options on under the same names."""
 
+import gc
+import sys
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
 from dvpf_cli import options as o
 from dvpf_cli.options import option
-from dvpf_cli.terminal import show, show_audit, show_run, show_table
+from dvpf_cli.terminal import beside_chance, show, show_audit, show_run, show_table
 
 _BACKBONE = "An ArcFace, AdaFace, MagFace or EdgeFace checkpoint, an .onnx face model, or a timm name."
+
+_GATE_FAILED = 3
+
+FunnelArgument = Annotated[str, Argument(help="A run folder or Hub id.", metavar="FUNNEL")]
+AllowFailedGate = Annotated[bool, Option("--allow-failed-gate", help="Go on although the audit's gate did not pass.")]
+
+
+def _dvpf() -> Any:
+    """Import `dvpf`. Its libraries make a million lasting objects, which take seconds to search for garbage."""
+    if "dvpf" not in sys.modules:
+        if find_spec("dvpf") is None:
+            raise SystemExit("Error: Only `dvpf gallery` is installed here. In the dvpf checkout, run: pip install .")
+        gc.disable()
+        import dvpf  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
+    return sys.modules["dvpf"]
 
 
 def dataset(
@@ -30,10 +51,7 @@ def dataset(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Build a data set as train.parquet and test.parquet."""
-    options = dict(locals())
-    import dvpf
-
-    show("Wrote " + ", ".join(map(str, dvpf.dataset(**options).values())))
+    show("Wrote " + ", ".join(map(str, _dvpf().dataset(**locals()).values())))
 
 
 def embed(
@@ -57,15 +75,8 @@ def embed(
     layout: Annotated[str | None, option("For an ONNX model.", "nchw|nhwc")] = None,
 ) -> None:
     """Turn photos into embeddings. Run it again to resume."""
-    options = dict(locals())
-    import dvpf
-
-    if summary := dvpf.embed(**options):
+    if summary := _dvpf().embed(**locals()):
         show(f"Wrote {summary['rows']:,} vectors of width {summary['width']} to {output}")
-
-
-FunnelArgument = Annotated[str, Argument(help="A run folder or Hub id.", metavar="FUNNEL")]
-AllowFailedGate = Annotated[bool, Option("--allow-failed-gate", help="Go on although the audit's gate did not pass.")]
 
 
 def train(
@@ -126,10 +137,7 @@ def train(
     blocks: Annotated[int | None, option("Blocks of a blinded funnel; 8 unless that costs too much TMR.")] = None,
 ) -> None:
     """Train a funnel that hides the sensitive columns."""
-    options = dict(locals())
-    import dvpf
-
-    dvpf.train(**options)
+    _dvpf().train(**locals())
     show_run(output_dir)
 
 
@@ -146,10 +154,7 @@ def apply(
     decoded: Annotated[bool, Option("--decoded", help="Release the decoder's output, at the input's width.")] = False,
 ) -> None:
     """Release one vector for each row."""
-    options = dict(locals())
-    import dvpf
-
-    dvpf.apply(**options)
+    _dvpf().apply(**locals())
     show(f"Wrote {output}")
 
 
@@ -158,8 +163,8 @@ def search(
     probes: Annotated[str, Argument(help="Released vectors to search for.", metavar="PROBES")],
     output: Annotated[Path, Argument(help="A .parquet, .csv, .tsv or .jsonl file to write.", metavar="OUTPUT")],
     top_k: Annotated[int, option("Gallery rows to list for each probe.")] = 5,
-    false_alarms: Annotated[float, option("Share of searches for a stranger that may find a match.")] = 0.01,
-    threshold: Annotated[float | None, option("Use this score, and do not calibrate one.")] = None,
+    false_alarms: o.FalseAlarms = 0.01,
+    threshold: o.Threshold = None,
     column: o.Column = None,
     identity: o.Identity = None,
     overwrite: o.Overwrite = False,
@@ -167,10 +172,7 @@ def search(
     funnel: Annotated[str | None, option("The funnel that released vectors without a stamp.", "RUN|ID")] = None,
 ) -> None:
     """Find each probe's nearest gallery rows, and say which of them match."""
-    options = dict(locals())
-    import dvpf
-
-    found = dvpf.search(**options)
+    found = _dvpf().search(**locals())
     best = found[found["rank"] == 1]
     show(
         f"{best['match'].sum():,} of {len(best):,} probes match, at a threshold of "
@@ -202,14 +204,9 @@ def generate(
 ) -> None:
     """Draw synthetic rows, or re-render rows with a new sensitive class."""
     options = {**locals(), "odds": _parse_odds(odds or [])}
-    import dvpf
-
-    record = dvpf.generate(**options)
+    record = _dvpf().generate(**options)
     for name, found in (record["leakage"] or {}).items():
-        show(
-            f"The strongest attacker reads the original {name} at {found['strongest']:.1%} (chance "
-            f"{found['chance']:.1%})."
-        )
+        show(f"The strongest attacker reads the original {name} at {beside_chance(found)}.")
     if copies := record["copies"]:
         show(f"{len(copies['copies']):,} of {copies['rows_checked']:,} rows checked are near copies of training rows.")
     show(f"Wrote {record['rows']:,} rows to {output_dir / 'data.parquet'}; see {output_dir / 'sheet.png'}")
@@ -231,10 +228,7 @@ def export(
     allow_failed_gate: AllowFailedGate = False,
 ) -> None:
     """Write a funnel as ONNX, checked against torch."""
-    options = dict(locals())
-    import dvpf
-
-    difference = dvpf.export(**options)
+    difference = _dvpf().export(**locals())
     show(f"Wrote {output}; it agrees with torch to {difference:.1g}.")
 
 
@@ -251,20 +245,12 @@ def push(
     allow_failed_gate: AllowFailedGate = False,
 ) -> None:
     """Push a funnel or data set to the Hub, with its card."""
-    options = dict(locals())
-    import dvpf
-
-    show(f"Pushed to {dvpf.push(**options)}")
-
-
-GATE_FAILED = 3
+    show(f"Pushed to {_dvpf().push(**locals())}")
 
 
 def demo(output_dir: o.OutputDir = Path("runs/demo"), seed: o.Seed = 0, overwrite: o.Overwrite = False) -> None:
     """Hide the colour of digits and audit the result. Needs no download."""
-    import dvpf
-
-    show_audit(dvpf.demo(output_dir, seed=seed, overwrite=overwrite), output_dir / "audit")
+    show_audit(_dvpf().demo(output_dir, seed=seed, overwrite=overwrite), output_dir / "audit")
 
 
 def audit(
@@ -302,13 +288,10 @@ def audit(
     blocks: Annotated[int | None, option("Blocks of blinded releases that have lost their stamp.")] = None,
 ) -> None:
     """Measure what still leaks, and what is kept."""
-    options = dict(locals())
-    import dvpf
-
-    metrics = dvpf.audit(**options)
+    metrics = _dvpf().audit(**locals())
     show_audit(metrics, output_dir)
     if metrics["gate"] and not metrics["gate"]["passed"]:
-        raise Exit(GATE_FAILED)
+        raise Exit(_GATE_FAILED)
 
 
 def compare_audits(
@@ -318,11 +301,10 @@ def compare_audits(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Lay finished audits side by side: a table, and a plot of leakage against utility."""
-    import dvpf
+    _dvpf().compare_audits(audits, name=name or (), output_dir=output_dir, overwrite=overwrite)
     from dvpf.commands.compare_audits import read_audits
     from dvpf.report.side_by_side import COMPARISON_PAGE, table_rows
 
-    dvpf.compare_audits(audits, name=name or (), output_dir=output_dir, overwrite=overwrite)
     show_table(table_rows(read_audits(audits, name or ())))
     show("Add --output-dir for the plot." if output_dir is None else f"Page and plot: {output_dir / COMPARISON_PAGE}")
 
@@ -348,10 +330,10 @@ def sweep(
     quick: Annotated[bool, Option("--quick", help="Leave out the curve against the attacker's rows.")] = False,
 ) -> None:
     """Train and audit over a grid of settings. Run it again to resume or extend it."""
-    options = dict(locals())
-    import dvpf
-
-    cells = dvpf.sweep(**options)
+    cells = _dvpf().sweep(**locals())
     rows = [[c["run"], f"{c['strongest']:.1%}", f"{c['utility']:.1%}", "yes" if c["pareto"] else ""] for c in cells]
     show_table([["run", "strongest attacker", cells[0]["utility_measure"], "Pareto"], *rows])
     show(f"Plots and tables: {output_dir}")
+
+
+COMMANDS = (demo, dataset, embed, train, apply, search, audit, compare_audits, sweep, generate, export, push)

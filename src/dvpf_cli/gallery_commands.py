@@ -1,16 +1,23 @@
-"""`dvpf gallery`. These commands import `dvpf`, and with it torch, only for photos and the less usual tables."""
+"""`dvpf gallery`. It imports NumPy late, and `dvpf` with torch only for photos and the less usual tables."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from dvpf_cli import options as o
 from dvpf_cli.options import option
 from dvpf_cli.terminal import show, show_table
+
+if TYPE_CHECKING:
+    from dvpf_gallery import Gallery
+    from dvpf_gallery.files import Rows
+    from dvpf_gallery.funnel import Funnel
 
 _NO_MATCH = 3
 
@@ -19,9 +26,37 @@ Data = Annotated[str, Argument(help="Embeddings, the output of `dvpf apply`, a p
 FunnelFile = Annotated[Path, option("The file that `dvpf export` wrote.", "FILE")]
 Backbone = Annotated[str | None, option("For photos, the backbone that the funnel was trained behind.", "NAME|PATH")]
 Released = Annotated[bool, Option("--released", help="The rows are this funnel's releases, but lost their stamp.")]
-Threshold = Annotated[float | None, option("Use this score, and do not calibrate one.")]
-FalseAlarms = Annotated[float, option("Share of searches for a stranger that may find a match.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value a line.")]
+
+
+def _open(store: str, funnel: Path | None = None) -> "Gallery":
+    from dvpf_gallery import Gallery
+
+    return Gallery(store, funnel)
+
+
+def _read(source: str, graph: "Funnel", column: str | None, identity: str | None = None, **others: Any) -> "Rows":
+    from dvpf_gallery import GalleryError
+    from dvpf_gallery.files import read_plain
+
+    path = Path(source).expanduser()
+    if not any(others.values()) and (rows := read_plain(path, column or "embedding", identity or "identity")):
+        return rows
+    if find_spec("dvpf") is None:
+        reason = "is not an .npy or .npz of floats, or these options need more" if path.exists() else "does not exist"
+        raise GalleryError(
+            f"{source} {reason}. The gallery alone reads .npy, .npz and, with pyarrow, Parquet. Photos, other tables "
+            "and files with a .dvpf.json beside them need all of dvpf."
+        )
+    from dvpf.commands.gallery_rows import read_rows
+
+    return read_rows(source, graph, column, identity, **others)
+
+
+def _identity_meant(gallery: "Gallery", name: str) -> str | int:
+    """Return the name, or its number if the gallery knows only that, as one that began in format 1 may."""
+    is_number = re.fullmatch(r"0|-?[1-9][0-9]{0,99}", name)
+    return int(name) if is_number and name not in gallery and int(name) in gallery else name
 
 
 def _show_records(records: Sequence[Mapping[str, object]], as_json: bool) -> None:
@@ -52,16 +87,15 @@ def enrol(
     force: Annotated[bool, Option("--force", help="Pool photos even if they seem to show someone else.")] = False,
 ) -> None:
     """Enrol people, or add photos to them. Photos of someone else or from another face model are left out."""
-    from dvpf_cli.gallery_inputs import naming, read
-    from dvpf_gallery import Gallery
+
     from dvpf_gallery.funnel import Funnel
 
     graph = Funnel(funnel)
     photos = {"backbone": backbone, "detector": detector, "person_folders": person_folders}
-    rows = read(data, graph, column, identity, labels=labels, **photos)
+    rows = _read(data, graph, column, identity, labels=labels, **photos)
     released = rows.are_released(graph) or released
     people = rows.people(identity or "identity") if name is None else []
-    with Gallery(store, funnel) as gallery, naming(rows):
+    with _open(store, funnel) as gallery, rows.named_in_errors():
         if name is None:
             done = gallery.enrol_many(people, iter(rows.chunks), released=released, force=force)
         else:
@@ -79,7 +113,7 @@ def verify(
     data: Data,
     funnel: FunnelFile,
     fmr: Annotated[float, option("Share of other people's photos that may match.")] = 1e-3,
-    threshold: Threshold = None,
+    threshold: o.Threshold = None,
     column: o.Column = None,
     backbone: Backbone = None,
     detector: o.Detector = None,
@@ -87,20 +121,19 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Say whether each row is of that person. Exits with 3 unless all are."""
-    from dvpf_cli.gallery_inputs import identity_meant, naming, read
-    from dvpf_gallery import Gallery, GalleryError
+    from dvpf_gallery import GalleryError
     from dvpf_gallery.funnel import SAME_MODEL, Funnel, releases_of
 
-    Gallery(store).close()  # or a mistyped path would start a gallery
+    _open(store).close()  # or a mistyped path would start a gallery
     graph = Funnel(funnel)
-    rows = read(data, graph, column, None, backbone=backbone, detector=detector)
+    rows = _read(data, graph, column, backbone=backbone, detector=detector)
     released = rows.are_released(graph) or released
-    with naming(rows):
+    with rows.named_in_errors():
         probes = releases_of(iter(rows.chunks), graph, graph.space, released)
         if probes.refused:
             raise GalleryError(f"{probes.first_refusal()} {SAME_MODEL}")
-    with Gallery(store, funnel) as gallery:
-        person = identity_meant(gallery, name)
+    with _open(store, funnel) as gallery:
+        person = _identity_meant(gallery, name)
         results = [gallery.verify(person, z, fmr=fmr, threshold=threshold, released=True) for z in probes.z]
     _show_records([{**rows.label(row), **asdict(result)} for row, result in enumerate(results)], as_json)
     if not results or not all(results):
@@ -112,8 +145,8 @@ def identify(
     data: Data,
     funnel: FunnelFile,
     top_k: Annotated[int, option("People to list for each probe.")] = 5,
-    false_alarms: FalseAlarms = 0.01,
-    threshold: Threshold = None,
+    false_alarms: o.FalseAlarms = 0.01,
+    threshold: o.Threshold = None,
     column: o.Column = None,
     backbone: Backbone = None,
     detector: o.Detector = None,
@@ -121,16 +154,15 @@ def identify(
     as_json: Json = False,
 ) -> None:
     """List the people most like each row, and say which of them match."""
-    from dvpf_cli.gallery_inputs import naming, read
-    from dvpf_gallery import Gallery, GalleryError
+    from dvpf_gallery import GalleryError
     from dvpf_gallery.funnel import Funnel
 
-    if not len(Gallery(store)):
+    if not len(_open(store)):
         raise GalleryError("The gallery is empty. Enrol someone first.")
     graph = Funnel(funnel)
-    rows = read(data, graph, column, None, backbone=backbone, detector=detector)
+    rows = _read(data, graph, column, backbone=backbone, detector=detector)
     released = rows.are_released(graph) or released
-    with Gallery(store, funnel) as gallery, naming(rows):
+    with _open(store, funnel) as gallery, rows.named_in_errors():
         probes = iter(rows.chunks)
         found = gallery.identify(probes, top_k=top_k, false_alarms=false_alarms, threshold=threshold, released=released)
     records = [
@@ -143,24 +175,19 @@ def identify(
 
 def delete(store: Store, names: Annotated[list[str], Argument(help="Whom to delete.", metavar="IDENTITY...")]) -> None:
     """Delete people and their templates: all of them, or none."""
-    from dvpf_cli.gallery_inputs import identity_meant
-    from dvpf_gallery import Gallery
-
-    with Gallery(store) as gallery:
-        gallery.delete_many([identity_meant(gallery, name) for name in names])
+    with _open(store) as gallery:
+        gallery.delete_many([_identity_meant(gallery, name) for name in names])
     for name in dict.fromkeys(names):
         show(f"Deleted {name!r}.")
 
 
-def list_people(
+def list_(
     store: Store,
     duplicates: Annotated[bool, Option("--duplicates", help="List the pairs that seem to be one person.")] = False,
     as_json: Json = False,
 ) -> None:
     """List the enrolled people, one a line."""
-    from dvpf_gallery import Gallery
-
-    with Gallery(store) as gallery:
+    with _open(store) as gallery:
         if duplicates:
             pairs = [{"identity": a, "other": b, "score": score} for a, b, score in gallery.duplicates()]
             _show_records(pairs, as_json)
@@ -171,9 +198,7 @@ def list_people(
 
 def info(store: Store, as_json: Json = False) -> None:
     """Show the gallery's size, funnel and thresholds."""
-    from dvpf_gallery import Gallery
-
-    with Gallery(store) as gallery:
+    with _open(store) as gallery:
         facts = asdict(gallery.info())
     if as_json:
         print(json.dumps(facts))
@@ -186,33 +211,20 @@ def info(store: Store, as_json: Json = False) -> None:
 
 def calibrate(
     store: Store,
-    false_alarms: FalseAlarms = 0.01,
+    false_alarms: o.FalseAlarms = 0.01,
     funnel: Annotated[Path | None, option("Store this graph's impostor scores, and use them.", "FILE")] = None,
 ) -> None:
     """Renew the threshold of `identify` now, so that no request waits for it."""
-    from dvpf_gallery import Gallery
-
-    Gallery(store).close()  # or a mistyped path would start a gallery
-    with Gallery(store, funnel) as gallery:
+    _open(store).close()  # or a mistyped path would start a gallery
+    with _open(store, funnel) as gallery:
         show(f"The threshold for {false_alarms:g} false alarms is {gallery.calibrate(false_alarms):.4f}.")
 
 
 def index(store: Store) -> None:
     """Index a plain funnel's gallery in PostgreSQL, if the index finds what an exact search finds."""
-    from dvpf_gallery import Gallery
-
-    with Gallery(store) as gallery:
+    with _open(store) as gallery:
         is_kept = gallery.build_index()
     show("Searches now use the index." if is_kept else "The index missed too many people, so searches stay exact.")
 
 
-COMMANDS: dict[str, Callable[..., None]] = {
-    "enrol": enrol,
-    "verify": verify,
-    "identify": identify,
-    "delete": delete,
-    "list": list_people,
-    "info": info,
-    "calibrate": calibrate,
-    "index": index,
-}
+COMMANDS = (enrol, verify, identify, delete, list_, info, calibrate, index)

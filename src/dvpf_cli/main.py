@@ -1,69 +1,34 @@
 """The `dvpf` program."""
 
 import functools
-import gc
 import io
-import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from dvpf_cli import gallery_commands
-from dvpf_cli.commands import (
-    apply,
-    audit,
-    compare_audits,
-    dataset,
-    demo,
-    embed,
-    export,
-    generate,
-    push,
-    search,
-    sweep,
-    train,
-)
+from dvpf_cli import commands, gallery_commands
+from dvpf_cli.terminal import show_warning
 
 _INTERRUPTED = 130
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
-def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    if os.environ.get("RANK", "0") == "0":
-        print(f"Warning: {message}", file=sys.stderr)
-
-
-def _import_dvpf() -> None:
-    """The libraries create a million objects that live until the end. Searching them for garbage takes seconds."""
-    if "dvpf" not in sys.modules:
-        if find_spec("dvpf") is None:
-            raise SystemExit("Error: Only `dvpf gallery` is installed here. In the dvpf checkout, run: pip install .")
-        gc.disable()
-        import dvpf  # noqa: F401
-
-        gc.freeze()
-        gc.enable()
-
-
 def _our_errors() -> tuple[type[Exception], ...]:
-    """Of the packages that are imported, since no other can have raised one."""
+    """Return the error types of our packages that are imported, since no other can have raised one."""
     names = {"dvpf": "DvpfError", "dvpf_gallery": "GalleryError"}
     return tuple(getattr(sys.modules[package], name) for package, name in names.items() if package in sys.modules)
 
 
-def _without_traceback(command: Callable[..., None], needs_dvpf: bool = True) -> Callable[..., None]:
+def _without_traceback(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**options: Any) -> None:
         try:
-            if needs_dvpf:
-                _import_dvpf()
             with warnings.catch_warnings():
-                warnings.showwarning = _print_warning
+                warnings.showwarning = show_warning
                 command(**options)
         except KeyboardInterrupt as interruption:
             print(f"Interrupted. {interruption}".strip(), file=sys.stderr)
@@ -95,26 +60,12 @@ def _program(
     """Privacy funnels: keep what is useful in an embedding, hide what is sensitive, and audit what still leaks."""
 
 
-_COMMANDS: list[Callable[..., None]] = [
-    demo,
-    dataset,
-    embed,
-    train,
-    apply,
-    search,
-    audit,
-    compare_audits,
-    sweep,
-    generate,
-    export,
-    push,
-]
-for _command in _COMMANDS:
+for _command in commands.COMMANDS:
     app.command()(_without_traceback(_command))
 
 _gallery = Typer(no_args_is_help=True, rich_markup_mode=None, help="Enrol, verify, identify and delete people.")
-for _name, _command in gallery_commands.COMMANDS.items():
-    _gallery.command(_name)(_without_traceback(_command, needs_dvpf=False))
+for _subcommand in gallery_commands.COMMANDS:
+    _gallery.command(_subcommand.__name__.removesuffix("_"))(_without_traceback(_subcommand))
 app.add_typer(_gallery, name="gallery")
 
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from typer import Option
 
 
-def option(help_text: str, metavar: str | None = None, **settings: Any) -> Any:
-    return Option(help=help_text, metavar=metavar, **settings)
+def option(help_text: str, metavar: str | None = None) -> Any:
+    return Option(help=help_text, metavar=metavar)
 
 
 OutputDir = Annotated[Path, option("Folder to write into.", "DIR")]
@@ -37,4 +37,6 @@ Landmarks = Annotated[Path | None, option("CSV with file, x1, y1 ... x5, y5, to 
 Detector = Annotated[str | None, option("Find landmarks with 'yunet', or the path of its ONNX file.", "NAME|FILE")]
 PushToHub = Annotated[str | None, option("Push to this repository, privately.", "OWNER/NAME")]
 License = Annotated[str | None, option("The funnel's licence, for its card, such as cc-by-nc-4.0.", "ID")]
+Threshold = Annotated[float | None, option("Use this score, and do not calibrate one.")]
+FalseAlarms = Annotated[float, option("Share of searches for a stranger that may find a match.")]
 Normalize = Annotated[bool, Option("--normalize", help="Scale each release to length 1, for inner-product indexes.")]

@@ -13,13 +13,22 @@ _console = Console(markup=False, highlight=False, emoji=False)
 
 
 def _printable(text: str) -> str:
-    """A class name must not be able to steer the terminal."""
+    """Blank out control characters, so that a class name cannot steer the terminal."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
+def _is_main_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"  # as in `dvpf.runtime`, which cannot be imported without torch
+
+
 def show(message: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
+    if _is_main_rank():
         _console.print(_printable(message), soft_wrap=True)
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if _is_main_rank():
+        print(f"Warning: {message}", file=sys.stderr)
 
 
 def show_table(rows: list[list[str]]) -> None:
@@ -28,8 +37,12 @@ def show_table(rows: list[list[str]]) -> None:
         table.add_column(_printable(title), justify="right" if number else "left", overflow="fold")
     for row in rows[1:]:
         table.add_row(*map(_printable, row))
-    if os.environ.get("RANK", "0") == "0":
+    if _is_main_rank():
         _console.print(table)
+
+
+def beside_chance(leak: dict[str, float]) -> str:
+    return f"{leak['strongest']:.1%} (chance {leak['chance']:.1%})"
 
 
 def show_audit(metrics: dict[str, Any], folder: Path) -> None:
@@ -69,10 +82,7 @@ def show_run(folder: Path) -> None:
             show(sentence)
     if validation := record.get("validation"):
         for name, found in validation["leakage"].items():
-            show(
-                f"Validation: the strongest attacker reads {name} at {found['strongest']:.1%} (chance "
-                f"{found['chance']:.1%})."
-            )
+            show(f"Validation: the strongest attacker reads {name} at {beside_chance(found)}.")
         for found in validation.get("linkage", {}).values():
             show(f"Validation: unseen people link at a TMR of {found['strongest']:.2%} (FMR 1e-3).")
         show(f"Validation: {validation['utility_measure']} {validation['utility']:.1%}.")

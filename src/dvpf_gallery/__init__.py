@@ -3,10 +3,10 @@
 The names below are the public interface; the submodules may change between releases.
 """
 
+from dvpf_gallery.enrolment import Enrolment, LeftOut
 from dvpf_gallery.errors import GalleryError, GalleryWarning, NotEnrolledError, StoreError
 from dvpf_gallery.funnel import secure_noise
-from dvpf_gallery.gallery import Gallery
-from dvpf_gallery.results import Enrolment, Hit, Info, LeftOut, Verification
+from dvpf_gallery.gallery import Gallery, Hit, Info, Verification
 
 __version__ = "0.4.0"  # of both distributions
 

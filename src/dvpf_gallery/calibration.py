@@ -1,4 +1,7 @@
-"""Find thresholds on a gallery's own people, who stand in for strangers when their own rows are left out."""
+"""The threshold that keeps an error rate in a gallery, or a refusal where no measurement supports one.
+
+It is found on the gallery's own people, who stand in for strangers when their own rows are left out.
+"""
 
 import math
 from collections.abc import Iterable
@@ -10,18 +13,21 @@ import numpy as np
 from dvpf_gallery.errors import GalleryError, warn
 from dvpf_gallery.identities import Identity, identity_of
 from dvpf_gallery.scores import NOWHERE, Array, TopK, on_host, scores
-from dvpf_gallery.stores.base import Measurements, Store
+from dvpf_gallery.stores.base import Store
 from dvpf_gallery.stores.records import Header, Person
 from dvpf_gallery.thresholds import (
     CHANCE_OF_SEEMING_ONE_PERSON,
     NOTHING_FOUND,
-    Evidence,
     Finding,
     errors_supporting,
     score_beyond_chance,
     trials_needed,
 )
 
+FMR = "fmr"
+FALSE_ALARMS = "false_alarms"
+_EXPORT_AGAIN = "`dvpf export RUN funnel.onnx --data TRAINING_ROWS --overwrite`"
+_SHOWN_DUPLICATES = 5
 _ERRORS_TO_CALIBRATE_ON = 20  # the rate is then right to within about a quarter
 _CHEAP_SCORES = 2**28  # a gallery small enough for more searches than the rate needs gets them
 _MOST_SEARCHES = 2**16
@@ -54,21 +60,12 @@ def people_needed_to_search(rate: float) -> int:
     return trials_needed(rate / 2)  # two look-alikes find each other, so two searches make one trial
 
 
-def people_needed_to_verify(rate: float) -> int:
-    return math.ceil(0.5 + math.sqrt(0.25 + 2 * trials_needed(rate)))
-
-
 def searches_wanted(rate: float, rows: int) -> int:
     return min(max(math.ceil(_ERRORS_TO_CALIBRATE_ON / rate), _CHEAP_SCORES // max(rows, 1)), _MOST_SEARCHES)
 
 
-def people_to_pair(rate: float) -> int:
-    people = math.ceil(math.sqrt(2 * _ERRORS_TO_CALIBRATE_ON / rate))
-    return min(max(people, _FEWEST_PEOPLE_TO_PAIR), _MOST_PEOPLE_TO_PAIR)
-
-
 def _duplicate_cut(neighbours: TopK, width: int, blocks: int) -> float:
-    """Above it two rows count as one person. It lies far beyond what the nearest strangers score in this gallery.
+    """Return the score above which two rows count as one person: far beyond what the nearest strangers score here.
 
     A look-alike that is taken for a duplicate would make the threshold too lenient, while a duplicate that is missed
     only makes it stricter.
@@ -84,7 +81,7 @@ def _duplicate_cut(neighbours: TopK, width: int, blocks: int) -> float:
 
 
 def _neighbours(queries: Array, chunks: Chunks, blocks: int, alike: float) -> tuple[TopK, np.ndarray, list[Duplicate]]:
-    """The nearest rows, for each query the score above which a row is its duplicate, and those duplicates."""
+    """Return the nearest rows, for each query the score above which a row is its duplicate, and those duplicates."""
     nearest = TopK(queries, _NEIGHBOURS, blocks)
     for rows, barred_for, positions in chunks:
         nearest.update(rows, barred_for, positions=positions)
@@ -106,7 +103,7 @@ def _mean_score(people: Array, cuts: np.ndarray, blocks: int) -> float | None:
 
 
 def _finding(highest: np.ndarray, errors: int, trials: int, mean: float | None) -> Finding:
-    """Where the trials are too few, the threshold is their highest score, which no other evidence may undercut."""
+    """Find the threshold that `errors` trials exceed. With too few trials it is their highest score, as a floor."""
     if not trials:
         return NOTHING_FOUND
     threshold = np.sort(highest)[-1 - min(max(errors, 0), len(highest) - 1)]
@@ -116,7 +113,7 @@ def _finding(highest: np.ndarray, errors: int, trials: int, mean: float | None) 
 def calibrate_search(
     queries: Array, chunks: Chunks, rate: float, blocks: int, people: int, alike: float
 ) -> Calibration:
-    """The threshold above which at most that share of searches for a stranger finds a match.
+    """Find the threshold above which at most that share of searches for a stranger finds a match.
 
     Args:
         queries: One row of unit length each of some of the gallery's people.
@@ -134,12 +131,12 @@ def calibrate_search(
     return Calibration(_finding(best, errors, len(best), _mean_score(queries, cuts, blocks)), duplicates)
 
 
-def calibrate_pairs(
-    templates: np.ndarray, positions: np.ndarray, rate: float, blocks: int, alike: float
-) -> Calibration:
-    """The threshold that at most that share of pairs of two people exceeds. Each template is of another person."""
+def calibrate_pairs(templates: np.ndarray, positions: np.ndarray, rate: float, header: Header) -> Calibration:
+    """Find the threshold that at most `rate` of the pairs exceed. Each template is of another person."""
     if len(templates) < 2:
         return Calibration(NOTHING_FOUND, [])
+    blocks = header.space.blocks
+    alike = header.evidence.beyond_strangers(len(templates), header.space.width)
     people = np.arange(len(templates))
     size = max(_SCORES_PER_BLOCK // len(templates), 1)
     starts = range(0, len(templates), size)
@@ -159,117 +156,100 @@ def calibrate_pairs(
     return Calibration(finding, duplicates)
 
 
-def queries_barred(positions: np.ndarray, query_positions: np.ndarray) -> np.ndarray:
-    """For each position, the query that was taken from it, or `NOWHERE`. `query_positions` are in rising order."""
-    query = np.searchsorted(query_positions, positions).clip(max=len(query_positions) - 1)
-    return np.where(query_positions[query] == positions, query, NOWHERE)
+def _named(store: Store, found: Calibration, asking: list[Person]) -> list[tuple[Identity, Identity, float]]:
+    others = store.people_at([duplicate.position for duplicate in found.duplicates])
+    pairs = {
+        frozenset((asking[one.query].key, others[one.position].key)): one.score
+        for one in found.duplicates
+        if one.position in others
+    }
+    return [(identity_of(min(keys)), identity_of(max(keys)), score) for keys, score in pairs.items()]
 
 
-FMR = "fmr"
-FALSE_ALARMS = "false_alarms"
-EXPORT_AGAIN = "`dvpf export RUN funnel.onnx --data TRAINING_ROWS --overwrite`"
-_SHOWN_DUPLICATES = 5
+def _search_store(store: Store, asking: list[Person], rate: float, header: Header) -> Calibration:
+    """Search the store for some of its people, given by rising slot, who may not find themselves."""
+    if len(asking) < 2:
+        return Calibration(NOTHING_FOUND, [])
+    own = np.array([person.slot for person in asking])
+
+    def barred_for(slots: np.ndarray) -> np.ndarray:
+        query = np.searchsorted(own, slots).clip(max=len(own) - 1)
+        return np.where(own[query] == slots, query, NOWHERE)
+
+    chunks = ((rows, barred_for(slots), slots) for slots, rows in store.templates())
+    queries = np.stack([one.template for one in asking])
+    alike = header.evidence.beyond_strangers(header.people, header.space.width)
+    return calibrate_search(queries, chunks, rate, header.space.blocks, header.people, alike)
 
 
-@dataclass(frozen=True)
-class Threshold:
-    value: float
-    measured: bool
+def find_duplicates(store: Store) -> list[tuple[Identity, Identity, float]]:
+    header = store.header()
+    everyone = store.sample(header.people)
+    return _named(store, _search_store(store, everyone, 0, header), everyone)
 
 
-def _report(duplicates: list[tuple[Identity, Identity, float]]) -> None:
-    if duplicates:
+def _measure(store: Store, header: Header, kind: str, rate: float) -> Finding:
+    if kind == FALSE_ALARMS:
+        people = store.sample(searches_wanted(rate, header.people))
+        found = _search_store(store, people, rate, header)
+        gain = max((person.gain for person in people), default=1.0)
+    else:
+        wanted = math.ceil(math.sqrt(2 * _ERRORS_TO_CALIBRATE_ON / rate))
+        people = store.sample(min(max(wanted, _FEWEST_PEOPLE_TO_PAIR), _MOST_PEOPLE_TO_PAIR))
+        templates = np.array([person.template for person in people])
+        found = calibrate_pairs(templates, np.array([person.slot for person in people]), rate, header)
+        gain = 1.0
+    if duplicates := _named(store, found, people):
         shown = ", ".join(f"{a!r} and {b!r} ({score:.2f})" for a, b, score in duplicates[:_SHOWN_DUPLICATES])
         warn(
             f"Duplicate enrolments were left out of the calibration: {len(duplicates):,} pairs seem to be of one "
             f"person, such as {shown}. List them with `dvpf gallery list --duplicates`, and check each."
         )
+    return replace(found.finding, gain=gain)
 
 
-class Rates:
-    def __init__(self, store: Store, evidence: Evidence) -> None:
-        self._store = store
-        self._evidence = evidence
-        self._measurements = Measurements(store, evidence)
+def _supported(header: Header, kind: str, rate: float, own: Finding, gain: float) -> float | None:
+    comparisons = max(header.people, 1) if kind == FALSE_ALARMS else 1
+    return header.evidence.threshold(rate / comparisons, own, header.space.width, gain)
 
-    def evidence(self, header: Header) -> Evidence:
-        """The funnel's or, for a caller who has no funnel, the copy that the store keeps."""
-        return self._evidence.filled_from(header.evidence)
 
-    def _named(self, found: Calibration, asking: list[Person]) -> list[tuple[Identity, Identity, float]]:
-        others = self._store.people_at([duplicate.position for duplicate in found.duplicates])
-        pairs = {
-            frozenset((asking[one.query].key, others[one.position].key)): one.score
-            for one in found.duplicates
-            if one.position in others
-        }
-        return [(identity_of(min(keys)), identity_of(max(keys)), score) for keys, score in pairs.items()]
+def _unsupported(header: Header, kind: str, rate: float, own: Finding) -> GalleryError:
+    needed_to_verify = math.ceil(0.5 + math.sqrt(0.25 + 2 * trials_needed(rate)))  # every two people make a trial
+    needed = people_needed_to_search(rate) if kind == FALSE_ALARMS else needed_to_verify
+    gallery = f"That takes {needed:,} different people, and the gallery holds {header.people:,}."
+    if header.people >= needed:
+        gallery = f"The gallery's people gave {own.trials:,} trials, which are too few."
+    if impostors := header.evidence.impostors:
+        funnel = (
+            f"Its funnel was measured down to a false match rate of {min(impostors.thresholds):g}. Enrol more "
+            "people, ask for a higher rate, or give a `threshold` that you have measured."
+        )
+    else:
+        funnel = (
+            f"It has no impostor scores from its funnel. Run {_EXPORT_AGAIN}, which keeps the fingerprint, and open "
+            "the gallery with that graph. Or give a `threshold` that you have measured."
+        )
+    return GalleryError(f"No measurement supports {kind}={rate:g}, so nothing is decided. {gallery} {funnel}")
 
-    def _search(self, asking: list[Person], rate: float, header: Header) -> Calibration:
-        if len(asking) < 2:
-            return Calibration(NOTHING_FOUND, [])
-        own = np.array([person.slot for person in asking])
-        chunks = ((rows, queries_barred(slots, own), slots) for slots, rows in self._store.templates())
-        queries = np.stack([one.template for one in asking])
-        alike = self.evidence(header).beyond_strangers(header.people, header.space.width)
-        return calibrate_search(queries, chunks, rate, header.space.blocks, header.people, alike)
 
-    def duplicates(self) -> list[tuple[Identity, Identity, float]]:
-        header = self._store.header()
-        everyone = self._store.sample(header.people)
-        return self._named(self._search(everyone, 0, header), everyone)
+def threshold_for(
+    store: Store, header: Header, kind: str, rate: float, person: Person | None = None, renew: bool = False
+) -> float:
+    """Return the threshold that keeps a rate: `FALSE_ALARMS` for a search, or `FMR` against one `person`."""
+    name = f"{kind}={rate!r}"
+    measure = partial(_measure, store, header, kind, rate)
+    own = store.keep(name, header, measure()) if renew else store.measurement(name, header, measure)
+    threshold = _supported(header, kind, rate, own, person.gain if person else own.gain)
+    if threshold is None:
+        raise _unsupported(header, kind, rate, own)
+    return threshold
 
-    def _measure_searches(self, rate: float, header: Header) -> Finding:
-        asking = self._store.sample(searches_wanted(rate, header.people))
-        found = self._search(asking, rate, header)
-        _report(self._named(found, asking))
-        return replace(found.finding, gain=max((person.gain for person in asking), default=1.0))
 
-    def _measure_pairs(self, rate: float, header: Header) -> Finding:
-        people = self._store.sample(people_to_pair(rate))
-        templates = np.array([person.template for person in people])
-        alike = self.evidence(header).beyond_strangers(len(people), header.space.width)
-        found = calibrate_pairs(templates, np.array([one.slot for one in people]), rate, header.space.blocks, alike)
-        _report(self._named(found, people))
-        return found.finding
-
-    def _supported(self, kind: str, rate: float, header: Header, own: Finding, gain: float) -> float | None:
-        comparisons = max(header.people, 1) if kind == FALSE_ALARMS else 1
-        return self.evidence(header).threshold(rate / comparisons, own, header.space.width, gain)
-
-    def _threshold(self, kind: str, rate: float, header: Header, own: Finding, gain: float) -> Threshold:
-        if (value := self._supported(kind, rate, header, own, gain)) is not None:
-            return Threshold(value, measured=True)
-        needed = people_needed_to_search(rate) if kind == FALSE_ALARMS else people_needed_to_verify(rate)
-        gallery = f"That takes {needed:,} different people, and the gallery holds {header.people:,}."
-        if header.people >= needed:
-            gallery = f"The gallery's people gave {own.trials:,} trials, which are too few."
-        if impostors := self.evidence(header).impostors:
-            funnel = (
-                f"Its funnel was measured down to a false match rate of {min(impostors.thresholds):g}. Enrol more "
-                "people, ask for a higher rate, or give a `threshold` that you have measured."
-            )
-        else:
-            funnel = (
-                f"It has no impostor scores from its funnel. Run {EXPORT_AGAIN}, which keeps the fingerprint, and open "
-                "the gallery with that graph. Or give a `threshold` that you have measured."
-            )
-        raise GalleryError(f"No measurement supports {kind}={rate:g}, so nothing is decided. {gallery} {funnel}")
-
-    def for_search(self, rate: float, header: Header, renew: bool = False) -> Threshold:
-        find = self._measurements.renew if renew else self._measurements.current
-        own = find(f"{FALSE_ALARMS}={rate!r}", header, partial(self._measure_searches, rate, header))
-        return self._threshold(FALSE_ALARMS, rate, header, own, own.gain)
-
-    def for_person(self, rate: float, header: Header, person: Person) -> Threshold:
-        own = self._measurements.current(f"{FMR}={rate!r}", header, partial(self._measure_pairs, rate, header))
-        return self._threshold(FMR, rate, header, own, person.gain)
-
-    def stored(self, header: Header) -> dict[str, float]:
-        """The thresholds that are supported and need no renewal."""
-        thresholds = {}
-        for name, own in header.measurements.items():
-            kind, _, rate = name.partition("=")
-            if kind in (FMR, FALSE_ALARMS) and header.still_holds(own):
-                thresholds[name] = self._supported(kind, float(rate), header, own, own.gain)
-        return {name: value for name, value in thresholds.items() if value is not None}
+def stored_thresholds(header: Header) -> dict[str, float]:
+    """Return the thresholds that are supported and need no renewal."""
+    thresholds = {}
+    for name, own in header.measurements.items():
+        kind, _, rate = name.partition("=")
+        if kind in (FMR, FALSE_ALARMS) and header.still_holds(own):
+            thresholds[name] = _supported(header, kind, float(rate), own, own.gain)
+    return {name: value for name, value in thresholds.items() if value is not None}

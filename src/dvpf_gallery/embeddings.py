@@ -1,4 +1,4 @@
-"""From embeddings as users hold them to an array of rows."""
+"""From embeddings as users hold them to an array of rows, and the lengths of row that a funnel accepts."""
 
 from collections.abc import Mapping
 from numbers import Number
@@ -9,13 +9,17 @@ import numpy as np
 from dvpf_gallery.errors import GalleryError
 
 EMBEDDING = "embedding"
+SCALE_TOLERANCE = 1.5  # by which a graph's `usual` lengths go beyond the training rows'
+GROSS_SCALE_ERROR = 3.0
+_LEAST_TOLERANCE = 1.15
+_SPREADS_OF_ROOM = 1.5  # for a population whose lengths differ from the training rows'
 _DEEPEST = 4  # a list of photos, each a list of faces, each a record, which holds an array
 
 Embeddings = Any  # arrays, tensors, data frames, pgvector's vectors, DeepFace's records, or lists of those
 
 
 def _unwrapped(given: Any) -> Any:
-    """Without the record, tensor or other library's object around the numbers."""
+    """Take the numbers out of a record, a tensor or another library's object."""
     columns = getattr(given, "column_names", None) or getattr(given, "columns", ())
     if EMBEDDING in (given if isinstance(given, Mapping) else columns):
         given = given[EMBEDDING]
@@ -39,7 +43,9 @@ def _array(given: Any, shape: tuple[int, ...], depth: int = 0) -> np.ndarray:
     entries = list(given)
     if not entries:
         return np.empty((0, *shape), np.float32)
-    first = _first_entry(entries, len(shape))
+    first: Any = entries
+    for _ in shape:
+        first = first[0] if isinstance(first, list | tuple) and first else None
     if isinstance(first, Number) or getattr(first, "ndim", None) == 0:
         return np.asarray(entries)
     rows = [_array(entry, shape, depth + 1) for entry in entries]
@@ -51,14 +57,8 @@ def _array(given: Any, shape: tuple[int, ...], depth: int = 0) -> np.ndarray:
     return np.stack([row.reshape(shape) for row in rows])
 
 
-def _first_entry(entries: Any, depth: int) -> Any:
-    for _ in range(depth):
-        entries = entries[0] if isinstance(entries, list | tuple) and entries else None
-    return entries
-
-
 def as_rows(given: Embeddings, shape: tuple[int, ...]) -> np.ndarray:
-    """One row of that shape, several or none, as [n, *shape]."""
+    """Return one row of that shape, several or none, as [n, *shape]."""
     try:
         rows = _array(given, shape)
     except GalleryError:
@@ -74,7 +74,7 @@ def as_rows(given: Embeddings, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def usable(rows: np.ndarray, first_row: int = 0) -> np.ndarray:
-    """The rows as float32. Zeros and NaN stand for a failed embedding, and all such rows would match one another."""
+    """Return the rows as float32. Failed embeddings, of zeros or NaN, are refused: they would match one another."""
     with np.errstate(over="ignore"):
         rows = np.ascontiguousarray(rows, np.float32)
     numbers = tuple(range(1, rows.ndim))
@@ -87,14 +87,8 @@ def usable(rows: np.ndarray, first_row: int = 0) -> np.ndarray:
     return rows
 
 
-SCALE_TOLERANCE = 1.5  # by which a graph's `usual` lengths go beyond the training rows'
-GROSS_SCALE_ERROR = 3.0
-_LEAST_TOLERANCE = 1.15
-_SPREADS_OF_ROOM = 1.5  # for a population whose lengths differ from the training rows'
-
-
 def accepted_lengths(low: float, typical: float, high: float) -> tuple[float, float]:
-    """From the lengths of the training rows. The less those vary, the smaller a change of scale that is noticed."""
+    """Return the accepted range from the training rows' lengths. The less those vary, the narrower it is."""
 
     def room(spread: float) -> float:
         return min(max(spread**_SPREADS_OF_ROOM, _LEAST_TOLERANCE), GROSS_SCALE_ERROR)

@@ -1,21 +1,20 @@
-"""Fold new photos into people's templates."""
+"""Pool new photos into people's templates, without those that plainly show someone else."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain, compress
 
 import numpy as np
 
 from dvpf_gallery.calibration import calibrate_pairs
-from dvpf_gallery.errors import GalleryError, warn
+from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.funnel import SAME_MODEL, Releases
 from dvpf_gallery.identities import Identity, identity_of, spelling_of, stands_for_unknown
-from dvpf_gallery.results import Enrolment, LeftOut
-from dvpf_gallery.scores import paired_scores, scores, summed
-from dvpf_gallery.stores.base import Records
-from dvpf_gallery.stores.records import Person, Space
-from dvpf_gallery.thresholds import Finding, score_beyond_chance
+from dvpf_gallery.scores import scores, summed
+from dvpf_gallery.stores.records import Person, Records
+from dvpf_gallery.thresholds import Finding
 
 # The share of strangers' photos that may pass. A lower one would leave out more of a person's own poor photos.
 _RATE = 0.015
@@ -24,38 +23,50 @@ _MEASUREMENT = "pooling"
 _PEOPLE_TO_PAIR = 512
 _MOST_TO_CLUSTER = 256
 _FEWEST_PAIRS = 50  # the highest of so many is passed by 2 % of strangers on average
-_BEYOND_CHANCE = 1e-5
+
+_LEAST_WEIGHT = 1e-3
+_PEOPLE_PER_STEP = 8192
+_MOST_NEWCOMERS = 4096
+_SHOWN_PHOTOS = 5
+_ANOTHER_PERSON = "seems to show another person"
+_NO_MAJORITY = "is one of several that seem to show different people, and nothing tells which is meant"
+_NOBODY = "is of nobody known, as that identity says"
+_FORCE = "If a photo does show that person, add it with force=True, or --force. Another person needs another identity."
+_REMEDIES = {_ANOTHER_PERSON: _FORCE, _NO_MAJORITY: _FORCE, _NOBODY: "Give each person an identity of their own."}
 
 
-def _own_finding(records: Records, newcomers: np.ndarray) -> Finding:
+@dataclass(frozen=True)
+class LeftOut:
+    row: int  # counted from 0
+    identity: Identity
+    reason: str
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    photos: int  # that were stored
+    people: int  # whom those are of
+    left_out: list[LeftOut]
+
+
+def _pooling_threshold(records: Records, newcomers: np.ndarray) -> float:
+    """Return the score that a photo must exceed to join a template. `newcomers` has a photo of each new person."""
     header = records.header
 
     def measure(templates: np.ndarray) -> Finding:
-        alike = header.evidence.beyond_strangers(len(templates), header.space.width)
-        return calibrate_pairs(templates, np.arange(len(templates)), _RATE, header.space.blocks, alike).finding
+        return calibrate_pairs(templates, np.arange(len(templates)), _RATE, header).finding
 
     if len(newcomers) > header.people:
-        return measure(newcomers[:: max(len(newcomers) // _PEOPLE_TO_PAIR, 1)])
-    stored = header.measurements.get(_MEASUREMENT)
-    if stored is None or not header.still_holds(stored):
-        stored = header.stamped(measure(np.array([person.template for person in records.sample(_PEOPLE_TO_PAIR)])))
-        header.keep(_MEASUREMENT, stored)
-    return stored
-
-
-def unmistakably_alike(space: Space) -> float:
-    """A score for where nothing tells how strangers score."""
-    return score_beyond_chance(_BEYOND_CHANCE, space.width, space.blocks)
-
-
-def pooling_threshold(records: Records, newcomers: np.ndarray) -> float:
-    """The score that a photo must exceed to join a template. `newcomers` has a photo of each person of an import."""
-    space = records.header.space
-    own = _own_finding(records, newcomers)
+        own = measure(newcomers[:: max(len(newcomers) // _PEOPLE_TO_PAIR, 1)])
+    elif (stored := header.measurements.get(_MEASUREMENT)) and header.still_holds(stored):
+        own = stored
+    else:
+        own = measure(np.array([person.template for person in records.sample(_PEOPLE_TO_PAIR)]))
+        header.keep(_MEASUREMENT, header.stamped(own))
     rate = _RATE if own.is_enough else _RATE_BY_THE_FUNNEL
-    if (threshold := records.header.evidence.threshold(rate, own, space.width, gain=1)) is not None:
+    if (threshold := header.evidence.threshold(rate, own, header.space.width, gain=1)) is not None:
         return threshold
-    return own.value if own.trials >= _FEWEST_PAIRS else max(own.value, unmistakably_alike(space))
+    return own.value if own.trials >= _FEWEST_PAIRS else max(own.value, header.space.beyond_chance)
 
 
 def _faces(pair_scores: np.ndarray, sizes: np.ndarray, threshold: float) -> np.ndarray:
@@ -72,10 +83,10 @@ def _faces(pair_scores: np.ndarray, sizes: np.ndarray, threshold: float) -> np.n
     return faces
 
 
-def of_one_person(
+def _of_one_person(
     photos: np.ndarray, enrolled: Person | None, threshold: float, blocks: int, first_wins: bool
 ) -> np.ndarray:
-    """Which photos show the enrolled face or, for someone new, the most common face.
+    """Say which photos show the enrolled face or, for someone new, the most common face.
 
     If two are as common, none do, unless `first_wins`: an import then gives what its rows would give one by one.
     """
@@ -96,17 +107,6 @@ def of_one_person(
     return passes[-len(photos) :]
 
 
-_LEAST_WEIGHT = 1e-3
-_PEOPLE_PER_STEP = 8192
-_MOST_NEWCOMERS = 4096
-_SHOWN_PHOTOS = 5
-_ANOTHER_PERSON = "seems to show another person"
-_NO_MAJORITY = "is one of several that seem to show different people, and nothing tells which is meant"
-_NOBODY = "is of nobody known, as that identity says"
-_FORCE = "If a photo does show that person, add it with force=True, or --force. Another person needs another identity."
-_REMEDIES = {_ANOTHER_PERSON: _FORCE, _NO_MAJORITY: _FORCE, _NOBODY: "Give each person an identity of their own."}
-
-
 def _with_photos(key: bytes, before: Person | None, photos: np.ndarray, blocks: int) -> Person:
     count = len(photos)
     if before:
@@ -123,7 +123,7 @@ def _with_photos(key: bytes, before: Person | None, photos: np.ndarray, blocks: 
 def _by_person(
     rows: list[int], keys: Sequence[bytes], enrolled: dict[bytes, Person]
 ) -> list[tuple[Person | None, list[int]]]:
-    """Rows of one spelling are of one person, except in an old store that holds several people of that spelling."""
+    """Group rows of one spelling by person. There is one, unless the store holds namesakes from format 1."""
     rows_of: dict[bytes | None, tuple[Person | None, list[int]]] = {}
     for row in rows:
         person = enrolled.get(keys[row])
@@ -134,7 +134,7 @@ def _by_person(
 def add_photos(
     records: Records, keys: Sequence[bytes], releases: Releases, *, force: bool, is_import: bool
 ) -> Enrolment:
-    """Each release is a photo of the person whose key stands in the same place."""
+    """Pool each release into the template of the person whose key stands in the same place."""
     header = records.header
     blocks = header.space.blocks
     rows_of: dict[bytes, list[int]] = {}
@@ -147,7 +147,7 @@ def add_photos(
 
     @cache
     def threshold() -> float:
-        return pooling_threshold(records, releases.z[[rows[0] for rows in groups[:_MOST_NEWCOMERS]]])
+        return _pooling_threshold(records, releases.z[[rows[0] for rows in groups[:_MOST_NEWCOMERS]]])
 
     people = 0
     for start in range(0, len(groups), _PEOPLE_PER_STEP):
@@ -156,7 +156,7 @@ def add_photos(
         changed = []
         for before, rows in chain.from_iterable(_by_person(group, keys, enrolled) for group in step):
             if not force and (before or len(rows) > 1):
-                passes = of_one_person(releases.z[rows], before, threshold(), blocks, first_wins=is_import)
+                passes = _of_one_person(releases.z[rows], before, threshold(), blocks, first_wins=is_import)
                 reason = _ANOTHER_PERSON if before or passes.any() else _NO_MAJORITY
                 reasons |= dict.fromkeys(compress(rows, ~passes), reason)
             if kept := [row for row in rows if row not in reasons]:
@@ -167,43 +167,12 @@ def add_photos(
         people += len(changed)
     left_out = [LeftOut(row, identity_of(keys[row]), reasons[row]) for row in sorted(reasons)]
     if left_out and not people:
-        raise GalleryError(f"Nothing was enrolled. {_described(left_out)}")
+        raise GalleryError(f"Nothing was enrolled. {describe(left_out)}")
     header.photos += len(keys) - len(left_out)
     return Enrolment(len(keys) - len(left_out), people, left_out)
 
 
-def _described(left_out: list[LeftOut]) -> str:
+def describe(left_out: list[LeftOut]) -> str:
     shown = [f"The photo of {one.identity!r} at index {one.row} {one.reason}." for one in left_out[:_SHOWN_PHOTOS]]
     remedies = {_REMEDIES.get(one.reason, SAME_MODEL) for one in left_out}
     return " ".join([*shown, *sorted(remedies)])
-
-
-def report(enrolment: Enrolment) -> None:
-    if left_out := enrolment.left_out:
-        warn(f"Left out: {len(left_out):,} of {enrolment.photos + len(left_out):,} photos. {_described(left_out)}")
-
-
-def remove_people(records: Records, people: Sequence[Person]) -> list[Identity]:
-    """Returns the namesakes who stay.
-
-    A store of format 1 may hold both 7 and "7". If they have one face, both go. Otherwise the other stays, and from
-    then on answers to their exact identity alone, so that they cannot be taken for the deleted person.
-    """
-    header = records.header
-    leaving = {person.key: person for person in people}
-    namesakes = records.namesakes(leaving)
-    for person in people:
-        for twin in namesakes[spelling_of(person.key)]:
-            score = paired_scores(person.template, twin.template, blocks=header.space.blocks)
-            if score > unmistakably_alike(header.space):
-                leaving[twin.key] = twin
-    staying = []
-    for spelling in {spelling_of(person.key) for person in people}:
-        others = [identity_of(twin.key) for twin in namesakes[spelling] if twin.key not in leaving]
-        header.set_exact(spelling, bool(others))
-        staying += others
-    header.people -= len(leaving)
-    header.photos -= sum(person.photos for person in leaving.values())
-    header.changes += len(leaving)
-    records.remove(list(leaving.values()))
-    return staying

@@ -1,8 +1,9 @@
-"""Embeddings for the gallery's commands, from the files that can be read without `dvpf` and so without torch."""
+"""Read embeddings for the gallery's commands, from the files that need neither `dvpf` nor torch."""
 
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,26 +13,13 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from dvpf_gallery.embeddings import EMBEDDING
-from dvpf_gallery.errors import GalleryError
+from dvpf_gallery.errors import GalleryError, StoreError
 from dvpf_gallery.funnel import Funnel
 from dvpf_gallery.identities import Identity, key_of, names_of_codes, spelling_of
 
 MAX_WIDTH = 16_384
 # Of whatever is read whole: text, .npz and MATLAB files, and the columns beside vectors that stream.
 MAX_UNPACKED_BYTES = 4 * 2**30
-MAX_TOP_K = 1000  # for each probe, unless the whole result stays within MAX_HITS
-MAX_HITS = 1_000_000
-
-
-def too_many_hits(probes: int, top_k: int) -> str | None:
-    """Why a search that lists `top_k` for each probe is refused, if it is."""
-    most = max(MAX_TOP_K, MAX_HITS // max(probes, 1))
-    if top_k <= most:
-        return None
-    return (
-        f"--top-k (top_k in Python) would list {top_k:,} for each of {probes:,} probes, and the limit for so many is "
-        f"{most:,}. Lower it, or search for fewer probes at a time."
-    )
 
 
 IDENTITY = "identity"
@@ -47,6 +35,16 @@ class Rows:
     identities: list | None = None
     files: list | None = None
     stamp: Mapping = field(default_factory=dict)  # which backbone or funnel made them
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Put the file's name before a refusal, in which the gallery names only the row."""
+        try:
+            yield
+        except (StoreError, LookupError):
+            raise
+        except GalleryError as error:
+            raise GalleryError(f"{self.name}: {error}") from error
 
     def people(self, column: str) -> list[Identity]:
         if self.identities is None:
@@ -71,11 +69,11 @@ class Rows:
         return {"row": row} | ({FILE: self.files[row]} if self.files else {})
 
     def are_released(self, funnel: Funnel) -> bool:
-        """By their stamp. Rows of another funnel or backbone are refused."""
+        """Say by their stamp whether the rows are releases. Rows of another funnel or backbone are refused."""
         if mark := self.stamp.get("funnel"):
-            if mark["fingerprint"] != funnel.fingerprint:
+            if mark["fingerprint"] != funnel.space.fingerprint:
                 raise GalleryError(
-                    f"{self.name} was released by funnel {mark['fingerprint']}, not by {funnel.fingerprint}. "
+                    f"{self.name} was released by funnel {mark['fingerprint']}, not by {funnel.space.fingerprint}. "
                     "Give the raw embeddings, or apply the gallery's funnel to them."
                 )
             return True
@@ -94,7 +92,7 @@ def _is_matrix(array: object) -> bool:
 
 
 def class_names(schema: Any) -> dict[str, list[str]]:
-    """Of the columns of an Arrow schema that `datasets` wrote as `ClassLabel`, whose cells are only codes."""
+    """Return the classes of each column that `datasets` wrote as a `ClassLabel`, whose cells are only codes."""
     record = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     features = record.get("info", {}).get("features", {})
     return {name: f["names"] for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"}
@@ -169,7 +167,7 @@ def _read_parquet(path: Path, column: str, identity: str) -> Rows | None:
 
 
 def read_plain(path: Path, column: str, identity: str) -> Rows | None:
-    """None for any other file, even a damaged one: `dvpf` reads far more, and knows what to say about the rest."""
+    """Read a .npy, .npz or Parquet file. Any other, or a damaged one, gives None and is left to `dvpf`."""
     if path.with_name(path.name + ".dvpf.json").exists():
         return None
     try:

@@ -1,4 +1,4 @@
-"""A funnel that `dvpf export` wrote, run by ONNX Runtime."""
+"""Run a funnel that `dvpf export` wrote, with ONNX Runtime, and say which rows it refuses."""
 
 import json
 import os
@@ -20,14 +20,10 @@ from dvpf_gallery.thresholds import Evidence
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read as the runtime loads, whoever loads it
 
 
-def import_onnxruntime() -> ModuleType:
-    import onnxruntime
-
-    if os.environ.get("ORT_DISABLE_TELEMETRY") != "0":
-        onnxruntime.disable_telemetry_events()  # in case it was loaded before this package
-    return onnxruntime
-
-
+SAME_MODEL = (
+    "On rows of another face model or scale, different people match and little is hidden. Give embeddings made and "
+    "scaled as in training."
+)
 _NUMBERS_PER_RUN = 2**19
 _MOST_THREADS = 8
 _REMEDY = "Give the .onnx file that `dvpf export` writes."
@@ -36,26 +32,35 @@ _UNFAMILIAR = "is unlike the rows that trained the funnel, as one from another f
 Refusals = dict[int, str]  # by row, what is wrong with it
 
 
+def import_onnxruntime() -> ModuleType:
+    """Import ONNX Runtime without the telemetry that its official builds send by default."""
+    import onnxruntime
+
+    if os.environ.get("ORT_DISABLE_TELEMETRY") != "0":
+        onnxruntime.disable_telemetry_events()  # in case it was loaded before this package
+    return onnxruntime
+
+
 class Funnel:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise GalleryError(f"A gallery's funnel is a file's path, not {type(path).__name__}. {_REMEDY}")
         onnxruntime = import_onnxruntime()  # here, because listing and deleting need no funnel
-        self.path = Path(path).expanduser()
-        if not self.path.is_file():
-            raise GalleryError(f"{self.path} is not a file. {_REMEDY}")
+        path = Path(path).expanduser()
+        if not path.is_file():
+            raise GalleryError(f"{path} is not a file. {_REMEDY}")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # a forked child would wait for ever for the runtime's own threads
         try:
             with holding_forks_back():
-                self._session = onnxruntime.InferenceSession(self.path, options, ["CPUExecutionProvider"])
+                self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors share no other base
-            raise GalleryError(f"{self.path} cannot be run ({str(error)[:200]}). {_REMEDY}") from error
+            raise GalleryError(f"{path} cannot be run ({str(error)[:200]}). {_REMEDY}") from error
         metadata = self._session.get_modelmeta().custom_metadata_map
         shapes = {entry.name: entry.shape for entry in self._session.get_inputs()}
         try:
-            self.fingerprint: str = metadata["fingerprint"]
-            self.blocks = int(metadata.get("blocks", 0))
+            width = int(self._session.get_outputs()[0].shape[1])
+            self.space = Space(metadata["fingerprint"], width, int(metadata.get("blocks", 0)))
             stated = {name: json.loads(metadata.get(name, "null")) for name in ("impostors", "thresholds", "lengths")}
             self.evidence = Evidence.from_json(stated)
             self.backbone = json.loads(metadata.get("backbone", "null"))
@@ -63,19 +68,14 @@ class Funnel:
             self._fixed_batch = shapes["x"][0] if isinstance(shapes["x"][0], int) else None
             self.input_shape = tuple(map(int, shapes["x"][1:]))
             self._noise_width = int(shapes["noise"][1]) if "noise" in shapes else 0
-            self.width = int(self._session.get_outputs()[0].shape[1])
         except (KeyError, ValueError, TypeError, AttributeError) as error:
-            raise GalleryError(f"{self.path} does not describe a funnel ({error!r}). {_REMEDY}") from error
-
-    @property
-    def space(self) -> Space:
-        return Space(self.fingerprint, self.width, self.blocks)
+            raise GalleryError(f"{path} does not describe a funnel ({error!r}). {_REMEDY}") from error
 
     def release(self, given: Embeddings, first_row: int = 0) -> tuple[np.ndarray, Refusals]:
-        """Releases of unit length, with NaN for the rows that are refused. Rows are counted from `first_row`."""
+        """Return releases of unit length, NaN where refused, and the refusals by row, counted from `first_row`."""
         rows = as_rows(given, self.input_shape)
         size = self._fixed_batch or max(_NUMBERS_PER_RUN // int(np.prod(self.input_shape)), 1)
-        released = np.empty((len(rows), self.width), np.float32)
+        released = np.empty((len(rows), self.space.width), np.float32)
 
         def release_from(start: int) -> Refusals:
             x = usable(rows[start : start + size], first_row + start)
@@ -112,7 +112,7 @@ class Funnel:
 
 
 def secure_noise(rows: int, width: int) -> np.ndarray:
-    """The `noise` input of a random funnel's graph. Whoever could predict it could subtract it.
+    """Draw the `noise` input of a random funnel's graph. Whoever could predict it could subtract it.
 
     Args:
         rows: The number of rows in the call.
@@ -128,19 +128,15 @@ def secure_noise(rows: int, width: int) -> np.ndarray:
 
 
 def _typical_and_accepted(lengths: dict) -> tuple[float, float, float]:
-    """From the `usual` range, which graphs of every release state alike. Early ones accept far too much."""
+    """Work the lengths out from the `usual` range, which all graphs state alike. Early ones accept far too much."""
     low, high = lengths["usual"]
     return lengths["typical"], *accepted_lengths(low * SCALE_TOLERANCE, lengths["typical"], high / SCALE_TOLERANCE)
 
 
-SAME_MODEL = (
-    "On rows of another face model or scale, different people match and little is hidden. Give embeddings made and "
-    "scaled as in training."
-)
-
-
 @dataclass(frozen=True)
 class Releases:
+    """The releases of all the rows of one call, and which rows were refused."""
+
     z: np.ndarray  # of unit length; NaN where refused
     refused: Refusals
 
@@ -153,15 +149,8 @@ class Releases:
         return f"The embedding at index {row} {reason}."
 
 
-def _as_released(given: Embeddings, space: Space, first_row: int) -> np.ndarray:
-    z = unit(usable(as_rows(given, (space.width,)), first_row))
-    if not np.array_equal(blinded(z, blocks=space.blocks), z):
-        raise GalleryError("These rows are not blinded, so the gallery's funnel did not release them.")
-    return z
-
-
 def _joined(parts: list[np.ndarray], width: int) -> np.ndarray:
-    """Each part is given up once it is copied, so that a large import is not held twice."""
+    """Concatenate the parts, giving each up once it is copied, so that a large import is not held twice."""
     joined = np.empty((sum(map(len, parts)), width), np.float32)
     end = len(joined)
     while parts:
@@ -172,13 +161,15 @@ def _joined(parts: list[np.ndarray], width: int) -> np.ndarray:
 
 
 def releases_of(rows: Embeddings, funnel: Funnel | None, space: Space, are_released: bool) -> Releases:
-    """`rows` may be an iterator over chunks. If the funnel refuses most, the others only slipped through."""
+    """Release rows, or an iterator over chunks. If the funnel refuses most it raises: the rest only slipped through."""
     parts = []
     refused: Refusals = {}
     count = 0
     for chunk in rows if isinstance(rows, Iterator) else [rows]:
         if are_released:
-            z = _as_released(chunk, space, count)
+            z = unit(usable(as_rows(chunk, (space.width,)), count))
+            if not np.array_equal(blinded(z, blocks=space.blocks), z):
+                raise GalleryError("These rows are not blinded, so the gallery's funnel did not release them.")
         elif funnel is None:
             raise GalleryError(
                 "Raw embeddings need the gallery's funnel. Give the .onnx file that it was started with."

@@ -1,23 +1,55 @@
-"""The `Gallery`."""
+"""The `Gallery`, and what it answers."""
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Self
 
-from dvpf_gallery.calibration import FALSE_ALARMS, FMR, Rates, Threshold
+from dvpf_gallery.calibration import FALSE_ALARMS, FMR, find_duplicates, stored_thresholds, threshold_for
 from dvpf_gallery.embeddings import Embeddings
-from dvpf_gallery.enrolment import add_photos, remove_people, report
+from dvpf_gallery.enrolment import Enrolment, add_photos, describe
 from dvpf_gallery.errors import GalleryError, NotEnrolledError, warn
-from dvpf_gallery.files import too_many_hits
 from dvpf_gallery.funnel import SAME_MODEL, Funnel, Releases, releases_of
 from dvpf_gallery.identities import Identity, identity_of, key_of, keys_of
-from dvpf_gallery.results import Enrolment, Hit, Info, Verification
-from dvpf_gallery.scores import paired_scores
+from dvpf_gallery.scores import paired_scores, too_many_hits
 from dvpf_gallery.stores import open_store
-from dvpf_gallery.thresholds import Evidence, is_score
+from dvpf_gallery.stores.migrations import settle_namesakes
+from dvpf_gallery.thresholds import is_score
 
 _SHOWN_IDENTITIES = 10
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The outcome of one comparison. It is true only for a match, so `if gallery.verify(...)` lets no stranger in."""
+
+    match: bool
+    score: float
+    threshold: float
+    measured: bool  # False if the caller gave the threshold
+
+    def __bool__(self) -> bool:
+        return self.match
+
+
+@dataclass(frozen=True)
+class Hit(Verification):
+    identity: Identity
+
+
+@dataclass(frozen=True)
+class Info:
+    store: str  # without a password
+    schema: str | None  # in PostgreSQL
+    format_version: int
+    fingerprint: str
+    width: int
+    blocks: int
+    people: int
+    photos: int
+    thresholds: dict[str, float]  # those that are stored and need no renewal, by a name such as "false_alarms=0.01"
+    indexed: bool
 
 
 def _rate(name: str, rate: float) -> float:
@@ -26,10 +58,10 @@ def _rate(name: str, rate: float) -> float:
     return float(rate)
 
 
-def _given(threshold: float) -> Threshold:
+def _given(threshold: float) -> float:
     if not is_score(threshold):
         raise GalleryError(f"A threshold is a score from -1 to 1, not {threshold!r}.")
-    return Threshold(float(threshold), measured=False)
+    return float(threshold)
 
 
 class Gallery:
@@ -51,7 +83,8 @@ class Gallery:
     def __init__(self, store: str | os.PathLike[str], funnel: str | os.PathLike[str] | None = None) -> None:
         self._funnel = None if funnel is None else Funnel(funnel)
         self._store = open_store(store, self._funnel.space if self._funnel else None)
-        self._rates = Rates(self._store, self._funnel.evidence if self._funnel else Evidence())
+        if self._funnel:
+            self._store.evidence = self._funnel.evidence
 
     def _releases(self, rows: Embeddings, released: bool) -> Releases:
         return releases_of(rows, self._funnel, self._store.space, released)
@@ -66,9 +99,9 @@ class Gallery:
 
     def _enrol(self, keys: list[bytes], releases: Releases, *, force: bool, is_import: bool) -> Enrolment:
         with self._store.transaction(write=True) as records:
-            records.header.evidence = self._rates.evidence(records.header)
             enrolment = add_photos(records, keys, releases, force=force, is_import=is_import)
-        report(enrolment)
+        if left_out := enrolment.left_out:
+            warn(f"Left out: {len(left_out):,} of {len(keys):,} photos. {describe(left_out)}")
         return enrolment
 
     def enrol(self, identity: Identity, rows: Embeddings, *, released: bool = False, force: bool = False) -> Enrolment:
@@ -145,11 +178,11 @@ class Gallery:
         if person is None:
             raise self._not_enrolled([key])
         if threshold is None:
-            limit = self._rates.for_person(_rate(FMR, fmr), records.header, person)
+            limit = threshold_for(self._store, records.header, FMR, _rate(FMR, fmr), person)
         else:
             limit = _given(threshold)
         score = float(paired_scores(releases[0], person.template, blocks=self._store.space.blocks))
-        return Verification(score > limit.value, score, limit.value, limit.measured)
+        return Verification(score > limit, score, limit, measured=threshold is None)
 
     def identify(
         self,
@@ -189,12 +222,11 @@ class Gallery:
         count = min(int(top_k), header.people)
         if problem := too_many_hits(len(hits), count):
             raise GalleryError(problem)
-        limit = limit or self._rates.for_search(rate, header)
+        if limit is None:
+            limit = threshold_for(self._store, header, FALSE_ALARMS, rate)
         rows = releases.accepted
         for row, found in zip(rows, self._store.search(releases.z[rows], count), strict=True):
-            hits[row] = [
-                Hit(score > limit.value, score, limit.value, limit.measured, identity_of(key)) for key, score in found
-            ]
+            hits[row] = [Hit(score > limit, score, limit, threshold is None, identity_of(key)) for key, score in found]
         return hits
 
     def delete(self, identity: Identity) -> None:
@@ -206,31 +238,37 @@ class Gallery:
         keys = list(dict.fromkeys(keys_of(identities)))
         with self._store.transaction() as records:  # first, so that a mistyped name neither upgrades nor rewrites
             people = records.find(keys)
-        staying = []
         if len(people) == len(keys):
             self._store.prepare_to_delete()
             with self._store.transaction(write=True) as records:
                 people = records.find(keys)
                 if len(people) == len(keys):
-                    staying = remove_people(records, list(people.values()))
+                    leaving, staying = settle_namesakes(records, list(people.values()))
+                    records.header.people -= len(leaving)
+                    records.header.photos -= sum(person.photos for person in leaving)
+                    records.header.changes += len(leaving)
+                    records.remove(leaving)
         if unknown := [key for key in keys if key not in people]:
             raise self._not_enrolled(unknown, " Nobody was deleted.")
         if staying:
-            warn(f"Still enrolled under a like name, with another face: {', '.join(map(repr, staying))}.")
+            names = ", ".join(repr(identity_of(person.key)) for person in staying)
+            warn(f"Still enrolled under a like name, with another face: {names}.")
 
     def calibrate(self, false_alarms: float = 0.01) -> float:
         """Renew the threshold of `identify` now, so that no request has to wait for it, and return it."""
-        return self._rates.for_search(_rate(FALSE_ALARMS, false_alarms), self._store.header(), renew=True).value
+        rate = _rate(FALSE_ALARMS, false_alarms)
+        return threshold_for(self._store, self._store.header(), FALSE_ALARMS, rate, renew=True)
 
     def duplicates(self) -> list[tuple[Identity, Identity, float]]:
-        """Pairs of identities that seem to be of one person, with their score. It compares everyone with everyone."""
-        return self._rates.duplicates()
+        """List the pairs of identities that seem to be one person, with their score. It compares all with all."""
+        return find_duplicates(self._store)
 
     def build_index(self) -> bool:
         """Index a plain funnel's gallery in PostgreSQL, and say whether the index finds enough to be kept."""
         return self._store.build_index()
 
     def info(self) -> Info:
+        """Describe the gallery: its size, its funnel and its stored thresholds."""
         is_indexed = self._store.is_indexed()
         header = self._store.header()
         return Info(
@@ -242,7 +280,7 @@ class Gallery:
             blocks=header.space.blocks,
             people=header.people,
             photos=header.photos,
-            thresholds=self._rates.stored(header),
+            thresholds=stored_thresholds(header),
             indexed=is_indexed,
         )
 

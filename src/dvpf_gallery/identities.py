@@ -7,6 +7,7 @@ import operator
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -31,23 +32,21 @@ def _tidy(text: str) -> str:
 
 
 def stands_for_unknown(text: str) -> bool:
-    """Whether this is what tools write for a person or a class that is not known. "Nan" is somebody's name."""
+    """Say whether this is what tools write for a person or a class that is not known. "Nan" is somebody's name."""
     return text.casefold() in _UNKNOWN or text in ("nan", "NaN", "NAN")
 
 
 def key_of(identity: Any) -> bytes:
     if isinstance(identity, UUID):
         identity = str(identity)
-    refusal = "cannot name a person. Give a whole number, or text that is not blank."
-    if isinstance(identity, bool) or (isinstance(identity, str) and not identity.strip()):
-        raise GalleryError(f"{identity!r:.60} {refusal}")
-    if isinstance(identity, str):
+    key = None
+    if isinstance(identity, str) and identity.strip():
         key = _TEXT + identity.encode(errors="surrogatepass")
-    else:
-        try:
+    elif not isinstance(identity, bool):
+        with suppress(TypeError):
             key = _NUMBER + b"%d" % operator.index(identity)
-        except TypeError:
-            raise GalleryError(f"{identity!r:.60} {refusal}") from None
+    if key is None:
+        raise GalleryError(f"{identity!r:.60} cannot name a person. Give a whole number, or text that is not blank.")
     if len(key[1:]) > _MOST_BYTES:
         raise GalleryError(f"The identity {identity!r:.60}... is too long. Keep it within {_MOST_BYTES:,} bytes.")
     return key
@@ -61,7 +60,7 @@ def _class_names(column: Any) -> list[str] | None:
 
 
 def keys_of(identities: Iterable[Any]) -> list[bytes]:
-    """A `ClassLabel` column of `datasets` holds codes, which mean other people in another file. Its names are taken."""
+    """Return the keys. A `ClassLabel` column gives its names, since its codes mean other people in another file."""
     if isinstance(identities, str | bytes) or not isinstance(identities, Iterable):
         raise GalleryError(f"Give a list of identities, not {identities!r:.60}.")
     if names := _class_names(identities):
@@ -78,18 +77,18 @@ def identity_of(key: bytes) -> Identity:
 
 
 def spelling_of(key: bytes) -> bytes:
-    """The same for 7 and "7", and for names that differ only in their spaces or in how Unicode composes them."""
+    """Return a key's spelling: one for 7 and "7", and for names that differ only in spaces or Unicode composition."""
     if key.startswith(_NUMBER):
         return _TEXT + key[1:]
     return _TEXT + _tidy(key[1:].decode(errors="surrogatepass")).encode(errors="surrogatepass")
 
 
 def filed_under(key: bytes) -> bytes:
-    """What a store indexes the key by. For all but untidy text that is the key itself."""
+    """Return what a store indexes the key by. For all but untidy text that is the key itself."""
     return key if key.startswith(_NUMBER) else spelling_of(key)
 
 
 def places_to_look(key: bytes) -> set[bytes]:
-    """Wherever a key of this spelling may be filed. A store of format 1 files each key under itself."""
+    """Return wherever a key of this spelling may be filed. A store of format 1 files each key under itself."""
     spelling = spelling_of(key)
     return {key, spelling, _NUMBER + spelling[1:]} if _WHOLE_NUMBER.fullmatch(spelling, 1) else {key, spelling}

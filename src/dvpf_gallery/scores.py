@@ -17,22 +17,26 @@ Array = Any  # a NumPy array or a torch tensor; naming the second would take imp
 _PRODUCTS_PER_TILE = 2**20  # they stay in the processor's cache until they are summed
 _PRODUCTS_PER_ACCELERATOR_TILE = 2**25
 _ROWS_PER_TILE = 512
+_QUERIES_PER_BLOCK = 512  # with a chunk of rows, their scores stay in the processor's cache
+_MAX_TOP_K = 1000  # for each probe, unless the whole result stays within _MAX_HITS
+_MAX_HITS = 1_000_000
+NOWHERE = -1
 
 
 def library_of(array: Array) -> ModuleType:
-    """NumPy or torch. Whoever holds a tensor has imported torch."""
+    """Return NumPy or torch. Whoever holds a tensor has imported torch."""
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
 def in_blocks(z: Array, blocks: int) -> Array:
-    """[..., width] as [..., blocks, width / blocks]."""
+    """Reshape [..., width] to [..., blocks, width / blocks]."""
     if z.shape[-1] % blocks:
         raise ValueError(f"Vectors of {z.shape[-1]} numbers cannot be cut into {blocks} equal blocks.")
     return z.reshape(*z.shape[:-1], blocks, z.shape[-1] // blocks)
 
 
 def unit(z: Array) -> Array:
-    """Rows of floats, scaled to length 1. A row of zeros stays as it is."""
+    """Scale rows of floats to length 1. A row of zeros stays as it is."""
     largest = library_of(z).amax(abs(z), -1)[..., None]
     z = z / (largest + (largest == 0))  # first, so that squaring cannot overflow
     return z / ((z * z).sum(-1)[..., None] + (largest == 0)) ** 0.5
@@ -40,7 +44,7 @@ def unit(z: Array) -> Array:
 
 @holding_forks_back()
 def scores(first: Array, second: Array, out: Array | None = None, *, blocks: int = 0) -> Array:
-    """Rows of unit length, [..., m, width] and [..., n, width], to the scores of all pairs, [..., m, n]."""
+    """Score all pairs of rows of unit length: [..., m, width] and [..., n, width] to [..., m, n]."""
     library = library_of(first)
     if not blocks:
         return library.matmul(first, second.mT, out=out)
@@ -49,18 +53,14 @@ def scores(first: Array, second: Array, out: Array | None = None, *, blocks: int
         out = library.empty((*stacks, first.shape[-2], second.shape[-2]), dtype=first.dtype, device=first.device)
     first = in_blocks(first, blocks).swapaxes(-2, -3)
     second = in_blocks(second, blocks).swapaxes(-2, -3)
-    height, length = _tile(out, blocks)
+    products = _PRODUCTS_PER_TILE if str(out.device) == "cpu" else _PRODUCTS_PER_ACCELERATOR_TILE
+    height = min(max(out.shape[-2], 1), _ROWS_PER_TILE)
+    length = max(products // (blocks * height), 1)
     for left in range(0, out.shape[-1], length):
         for top in range(0, out.shape[-2], height):
             tile = _blinded_scores(first[..., top : top + height, :], second[..., left : left + length, :])
             out[..., top : top + height, left : left + length] = tile
     return out
-
-
-def _tile(out: Array, blocks: int) -> tuple[int, int]:
-    products = _PRODUCTS_PER_TILE if str(out.device) == "cpu" else _PRODUCTS_PER_ACCELERATOR_TILE
-    height = min(max(out.shape[-2], 1), _ROWS_PER_TILE)
-    return height, max(products // (blocks * height), 1)
 
 
 def _blinded_scores(first: Array, second: Array) -> Array:
@@ -74,7 +74,7 @@ def _blinded_scores(first: Array, second: Array) -> Array:
 
 
 def paired_scores(first: Array, second: Array, *, blocks: int = 0) -> Array:
-    """The score of each row of unit length with the row in the same place: [..., width] twice, to [...]."""
+    """Score each row of unit length against the row in the same place: [..., width] twice, to [...]."""
     products = first * second
     return abs(in_blocks(products, blocks).sum(-1)).sum(-1) if blocks else products.sum(-1)
 
@@ -86,17 +86,17 @@ def _flipped(z: Array, where: Array, blocks: int) -> Array:
 
 
 def blinded(z: Array, *, blocks: int) -> Array:
-    """With each block flipped so that its first number is not negative."""
+    """Flip each block so that its first number is not negative."""
     return _flipped(z, in_blocks(z, blocks)[..., 0] < 0, blocks) if blocks else z
 
 
 def aligned(z: Array, reference: Array, *, blocks: int) -> Array:
-    """With each block given the sign that agrees with `reference`, so that their cosine is their blinded score."""
+    """Give each block the sign that agrees with `reference`, so that their cosine is their blinded score."""
     return _flipped(z, in_blocks(z * reference, blocks).sum(-1) < 0, blocks) if blocks else z
 
 
 def summed(photos: Array, *, blocks: int = 0) -> Array:
-    """[..., photos, width] to [..., width]. Each photo is aligned with the sum of those before it.
+    """Sum [..., photos, width] to [..., width]. Each photo is aligned with the sum of those before it.
 
     The sum can so stand in for those photos when more are added. It is blinded again.
     """
@@ -107,12 +107,8 @@ def summed(photos: Array, *, blocks: int = 0) -> Array:
 
 
 def pooled(photos: Array, *, blocks: int = 0) -> Array:
-    """Releases of one person, [..., photos, width], to a template of unit length. Rows of zeros count as padding."""
+    """Pool one person's releases, [..., photos, width], into a unit template. Rows of zeros count as padding."""
     return unit(summed(unit(photos), blocks=blocks))
-
-
-NOWHERE = -1
-_QUERIES_PER_BLOCK = 512  # with a chunk of rows, their scores stay in the processor's cache
 
 
 def on_host(array: Array) -> np.ndarray:
@@ -120,7 +116,7 @@ def on_host(array: Array) -> np.ndarray:
 
 
 def _best(block: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The highest scores of each row and their places, in no order."""
+    """Return the highest scores of each row and their places, in no order."""
     if isinstance(block, np.ndarray):
         places = np.argpartition(block, -count)[:, -count:]
         return np.take_along_axis(block, places, 1), places
@@ -128,9 +124,21 @@ def _best(block: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
     return on_host(best), on_host(places)
 
 
-class TopK:
-    """Queries and rows have unit length. If they are tensors, they are scored on their device.
+def too_many_hits(probes: int, top_k: int) -> str | None:
+    """Say why a search that lists `top_k` for each probe is refused, if it is."""
+    most = max(_MAX_TOP_K, _MAX_HITS // max(probes, 1))
+    if top_k <= most:
+        return None
+    return (
+        f"--top-k (top_k in Python) would list {top_k:,} for each of {probes:,} probes, and the limit for so many is "
+        f"{most:,}. Lower it, or search for fewer probes at a time."
+    )
 
+
+class TopK:
+    """Keeps each query's best scores against rows that come in chunks, in memory that follows the queries alone.
+
+    Queries and rows have unit length. If they are tensors, they are scored on their device.
     `scores` and `positions` are NumPy arrays, best first. Where there were too few rows they hold -inf and `NOWHERE`.
     """
 
@@ -141,13 +149,7 @@ class TopK:
         self.scores = np.full((len(queries), count), -np.inf, np.float32)
         self.positions = np.full((len(queries), count), NOWHERE)
 
-    def update(
-        self,
-        rows: Array,
-        barred_for: np.ndarray | None = None,
-        *,
-        positions: np.ndarray | None = None,
-    ) -> None:
+    def update(self, rows: Array, barred_for: np.ndarray | None = None, *, positions: np.ndarray | None = None) -> None:
         """Search further rows.
 
         Args:

@@ -1,4 +1,4 @@
-"""From the scores of impostors to the threshold that keeps a rate."""
+"""From impostors' scores, as a funnel's makers and a gallery measured them, to the threshold that keeps a rate."""
 
 import math
 from collections.abc import Mapping
@@ -10,6 +10,10 @@ import numpy as np
 CHANCE_OF_SEEMING_ONE_PERSON = 2.7e-11  # for one pair; far out, because real look-alikes make the tail heavy
 _ROUNDING = 1e-9  # or 0.29 of 100 pairs would be 28
 _RISK = 0.1  # that sampling error puts the real rate above the one asked for
+# People of another population have something in common that raises all their scores. It takes up a few of the
+# release's dimensions, so it weighs more the narrower that is. From FairFace to LFW it takes up to about four.
+_DIMENSIONS_OF_A_POPULATION = 6
+_TAIL_SHIFT = 1.25  # its highest scores rise by so many times as much as its mean does
 
 
 def false_matches_allowed(rate: float, pairs: int) -> int:
@@ -17,7 +21,7 @@ def false_matches_allowed(rate: float, pairs: int) -> int:
 
 
 def errors_supporting(rate: float, trials: float) -> int:
-    """The most errors in so many trials that show, with 90 % confidence, that the rate is kept. -1 if none do."""
+    """Return the most errors in so many trials that show, with 90 % confidence, that the rate is kept; or -1."""
     expected = rate * trials
     if expected <= 0:
         return -1
@@ -27,12 +31,12 @@ def errors_supporting(rate: float, trials: float) -> int:
 
 
 def trials_needed(rate: float) -> int:
-    """The fewest that can support the rate."""
+    """Return the fewest trials that can support the rate."""
     return math.ceil(-math.log(_RISK) / rate)
 
 
 def match_threshold(impostor: np.ndarray, rate: float, *, pairs: int | None = None) -> float:
-    """The lowest threshold that at most `rate` of the impostor pairs exceed. A score above it is a match.
+    """Return the lowest threshold that at most `rate` of the impostor pairs exceed. A score above it is a match.
 
     Args:
         impostor: Their scores, in rising order.
@@ -44,19 +48,13 @@ def match_threshold(impostor: np.ndarray, rate: float, *, pairs: int | None = No
 
 
 def score_beyond_chance(chance: float, width: int, blocks: int) -> float:
-    """A score that two random directions exceed with at most this chance. Faces are more alike than those."""
+    """Return a score that two random directions exceed with at most this chance. Faces are more alike than those."""
     signs = 2.0**blocks
     return float(np.sqrt(1 - (chance / signs) ** (2 / max(width - 1, 1))))
 
 
 def is_score(value: object) -> bool:
     return isinstance(value, int | float | np.number) and bool(-1 <= value <= 1)
-
-
-# People of another population have something in common that raises all their scores. It takes up a few of the
-# release's dimensions, so it weighs more the narrower that is. From FairFace to LFW it takes up to about four.
-_DIMENSIONS_OF_A_POPULATION = 6
-_TAIL_SHIFT = 1.25  # its highest scores rise by so many times as much as its mean does
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +95,7 @@ class Impostors:
         return rate * (1 + _ROUNDING) >= min(self.thresholds)
 
     def threshold(self, rate: float) -> float:
-        """For a rate that it does not support, its strictest."""
+        """Interpolate the threshold for a rate. One that is not supported gets the strictest."""
         return float(np.interp(math.log(rate), np.log(list(self.thresholds)), list(self.thresholds.values())))
 
 
@@ -108,7 +106,7 @@ def _for_another_population(threshold: float, deviation: float, width: int) -> f
 
 @dataclass(frozen=True)
 class Evidence:
-    """What comes with a funnel. Both parts are of two single photos."""
+    """The scores of strangers that come with a funnel. Both parts are of two single photos."""
 
     impostors: Impostors | None = None
     audited: dict[float, float] = field(default_factory=dict)  # the attached audit's thresholds by false match rate
@@ -118,7 +116,7 @@ class Evidence:
 
     @classmethod
     def from_json(cls, stated: Mapping[str, Any]) -> Self:
-        """Raises ValueError, TypeError, KeyError or AttributeError if it is damaged."""
+        """Parse it, or raise ValueError, TypeError, KeyError or AttributeError if it is damaged."""
         impostors = None
         if fitted := stated.get("impostors"):
             impostors = Impostors(_by_rate(fitted["thresholds"]), fitted["mean"], fitted["deviation"], fitted["pairs"])
@@ -131,13 +129,13 @@ class Evidence:
         return Evidence(self.impostors or other.impostors, self.audited or other.audited)
 
     def beyond_strangers(self, people: int, width: int) -> float:
-        """A score that probably no two of so many different people reach, or 1 if none is known."""
+        """Return a score that probably no two of so many different people reach, or 1 if none is known."""
         if not (self.impostors and self.impostors.supports(1 / max(people, 1) ** 2)):
             return 1.0
         return _for_another_population(max(self.impostors.thresholds.values()), self.impostors.deviation, width)
 
     def threshold(self, rate: float, own: Finding, width: int, gain: float) -> float | None:
-        """The strictest that any measurement asks for, or None if none of them supports the rate.
+        """Return the strictest threshold that any measurement asks for, or None if none of them supports the rate.
 
         Args:
             rate: The share of single comparisons with a stranger that may match.

@@ -1,6 +1,5 @@
 """Rows for `dvpf gallery` from any table, or from photos. No embedding is written to disk on the way."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
@@ -27,35 +26,19 @@ _BATCH_SIZE = 32
 _SHOWN_PHOTOS = 5
 
 
-@dataclass(frozen=True)
-class Reading:
-    column: str | None = None
-    identity: str | None = None
-    labels: str | None = None
-    backbone: str | None = None
-    detector: str | None = None
-    person_folders: bool = False
-
-
-def _table(source: str, reading: Reading) -> Table:
-    path = Path(source).expanduser()
-    if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file():
-        return Table(source, 1, {"file": as_column([source])}, images=lambda: iter([path]))
-    table = read_table(source, column=reading.column, labels=reading.labels, label_name=reading.identity or IDENTITY)
-    return with_folders_as_people(table) if reading.person_folders else table
-
-
-def _embedded(table: Table, funnel: Funnel, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
-    """The vectors, and the row that each is from."""
-    if reading.backbone is None or len(funnel.input_shape) != 1:
+def _embedded(
+    table: Table, funnel: Funnel, backbone: str | None, detector: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Embed the photos, and return the vectors and the row that each is from."""
+    if backbone is None or len(funnel.input_shape) != 1:
         raise DvpfError(
             f"{table.name} holds photos. Give the --backbone that the funnel was trained behind, and a --funnel that "
             "was exported without it."
         )
-    embedder = embedder_behind(cast(BackboneRecord, funnel.backbone or {}), funnel.input_shape, reading.backbone)
-    detector = None if reading.detector is None else Detector(reading.detector)
+    embedder = embedder_behind(cast(BackboneRecord, funnel.backbone or {}), funnel.input_shape, backbone)
+    finder = None if detector is None else Detector(detector)
     points = landmarks_of(table, None)
-    cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, detector, embedder.crop_share)
+    cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, finder, embedder.crop_share)
     parts = []
     with track("Embedding", len(table)) as advance:
         for start, refs in chunks_of(table):
@@ -75,13 +58,27 @@ def _embedded(table: Table, funnel: Funnel, reading: Reading) -> tuple[np.ndarra
     return np.concatenate([part.vectors for part in filled]), np.concatenate([part.rows for part in filled])
 
 
-def read_rows(source: str, funnel: Funnel, reading: Reading) -> Rows:
-    table = _table(source, reading)
-    column = table.find(reading.identity or IDENTITY)
-    identities = table.column(column).to_pylist() if column else None
+def read_rows(
+    source: str,
+    funnel: Funnel,
+    column: str | None,
+    identity: str | None,
+    backbone: str | None,
+    detector: str | None,
+    labels: str | None = None,
+    person_folders: bool = False,
+) -> Rows:
+    path = Path(source).expanduser()
+    identity = identity or IDENTITY
+    if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file():
+        table = Table(source, 1, {"file": as_column([source])}, images=lambda: iter([path]))
+    else:
+        table = read_table(source, column=column, labels=labels, label_name=identity)
+        table = with_folders_as_people(table) if person_folders else table
+    identities = table.column(identity).to_pylist() if table.find(identity) else None
     files = file_names(table)
     if table.images is None:
         return Rows(table.name, table.chunks(), identities, files, table.stamp)
-    vectors, rows = _embedded(table, funnel, reading)
+    vectors, rows = _embedded(table, funnel, backbone, detector)
     identities, files = (values and [values[row] for row in rows] for values in (identities, files))
     return Rows(table.name, [vectors], identities, files)

@@ -25,8 +25,7 @@ from dvpf.models.release import FunnelBase
 from dvpf.runtime import process_device
 from dvpf.statistics.comparison import unit
 from dvpf_gallery.calibration import calibrate_search, people_needed_to_search, searches_wanted
-from dvpf_gallery.files import too_many_hits
-from dvpf_gallery.scores import NOWHERE, TopK
+from dvpf_gallery.scores import NOWHERE, TopK, too_many_hits
 from dvpf_gallery.thresholds import Evidence, is_score
 
 _PROBES_PER_PASS = 2**16

@@ -18,7 +18,7 @@ _NO_PATH = re.compile(
 
 
 def open_store(location: str | os.PathLike[str], space: Space | None) -> Store:
-    """With a `space`, a store that does not exist is created, and that of another funnel is refused."""
+    """Open a store. With a `space`, one that does not exist is created, and that of another funnel is refused."""
     if not isinstance(location, str | os.PathLike):
         raise GalleryError(f"A gallery's store is a file's path or a postgresql:// URL, not {type(location).__name__}.")
     location = os.fspath(location)

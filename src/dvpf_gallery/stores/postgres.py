@@ -14,10 +14,10 @@ from psycopg.conninfo import conninfo_to_dict
 from dvpf_gallery.errors import GalleryError, StoreError
 from dvpf_gallery.forks import PerProcess
 from dvpf_gallery.scores import unit
-from dvpf_gallery.stores.base import WAIT_SECONDS, Measurements, Store
-from dvpf_gallery.stores.postgres_records import PostgresRecords, Tables, extension_schema, parts_of
+from dvpf_gallery.stores.base import WAIT_SECONDS, Store, no_gallery
+from dvpf_gallery.stores.postgres_records import PostgresRecords, first_schema, parts_of
 from dvpf_gallery.stores.records import Person, Space
-from dvpf_gallery.thresholds import Evidence, Finding
+from dvpf_gallery.thresholds import Finding
 
 # Without these, a server that stops answering would be waited for for hours. The URL may set others.
 _DEFAULTS = {
@@ -27,6 +27,14 @@ _DEFAULTS = {
     "keepalives_count": 4,
     "tcp_user_timeout": 30_000,
 }
+_INDEX = "dvpf_people_by_template"
+_WIDEST_TO_INDEX = 2000
+_OLDEST_PGVECTOR_TO_INDEX = (0, 8, 4)  # before it, building or vacuuming an HNSW index could overflow or corrupt it
+_BREADTH = "index_breadth"
+_BREADTHS = (40, 100, 200, 400, 1000)  # how many candidates the index follows; pgvector allows no more
+_RECALL = 0.99
+_RECALL_PROBES = 500
+_RECALL_SCORE = 0.5  # a poor photo of an enrolled person; better ones are easier to find
 
 
 class Work(Enum):
@@ -44,6 +52,8 @@ def _close(idle: PerProcess[deque[psycopg.Connection]]) -> None:
 
 
 class Connections:
+    """A bounded pool of connections, which outlive neither a fork nor a restart of the server unnoticed."""
+
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
@@ -64,6 +74,7 @@ class Connections:
         weakref.finalize(self, _close, self._idle)
 
     def _begun(self, work: Work, wait: float) -> psycopg.Connection:
+        """Return a connection, idle or new, on which a transaction has begun."""
         settings = [f"lock_timeout = {round(1000 * wait)}", "jit = off"]
         if work is not Work.SCAN:  # names have no statistics, without which the planner would scan for many of them
             settings.append("enable_seqscan = off")
@@ -120,79 +131,66 @@ class Connections:
         _close(self._idle)
 
 
-_INDEX = "dvpf_people_by_template"
-_WIDEST_TO_INDEX = 2000
-_OLDEST_PGVECTOR_TO_INDEX = (0, 8, 4)  # before it, building or vacuuming an HNSW index could overflow or corrupt it
-_BREADTH = "index_breadth"
-_BREADTHS = (40, 100, 200, 400, 1000)  # how many candidates the index follows; pgvector allows no more
-_RECALL = 0.99
-_RECALL_PROBES = 500
-_RECALL_SCORE = 0.5  # a poor photo of an enrolled person; better ones are easier to find
+class PostgresStore(Store[PostgresRecords]):
+    schema: str
 
-
-class PostgresStore(Store):
     def __init__(self, url: str, space: Space | None) -> None:
         self._connections = Connections(url)
-        self._measurements = Measurements(self, Evidence())
-        super().__init__(self._connections.name, space)
-
-    def _prepare(self, space: Space | None) -> None:
+        self.name = self._connections.name
         with self._connections.transaction(Work.LOOKUP) as connection:
-            self._tables = Tables.first_on_search_path(connection, self.name)
-            exists = self._tables.exists(connection, "dvpf_gallery")
-        self.schema = self._tables.schema
+            self.schema = first_schema(connection, self.name)
+            exists = PostgresRecords(self.name, connection, self.schema).exists("dvpf_gallery")
         if not exists:
             if space is None:
-                raise self.missing()
-            with self._connections.transaction(Work.WRITE) as connection:
-                self._tables.create(connection, space)
-        with self._connections.transaction(Work.LOOKUP) as connection:
-            self._connections.search_path = self._tables.search_path(extension_schema(connection))
+                raise no_gallery(self.name)
+            with self._begin(write=True) as records:
+                records.create_tables(space)
+        with self._begin(write=False) as records:
+            self._connections.search_path = records.search_path()
+        super().__init__(self.name, space)
 
     @contextmanager
-    def _begin(self, write: bool, wait: float) -> Iterator[PostgresRecords]:
+    def _begin(self, write: bool, wait: float = WAIT_SECONDS) -> Iterator[PostgresRecords]:
         with self._connections.transaction(Work.WRITE if write else Work.LOOKUP, wait) as connection:
-            yield PostgresRecords(self.name, connection, self._tables)
+            yield PostgresRecords(self.name, connection, self.schema)
 
     @contextmanager
-    def _reading(self, work: Work) -> Iterator[PostgresRecords]:
-        with self._connections.transaction(work) as connection:
-            records = PostgresRecords(self.name, connection, self._tables)
+    def _scanning(self) -> Iterator[PostgresRecords]:
+        with self._connections.transaction(Work.SCAN) as connection:
+            records = PostgresRecords(self.name, connection, self.schema)
             self._read_header(records)
             yield records
 
     def _check_whole(self) -> None:
-        with self._reading(Work.LOOKUP) as records:
+        with self.transaction() as records:
             records.check_whole()
 
     def prepare_to_delete(self) -> None:
         """The server decides when the bytes go."""
 
     def keys(self) -> list[bytes]:
-        with self._reading(Work.SCAN) as records:
+        with self._scanning() as records:
             records.check_whole()
             return records.keys()
 
     def sample(self, count: int) -> list[Person]:
-        with self._reading(Work.SCAN) as records:
+        with self._scanning() as records:
             return records.sample(count)
 
     def templates(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        with self._reading(Work.SCAN) as records:
+        with self._scanning() as records:
             records.check_whole()
             yield from records.templates()
 
     def _search(self, queries: np.ndarray, count: int, breadth: int) -> list[list[tuple[bytes, float]]]:
-        """Through the index, or with a `breadth` of 0 exactly."""
+        """Search through the index or, with a `breadth` of 0, exactly."""
         parts = parts_of(self.space)
         negated_products = [f"{part} <#> %({part})s::vector" for part in parts]
         score = " + ".join(f"{'abs' if self.space.blocks else '-'}({product})" for product in negated_products)
         order = negated_products[0] if breadth else "score DESC"
-        statement = self._tables.sql(
-            f"SELECT identity, {score} AS score FROM @dvpf_people ORDER BY {order} LIMIT {count:d}"
-        )
+        statement = f"SELECT identity, {score} AS score FROM @dvpf_people ORDER BY {order} LIMIT {count:d}"
         found = []
-        with self._reading(Work.SCAN) as records:
+        with self._scanning() as records:
             if breadth:
                 records.connection.execute(
                     f"SET LOCAL hnsw.ef_search = {breadth:d}; SET LOCAL hnsw.iterative_scan = strict_order; "
@@ -200,13 +198,13 @@ class PostgresStore(Store):
                 )
             for query in queries:
                 values = dict(zip(parts, map(str, query.reshape(len(parts), -1).tolist()), strict=True))
-                found.append(records.connection.execute(statement, values, binary=True).fetchall())
+                found.append(records.connection.execute(records.sql(statement), values, binary=True).fetchall())
             records.connection.execute("SET LOCAL enable_seqscan = off")
             records.filed_under({key for hits in found for key, _ in hits})  # reading them checks them for damage
         return found
 
     def _measure_breadth(self) -> Finding:
-        """The narrowest search of the index that finds poor photos of the enrolled, or 0 if none does."""
+        """Find the narrowest search of the index that finds poor photos of the enrolled, or 0 if none does."""
         templates = np.reshape([one.template for one in self.sample(_RECALL_PROBES)], (-1, self.space.width))
         noise = np.random.default_rng(0).standard_normal(templates.shape)
         noise = unit(noise - templates * (noise * templates).sum(1, keepdims=True))
@@ -218,10 +216,10 @@ class PostgresStore(Store):
         return Finding(value=0, trials=len(probes))
 
     def _breadth(self) -> int:
-        with self._reading(Work.LOOKUP) as records:
-            if not self._tables.exists(records.connection, _INDEX):
+        with self.transaction() as records:
+            if not records.exists(_INDEX):
                 return 0
-        return int(self._measurements.current(_BREADTH, records.header, self._measure_breadth).value)
+        return int(self.measurement(_BREADTH, records.header, self._measure_breadth).value)
 
     def search(self, queries: np.ndarray, count: int) -> list[list[tuple[bytes, float]]]:
         self.check_whole()
@@ -241,7 +239,7 @@ class PostgresStore(Store):
                 f"pgvector indexes at most {_WIDEST_TO_INDEX:,} numbers and these templates have {self.space.width:,}, "
                 "so this gallery is searched exactly. For an index, train the funnel with a smaller --latent-dim."
             )
-        with self._reading(Work.LOOKUP) as records:
+        with self.transaction() as records:
             (version,) = records.run("SELECT extversion FROM pg_extension WHERE extname = 'vector'").fetchall()[0]
         if tuple(map(int, version.split("."))) < _OLDEST_PGVECTOR_TO_INDEX:
             raise GalleryError(
@@ -251,13 +249,12 @@ class PostgresStore(Store):
 
     def build_index(self) -> bool:
         self._check_indexable()
-        with self._connections.transaction(Work.WRITE) as connection:
-            create = f"CREATE INDEX IF NOT EXISTS {_INDEX} ON @dvpf_people USING hnsw (part_0 vector_ip_ops)"
-            self._tables.run(connection, create)
-        if self._measurements.renew(_BREADTH, self.header(), self._measure_breadth).value:
+        with self._begin(write=True) as records:
+            records.run(f"CREATE INDEX IF NOT EXISTS {_INDEX} ON @dvpf_people USING hnsw (part_0 vector_ip_ops)")
+        if self.keep(_BREADTH, self.header(), self._measure_breadth()).value:
             return True
-        with self._connections.transaction(Work.WRITE) as connection:
-            self._tables.run(connection, f"DROP INDEX IF EXISTS @{_INDEX}")  # it would only slow enrolment down
+        with self._begin(write=True) as records:
+            records.run(f"DROP INDEX IF EXISTS @{_INDEX}")  # it would only slow enrolment down
         return False
 
     def close(self) -> None:

@@ -1,9 +1,8 @@
-"""People in PostgreSQL's tables."""
+"""A gallery's tables in PostgreSQL: where they lie, how they are made, and the people in them."""
 
 import re
 import struct
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import psycopg
@@ -11,17 +10,19 @@ from psycopg import sql
 
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.identities import filed_under
-from dvpf_gallery.stores.base import ROWS_PER_READ, Records
-from dvpf_gallery.stores.records import Header, Person, Space, have_unit_length
+from dvpf_gallery.stores.base import ROWS_PER_READ
+from dvpf_gallery.stores.records import Header, Person, Records, Space, have_unit_length
 
 _CREATION_LOCK = 0x64767066
 _WIDEST_IN_A_ROW = 1500  # wider templates do not fit a page beside the longest key
 _PATH_ENTRY = re.compile(r'"((?:[^"]|"")*)"|([^,\s]+)')
 _OWN_SCHEMA = "$user"
+_VECTOR_HEAD = struct.Struct(">HH")  # pgvector's binary form: the width, a zero, and the numbers
+_FLOAT = np.dtype(">f4")
 
 
 def parts_of(space: Space) -> list[str]:
-    """Each block of a template has a column, so that the server can score it."""
+    """Return the columns of a template. Each block has its own, so that the server can score it."""
     return [f"part_{number}" for number in range(space.blocks or 1)]
 
 
@@ -29,96 +30,18 @@ def _quoted(name: str) -> str:
     return sql.Identifier(name).as_string()
 
 
-def extension_schema(connection: psycopg.Connection) -> str | None:
-    query = (
-        "SELECT nspname, has_schema_privilege(n.oid, 'USAGE') FROM pg_extension "
-        "JOIN pg_namespace n ON n.oid = extnamespace WHERE extname = 'vector'"
-    )
-    name, is_usable = connection.execute(query).fetchone() or (None, True)
-    if not is_usable:
-        raise GalleryError(f"pgvector lies in the schema {name!r}, which this user may not use. Grant USAGE on it.")
-    return name
-
-
-@dataclass(frozen=True)
-class Tables:
-    schema: str
-
-    @classmethod
-    def first_on_search_path(cls, connection: psycopg.Connection, store: str) -> "Tables":
-        """The server silently skips a schema that it cannot use, and would open the gallery of the next."""
-        query = "SELECT current_setting('search_path'), current_schema(), current_user::text"
-        path, usable, user = connection.execute(query).fetchall()[0]
-        names = [quoted.replace('""', '"') or bare.lower() for quoted, bare in _PATH_ENTRY.findall(path)]
-        names = [user if name == _OWN_SCHEMA else name for name in names if name != _OWN_SCHEMA or usable == user]
-        if not names or names[0] != usable:
-            raise GalleryError(
-                f"{store}: the first schema of the search path ({path}) does not exist, or this user may not use it. "
-                "Check its spelling, put a name with capitals in double quotes, or create it and grant USAGE."
-            )
-        return cls(usable)
-
-    def search_path(self, extension: str | None) -> str:
-        return ", ".join(map(_quoted, filter(None, (self.schema, extension))))
-
-    def sql(self, statement: str) -> str:
-        """With the schema before each name that is written as @name. It is escaped, as psycopg would misread a %."""
-        escaped = _quoted(self.schema).replace("\\", "\\\\").replace("%", r"\0025")
-        return statement.replace("@", f"U&{escaped}.")
-
-    def run(self, connection: psycopg.Connection, statement: str, *values: object) -> psycopg.Cursor:
-        return connection.execute(self.sql(statement), values, binary=True)
-
-    def exists(self, connection: psycopg.Connection, name: str) -> bool:
-        query = "SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = %s AND nspname = %s"
-        return connection.execute(query, [name, self.schema]).fetchone() is not None
-
-    def create(self, connection: psycopg.Connection, space: Space) -> None:
-        connection.execute("SELECT pg_advisory_xact_lock(%s)", [_CREATION_LOCK])
-        if self.exists(connection, "dvpf_gallery"):  # another process was quicker
-            return
-        connection.execute("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
-        connection.execute(f"SET LOCAL search_path = {self.search_path(extension_schema(connection))}")
-        parts = parts_of(space)
-        vectors = ", ".join(f"{part} vector({space.width // len(parts)}) NOT NULL" for part in parts)
-        self.run(connection, "CREATE TABLE @dvpf_gallery (header text NOT NULL)")
-        self.run(connection, "INSERT INTO @dvpf_gallery VALUES (%s)", Header(space).encode())
-        self.run(
-            connection,
-            "CREATE TABLE @dvpf_people (slot bigint GENERATED ALWAYS AS IDENTITY, photos bigint NOT NULL, "
-            f"weight float8 NOT NULL, {vectors}, identity bytea PRIMARY KEY)",
+def first_schema(connection: psycopg.Connection, store: str) -> str:
+    """Return the search path's first schema. The server skips one that it cannot use, and would open the next."""
+    query = "SELECT current_setting('search_path'), current_schema(), current_user::text"
+    path, usable, user = connection.execute(query).fetchall()[0]
+    names = [quoted.replace('""', '"') or bare.lower() for quoted, bare in _PATH_ENTRY.findall(path)]
+    names = [user if name == _OWN_SCHEMA else name for name in names if name != _OWN_SCHEMA or usable == user]
+    if not names or names[0] != usable:
+        raise GalleryError(
+            f"{store}: the first schema of the search path ({path}) does not exist, or this user may not use it. "
+            "Check its spelling, put a name with capitals in double quotes, or create it and grant USAGE."
         )
-        for column in ("identity", *parts):
-            # No sample of names or templates goes into the planner's statistics, which a deletion would miss.
-            self.run(connection, f"ALTER TABLE @dvpf_people ALTER {column} SET STATISTICS 0")
-            if space.width <= _WIDEST_IN_A_ROW:  # scored where it lies, without unpacking
-                self.run(connection, f"ALTER TABLE @dvpf_people ALTER {column} SET STORAGE PLAIN")
-        self.add_format_2(connection)
-        self._revoke_default_grants(connection)
-
-    def add_format_2(self, connection: psycopg.Connection) -> None:
-        for statement in (
-            "ALTER TABLE @dvpf_gallery REPLICA IDENTITY FULL",  # or it could not be updated once it is published
-            "ALTER TABLE @dvpf_people ADD checksum bigint, ADD spelling bytea",  # the second only for an untidy name
-            "ALTER TABLE @dvpf_people ALTER checksum SET STATISTICS 0, ALTER spelling SET STATISTICS 0",
-            "CREATE INDEX dvpf_people_by_spelling ON @dvpf_people (spelling) WHERE spelling IS NOT NULL",
-        ):
-            self.run(connection, statement)
-
-    def _revoke_default_grants(self, connection: psycopg.Connection) -> None:
-        """Some hosts give every new table to the anonymous role of a web API."""
-        query = (
-            "SELECT DISTINCT relname::text, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END "
-            "FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace, aclexplode(relacl) "
-            "WHERE nspname = %s AND relname = ANY(%s) AND grantee <> relowner"
-        )
-        ours = ["dvpf_gallery", "dvpf_people", "dvpf_people_slot_seq"]
-        for table, role in connection.execute(query, [self.schema, ours]).fetchall():
-            connection.execute(f"REVOKE ALL ON {_quoted(self.schema)}.{table} FROM {role}")
-
-
-_VECTOR_HEAD = struct.Struct(">HH")  # pgvector's binary form: the width, a zero, and the numbers
-_FLOAT = np.dtype(">f4")
+    return usable
 
 
 def _floats(numbers: bytes) -> np.ndarray:
@@ -130,13 +53,72 @@ def _spelling(key: bytes) -> bytes | None:
 
 
 class PostgresRecords(Records):
-    def __init__(self, store: str, connection: psycopg.Connection, tables: Tables) -> None:
-        super().__init__(store)
+    def __init__(self, store: str, connection: psycopg.Connection, schema: str) -> None:
+        self.store = store
         self.connection = connection
-        self._tables = tables
+        self._schema = schema
+
+    def sql(self, statement: str) -> str:
+        """Put the schema before each name that is written as @name. It is escaped, as psycopg would misread a %."""
+        escaped = _quoted(self._schema).replace("\\", "\\\\").replace("%", r"\0025")
+        return statement.replace("@", f"U&{escaped}.")
 
     def run(self, statement: str, *values: object) -> psycopg.Cursor:
-        return self._tables.run(self.connection, statement, *values)
+        return self.connection.execute(self.sql(statement), values, binary=True)
+
+    def exists(self, name: str) -> bool:
+        query = "SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = %s AND nspname = %s"
+        return self.run(query, name, self._schema).fetchone() is not None
+
+    def search_path(self) -> str:
+        """Return the gallery's schema and pgvector's, as SQL."""
+        query = (
+            "SELECT nspname, has_schema_privilege(n.oid, 'USAGE') FROM pg_extension "
+            "JOIN pg_namespace n ON n.oid = extnamespace WHERE extname = 'vector'"
+        )
+        name, is_usable = self.run(query).fetchone() or (None, True)
+        if not is_usable:
+            raise GalleryError(f"pgvector lies in the schema {name!r}, which this user may not use. Grant USAGE on it.")
+        return ", ".join(map(_quoted, filter(None, (self._schema, name))))
+
+    def create_tables(self, space: Space) -> None:
+        self.run("SELECT pg_advisory_xact_lock(%s)", _CREATION_LOCK)
+        if self.exists("dvpf_gallery"):  # another process was quicker
+            return
+        self.run("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
+        self.connection.execute(f"SET LOCAL search_path = {self.search_path()}")
+        parts = parts_of(space)
+        vectors = ", ".join(f"{part} vector({space.width // len(parts)}) NOT NULL" for part in parts)
+        self.run("CREATE TABLE @dvpf_gallery (header text NOT NULL)")
+        self.run("INSERT INTO @dvpf_gallery VALUES (%s)", Header(space).encode())
+        self.run(
+            "CREATE TABLE @dvpf_people (slot bigint GENERATED ALWAYS AS IDENTITY, photos bigint NOT NULL, "
+            f"weight float8 NOT NULL, {vectors}, identity bytea PRIMARY KEY)"
+        )
+        for column in ("identity", *parts):
+            # No sample of names or templates goes into the planner's statistics, which a deletion would miss.
+            self.run(f"ALTER TABLE @dvpf_people ALTER {column} SET STATISTICS 0")
+            if space.width <= _WIDEST_IN_A_ROW:  # scored where it lies, without unpacking
+                self.run(f"ALTER TABLE @dvpf_people ALTER {column} SET STORAGE PLAIN")
+        self._add_format_2()
+        self._revoke_default_grants()
+
+    def _add_format_2(self) -> None:
+        self.run("ALTER TABLE @dvpf_gallery REPLICA IDENTITY FULL")  # or it could not be updated once it is published
+        self.run("ALTER TABLE @dvpf_people ADD checksum bigint, ADD spelling bytea")  # only untidy names get a spelling
+        self.run("ALTER TABLE @dvpf_people ALTER checksum SET STATISTICS 0, ALTER spelling SET STATISTICS 0")
+        self.run("CREATE INDEX dvpf_people_by_spelling ON @dvpf_people (spelling) WHERE spelling IS NOT NULL")
+
+    def _revoke_default_grants(self) -> None:
+        """Close the new tables to other roles. Some hosts give every new table to the anonymous role of a web API."""
+        query = (
+            "SELECT DISTINCT relname::text, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END "
+            "FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace, aclexplode(relacl) "
+            "WHERE nspname = %s AND relname = ANY(%s) AND grantee <> relowner"
+        )
+        ours = ["dvpf_gallery", "dvpf_people", "dvpf_people_slot_seq"]
+        for table, role in self.connection.execute(query, [self._schema, ours]).fetchall():
+            self.connection.execute(f"REVOKE ALL ON {_quoted(self._schema)}.{table} FROM {role}")
 
     @property
     def _template(self) -> str:
@@ -144,9 +126,8 @@ class PostgresRecords(Records):
         return " || ".join(f"substr(vector_send({part}), {_VECTOR_HEAD.size + 1})" for part in parts)
 
     def _people(self, condition: str, *values: object) -> list[Person]:
-        columns = (
-            f"identity, {self._template}, photos, weight, slot, {'NULL' if self.header.is_outdated else 'checksum'}"
-        )
+        checksums = "NULL" if self.header.is_outdated else "checksum"
+        columns = f"identity, {self._template}, photos, weight, slot, {checksums}"
         people = []
         for key, numbers, *counts, checksum in self.run(f"SELECT {columns} FROM @dvpf_people {condition}", *values):
             people.append(Person(key, _floats(numbers), *counts))
@@ -171,7 +152,7 @@ class PostgresRecords(Records):
 
     def templates(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         with self.connection.cursor("templates", binary=True) as cursor:
-            cursor.execute(self._tables.sql(f"SELECT slot, {self._template} FROM @dvpf_people"))
+            cursor.execute(self.sql(f"SELECT slot, {self._template} FROM @dvpf_people"))
             while rows := cursor.fetchmany(ROWS_PER_READ):
                 slots, numbers = zip(*rows, strict=True)
                 templates = _floats(b"".join(numbers)).reshape(len(rows), -1)
@@ -180,7 +161,7 @@ class PostgresRecords(Records):
                 yield np.array(slots), templates
 
     def check_whole(self) -> None:
-        """In one statement, so that no write comes between the header and the count."""
+        """Compare the people's count with the header's, in one statement so that no write comes between them."""
         text, people = self.run("SELECT header, (SELECT count(*) FROM @dvpf_people) FROM @dvpf_gallery").fetchall()[0]
         self.header = Header.decode(text, self.store)
         self.check_count(people)
@@ -189,26 +170,20 @@ class PostgresRecords(Records):
         self.remove([person for person in people if person.slot is not None])
         parts = parts_of(self.header.space)
         table = f"@dvpf_people (identity, spelling, checksum, photos, weight, {', '.join(parts)})"
-        rows = [
-            (
-                [person.key, _spelling(person.key), person.checksum, person.photos, person.weight],
-                person.template.astype(_FLOAT).reshape(len(parts), -1),
-            )
-            for person in people
-        ]
+        rows = []
+        for person in people:
+            row = [person.key, _spelling(person.key), person.checksum, person.photos, person.weight]
+            rows.append((row, person.template.astype(_FLOAT).reshape(len(parts), -1)))
         cursor = self.connection.cursor()
-        if self._has_row_security():  # which rules COPY out
+        row_security = "SELECT 1 WHERE row_security_active(format('%%I.dvpf_people', %s::text))"
+        if self.run(row_security, self._schema).fetchone():  # which rules COPY out
             insert = f"INSERT INTO {table} VALUES (%s, %s, %s, %s, %s{', %s::vector' * len(parts)})"
-            cursor.executemany(self._tables.sql(insert), [[*row, *map(str, blocks.tolist())] for row, blocks in rows])
+            cursor.executemany(self.sql(insert), [[*row, *map(str, blocks.tolist())] for row, blocks in rows])
             return
-        with cursor.copy(self._tables.sql(f"COPY {table} FROM STDIN (FORMAT BINARY)")) as copy:
+        with cursor.copy(self.sql(f"COPY {table} FROM STDIN (FORMAT BINARY)")) as copy:
             copy.set_types(["bytea", "bytea", "int8", "int8", "float8", *["bytea"] * len(parts)])
             for row, blocks in rows:
                 copy.write_row([*row, *(_VECTOR_HEAD.pack(len(block), 0) + block.tobytes() for block in blocks)])
-
-    def _has_row_security(self) -> bool:
-        query = "SELECT 1 WHERE row_security_active(format('%%I.dvpf_people', %s::text))"
-        return self.run(query, self._tables.schema).fetchone() is not None
 
     def remove(self, people: Sequence[Person]) -> None:
         keys = [person.key for person in people]
@@ -227,14 +202,14 @@ class PostgresRecords(Records):
         self.run("LOCK TABLE @dvpf_gallery, @dvpf_people")
 
     def upgrade(self) -> None:
-        """Rewriting every row would take hours under an index, so people get a checksum with their next photo."""
+        """Add the columns. People get a checksum with their next photo: rewriting an indexed table takes hours."""
         try:
-            self._tables.add_format_2(self.connection)
+            self._add_format_2()
         except psycopg.errors.InsufficientPrivilege as error:
             raise GalleryError(
                 f"{self.store} has an earlier format, and only the owner of its tables can upgrade it. Nothing was "
                 "changed. Run `dvpf gallery calibrate --funnel FILE` once as that user."
             ) from error
         untidy = [(spelling, key) for key in self.keys() if (spelling := _spelling(key))]
-        update = self._tables.sql("UPDATE @dvpf_people SET spelling = %s WHERE identity = %s")
+        update = self.sql("UPDATE @dvpf_people SET spelling = %s WHERE identity = %s")
         self.connection.cursor().executemany(update, untidy)

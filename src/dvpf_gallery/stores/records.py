@@ -1,21 +1,29 @@
-"""One enrolled person, and the bytes by which damage to them is noticed."""
+"""What a store holds: its people, its header, and the `Records` through which one transaction reaches them."""
 
 import json
 import secrets
 import struct
 import zlib
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from dvpf_gallery.errors import GalleryError, StoreError
-from dvpf_gallery.thresholds import Evidence, Finding
+from dvpf_gallery.identities import places_to_look, spelling_of
+from dvpf_gallery.stores.migrations import FORMAT_VERSION, measurements_of_format_1, person_meant
+from dvpf_gallery.thresholds import Evidence, Finding, score_beyond_chance
 
 FLOAT = np.dtype("<f4")
 _COUNTS = struct.Struct("<qdH")  # after the template: photos, weight, and the length of the key that follows
 _KEY_ROOM = 64  # keys are padded to multiples of this, so that most people fit any free slot
 _ROUNDING = 1e-4
+_RENEWAL_SHARE = 0.1  # false alarms grow with the gallery, so they drift by no more than this
+_MOST_MEASUREMENTS = 64
+_BEYOND_CHANCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,7 @@ class Person:
         return self.photos / self.weight
 
     def is_intact(self, checksum: int | None) -> bool:
-        """Format 1 stored no checksum. There, damage is noticed if it could change a score by much."""
+        """Check the checksum. Without one, as in format 1, notice damage that could change a score by much."""
         if checksum is not None:
             return self.checksum == checksum
         return bool(have_unit_length(self.template)) and 0 < self.weight <= self.photos * (1 + _ROUNDING)
@@ -55,12 +63,6 @@ class Person:
 def have_unit_length(templates: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         return abs(np.square(templates).sum(-1) - 1) < _ROUNDING
-
-
-FORMAT_VERSION = 2
-_RENEWAL_SHARE = 0.1  # false alarms grow with the gallery, so they drift by no more than this
-_MOST_MEASUREMENTS = 64
-_ERRORS_BEHIND_A_FORMAT_1_THRESHOLD = 5
 
 
 def damaged(store: str, sign: str) -> StoreError:
@@ -75,6 +77,11 @@ class Space:
     width: int
     blocks: int
 
+    @property
+    def beyond_chance(self) -> float:
+        """The score above which two releases are of one person, for where nothing tells how strangers score."""
+        return score_beyond_chance(_BEYOND_CHANCE, self.width, self.blocks)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement(Finding):
@@ -88,20 +95,10 @@ def _checksum(record: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(record).encode())
 
 
-def _measurements_of_format_1(stored: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """A threshold that rested on enough errors holds until the next change. The others were guesses."""
-    kept = {}
-    for name, found in stored.items():
-        _, is_threshold, rate = name.partition("=")
-        if not is_threshold:
-            kept[name] = found
-        elif float(rate) * (found["trials"] + 1) >= _ERRORS_BEHIND_A_FORMAT_1_THRESHOLD:
-            kept[name] = {**found, "people": 0}  # a tenth of whom may change
-    return kept
-
-
 @dataclass
 class Header:
+    """What a store records about itself, as one JSON text."""
+
     space: Space
     format_version: int = FORMAT_VERSION
     serial: str = field(default_factory=lambda: secrets.token_hex(8))  # tells this gallery from one put in its place
@@ -116,13 +113,6 @@ class Header:
     @property
     def is_outdated(self) -> bool:
         return self.format_version < FORMAT_VERSION
-
-    def is_exact(self, spelling: bytes) -> bool:
-        return zlib.crc32(spelling) in self.exact_spellings
-
-    def set_exact(self, spelling: bytes, is_exact: bool) -> None:
-        others = [one for one in self.exact_spellings if one != zlib.crc32(spelling)]
-        self.exact_spellings = [*others, zlib.crc32(spelling)] if is_exact else others
 
     def still_holds(self, measurement: Measurement) -> bool:
         return 0 <= self.changes - measurement.changes <= _RENEWAL_SHARE * measurement.people
@@ -148,18 +138,75 @@ class Header:
             stored = json.loads(text)
             version = stored["format_version"]
             if version <= FORMAT_VERSION:
-                return cls._from_json(stored)
+                if version == 1:
+                    stored["measurements"] = measurements_of_format_1(stored["measurements"])
+                elif stored.pop("checksum") != _checksum(stored):
+                    raise ValueError("it does not match its checksum")
+                stored["space"] = Space(**stored["space"])
+                stored["measurements"] = {name: Measurement(**one) for name, one in stored["measurements"].items()}
+                stored["evidence"] = Evidence.from_json(stored.get("evidence", {}))
+                return cls(**stored)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise damaged(store, f"its header cannot be read ({error!r:.100})") from error
         raise GalleryError(f"{store} has format {version}; this release reads up to {FORMAT_VERSION}. Upgrade dvpf.")
 
-    @classmethod
-    def _from_json(cls, stored: dict[str, Any]) -> Self:
-        if stored["format_version"] == 1:
-            stored["measurements"] = _measurements_of_format_1(stored["measurements"])
-        elif stored.pop("checksum") != _checksum(stored):
-            raise ValueError("it does not match its checksum")
-        stored["space"] = Space(**stored["space"])
-        stored["measurements"] = {name: Measurement(**one) for name, one in stored["measurements"].items()}
-        stored["evidence"] = Evidence.from_json(stored.get("evidence", {}))
-        return cls(**stored)
+
+class Records(ABC):
+    """The people, inside one transaction. Whoever is read is checked for damage."""
+
+    store: str  # its name, for messages
+    header: Header
+
+    def namesakes(self, keys: Collection[bytes]) -> dict[bytes, list[Person]]:
+        """Return the people by spelling, for at least the spellings of these keys."""
+        found = defaultdict(list)
+        for person in self.filed_under({place for key in keys for place in places_to_look(key)}):
+            found[spelling_of(person.key)].append(person)
+        return found
+
+    def find(self, keys: Collection[bytes]) -> dict[bytes, Person]:
+        """Return for each key the person who has it or, failing that, its spelling. Unknown keys are left out."""
+        namesakes = self.namesakes(keys)
+        found = {}
+        for key in keys if namesakes else ():
+            if person := person_meant(key, namesakes[spelling_of(key)], self.header):
+                found[key] = person
+        return found
+
+    def damaged_person(self) -> StoreError:
+        return damaged(self.store, "a person's record has changed since it was written")
+
+    def check_count(self, people: int) -> None:
+        if people != self.header.people:
+            raise damaged(self.store, f"it should hold {self.header.people:,} people, and {people:,} can be read")
+
+    @abstractmethod
+    def filed_under(self, places: Collection[bytes]) -> list[Person]:
+        """Return at least the people whose keys are filed under these."""
+
+    @abstractmethod
+    def at(self, slots: Sequence[int]) -> list[Person]: ...
+
+    @abstractmethod
+    def sample(self, count: int) -> list[Person]:
+        """Return people as if drawn at random, but the same on every call."""
+
+    @abstractmethod
+    def put(self, people: Sequence[Person]) -> None:
+        """Replace those who have a slot, and add the others."""
+
+    @abstractmethod
+    def remove(self, people: Sequence[Person]) -> None: ...
+
+    @abstractmethod
+    def read_header(self, lock: bool) -> str: ...
+
+    @abstractmethod
+    def write_header(self, text: str) -> None: ...
+
+    @abstractmethod
+    def lock_for_upgrade(self) -> None: ...
+
+    @abstractmethod
+    def upgrade(self) -> None:
+        """Bring the tables from format 1 to today's: add checksums, and file untidy names under their spelling."""

@@ -14,20 +14,22 @@ import numpy as np
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.forks import PerProcess
 from dvpf_gallery.scores import NOWHERE, TopK, paired_scores
-from dvpf_gallery.stores.base import ROWS_PER_READ, WAIT_SECONDS, Store
+from dvpf_gallery.stores.base import ROWS_PER_READ, WAIT_SECONDS, Store, no_gallery
 from dvpf_gallery.stores.records import Header, Person, Space, damaged
-from dvpf_gallery.stores.sqlite_file import DIGEST_RANGE, SCHEMA, SqliteFile, SqliteRecords
+from dvpf_gallery.stores.sqlite_file import DIGEST_RANGE, SqliteFile, SqliteRecords
 
 _PAGE_ROWS = 4096
 
+T = TypeVar("T")
+
 
 def digest_of(slots: np.ndarray, checksums: np.ndarray) -> int:
-    """A sum over people, so that it can follow each change. An empty slot has the checksum 0."""
+    """Sum the checksums, weighted by slot. A sum can follow each change; an empty slot has the checksum 0."""
     return int(((2 * slots + 1).astype(np.uint64) * checksums.astype(np.uint64)).sum())
 
 
 class Pages:
-    """Each template lies at its slot. Pages have one size, so that growing copies nothing."""
+    """A store's templates in memory, each at its slot. Pages have one size, so that growing copies nothing."""
 
     def __init__(self, width: int) -> None:
         self.serial: str | None = None  # of the gallery that they were read from
@@ -38,7 +40,7 @@ class Pages:
         self._pages: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def write(self, slots: np.ndarray, checksums: np.ndarray, templates: np.ndarray) -> None:
-        """A template of zeros empties its slot."""
+        """Put templates into their slots. A template of zeros empties its slot."""
         pages, rows = np.divmod(slots, _PAGE_ROWS)
         while len(self._pages) <= pages.max():
             empty = np.zeros((_PAGE_ROWS, self._width), np.float32)
@@ -55,50 +57,39 @@ class Pages:
             page_slots[rows[here]] = positions[here]
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Slots, which are `NOWHERE` where empty, and templates."""
+        """Yield slots, which are `NOWHERE` where empty, and their templates."""
         for slots, _, templates in self._pages:
             slots = slots.copy()  # another thread may be writing
             if len(filled := np.flatnonzero(slots != NOWHERE)):
                 yield slots[: filled[-1] + 1], templates[: filled[-1] + 1]
 
 
-T = TypeVar("T")
-
-
-class SqliteStore(Store):
+class SqliteStore(Store[SqliteRecords]):
     def __init__(self, path: Path, space: Space | None) -> None:
         self._file = SqliteFile(path)
         self._pages: Pages | None = None
         self._pages_lock = PerProcess(threading.Lock)
-        super().__init__(str(path), space)
-
-    def _prepare(self, space: Space | None) -> None:
-        if not self._file.path.exists():
+        if not path.exists():
             if space is None:
-                raise self.missing()
-            self._file.create(SCHEMA, Header(space).encode())
+                raise no_gallery(str(path))
+            self._file.create(Header(space))
         with self._file.transaction(False, WAIT_SECONDS) as connection:
             if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'dvpf_gallery'").fetchone():
-                raise GalleryError(f"{self.name} is a database, but not a gallery. Give the gallery a file of its own.")
+                raise GalleryError(f"{path} is a database, but not a gallery. Give the gallery a file of its own.")
+        super().__init__(str(path), space)
 
     @contextmanager
     def _begin(self, write: bool, wait: float) -> Iterator[SqliteRecords]:
         with self._file.transaction(write, wait) as connection:
             yield SqliteRecords(self.name, connection)
 
-    @contextmanager
-    def _reading(self) -> Iterator[SqliteRecords]:
-        with self._begin(False, WAIT_SECONDS) as records:
-            self._read_header(records)
-            yield records
-
     def _everyone(self, read_after: Callable[[SqliteRecords, int], list[tuple[int, T]]]) -> list[T]:
-        """Something of each person, by rising slot. They are counted, unless a writer came in between."""
+        """Read something of each person, by rising slot. Their count is checked, unless a writer came in between."""
         found: list[T] = []
         states = set()
         last = 0
         while True:
-            with self._reading() as records:
+            with self.transaction() as records:
                 entries = read_after(records, last)
             states.add((records.header.serial, records.header.changes))
             found += [value for _, value in entries]
@@ -116,7 +107,7 @@ class SqliteStore(Store):
         return self._everyone(lambda records, last: [(one.slot or 0, one.key) for one in records.after(last)])
 
     def sample(self, count: int) -> list[Person]:
-        with self._reading() as records:
+        with self.transaction() as records:
             slots = records.sampled_slots(count)
         return [person for _, person in sorted(self.people_at(slots).items())]
 
@@ -126,9 +117,9 @@ class SqliteStore(Store):
         self._file.drop_stale_copies(WAIT_SECONDS)
 
     def _catch_up(self, pages: Pages) -> Header:
-        """Returns the header of the state that the pages have then reached."""
+        """Apply the file's changes to the pages, and return the header of the state that they have then reached."""
         while True:
-            with self._reading() as records:
+            with self.transaction() as records:
                 changes = records.changes_after(pages.last_read)
             if changes is not None:
                 pages.write(changes.slots, changes.checksums, changes.templates)
@@ -137,7 +128,7 @@ class SqliteStore(Store):
                 return records.header
 
     def _current_pages(self) -> Pages:
-        """Those that differ from the file after catching up, as they do once a backup is restored, are read anew."""
+        """Return the pages. If they differ from the file, as they do once a backup is restored, read them anew."""
         with self._pages_lock.get():
             for _ in range(2):
                 pages = self._pages = self._pages or Pages(self.space.width)

@@ -1,4 +1,9 @@
-"""The SQLite file of a gallery: how it is created, opened and compacted, and what its failures mean."""
+"""The SQLite file of a gallery: its tables, how it is created, opened and compacted, and what its failures mean.
+
+When SQLite moves rows between pages it can leave stale copies behind, even with `secure_delete`. So a person's name and
+template lie in a table whose rows never move: they are only appended, and overwritten in place. The table that changes,
+and its indexes, hold a short hash of the name, a checksum, and nothing else of the person.
+"""
 
 import hashlib
 import json
@@ -17,10 +22,10 @@ import numpy as np
 from dvpf_gallery.errors import GalleryError, StoreError
 from dvpf_gallery.forks import holding_forks_back
 from dvpf_gallery.identities import filed_under
-from dvpf_gallery.stores.base import ROWS_PER_READ, Records
-from dvpf_gallery.stores.records import FLOAT, Person, damaged
+from dvpf_gallery.stores.base import ROWS_PER_READ
+from dvpf_gallery.stores.records import FLOAT, Header, Person, Records, damaged
 
-SCHEMA = (
+_SCHEMA = (
     "CREATE TABLE dvpf_gallery (header TEXT NOT NULL)",
     "CREATE TABLE records (slot INTEGER PRIMARY KEY, record BLOB NOT NULL)",
     "CREATE TABLE slots "
@@ -37,7 +42,7 @@ def _tag(place: bytes) -> int:
 
 
 class Changes(NamedTuple):
-    """As `Pages.write` takes them."""
+    """Slots that have changed, as `Pages.write` takes them."""
 
     slots: np.ndarray
     checksums: np.ndarray
@@ -47,7 +52,7 @@ class Changes(NamedTuple):
 
 class SqliteRecords(Records):
     def __init__(self, store: str, connection: sqlite3.Connection) -> None:
-        super().__init__(store)
+        self.store = store
         self._connection = connection
 
     def _rows(self, condition: str, *values: object) -> list[tuple[int, int | None, int | None, bytes, int]]:
@@ -82,7 +87,7 @@ class SqliteRecords(Records):
         return [self._checked(*row[:4]) for row in rows if row[1] is not None]
 
     def after(self, slot: int) -> list[Person]:
-        """The next people, in the order of their slots."""
+        """Return the next people, in the order of their slots."""
         return self._people("slot > ? ORDER BY slot LIMIT ?", slot, ROWS_PER_READ)
 
     def sampled_slots(self, count: int) -> list[int]:
@@ -93,7 +98,7 @@ class SqliteRecords(Records):
         return self.at(self.sampled_slots(count))
 
     def findable_after(self, slot: int) -> list[int]:
-        """The next slots whose people the index of names leads to."""
+        """Return the next slots whose people the index of names leads to."""
         query = (
             "SELECT slot FROM slots AS own NOT INDEXED WHERE slot > ? AND EXISTS "
             "(SELECT 1 FROM slots INDEXED BY slots_by_tag WHERE tag = own.tag AND +slot = own.slot) "
@@ -102,7 +107,7 @@ class SqliteRecords(Records):
         return [found for (found,) in self._connection.execute(query, (slot, ROWS_PER_READ))]
 
     def changes_after(self, last: tuple[int, int]) -> Changes | None:
-        """The next slots that have changed, in the order of their changes."""
+        """Return the next slots that have changed, in the order of their changes."""
         rows = self._rows("(changed, slot) > (?, ?) ORDER BY changed, slot LIMIT ?", *last, ROWS_PER_READ)
         if not rows:
             return None
@@ -136,26 +141,24 @@ class SqliteRecords(Records):
         self._connection.execute(update, (tag, self.header.changes, checksum, slot))
         self._count_in_digest(slot, (checksum or 0) - (before[0] or 0))
 
-    def _append(self, record: bytes, tag: int) -> None:
+    def _add(self, record: bytes, tag: int) -> None:
+        query = "SELECT slot FROM slots WHERE tag IS NULL AND size = ? LIMIT 1"
+        if free := self._connection.execute(query, (len(record),)).fetchone():
+            self._overwrite(free[0], record, tag, is_free=True)
+            return
         slot = self._connection.execute("INSERT INTO records (record) VALUES (?)", (record,)).lastrowid or 0
         checksum = zlib.crc32(record)
         entry = (slot, tag, len(record), self.header.changes, checksum)
         self._connection.execute("INSERT INTO slots VALUES (?, ?, ?, ?, ?)", entry)
         self._count_in_digest(slot, checksum)
 
-    def _free_slot(self, size: int) -> int | None:
-        found = self._connection.execute("SELECT slot FROM slots WHERE tag IS NULL AND size = ? LIMIT 1", (size,))
-        return next((slot for (slot,) in found), None)
-
     def put(self, people: Sequence[Person]) -> None:
         for person in people:
-            record = person.pack()
             tag = _tag(filed_under(person.key))
-            slot = self._free_slot(len(record)) if person.slot is None else person.slot
-            if slot is None:
-                self._append(record, tag)
+            if person.slot is None:
+                self._add(person.pack(), tag)
             else:
-                self._overwrite(slot, record, tag, is_free=person.slot is None)
+                self._overwrite(person.slot, person.pack(), tag, is_free=False)
 
     def remove(self, people: Sequence[Person]) -> None:
         for person in people:
@@ -207,7 +210,7 @@ def _pragma(connection: sqlite3.Connection, name: str) -> int | str:
 
 
 class SqliteFile:
-    """Each transaction has a connection of its own, which costs little and suits threads and forks.
+    """Opens a connection for each transaction, which costs little and suits threads and forks.
 
     `user_version` records the `schema_version` at which the file last held no stale copy of a row. A `VACUUM` raises
     the second, and a dump loses the first.
@@ -266,8 +269,8 @@ class SqliteFile:
             yield connection
             connection.execute("COMMIT")
 
-    def create(self, statements: Sequence[str], header: str) -> None:
-        """Closed to other users, and whole or not at all. If another process was quicker, its file stays."""
+    def create(self, header: Header) -> None:
+        """Create the file whole or not at all, closed to other users. Another process's file stays if it was first."""
         target = self.path.resolve()
         for side_file in (Path(f"{target}-journal"), Path(f"{target}-wal")):
             if side_file.exists() and not target.exists():  # SQLite would play it back into the new file
@@ -278,9 +281,9 @@ class SqliteFile:
                 staged.touch(0o600)
                 with holding_forks_back(), closing(sqlite3.connect(staged)) as connection, connection:
                     connection.execute("BEGIN")
-                    for statement in statements:
+                    for statement in _SCHEMA:
                         connection.execute(statement)
-                    connection.execute("INSERT INTO dvpf_gallery VALUES (?)", (header,))
+                    connection.execute("INSERT INTO dvpf_gallery VALUES (?)", (header.encode(),))
                     connection.execute(f"PRAGMA user_version = {_pragma(connection, 'schema_version')}")
                 with suppress(OSError):  # unlike renaming, it cannot replace a file that has just appeared
                     os.link(staged, target)
