@@ -1,4 +1,4 @@
-"""How `dvpf` tells a user that something is wrong."""
+"""How `dvpf` tells a user that something is wrong, and the checks of arguments that several commands share."""
 
 import difflib
 import functools
@@ -34,7 +34,7 @@ def missing_extra(feature: str, extra: str) -> DvpfError:
 
 
 def explain(error: ValidationError, known: Iterable[str]) -> str:
-    """The first thing that is wrong with a file of settings, in words. `known` are the settings that exist."""
+    """Put the first fault in a file of settings into words. `known` are the settings that exist."""
     first = error.errors()[0]
     name = next((part for part in reversed(first["loc"]) if isinstance(part, str)), "it")
     if first["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
@@ -50,7 +50,7 @@ Returned = TypeVar("Returned")
 
 
 def explaining_memory(command: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
-    """torch reports a failed allocation as a RuntimeError full of its own internals."""
+    """Make a command say so when memory runs out. torch raises a RuntimeError full of its own internals."""
 
     @functools.wraps(command)
     def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
@@ -68,6 +68,7 @@ def explaining_memory(command: Callable[Parameters, Returned]) -> Callable[Param
 
 
 def as_names(names: str | Sequence[str] | None) -> list[str]:
+    """Return one column name, several or none as a list without repeats."""
     listed = [names] if isinstance(names, str) else [] if names is None else list(names)
     if not all(isinstance(name, str) for name in listed):
         raise DvpfError("Give columns by name. An array of labels goes in `labels`, as {'name': array}.")

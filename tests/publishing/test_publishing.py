@@ -9,6 +9,7 @@ import pytest
 import torch
 from huggingface_hub import ModelCard, constants
 from transformers import AutoModel
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 import dvpf
 from dvpf.audit.results import read_audit
@@ -235,6 +236,31 @@ def test_a_network_of_format_1_goes_up_with_its_code(hub):
     files = hub.files["someone/funnel"]
     assert json.loads(files["generator/config.json"])["auto_map"]["AutoModel"] == "decoders.FilmGenerator"
     assert "decoders.py" in files and b"population was not recorded" in files["README.md"]
+
+
+@pytest.mark.parametrize("stored", ["format_1/genpf", "format_4/funnel"])
+def test_a_funnel_of_an_earlier_release_is_saved_and_pushed_with_todays_code_alone(hub, tmp_path, stored):
+    folder = shutil.copytree(ROOT / "tests/fixtures" / stored, tmp_path / "run")
+    funnel = AutoModel.from_pretrained(folder)
+    funnel.save_pretrained(folder)
+    assert AutoModel.from_pretrained(folder).fingerprint() == funnel.fingerprint()
+    dvpf.push(folder, "someone/funnel")
+    expected = set(hub.files["someone/funnel"])
+    hub.files["someone/funnel"] |= dict.fromkeys(["portable.py", "vector_funnel.py", "generator/portable.py"], b"")
+    with pytest.warns(dvpf.DvpfWarning, match="Deleted .*'vector_funnel.py'"):
+        dvpf.push(folder, "someone/funnel")
+    assert set(hub.files["someone/funnel"]) == expected
+
+
+def test_a_funnel_that_runs_its_own_copy_of_the_code_pushes_through_dvpf(hub, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    name = json.loads((run / "config.json").read_text())["auto_map"]["AutoModel"]
+    funnel = get_class_from_dynamic_module(name, run).from_pretrained(run)
+    assert not type(funnel).__module__.startswith("dvpf")
+    funnel.push_to_hub("someone/funnel", token=True)
+    dvpf.push(run, "someone/other")
+    assert hub.files["someone/funnel"]["model.safetensors"] == hub.files["someone/other"]["model.safetensors"]
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads Linux's list of mapped files")

@@ -21,13 +21,13 @@ from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
 from dvpf.inference.evidence import evidence_of
 from dvpf.inference.input_checks import PopulationCheck, screen
 from dvpf.inference.loading import FunnelLike, best_device, load_funnel, run_folder_of
-from dvpf.inference.releasing import Decoder, as_input_of, load_decoder, release_array, stamp_of
+from dvpf.inference.releasing import KNOWN_SEED, Decoder, as_input_of, load_decoder, release_array, stamp_of
 from dvpf.inference.threshold_notice import (
     CALIBRATION_ROWS,
     is_off_centre,
     measure_notice,
-    needs_measure_notice,
     score_name,
+    unusual_input,
 )
 from dvpf.models.release import FunnelBase, noise_source
 from dvpf.progress import say
@@ -36,13 +36,13 @@ _AS_NAN = "Such rows are released as NaN, which matches nothing."
 
 
 def _people(table: Table) -> np.ndarray:
-    """A number for each row's person. A row without an identity is a person of its own."""
+    """Number each row's person. A row without an identity is a person of its own."""
     people = read_classes([table], IDENTITY, of_people=True).codes if table.find(IDENTITY) else None
     return groups_of(people, len(table))
 
 
 def _screened(funnel: FunnelBase, table: Table, consequence: str) -> np.ndarray:
-    """Which rows are released. Vectors that do not suit the funnel are refused before anything is written."""
+    """Say which rows are released. Vectors that do not suit the funnel are refused before anything is written."""
     population = PopulationCheck(funnel, _people(table))
     is_accepted = screen(funnel, table, population)
     for message in (*refused_rows(table, is_accepted, consequence), *population.warnings(table.name)):
@@ -51,7 +51,7 @@ def _screened(funnel: FunnelBase, table: Table, consequence: str) -> np.ndarray:
 
 
 def _in_their_places(released: Iterable[np.ndarray], is_accepted: np.ndarray) -> Iterator[np.ndarray]:
-    """The accepted rows' releases with rows of NaN between them, for an output whose rows go by their position."""
+    """Yield the accepted rows' releases with rows of NaN between them, for an output whose rows go by position."""
     if is_accepted.all():
         yield from released
         return
@@ -98,13 +98,13 @@ def _read(
 ) -> tuple[_Releaser, Table]:
     model = load_funnel(funnel, device=best_device())
     if seed is not None and model.config.noise_dim:
-        warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
+        warn(KNOWN_SEED)
     release = _Releaser(model, load_decoder(model) if decoded else None, noise_source(seed), normalize)
     return release, as_input_of(model, read_table(data, column=column, labels=labels))
 
 
 def _name_the_measure(release: _Releaser, table: Table) -> None:
-    if not needs_measure_notice(release.funnel):
+    if not unusual_input(release.funnel):
         return
     first = next(table.chunks())[:CALIBRATION_ROWS]
     people = _people(table)[: len(first)] if table.find(IDENTITY) else None
@@ -114,7 +114,7 @@ def _name_the_measure(release: _Releaser, table: Table) -> None:
 
 
 def _write(target: Path, release: _Releaser, table: Table, keep: list[str], is_accepted: np.ndarray) -> None:
-    """`table` holds the accepted rows. Without kept columns only its position tells whose a row is, so none may go."""
+    """Write the releases of `table`, the accepted rows. Without kept columns the others keep their places as NaN."""
     funnel = release.funnel
     decoder = release.decoder
     width, stamp = (funnel.input_shape[0], decoder.stamp()) if decoder else (funnel.config.latent_dim, stamp_of(funnel))

@@ -1,4 +1,4 @@
-"""`dvpf.compare`"""
+"""`dvpf.compare`, and which score holds for files of released vectors."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ def _check_released_by(funnel: FunnelBase, table: Table) -> None:
 
 
 def blocks_to_score(tables: Sequence[Table], blocks: int | None = None, funnel: FunnelLike | None = None) -> int:
-    """For `comparison_for`, provided that the tables can be compared. `blocks` or `funnel` replaces a lost stamp."""
+    """Return the blocks of the tables' score, if they can be compared. `blocks` or `funnel` replaces a lost stamp."""
     check_comparable(tables)
     claims = {"--blocks": blocks, **stamped_blocks(tables)}
     if funnel is not None:

@@ -14,10 +14,13 @@ from dvpf.errors import DvpfError
 
 
 def _label_columns(labels: Any, rows: int) -> dict[str, np.ndarray]:
-    """One attribute, or several: as the columns of a table, or as a list with one sequence for each."""
+    """Return one attribute, or several that are given as a table's columns or as a list of sequences, by name."""
     table = np.asarray(list(labels.values()) if isinstance(labels, Mapping) else labels)
     is_by_attribute = isinstance(labels, Mapping) or (isinstance(labels, list | tuple) and len(labels) != rows)
-    table = table[:, None] if table.ndim == 1 else table.T if is_by_attribute else table
+    if table.ndim == 1:
+        table = table[:, None]
+    elif is_by_attribute:
+        table = table.T
     if table.ndim != 2 or len(table) != rows:
         raise DvpfError(
             f"The labels have shape {np.shape(labels)} for {rows} rows. Give one row of labels per row of X."
@@ -29,16 +32,9 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     """A funnel as a scikit-learn transformer.
 
     Args:
-        model: As for `dvpf.train`.
-        recipe: As for `dvpf.train`.
-        alpha: As for `dvpf.train`.
-        beta: As for `dvpf.train`.
-        latent_dim: As for `dvpf.train`.
-        epochs: As for `dvpf.train`.
-        max_leakage: As for `dvpf.train`.
+        model, recipe, alpha, beta, latent_dim, epochs, max_leakage: As for `dvpf.train`.
         random_state: The seed, or a NumPy random state to draw it from.
-        blind: As for `dvpf.train`. The output is then compared by `dvpf.compare(a, b, funnel=self.funnel_)`.
-        blocks: As for `dvpf.train`.
+        blind, blocks: As for `dvpf.train`. The output is then compared by `dvpf.compare(a, b, funnel=self.funnel_)`.
 
     Example:
         >>> z = dvpf.FunnelTransformer(latent_dim=64).fit(x, gender).transform(x_new)
@@ -92,18 +88,16 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         keeps_y = y is not None and (sensitive is not None or self.model == "vib")
         hidden = sensitive if keeps_y or y is None else y
         columns = {} if hidden is None else _label_columns(hidden, len(X))
-        extra = {
-            name: np.asarray(v)
-            for name, v in (("utility", y if keeps_y else None), ("identity", identity))
-            if v is not None
-        }
+        labels = dict(columns)
+        if keeps_y:
+            labels["utility"] = np.asarray(y)
+        if identity is not None:
+            labels["identity"] = np.asarray(identity)
         settings = self.get_params()
         seed = settings.pop("random_state")
         seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31))
-        labels = columns | extra or None
-        self.funnel_ = train(
-            X, list(columns), labels=labels, utility="utility" if keeps_y else None, seed=seed, **settings
-        )
+        utility = "utility" if keeps_y else None
+        self.funnel_ = train(X, list(columns), labels=labels or None, utility=utility, seed=seed, **settings)
         self._n_features_out = self.funnel_.config.latent_dim
         return self
 

@@ -39,7 +39,7 @@ _LEAST_ROWS = 20
 
 
 def _metadata(funnel: FunnelBase, evidence: Evidence) -> dict[str, str]:
-    """All that a program without torch must know to check the graph's inputs and compare its outputs."""
+    """Return all that a program without torch must know to check the graph's inputs and compare its outputs."""
     return {
         "fingerprint": funnel.fingerprint(),
         "thresholds": json.dumps(funnel.audited_thresholds() or None),
@@ -51,7 +51,7 @@ def _metadata(funnel: FunnelBase, evidence: Evidence) -> dict[str, str]:
 
 
 def _measure_on(funnel: FunnelBase, data: Data, column: str | None, identity: str | None) -> None:
-    """Rows unlike the training rows are refused, or the graph would vouch for another face model."""
+    """Measure the funnel's evidence. Rows unlike its training rows are refused, or it would vouch for another model."""
     table = read_joined(data, column)
     if table is None or len(table) < _LEAST_ROWS:
         raise DvpfError(f"--data needs at least {_LEAST_ROWS} rows, and ideally the thousands that trained the funnel.")
@@ -72,7 +72,7 @@ def _measure_on(funnel: FunnelBase, data: Data, column: str | None, identity: st
 
 
 def relative_difference(z: np.ndarray, expected: np.ndarray, blocks: int, tolerance: float) -> float:
-    """As a share of the largest output. Rounding may flip a blinded block, but only one that starts near zero."""
+    """Return the largest difference over the largest output. Rounding may flip a block that starts near zero."""
     scale = np.abs(expected).max()
     if blocks:
         may_flip = np.abs(in_blocks(expected, blocks)[..., 0]) <= tolerance * scale
@@ -81,16 +81,15 @@ def relative_difference(z: np.ndarray, expected: np.ndarray, blocks: int, tolera
 
 
 def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, normalize: bool, tolerance: float) -> float:
-    """Between the graph and what `embed` and `apply` give."""
+    """Return the `relative_difference` between the graph and what `embed` and `apply` give."""
     session = open_session(accepting_every_row(graph))
     generator = torch.Generator().manual_seed(1)
     batch = session.get_inputs()[0].shape[0]
     rows = batch if isinstance(batch, int) else _PROBE_ROWS
     given = x = funnel.example_input(rows, generator)
     if embedder is not None:
-        crops = (
-            255 * F.interpolate(torch.rand(rows, 3, 8, 8, generator=generator), embedder.image_size, mode="bilinear")
-        ).byte()
+        coarse = torch.rand(rows, 3, 8, 8, generator=generator)
+        crops = (255 * F.interpolate(coarse, embedder.image_size, mode="bilinear")).byte()
         given = crops / 255
         x = torch.from_numpy(embed_crops(embedder, crops.numpy()))
     noise = {"noise": funnel.draw_noise(rows, seed=1)} if funnel.config.noise_dim else {}

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,41 +17,32 @@ from dvpf.data.importers.image_tables import image_column
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import refused_rows
+from dvpf.data.stamps import Stamp
 from dvpf.data.table import Table
 from dvpf.data.writers import vector_column, write_parquet
 from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
-from dvpf.inference.generation import Copies, Renderer, exact_shares, find_copies
+from dvpf.inference.generation import Renderer, exact_shares, find_copies
 from dvpf.inference.input_checks import screen
-from dvpf.inference.releasing import as_input_of, stamp_of
+from dvpf.inference.releasing import KNOWN_SEED, as_input_of, stamp_of
+from dvpf.migrations_serving import GENERATION_FORMAT
 
 _RECORD = "generation.json"
-_FORMAT_VERSION = 1
 _SHEET_COLUMNS = 16
 _SHEET_CLASSES = 12
 _LEAST_ROWS_TO_AUDIT = 100
 
 
-@dataclass(frozen=True)
-class _Leak:
-    strongest: float
-    chance: float
-
-
-@dataclass(kw_only=True)
-class _Record:
-    """generation.json"""
-
-    format_version: int = _FORMAT_VERSION
-    rows: int
-    leakage: dict[str, _Leak] | None = None  # of the original classes, by attribute
-    copies: Copies | None = None
-
-
 def _write_rows(
-    path: Path, chunks: Iterator[np.ndarray], columns: dict[str, pa.ChunkedArray], renderer: Renderer
+    path: Path,
+    renderer: Renderer,
+    codes: Iterator[np.ndarray],
+    s: dict[str, np.ndarray],
+    kept: dict[str, pa.ChunkedArray],
 ) -> None:
+    """Render each code as its classes in `s`, and write it beside those and the `kept` columns."""
     import datasets
 
+    columns = kept | {name: as_column(classes) for name, classes in s.items()}
     is_image = len(renderer.generator.config.output_shape) == 3
     features = datasets.Features.from_arrow_schema(pa.schema([(name, column.type) for name, column in columns.items()]))
     features |= {name: datasets.ClassLabel(names=classes) for name, classes in renderer.attributes.items()}
@@ -59,18 +50,18 @@ def _write_rows(
 
     def tables() -> Iterator[pa.Table]:
         start = 0
-        for x in chunks:
+        for z in codes:
+            x = renderer.render(z, {name: classes[start : start + len(z)] for name, classes in s.items()})
             made = {"image": image_column(x)} if is_image else {"embedding": vector_column(x)}
             yield pa.table({**{name: column.slice(start, len(x)) for name, column in columns.items()}, **made})
             start += len(x)
 
-    write_parquet(
-        path, tables(), datasets.Features(features).arrow_schema, {"funnel": stamp_of(renderer.funnel)["funnel"]}
-    )
+    stamp = Stamp(funnel=stamp_of(renderer.funnel)["funnel"])
+    write_parquet(path, tables(), datasets.Features(features).arrow_schema, stamp)
 
 
 def _sheet(path: Path, renderer: Renderer, table: Table | None, rng: np.random.Generator) -> None:
-    """The same few codes, rendered as each class."""
+    """Draw a contact sheet of the same few codes, rendered as each class."""
     from dvpf.report.contact_sheet import contact_sheet  # matplotlib is slow to import
 
     strips = {} if table is None else {"input": table.take(np.arange(min(_SHEET_COLUMNS, len(table))))}
@@ -82,7 +73,8 @@ def _sheet(path: Path, renderer: Renderer, table: Table | None, rng: np.random.G
     contact_sheet(path, strips)
 
 
-def _attack_original(made: Table, table: Table, renderer: Renderer, folder: Path) -> dict[str, _Leak] | None:
+def _attack_original(made: Table, table: Table, renderer: Renderer, folder: Path) -> dict[str, Any] | None:
+    """Audit the re-rendered rows for the classes that they had before."""
     names = [name for name in renderer.attributes if table.find(name)]
     if not names or len(table) < _LEAST_ROWS_TO_AUDIT:
         warn(
@@ -91,7 +83,25 @@ def _attack_original(made: Table, table: Table, renderer: Renderer, folder: Path
         )
         return None
     metrics = audit(replace(made, columns=table.columns, name=table.name), names, output_dir=folder, quick=True)
-    return {name: _Leak(found["strongest"], found["chance"]) for name, found in metrics["released"]["leakage"].items()}
+    leakage = metrics["released"]["leakage"]
+    return {name: {"strongest": found["strongest"], "chance": found["chance"]} for name, found in leakage.items()}
+
+
+def _screened(table: Table, renderer: Renderer, keep: list[str]) -> Table:
+    is_accepted = screen(renderer.funnel, table)
+    for message in refused_rows(table, is_accepted, "Such rows cannot be rendered."):
+        if not keep:
+            raise DvpfError(f"{message} Give --keep with a column that tells whose the others are, or drop them.")
+        warn(message)
+    return table.select(is_accepted)
+
+
+def _kept_columns(table: Table, renderer: Renderer, keep: list[str]) -> dict[str, pa.ChunkedArray]:
+    hidden = {table.find(name) for name in renderer.attributes}
+    kept = {f"original_{name}" if table.find(name) in hidden else name: table.column(name) for name in keep}
+    if hidden & set(map(table.find, keep)):
+        warn("--keep writes the original sensitive label beside the new rows. Use that file for audits only.")
+    return kept
 
 
 @explaining_memory
@@ -139,56 +149,34 @@ def generate(
         rng = np.random.default_rng(seed)
         shares = renderer.shares(odds or {})
         first = next(iter(renderer.attributes))
-        table = (
-            None
-            if data is None
-            else as_input_of(renderer.funnel, read_table(data, column=column, labels=labels, label_name=first))
-        )
-        training = (
-            None
-            if training_data is None
-            else as_input_of(renderer.funnel, read_table(training_data, column=column)).decoded()
-        )
+        table = training = None
+        if data is not None:
+            table = as_input_of(renderer.funnel, read_table(data, column=column, labels=labels, label_name=first))
+        if training_data is not None:
+            training = as_input_of(renderer.funnel, read_table(training_data, column=column)).decoded()
         if table is None:
             kept = {}
             codes = renderer.prior_codes(count, rng)
             s = exact_shares(shares, count, rng)
         else:
-            is_accepted = screen(renderer.funnel, table)
-            for message in refused_rows(table, is_accepted, "Such rows cannot be rendered."):
-                if not keep:
-                    raise DvpfError(
-                        f"{message} Give --keep with a column that tells whose the others are, or drop them."
-                    )
-                warn(message)
-            table = table.select(is_accepted)
+            table = _screened(table, renderer, keep)
             if seed is not None:
-                warn("Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release.")
-            hidden = {table.find(name) for name in renderer.attributes}
-            kept = {f"original_{name}" if table.find(name) in hidden else name: table.column(name) for name in keep}
-            if hidden & set(map(table.find, keep)):
-                warn("--keep writes the original sensitive label beside the new rows. Use that file for audits only.")
+                warn(KNOWN_SEED)
+            kept = _kept_columns(table, renderer, keep)
             codes = (renderer.codes_of(chunk, None if seed is None else rng) for chunk in table.chunks())
             s = {name: rng.choice(len(share), len(table), p=share) for name, share in shares.items()}
-        record = _Record(rows=len(s[first]))
         with atomic_files(folder, last=_RECORD) as staged:
-            _write_rows(
-                staged / "data.parquet",
-                renderer.render_all(codes, s),
-                {**kept, **{n: as_column(v) for n, v in s.items()}},
-                renderer,
-            )
+            _write_rows(staged / "data.parquet", renderer, codes, s, kept)
             _sheet(staged / "sheet.png", renderer, table, rng)
             made = read_table(staged / "data.parquet")
-            if table is not None:
-                record.leakage = _attack_original(made, table, renderer, staged / "audit")
-            if training is not None:
-                record.copies = find_copies(made, training)
-                if copies := record.copies.copies:
-                    warn(f"{len(copies):,} generated rows are near copies of training rows. {_RECORD} lists them.")
-            elif table is None:
+            leakage = None if table is None else _attack_original(made, table, renderer, staged / "audit")
+            copies = None if training is None else asdict(find_copies(made, training))
+            if copies and (found := copies["copies"]):
+                warn(f"{len(found):,} generated rows are near copies of training rows. {_RECORD} lists them.")
+            if training is None and table is None:
                 warn("The synthetic rows were not checked for copies of training rows. Pass --training-data to check.")
-            (staged / _RECORD).write_text(json.dumps(asdict(record), indent=2), encoding="utf-8")
-        if record.leakage is None:
+            record = {"format_version": GENERATION_FORMAT, "rows": len(s[first]), "leakage": leakage, "copies": copies}
+            (staged / _RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
+        if leakage is None:
             remove(folder / "audit")
-        return asdict(record)
+        return record

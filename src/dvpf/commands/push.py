@@ -1,11 +1,13 @@
 """`dvpf push`"""
 
+import copy
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from dvpf.errors import DvpfError, as_names
-from dvpf.inference.loading import FunnelLike, load_funnel, run_folder_of
+from dvpf.inference.loading import FunnelLike, load_funnel, quiet_transformers, run_folder_of
 from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, push_funnel
 
 
@@ -19,6 +21,8 @@ def push(
     license: str | None = None,
     public_training_rows: bool = False,
     allow_failed_gate: bool = False,
+    token: str | bool | None = None,
+    commit_message: str | None = None,
 ) -> str:
     """Push a funnel with its card, or a folder that `dataset` built.
 
@@ -32,6 +36,8 @@ def push(
         public_training_rows: Declares that everyone may know whose rows trained the funnel. Its weights tell that,
             so `public` needs this.
         allow_failed_gate: Push it although its audit did not pass its gate.
+        token: A Hugging Face token, in place of the one that is logged in.
+        commit_message: The commit's message, in place of one that says what was uploaded.
 
     Returns:
         The repository's address.
@@ -40,10 +46,15 @@ def push(
         >>> dvpf.push("runs/gender", "your-name/gender-funnel")
     """
     folder = run_folder_of(source)
+    token = token if isinstance(token, str) else None
     if folder is not None and (folder / DATASET_RECORD).exists():
         if license is not None:
             raise DvpfError("A data set keeps the licence of its source. Drop --license.")
-        return push_dataset(folder, repo_id, public)
+        return push_dataset(folder, repo_id, public, token, commit_message)
+    if not isinstance(source, str | os.PathLike):  # it may run its own copy of the code, so read it back with ours
+        with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
+            copy.deepcopy(source).save_pretrained(temporary)
+            source = load_funnel(temporary)
     return push_funnel(
         load_funnel(source),
         folder,
@@ -54,4 +65,6 @@ def push(
         license_id=license,
         public_training_rows=public_training_rows,
         allow_failed_gate=allow_failed_gate,
+        token=token,
+        message=commit_message,
     )

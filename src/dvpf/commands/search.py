@@ -37,7 +37,7 @@ def _on_device(rows: np.ndarray) -> torch.Tensor:
 
 
 def _without_failed_rows(table: Table) -> tuple[Table, np.ndarray]:
-    """The other rows, and the place that each had."""
+    """Return the table without its rows of NaN or zeros, and the place that each other row had."""
     if table.images is not None:
         return table, np.arange(len(table))
     is_filled = np.concatenate([chunk.any(1) for chunk in table.chunks()])
@@ -65,7 +65,7 @@ def _report_duplicates(gallery: Table, places: np.ndarray, identity: str | None,
 
 
 def _evidence(tables: list[Table], funnel: FunnelBase | None) -> Evidence:
-    """The funnel's own, or the copy in a stamp. Decoded vectors score otherwise than releases, so they have none."""
+    """Return the funnel's evidence, or a stamp's copy. Decoded vectors score otherwise than releases, and have none."""
     stamp = common_stamp(tables)
     if "decoded_from" in stamp.get("funnel", {}):
         return Evidence()
@@ -115,7 +115,7 @@ def _calibrate(
 
 
 def _exactly(column: pa.ChunkedArray, rows: np.ndarray) -> pd.Series:
-    """With a gap among them, pandas would turn whole numbers into floats, and large ids into other people's."""
+    """Take rows of a column. With a gap, pandas would turn whole numbers into floats, and large ids into others."""
     has_gaps = column.null_count and pa.types.is_integer(column.type)
     return column.take(rows).to_pandas(types_mapper=pd.ArrowDtype if has_gaps else None)
 
@@ -194,9 +194,8 @@ def search(
         if problem := too_many_hits(len(asked), count):
             raise DvpfError(problem)
         if threshold is None:
-            threshold = _calibrate(
-                enrolled, gallery_rows, identity, false_alarms, blocks, _evidence([enrolled, asked], model)
-            )
+            evidence = _evidence([enrolled, asked], model)
+            threshold = _calibrate(enrolled, gallery_rows, identity, false_alarms, blocks, evidence)
         scores, rows = _best_matches(enrolled, asked, count, blocks)
         probe, rank = np.divmod(np.arange(len(rows)), count)
         found = pd.DataFrame(

@@ -27,7 +27,7 @@ from dvpf_gallery.thresholds import is_score
 
 
 def _as_photo(given: Any) -> ImageRef:
-    """None for a vector."""
+    """Return a photo as a path or as pixels, or None for a vector."""
     if isinstance(given, str | os.PathLike):
         return Path(given).expanduser()
     if isinstance(given, Image.Image):
@@ -43,9 +43,8 @@ def _as_photo(given: Any) -> ImageRef:
 
 
 def _embed(which: str, photo: ImageRef, embedder: Embedder, detector: Detector | None) -> np.ndarray:
-    crops = Cropper(embedder.image_size, embedder.is_for_faces, detector=detector, crop_share=embedder.crop_share)(
-        photo, 0
-    )
+    cropper = Cropper(embedder.image_size, embedder.is_for_faces, detector=detector, crop_share=embedder.crop_share)
+    crops = cropper(photo, 0)
     if isinstance(crops, str):
         raise DvpfError(f"The {which} photo cannot be used: {crops}. Give another.")
     if crops[0].detection[-1] > 1:
@@ -113,8 +112,7 @@ def verify(
         raise DvpfError(f"{error} Or pass `threshold`.") from error
     embedder = None if backbone is None else embedder_for(model, backbone)
     finder = None if detector is None else Detector(detector)
-    first, second = (
-        unit(_release(which, given, model, embedder, finder)) for which, given in (("first", a), ("second", b))
-    )
+    first = unit(_release("first", a, model, embedder, finder))
+    second = unit(_release("second", b, model, embedder, finder))
     score = float(paired_scores(first[0], second[0], blocks=model.config.blocks))
     return {"score": score, "threshold": threshold, "match": score > threshold}

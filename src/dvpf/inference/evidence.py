@@ -44,14 +44,14 @@ class Sample:
 
     @classmethod
     def of(cls, table: Table, rows: np.ndarray, people: np.ndarray) -> "Sample":
-        """Of the table's sorted `rows`. `people` numbers the person of every row of the table."""
+        """Sample from the table's sorted `rows`. `people` numbers the person of every row of the table."""
         most, size = (_MOST_ROWS, 4) if table.images is None else (_MOST_IMAGES, 1)
         rows = rows[subsample(len(rows), min(most, _SAMPLE_BYTES // (size * int(np.prod(table.shape)))), 0)]
         return cls(table.take(rows), people[rows])
 
 
 def _distance_limit(check: InputCheck, new_rows: Tensor, people: int) -> float:
-    """Halfway from new rows of this model to those rows turned at random, which is how another model's look."""
+    """Return a limit halfway from new rows of this model to those rows turned at random, as another model's are."""
     width, rank = check.axes.shape
     median, high = check.distances(new_rows).quantile(torch.tensor([0.5, 0.99])).tolist()
     mean_precision = (check.precisions[:-1].sum() + (width - rank) * check.precisions[-1]) / width
@@ -64,7 +64,7 @@ def _distance_limit(check: InputCheck, new_rows: Tensor, people: int) -> float:
 
 
 def _fit_input_check(funnel: VectorFunnel, sample: Sample) -> InputCheck | None:
-    """The limit comes from held-out people, because rows lie closer to a covariance that they helped to make."""
+    """Fit the check, with a limit from held-out people: rows lie closer to a covariance that they helped to make."""
     x = funnel.as_trained(torch.tensor(sample.x))
     held = hold_out(sample.people, _HELD_OUT_SHARE, seed=0)
     if not 0 < held.sum() < len(x) - 1:
@@ -88,7 +88,7 @@ def _fit_input_check(funnel: VectorFunnel, sample: Sample) -> InputCheck | None:
 
 
 def _seeming_one_person(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
-    """Whether each two raw rows are too alike to be of two people. Public data sets repeat people unnamed."""
+    """Say whether each two raw rows are too alike to be of two people. Public data sets repeat people unnamed."""
     if not isinstance(funnel, VectorFunnel) or (check := funnel.input_check) is None:
         return np.zeros((len(x), len(x)), bool)
     axes, precisions = check.axes.cpu(), check.precisions[:-1].cpu()
@@ -99,7 +99,7 @@ def _seeming_one_person(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
 
 
 def _impostors_among(funnel: FunnelBase, sample: Sample, most_people: int) -> Impostors | None:
-    """From one row of each person, so that the pairs are nearly independent."""
+    """Measure impostor scores on one row of each person, so that the pairs are nearly independent."""
     firsts = np.unique(sample.people, return_index=True)[1]
     x = sample.x[firsts[subsample(len(firsts), most_people, 0)]]
     is_impostor = np.triu(np.ones((len(x), len(x)), bool), 1)
@@ -117,7 +117,7 @@ def _impostors_among(funnel: FunnelBase, sample: Sample, most_people: int) -> Im
 
 
 def _measure_impostors(funnel: FunnelBase, sample: Sample, held_out: Sample | None) -> Impostors | None:
-    """Held-out rows are too few for low rates. They show by how much new people score above those of the fit."""
+    """Measure on the fit's rows, and add how far held-out people, who are too few for low rates, score above them."""
     found = _impostors_among(funnel, sample, _MOST_PEOPLE)
     new = held_out and _impostors_among(funnel, held_out, _MOST_HELD_OUT_PEOPLE)
     if not found or not new or not new.supports(_RATE_TO_COMPARE_AT):
@@ -131,7 +131,7 @@ def _has_check_for(funnel: VectorFunnel, sample: Sample) -> bool:
 
 
 def add_evidence(funnel: FunnelBase, sample: Sample, held_out: Sample | None = None) -> None:
-    """Neither part changes the funnel's output or its fingerprint. An input check that suits the rows is kept."""
+    """Give the funnel impostor scores, and an input check unless its own suits the rows. Its fingerprint stays."""
     if isinstance(funnel, VectorFunnel) and not _has_check_for(funnel, sample):
         funnel.set_input_check(_fit_input_check(funnel, sample))
     found = _measure_impostors(funnel, sample, held_out)
@@ -140,5 +140,5 @@ def add_evidence(funnel: FunnelBase, sample: Sample, held_out: Sample | None = N
 
 
 def evidence_of(funnel: FunnelBase) -> Evidence:
-    """Without what was measured on other weights."""
+    """Return the impostor scores and thresholds that were measured on the funnel's present weights."""
     return Evidence.from_json({"impostors": funnel.measured("impostors"), "thresholds": funnel.audited_thresholds()})

@@ -1,4 +1,4 @@
-"""Run a GenPF generator: on the prior's Z for synthetic rows, or on a release for re-rendered ones."""
+"""Run a GenPF generator, on the prior's Z or on releases, and look for training rows among what it draws."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -18,6 +18,9 @@ from dvpf.models.parts import GENERATOR, PRIOR
 from dvpf.models.release import FunnelBase, Seed
 
 _BATCH = 256
+_REFERENCE_ROWS = 500
+_MOST_CELLS = 2**26
+_COPY_RATIO = 1 / 3  # a copy lies this much closer to a training row than those usually lie to one another
 
 
 @dataclass(frozen=True)
@@ -38,22 +41,19 @@ class Renderer:
         return dict(self.generator.config.attributes)
 
     def shares(self, odds: Mapping[str, float]) -> dict[str, np.ndarray]:
-        """Each attribute's class shares: equal, unless `odds` names classes of it, as `class` or `column:class`."""
+        """Return each attribute's class shares: equal, unless `odds` names its classes as `class` or `column:class`."""
         weights = {name: np.zeros(len(classes)) for name, classes in self.attributes.items()}
-        places = [(name, n, label) for name, classes in self.attributes.items() for n, label in enumerate(classes)]
+        places = [(name, label) for name, classes in self.attributes.items() for label in classes]
+        spellings = [(class_key(label), class_key(f"{name}:{label}")) for name, label in places]
         for key, weight in odds.items():
-            found = [
-                (name, n)
-                for name, n, label in places
-                if class_key(key) in (class_key(label), class_key(f"{name}:{label}"))
-            ]
+            found = [place for place, spelt in zip(places, spellings, strict=True) if class_key(key) in spelt]
             if len(found) != 1:
-                raise DvpfError(
-                    f"{key!r} is not one class of this run. Choose among {listing(f'{n}:{c}' for n, _, c in places)}."
-                )
+                choices = listing(f"{name}:{label}" for name, label in places)
+                raise DvpfError(f"{key!r} is not one class of this run. Choose among {choices}.")
             if not 0 < weight < np.inf:
                 raise DvpfError(f"The odds of {key!r} must be above 0. Leave a class out to get none of it.")
-            weights[found[0][0]][found[0][1]] = weight
+            name, label = found[0]
+            weights[name][self.attributes[name].index(label)] = weight
         return {name: w / w.sum() if w.any() else np.full(len(w), 1 / len(w)) for name, w in weights.items()}
 
     def render(self, z: np.ndarray, s: dict[str, np.ndarray]) -> np.ndarray:
@@ -63,9 +63,8 @@ class Renderer:
 
     def prior_codes(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         for start in range(0, count, _BATCH):
-            noise, spread = torch.from_numpy(
-                rng.standard_normal((2, min(_BATCH, count - start), self.prior.config.latent_dim), np.float32)
-            )
+            shape = (2, min(_BATCH, count - start), self.prior.config.latent_dim)
+            noise, spread = torch.from_numpy(rng.standard_normal(shape, np.float32))
             with torch.no_grad():
                 mean, log_variance = self.prior(noise)
             yield (mean + (log_variance / 2).exp() * spread).numpy()
@@ -73,25 +72,13 @@ class Renderer:
     def codes_of(self, x: np.ndarray, seed: Seed) -> np.ndarray:
         return release_array(self.funnel, x, seed) * np.float32(self.funnel.config.decoder_scale)
 
-    def render_all(self, codes: Iterator[np.ndarray], s: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
-        start = 0
-        for z in codes:
-            yield self.render(z, {name: values[start : start + len(z)] for name, values in s.items()})
-            start += len(z)
-
 
 def exact_shares(shares: dict[str, np.ndarray], count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Classes in the asked proportions, to the row, in random order."""
+    """Draw classes in the asked proportions, to the row, in random order."""
     positions = (np.arange(count) + 0.5) / count
     return {
         name: rng.permutation(np.searchsorted(np.cumsum(share), positions, "right")) for name, share in shares.items()
     }
-
-
-_REFERENCE_ROWS = 500
-_MOST_CELLS = 2**26
-# A copy lies this much closer to a training row than training rows usually lie to one another.
-_COPY_RATIO = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -103,7 +90,7 @@ class Copies:
 
 
 def _least_distances(rows: np.ndarray, chunks: Iterator[np.ndarray], own_places: np.ndarray) -> torch.Tensor:
-    """From each row to its nearest training row; `own_places` are positions to pass over, or -1."""
+    """Return each row's distance to its nearest training row. `own_places` are positions to pass over, or -1."""
     flat = torch.from_numpy(rows).flatten(1).float()
     start = 0
     center = flat.mean(0)
@@ -125,7 +112,7 @@ def find_copies(synthetic: Table, training: Table) -> Copies:
     distances = _least_distances(rows, training.chunks(), np.concatenate([np.full(len(checked), -1), reference]))
     made = distances[: len(checked)]
     real = distances[len(checked) :]
-    # Duplicates among the training rows must not bring the yardstick down to zero.
+    # Duplicates among the training rows must not bring the usual distance down to zero.
     apart = real[real > 1e-2 * real.max()]
     usual = float(apart.median()) if len(apart) else 0.0
     return Copies(

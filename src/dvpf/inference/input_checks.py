@@ -1,6 +1,6 @@
 """Whether rows are like those that a funnel was fitted on."""
 
-from typing import cast
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from dvpf.data.screening import row_lengths
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
 from dvpf.inference.releasing import in_batches
-from dvpf.models.release import FOREIGN_ROWS, FunnelBase
+from dvpf.models.release import FOREIGN_ROWS, FunnelBase, are_mostly_foreign
 from dvpf.statistics.population import Crowd, find_shift
 from dvpf_gallery.embeddings import SCALE_TOLERANCE, accepted_lengths
 
@@ -17,7 +17,7 @@ _SHARE_STEPS = 20  # a share is an estimate, so it is given to the nearest 5 %
 
 
 class PopulationCheck:
-    """Whether rows, which it is shown in order, come from another population than the funnel's training rows."""
+    """Notices if rows, which it is shown in order, come from another population than the funnel's training rows."""
 
     def __init__(self, funnel: FunnelBase, groups: np.ndarray) -> None:
         """`groups` numbers each row's person."""
@@ -35,7 +35,7 @@ class PopulationCheck:
             self._seen += len(batch)
 
     def warnings(self, name: str) -> list[str]:
-        """Funnels that stored no description give none."""
+        """Return a warning if they do. A funnel that stored no description of its rows gives none."""
         trained_on = self._funnel.config.trained_on or {}
         rows_per_person = trained_on["rows"] / trained_on["people"] if trained_on.get("people") else 1.0
         shift = find_shift(self._sources, self._crowd, self._funnel.input_shape[0], rows_per_person)
@@ -45,18 +45,17 @@ class PopulationCheck:
         subject = f"The rows of {name} differ in their spread"
         if shift.share is not None:
             subject = f"About {round(shift.share * _SHARE_STEPS) / _SHARE_STEPS:.0%} of the {unit} of {name} differ"
-        has_check = getattr(self._funnel, "input_check", None) is not None
-        caveat = (
-            "" if has_check else " This funnel has no input check, so first make sure that its face model made them."
-        )
+        caveat = ""
+        if getattr(self._funnel, "input_check", None) is None:
+            caveat = " This funnel has no input check, so first make sure that its face model made them."
         return [
             f"{subject} from the population that the funnel was fitted on, and it can hide far less on such rows. "
             f"Train it again with rows like these as --unlabelled; they need no labels.{caveat}"
         ]
 
 
-def length_limits(funnel: FunnelBase) -> dict[str, float | tuple[float, float]] | None:
-    """For an exported funnel: the usual lengths of its input, and those that are accepted."""
+def length_limits(funnel: FunnelBase) -> dict[str, Any] | None:
+    """Return the usual lengths of the funnel's input and those that it accepts, as an exported graph states them."""
     stored = (funnel.config.population or {}).get("lengths")
     if funnel.typical_length() is None or not stored:
         return None
@@ -69,10 +68,10 @@ def length_limits(funnel: FunnelBase) -> dict[str, float | tuple[float, float]] 
 
 
 def accepted_rows(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
-    """Which rows the funnel releases. One that has no input check is still held to its training rows' lengths."""
+    """Say which rows the funnel releases. One that has no input check is still held to its training rows' lengths."""
     is_accepted = np.concatenate([funnel.accepts(batch).cpu().numpy() for batch in in_batches(x)])
     if (limits := length_limits(funnel)) is not None:
-        low, high = cast(tuple[float, float], limits["accepted"])
+        low, high = limits["accepted"]
         lengths = row_lengths(x)
         is_accepted &= (low <= lengths) & (lengths <= high)
     return is_accepted
@@ -86,7 +85,7 @@ def _on_another_scale(funnel: FunnelBase, lengths: np.ndarray, factor: float) ->
 
 
 def screen(funnel: FunnelBase, table: Table, population: PopulationCheck | None = None) -> np.ndarray:
-    """Which rows the funnel accepts. Refusing most is an error, since the few that slipped through would leak."""
+    """Say which rows the funnel accepts, or raise if most are of another face model or scale."""
     if funnel.takes_images:
         return np.ones(len(table), bool)
     accepted, lengths = [], []
@@ -97,14 +96,14 @@ def screen(funnel: FunnelBase, table: Table, population: PopulationCheck | None 
             population.add(np.where(accepted[-1][:, None], chunk, 0))
     is_accepted, length = np.concatenate(accepted), np.concatenate(lengths)
     is_foreign = ~is_accepted & (length > 0)
-    if is_foreign.sum() > is_accepted.sum():
+    if are_mostly_foreign(int(is_accepted.sum()), int(is_foreign.sum())):
         raise DvpfError(
             f"The funnel refuses {is_foreign.sum():,} of the {len(table):,} rows of {table.name}."
             f"{_on_another_scale(funnel, length[is_foreign], _NOTABLE_SCALE)} {FOREIGN_ROWS}"
         )
     if not is_accepted.any():
         raise DvpfError(f"{table.name} holds only zeros, as scripts write where no face was found. Embed it again.")
-    # Format 1 stored no range of lengths, so a wrong scale cannot be told from rows whose lengths vary.
+    # Without a stored range of lengths, a wrong scale cannot be told from rows whose lengths vary.
     if length_limits(funnel) is None and (found := _on_another_scale(funnel, length[is_accepted], SCALE_TOLERANCE**2)):
         warn(f"The rows of {table.name} may be on the wrong scale, on which different people match.{found}")
     return is_accepted

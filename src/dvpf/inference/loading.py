@@ -18,6 +18,7 @@ from dvpf.models.release import FunnelBase
 from dvpf.runtime import process_device
 
 FunnelLike = str | os.PathLike[str] | FunnelBase  # a run folder, a Hub id or a loaded funnel
+BEST_FOUND = "best_found"  # the subfolder in which a training that failed its limits leaves its closest fit
 _SHARDING = {
     "ACCELERATE_USE_DEEPSPEED": "DeepSpeed",
     "ACCELERATE_USE_FSDP": "FSDP",
@@ -26,7 +27,7 @@ _SHARDING = {
 
 
 def refuse_sharding() -> None:
-    """These split one network over the ranks, and here each rank needs all of several networks."""
+    """Refuse launchers that split one network over the ranks: here each rank needs all of several networks."""
     from accelerate.utils import parse_flag_from_env
 
     for variable, name in _SHARDING.items():
@@ -38,7 +39,7 @@ def refuse_sharding() -> None:
 
 
 def best_device() -> torch.device:
-    """The device for a funnel, which cannot be split over the ranks."""
+    """Return the device for a funnel, which cannot be split over the ranks."""
     refuse_sharding()
     return process_device()
 
@@ -63,8 +64,8 @@ def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
     where = Path(name) / subfolder
     if not repository and not (where / "config.json").exists():
         remedy = "Check the path."
-        if (where / "best_found").is_dir():
-            remedy = "Its training failed to hide or keep enough; the closest that it came is in best_found there."
+        if (where / BEST_FOUND).is_dir():
+            remedy = f"Its training failed to hide or keep enough; the closest that it came is in {BEST_FOUND} there."
         elif (where / "recipe.yaml").exists():
             remedy = "Its training has not finished: repeat that command with --resume."
         raise DvpfError(f"{where} is not a saved model: it has no config.json. {remedy}")
@@ -83,7 +84,7 @@ def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
 
 
 def save_in_subfolder(network: Any, root: Path, name: str) -> None:
-    """transformers looks for a subfolder's remote code in the root, so the code goes there too."""
+    """Save a network in a subfolder, and its code in the root too, where transformers looks for it."""
     network.save_pretrained(root / name)
     for module in (root / name).glob("*.py"):
         if not (root / module.name).exists():
@@ -91,7 +92,7 @@ def save_in_subfolder(network: Any, root: Path, name: str) -> None:
 
 
 def load_funnel(funnel: FunnelLike, device: torch.device | None = None) -> FunnelBase:
-    """A funnel that is loaded already stays on its device."""
+    """Load a funnel onto a device. One that is loaded already stays where it is."""
     loaded = funnel if isinstance(funnel, FunnelBase) else load_network(funnel).to(device or "cpu")
     if not isinstance(loaded, FunnelBase):
         raise DvpfError(f"{funnel} holds a {type(loaded).__name__}, not a funnel. Give the run folder's root.")
@@ -99,6 +100,6 @@ def load_funnel(funnel: FunnelLike, device: torch.device | None = None) -> Funne
 
 
 def run_folder_of(funnel: FunnelLike) -> Path | None:
-    """The local folder that a funnel lies in or was loaded from."""
-    name = funnel.name_or_path if isinstance(funnel, FunnelBase) else os.fspath(funnel)
+    """Return the local folder that a funnel lies in or was loaded from."""
+    name = os.fspath(funnel) if isinstance(funnel, str | os.PathLike) else funnel.name_or_path
     return folder if name and (folder := Path(name).expanduser()).is_dir() else None

@@ -1,4 +1,4 @@
-"""Run a funnel over arrays and tables. These functions guard nothing: `fitness` screens a user's rows."""
+"""Run a funnel, and its decoder, over arrays. Nothing here refuses a row: `input_checks` screens a user's rows."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -14,9 +14,12 @@ from dvpf.data.stamps import FunnelMark, Stamp, is_same_backbone
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
 from dvpf.inference.loading import load_funnel, load_network, run_folder_of
+from dvpf.migrations_serving import method_in
 from dvpf.models.base import fingerprint_of
+from dvpf.models.parts import DECODER
 from dvpf.models.release import FunnelBase, Seed, noise_source
 
+KNOWN_SEED = "Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release."
 _PIXELS_PER_BATCH = 2**19
 _MOST_PUBLIC_CLASSES = 10
 _PERSONAL = re.compile(r"identity|person|name|subject|speaker|user|(\b|_)id\b", re.IGNORECASE)
@@ -34,7 +37,7 @@ def evaluating(network: Any) -> Iterator[None]:
 
 
 def in_batches(x: np.ndarray, grows_to: tuple[int, ...] | None = None) -> tuple[torch.Tensor, ...]:
-    """`grows_to` is the shape that each row will be given, if that is larger than its own."""
+    """Split rows into tensors. `grows_to` is the shape that each row will be given, if that is larger than its own."""
     shape = grows_to or x.shape[1:]
     size = CHUNK_ROWS if len(shape) == 1 else max(_PIXELS_PER_BATCH // (shape[1] * shape[2]), 1)
     return torch.from_numpy(x if x.flags.writeable and min(x.strides) > 0 else x.copy()).split(size)
@@ -57,7 +60,7 @@ def release_array(funnel: FunnelBase, x: np.ndarray, seed: Seed = None, normaliz
 
 
 def unblinded_array(funnel: FunnelBase, x: np.ndarray, seed: Seed = None) -> np.ndarray:
-    """What `release_array` gives for the same seed, before the blocks lose their signs."""
+    """Return what `release_array` gives for the same seed, before the blocks lose their signs."""
     source = noise_source(seed)
     return _over_batches(funnel, x, lambda batch: funnel.unguarded(batch, source))
 
@@ -75,19 +78,17 @@ def cells_of(funnel: FunnelBase, x: np.ndarray) -> torch.Tensor | None:
 
 
 def code_lengths(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
-    """Of Z's mean, before any scaling to unit length."""
+    """Return the length of Z's mean, before any scaling to unit length."""
     return _over_batches(funnel, x, lambda batch: funnel.encode(batch.to(funnel.device))[0].norm(dim=1))
 
 
 def method_of(funnel: FunnelBase) -> str | None:
-    """What trained the encoder. Format 1 named its default projection after the paper whose decoders came with it."""
-    origin = funnel.config.provenance or {}
-    is_projection = origin.get("recipe") == "default" and not origin.get("utility") and not funnel.takes_images
-    return "projection" if is_projection and "other_networks" not in origin else origin.get("model")
+    """Return the name of the method that trained the encoder."""
+    return method_in(funnel.config.provenance or {}, funnel.takes_images)
 
 
 def may_name_people(column: str, classes: Iterable[str]) -> bool:
-    """If so, the names of these classes stay out of everything that can be published with a funnel."""
+    """Say whether a column's classes may be people's names, which then stay out of all that can be published."""
     return len(set(classes)) > _MOST_PUBLIC_CLASSES or bool(_PERSONAL.search(column))
 
 
@@ -101,7 +102,7 @@ def stamp_of(funnel: FunnelBase) -> Stamp:
 
 
 def as_input_of(funnel: FunnelBase, table: Table) -> Table:
-    """The table as this funnel takes it, or an error that says why it cannot."""
+    """Return the table as this funnel takes it, or raise an error that says why it cannot."""
     if "funnel" in table.stamp and table.stamp["funnel"]["fingerprint"] == funnel.fingerprint():
         raise DvpfError(f"{table.name} was already released by this funnel. Give it the raw rows.")
     refuse_as_input(table)
@@ -126,18 +127,15 @@ def as_input_of(funnel: FunnelBase, table: Table) -> Table:
     return table
 
 
-_SUBFOLDER = "utility_decoder"
-
-
 @dataclass(frozen=True)
 class Decoder:
-    """It sees only the released Z, noise included, so X̂ tells no more than Z does."""
+    """Rebuilds X̂ at the input's shape. It sees only the released Z, noise included, so X̂ tells no more than Z does."""
 
     funnel: FunnelBase
     network: Any
 
     def __call__(self, z: np.ndarray, normalize: bool = False) -> np.ndarray:
-        """Vectors, or images as uint8 [n, 3, height, width]."""
+        """Return vectors, or images as uint8 [n, 3, height, width]."""
         if normalize and self.funnel.takes_images:
             raise DvpfError("--normalize scales vectors, and with --decoded this funnel releases images. Leave it out.")
         with evaluating(self.network):
@@ -152,7 +150,7 @@ class Decoder:
         return restored if self.funnel.takes_images else restored.float()
 
     def fingerprint(self) -> str:
-        """Never that of a funnel, so that X̂ is not compared with Z or with another decoder's X̂."""
+        """Return one that no funnel has, so that X̂ is not compared with Z or with another decoder's X̂."""
         return f"decoded-{fingerprint_of(self.network.state_dict(), self.funnel.fingerprint())}"
 
     def stamp(self) -> Stamp:
@@ -161,28 +159,28 @@ class Decoder:
 
 
 def load_decoder(funnel: FunnelBase) -> Decoder:
-    """The decoder that was saved beside the funnel."""
+    """Load the decoder that was saved beside the funnel."""
     if funnel.config.blocks:
         raise DvpfError(
             "A blinded funnel has no --decoded form. Its release has lost the sign of each block, so it stands for "
             "many inputs, and a decoder that knew the signs would give back what blinding hides. Compare the releases "
             "by their own score, or train without --blind."
         )
-    if (folder := run_folder_of(funnel)) is None or not (folder / _SUBFOLDER).is_dir():
+    if (folder := run_folder_of(funnel)) is None or not (folder / DECODER).is_dir():
         raise DvpfError(
-            f"--decoded needs the run's {_SUBFOLDER} folder, and this funnel has none beside it. "
+            f"--decoded needs the run's {DECODER} folder, and this funnel has none beside it. "
             "Give the whole local folder that `dvpf train --output-dir` wrote."
         )
-    network = load_network(folder, _SUBFOLDER)
+    network = load_network(folder, DECODER)
     if kept := network.config.attributes:
         raise DvpfError(
             f"This run's decoder predicts {', '.join(kept)} and does not rebuild X. "
             "Leave out --decoded, or train without --utility."
         )
-    fits = (network.config.latent_dim, *network.config.output_shape) == (
-        funnel.config.latent_dim,
-        *funnel.prepared_shape,
-    )
-    if not fits or load_funnel(folder).fingerprint() != funnel.fingerprint():
+    shapes = (network.config.latent_dim, tuple(network.config.output_shape))
+    if (
+        shapes != (funnel.config.latent_dim, funnel.prepared_shape)
+        or load_funnel(folder).fingerprint() != funnel.fingerprint()
+    ):
         raise DvpfError(f"The decoder in {folder} was not trained with this funnel. Give the run as it was saved.")
     return Decoder(funnel, network.to(funnel.device))

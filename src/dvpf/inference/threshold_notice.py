@@ -21,15 +21,10 @@ def is_off_centre(funnel: FunnelBase) -> bool:
     return (funnel.center_length() or 0.0) > _FAR_FROM_ORIGIN * (funnel.typical_length() or 1.0)
 
 
-def _input_unlike_unit_vectors(funnel: FunnelBase) -> str | None:
-    """How the training rows were, if that suggests that their users go by something else than the cosine."""
+def unusual_input(funnel: FunnelBase) -> str | None:
+    """Describe the training rows, if they suggest that their users go by something else than the cosine."""
     origin = funnel.config.provenance
-    if (
-        funnel.center_length() is None
-        or not origin
-        or origin.get("utility")
-        or origin.get("model") in ("vib", "unlink")
-    ):
+    if funnel.takes_images or not origin or origin.get("utility") or origin.get("model") in ("vib", "unlink"):
         return None  # it takes no vectors, has not been trained, or is not for matching
     length = funnel.typical_length() or 1.0
     traits = []
@@ -38,11 +33,6 @@ def _input_unlike_unit_vectors(funnel: FunnelBase) -> str | None:
     if is_off_centre(funnel):
         traits.append("lie far from the origin")
     return " and ".join(traits) or None
-
-
-def _audited_threshold(funnel: FunnelBase) -> str | None:
-    threshold = funnel.audited_thresholds().get(_FMR)
-    return None if threshold is None else f"By its audit, a score above {threshold:.4f} is a match at FMR {_FMR}."
 
 
 def _threshold_of_rows(released: np.ndarray, people: np.ndarray | None, blocks: int) -> str | None:
@@ -57,14 +47,10 @@ def _threshold_of_rows(released: np.ndarray, people: np.ndarray | None, blocks: 
     )
 
 
-def needs_measure_notice(funnel: FunnelBase) -> bool:
-    return _input_unlike_unit_vectors(funnel) is not None
-
-
 def measure_notice(
     funnel: FunnelBase, released: np.ndarray | None = None, people: np.ndarray | None = None, decoded: bool = False
 ) -> list[str]:
-    """The measure and the threshold that replace those of the raw vectors, where users may not expect the change.
+    """Name the measure and the threshold that replace the raw vectors', where users may not expect the change.
 
     Args:
         funnel: The funnel whose output is meant.
@@ -72,12 +58,13 @@ def measure_notice(
         people: Whom those rows show, if that is known.
         decoded: The output is X̂, for which a funnel stores no threshold.
     """
-    if (traits := _input_unlike_unit_vectors(funnel)) is None:
+    if (traits := unusual_input(funnel)) is None:
         return []
     blocks = funnel.config.blocks
     audit = f"`dvpf audit {'--decoded' if decoded else '--attach'}` on rows with identities"
-    threshold = None if decoded else _audited_threshold(funnel)
-    if threshold is None:
+    if not decoded and (audited := funnel.audited_thresholds().get(_FMR)) is not None:
+        threshold = f"By its audit, a score above {audited:.4f} is a match at FMR {_FMR}."
+    else:
         estimate = None if released is None else _threshold_of_rows(released, people, blocks)
         threshold = f"{estimate} For a firm threshold, run {audit}." if estimate else f"For its threshold, run {audit}."
     return [

@@ -13,6 +13,7 @@ from .layers import as_unit_images
 BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 14, 3), 100: (3, 13, 30, 3)}
 LAYERS = ("stem", "stage1", "stage2", "stage3", "stage4", "embedding")
 _WIDTHS = (64, 128, 256, 512)
+_FAMILIES = ("arcface", "adaface", "edgeface", "timm")
 
 
 class Block(nn.Module):
@@ -35,7 +36,7 @@ class Block(nn.Module):
 
 
 def iresnet(depth: int, family: str, last_layer: str | None, embedding_dim: int) -> nn.Sequential:
-    """[n, 3, 112, 112] -> [n, embedding_dim], or the feature maps of `last_layer`."""
+    """Build an iResNet for 112x112 faces, up to `last_layer`. ArcFace's and AdaFace's differ in the first shortcut."""
     layers = [nn.Sequential(nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.BatchNorm2d(64), nn.PReLU(64))]
     for inputs, width, count in zip((64, *_WIDTHS), _WIDTHS, BLOCKS_PER_STAGE[depth], strict=False):
         first = Block(inputs, width, 2, projects=inputs != width or family == "arcface")
@@ -44,9 +45,6 @@ def iresnet(depth: int, family: str, last_layer: str | None, embedding_dim: int)
     layers.append(nn.Sequential(nn.BatchNorm2d(512), nn.Flatten(), *head))
     kept = LAYERS[: LAYERS.index(last_layer or LAYERS[-1]) + 1]
     return nn.Sequential(OrderedDict(zip(kept, layers, strict=False)))
-
-
-_FAMILIES = ("arcface", "adaface", "edgeface", "timm")
 
 
 class BackboneConfig(DvpfConfig):

@@ -1,4 +1,7 @@
-"""What all the networks share: configs that validate themselves, and loading that refuses partial weights."""
+"""What all the networks share: configs that validate themselves, and loading that refuses partial weights.
+
+A saved network also has to load without `dvpf` on older releases of transformers, down to `LOWEST_TRANSFORMERS`.
+"""
 
 import difflib
 import hashlib
@@ -15,6 +18,21 @@ from torch import nn
 from transformers import PreTrainedModel
 
 LOWEST_TRANSFORMERS = "4.57"
+FORMAT_VERSION = 2
+_PLAIN_VERSION = 1  # of a network that every release reads rightly: one without an input check or a unit release
+_PUSHED_WITH_ITS_FUNNEL = (  # transformers would make the repository public
+    "This is one part of a run, and may tell who trained it. Push the funnel with `dvpf push`, and name further "
+    "networks with --include."
+)
+_KEYS_OF_TRANSFORMERS = {
+    "architectures",
+    "model_type",
+    "auto_map",
+    "custom_pipelines",
+    "name_or_path",
+    "torch_dtype",
+    "num_labels",
+}
 _SIBLING_IMPORT = re.compile(r"^from \.(\w+) import", re.MULTILINE)
 
 if TYPE_CHECKING:
@@ -47,7 +65,7 @@ else:
             """The constructor has stored the settings already."""
 
 
-def name_indirect_imports(module: Path) -> None:
+def _name_indirect_imports(module: Path) -> None:
     """Make a saved module import every file that it needs. Older releases copy only its direct imports."""
     source = module.read_text(encoding="utf-8")
     direct = set(_SIBLING_IMPORT.findall(source))
@@ -61,23 +79,6 @@ def name_indirect_imports(module: Path) -> None:
     if lines := [f"from .{name} import __name__ as _\n" for name in sorted(needed - direct)]:
         comment = "\n\n# Older releases of transformers copy only the files that this one names.\n"
         module.write_text(source + comment + "".join(lines), encoding="utf-8")
-
-
-FORMAT_VERSION = 2
-_PLAIN_VERSION = 1  # of a network that every release reads rightly: one without an input check or a unit release
-_PUSHED_WITH_ITS_FUNNEL = (  # transformers would make the repository public
-    "This is one part of a run, and may tell who trained it. Push the funnel with `dvpf push`, and name further "
-    "networks with --include."
-)
-_KEYS_OF_TRANSFORMERS = {
-    "architectures",
-    "model_type",
-    "auto_map",
-    "custom_pipelines",
-    "name_or_path",
-    "torch_dtype",
-    "num_labels",
-}
 
 
 class DvpfConfig(ConfigBase):
@@ -133,12 +134,12 @@ def _hash(tensors: dict[str, torch.Tensor], settings: str, with_names: bool, as_
 
 
 def checksum_of(tensors: dict[str, torch.Tensor]) -> str:
-    """Of the bytes as they are stored, to notice damage."""
+    """Hash the bytes as they are stored, to notice damage."""
     return _hash(tensors, "", with_names=True, as_float32=False)[:32]
 
 
 def fingerprint_of(tensors: dict[str, torch.Tensor], settings: str, with_names: bool = True) -> str:
-    """Of the values, whatever their number type, and of the `settings` that also shape the network's output."""
+    """Hash the values, whatever their number type, with the `settings` that also shape the network's output."""
     return _hash(tensors, settings, with_names, as_float32=True)[:16]
 
 
@@ -168,7 +169,7 @@ class DvpfModel(PreTrainedModel):
                 weights.chmod(0o600)
         module = Path(save_directory, f"{type(self).__module__.rpartition('.')[2]}.py")
         if module.exists():
-            name_indirect_imports(module)
+            _name_indirect_imports(module)
         return saved
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The Gaussian encoder for vectors (φ)."""
+"""Funnels for vectors: the input's scaling and its check, which they share, and the Gaussian encoder (φ)."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from .release import FunnelBase, ReleaseConfig
 
 
 class InputCheck(nn.Module):
-    """Limits a row's length, and its mean squared Mahalanobis distance from the training rows.
+    """Refuses rows of another face model or scale, by their length and Mahalanobis distance from the training rows.
 
     The covariance is kept as its widest axes, and one variance for all other directions.
     """
@@ -35,14 +35,14 @@ class InputCheck(nn.Module):
         return (torch.cat([along, across], 1) * self.precisions.float()).sum(1) / x.shape[1]
 
     def example(self, rows: int, generator: torch.Generator | None) -> Tensor:
-        """Random rows from the training rows' Gaussian, at an accepted length."""
+        """Draw rows from the training rows' Gaussian, at an accepted length."""
         normal = torch.randn(rows, self.axes.shape[1], generator=generator).to(self.axes)
         x = self.center + (normal * self.precisions[:-1].rsqrt()) @ self.axes.T / self.scale
         lengths = x.norm(dim=1, keepdim=True)
         return x / lengths * lengths.clamp(-1.1 * self.limits[2], self.limits[1] / 1.1)
 
     def forward(self, x: Tensor) -> Tensor:
-        """Whether each row passes. One that holds NaN does not."""
+        """Say whether each row passes. One that holds NaN does not."""
         with torch.autocast(x.device.type, enabled=False):
             lengths = x.float().norm(dim=1)
             return (torch.stack([self.distances(x), lengths, -lengths], 1) <= self.limits.float()).all(1)
@@ -111,7 +111,7 @@ class VectorFunnel(FunnelBase):
         self.config.format_version = FORMAT_VERSION
 
     def as_trained(self, x: Tensor) -> Tensor:
-        """At unit length if the training rows were, and otherwise unchanged."""
+        """Return the rows at unit length if the training rows were, and otherwise unchanged."""
         if x.ndim != 2 or x.shape[1] != self.config.input_dim:
             raise ValueError(
                 f"This funnel takes vectors of shape [n, {self.config.input_dim}], not {list(x.shape)}. "

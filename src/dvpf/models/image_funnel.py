@@ -61,7 +61,7 @@ class ImageFunnel(FunnelBase):
         self.features[0].load_state_dict(backbone.trunk.state_dict())
 
     def pixels_of(self, picture: Any) -> np.ndarray:
-        """From a PIL image or a path, as `dvpf apply` reads it."""
+        """Read a PIL image or a path as `dvpf apply` does."""
         if isinstance(picture, Image.Image):
             return to_pixels(upright_rgb(picture), tuple(self.config.image_size)).copy()
         with Image.open(picture) as image:

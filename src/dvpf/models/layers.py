@@ -13,7 +13,7 @@ _COARSEST_MAP = 8
 
 
 def hidden_layers(width: int, hidden_sizes: Sequence[int], dropout: float) -> tuple[nn.Sequential, int]:
-    """The layers and their output width."""
+    """Return the layers and their output width."""
     layers: list[nn.Module] = []
     for size in hidden_sizes:
         layers += [nn.Linear(width, size), nn.LeakyReLU(_SLOPE), nn.Dropout(dropout)]
@@ -27,7 +27,7 @@ def mlp(width: int, hidden_sizes: Sequence[int], outputs: int, dropout: float = 
 
 
 def _stages(shape: Sequence[int], channels: Sequence[int]) -> list[tuple[int, int, int]]:
-    """The image's shape, then each stride-2 feature map's. Large images repeat the last width."""
+    """Return the image's shape, then each stride-2 feature map's. Large images repeat the last width."""
     stages = [(shape[0], shape[1], shape[2])]
     while len(stages) <= len(channels) or max(stages[-1][1:]) > _COARSEST_MAP:
         _, height, width = stages[-1]
@@ -36,7 +36,7 @@ def _stages(shape: Sequence[int], channels: Sequence[int]) -> list[tuple[int, in
 
 
 def conv_layers(shape: Sequence[int], channels: Sequence[int]) -> tuple[nn.Sequential, int]:
-    """[n, *shape] -> [n, width], and that width."""
+    """Return layers from [n, *shape] to [n, width], and that width."""
     stages = _stages(shape, channels)
     layers: list[nn.Module] = []
     for before, after in itertools.pairwise(stages):

@@ -24,7 +24,7 @@ class MeasuredConfig(LayeredConfig):
 
 
 def _audit_beside(folder: Path) -> dict | None:
-    """Earlier releases kept the gate's outcome, and the fingerprint that was audited, only in this file."""
+    """Read the gate's outcome and the audited fingerprint from the only file where earlier releases kept them."""
     try:
         audit = json.loads((folder / ATTACHED_AUDIT).read_text(encoding="utf-8"))
         gate = audit["gate"] and (
@@ -37,16 +37,16 @@ def _audit_beside(folder: Path) -> dict | None:
 
 class MeasuredModel(DvpfModel):
     def _hash(self) -> str:
-        """Of all the weights and settings that shape the output."""
+        """Hash all the weights and settings that shape the output."""
         raise NotImplementedError
 
     def fingerprint(self) -> str:
-        """Equal for two funnels only if their vectors can be compared."""
+        """Return a hash that is equal for two funnels only if their vectors can be compared."""
         found = self._hash()
         return str((self.config.rounded_from or {}).get(found, found))
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        """Every cast comes through here. Rounding to float16 hardly moves a score, so the fingerprint is kept."""
+        """Cast or move the weights. Rounding to float16 hardly moves a score, so it keeps the fingerprint."""
         rounds = self.dtype != torch.float16 and fn(torch.zeros(0, dtype=self.dtype)).dtype == torch.float16
         before = self.fingerprint() if rounds else None
         super()._apply(fn, recurse)
@@ -55,7 +55,7 @@ class MeasuredModel(DvpfModel):
         return self
 
     def measured(self, name: str) -> dict:
-        """The measurement of this name in the config. It is empty unless it is about the present weights."""
+        """Return the config's measurement of this name. It is empty unless it is about the present weights."""
         record = getattr(self.config, name)
         return record if record and record["fingerprint"] == self.fingerprint() else {}
 
@@ -64,7 +64,7 @@ class MeasuredModel(DvpfModel):
         setattr(self.config, name, figures and {**figures, "fingerprint": self.fingerprint()})
 
     def unpassed_gate(self) -> str | None:
-        """The outcome of the attached gate, if that is "failed" or "undecided"."""
+        """Return the outcome of the attached gate, if that is "failed" or "undecided"."""
         gate = self.measured("audit").get("gate")
         return None if gate in (None, "passed") else str(gate)
 
@@ -73,7 +73,7 @@ class MeasuredModel(DvpfModel):
         return {} if is_stale else dict(self.config.thresholds or {})
 
     def threshold(self, fmr: float | str = 1e-3) -> float:
-        """The score above which two releases match, at a false match rate that an attached audit measured."""
+        """Return the score above which two releases match, at a false match rate that an attached audit measured."""
         audited = self.audited_thresholds()
         thresholds = {float(rate): value for rate, value in audited.items()}
         if float(fmr) not in thresholds:

@@ -47,7 +47,7 @@ class MixtureFunnel(VectorFunnel):
         self.offsets.copy_(offsets)
 
     def _views(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row as each cell whitens it, [n, cells, rank], and its log density there, [n, cells]."""
+        """Return each row as each cell whitens it, [n, cells, rank], and its log density there, [n, cells]."""
         views = torch.addmm(self.shifts, prepared / self.deviations, self.roots).unflatten(1, (self.config.cells, -1))
         return views, self.offsets - torch.linalg.vector_norm(views, dim=2).square() / 2
 

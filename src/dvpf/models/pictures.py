@@ -15,7 +15,7 @@ def _is_deep_grey(image: Image.Image) -> bool:
 
 
 def _black_and_white(values: np.ndarray, is_float: bool) -> tuple[float, float]:
-    """The usual scale that holds the values if they make use of it, and otherwise their own range."""
+    """Return the usual scale that holds the values if they make use of it, and otherwise their own range."""
     low, high = np.percentile(values, [_OUTLYING_PERCENT, 100 - _OUTLYING_PERCENT])
     if low == high:
         low, high = values.min(), values.max()
@@ -27,7 +27,7 @@ def _black_and_white(values: np.ndarray, is_float: bool) -> tuple[float, float]:
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Infrared, thermal and depth cameras use a small part of their range. A pixel without a value is black."""
+    """Stretch deep grey, of which infrared and depth cameras use a small part. A pixel without a value is black."""
     values = np.asarray(image, np.float32)
     is_known = np.isfinite(values)
     if not is_known.any():
@@ -38,7 +38,7 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
 
 
 def _is_deep_colour(image: Image.Image) -> bool:
-    """Whether Pillow will keep only the upper 8 of 16 bits. It shows only until the pixels are loaded."""
+    """Say whether Pillow will keep only the upper 8 of 16 bits. It shows only until the pixels are loaded."""
     if _is_deep_grey(image):
         return False
     has_deep_samples = np.max(getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, 8)) > 8
@@ -62,7 +62,7 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 
 def to_pixels(image: Image.Image, size: tuple[int, int] | None = None) -> np.ndarray:
-    """uint8 [3, height, width]"""
+    """Return the picture as uint8 [3, height, width]."""
     if size is not None and image.size != size[::-1]:
         image = image.resize((size[1], size[0]), Image.Resampling.BILINEAR)
     return np.asarray(image).transpose(2, 0, 1)

@@ -1,4 +1,7 @@
-"""How any funnel turns its Gaussian into the vector that leaves it."""
+"""How any funnel turns its Gaussian into the vector that leaves it.
+
+With epsilon and delta that is the analytic Gaussian mechanism (Balle and Wang, 2018), made safe for floating point.
+"""
 
 import importlib
 import json
@@ -18,6 +21,13 @@ from transformers.utils import ModelOutput
 from .base import fingerprint_of, setting_names
 from .measured import MeasuredConfig, MeasuredModel
 
+Seed = int | np.random.Generator | None
+FOREIGN_ROWS = (
+    "They are unlike the rows that trained it, as those of another face model or on another scale are. Different "
+    "people would match, and little would be hidden. Embed and scale them as in training."
+)
+_OPTIONS_OF_A_PUSH = ("private", "token", "commit_message", "public_training_rows", "allow_failed_gate")
+_LEAST_LENGTH = 1e-12  # torch does not normalise a shorter row
 _STEPS_PER_DEVIATION = 2**16  # a power of two, so that each step of the grid holds a whole number of floats
 _WITHIN_ROUNDING = 1 - 2**-16  # a length that was worked out in float32 may be a little short
 
@@ -29,14 +39,14 @@ def _log_normal_cdf(x: float) -> float:
 
 
 def _delta(epsilon: float, sigma: float) -> float:
-    """The least delta that noise of deviation `sigma` gives at sensitivity 1."""
+    """Return the least delta that noise of deviation `sigma` gives at sensitivity 1."""
     first, second = (_log_normal_cdf(half / sigma - epsilon * sigma) for half in (0.5, -0.5))
     return math.exp(first) * -math.expm1(min(epsilon + second - first, 0))
 
 
 @lru_cache
 def noise_multiplier(epsilon: float, delta: float) -> float:
-    """The least deviation per unit of L2 sensitivity."""
+    """Return the least deviation of the noise per unit of L2 sensitivity."""
     low, high = 1e-9, 1e9
     for _ in range(80):
         middle = math.sqrt(low * high)
@@ -59,30 +69,21 @@ def clip_and_add_noise(z: Tensor, normal: Tensor, clip_norm: float, deviation: f
 
 
 def secure_normal(shape: tuple[int, ...]) -> np.ndarray:
-    """Standard normal numbers from the operating system's cryptographic generator, by Box and Muller's transform."""
+    """Draw standard normal numbers from the system's cryptographic generator, by Box and Muller's transform."""
     coarse, fine, turn = np.frombuffer(os.urandom(24 * math.prod(shape)), np.uint64).reshape(3, *shape) / 2.0**64
     radius = np.sqrt(-2 * np.log(coarse + (fine + 2.0**-64) / 2.0**64))  # 128 bits reach beyond 13 deviations
     return np.asarray(radius * np.cos(2 * np.pi * turn))
 
 
-Seed = int | np.random.Generator | None
-FOREIGN_ROWS = (
-    "They are unlike the rows that trained it, as those of another face model or on another scale are. Different "
-    "people would match, and little would be hidden. Embed and scale them as in training."
-)
-_OPTIONS_OF_A_PUSH = ("private", "token", "commit_message", "public_training_rows", "allow_failed_gate")
-_LEAST_LENGTH = 1e-12  # torch does not normalise a shorter row
-
-
 @dataclass
 class FunnelOutput(ModelOutput):
-    """Only `z`: the mean beside a sample would leak what the noise hides."""
+    """Holds only `z`: the mean beside a sample would leak what the noise hides."""
 
     z: Tensor | None = None
 
 
 def _as_tensor(x: Any) -> Tensor:
-    """From a tensor, any array, nested lists, or a data frame of numbers or with an `embedding` column."""
+    """Convert any array, nested lists, or a data frame of numbers or with an `embedding` column."""
     if isinstance(x, Tensor):
         return x
     array = np.asarray(x["embedding"] if "embedding" in getattr(x, "columns", ()) else x)
@@ -93,8 +94,13 @@ def _as_tensor(x: Any) -> Tensor:
 
 
 def noise_source(seed: Seed) -> np.random.Generator | None:
-    """The `seed` to give to several calls, so that they do not repeat one another's noise."""
+    """Return the `seed` to give to several calls, so that they do not repeat one another's noise."""
     return None if seed is None else np.random.default_rng(seed)
+
+
+def are_mostly_foreign(accepted: int, refused: int) -> bool:
+    """Say whether no row may be released. If most are refused, the others only slipped through, and would leak."""
+    return refused > accepted
 
 
 class ReleaseConfig(MeasuredConfig):
@@ -144,18 +150,18 @@ class FunnelBase(MeasuredModel):
 
     @classmethod
     def from_settings(cls, settings: dict[str, object]) -> Self:
-        """A new funnel. It takes those of the offered settings that its config has."""
+        """Make a new funnel from those of the settings that its config has."""
         known = setting_names(cls.config_class)
         return cls(cls.config_class(**{name: value for name, value in settings.items() if name in known}))
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of one row as the user has it: (width,), or (3, height, width) for images."""
+        """The shape of one row as the user has it: (width,), or (3, height, width) for images."""
         raise NotImplementedError
 
     @property
     def prepared_shape(self) -> tuple[int, ...]:
-        """Of one row after `prepare`."""
+        """The shape of one row after `prepare`."""
         return self.input_shape
 
     @property
@@ -163,7 +169,7 @@ class FunnelBase(MeasuredModel):
         return len(self.input_shape) == 3
 
     def example_input(self, rows: int, generator: torch.Generator | None = None) -> Tensor:
-        """Random rows that the funnel accepts."""
+        """Draw random rows that the funnel accepts."""
         raise NotImplementedError
 
     def typical_length(self) -> float | None:
@@ -231,7 +237,7 @@ class FunnelBase(MeasuredModel):
         return self.posterior(self.prepare(x))
 
     def _is_usable(self, x: Tensor) -> Tensor:
-        """Where no face was found, scripts write zeros or NaN. All such rows would get one release, and so match."""
+        """Say which rows are no failed embeddings. Those are zeros or NaN, and would all match one another."""
         lengths = x.flatten(1).float().norm(dim=1)
         is_finite = lengths < torch.inf  # false for NaN too
         return is_finite if self.takes_images else is_finite & (lengths > _LEAST_LENGTH)
@@ -240,22 +246,22 @@ class FunnelBase(MeasuredModel):
         return torch.ones(x.shape[0], dtype=torch.bool, device=x.device)
 
     def accepts(self, x: Any) -> Tensor:
-        """Whether each row is released: it is no failed embedding, and it passes the input check, if there is one.
+        """Say whether each row is released: it is no failed embedding, and it passes the input check, if there is one.
 
         That check is for rows of another face model or scale, on which different people match and little is hidden.
         """
         x = _as_tensor(x).to(self.device)
-        return (
-            self.accepts(x[None])[0] if x.ndim == len(self.input_shape) else self._is_usable(x) & self._passes_check(x)
-        )
+        if x.ndim == len(self.input_shape):
+            return self.accepts(x[None])[0]
+        return self._is_usable(x) & self._passes_check(x)
 
     def screen(self, x: Any) -> Tensor:
-        """Which rows are accepted. Refusing most is a ValueError, since the few that slipped through would leak."""
+        """Say which rows are accepted, or raise a ValueError if most are of another face model or scale."""
         x = _as_tensor(x).to(self.device)
         x = x[None] if x.ndim == len(self.input_shape) else x
         is_accepted = self.accepts(x)
         usable, accepted = int(self._is_usable(x).sum()), int(is_accepted.sum())
-        if 2 * accepted < usable:
+        if are_mostly_foreign(accepted, usable - accepted):
             raise ValueError(f"This funnel refuses {usable - accepted:,} of these {usable:,} rows. {FOREIGN_ROWS}")
         return is_accepted
 
@@ -266,7 +272,7 @@ class FunnelBase(MeasuredModel):
         return torch.from_numpy(normal).float().to(self.device)  # in this order: some devices have no float64
 
     def before_blinding(self, mean: Tensor, log_variance: Tensor, noise: Tensor | None) -> Tensor:
-        """Z with all its noise. Blinding comes last, so it keeps any guarantee that the noise gives."""
+        """Return Z with all its noise. Blinding comes last, so it keeps any guarantee that the noise gives."""
         config = self.config
         if config.noise_dim and noise is None:
             raise ValueError("This funnel is random, so it needs noise.")
@@ -284,7 +290,7 @@ class FunnelBase(MeasuredModel):
         return z
 
     def unguarded(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> Tensor:
-        """Z before blinding, for every row of a batch. It is for made-up rows, and for rows that were screened."""
+        """Return Z before blinding, for every row. It is for made-up rows, and for rows that were screened."""
         x = _as_tensor(x).to(self.device)
         # Outside training, only a caller whose input takes gradients has a use for them.
         with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or x.requires_grad)):
@@ -295,11 +301,11 @@ class FunnelBase(MeasuredModel):
             return nn.functional.normalize(z, dim=1) if normalize else z
 
     def guard(self, z: Tensor, is_accepted: Tensor) -> Tensor:
-        """Z with NaN, which matches nothing, in the rows that are not accepted."""
+        """Put NaN, which matches nothing, into the rows of Z that are not accepted."""
         return torch.where(is_accepted[:, None], z, torch.nan)
 
     def unblinded(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> Tensor:
-        """Z before blinding, as anyone who holds the funnel can compute it. It is for attackers, not for release."""
+        """Return Z before blinding, as anyone who holds the funnel can. It is for attackers, not for release."""
         x = _as_tensor(x).to(self.device)
         if x.ndim == len(self.input_shape):
             return self.unblinded(x[None], seed, noise, normalize)[0]
@@ -331,11 +337,16 @@ class FunnelBase(MeasuredModel):
 
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Push as `dvpf push` does: with the model card, and privately unless `private=False`. It needs `dvpf`."""
-        try:
-            pushing = importlib.import_module("dvpf.publishing.pushing")
+        try:  # this file is saved with the funnel and outlives the release, so it uses public names alone
+            dvpf = importlib.import_module("dvpf")
         except ImportError as error:
             raise ImportError("Pushing a funnel needs dvpf, which writes its card. Install it first.") from error
-        return str(pushing.push_model(self, repo_id, **options))
+        known = {name: options.pop(name) for name in _OPTIONS_OF_A_PUSH if name in options}
+        if unmet := [repr(name) for name, value in options.items() if value and (name, value) != ("revision", "main")]:
+            raise dvpf.DvpfError(
+                f"A funnel is pushed whole, as one commit to the main branch. Leave out {', '.join(unmet)}."
+            )
+        return str(dvpf.push(self, repo_id, public=known.pop("private", None) is False, **known))
 
     def save_pretrained(self, save_directory: Any, *args: Any, push_to_hub: bool = False, **kwargs: Any) -> Any:
         repo_id = kwargs.pop("repo_id", Path(save_directory).name)

@@ -10,6 +10,7 @@ from dvpf.data.atomic import FILE_MODE, atomic_path, json_text
 from dvpf.data.outputs import locked_folder
 from dvpf.errors import DvpfError, warn
 from dvpf.inference.loading import load_funnel
+from dvpf.migrations_serving import has_unguarded_code, thresholds_of_rows
 from dvpf.models.measured import ATTACHED_AUDIT
 from dvpf.models.release import FunnelBase
 from dvpf.report.cards import is_our_card, model_card
@@ -23,13 +24,13 @@ def _thresholds_of(scored: Verification) -> dict[str, float]:
 
 
 def _thresholds_to_keep(audit: Audit, stored: dict[str, float] | None) -> dict[str, float] | None:
-    """For two single rows: from the audit's largest set of such pairs or, if it has none, the `stored` ones."""
+    """Return thresholds for two single rows: from the audit's largest set of such pairs, or else those `stored`."""
     scored = audit.final.utility.scored_pairs().values()
     of_rows = [one for one in scored if not one.compares_templates and _thresholds_of(one)]
     if of_rows:
         return _thresholds_of(max(of_rows, key=lambda one: one.impostor_pairs))
     of_templates = [_thresholds_of(one) for one in scored if one.compares_templates]
-    kept = None if stored in of_templates else stored  # an earlier release stored those of templates too
+    kept = thresholds_of_rows(stored, of_templates)
     if of_templates and not kept:
         warn(
             "The audit's thresholds are for templates pooled from several photos, so the funnel stores none. To get "
@@ -43,7 +44,7 @@ def _is_about(audit: Audit, funnel: FunnelBase) -> bool:
 
 
 def audit_of(funnel: FunnelBase, path: Path) -> Audit:
-    """The audit at `path`, provided that it measured this very funnel."""
+    """Read the audit at `path`, provided that it measured this very funnel."""
     audit = read_audit(path)
     if not _is_about(audit, funnel):
         raise DvpfError(f"{path} is not an audit of this funnel. Run `dvpf audit --funnel` on it first.")
@@ -57,7 +58,7 @@ def take_results(funnel: FunnelBase, audit: Audit) -> None:
 
 
 def attached_audit(funnel: FunnelBase, run: Path | None) -> Audit | None:
-    """The audit in the run's folder, unless the funnel's weights have changed since."""
+    """Read the audit in the run's folder, unless the funnel's weights have changed since."""
     if run is None:
         return None
     if (run / _UNFINISHED).exists():
@@ -67,6 +68,7 @@ def attached_audit(funnel: FunnelBase, run: Path | None) -> Audit | None:
 
 
 def check_gate(funnel: FunnelBase, is_failure_allowed: bool) -> None:
+    """Refuse a funnel whose attached audit did not pass its gate."""
     gate = funnel.unpassed_gate()
     if gate is not None and not is_failure_allowed:
         raise DvpfError(
@@ -80,7 +82,7 @@ def _attached_files(run: Path, funnel: FunnelBase, audit: Audit) -> dict[str, st
     config |= {"thresholds": funnel.config.thresholds, "audit": funnel.config.audit}
     files = {
         ATTACHED_AUDIT: json_text(audit.to_json()),
-        CARD: model_card(funnel, metrics=audit, has_old_code=not (run / "measured.py").exists()),
+        CARD: model_card(funnel, metrics=audit, has_old_code=has_unguarded_code(run)),
         CONFIG: json_text(config),
     }
     if (run / CARD).exists() and not is_our_card((run / CARD).read_text(encoding="utf-8", errors="replace")):
@@ -90,7 +92,7 @@ def _attached_files(run: Path, funnel: FunnelBase, audit: Audit) -> dict[str, st
 
 
 def attach_audit(run: Path, audit: Audit) -> None:
-    """Every file is written before the first one moves, and the config, from which thresholds are read, moves first."""
+    """Store an audit in the run. Every file is written before any moves, and the config, with the thresholds, first."""
     with locked_folder(run):
         funnel = load_funnel(run)
         if not _is_about(audit, funnel):

@@ -1,7 +1,7 @@
-"""Upload one folder as one commit, and turn whatever goes wrong into a clear error."""
+"""Talk to the Hub: upload a folder as one commit, fetch a run's checkpoint, and explain whatever goes wrong."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
@@ -18,11 +18,18 @@ from dvpf.training.engine.checkpoint import CHECKPOINT
 from dvpf.training.engine.trackers import LOSS_LOG
 from dvpf.training.run_folder import CONFIG, FITTED, RECIPE, RECORD, TRAINING_ROWS
 
+HUB_FOLDER = "last-checkpoint"  # an unfinished run's state, so that another machine can go on with it
+# Only these names travel, in either direction: no code, and no fingerprint of a training row.
+_FITTED_FILES = [f"{FITTED}/{name}" for name in (CONFIG, "model.safetensors", "notes.json")]
+_CHECKPOINT_FILES = (CHECKPOINT, LOSS_LOG, RECIPE, *_FITTED_FILES)
+_RECORDS = (ATTACHED_AUDIT, LOSS_LOG, RECIPE, RECORD, TRAINING_ROWS)
+_MODULES = {*(path.name for path in Path(models.__file__).parent.glob("[!_]*.py")), *RETIRED_MODULES}
+_SPLITS = ("train.parquet", "validation.parquet", "test.parquet")
 _LONGEST_REASON = 600
 
 
 def pushable_name(repo_id: str, token: str | None = None) -> str:
-    """The name with its owner. Without one, a push would go to the token's account and a download would not."""
+    """Return the name with its owner. Without one, a push would go to the token's account and a download would not."""
     try:
         validate_repo_id(repo_id)
     except HFValidationError as error:
@@ -35,13 +42,13 @@ def pushable_name(repo_id: str, token: str | None = None) -> str:
         return HfApi(token=token).get_full_repo_name(repo_id)
     except Exception as error:  # the Hub client and its HTTP library share no base class
         raise DvpfError(
-            f"{repo_id!r} has no owner, and the Hub did not say whose the token is ({reason_for(error)}). "
+            f"{repo_id!r} has no owner, and the Hub did not say whose the token is ({_reason_for(error)}). "
             "Write it as owner/name."
         ) from error
 
 
-def reason_for(error: Exception) -> str:
-    """In the Hub's own words, if it gave any."""
+def _reason_for(error: Exception) -> str:
+    """Name the failure, in the Hub's own words if it gave any."""
     if isinstance(error, HfHubHTTPError):
         return ": ".join(filter(None, [f"HTTP {error.response.status_code}", _one_line(error.server_message or "")]))
     return type(error).__name__
@@ -53,11 +60,10 @@ def _one_line(text: str) -> str:
 
 def _explain(error: Exception, repo_id: str) -> str:
     if isinstance(error, HfHubHTTPError):
-        remedy = (
-            "Check that the token may write there" if error.response.status_code in (401, 403, 404) else "Resolve that"
-        )
+        is_denied = error.response.status_code in (401, 403, 404)
+        remedy = "Check that the token may write there" if is_denied else "Resolve that"
         return (
-            f"The Hub refused the push to {repo_id} ({reason_for(error)}). Your local files are unchanged. "
+            f"The Hub refused the push to {repo_id} ({_reason_for(error)}). Your local files are unchanged. "
             f"{remedy}, then run `dvpf push`."
         )
     if isinstance(error.__cause__, HfHubHTTPError) and isinstance(error, ValueError):  # how the client reports a card
@@ -66,7 +72,7 @@ def _explain(error: Exception, repo_id: str) -> str:
             "(--license sets a funnel's licence), then run `dvpf push`."
         )
     return (
-        f"The connection to the Hub failed while pushing {repo_id} ({reason_for(error)}). Your local files "
+        f"The connection to the Hub failed while pushing {repo_id} ({_reason_for(error)}). Your local files "
         "are unchanged. Run `dvpf push` when it is back."
     )
 
@@ -82,6 +88,19 @@ def _wrong_visibility(repo_id: str, is_private: bool) -> DvpfError:
     )
 
 
+def _is_ours(name: str, repo_type: str) -> bool:
+    """Say whether dvpf put this file into the repository, and so may delete it when a later push leaves it out."""
+    if repo_type == "dataset":
+        return name in _SPLITS
+    folder, _, file = name.rpartition("/")
+    is_code = file in _MODULES
+    if not folder:
+        return is_code or file in _RECORDS
+    if folder in AUXILIARY:
+        return is_code or file in (CONFIG, "model.safetensors")
+    return name.startswith(f"{HUB_FOLDER}/")
+
+
 def upload(
     folder: Path,
     repo_id: str,
@@ -89,15 +108,13 @@ def upload(
     is_public: bool,
     message: str,
     *,
-    is_ours: Callable[[str], bool],
     only: Sequence[str] = (),
     temporary: str | None = None,
     token: str | None = None,
 ) -> str:
-    """Returns the repository's address.
+    """Upload the folder, or `only` some of its files, and return the repository's address.
 
-    `only` names the files to send. A file there that `is_ours` and is not sent is deleted, with a warning unless it
-    lies in the `temporary` folder.
+    What an earlier push left there and this one lacks is deleted, with a warning unless it lies in `temporary`.
     """
     names = only or sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     api = HfApi(token=token)
@@ -107,7 +124,7 @@ def upload(
         if found.private is is_public:  # `private` means nothing to a repository that exists already
             raise _wrong_visibility(repo_id, is_private=is_public)
         present = [file.rfilename for file in getattr(found, "siblings", None) or ()]
-        stale = [name for name in present if is_ours(name) and name not in names]
+        stale = [name for name in present if _is_ours(name, repo_type) and name not in names]
         # Not upload_folder, which may split its work: a failure would leave parts of two funnels side by side.
         api.create_commit(
             url.repo_id,
@@ -127,25 +144,11 @@ def upload(
     return str(url)
 
 
-HUB_FOLDER = "last-checkpoint"
-# Only these names travel, in either direction: no code, and no fingerprint of a training row.
-_FILES = (
-    CHECKPOINT,
-    LOSS_LOG,
-    RECIPE,
-    *(f"{FITTED}/{name}" for name in ("config.json", "model.safetensors", "notes.json")),
-)
-
-
-def _copy(source: Path, target: Path) -> None:
-    for name in _FILES:
+def copy_checkpoint(source: Path, target: Path) -> None:
+    for name in _CHECKPOINT_FILES:
         if (source / name).exists():
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source / name, target / name)
-
-
-def stage_checkpoint(run: Path, upload: Path) -> None:
-    _copy(run, upload / HUB_FOLDER)
 
 
 def _download(repo_id: str, folder: Path) -> None:
@@ -153,13 +156,13 @@ def _download(repo_id: str, folder: Path) -> None:
     try:
         info = api.model_info(repo_id)
         present = {file.rfilename for file in info.siblings or ()}
-        for name in present & {f"{HUB_FOLDER}/{name}" for name in _FILES}:
+        for name in present & {f"{HUB_FOLDER}/{name}" for name in _CHECKPOINT_FILES}:
             api.hf_hub_download(repo_id, name, revision=info.sha, local_dir=folder)
     except RepositoryNotFoundError:
         return
     except Exception as error:  # the Hub client and its HTTP library share no base class
         raise DvpfError(
-            f"The checkpoint in {repo_id} could not be fetched ({reason_for(error)}). Check the connection and the "
+            f"The checkpoint in {repo_id} could not be fetched ({_reason_for(error)}). Check the connection and the "
             "token, then repeat the command."
         ) from error
 
@@ -171,24 +174,5 @@ def fetch_checkpoint(repo_id: str, run: Path) -> bool:
         if not (downloads / HUB_FOLDER / CHECKPOINT).exists():
             return False
         with atomic_files(run, last=CHECKPOINT) as staged:
-            _copy(downloads / HUB_FOLDER, staged)
+            copy_checkpoint(downloads / HUB_FOLDER, staged)
     return True
-
-
-_RECORDS = (ATTACHED_AUDIT, LOSS_LOG, RECIPE, RECORD, TRAINING_ROWS)
-_SPLITS = ("train.parquet", "validation.parquet", "test.parquet")
-
-
-def is_part_of_a_run(name: str) -> bool:
-    folder, _, file = name.rpartition("/")
-    modules = {path.name for path in Path(models.__file__).parent.glob("[!_]*.py")}
-    is_code = file in modules or file in RETIRED_MODULES
-    if not folder:
-        return is_code or file in _RECORDS
-    if folder in AUXILIARY:
-        return is_code or file in (CONFIG, "model.safetensors")
-    return name.startswith(f"{HUB_FOLDER}/")
-
-
-def is_split(name: str) -> bool:
-    return name in _SPLITS

@@ -78,7 +78,7 @@ def _noise(funnel: FunnelBase) -> dict[str, Tensor]:
 
 
 def _open_backbone(path: Path) -> tuple[Any, int]:
-    """With one input and one output, in an operator set that torch can also write."""
+    """Read a backbone with one output, in an operator set that torch can also write, and return both."""
     import onnx
 
     model = read_model(path)
@@ -94,6 +94,7 @@ def _open_backbone(path: Path) -> tuple[Any, int]:
 
 
 def _behind_onnx(path: Path, embedder: Embedder, graph: _Graph) -> Any:
+    """Join three graphs: the conversion of pixels, an ONNX backbone, and the funnel."""
     import onnx
 
     backbone, opset = _open_backbone(path)
@@ -104,9 +105,8 @@ def _behind_onnx(path: Path, embedder: Embedder, graph: _Graph) -> Any:
         for one in (entry, exit_)
     )
     before = _trace(_Converter(embedder.pixels, taken), {"x": torch.rand(2, 3, *embedder.image_size)}, "pixels", opset)
-    shape = [
-        side.dim_value or graph.funnel.input_shape[0] for side in exit_.type.tensor_type.shape.dim[1:]
-    ] or graph.funnel.input_shape
+    width = graph.funnel.input_shape[0]
+    shape = [side.dim_value or width for side in exit_.type.tensor_type.shape.dim[1:]] or graph.funnel.input_shape
     after = _trace(graph, {"embedding": torch.rand(2, *shape).to(given), **_noise(graph.funnel)}, "z", opset)
     before = onnx.compose.add_prefix(before, "pixels/", rename_inputs=False, rename_outputs=False)
     if batch := entry.type.tensor_type.shape.dim[0].dim_value:  # a backbone with a fixed batch fixes the whole graph's
@@ -120,7 +120,7 @@ def _behind_onnx(path: Path, embedder: Embedder, graph: _Graph) -> Any:
 
 
 def accepting_every_row(model: Any) -> Any:
-    """A copy whose input check has no limits, so that made-up rows can test the rest of the graph."""
+    """Return a copy whose input check has no limits, so that made-up rows can test the rest of the graph."""
     from onnx import numpy_helper
 
     model = copy.deepcopy(model)
@@ -131,7 +131,7 @@ def accepting_every_row(model: Any) -> Any:
 
 
 def onnx_model(funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> Any:
-    """Its inputs are `x` and, if the funnel is random, `noise`. Its only output is `z`, NaN for a refused row."""
+    """Build the graph from `x` and, if the funnel is random, `noise` to `z`, which is NaN for a refused row."""
     if embedder is None:
         x = funnel.example_input(2, torch.Generator().manual_seed(0))
         return _trace(_Graph(nn.Identity(), funnel, False, normalize), {"x": x, **_noise(funnel)}, "z", _OPSET)

@@ -7,21 +7,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.inference.loading import load_funnel, load_network, quiet_transformers, run_folder_of, save_in_subfolder
+from dvpf.inference.loading import load_funnel, load_network, quiet_transformers, save_in_subfolder
+from dvpf.migrations_serving import DATASET_FORMAT
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.publishing.attachment import attached_audit, audit_of, check_gate, take_results
 from dvpf.publishing.client import (
     HUB_FOLDER,
+    copy_checkpoint,
     fetch_checkpoint,
-    is_part_of_a_run,
-    is_split,
     pushable_name,
-    stage_checkpoint,
     upload,
 )
 from dvpf.report.cards import membership_sentence, model_card
@@ -29,11 +27,11 @@ from dvpf.training.engine.checkpoint import CHECKPOINT
 from dvpf.training.run_folder import CARD, CONFIG, is_finished
 
 DATASET_RECORD = "dataset.json"
-DATASET_FORMAT = 1
 _SECONDS_BETWEEN_PUSHES = 600
 
 
 def _copy_named(run: Path | None, names: Sequence[str], staged: Path) -> None:
+    """Copy the parts of the run that --include names."""
     present = sorted(entry.name for entry in run.iterdir() if entry.name[0] != ".") if run else []
     for name in names:
         if run is None or name not in present:
@@ -62,6 +60,7 @@ def push_funnel(
     token: str | None = None,
     message: str | None = None,
 ) -> str:
+    """Push a funnel with its card and its audit's results, and return the repository's address."""
     if is_public and not public_training_rows:
         raise DvpfError(
             f"Nothing was pushed. {membership_sentence(funnel)} If everyone may know whose rows trained it, add "
@@ -82,46 +81,10 @@ def push_funnel(
         funnel.save_pretrained(staged)
         (staged / CARD).write_text(model_card(funnel, repo_id, metrics), encoding="utf-8")
         if checkpoint_of is not None:
-            stage_checkpoint(checkpoint_of, staged)
-        return upload(
-            staged,
-            repo_id,
-            "model",
-            is_public,
-            message or f"Upload funnel {funnel.fingerprint()}",
-            is_ours=is_part_of_a_run,
-            temporary=HUB_FOLDER if clears_checkpoint or checkpoint_of else None,
-            token=token,
-        )
-
-
-def push_model(
-    model: Any,
-    repo_id: str,
-    *,
-    private: bool | None = None,
-    token: str | bool | None = None,
-    commit_message: str | None = None,
-    public_training_rows: bool = False,
-    allow_failed_gate: bool = False,
-    **of_transformers: object,
-) -> str:
-    """A funnel's `push_to_hub`. One that was loaded with its own copy of the code is first read back with ours."""
-    if unmet := [name for name, value in of_transformers.items() if value and (name, value) != ("revision", "main")]:
-        raise DvpfError(f"A funnel is pushed whole, as one commit to the main branch. Leave out {listing(unmet)}.")
-    with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
-        copy.deepcopy(model).save_pretrained(temporary)
-        funnel = load_funnel(temporary)
-    return push_funnel(
-        funnel,
-        run_folder_of(model.name_or_path),
-        repo_id,
-        is_public=private is False,
-        public_training_rows=public_training_rows,
-        allow_failed_gate=allow_failed_gate,
-        token=token if isinstance(token, str) else None,
-        message=commit_message,
-    )
+            copy_checkpoint(checkpoint_of, staged / HUB_FOLDER)
+        message = message or f"Upload funnel {funnel.fingerprint()}"
+        replaced = HUB_FOLDER if clears_checkpoint or checkpoint_of else None
+        return upload(staged, repo_id, "model", is_public, message, temporary=replaced, token=token)
 
 
 def refuse_licensed(name: str) -> None:
@@ -133,14 +96,17 @@ def refuse_licensed(name: str) -> None:
         )
 
 
-def push_dataset(folder: Path, repo_id: str, is_public: bool) -> str:
+def push_dataset(
+    folder: Path, repo_id: str, is_public: bool, token: str | None = None, message: str | None = None
+) -> str:
     record = read_json(folder / DATASET_RECORD, DATASET_FORMAT)
     refuse_licensed(record["dataset"])
     names = [CARD, *(f"{split}.parquet" for split in record["rows"])]
     for name in names:
         if not (folder / name).is_file():
             raise DvpfError(f"{folder / name} is missing. Build the data set again.")
-    return upload(folder, pushable_name(repo_id), "dataset", is_public, "Upload data set", is_ours=is_split, only=names)
+    repo_id = pushable_name(repo_id, token)
+    return upload(folder, repo_id, "dataset", is_public, message or "Upload data set", only=names, token=token)
 
 
 class TrainingPublisher:

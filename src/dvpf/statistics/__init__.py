@@ -1,1 +1,1 @@
-"""Moments, whitening and neighbours, which fitting and the audit share."""
+"""Moments, scores and intervals, which fitting and the audit share."""

@@ -39,7 +39,7 @@ class Gaussians:
 
     @classmethod
     def fit(cls, cells: Iterable[tuple[int, Tensor, Tensor]], prior: float) -> "Gaussians":
-        """From (number, rows, weights). Covariances shrink to the identity as if by `prior` rows per dimension."""
+        """Fit to each (number, rows, weights). Covariances shrink to the identity as by `prior` rows per dimension."""
         numbers, offsets, whiteners, centers = [], [], [], []
         for number, rows, weights in cells:
             count = weights.sum()
@@ -68,7 +68,7 @@ class Gaussians:
         return Gaussians(*(values.to(device) for values in (self.numbers, self.offsets, self.whiteners, self.centers)))
 
     def log_densities(self, rows: Tensor) -> Tensor:
-        """[rows, cells], each weighted by its cell's size, up to a constant."""
+        """Return [rows, cells], each weighted by its cell's size, up to a constant."""
         rank, cells = rows.shape[1], len(self.numbers)
         distances = rows.new_zeros(len(rows), cells)
         # The whiteners are triangular, so a band of their columns reads only the coordinates up to its end.
@@ -83,10 +83,8 @@ class Gaussians:
         return self.offsets - distances / 2
 
 
-def spherical_k_means(
-    rows: Tensor, count: int, generator: torch.Generator, rounds: int = USUAL_CLUSTERING.k_means_rounds
-) -> Tensor:
-    """Unit centres, [at most count, rank]. A row belongs to the one with which it has the largest product."""
+def _spherical_k_means(rows: Tensor, count: int, generator: torch.Generator, rounds: int) -> Tensor:
+    """Return unit centres, [at most count, rank]. A row belongs to the one with which it has the largest product."""
     centers = F.normalize(rows[torch.randperm(len(rows), generator=generator)[:count]])
     for _ in range(rounds):
         centers = F.normalize(torch.zeros_like(centers).index_add_(0, (rows @ centers.T).argmax(1), rows))
@@ -94,11 +92,11 @@ def spherical_k_means(
 
 
 def cluster(rows: Tensor, count: int, seed: int, settings: ClusterSettings = USUAL_CLUSTERING) -> Tensor:
-    """Log densities [rows, count] of at most `count` cells: spherical k-means, then hard EM."""
+    """Find at most `count` cells by spherical k-means, then hard EM, and return log densities [rows, count]."""
     if count == 1 or len(rows) < 2 * settings.least_rows:
         return rows.new_zeros(len(rows), 1)
     generator = torch.Generator().manual_seed(seed)
-    cell = (rows @ spherical_k_means(rows, count, generator, settings.k_means_rounds).T).argmax(1)
+    cell = (rows @ _spherical_k_means(rows, count, generator, settings.k_means_rounds).T).argmax(1)
     for _ in range(settings.em_rounds):
         # Each half is assigned by the other half's Gaussians. By its own, every row would stay where it is.
         half = torch.randperm(len(rows), generator=generator).to(rows.device) % 2 == 0
@@ -111,14 +109,14 @@ def cluster(rows: Tensor, count: int, seed: int, settings: ClusterSettings = USU
 
 
 def cell_count(cells: int, class_rows: int, all_rows: int) -> int:
-    """One class's share of the cells."""
+    """Return one class's share of the cells."""
     return max(round(cells * class_rows / all_rows), 1)
 
 
 def assign(
     rows: Tensor, sample: Tensor, cell: Tensor, count: int, settings: ClusterSettings = USUAL_CLUSTERING
 ) -> Tensor:
-    """Log densities [rows, count] under the cells that `cluster` found on a sample."""
+    """Return log densities [rows, count] under the cells that `cluster` found on a sample."""
     gaussians = Gaussians.of_cells(sample, cell, settings)
     densities = rows.new_full((len(rows), count), -torch.inf)
     densities[:, gaussians.numbers] = gaussians.log_densities(rows)

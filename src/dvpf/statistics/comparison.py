@@ -1,4 +1,4 @@
-"""How two releases are compared. Verification, search, thresholds and linkers take the comparison as an argument."""
+"""How two releases are compared, and nearest neighbours by any such comparison, in bounded memory."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from dvpf_gallery.scores import scores
 
 _SCORES_PER_BLOCK = 2**22
+_BARRED = -1e3  # far below any score, and finite, so that a row with no other neighbour still has a vote
 
 
 class Compare(Protocol):
@@ -25,7 +26,7 @@ def cosine(first: Tensor, second: Tensor, out: Tensor | None = None) -> Tensor:
 
 
 def comparison_for(blocks: int) -> Compare:
-    """The cosine or, for releases that were blinded in so many blocks, the highest cosine over the blocks' signs."""
+    """Return the cosine or, for releases blinded in so many blocks, the highest cosine over the blocks' signs."""
     return partial(scores, blocks=blocks) if blocks else cosine
 
 
@@ -38,15 +39,12 @@ def unit(z: Tensor | np.ndarray) -> Tensor:
 def score_blocks(
     query: Tensor | np.ndarray, known: Tensor | np.ndarray, compare: Compare = cosine
 ) -> Iterator[tuple[int, Tensor]]:
-    """(first query row, scores against every known row) in blocks of bounded memory."""
+    """Yield (first query row, scores against every known row) in blocks of bounded memory."""
     query = unit(query)
     known = unit(known)
     size = max(_SCORES_PER_BLOCK // len(known), 1)
     for start in range(0, len(query), size):
         yield start, compare(query[start : start + size], known)
-
-
-_BARRED = -1e3  # far below any score, and finite, so that a row with no other neighbour still has a vote
 
 
 def nearest(
@@ -56,7 +54,7 @@ def nearest(
     groups: np.ndarray | None = None,
     compare: Compare = cosine,
 ) -> tuple[Tensor, Tensor]:
-    """Scores and positions of the nearest known rows.
+    """Return the scores and positions of the nearest known rows.
 
     With `groups`, the query rows are the first of the known rows, and each skips its own group.
     """
@@ -72,7 +70,7 @@ def nearest(
 
 
 def vote(cosines: Tensor, positions: Tensor, y: Tensor, sharpness: float) -> Tensor:
-    """Each class's share of the neighbours' weight, relative to its share of the rows: [query rows, classes]."""
+    """Return each class's share of the neighbours' weight, relative to its share of the rows: [queries, classes]."""
     shares = torch.bincount(y) / len(y)
     votes = cosines.new_zeros(len(cosines), len(shares)).scatter_add_(1, y[positions], (sharpness * cosines).softmax(1))
     return votes / shares.clamp_min(1e-12) - 1

@@ -14,7 +14,7 @@ def wilson(share: np.ndarray | float, draws: np.ndarray | float, z: float = Z_95
 
 
 def least_of_the_best(share: float, draws: float) -> float:
-    """An exact lower bound on a share that was picked as the highest of many."""
+    """Return an exact lower bound on a share that was picked as the highest of many."""
     hits = share * draws
     return float(stats.beta.ppf(_LUCK_OF_ONE, hits, draws - hits + 1)) if hits > 0 else 0.0
 
@@ -22,7 +22,7 @@ def least_of_the_best(share: float, draws: float) -> float:
 def interval_by_person(
     share: float, deviations: np.ndarray, draws: float, *, draws_if_all_agree: float | None = None
 ) -> tuple[float, float]:
-    """95 % Wilson interval, widened as far as one person's rows go together.
+    """Return the 95 % Wilson interval, widened as far as one person's rows go together.
 
     Args:
         share: The estimate.
@@ -40,27 +40,27 @@ def interval_by_person(
 
 
 def clustered_interval(hits: np.ndarray, trials: np.ndarray, people_per_trial: int = 1) -> tuple[float, float]:
-    """Of a rate, from each person's counts. An impostor pair is counted for both its people."""
+    """Return a rate's interval from each person's counts. An impostor pair is counted for both its people."""
     share = hits.sum() / trials.sum()
     deviations = people_per_trial * (hits - share * trials) / trials.sum()
     return interval_by_person(share, deviations, trials.sum() / people_per_trial)
 
 
 def genuine_interval(hits: np.ndarray, trials: np.ndarray) -> tuple[float, float]:
-    """Of a rate that each person has to themselves. However well a few people agree, the next may differ."""
+    """Return the interval of a rate that each person has to themselves. A few may agree, and the next differ."""
     low, high = clustered_interval(hits, trials)
     unmet = float(wilson(0, float(np.count_nonzero(trials)))[1])  # the share of people who may be unlike all of these
     return min(low, 1 - unmet), max(high, unmet)
 
 
 def interval_of_hits(is_hit: np.ndarray, people: np.ndarray) -> tuple[float, float]:
-    """A `genuine_interval` from single trials, each with its person."""
+    """Return the `genuine_interval` of single trials, each with its person."""
     person = np.unique(people, return_inverse=True)[1]
     return genuine_interval(np.bincount(person, is_hit), np.bincount(person))
 
 
 def widest_difference(values: np.ndarray, intervals: np.ndarray) -> tuple[float, float]:
-    """Interval of the greatest difference between any two of some independent figures, by Newcombe's method."""
+    """Return the interval of the greatest difference between two of some independent figures, by Newcombe's method."""
     below = values - intervals[:, 0]
     above = intervals[:, 1] - values
     differences = values[:, None] - values

@@ -1,4 +1,4 @@
-"""Scores of pairs of rows, and the rates at which they match."""
+"""Scores of pairs of rows, the rates at which they match, and where two unnamed rows count as one person."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,17 +13,19 @@ from dvpf.statistics.comparison import Compare, cosine, score_blocks, unit
 from dvpf.statistics.intervals import interval_of_hits
 from dvpf_gallery.thresholds import CHANCE_OF_SEEMING_ONE_PERSON, false_matches_allowed, match_threshold
 
+FIXED_SAME_PERSON_CUT = 0.5
 PHOTOS_PER_PERSON = 10  # or a few people would supply most genuine pairs
-ALL_PAIRS_ROWS = 8000
+_ALL_PAIRS_ROWS = 8000
 _PROBES_PER_BLOCK = 512
 _PAIRS_PER_BLOCK = 8192
 _PRODUCTS_PER_GATHER = 100  # a matrix product scores this many pairs in the time that it takes to gather one
 
+Cosines = TypeVar("Cosines", Tensor, np.ndarray)
 RowScorer = Callable[[Tensor, Tensor], Tensor]  # m and n row numbers to their scores, [m, n]
 
 
 class MatchScores:
-    """Of genuine pairs, which show one person, and of impostor pairs, which show two."""
+    """The scores of genuine pairs, which show one person, and of impostor pairs, which show two."""
 
     def __init__(self, genuine: np.ndarray, impostor: np.ndarray, owners: np.ndarray | None = None) -> None:
         """`owners` numbers the person of each genuine pair. Without it, each pair is of another."""
@@ -33,7 +35,7 @@ class MatchScores:
         self.impostor = np.sort(impostor)
 
     def rates(self, threshold: Any) -> tuple[Any, Any]:
-        """True and false match rates, at one threshold or at each of an array."""
+        """Return the true and false match rates, at one threshold or at each of an array."""
         true = 1 - np.searchsorted(self.genuine, threshold, "right") / len(self.genuine)
         false = 1 - np.searchsorted(self.impostor, threshold, "right") / len(self.impostor)
         return true, false
@@ -48,7 +50,7 @@ class MatchScores:
         return float(self.rates(self.impostor.dtype.type(self.threshold_at(fmr)))[0])
 
     def tmr_interval(self, fmr: float) -> tuple[float, float] | None:
-        """The lower end is at a threshold that keeps to `fmr` with 95 % confidence. None if the pairs give none."""
+        """Return the TMR's interval, if any. Its lower end is at a threshold that keeps `fmr` with 95 % confidence."""
         false_matches = int(stats.binom.ppf(0.05, len(self.impostor), fmr)) - 1
         if false_matches < 0:
             return None
@@ -57,7 +59,7 @@ class MatchScores:
         return low, high
 
     def _candidates(self) -> np.ndarray:
-        """Thresholds at each genuine score and just below it; no other does better."""
+        """Return thresholds at each genuine score and just below it; no other does better."""
         return np.concatenate([self.genuine, np.nextafter(self.genuine, -np.inf)])
 
     def equal_error_rate(self) -> float:
@@ -73,8 +75,8 @@ class MatchScores:
         return float((best + self.impostor[below - 1]) / 2 if below else best)  # the middle of the gap
 
 
-def verification_rows(identities: np.ndarray, most: int = ALL_PAIRS_ROWS) -> np.ndarray:
-    """The first photos of each person, for as many people as fit in `most` rows. Empty if no pairs result."""
+def verification_rows(identities: np.ndarray, most: int = _ALL_PAIRS_ROWS) -> np.ndarray:
+    """Return the first photos of as many people as fit in `most` rows, or none if they would make no pairs."""
     rows = np.flatnonzero(identities != MISSING)
     turn = np.random.default_rng(0).permutation(identities.max() + 1)[identities[rows]]
     rows = rows[np.argsort(turn, kind="stable")]
@@ -87,7 +89,7 @@ def verification_rows(identities: np.ndarray, most: int = ALL_PAIRS_ROWS) -> np.
 def all_pairs(
     z: np.ndarray, identities: np.ndarray, gallery: np.ndarray | None = None, compare: Compare = cosine
 ) -> MatchScores:
-    """Every pair of different rows; with `gallery`, the second row of a pair comes from there."""
+    """Score every pair of different rows; with `gallery`, the second row of a pair comes from there."""
     genuine = []
     impostor = []
     owners = []
@@ -102,7 +104,7 @@ def all_pairs(
 
 
 def pair_scores(z: np.ndarray, first: np.ndarray, second: np.ndarray, compare: Compare = cosine) -> np.ndarray:
-    """Scores of the listed pairs of rows."""
+    """Score the listed pairs of rows."""
     vectors = unit(z)
     scores = np.empty(len(first), np.float32)
     rows = np.flatnonzero(np.bincount(first))
@@ -127,7 +129,7 @@ def comparing(unit_rows: Tensor, compare: Compare = cosine) -> RowScorer:
 
 
 def rank_one(score: RowScorer, identities: np.ndarray) -> float:
-    """Each person's first row is enrolled, and their other rows search that gallery. Ties are drawn by lot."""
+    """Return the rank-1 rate if each person's first row is enrolled and the others search. Ties are drawn by lot."""
     _, enrolled, own = np.unique(identities, return_index=True, return_inverse=True)
     probes = np.setdiff1d(np.arange(len(identities)), enrolled)
     hits = 0.0
@@ -136,11 +138,6 @@ def rank_one(score: RowScorer, identities: np.ndarray) -> float:
         is_best = scores == scores.amax(1, keepdim=True)
         hits += float((is_best[torch.arange(len(rows)), torch.from_numpy(own)[rows]] / is_best.sum(1)).sum())
     return hits / len(probes)
-
-
-FIXED_SAME_PERSON_CUT = 0.5
-
-Cosines = TypeVar("Cosines", Tensor, np.ndarray)
 
 
 class HighestImpostors:
@@ -166,7 +163,7 @@ class HighestImpostors:
         self._dropped_ties += int((pool[:dropped] == self._highest[0]).sum())
 
     def chance_to_match(self, scores: np.ndarray) -> np.ndarray:
-        """1 above the threshold and 0 below it. A score that equals it is drawn by lot, so that the rate is met."""
+        """Return 1 above the threshold and 0 below it. A score that equals it is drawn by lot, to meet the rate."""
         threshold = match_threshold(self._highest, self._rate, pairs=self._pairs)
         ties = self._dropped_ties + (self._highest == threshold).sum()
         lot = (self._allowed - (self._highest > threshold).sum()) / ties
@@ -174,14 +171,14 @@ class HighestImpostors:
 
 
 def same_person_cut(rank: int) -> float:
-    """The whitened cosine that unrelated rows all but never reach: 0.45 at rank 192, and nearer 1 at a low rank."""
+    """Return the whitened cosine that unrelated rows all but never reach: 0.45 at rank 192, more at a low rank."""
     freedom = max(rank - 1, 1)
     t = stats.t.isf(CHANCE_OF_SEEMING_ONE_PERSON, freedom)
     return float(t / np.sqrt(freedom + t**2))
 
 
 def seem_one_person(cosines: Cosines, rank: int, *, cut: float | None = None) -> Cosines:
-    """Whether pairs of rows are too alike to be of two people.
+    """Say whether pairs of rows are too alike to be of two people.
 
     A fixed `cut` is for rows that are not white, and for a figure that must mean the same at every rank.
     """

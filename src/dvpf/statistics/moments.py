@@ -1,4 +1,4 @@
-"""First and second moments of X, overall and by class."""
+"""First and second moments of X, overall and by class; their shrinkage; and the axes that whiten them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,21 +10,24 @@ from torch import Tensor, linalg
 
 from dvpf.errors import DvpfError
 
+ROUNDING_NOISE = 1e-5  # of the largest variance
+_NARROW = 2048
+
 Number = TypeVar("Number", float, Tensor)
 
 
 def trust(rows: Number, rank: int, prior_rows_per_dimension: float) -> Number:
-    """The estimate's share of the mix. It is a half when there are as many rows as the prior has."""
+    """Return an estimate's share when it is mixed with a target, as if the target had rows of its own."""
     return rows / (rows + prior_rows_per_dimension * rank)
 
 
 def shrunk(estimate: Tensor, share: Tensor | float, target: Tensor | float = 1.0) -> Tensor:
-    """`share` is a `trust`. The usual target is the variance of whitened rows."""
+    """Mix an estimate with a target by its `trust`. The usual target is the variance of whitened rows."""
     return share * estimate + target - share * target
 
 
 def shrunk_covariance(centered: Tensor, rows: Tensor | float, prior_rows_per_dimension: float) -> Tensor:
-    """`shrunk` towards the identity, in one product. `rows` is the weight that the rows of `centered` add up to."""
+    """Return the covariance of `centered`, `shrunk` towards the identity. Its weights add up to `rows`."""
     rank = centered.shape[1]
     prior_rows = prior_rows_per_dimension * rank
     prior = prior_rows * torch.eye(rank, dtype=centered.dtype, device=centered.device)
@@ -73,7 +76,7 @@ class ClassMoments:
         comparisons: Iterable[Sequence["MomentFitter | Moments"]],
         prior_rows_per_dimension: float,
     ) -> "ClassMoments":
-        """Each comparison is the classes of one attribute in one source."""
+        """Gather the gaps. Each comparison is the classes of one attribute in one source."""
         rank = len(covariance)
         mean_gaps = [covariance.new_zeros(0, rank).float()]
         covariance_gaps = [covariance.new_zeros(0, rank, rank).float()]
@@ -92,7 +95,7 @@ class ClassMoments:
         return ClassMoments(self.covariance.to(device), self.mean_gaps.to(device), self.covariance_gaps.to(device))
 
     def whitened(self, projection: Tensor) -> Tensor:
-        """Rows [d, r] with the span of `projection`'s, whose outputs have unit covariance."""
+        """Return rows [d, r] with the span of `projection`'s, whose outputs have unit covariance."""
         return whitened_columns(projection, projection @ self.covariance @ projection.T, ridge=1e-6)
 
 
@@ -105,7 +108,7 @@ class CellSums:
         self.products = torch.zeros(cells, rank, rank, device=device)
 
     def update(self, rows: Tensor, shares: Tensor) -> None:
-        """`shares` [rows, cells] is how much each row counts in each cell."""
+        """Add rows. `shares` [rows, cells] is how much each counts in each cell."""
         for number, share in enumerate(shares.T):
             inside = share.nonzero()[:, 0]
             part = rows[inside]
@@ -120,7 +123,7 @@ class CellSums:
         self.products = total(self.products)
 
     def moments(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """The means and covariances of these cells."""
+        """Return the means and covariances of these cells."""
         means = self.sums[cells] / self.counts[cells, None]
         return means, self.products[cells] / self.counts[cells, None, None] - means[:, :, None] * means[:, None]
 
@@ -133,13 +136,10 @@ class Moments:
 
     @classmethod
     def of(cls, sums: CellSums, is_inside: Tensor) -> "Moments":
-        """Of the union of the cells at which `is_inside` is 1."""
+        """Return the moments of the union of the cells at which `is_inside` is 1."""
         count = float(is_inside @ sums.counts)
         mean = is_inside @ sums.sums / count
         return cls(count, mean, torch.tensordot(is_inside, sums.products, 1) / count - torch.outer(mean, mean))
-
-
-ROUNDING_NOISE = 1e-5  # of the largest variance
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ class Axes:
 
     @classmethod
     def of_rows(cls, centered: Tensor, freedom: int) -> "Axes":
-        """For fewer rows than columns, where the covariance would be larger than the rows themselves."""
+        """Find the axes by SVD, for fewer rows than columns, where the covariance would be larger than the rows."""
         _, singular, directions = linalg.svd(centered, full_matrices=False)
         return cls(singular.square().flip(0) / freedom, directions.T.flip(1))
 
@@ -164,12 +164,12 @@ class Axes:
         return self.variances[-1]
 
     def above(self, floor: Tensor) -> "Axes":
-        """Without the axes that hold only rounding noise."""
+        """Drop the axes that hold only rounding noise."""
         keep = self.variances > floor
         return Axes(self.variances[keep], self.directions[:, keep])
 
     def raised_to(self, floor: Tensor) -> "Axes":
-        """For a caller that needs every axis, and must not divide by zero."""
+        """Raise the variances to a floor, for a caller that needs every axis and must not divide by zero."""
         return Axes(self.variances.clamp_min(floor), self.directions)
 
     def whitener(self) -> Tensor:
@@ -186,7 +186,7 @@ class Axes:
 
 
 def whitened_columns(columns: Tensor, covariance: Tensor, ridge: float, least_ridge: float = 0.0) -> Tensor:
-    """Whitening for use inside a loss, since eigenvectors have no gradient where two variances meet.
+    """Whiten by Cholesky, for use inside a loss: eigenvectors have no gradient where two variances meet.
 
     `ridge` is a share of the mean variance.
     """
@@ -202,7 +202,7 @@ class Projection:
 
     @classmethod
     def fit(cls, z: np.ndarray, whiten: bool, floor: float = ROUNDING_NOISE) -> "Projection":
-        """Onto the principal directions that hold more than rounding noise."""
+        """Project onto the principal directions that hold more than rounding noise."""
         rows = torch.from_numpy(z).double()
         center, scale = rows.mean(0), torch.ones(z.shape[1], dtype=torch.float64)
         if whiten:  # standardising first keeps a tiny coordinate from being taken for noise
@@ -222,9 +222,6 @@ class Projection:
         return ((torch.from_numpy(z).double() - self.center) @ self.basis).float()
 
 
-_NARROW = 2048
-
-
 @dataclass(frozen=True)
 class Principal:
     """(x - center) @ basis has uncorrelated coordinates, the widest first, with a mean variance of 1."""
@@ -235,7 +232,7 @@ class Principal:
 
     @classmethod
     def fit(cls, chunks: Iterable[Tensor], shape: tuple[int, ...], name: str, noise_floor: float) -> "Principal":
-        """`shape` is that of all the chunks together, and `noise_floor` a share of the mean variance."""
+        """Fit to chunks whose `shape` together is given. `noise_floor` is a share of the mean variance."""
         rows, width = shape
         if width > max(rows, _NARROW):
             x = torch.cat(list(chunks)).double()
@@ -254,7 +251,7 @@ class Principal:
         return cls(center.float(), axes.scaler().flip(1).float(), deviations.flip(0).float())
 
     def widest(self, rank: int) -> "Principal":
-        """Without the narrow tail."""
+        """Keep the `rank` widest directions."""
         if rank >= len(self.deviations):
             return self
         scale = self.deviations[:rank].square().mean().sqrt()

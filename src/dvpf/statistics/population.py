@@ -15,14 +15,12 @@ _SUM_TO_ONE = 1e3  # the weight of that condition in a least-squares fit
 _NOISE_MARGIN = 2.0
 _LEAST_SHARE = 0.08
 _LEAST_GAP = 0.15  # between the means, in deviations. Two draws of one data set come closer than this
-_LEAST_SEPARATION = (
-    1.0  # of the rows that differ, in deviations. Half of a population cannot lie further from the whole
-)
+_LEAST_SEPARATION = 1.0  # of the rows that differ, in deviations. Half a population lies no further from the whole
 _UNLIKE_SPREAD = 0.03  # the deviations' squared differences, as a share of the variance
 
 
 def describe(prepared: Tensor) -> dict[str, list[float]]:
-    """Means and deviations of the scaled input. They are averages, and hold no row."""
+    """Return the means and deviations of the scaled input. They are averages, and hold no row."""
     rows = prepared[:, :_COORDINATES].double()
     return {"mean": rows.mean(0).round(decimals=2).tolist(), "deviation": rows.std(0).round(decimals=2).tolist()}
 
@@ -63,7 +61,7 @@ class _Reference:
 
 
 def _nearest_blend(sources: Sequence[Mapping[str, Any]], mean: np.ndarray, rows_per_person: float) -> _Reference:
-    """The training sources in the proportions that come closest to this mean: any blend of them was trained on."""
+    """Blend the training sources to come closest to this mean, since any blend of them was trained on."""
     means, deviations, rows = (np.array([source[key] for source in sources]) for key in ("mean", "deviation", "rows"))
     shares = nnls(np.vstack([means.T, np.full(len(rows), _SUM_TO_ONE)]), np.append(mean, _SUM_TO_ONE))[0]
     center = shares @ means
@@ -72,7 +70,7 @@ def _nearest_blend(sources: Sequence[Mapping[str, Any]], mean: np.ndarray, rows_
 
 
 def _moved_share(reference: _Reference, crowd: Crowd, overfit: float) -> float | None:
-    """If a share p of the rows has moved by s deviations, the mean moves by p·s and the variance grows by p(1-p)·s²."""
+    """Estimate the share p of rows that moved by s deviations: the mean moves by p·s, the variance by p(1-p)·s²."""
     variances = (reference.variances + overfit * reference.variances.mean()) / (1 + overfit)
     variances = variances * max(float(np.median(crowd.covariance.diagonal() / variances)), _LEAST_VARIANCE)
     gap = (crowd.mean - reference.mean) / np.sqrt(variances)
@@ -94,7 +92,7 @@ def _spreads_otherwise(reference: _Reference, crowd: Crowd, overfit: float) -> b
 
 
 def find_shift(sources: Sequence[Mapping[str, Any]], crowd: Crowd, width: int, rows_per_person: float) -> Shift | None:
-    """None unless the crowd differs from the sources by more than sampling explains.
+    """Return how the crowd differs from the sources, or None if sampling explains it.
 
     `width` is that of the raw vectors, and `rows_per_person` that of the training rows.
     """

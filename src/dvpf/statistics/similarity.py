@@ -1,4 +1,4 @@
-"""Utility without labels: how well Z keeps X's similarities and neighbours."""
+"""How well Z keeps X's similarities and neighbours, and whether the two belong together at all, row for row."""
 
 import numpy as np
 import torch
@@ -8,13 +8,16 @@ from dvpf.data.splits import subsample
 from dvpf.statistics.comparison import Compare, cosine, nearest
 from dvpf.statistics.matching import all_pairs, pair_scores
 
+LEAST_ROWS = 50  # for `are_related`
+_SURE = 5.0  # standard deviations above what a wrong pairing gives
+_NEIGHBOURS = 5
 _ROWS = 4000
 _PAIRS = 50_000
 _FMR = 1e-3
 
 
 def neighbours_kept(x: np.ndarray, z: np.ndarray, count: int, compare: Compare = cosine) -> float:
-    """The share of each row's `count` nearest rows in X that are among its nearest in Z."""
+    """Return the share of each row's `count` nearest rows in X that are among its nearest in Z."""
     rows = subsample(len(x), _ROWS, 0)
     own = np.arange(len(rows))
     count = min(count, len(rows) - 1)
@@ -24,7 +27,7 @@ def neighbours_kept(x: np.ndarray, z: np.ndarray, count: int, compare: Compare =
 
 
 def similarity_correlation(x: np.ndarray, z: np.ndarray, compare: Compare = cosine) -> float:
-    """Spearman's correlation between the scores of random pairs in X and in Z."""
+    """Return Spearman's correlation between the scores of random pairs in X and in Z."""
     rows = subsample(len(x), _ROWS, 0)
     pairs = np.random.default_rng(0).integers(len(rows), size=(2, _PAIRS))
     first, second = pairs[:, pairs[0] != pairs[1]]
@@ -34,7 +37,7 @@ def similarity_correlation(x: np.ndarray, z: np.ndarray, compare: Compare = cosi
 
 
 def crowding(x: np.ndarray, rank: int) -> float:
-    """The cosine that one pair in a thousand exceeds, in units of 1/√rank.
+    """Return the cosine that one pair in a thousand exceeds, in units of 1/√rank.
 
     It is 3.1 for evenly spread rows, about 4 for a face model's, and 9 to 12 for sentence and word vectors.
     """
@@ -42,16 +45,11 @@ def crowding(x: np.ndarray, rank: int) -> float:
 
 
 def close_pairs_kept(z: np.ndarray, z_of_views: np.ndarray, compare: Compare = cosine) -> float:
-    """The share of second views, of all rows in turn, that still match their row at a false match rate of 1e-3."""
+    """Return the share of second views, of all rows in turn, that still match their row at an FMR of 1e-3."""
     threshold = all_pairs(z, np.arange(len(z)), compare=compare).threshold_at(_FMR)
     views = np.arange(len(z_of_views))
     genuine = pair_scores(np.concatenate([z, z_of_views]), views % len(z), views + len(z), compare)
     return float((genuine > threshold).mean())
-
-
-LEAST_ROWS = 50
-_SURE = 5.0  # standard deviations above what a wrong pairing gives
-_NEIGHBOURS = 5
 
 
 def _standardised(rows: np.ndarray) -> np.ndarray:
@@ -61,14 +59,14 @@ def _standardised(rows: np.ndarray) -> np.ndarray:
 
 
 def _linear_evidence(x: np.ndarray, z: np.ndarray) -> float:
-    """Whether the cross-covariance of half the rows recurs in the other half."""
+    """Measure, in deviations, how far the cross-covariance of half the rows recurs in the other half."""
     in_x, in_z = (_standardised(rows[::2]) @ _standardised(rows[1::2]).T for rows in (x, z))
     agreement = in_x * in_z
     return float(agreement.sum() / (np.linalg.norm(agreement) or 1))
 
 
 def _neighbour_evidence(x: np.ndarray, z: np.ndarray) -> float:
-    """Whether rows keep more of their neighbours than they would by chance."""
+    """Measure, in deviations, how many more neighbours the rows keep than they would by chance."""
     own = np.arange(len(x))
     before, after = (nearest(rows, rows, _NEIGHBOURS, own)[1] for rows in (x, z))
     kept = int((before[:, :, None] == after[:, None]).sum())

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import dvpf
-from dvpf.training import training_data
 from support import BRIEF, ROOT, people
 
 
@@ -57,6 +56,6 @@ def test_few_wide_rows_need_no_covariance(monkeypatch):
 
 
 def test_a_failed_allocation_is_explained(monkeypatch):
-    monkeypatch.setattr(training_data, "row_lengths", lambda _: torch.empty(2**50))
+    monkeypatch.setattr(torch.linalg, "eigh", lambda _: torch.empty(2**50))
     with pytest.raises(dvpf.DvpfError, match="not enough memory for `train`"):
         dvpf.train(people(), "group")
