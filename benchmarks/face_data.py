@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dvpf.audit.data import assemble
 from dvpf.audit.evidence import Scope
-from dvpf.audit.mechanisms.own import OwnFunnel
+from dvpf.audit.mechanisms import OwnFunnel
 from dvpf.audit.results import Measurements
 from dvpf.audit.runner import Auditor
 from dvpf.data.readers import read_table

@@ -12,7 +12,7 @@ import pandas as pd
 import typer
 
 import dvpf
-from dvpf.attacks.campaign import ROW_HUNGRY
+from dvpf.attacks.suite import ROW_HUNGRY
 from dvpf.data.atomic import write_json
 from dvpf.data.readers import read_table
 from dvpf.models.release import FunnelBase

@@ -13,9 +13,8 @@ from dvpf.data.table import Table
 from dvpf.inference.loading import load_funnel
 from dvpf.inference.releasing import release_array
 from dvpf.report.figures import draw_confusion, panels, plot_style, save, short
-from dvpf.report.maps import embed, scatter
-from dvpf.report.sweep_plots import Cell, grouped, weights_of
-from dvpf.report.sweep_results import Sweep
+from dvpf.report.plots import embed, scatter
+from dvpf.report.sweep_results import Cell, Sweep, grouped, weights_of
 
 _MAP_ROWS = 1200
 _PEOPLE = 16

@@ -15,8 +15,7 @@ from dvpf.audit.runner import Auditor
 from dvpf.audit.sweep_summary import digest
 from dvpf.commands.audit_inputs import verification_inputs
 from dvpf.data.atomic import read_json, write_json
-from dvpf.report.sweep_plots import Cell
-from dvpf.report.sweep_results import Sweep, write_comparison
+from dvpf.report.sweep_results import Cell, Sweep, write_comparison
 
 ALPHAS = {"dispf": [0.1, 1, 10], "genpf": [0.1, 0.5, 1, 10]}
 _TRAINING_ROWS = 12_000  # an audit learns from two thirds of them

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvpf.attacks.scoring import confidence_interval
-from dvpf.audit.metrics import of_arrays
+from dvpf.audit.metrics import leakage_of
 from support import noise
 
 
@@ -18,12 +18,12 @@ def test_a_hidden_attribute_is_found(hiding):
     else:
         z[:, 0] = (z[:, 0] + 6 * s) * 1e-4
         z = np.concatenate([z, z[:, 1:], np.ones((len(z), 3))], 1) if "copies" in hiding else z
-    assert of_arrays.leakage(z, s)["strongest"] > 0.88
+    assert leakage_of(z, s)["strongest"] > 0.88
 
 
 def test_independent_labels_read_as_chance_even_when_unbalanced():
     z, s = noise(3000, classes=5)
-    found = of_arrays.leakage(z, s == 0)
+    found = leakage_of(z, s == 0)
     assert found["chance"] == 0.5 and found["strongest"] < 0.55 and found["majority_share"] > 0.75
 
 
@@ -50,4 +50,4 @@ def test_a_leak_is_found_despite(spoiler):
     z = z @ np.linalg.qr(np.random.default_rng(1).standard_normal((16, 16)))[0]
     if spoiler == "wild rows":
         z[:6] = 1e9
-    assert of_arrays.leakage(z, s)["strongest"] > 0.97
+    assert leakage_of(z, s)["strongest"] > 0.97

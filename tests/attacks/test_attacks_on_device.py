@@ -6,13 +6,11 @@ import numpy as np
 import torch
 
 import dvpf
-from dvpf.attacks.campaign import Campaign, every_attacker
-from dvpf.attacks.identities.linkage import link
-from dvpf.attacks.identities.linkers import LINKERS
-from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
-from dvpf.attacks.labelled_releases.regression import attack_number
+from dvpf.attacks.attribute_inference.regression import attack_number
+from dvpf.attacks.cells import AUDIT_SETTINGS
+from dvpf.attacks.linkage import LINKERS, link
 from dvpf.attacks.probes import fit_probe
-from dvpf.attacks.settings import AUDIT_SETTINGS
+from dvpf.attacks.suite import Campaign, every_attacker, votes_of_other_people
 from dvpf.attacks.views import Blinding, Views
 from narrow_audit import auditing_only
 from on_device import on_device
@@ -33,7 +31,7 @@ def everything():
     raw = Views(X[:KNOWN], X[KNOWN:])
     blinding = Blinding(3, has_signs=True)
     campaign = Campaign(given=raw, labels=Y[:KNOWN], classes=2, groups=WHO[:KNOWN], other_labels=[WHO[:KNOWN] % 2])
-    with mock.patch("dvpf.attacks.labelled_releases.trees_and_networks.fit_probe", one_epoch):
+    with mock.patch("dvpf.attacks.attribute_inference.classifiers.fit_probe", one_epoch):
         found = campaign.scores(Views(X[:KNOWN], X[KNOWN:], blinding), funnel_cells=torch.arange(KNOWN) % 3)
     assert list(found) == every_attacker()
     found["sampled"] = campaign.with_guessed_signs(Views(X[:KNOWN], X[-5:], Blinding(12, has_signs=True)))

@@ -8,15 +8,12 @@ import torch
 from scipy import stats
 
 import dvpf
-from dvpf.attacks.blinded.evidence import CellEvidence, NeighbourEvidence, sign_terms
-from dvpf.attacks.blinded.kernel import closeness, sharpness_for, unit_rows
-from dvpf.attacks.blinded.patterns import listed, sampled
-from dvpf.attacks.blinded.recovery import with_recovered_signs
-from dvpf.attacks.campaign import SIGN_SUMS, attack, cross_validated
-from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
-from dvpf.attacks.raw_rows.cells import Clustering
+from dvpf.attacks.attribute_inference.sign_free import closeness, sharpness_for, unit_rows
+from dvpf.attacks.attribute_inference.sign_sums import CellEvidence, NeighbourEvidence, listed, sampled, sign_terms
+from dvpf.attacks.cells import AUDIT_SETTINGS, Clustering
+from dvpf.attacks.inversion import with_recovered_signs
 from dvpf.attacks.scoring import strongest
-from dvpf.attacks.settings import AUDIT_SETTINGS
+from dvpf.attacks.suite import SIGN_SUMS, attack, cross_validated, votes_of_other_people
 from dvpf.attacks.views import Blinding, Views
 from dvpf.audit.data_checks import blinding_warnings
 from dvpf.models.blinded_funnel import BlindedFunnel, BlindedFunnelConfig

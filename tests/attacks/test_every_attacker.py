@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from dvpf.attacks.campaign import Campaign, every_attacker
-from dvpf.attacks.identities.linkage import link
-from dvpf.attacks.identities.linkers import LINKERS
-from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
-from dvpf.attacks.labelled_releases.regression import attack_number
+from dvpf.attacks.attribute_inference.regression import attack_number
+from dvpf.attacks.cells import AUDIT_SETTINGS
+from dvpf.attacks.linkage import LINKERS, link
 from dvpf.attacks.scoring import balanced_accuracy
-from dvpf.attacks.settings import AUDIT_SETTINGS
+from dvpf.attacks.suite import Campaign, every_attacker, votes_of_other_people
 from dvpf.attacks.views import Blinding, Views
 
 KNOWN = 1000

@@ -6,8 +6,8 @@ import torch
 from scipy.stats import multivariate_normal
 
 import dvpf
-from dvpf.attacks.campaign import attack
 from dvpf.attacks.scoring import balanced_accuracy, summarise
+from dvpf.attacks.suite import attack
 from dvpf.attacks.views import Views
 from dvpf.audit.sections.learning_curve import CurvePoint, is_rising
 from dvpf.statistics.cells import ClusterSettings, Gaussians

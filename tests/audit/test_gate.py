@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dvpf
-from dvpf.attacks.leakage_limits import allowed_score, judge_reading
+from dvpf.attacks.limits import allowed_score, judge_reading
 from dvpf.attacks.scoring import summarise
 from support import noise, people, written
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dvpf
-from dvpf.attacks.identities.linkage import FMR, accepted_pairs, link
+from dvpf.attacks.linkage import FMR, accepted_pairs, link
 from dvpf.audit.results import read_audit
 from dvpf.data.limits import MAX_CLASSES
 from dvpf.statistics.comparison import unit

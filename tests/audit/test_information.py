@@ -6,10 +6,8 @@ from scipy.special import softmax
 import dvpf
 from dvpf.attacks.probes import held_out_of
 from dvpf.audit.information import arimoto_information, complexity_bound, renyi_information
-from dvpf.audit.metrics import of_arrays
-from dvpf.audit.mine import mine
-from dvpf.audit.mine_hints import class_hints
-from dvpf.audit.mine_vectors import mine_between
+from dvpf.audit.metrics import mutual_information_of
+from dvpf.audit.mine import class_hints, mine, mine_between
 from dvpf.models.divergences import f_information
 from support import noise, only_attackers
 
@@ -25,7 +23,7 @@ def test_information_of_a_gaussian_mixture(classes, spacing):
     posterior = softmax(log_density, 1).clip(1e-300)
     truth = np.log2(classes) + np.average((posterior * np.log2(posterior)).sum(1), weights=np.exp(log_density).sum(1))
     with only_attackers("linear", "quadratic"):
-        found = of_arrays.mutual_information(z, s)
+        found = mutual_information_of(z, s)
     assert {name: found[name]["value"] for name in ESTIMATES} == pytest.approx(
         dict.fromkeys(ESTIMATES, truth), abs=0.05
     )
@@ -108,7 +106,7 @@ def test_mine_finds_a_difference_of_spread_in_wide_rows_and_none_where_there_is_
     log_ratio = np.square(z).sum(1) * (1 - widening**-2) / 2 - 64 * np.log(widening)
     truth = 1 - np.logaddexp(0, np.where(s == 1, -log_ratio, log_ratio)).mean() / np.log(2)
     with only_attackers("quadratic"):
-        found = of_arrays.mutual_information(z, s)
+        found = mutual_information_of(z, s)
     assert found["mine_mlp"]["value"] == pytest.approx(truth, abs=0.25 if truth > 0.1 else 0.01)
 
 

@@ -12,7 +12,7 @@ import dvpf
 from dvpf.audit.catalogue import QUICK
 from dvpf.audit.data import assemble
 from dvpf.audit.evidence import Scope
-from dvpf.audit.mechanisms.function import Function
+from dvpf.audit.foreign_mechanisms import Function
 from dvpf.audit.results import read_audit
 from dvpf.audit.runner import Auditor
 from dvpf.data.pairing import pair_rows

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dvpf
-from dvpf.audit.several_photos import Albums
+from dvpf.audit.sections.scenarios import Albums
 from dvpf_gallery.scores import blinded, pooled, unit
 from narrow_audit import auditing_only
 from support import only_attackers

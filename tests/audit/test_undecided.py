@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dvpf
-from dvpf.attacks.judging import judge_floor
+from dvpf.attacks.limits import judge_floor
 from dvpf.attacks.results import Check
 from dvpf.audit.results import Audit
 from dvpf.report.cards import model_card

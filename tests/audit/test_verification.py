@@ -5,9 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_curve
 
 import dvpf
-from dvpf.audit.matching.groups import PairCounts
-from dvpf.audit.matching.pairs import open_set
-from dvpf.audit.matching.protocols import pool_templates, verify_protocol
+from dvpf.audit.verification import PairCounts, open_set, pool_templates, verify_protocol
 from dvpf.data.file_names import file_names, locate
 from dvpf.data.importers.protocols import read_protocol
 from dvpf.data.readers import read_table

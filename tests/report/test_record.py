@@ -11,7 +11,7 @@ import pytest
 
 import dvpf
 from dvpf.attacks.results import Check
-from dvpf.audit.metadata import Line
+from dvpf.audit.measurements import Line
 from dvpf.audit.results import read_audit
 from dvpf.data.readers import read_table
 from dvpf.data.table import concatenate

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.attacks.raw_rows.cells import Clustering
-from dvpf.attacks.settings import AttackSettings
+from dvpf.attacks.cells import AttackSettings, Clustering
 from dvpf.attacks.views import Views
 
 MANY_CLASSES = 50

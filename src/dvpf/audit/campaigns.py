@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from dvpf.attacks.base import Scores
-from dvpf.attacks.campaign import ROW_HUNGRY, SIDE, Campaign, attack
-from dvpf.attacks.identities.strangers import seem_strangers
+from dvpf.attacks.linkage import seem_strangers
 from dvpf.attacks.results import Headline
 from dvpf.attacks.scoring import people_per_class, summarise
-from dvpf.attacks.unlabelled_rows import label_scores
+from dvpf.attacks.suite import ROW_HUNGRY, SIDE, Campaign, attack, label_scores
 from dvpf.attacks.views import Views
 from dvpf.audit.representation import Representation
 from dvpf.data.labels import MISSING

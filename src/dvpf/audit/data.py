@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dvpf.attacks.identities.linkage import linkable_rows
-from dvpf.attacks.labels import joint_labels
+from dvpf.attacks.limits import joint_labels
+from dvpf.attacks.linkage import linkable_rows
 from dvpf.audit.label_columns import FIRST_ROWS, candidates, is_row_id
 from dvpf.data.file_names import locate, names_like
 from dvpf.data.importers.choice import column_key

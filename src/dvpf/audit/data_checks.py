@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from dvpf.attacks.attribute_inference.classifiers import KERNEL_ROWS
 from dvpf.attacks.base import MANY_CLASSES
-from dvpf.attacks.labelled_releases.classifiers import KERNEL_ROWS
 from dvpf.attacks.views import IMAGE_SIDE, MOST_BLOCKS_TO_UNDO, Blinding, Views
 from dvpf.audit.data import AuditData
-from dvpf.audit.mechanisms.base import Arrays
+from dvpf.audit.mechanisms import Arrays
 from dvpf.data.splits import subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.statistics.neighbours import nearest

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 from pydantic import JsonValue
 
-from dvpf.attacks.campaign import SIDE, Scores
+from dvpf.attacks.base import Scores
 from dvpf.attacks.results import Headline, Reading
 from dvpf.attacks.scoring import examined
+from dvpf.attacks.suite import SIDE
 from dvpf.attacks.views import Views
 from dvpf.audit.campaigns import Campaigns
 from dvpf.audit.data import AuditData

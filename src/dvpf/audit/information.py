@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from dvpf.attacks.base import MANY_CLASSES
-from dvpf.audit.metadata import Figure
+from dvpf.audit.measurements import Figure
 from dvpf.data.splits import folds
 from dvpf.models.divergences import F_DIVERGENCES, f_information, gaussian_kl
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dvpf.attacks.leakage_limits import judge_number
+from dvpf.attacks.limits import judge_number
 from dvpf.attacks.preconditions import Doubt, about_coding, about_power, about_raw_rows, about_training_rows
 from dvpf.attacks.views import MOST_BLOCKS_TO_UNDO
 from dvpf.audit.section import Found

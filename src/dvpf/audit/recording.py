@@ -1,20 +1,162 @@
-"""Make the record of an audit that has run."""
+"""Make an audit's record: short names for its inputs, and hashes that tell later which data and rows it used."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 
-from dvpf.audit import hashes
 from dvpf.audit.catalogue import SECTIONS
-from dvpf.audit.data import Rows
-from dvpf.audit.inputs import Inputs
-from dvpf.audit.policy import Policy
-from dvpf.audit.record import FigureSource, Part, Record
+from dvpf.audit.data import AuditData, Rows
+from dvpf.audit.gate import Policy
+from dvpf.audit.record import FigureSource, Holds, Input, Part, Record
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import Findings
+from dvpf.data.importers.images import content_of
+from dvpf.data.importers.protocols import Protocol
+from dvpf.data.labels import MISSING, Labels, class_key
 from dvpf.data.stamps import row_fingerprints
+from dvpf.data.table import Source, Table
 from dvpf_gallery import __version__
+
+
+def _sha256(pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def file_hash(path: Path) -> str:
+    """As `sha256sum` prints it."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _contents(table: Table) -> Iterator[bytes]:
+    if table.images is not None:
+        yield from (hashlib.sha256(content_of(image)).digest() for image in table.images())
+    elif table.vectors is not None:
+        yield from (chunk.tobytes() for chunk in table.chunks())
+    for name in sorted(table.columns):
+        yield json.dumps([name, table.columns[name].to_pylist()], default=str).encode()
+
+
+def contents_hash(table: Table) -> str:
+    return _sha256(_contents(table))
+
+
+def protocol_hash(protocol: Protocol) -> str:
+    arrays = [protocol.first, protocol.second, protocol.same]
+    if protocol.fold is not None:
+        arrays.append(protocol.fold)
+    if protocol.templates is not None:
+        arrays += vars(protocol.templates).values()
+    return _sha256([json.dumps(protocol.files).encode(), *(array.astype("<f8").tobytes() for array in arrays)])
+
+
+def rows_hash(fingerprints: np.ndarray) -> str:
+    """Of the rows' own fingerprints, in any order."""
+    return _sha256([np.sort(fingerprints).tobytes()])[:16]
+
+
+def classes_hash(fingerprints: np.ndarray, labels: Labels) -> str:
+    """Of which row has which class, in any order."""
+    names = np.array([*map(class_key, labels.classes), ""])[np.where(labels.codes == MISSING, -1, labels.codes)]
+    order = np.lexsort((names, fingerprints))
+    return _sha256([fingerprints[order].tobytes(), json.dumps(names[order].tolist()).encode()])[:16]
+
+
+def people_hash(fingerprints: np.ndarray, people: np.ndarray) -> str:
+    """Of which rows share a person, in any order and however the people are numbered."""
+    first_row_of = np.full(people.max() + 1, np.iinfo(np.uint64).max, "<u8")
+    np.minimum.at(first_row_of, people, fingerprints)
+    pairs = np.stack([fingerprints, first_row_of[people]], 1)
+    return _sha256([pairs[np.lexsort(pairs.T)].tobytes()])[:16]
+
+
+def _path_of(table: Table) -> Path | None:
+    path = Path(table.name).expanduser()
+    return path.absolute() if path.exists() else None
+
+
+def _key(table: Table) -> object:
+    """A file that was read twice is one input."""
+    path = _path_of(table)
+    return path.resolve() if path else id(table)
+
+
+def _short_names(tables: Sequence[Table]) -> list[str]:
+    """The file's name. Files of one name also get their folder's, and then a number."""
+    paths = [_path_of(table) for table in tables]
+    file_names = [path.name for path in paths if path]
+    names = []
+    for table, path in zip(tables, paths, strict=True):
+        if path is None:
+            names.append(table.name)
+        else:
+            names.append(path.name if file_names.count(path.name) == 1 else f"{path.parent.name}/{path.name}")
+    return [name if names.count(name) == 1 else f"{name} {names[: n + 1].count(name)}" for n, name in enumerate(names)]
+
+
+def _table_entry(table: Table, name: str, holds: Holds) -> Input:
+    path = _path_of(table)
+    if path and path.is_file():
+        return Input(name=name, holds=holds, rows=len(table), sha256=file_hash(path), hash_of="file")
+    return Input(name=name, holds=holds, rows=len(table), sha256=contents_hash(table), hash_of="contents")
+
+
+def _protocol_entry(protocol: Protocol) -> Input:
+    name = protocol.path.name if protocol.path else protocol.name
+    pairs = len(protocol.same)
+    if protocol.path and protocol.path.is_file() and protocol.templates is None:  # templates span several files
+        return Input(name=name, holds="pairs", rows=pairs, sha256=file_hash(protocol.path), hash_of="file")
+    return Input(name=name, holds="pairs", rows=pairs, sha256=protocol_hash(protocol), hash_of="contents")
+
+
+def _sources_of(part: Rows) -> list[Source]:
+    """Those that gave at least one of its rows."""
+    sources = part.table.sources
+    if not sources:
+        return [Source(part.table)]
+    ends = np.cumsum([len(source.rows) for source in sources])
+    return [sources[number] for number in np.unique(np.searchsorted(ends, part.rows, "right"))]
+
+
+class Inputs:
+    def __init__(self, data: AuditData, releases: Sequence[Source] = ()) -> None:
+        self._protocol = data.protocol
+        self._tables: dict[object, tuple[Table, Holds]] = {}
+        for part in data.parts.values():
+            for source in part.table.sources or _sources_of(part):
+                self._add(source.rows, "rows")
+                for labels in source.labels:
+                    self._add(labels, "labels")
+        for source in releases:
+            self._add(source.rows, "releases")
+        names = _short_names([table for table, _ in self._tables.values()])
+        self._names = dict(zip(self._tables, names, strict=True))
+
+    def _add(self, table: Table, holds: Holds) -> None:
+        self._tables.setdefault(_key(table), (table, holds))
+
+    def entries(self) -> list[Input]:
+        """This reads every input once more, to hash it."""
+        found = [_table_entry(table, self._names[key], holds) for key, (table, holds) in self._tables.items()]
+        return found if self._protocol is None else [*found, _protocol_entry(self._protocol)]
+
+    def behind(self, part: Rows) -> list[str]:
+        """The names of the inputs that its rows came from."""
+        return list(dict.fromkeys(self._names[_key(source.rows)] for source in _sources_of(part)))
+
+    def without_paths(self, text: str) -> str:
+        full_names = {table.name: self._names[key] for key, (table, _) in self._tables.items()}
+        for full_name in sorted(full_names, key=len, reverse=True):
+            if Path(full_name).is_absolute():
+                text = text.replace(full_name, full_names[full_name])
+        return text
 
 
 def _part(part: Rows, x: np.ndarray, inputs: list[str]) -> Part:
@@ -22,9 +164,9 @@ def _part(part: Rows, x: np.ndarray, inputs: list[str]) -> Part:
     return Part(
         inputs=inputs,
         rows=len(part.rows),
-        rows_hash=hashes.rows_hash(fingerprints),
-        people_hash=None if part.identities is None else hashes.people_hash(fingerprints, part.groups),
-        label_hashes={name: hashes.classes_hash(fingerprints, labels) for name, labels in part.labels.items()},
+        rows_hash=rows_hash(fingerprints),
+        people_hash=None if part.identities is None else people_hash(fingerprints, part.groups),
+        label_hashes={name: classes_hash(fingerprints, labels) for name, labels in part.labels.items()},
     )
 
 

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from dvpf.attacks.blinded.recovery import with_recovered_signs
+from dvpf.attacks.inversion import with_recovered_signs
 from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.audit.data import AuditData
-from dvpf.audit.mechanisms.base import Arrays, Mechanism
-from dvpf.audit.metadata import FunnelFacts
+from dvpf.audit.measurements import FunnelFacts
+from dvpf.audit.mechanisms import Arrays, Mechanism
 from dvpf.data.stamps import blocks_of
 from dvpf.statistics.comparison import Compare, comparison_for
 from dvpf_gallery.scores import summed

@@ -4,13 +4,13 @@ A field with a default is left out of the file unless it was measured, and may b
 """
 
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 from pydantic import ValidationError, model_validator
 
 from dvpf.attacks.results import Check, Linkage, Result, Word
 from dvpf.audit.catalogue import SECTIONS
-from dvpf.audit.metadata import DataFacts, FunnelFacts, Line, OpenResult, Training
+from dvpf.audit.measurements import DataFacts, FunnelFacts, Line, OpenResult, Topic, Training
 from dvpf.audit.record import Record
 from dvpf.audit.section import Found, R, Section
 from dvpf.audit.sections.leakage import Leakage
@@ -107,3 +107,16 @@ def read_audit(path: Path) -> Audit:
     """`path` is a metrics.json, or the folder that holds one."""
     file = path / METRICS if path.is_dir() else path
     return as_audit(read_json(file, METRICS_FORMAT), file)
+
+
+def verdict(findings: Findings) -> list[Line]:
+    sections = sorted(SECTIONS, key=lambda section: section.line_order or section.order)
+    lines = [line for section in sections for line in section.lines(findings.by(section))]
+    return sorted(lines, key=lambda line: get_args(Topic).index(line.topic or "hidden"))
+
+
+def summary_rows(findings: Findings) -> list[list[str]]:
+    """A header, then one row per headline figure."""
+    is_decoded = findings.funnel is not None and findings.funnel.decoded_from is not None
+    header = ["", *("decoded" if is_decoded and side == "released" else side for side in findings.sides), "chance"]
+    return [header, *(row for section in SECTIONS for row in section.rows(findings.by(section)))]

@@ -7,10 +7,10 @@ from dvpf.audit import data_checks
 from dvpf.audit.campaigns import Campaigns
 from dvpf.audit.data import AuditData
 from dvpf.audit.evidence import Scope, Side
-from dvpf.audit.inputs import Inputs
 from dvpf.audit.measure import measure
-from dvpf.audit.mechanisms.base import Mechanism, Origin
-from dvpf.audit.metadata import DataFacts
+from dvpf.audit.measurements import DataFacts
+from dvpf.audit.mechanisms import Mechanism, Origin
+from dvpf.audit.recording import Inputs
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS_FORMAT, Findings, Measurements
 from dvpf.errors import warn

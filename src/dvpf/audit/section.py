@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter
 
 from dvpf.attacks.results import Check, Result
 from dvpf.audit.evidence import Attribute, Side
-from dvpf.audit.metadata import DataFacts, FunnelFacts, Line, OpenResult
+from dvpf.audit.measurements import DataFacts, FunnelFacts, Line, OpenResult
 from dvpf.audit.record import FigureSource
 
 R = TypeVar("R")  # a section's result for one side

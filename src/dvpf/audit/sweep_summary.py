@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
-from dvpf.audit.metadata import Figure
+from dvpf.audit.measurements import Figure
 from dvpf.audit.results import Measurements
 from dvpf.audit.sections import complexity as complexity_section
 from dvpf.audit.sections.similarity import NEIGHBOURS_KEPT

@@ -9,18 +9,21 @@ from typing import Any
 
 from dvpf.audit.catalogue import FULL, QUICK
 from dvpf.audit.data import TooFewToLink, assemble
-from dvpf.audit.gate import gate
+from dvpf.audit.foreign_mechanisms import FinishedRows
+from dvpf.audit.gate import gate, read_policy
 from dvpf.audit.label_columns import label_columns
-from dvpf.audit.mechanisms.base import Mechanism
-from dvpf.audit.mechanisms.finished import FinishedRows
-from dvpf.audit.mechanisms.own import OwnFunnel
-from dvpf.audit.policy import read_policy
+from dvpf.audit.mechanisms import Mechanism, OwnFunnel
 from dvpf.audit.recording import make_record
-from dvpf.audit.results import METRICS, Audit
+from dvpf.audit.results import METRICS, Audit, verdict
 from dvpf.audit.runner import Auditor
-from dvpf.audit.verdict import verdict
-from dvpf.commands.audit_inputs import verification_inputs
-from dvpf.commands.audit_mechanism import MechanismLike, finished_rows, open_mechanism, state_blocks, with_blocks
+from dvpf.commands.audit_inputs import (
+    MechanismLike,
+    finished_rows,
+    open_mechanism,
+    state_blocks,
+    verification_inputs,
+    with_blocks,
+)
 from dvpf.commands.options import as_names, check_seed
 from dvpf.data.labels import IDENTITY, person_column
 from dvpf.data.outputs import output_folder

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from dvpf.audit.comparability import Audits, method_warnings, row_warnings
 from dvpf.audit.results import METRICS, Audit, as_audit, read_audit
 from dvpf.data.outputs import output_folder
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.publishing.attachment import ATTACHED_AUDIT
-from dvpf.report.side_by_side import COMPARISON_PAGE, as_frame
+from dvpf.report.side_by_side import COMPARISON_PAGE, Audits, as_frame, method_warnings, row_warnings
 
 AuditLike = str | os.PathLike[str] | Mapping[str, object]
 

@@ -11,8 +11,7 @@ import yaml
 from jinja2 import Environment, StrictUndefined, Template
 
 from dvpf.audit.gate import gate_sentences
-from dvpf.audit.results import Audit
-from dvpf.audit.verdict import summary_rows
+from dvpf.audit.results import Audit, summary_rows
 from dvpf.inference.releasing import may_name_people, method_of
 from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.measured import CARD_SIGNATURE

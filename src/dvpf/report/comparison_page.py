@@ -8,14 +8,22 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dvpf.audit.comparability import Audits, have_same_rows
 from dvpf.audit.results import Measurements
 from dvpf.data.atomic import atomic_files, remove
 from dvpf.data.writers import write_frame
 from dvpf.report.figures import SIDE_COLOURS, data_uri, panels, plot_style, save
 from dvpf.report.first_page import without_middle
-from dvpf.report.side_by_side import COMPARISON_PAGE, as_frame, headline_leakage, shared_raw, table_rows, utility
-from dvpf.report.templating import TEMPLATES
+from dvpf.report.page import TEMPLATES
+from dvpf.report.side_by_side import (
+    COMPARISON_PAGE,
+    Audits,
+    as_frame,
+    have_same_rows,
+    headline_leakage,
+    shared_raw,
+    table_rows,
+    utility,
+)
 
 _PLOT = "tradeoff.png"
 _PANELS_IN_A_ROW = 3

@@ -11,8 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from dvpf.audit.gate import gate_sentences
-from dvpf.audit.results import Audit, Gate
-from dvpf.audit.verdict import summary_rows
+from dvpf.audit.results import Audit, Gate, summary_rows
 
 # What a sheet of A4 or Letter holds in the style sheet's type, beside the headings and the sign-off.
 _LINES = 55

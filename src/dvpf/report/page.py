@@ -1,12 +1,11 @@
 """report.html: one file, with no scripts and nothing to fetch."""
 
-import importlib
 import json
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from dvpf.audit.catalogue import SECTIONS
@@ -14,17 +13,23 @@ from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS, Audit
 from dvpf.audit.section import Section
 from dvpf.data.atomic import atomic_files
+from dvpf.inference.threshold_notice import score_name
 from dvpf.progress import status
 from dvpf.report.figures import data_uri, plot_style
-from dvpf.report.first_page import first_page, in_full
-from dvpf.report.maps import maps
-from dvpf.report.templating import TEMPLATES
-from dvpf.report.training_curves import training_curves
+from dvpf.report.first_page import first_page, in_full, without_middle
+from dvpf.report.plots import SECTION_PLOTS, maps, training_curves
+
+TEMPLATES = Environment(
+    loader=ChoiceLoader([PackageLoader("dvpf.report"), PackageLoader("dvpf.report", "sections")]),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
 def _plots(audit: Audit, section: Section[Any]) -> dict[str, str]:
-    module = f"dvpf.report.sections.{section.name}"
-    figures = importlib.import_module(module).plots(audit.by(section)) if find_spec(module) else {}
+    figures = SECTION_PLOTS[section.name](audit.by(section)) if section.name in SECTION_PLOTS else {}
     return {key: data_uri(figure) for key, figure in figures.items()}
 
 
@@ -67,3 +72,21 @@ def write_report(folder: Path, audit: Audit, arrays: list[Representation]) -> No
     with atomic_files(folder, last=METRICS) as staged:
         (staged / "report.html").write_text(page, encoding="utf-8")
         (staged / METRICS).write_text(json.dumps(audit.to_json(), indent=2, allow_nan=False), encoding="utf-8")
+
+
+def _percent(share: float | None, digits: int = 1) -> str:
+    return "n/a" if share is None else f"{100 * share:.{digits}f}%"
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+
+
+TEMPLATES.filters |= {
+    "percent": _percent,
+    "number": _number,
+    "without_middle": without_middle,
+    "score_name": score_name,
+}

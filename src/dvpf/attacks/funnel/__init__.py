@@ -1,1 +1,1 @@
-"""Attackers that also hold the funnel."""
+# TEMPORARY

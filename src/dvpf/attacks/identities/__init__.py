@@ -1,1 +1,1 @@
-"""Attackers that link releases of one person."""
+# TEMPORARY

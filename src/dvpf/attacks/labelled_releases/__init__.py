@@ -1,1 +1,1 @@
-"""Attackers that hold releases with their labels."""
+# TEMPORARY

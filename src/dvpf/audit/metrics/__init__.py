@@ -1,1 +1,73 @@
-"""The audit's metrics as `evaluate` modules. `dvpf.load_metric` opens them offline."""
+"""The audit's main figures for plain arrays. The modules here wrap them for `evaluate`, and open offline."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dvpf.audit.campaigns import Campaigns
+from dvpf.audit.catalogue import QUICK
+from dvpf.audit.data import assemble
+from dvpf.audit.evidence import Attribute, Side
+from dvpf.audit.representation import Representation
+from dvpf.audit.sections.information import measure_information
+from dvpf.audit.verification import summarise_pairs
+from dvpf.data.blinding import agreed_blocks, as_blinded, refuse_unstated_blinding
+from dvpf.data.readers import read_table
+from dvpf.errors import DvpfError, listing, warn
+from dvpf.statistics.matching import MatchScores
+
+_NAMES = ("leakage", "mutual_information", "verification")
+_LABEL = "label"
+
+
+def load_metric(name: str) -> Any:
+    """Open one of the audit's metrics as an `evaluate` module, from local files.
+
+    Args:
+        name: "leakage", "mutual_information" or "verification". The references of "mutual_information" are
+            class numbers, for I(S;Z), or vectors, for I(X;Z). For blinded vectors, pass `blocks` to `compute`; the
+            scores for "verification" come from `dvpf.compare`.
+
+    Returns:
+        The module.
+
+    Example:
+        >>> dvpf.load_metric("leakage").compute(predictions=z, references=classes)["strongest"]
+    """
+    if name not in _NAMES:
+        raise DvpfError(f"There is no metric {name!r}. Choose among {listing(_NAMES)}.")
+    import evaluate
+
+    return evaluate.load(str(Path(__file__).with_name(f"{name}.py")))
+
+
+def _attribute(z: Any, labels: Any, identities: Any, seed: int, blocks: int | None) -> Attribute:
+    table = read_table({"embedding": z, _LABEL: labels, **({} if identities is None else {"identity": identities})})
+    table = as_blinded(table, agreed_blocks({"blocks": blocks}))
+    if blocks is None:
+        refuse_unstated_blinding("the predictions", next(table.chunks()))
+    data = assemble([table], [_LABEL], seed=seed)
+    for message in data.notes:
+        warn(message)
+    given = Representation("given", data, {part: table.take(data.parts[part].rows) for part in ("attack", "test")})
+    return Attribute(Side(given, Campaigns(given), [_LABEL], QUICK), _LABEL)
+
+
+def leakage_of(z: Any, labels: Any, identities: Any = None, seed: int = 0, blocks: int | None = None) -> dict[str, Any]:
+    return _attribute(z, labels, identities, seed, blocks).headline.to_json()
+
+
+def mutual_information_of(
+    z: Any, labels: Any, identities: Any = None, seed: int = 0, blocks: int | None = None
+) -> dict[str, Any]:
+    figures = measure_information(_attribute(z, labels, identities, seed, blocks)).information
+    return {key: figure.to_json() for key, figure in figures.items()}
+
+
+def verification_of(scores: Any, is_genuine: Any) -> dict[str, Any]:
+    scores = np.asarray(scores)
+    is_genuine = np.asarray(is_genuine)
+    if set(np.unique(is_genuine)) != {0, 1} or not np.isfinite(scores).all():
+        raise DvpfError("Give finite scores, and references with both 1 (genuine pair) and 0 (impostor pair).")
+    return summarise_pairs(MatchScores(scores[is_genuine == 1], scores[is_genuine == 0])).to_json()

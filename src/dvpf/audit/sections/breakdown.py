@@ -5,8 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from dvpf.attacks.judging import unmeasured
-from dvpf.attacks.leakage_limits import judge_reading
+from dvpf.attacks.limits import judge_reading, unmeasured
 from dvpf.attacks.results import Check, Reading, Result
 from dvpf.attacks.scoring import examined
 from dvpf.audit.evidence import Attribute

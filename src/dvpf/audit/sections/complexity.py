@@ -2,7 +2,7 @@
 
 from dvpf.audit.evidence import Side
 from dvpf.audit.information import figure
-from dvpf.audit.metadata import Figure
+from dvpf.audit.measurements import Figure
 from dvpf.audit.section import Section
 
 

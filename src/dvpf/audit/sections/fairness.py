@@ -1,30 +1,77 @@
 """Who bears the errors: false rejects and false matches in each group, at one threshold for all."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated
 
+import numpy as np
 import torch
 from pydantic import Field
 
-from dvpf.attacks.judging import qualified, unmeasured
+from dvpf.attacks.limits import Estimate, judge, qualified, unmeasured
 from dvpf.attacks.preconditions import Doubt
 from dvpf.attacks.results import Check
 from dvpf.audit.data import MOST_SUBGROUPS, AuditData
 from dvpf.audit.evidence import Side
-from dvpf.audit.matching.gaps import judge_gap, judge_ratio
-from dvpf.audit.matching.groups import false_matches_by_group
-from dvpf.audit.matching.results import FalseMatches, FalseMatchesByGroup
-from dvpf.audit.metadata import Line
+from dvpf.audit.measurements import FalseMatches, FalseMatchesByGroup, GroupErrors, Line
 from dvpf.audit.preconditions import about_rows, about_skipped_columns
 from dvpf.audit.record import FigureSource
 from dvpf.audit.section import SHARE, Found, Limit, Section
 from dvpf.audit.sections import verification
 from dvpf.audit.sections.verification import Verified
+from dvpf.audit.verification import false_matches_by_group
 from dvpf.audit.wording import one_in, with_raw
 from dvpf.errors import listing
+from dvpf.statistics.intervals import widest_difference
 
+_WHO = "people across the groups"
 _GAPS = "gaps between groups"
 _NEARLY_ALL = 0.9
+
+
+def _people(groups: Sequence[FalseMatches]) -> int | None:
+    return sum(group.people or 0 for group in groups) or None
+
+
+def judge_gap(subject: str, groups: Sequence[GroupErrors], widest: float, doubts: Iterable[Doubt]) -> Check:
+    """Of the false reject rates."""
+    rates = np.array([group.fnmr for group in groups])
+    found = Estimate(
+        value=float(np.ptp(rates)),
+        interval=widest_difference(rates, np.array([group.fnmr_interval or (0, 1) for group in groups])),
+        best=0,
+        worst=1,
+        people=_people(groups),
+        who=_WHO,
+        show=lambda gap: f"{100 * gap:.1f} points",
+        is_share=False,
+    )
+    return judge(subject, found, widest, doubts)
+
+
+def judge_ratio(subject: str, groups: Sequence[FalseMatches], highest: float, doubts: Iterable[Doubt]) -> Check:
+    """Of the false match rates. A group with no false match leaves the ratio without an upper bound."""
+    intervals = np.array([group.fmr_interval or (0, 1) for group in groups])
+    rates = np.array([group.fmr for group in groups])
+    if rates.min() > 0:
+        value = rates.max() / rates.min()
+        low, high = np.exp(widest_difference(np.log(rates), np.log(intervals)))
+    else:
+        low = max(intervals[:, 0].max() / intervals[:, 1].min(), 1)
+        value = low
+        high = math.inf
+    found = Estimate(
+        value=value,
+        interval=(low, high),
+        best=1,
+        worst=math.inf,
+        people=_people(groups),
+        who=_WHO,
+        verb="is" if math.isfinite(high) else "is at least",
+        show=lambda ratio: f"{ratio:.1f}",
+        is_share=False,
+    )
+    return judge(subject, found, highest, doubts)
 
 
 class Fairness(Verified):

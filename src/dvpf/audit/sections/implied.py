@@ -6,7 +6,7 @@ from dvpf.attacks.results import Reading, Result
 from dvpf.attacks.scoring import reading
 from dvpf.audit.evidence import Attribute
 from dvpf.audit.information import posterior_information
-from dvpf.audit.metadata import Figure
+from dvpf.audit.measurements import Figure
 from dvpf.audit.section import Section
 
 _MOST_CLASSES_TO_CROSS = 2500

@@ -6,9 +6,8 @@ from dvpf.attacks.results import Result
 from dvpf.attacks.views import shrink
 from dvpf.audit.evidence import Attribute
 from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
-from dvpf.audit.metadata import Figure
-from dvpf.audit.mine import mine
-from dvpf.audit.mine_hints import class_hints
+from dvpf.audit.measurements import Figure
+from dvpf.audit.mine import class_hints, mine
 from dvpf.audit.representation import Representation
 from dvpf.audit.section import Section
 from dvpf.data.splits import subsample

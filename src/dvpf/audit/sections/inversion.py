@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dvpf.attacks.funnel.inversion import LinearInverse
+from dvpf.attacks.inversion import LinearInverse
 from dvpf.attacks.results import Result
 from dvpf.audit.evidence import Side
-from dvpf.audit.metadata import Line, not_hidden
+from dvpf.audit.measurements import Line, not_hidden
 from dvpf.audit.record import FigureSource
 from dvpf.audit.representation import Representation
 from dvpf.audit.section import Found, Section

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.judging import unmeasured
-from dvpf.attacks.labels import combinations_of
-from dvpf.attacks.leakage_limits import FEWER_COMBINATIONS, judge_combination, judge_reading
+from dvpf.attacks.limits import FEWER_COMBINATIONS, combinations_of, judge_combination, judge_reading, unmeasured
 from dvpf.attacks.results import Check, Headline
 from dvpf.audit.evidence import Side
-from dvpf.audit.metadata import Line
+from dvpf.audit.measurements import Line
 from dvpf.audit.preconditions import about_attack
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
 from dvpf.audit.sections import leakage

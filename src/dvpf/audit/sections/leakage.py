@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.judging import unmeasured, worst_of
-from dvpf.attacks.leakage_limits import allowed_score, is_class_exposed, judge_number, judge_reading
+from dvpf.attacks.limits import allowed_score, is_class_exposed, judge_number, judge_reading, unmeasured, worst_of
 from dvpf.attacks.preconditions import about_coding, about_thin_classes
 from dvpf.attacks.results import Check, Headline
-from dvpf.audit.metadata import Level, Line, OpenResult
+from dvpf.audit.measurements import Level, Line, OpenResult
 from dvpf.audit.preconditions import about_attack
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
 from dvpf.audit.sections import breakdown, learning_curve, numbers, subgroups

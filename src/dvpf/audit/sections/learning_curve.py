@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dvpf.attacks.campaign import SIDE, attack
 from dvpf.attacks.results import Headline, Result
 from dvpf.attacks.scoring import strongest
+from dvpf.attacks.suite import SIDE, attack
 from dvpf.audit.campaigns import WITH_UNLABELLED
 from dvpf.audit.evidence import Attribute
 from dvpf.audit.section import Section

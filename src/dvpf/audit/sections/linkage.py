@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
-from dvpf.attacks.identities.linkage import link
-from dvpf.attacks.judging import unmeasured
-from dvpf.attacks.leakage_limits import allowed_score, judge_linked
+from dvpf.attacks.limits import allowed_score, judge_linked, unmeasured
+from dvpf.attacks.linkage import link
 from dvpf.attacks.preconditions import about_linkers, about_raw_rows
 from dvpf.attacks.results import Check, Linkage, Reading, RepeatedReleases
 from dvpf.attacks.views import Views
 from dvpf.audit.data import rows_to_link
 from dvpf.audit.evidence import REPEATS, Side
-from dvpf.audit.metadata import Level, Line
+from dvpf.audit.measurements import Level, Line
 from dvpf.audit.preconditions import about_attack
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
 from dvpf.audit.wording import CLEAR_LEAK, ONE_ROW, SCENARIOS, one_in

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.labelled_releases.regression import attack_number
+from dvpf.attacks.attribute_inference.regression import attack_number
 from dvpf.attacks.results import AsNumber, Headline, Result
 from dvpf.audit.data import exact_values_of
 from dvpf.audit.evidence import Attribute

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.judging import unmeasured
-from dvpf.attacks.leakage_limits import judge_reading
+from dvpf.attacks.limits import judge_reading, unmeasured
 from dvpf.attacks.results import Check, Reading
 from dvpf.audit.evidence import Side
-from dvpf.audit.metadata import Line, not_hidden
+from dvpf.audit.measurements import Line, not_hidden
 from dvpf.audit.preconditions import about_attack
 from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
 from dvpf.data.labels import MISSING

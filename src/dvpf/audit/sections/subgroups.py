@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dvpf.attacks.campaign import attack
-from dvpf.attacks.judging import qualified, undecided, unmeasured, worst_of
-from dvpf.attacks.leakage_limits import judge_reading
+from dvpf.attacks.limits import judge_reading, qualified, undecided, unmeasured, worst_of
 from dvpf.attacks.preconditions import Doubt
 from dvpf.attacks.results import Check, Reading, Result
 from dvpf.attacks.scoring import examined, people_per_class
+from dvpf.attacks.suite import attack
 from dvpf.audit.data import MOST_SUBGROUPS
 from dvpf.audit.evidence import Attribute
 from dvpf.audit.preconditions import about_attribute, about_skipped_columns

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.campaign import attack
-from dvpf.attacks.judging import judge_floor, unmeasured
+from dvpf.attacks.limits import judge_floor, unmeasured
 from dvpf.attacks.preconditions import Doubt
 from dvpf.attacks.results import Check, Result
 from dvpf.attacks.scoring import reading
+from dvpf.attacks.suite import attack
 from dvpf.audit.evidence import Side
 from dvpf.audit.information import posterior_information
-from dvpf.audit.metadata import Figure
+from dvpf.audit.measurements import Figure
 from dvpf.audit.preconditions import about_rows
 from dvpf.audit.section import SHARE, Found, Limit, Section
 from dvpf.audit.sections.information import mine_figures

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dvpf.audit.metadata import Line, OpenResult
+from dvpf.audit.measurements import Line, OpenResult
 from dvpf.audit.section import Found, Section
 from dvpf.audit.sections import similarity, task, verification
 from dvpf.audit.sections.fairness import Fairness

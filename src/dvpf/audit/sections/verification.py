@@ -5,17 +5,21 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from dvpf.attacks.judging import judge_floor, qualified, undecided, unmeasured, worst_of
+from dvpf.attacks.limits import judge_floor, qualified, undecided, unmeasured, worst_of
 from dvpf.attacks.preconditions import Doubt, roughly
 from dvpf.attacks.results import Check, Result
 from dvpf.audit.evidence import Side
-from dvpf.audit.matching.groups import with_group_errors
-from dvpf.audit.matching.pairs import FALSE_ALARMS, FALSE_MATCH_RATES, verify_identities
-from dvpf.audit.matching.protocols import verify_protocol
-from dvpf.audit.matching.results import GroupErrors, Verification
+from dvpf.audit.measurements import GroupErrors, Verification
 from dvpf.audit.preconditions import about_rows
 from dvpf.audit.record import FigureSource
 from dvpf.audit.section import SHARE, Found, Limit, Section
+from dvpf.audit.verification import (
+    FALSE_ALARMS,
+    FALSE_MATCH_RATES,
+    verify_identities,
+    verify_protocol,
+    with_group_errors,
+)
 from dvpf.audit.wording import COST_TO_UTILITY, one_in, with_raw
 
 _HEADLINE_RATES = ("1e-3", "1e-4", "1e-5")

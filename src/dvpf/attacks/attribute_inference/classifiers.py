@@ -1,0 +1,239 @@
+"""Attackers of plain vectors: linear, Gaussian, kernel, mixture, neighbour, tree and network classifiers.
+
+Each weighs the classes equally.
+"""
+
+import math
+
+import numpy as np
+import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dvpf.attacks.base import MANY_CLASSES, Problem, attacker, both_sides
+from dvpf.attacks.cells import Clustering
+from dvpf.attacks.probes import fit_probe, private_seed
+from dvpf.attacks.views import View
+from dvpf.data.splits import subsample
+from dvpf.statistics.cells import Gaussians
+from dvpf.statistics.neighbours import nearest, vote
+from dvpf.statistics.shrinkage import shrunk, shrunk_covariance, trust
+
+QUERIES_PER_BLOCK = 2048
+_LOWEST_EXPONENT = -60  # below this, exp gives denormal numbers, which are slow
+KERNEL_ROWS = 10_000  # the SVC and kernel ridge grow faster than linearly, so they see at most this many
+MOST_CLASSES = 200  # beyond this a class has too few rows for several cells, and `quadratic` is the same attack
+_LOWEST_LOG_POSTERIOR = -30
+_NEIGHBOUR_ROWS = 100_000
+_EQUAL_VOTERS = 50
+_TUNING_ROWS = 4000
+_SHARPNESSES = (10, 20, 40, 160)
+
+
+def rbf(a: Tensor, b: Tensor, gamma: float) -> Tensor:
+    kernel = torch.addmm(-gamma * b.square().sum(1), a, b.T, alpha=2 * gamma)
+    return kernel.sub_(gamma * a.square().sum(1, keepdim=True)).clamp_(_LOWEST_EXPONENT, 0).exp_()
+
+
+def kernel_regression(known: Tensor, targets: Tensor, query: Tensor, gamma: float) -> Tensor:
+    """From `targets` for the known rows, [known rows, outputs], to guesses for the query rows."""
+    kernel = rbf(known, known, gamma)
+    kernel.diagonal().add_(1)
+    weights = torch.cholesky_solve(targets, torch.linalg.cholesky(kernel))
+    return torch.cat([rbf(part, known, gamma) @ weights for part in query.split(QUERIES_PER_BLOCK)])
+
+
+def _kernel_problem(view: View, y: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
+    """The known rows that fit, the query rows, the classes of the former, and a gamma for their spread."""
+    rows = subsample(len(y), max(KERNEL_ROWS, int(y.max()) + 1), 0, y.cpu().numpy())
+    known = view[0][rows]
+    return known, view[1], y[rows], 1 / max(float(known.var(0, correction=0).sum()), 1e-12)
+
+
+def _discriminant(view: View, y: Tensor) -> Tensor:
+    """Distances to the class means, in units of the spread inside a class."""
+    known, query = (rows.double() for rows in view)
+    means = known.new_zeros(int(y.max()) + 1, known.shape[1]).index_add_(0, y, known) / torch.bincount(y)[:, None]
+    residuals = known - means[y]
+    rank = known.shape[1]
+    freedom = max(len(known) - len(means), 1)
+    # The prior fades as rows come, or a direction that is tight inside each class would be blurred.
+    prior = rank / freedom
+    within = shrunk_covariance(residuals, freedom, prior) / trust(float(freedom), rank, prior)
+    directions = torch.linalg.solve(within, means.T)
+    return query.float() @ directions.float() - ((means.T * directions).sum(0) / 2).float()
+
+
+def _linear(view: View, y: Tensor) -> Tensor:
+    if y.max() >= MANY_CLASSES:  # logistic regression would take minutes
+        return _discriminant(view, y)
+    model = LogisticRegression(max_iter=300, class_weight="balanced").fit(view[0].cpu().numpy(), y.cpu().numpy())
+    return both_sides(model.decision_function(view[1].cpu().numpy()))
+
+
+def _class_gaussians(view: View, y: Tensor, prior_rows: float) -> Tensor:
+    known, query = view
+    rank = known.shape[1]
+    lengths = query.square().sum(1)
+    scores = []
+    for label in range(int(y.max()) + 1):
+        rows = known[y == label]
+        mean = rows.mean(0)
+        share = trust(float(len(rows)), rank, prior_rows)
+        floor = 1 - share
+        # The covariance is `floor` everywhere, and more along the class's own directions: few, for a small class.
+        # In float32 the decomposition can fail where a class spans few directions, as one colour's pixels do.
+        _, singular, directions = torch.linalg.svd((rows - mean).double(), full_matrices=False)
+        directions = directions.to(rows.dtype)
+        variances = shrunk(singular.to(rows.dtype).square() / len(rows), share)
+        along = (query @ directions.T - directions @ mean).square() @ (1 / variances - 1 / floor)
+        distances = (lengths - 2 * query @ mean + mean @ mean) / floor + along
+        scores.append(-(distances + (variances / floor).log().sum() + rank * math.log(floor)) / 2)
+    return torch.stack(scores, 1).log_softmax(1)
+
+
+@attacker()
+def linear(problem: Problem) -> Tensor:
+    return _linear(problem.views.white, problem.y)
+
+
+@attacker()
+def quadratic(problem: Problem) -> Tensor:
+    """One Gaussian per class. It reads what only the covariances tell."""
+    return _class_gaussians(problem.views.white, problem.y, problem.settings.quadratic_prior_rows)
+
+
+@attacker()
+def full_rank_linear(problem: Problem) -> Tensor:
+    return _linear(problem.views.full_rank, problem.y)
+
+
+@attacker()
+def full_rank_quadratic(problem: Problem) -> Tensor:
+    return _class_gaussians(problem.views.full_rank, problem.y, problem.settings.quadratic_prior_rows)
+
+
+@attacker(most_classes=MANY_CLASSES)
+def svc(problem: Problem) -> Tensor:
+    known, query, y, gamma = _kernel_problem(problem.views.plain, problem.y)
+    # The kernel as one matrix product is ten times quicker than libsvm's own.
+    model = SVC(kernel="precomputed", class_weight="balanced").fit(
+        rbf(known, known, gamma).cpu().numpy(), y.cpu().numpy()
+    )
+    return torch.cat(
+        [
+            both_sides(model.decision_function(rbf(q, known, gamma).cpu().numpy()))
+            for q in query.split(QUERIES_PER_BLOCK)
+        ]
+    )
+
+
+@attacker()
+def kernel_ridge(problem: Problem) -> Tensor:
+    known, query, y, gamma = _kernel_problem(problem.views.white, problem.y)
+    one_hot = known.new_zeros(len(y), problem.classes).scatter_(1, y[:, None], 1)
+    return kernel_regression(known, one_hot / one_hot.mean(0) - 1, query, gamma)
+
+
+def log_posterior(problem: Problem, clustering: Clustering) -> Tensor:
+    """[query rows, classes], with one Gaussian for each cell and the classes weighed equally."""
+    known, query = (rows[:, -2 * problem.settings.cell_dimensions :] for rows in problem.views.white)
+    members = ((number, *clustering.members(number)) for number in clustering.large_cells())
+    cells = ((number, known[rows], weights) for number, rows, weights in members)
+    gaussians = Gaussians.fit(cells, problem.settings.mixture_prior_rows)
+    densities = gaussians.log_densities(query)
+    label = gaussians.numbers.to(query.device) % clustering.classes
+    by_class = torch.stack([densities[:, label == c].logsumexp(1) for c in range(problem.classes)], 1)
+    return (by_class - torch.bincount(problem.y).log()).log_softmax(1).clamp_min(_LOWEST_LOG_POSTERIOR)
+
+
+@attacker(most_classes=MOST_CLASSES)
+def mixture(problem: Problem) -> Tensor:
+    clusterings = problem.clusterings()
+    return sum((log_posterior(problem, one) for one in clusterings), torch.zeros(())) / len(clusterings)
+
+
+@attacker(most_classes=MOST_CLASSES, needs_funnel_cells=True)
+def funnel_cells(problem: Problem) -> Tensor:
+    assert problem.funnel_cells is not None
+    return log_posterior(problem, Clustering.by_label(problem.funnel_cells, problem.y))
+
+
+def _vote(view: View, y: Tensor, voters: int, sharpness: float) -> Tensor:
+    known, query = view
+    rows = subsample(len(y), _NEIGHBOUR_ROWS, 0, y.cpu().numpy())
+    return vote(*nearest(query, known[rows], voters), y[rows], sharpness)
+
+
+@attacker()
+def neighbours(problem: Problem) -> Tensor:
+    half_a_class = max(len(problem.y) // (2 * problem.classes), 1)
+    return _vote(problem.views.native, problem.y, min(_EQUAL_VOTERS, half_a_class), 0)
+
+
+@attacker()
+def weighted_neighbours(problem: Problem) -> Tensor:
+    return _vote(problem.views.white, problem.y, problem.settings.voters, problem.settings.vote_sharpness)
+
+
+@attacker()
+def tuned_neighbours(problem: Problem) -> Tensor:
+    """The weighted vote with its geometry and sharpness chosen by leaving one known person out."""
+    rows = np.random.default_rng(0).permutation(subsample(len(problem.y), _NEIGHBOUR_ROWS, 0, problem.labels))
+    y = problem.y[rows]
+    truth = y[:_TUNING_ROWS]
+    voters = problem.settings.voters
+    tried = []
+    for known, query in (problem.views.plain, problem.views.white):
+        left_out = nearest(known[rows[:_TUNING_ROWS]], known[rows], voters, problem.groups[rows])
+        for sharpness in _SHARPNESSES:
+            is_right = vote(*left_out, y, sharpness).argmax(1) == truth
+            tried.append((float((is_right / torch.bincount(y)[truth]).sum()), sharpness, known, query))
+    _, sharpness, known, query = max(tried, key=lambda trial: trial[0])
+    return vote(*nearest(query, known[rows], voters), y, sharpness)
+
+
+@attacker(most_classes=MANY_CLASSES)
+def boosted_trees(problem: Problem) -> Tensor:
+    views = problem.views
+    y = problem.y
+    # Trees split along axes, so they get the given ones unless most of those are redundant.
+    known, query = views.native if views.white[0].shape[1] > views.known.shape[1] / 2 else views.white
+    model = HistGradientBoostingClassifier(
+        learning_rate=0.2,
+        max_iter=60,
+        max_leaf_nodes=15,
+        max_bins=32,
+        class_weight="balanced",
+        early_stopping=bool(torch.bincount(y).min() >= 50),
+        random_state=0,
+    )
+    return both_sides(model.fit(known.cpu().numpy(), problem.labels).decision_function(query.cpu().numpy()))
+
+
+def _mlp(view: View, problem: Problem) -> Tensor:
+    known, query = view
+    y = problem.y
+    weight = 1 / torch.bincount(y).float()
+    with private_seed(0):
+        net = nn.Sequential(nn.Linear(known.shape[1], 512), nn.GELU(), nn.Dropout(0.3), nn.Linear(512, len(weight)))
+        fit_probe(
+            net.to(known.device),
+            problem.groups,
+            lambda rows: F.cross_entropy(net(known[rows]), y[rows], weight),
+            lambda rows: float(((net(known[rows]).argmax(1) == y[rows]) * weight[y[rows]]).sum()),
+        )
+    return net(query).log_softmax(1)
+
+
+@attacker()
+def mlp(problem: Problem) -> Tensor:
+    return _mlp(problem.views.plain, problem)
+
+
+@attacker()
+def whitened_mlp(problem: Problem) -> Tensor:
+    return _mlp(problem.views.white, problem)

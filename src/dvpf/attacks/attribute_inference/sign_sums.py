@@ -1,0 +1,234 @@
+"""Attackers that learn from unblinded rows, as anyone who holds the funnel can, and then undo the blinding.
+
+A pattern is one sign, 1 or -1, for each block. Given some blinded rows, each kind of evidence returns a function from
+patterns, [rows or 1, patterns, blocks], to each class's log density there, [rows, patterns, classes]. The attackers sum
+over the patterns: all of them where they are few, and otherwise a sample of the likely ones.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dvpf.attacks.attribute_inference.classifiers import MOST_CLASSES
+from dvpf.attacks.attribute_inference.sign_free import class_shares, closeness, logarithm, sharpness_for, unit_rows
+from dvpf.attacks.base import Problem, attacker
+from dvpf.attacks.cells import Clustering
+from dvpf.attacks.views import Views
+from dvpf.statistics.shrinkage import shrunk_covariance
+from dvpf.statistics.whitening import ROUNDING_NOISE, Axes
+
+_CLOSEST_ROWS = 128
+_LOWEST_EXPONENT = -60  # below this, exp gives denormal numbers, which are slow
+MOST_BLOCKS_TO_LIST = 10
+CHAINS = 16
+_SWEEPS = 3  # over the blocks; the first only lets the chains settle
+_LEAST_STEPS = 48
+_MOST_STEPS = 128
+_CHAIN_WEIGHT = 0.5  # more would favour lucky chains where none is stuck
+# Cells that were fitted on a few hundred rows are far too sure of the signs, so their log density counts for less.
+_CELL_WEIGHT = 0.5
+_NEIGHBOUR_WEIGHT = 2.0
+_ROWS_AT_ONCE = 64
+_WITH_NEIGHBOURS = 0
+_CELLS_ALONE = 1
+
+Densities = Callable[[Tensor], Tensor]
+# Patterns, [rows or 1, patterns, blocks], to the log densities of some models, [rows, patterns, models, classes].
+Models = Callable[[Tensor], Tensor]
+
+
+def sign_terms(patterns: Tensor) -> Tensor:
+    """For each block in turn: 1, its sign times that of each later block, and its sign alone."""
+    blocks = patterns.shape[-1]
+    first, second = torch.triu_indices(blocks, blocks + 1, device=patterns.device)
+    padded = F.pad(patterns, (0, 1), value=1.0)
+    return padded[..., first] * padded[..., second]
+
+
+@dataclass(frozen=True)
+class CellEvidence:
+    """One Gaussian for each cell. Its exponent is a weighted sum of `sign_terms`, so a pattern costs little."""
+
+    # For each block, the exponent's matrix between it and itself and each later one: [those, block width², cells].
+    quadratic: list[Tensor]
+    linear: Tensor  # [blocks, block width, cells]
+    constant: Tensor  # [cells]
+    classes: Tensor  # [cells, classes]: one over the rows of the cell's class, and 0 for the others
+
+    @classmethod
+    def fit(cls, known: Tensor, y: Tensor, clustering: Clustering, prior_rows: float) -> "CellEvidence":
+        """`known` is [rows, blocks, block width], with its signs."""
+        _, blocks, width = known.shape
+        rows = known.flatten(1)
+        axes = Axes.of_covariance(torch.atleast_2d(rows.T.cov(correction=0)).double())
+        whitener = axes.raised_to(ROUNDING_NOISE * axes.largest.clamp_min(1)).whitener().float()
+        white = rows @ whitener
+        numbers = clustering.large_cells()
+        precisions = []
+        linear = []
+        constant = []
+        for number in numbers:
+            members, weights = clustering.members(number)
+            count = weights.sum()
+            mean = weights @ white[members] / count
+            scaled = (white[members] - mean) * weights.sqrt()[:, None]
+            root = torch.linalg.cholesky(shrunk_covariance(scaled, count, prior_rows))
+            to_cell = torch.linalg.solve_triangular(root, torch.column_stack([whitener.T, mean]), upper=False)
+            precisions.append(to_cell[:, :-1].T @ to_cell[:, :-1])
+            linear.append(to_cell[:, -1] @ to_cell[:, :-1])
+            constant.append(count.log() - root.diagonal().log().sum() - to_cell[:, -1].square().sum() / 2)
+        by_pair = torch.stack(precisions).view(-1, blocks, width, blocks, width).permute(1, 3, 2, 4, 0)
+        quadratic = [-by_pair[block, block:].flatten(1, 2).contiguous() for block in range(blocks)]
+        for matrices in quadratic:
+            matrices[0] /= 2  # every other pair of blocks occurs twice in the exponent
+        sizes = torch.bincount(y)
+        classes = F.one_hot(y.new_tensor(numbers) % clustering.classes, len(sizes)) / sizes
+        return cls(quadratic, torch.stack(linear, 1).view(blocks, width, -1), torch.stack(constant), classes)
+
+    def of(self, query: Tensor) -> Densities:
+        """The function takes the patterns' `sign_terms`, which several clusterings can share."""
+        by_block = query.transpose(0, 1)
+        parts = []
+        for block, matrices in enumerate(self.quadratic):
+            products = by_block[block, :, :, None] * by_block[block:, :, None]
+            parts += [products.flatten(2) @ matrices, (by_block[block] @ self.linear[block])[None]]
+        weights = torch.cat(parts).transpose(0, 1).contiguous()
+        weights[:, 0] += self.constant
+
+        def densities(terms: Tensor) -> Tensor:
+            exponents = terms @ weights
+            highest = exponents.amax(2, keepdim=True)
+            return logarithm(exponents.sub_(highest).clamp_min_(_LOWEST_EXPONENT).exp_() @ self.classes) + highest
+
+        return densities
+
+
+class NeighbourEvidence:
+    """The known rows' vote. The closest are weighed under each pattern, and the rest by their mean over all."""
+
+    def __init__(self, known: Tensor, y: Tensor, query: Tensor) -> None:
+        self._known = unit_rows(known)
+        self._query = unit_rows(query) * sharpness_for(known)
+        self._shares = class_shares(y)
+        closest = []
+        rest = []
+        for part in closeness(self._query, self._known, 1.0):
+            closest.append(part.topk(min(_CLOSEST_ROWS, len(known))).indices)
+            rest.append(part.scatter_(1, closest[-1], 0) @ self._shares)
+        self._closest = torch.cat(closest)
+        self._rest = torch.cat(rest)
+
+    def _products(self, rows: slice) -> Tensor:
+        """[rows, closest rows, blocks]"""
+        return (self._known[self._closest[rows]] * self._query[rows, None]).sum(3)
+
+    def patterns_of_closest(self, rows: slice, count: int) -> Tensor:
+        """[rows, at most count, blocks]: those that agree with each of the closest rows."""
+        return torch.where(self._products(rows)[:, :count] < 0, -1.0, 1.0)
+
+    def of(self, rows: slice) -> Densities:
+        products = self._products(rows).mT
+        shares = self._shares[self._closest[rows]]
+        return lambda patterns: logarithm((patterns @ products).exp_() @ shares + self._rest[rows, None])
+
+
+@dataclass(frozen=True)
+class SignSum:
+    posteriors: Tensor  # [rows, models, classes], as logarithms
+    likeliest: Tensor  # [rows, blocks], by the first model
+
+    @classmethod
+    def over(cls, patterns: Tensor, densities: Tensor, log_weights: Tensor | float) -> "SignSum":
+        best = densities[:, :, 0].logsumexp(2).argmax(1)
+        likeliest = patterns.expand(len(best), -1, -1)[torch.arange(len(best)), best]
+        return cls((densities + log_weights).logsumexp(1).log_softmax(2), likeliest)
+
+
+def listed(models: Models, blocks: int, device: torch.device) -> SignSum:
+    bits = torch.arange(2**blocks, device=device)[:, None] >> torch.arange(blocks, device=device) & 1
+    patterns = (1.0 - 2.0 * bits)[None]
+    return SignSum.over(patterns, models(patterns), 0.0)
+
+
+def sampled(models: Models, start: Tensor, generator: torch.Generator) -> SignSum:
+    """By Gibbs sampling under the first model, in chains that begin at `start`, [rows, chains, blocks]."""
+    blocks = start.shape[2]
+    steps = min(max(_SWEEPS * blocks, _LEAST_STEPS), _MOST_STEPS)
+    draws = torch.rand(steps, *start.shape[:2], generator=generator).to(start.device)
+    patterns = start
+    densities = models(patterns)
+    visited = []
+    for step in range(steps):
+        flipped = patterns.clone()
+        flipped[..., step % blocks] *= -1
+        offered = models(flipped)
+        odds = offered[:, :, 0].logsumexp(2) - densities[:, :, 0].logsumexp(2)
+        is_taken = (draws[step] < odds.sigmoid())[..., None]
+        patterns = flipped.where(is_taken, patterns)
+        densities = offered.where(is_taken[..., None], densities)
+        if step >= steps // _SWEEPS:
+            visited.append((patterns, densities))
+    patterns, densities = (torch.stack(parts, 1) for parts in zip(*visited, strict=True))
+    totals = densities[..., :1, :].logsumexp(4, keepdim=True)
+    # A likely pattern is already drawn more often, so its density must not count a second time. But where the signs
+    # are plain to see, a chain can stick at a poor pattern, so each chain counts by how well it did on average.
+    log_weights = _CHAIN_WEIGHT * totals.mean(1, keepdim=True) - totals
+    return SignSum.over(patterns.flatten(1, 2), densities.flatten(1, 2), log_weights.flatten(1, 2))
+
+
+def _models(cells: list[Densities], neighbours: Densities) -> Models:
+    def densities(patterns: Tensor) -> Tensor:
+        terms = sign_terms(patterns)
+        by_cells = _CELL_WEIGHT * torch.stack([one(terms) for one in cells]).mean(0)
+        return torch.stack([by_cells + _NEIGHBOUR_WEIGHT * neighbours(patterns), by_cells], 2)
+
+    return densities
+
+
+def _sign_sum(problem: Problem) -> SignSum:
+    known, query = problem.views.blockwise
+    blocks = known.shape[1]
+    clusterings = problem.clusterings()
+    if problem.funnel_cells is not None:
+        clusterings = [*clusterings, Clustering.by_label(problem.funnel_cells, problem.y)]
+    cells = [CellEvidence.fit(known, problem.y, one, problem.settings.mixture_prior_rows) for one in clusterings]
+    neighbours = NeighbourEvidence(known, problem.y, query)
+    generator = torch.Generator().manual_seed(0)
+    sums = []
+    for start in range(0, len(query), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        models = _models([one.of(query[rows]) for one in cells], neighbours.of(rows))
+        if blocks <= MOST_BLOCKS_TO_LIST:
+            sums.append(listed(models, blocks, query.device))
+        else:
+            sums.append(sampled(models, neighbours.patterns_of_closest(rows, CHAINS), generator))
+    return SignSum(torch.cat([one.posteriors for one in sums]), torch.cat([one.likeliest for one in sums]))
+
+
+def with_guessed_signs(problem: Problem) -> Views:
+    """The unblinded known rows, and each query row under its likeliest pattern."""
+    views = problem.views
+    signs = problem.once(_sign_sum).likeliest.cpu().numpy()
+    return Views(views.as_given, views.query * signs.repeat(views.query.shape[1] // signs.shape[1], 1)).on_device
+
+
+@attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture",))
+def signs_summed(problem: Problem) -> Tensor:
+    """The mixture of Gaussian cells, summed over the patterns."""
+    return problem.once(_sign_sum).posteriors[:, _CELLS_ALONE]
+
+
+@attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture_and_neighbours",))
+def signs_summed_with_neighbours(problem: Problem) -> Tensor:
+    """The cells and the neighbours are multiplied before the sum, so that each helps the other to the signs."""
+    return problem.once(_sign_sum).posteriors[:, _WITH_NEIGHBOURS]
+
+
+@attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture_and_neighbours",))
+def signs_guessed(problem: Problem) -> Tensor:
+    """Attackers of plain vectors, once the signs are guessed. It is for rows that give their signs away."""
+    plain = replace(problem, views=with_guessed_signs(problem))
+    return plain.standardised(("quadratic", "weighted_neighbours")).sum(2)

@@ -1,1 +1,0 @@
-"""Attackers that know how releases were blinded. They sum over the lost signs, guess them, or need none."""

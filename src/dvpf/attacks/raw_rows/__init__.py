@@ -1,1 +1,0 @@
-"""Attackers that also hold the raw rows behind their releases."""

@@ -1,0 +1,194 @@
+"""Run fresh attackers. The audit, the fit's own check and --max-leakage all do it through a `Campaign`."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dvpf.attacks.attribute_inference import sign_sums
+from dvpf.attacks.attribute_inference.sign_free import class_densities, sharpness_for, unit_rows
+from dvpf.attacks.base import ATTACKERS, Problem, Scores
+from dvpf.attacks.cells import AUDIT_SETTINGS, AttackSettings, Clustering, find_clusterings
+from dvpf.attacks.scoring import strongest
+from dvpf.attacks.views import NOT_BLINDED, Blinding, Views
+from dvpf.data.splits import folds, hold_out
+from dvpf.runtime import statistics_device
+from dvpf.statistics.neighbours import nearest, vote
+from dvpf.statistics.whitening import Projection
+
+QUICK = ("linear", "quadratic", "weighted_neighbours")
+ROW_HUNGRY = ("weighted_neighbours", "mixture", "mixture_and_neighbours")  # those that gain most from more rows
+SIDE = ("linear", "quadratic", "kernel_ridge", "mlp", *ROW_HUNGRY)  # for the figures beside the headline
+SIGN_SUMS = ("signs_summed", "signs_summed_with_neighbours")  # the strongest against blinded rows, for one price
+_HELD_OUT_SHARE = 0.25
+
+
+def every_attacker() -> list[str]:
+    return list(ATTACKERS)
+
+
+def _with_companions(names: Sequence[str]) -> list[str]:
+    """A list of attackers that was chosen for plain vectors must not be blind against blinded ones."""
+    companions = [name for name in every_attacker() if set(ATTACKERS[name].accompanies) & set(names)]
+    return list(dict.fromkeys([*companions, *names]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Campaign:
+    """The attackers of one label. The cells that they find in the given rows serve against every release of those."""
+
+    given: Views  # the raw rows if the attackers hold them, and otherwise the vectors under attack
+    labels: np.ndarray  # of the known rows
+    classes: int
+    groups: np.ndarray | None = None  # the known rows' people; without it, each row is one
+    other_labels: Sequence[np.ndarray] = ()  # whatever else is known about those rows
+    thorough: bool = False  # finds the cells several times over
+    settings: AttackSettings = AUDIT_SETTINGS
+
+    @cached_property
+    def _y(self) -> Tensor:
+        return torch.from_numpy(self.labels).unique(return_inverse=True)[1].to(statistics_device())
+
+    @cached_property
+    def _clusterings(self) -> list[Clustering]:
+        signed = Views(self.given.as_given, self.given.query) if self.given.blinding.has_signs else self.given
+        return find_clusterings(signed.on_device.white[0], self._y, self.other_labels, self.thorough, self.settings)
+
+    def _problem(self, views: Views, funnel_cells: Tensor | None = None) -> Problem:
+        return Problem(
+            views=views.on_device,
+            y=self._y,
+            groups=np.arange(len(self.labels)) if self.groups is None else self.groups,
+            clusterings=lambda: self._clusterings,
+            settings=self.settings,
+            raw=None if views is self.given else self.given.on_device,
+            funnel_cells=None if funnel_cells is None else funnel_cells.to(self._y.device),
+        )
+
+    def with_guessed_signs(self, views: Views) -> np.ndarray:
+        """The blinded query rows, each under the signs that these attackers find likeliest."""
+        return sign_sums.with_guessed_signs(self._problem(views)).query
+
+    def scores(self, views: Views, names: Sequence[str] | None = None, *, funnel_cells: Tensor | None = None) -> Scores:
+        """Run the named attackers, or all, on the given rows or on a release of them.
+
+        An attacker that lacks what it needs is left out. A class that no known row has is never guessed.
+        """
+        present = np.unique(self.labels)
+        problem = self._problem(views, funnel_cells)
+        scores = {}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="sklearn")  # an attacker that has not converged still counts
+            for name in _with_companions(names) if names else every_attacker():
+                if ATTACKERS[name].can_attack(problem):
+                    own = problem.scores_of(name) if len(present) > 1 else torch.zeros(len(views.query), 1)
+                    scores[name] = np.full((len(own), self.classes), float(own.min()) - 1, np.float32)
+                    scores[name][:, present] = own.cpu().numpy()
+        return scores
+
+
+def attack(
+    views: Views,
+    labels: np.ndarray,
+    classes: int,
+    names: Sequence[str] | None = None,
+    *,
+    groups: np.ndarray | None = None,
+    raw: Views | None = None,
+) -> Scores:
+    """A campaign against one set of vectors."""
+    campaign = Campaign(given=raw or views, labels=labels, classes=classes, groups=groups, thorough=names is None)
+    return campaign.scores(views, names)
+
+
+def cross_validated(
+    z: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    *,
+    groups: np.ndarray,
+    names: Sequence[str] | None,
+    count: int,
+    raw: np.ndarray | None = None,
+    funnel_cells: Tensor | None = None,
+    settings: AttackSettings = AUDIT_SETTINGS,
+    blinding: Blinding = NOT_BLINDED,
+    only_asked: np.ndarray | None = None,
+) -> Scores:
+    """Scores for every row, from `count` campaigns that each saw neither it nor its group.
+
+    No campaign learns from the rows that `only_asked` marks.
+    """
+    fold_of = folds(groups, count, 0, labels)
+    masks = [fold_of == fold for fold in np.unique(fold_of)]
+    if len(masks) < 2:  # one fold leaves no rows to learn from
+        return {}
+    by_fold = []
+    for held in masks:
+        known = ~held if only_asked is None else ~held & ~only_asked
+        views = Views(z[known], z[held], blinding)
+        given = views if raw is None else Views(raw[known], raw[held])
+        campaign = Campaign(given=given, labels=labels[known], classes=classes, groups=groups[known], settings=settings)
+        by_fold.append(
+            campaign.scores(views, names, funnel_cells=None if funnel_cells is None else funnel_cells[known])
+        )
+    order = np.argsort(np.concatenate([np.flatnonzero(held) for held in masks]))
+    in_every_fold = [name for name in by_fold[0] if all(name in found for found in by_fold)]
+    return {name: np.concatenate([found[name] for found in by_fold])[order] for name in in_every_fold}
+
+
+def votes_of_other_people(
+    z: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    groups: np.ndarray,
+    settings: AttackSettings,
+    blinding: Blinding = NOT_BLINDED,
+) -> np.ndarray:
+    """`weighted_neighbours` with one person left out at a time, which gives it more rows than folds do.
+
+    The first `len(groups)` rows are scored. Any further rows only vote.
+    """
+    y = torch.from_numpy(labels).to(statistics_device())
+    everyone = np.concatenate([groups, np.full(len(z) - len(groups), -1)])
+    if blinding.blocks:
+        rows = unit_rows(Views(z, z[:1], blinding).on_device.blockwise[0])
+        votes = class_densities(rows[: len(groups)], rows, y, sharpness_for(rows), everyone).exp()
+    else:
+        white = Projection.fit(z, whiten=True)(z).to(y.device)
+        near = nearest(white[: len(groups)], white, settings.voters, everyone)
+        votes = vote(*near, y, settings.vote_sharpness)
+    return np.pad(votes.cpu().numpy(), ((0, 0), (0, classes - votes.shape[1])), constant_values=-1)
+
+
+def best_labeller(
+    x: np.ndarray, y: np.ndarray, classes: int, people: np.ndarray, labellers: Sequence[str], settings: AttackSettings
+) -> tuple[str, float]:
+    """With its balanced accuracy on labelled people whom it did not see."""
+    held = hold_out(people, _HELD_OUT_SHARE, 0, y)
+    views = Views(x[~held], x[held])
+    campaign = Campaign(given=views, labels=y[~held], classes=classes, groups=people[~held], settings=settings)
+    return strongest(y[held], campaign.scores(views, labellers))
+
+
+def label_scores(campaign: Campaign, unlabelled: np.ndarray, labellers: Sequence[str]) -> np.ndarray:
+    """[rows, classes], by the first of the labellers that can read this many classes."""
+    scores = campaign.scores(campaign.given.asking(unlabelled), labellers)
+    return next(iter(scores.values()))
+
+
+def one_class_per_person(
+    scores: np.ndarray, people: np.ndarray, labelled_people: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """For each scored row: the class that its person has on a labelled row, or else their best over all their rows."""
+    persons, person = np.unique(people, return_inverse=True)
+    totals = np.zeros((len(persons), scores.shape[1]), np.float32)
+    np.add.at(totals, person, scores)
+    given = np.zeros_like(totals)
+    shared = np.isin(labelled_people, persons)
+    np.add.at(given, (np.searchsorted(persons, labelled_people[shared]), labels[shared]), 1)
+    return np.where(given.any(1), given.argmax(1), totals.argmax(1))[person]

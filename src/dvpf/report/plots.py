@@ -1,0 +1,176 @@
+"""The plots of report.html."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from pydantic import BaseModel
+from sklearn.manifold import TSNE
+
+from dvpf.attacks.results import Headline
+from dvpf.audit.representation import Representation
+from dvpf.audit.section import Found
+from dvpf.audit.sections import leakage
+from dvpf.audit.sections.leakage import ByAttribute, Leakage
+from dvpf.audit.sections.verification import Verified
+from dvpf.data.splits import subsample
+from dvpf.report.figures import SIDE_COLOURS, draw_confusion, log_x, panels, short
+from dvpf.statistics.comparison import comparison_for, unit
+
+_MAP_ROWS = 800
+_MAP_CLASSES = 10
+_MAP_PEOPLE = 20
+
+
+def _attackers(sides: dict[str, Leakage]) -> Figure:
+    has_curve = all(side.by_rows for side in sides.values())
+    figure, ((bars, *curve),) = panels(1 + has_curve, height=4.2)
+    names = list(dict.fromkeys(name for side in sides.values() for name in side.attackers))
+    for number, (name, found) in enumerate(sides.items()):
+        values = 100 * np.array([[a.balanced_accuracy, *a.interval] for a in found.attackers.values()])
+        height = 0.8 / len(sides)
+        places = (
+            np.array([names.index(attacker) for attacker in found.attackers]) + (number - (len(sides) - 1) / 2) * height
+        )
+        errors = np.abs(values[:, 1:] - values[:, :1]).T
+        bars.barh(places, values[:, 0], height, xerr=errors, color=SIDE_COLOURS[name], label=name, error_kw={"lw": 0.7})
+        for axes in curve:
+            points = np.array([[point.rows, 100 * point.strongest] for point in found.by_rows or ()])
+            axes.plot(*points.T, "o-", color=SIDE_COLOURS[name])
+    bars.set_yticks(range(len(names)), [name.replace("_", " ") for name in names])
+    bars.axvline(100 * found.chance, color="black", linestyle=":", label="chance")
+    bars.set(xlim=(0, 100), xlabel="balanced accuracy (%)", title="Each attacker")
+    bars.invert_yaxis()
+    for axes in curve:
+        axes.axhline(100 * found.chance, color="black", linestyle=":")
+        axes.set(
+            ylim=(0, 102),
+            xlabel="attacker's labelled rows",
+            ylabel="balanced accuracy (%)",
+            title="The strongest, by its rows",
+        )
+        log_x(axes)
+    figure.legend(loc="outside lower center", ncols=3)
+    return figure
+
+
+def _attacker_plots(found: Found[ByAttribute]) -> dict[str, Figure]:
+    return {name: _attackers({side: one[name] for side, one in found.sides.items()}) for name in found.final}
+
+
+def _confusions(sides: dict[str, Headline]) -> Figure:
+    figure, (row,) = panels(len(sides), height=3.6)
+    for axes, (name, found) in zip(row, sides.items(), strict=True):
+        draw_confusion(axes, np.array(found.confusion), found.classes)
+        title = f"{name}: {found.strongest_attacker.replace('_', ' ')} (% of row)"
+        axes.set_title(title)
+    return figure
+
+
+def _confusion_plots(found: Found[object]) -> dict[str, Figure]:
+    headlines = found.by(leakage.SECTION)
+    return {
+        name: _confusions({side: one[name] for side, one in headlines.sides.items()})
+        for name, final in headlines.final.items()
+        if final.confusion
+    }
+
+
+def _roc(sides: dict[str, Verified], key: str) -> Figure:
+    figure, ((axes,),) = panels(1, width=5.5)
+    for name, side in sides.items():
+        curve = side.scored_pairs()[key].roc
+        axes.plot(curve.fmr, 100 * np.array(curve.tmr), color=SIDE_COLOURS[name], label=name)
+    axes.set(xlabel="false match rate", ylabel="true match rate (%)")
+    log_x(axes)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    return figure
+
+
+def _roc_plots(found: Found[Verified]) -> dict[str, Figure]:
+    return {key: _roc(found.sides, key) for key in found.final.scored_pairs()}
+
+
+SECTION_PLOTS: dict[str, Callable[[Found[Any]], dict[str, Figure]]] = {  # each is handed to that section's template
+    "leakage": _attacker_plots,
+    "breakdown": _confusion_plots,
+    "verification": _roc_plots,
+}
+
+
+def embed(z: np.ndarray, blocks: int) -> np.ndarray:
+    vectors = unit(z).numpy() if z.shape[1] > 2 else z
+    if np.ptp(vectors, axis=0).max() == 0:
+        return np.zeros((len(z), 2))
+    start = "pca" if z.shape[1] > 1 else "random"
+    tsne = TSNE(perplexity=min(30, (len(z) - 1) / 3), max_iter=400, init=start, random_state=0)
+    if blocks:  # plain distances would scatter what the blinded score still finds close
+        distances = (2 - 2 * comparison_for(blocks)(unit(z), unit(z))).clamp_min(0).sqrt()
+        return np.asarray(tsne.set_params(metric="precomputed", init="random").fit_transform(distances.numpy()))
+    return np.asarray(tsne.fit_transform(vectors))
+
+
+def scatter(axes: Any, points: np.ndarray, codes: np.ndarray, title: str, palette: str) -> list[Any]:
+    axes.set(title=title, xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+    colours = colormaps[palette]
+    shown = np.unique(codes)[: colours.N]
+    axes.scatter(*points[~np.isin(codes, shown)].T, s=6, color="lightgrey")
+    return [axes.scatter(*points[codes == code].T, s=9, color=colours(n), linewidths=0) for n, code in enumerate(shown)]
+
+
+def maps(sides: list[Representation]) -> Figure:
+    """t-SNE of test rows by each attribute, and of a few people's rows by identity."""
+    data = sides[0].data
+    test = data.parts["test"]
+    people = data.parts.get("verification")
+    names = [*data.sensitive, *([data.utility] if data.utility else [])]
+    figure, grid = panels(len(sides), len(names) + (people is not None), height=3.0)
+    rows = subsample(len(test.rows), _MAP_ROWS, 0)
+    for column, side in enumerate(sides):
+        points = embed(side.features["test"][rows], side.blocks)
+        for axes, name in zip(grid[:, column], names, strict=False):
+            labels = test.labels[name]
+            marks = scatter(axes, points, labels.codes[rows], f"{side.name}, by {short(name)}", "tab10")
+            if column == len(sides) - 1:
+                shown = [short(labels.classes[code]) for code in np.unique(labels.codes[rows])[:_MAP_CLASSES]]
+                axes.legend(marks, shown, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2)
+        if people is not None:
+            chosen = np.isin(people.groups, np.argsort(-np.bincount(people.groups), kind="stable")[:_MAP_PEOPLE])
+            scatter(
+                grid[-1, column],
+                embed(side.features["verification"][chosen], side.blocks),
+                people.groups[chosen],
+                f"{side.name}, by identity",
+                "tab20",
+            )
+    return figure
+
+
+class Epoch(BaseModel):
+    """The part of a run's record of one epoch that is drawn."""
+
+    epoch: int
+    alpha: float | None
+    losses: dict[str, float | None]
+
+
+def training_curves(records: Sequence[object]) -> Figure:
+    history = [Epoch.model_validate(record) for record in records]
+    names = list(dict.fromkeys(name for epoch in history for name in epoch.losses))
+    columns = min(len(names) + 1, 4)
+    figure, grid = panels(columns, -(-(len(names) + 1) // columns), width=8.8 / max(columns, 3), height=2.0)
+    series = {"alpha": [epoch.alpha for epoch in history]}
+    series |= {
+        f"{name.replace('_', ' ')} loss": [epoch.losses.get(name, np.nan) for epoch in history] for name in names
+    }
+    for axes, (title, values) in zip(grid.flat, series.items(), strict=False):
+        axes.plot([epoch.epoch for epoch in history], values, ".-", color=SIDE_COLOURS["released"], markersize=3)
+        axes.set_title(title, fontsize=9)
+        axes.set_xlabel("epoch")
+    for axes in grid.flat[len(series) :]:
+        axes.remove()
+    return figure
