@@ -12,7 +12,7 @@ import dvpf
 from dvpf.audit.data import assemble
 from dvpf.audit.evidence import Scope
 from dvpf.audit.runner import Auditor
-from dvpf.audit.sweep_summary import digest
+from dvpf.audit.sweep_summary import sweep_record
 from dvpf.commands.audit_inputs import verification_inputs
 from dvpf.data.atomic import read_json, write_json
 from dvpf.report.sweep_results import Cell, Sweep, write_comparison
@@ -45,7 +45,7 @@ def training_columns(path: Path, train: str, rows: int, attributes: list[str]) -
             auditor = Auditor(
                 assemble([at_most(train, rows)], attributes), Scope(frozenset({"leakage", "information"}))
             )
-            found[attribute] = digest(auditor.run(None, [attribute])[0].final, attribute)
+            found[attribute] = sweep_record(auditor.run(None, [attribute])[0].final, attribute)
             write_json(path, {"format_version": 1, "rows": rows, "attributes": found})
     return found
 

@@ -10,7 +10,7 @@ from dvpf.attacks.attribute_inference.regression import attack_number
 from dvpf.attacks.cells import AUDIT_SETTINGS
 from dvpf.attacks.linkage import LINKERS, link
 from dvpf.attacks.probes import fit_probe
-from dvpf.attacks.suite import Campaign, every_attacker, votes_of_other_people
+from dvpf.attacks.suite import AttackSuite, every_attacker, votes_of_other_people
 from dvpf.attacks.views import Blinding, Views
 from narrow_audit import auditing_only
 from on_device import on_device
@@ -30,11 +30,11 @@ def one_epoch(*arguments):
 def everything():
     raw = Views(X[:KNOWN], X[KNOWN:])
     blinding = Blinding(3, has_signs=True)
-    campaign = Campaign(given=raw, labels=Y[:KNOWN], classes=2, groups=WHO[:KNOWN], other_labels=[WHO[:KNOWN] % 2])
+    suite = AttackSuite(given=raw, labels=Y[:KNOWN], classes=2, groups=WHO[:KNOWN], other_labels=[WHO[:KNOWN] % 2])
     with mock.patch("dvpf.attacks.attribute_inference.classifiers.fit_probe", one_epoch):
-        found = campaign.scores(Views(X[:KNOWN], X[KNOWN:], blinding), funnel_cells=torch.arange(KNOWN) % 3)
+        found = suite.scores(Views(X[:KNOWN], X[KNOWN:], blinding), funnel_cells=torch.arange(KNOWN) % 3)
     assert list(found) == every_attacker()
-    found["sampled"] = campaign.with_guessed_signs(Views(X[:KNOWN], X[-5:], Blinding(12, has_signs=True)))
+    found["sampled"] = suite.with_guessed_signs(Views(X[:KNOWN], X[-5:], Blinding(12, has_signs=True)))
     found["number"] = attack_number(raw, X[:KNOWN, 2], X[KNOWN:, 2], WHO[KNOWN:], Y[:KNOWN], found).r_squared
     for one in (Blinding(), blinding):
         found[f"votes {one}"] = votes_of_other_people(X, Y, 2, WHO, AUDIT_SETTINGS, one)

@@ -11,7 +11,7 @@ from dvpf.attacks.attribute_inference.regression import attack_number
 from dvpf.attacks.cells import AUDIT_SETTINGS
 from dvpf.attacks.linkage import LINKERS, link
 from dvpf.attacks.scoring import balanced_accuracy
-from dvpf.attacks.suite import Campaign, every_attacker, votes_of_other_people
+from dvpf.attacks.suite import AttackSuite, every_attacker, votes_of_other_people
 from dvpf.attacks.views import Blinding, Views
 
 KNOWN = 1000
@@ -152,8 +152,8 @@ def accuracies(leak):
     names = [name for attacker, (own, beaten) in LEAKS.items() if own is leak for name in (attacker, beaten) if name]
     names += [name for name in every_attacker() if leak is blinded_noise and name not in accuracies(noise)]
     released = views(rows.z, rows.blocks)
-    campaign = Campaign(given=released if rows.raw is None else views(rows.raw), labels=rows.s[:KNOWN], classes=2)
-    scores = campaign.scores(released, names or None, funnel_cells=torch.from_numpy(rows.cells[:KNOWN]))
+    suite = AttackSuite(given=released if rows.raw is None else views(rows.raw), labels=rows.s[:KNOWN], classes=2)
+    scores = suite.scores(released, names or None, funnel_cells=torch.from_numpy(rows.cells[:KNOWN]))
     return {name: balanced_accuracy(rows.s[KNOWN:], values.argmax(1)) for name, values in scores.items()}
 
 

@@ -66,9 +66,9 @@ def test_an_attacker_is_one_function_that_gets_what_it_declares(run):
     given = []
 
     @base.attacker(needs_raw_rows=True, needs_people=True)
-    def first_class(problem):
-        given.append((problem.raw.known.shape[1], np.bincount(problem.groups).max()))
-        return torch.zeros(len(problem.views.query), problem.classes)
+    def first_class(inputs):
+        given.append((inputs.raw.known.shape[1], np.bincount(inputs.groups).max()))
+        return torch.zeros(len(inputs.views.query), inputs.classes)
 
     try:
         metrics = dvpf.audit(people(60, seed=1), "group", funnel=run, quick=True)

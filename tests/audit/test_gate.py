@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dvpf
-from dvpf.attacks.limits import allowed_score, judge_reading
+from dvpf.attacks.limits import allowed_score, judge_attack
 from dvpf.attacks.scoring import summarise
 from support import noise, people, written
 
@@ -16,7 +16,7 @@ def outcome(truth, guess, limit, classes=None, known=None, groups=None):
     groups = np.arange(len(truth)) if groups is None else groups
     known = np.full(classes, 100) if known is None else np.array(known)
     found = summarise(truth, {"one": np.eye(classes)[guess]}, list(map(str, range(classes))), groups, known)
-    return judge_reading("s", found, limit).outcome
+    return judge_attack("s", found, limit).outcome
 
 
 def guessing(rows, classes):

@@ -106,8 +106,8 @@ def crowded(audit, count, name):
     reason = "is read at 58.5%, and at 67.6% at most, where 70.0% is allowed"
     checks = [Check(subject=f"{name}{n}", outcome=outcome, reason=reason) for n, outcome in enumerate(outcomes)]
     findings = [Line(level="none", topic="hidden", title=f"No leak of {name}.", text=f"Of {name}. " * 9)] * count
-    return audit.but(
-        gate=audit.gate.but(checks=checks, passed=False, over=[checks[-1].subject]),
+    return audit.replace(
+        gate=audit.gate.replace(checks=checks, passed=False, over=[checks[-1].subject]),
         verdict=[*findings, *audit.verdict],
         warnings=[f"The raw rows show no clear sign of {name}. Check the labels."] * count,
     )

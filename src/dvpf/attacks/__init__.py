@@ -1,1 +1,1 @@
-"""Attackers, grouped by what they hold, with one campaign that runs them and one rule that judges a limit."""
+"""Attackers, grouped by what they hold, with one suite that runs them and one rule that judges a limit."""

@@ -14,12 +14,12 @@ from dvpf.attacks.views import Views
 
 MANY_CLASSES = 50
 
-Found = TypeVar("Found")
+T = TypeVar("T")
 Scores = dict[str, np.ndarray]  # by attacker, [query rows, classes]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem:
+class AttackInput:
     views: Views
     y: Tensor  # the known rows' classes, numbered from 0 without gaps
     groups: np.ndarray  # a number for each known row's person
@@ -38,11 +38,11 @@ class Problem:
         """`y` as an array."""
         return self.y.cpu().numpy()
 
-    def once(self, work: Callable[["Problem"], Found]) -> Found:
+    def once(self, work: Callable[["AttackInput"], T]) -> T:
         """Work is done once, however many attackers build on it."""
         if work not in self._results:
             self._results[work] = work(self)
-        found: Found = self._results[work]
+        found: T = self._results[work]
         return found
 
     def scores_of(self, name: str) -> Tensor:
@@ -54,9 +54,9 @@ class Problem:
         scores = scores - scores.mean(1, keepdim=True)
         return scores / scores.square().mean((0, 1)).sqrt().clamp_min(1e-12)
 
-    def rehearsal(self, held: np.ndarray) -> "Problem":
+    def rehearsal(self, held: np.ndarray) -> "AttackInput":
         """The same problem with some known rows as the query."""
-        return Problem(
+        return AttackInput(
             views=Views(self.views.known[~held], self.views.known[held]).on_device,
             y=self.y[~held],
             groups=self.groups[~held],
@@ -65,7 +65,7 @@ class Problem:
         )
 
 
-Attack = Callable[[Problem], Tensor]  # scores, [query rows, classes]
+Attack = Callable[[AttackInput], Tensor]  # scores, [query rows, classes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,21 +80,21 @@ class Attacker:
     needs_signs: bool = False  # blinded releases, and the known rows from before their blinding
     accompanies: tuple[str, ...] = ()  # it also runs when one of these is asked for, which blinding would fool
 
-    def can_attack(self, problem: Problem) -> bool:
-        blinding = problem.views.blinding
+    def can_attack(self, inputs: AttackInput) -> bool:
+        blinding = inputs.views.blinding
         if self.needs_blocks and not blinding.blocks:
             return False
         if self.needs_signs and not blinding.can_be_undone:
             return False
-        if self.needs_raw_rows and problem.raw is None:
+        if self.needs_raw_rows and inputs.raw is None:
             return False
-        if self.needs_funnel_cells and problem.funnel_cells is None:
+        if self.needs_funnel_cells and inputs.funnel_cells is None:
             return False
-        if self.needs_people and len(np.unique(problem.groups)) == len(problem.groups):
+        if self.needs_people and len(np.unique(inputs.groups)) == len(inputs.groups):
             return False
-        if self.most_classes is not None and problem.classes > self.most_classes:
+        if self.most_classes is not None and inputs.classes > self.most_classes:
             return False
-        return len(problem.y) >= self.least_rows
+        return len(inputs.y) >= self.least_rows
 
 
 ATTACKERS: dict[str, Attacker] = {}

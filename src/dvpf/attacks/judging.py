@@ -1,3 +1,4 @@
 # TEMPORARY
+# ruff: noqa: F401
 from dvpf.attacks.limits import undecided as undecided
 from dvpf.attacks.limits import unmeasured as unmeasured

@@ -1,3 +1,4 @@
 # TEMPORARY
+# ruff: noqa: F401
 from dvpf.attacks.limits import combinations_of as combinations_of
 from dvpf.attacks.limits import joint_labels as joint_labels

@@ -8,8 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from dvpf.attacks.base import MANY_CLASSES
-from dvpf.attacks.preconditions import Doubt, about_coding, about_raw_rows, about_thin_classes, roughly
-from dvpf.attacks.results import Check, Reading
+from dvpf.attacks.preconditions import UnmetPrecondition, about_coding, about_raw_rows, about_thin_classes, roughly
+from dvpf.attacks.results import AttackResult, Check
 from dvpf.data.labels import MISSING, Labels
 
 _MOST_TIMES_AS_MANY = 100  # beyond this, more rows are no practical remedy
@@ -73,21 +73,23 @@ def _times_as_many(found: Estimate, limit: float) -> float:
     return factor
 
 
-def _too_wide(found: Estimate, limit: float) -> Doubt:
+def _too_wide(found: Estimate, limit: float) -> UnmetPrecondition:
     end = found.unfavourable_end
     finding = "the rows are too few to " + (f"rule out {found.show(end)}" if math.isfinite(end) else "bound it")
     factor = _times_as_many(found, limit)
     if found.people is None:
-        return Doubt(finding, f"give more {found.who}")
+        return UnmetPrecondition(finding, f"give more {found.who}")
     if not 1 < factor < math.inf:
-        return Doubt(finding, f"give several times as many {found.who}, or loosen the limit")
+        return UnmetPrecondition(finding, f"give several times as many {found.who}, or loosen the limit")
     if factor > _MOST_TIMES_AS_MANY and found.people > _MOST_TIMES_AS_MANY:
-        return Doubt(finding, f"loosen the limit, or give over {_MOST_TIMES_AS_MANY} times as many {found.who}")
-    return Doubt(finding, f"give about {roughly(found.people * (factor - 1))} more {found.who}")
+        return UnmetPrecondition(
+            finding, f"loosen the limit, or give over {_MOST_TIMES_AS_MANY} times as many {found.who}"
+        )
+    return UnmetPrecondition(finding, f"give about {roughly(found.people * (factor - 1))} more {found.who}")
 
 
-def undecided(subject: str, statement: str, doubts: Iterable[Doubt]) -> Check:
-    distinct = list(dict.fromkeys(doubts))
+def undecided(subject: str, statement: str, unmet: Iterable[UnmetPrecondition]) -> Check:
+    distinct = list(dict.fromkeys(unmet))
     return Check(
         subject=subject,
         outcome="undecided",
@@ -96,22 +98,22 @@ def undecided(subject: str, statement: str, doubts: Iterable[Doubt]) -> Check:
     )
 
 
-def judge(subject: str, found: Estimate, limit: float, doubts: Iterable[Doubt] = ()) -> Check:
+def judge(subject: str, found: Estimate, limit: float, unmet: Iterable[UnmetPrecondition] = ()) -> Check:
     """Failed if the figure breaks the limit and is not luck; passed if its whole interval is within, beyond doubt."""
     demand = f"{found.show(limit)} is allowed" if found.is_cost else f"at least {found.show(limit)} is required"
     statement = f"{found.verb} {found.show(found.value)}, where {demand}"
     may_be_luck = found.is_within(found.favourable_end, found.best)
     if not found.is_within(found.value, limit) and not may_be_luck:
         return Check(subject=subject, outcome="over", reason=statement)
-    doubts = list(doubts)
+    unmet = list(unmet)
     if found.is_within(found.worst, limit):
         side = "below" if found.is_cost else "above"
         remedy = f"set a limit that lies {side} {found.show(found.worst)}"
-        doubts.insert(0, Doubt("no score could break that limit", remedy))
+        unmet.insert(0, UnmetPrecondition("no score could break that limit", remedy))
     elif not found.is_within(found.unfavourable_end, limit):
-        doubts.append(_too_wide(found, limit))
-    if doubts:
-        return undecided(subject, statement, doubts)
+        unmet.append(_too_wide(found, limit))
+    if unmet:
+        return undecided(subject, statement, unmet)
     bound = f"{found.show(found.unfavourable_end)} {'at most' if found.is_cost else 'at least'}"
     reason = f"{found.verb} {found.show(found.value)}, and {bound}, where {demand}"
     return Check(subject=subject, outcome="passed", reason=reason)
@@ -128,7 +130,7 @@ def worst_of(checks: Sequence[Check]) -> Check:
 
 def qualified(check: Check, words: str) -> Check:
     """With `words` between its subject and its reason."""
-    return check.but(reason=f"{words} {check.reason}")
+    return check.replace(reason=f"{words} {check.reason}")
 
 
 def judge_floor(
@@ -139,18 +141,18 @@ def judge_floor(
     *,
     people: int | None = None,
     who: str = "test people",
-    doubts: Iterable[Doubt] = (),
+    unmet: Iterable[UnmetPrecondition] = (),
 ) -> Check:
     """A share without an interval can fail, and never pass."""
     found = Estimate(value=value, interval=interval or (0, value), best=1, worst=0, people=people, who=who)
-    return judge(subject, found, floor, doubts)
+    return judge(subject, found, floor, unmet)
 
 
 def allowed_score(limit: float, chance: float) -> float:
     return min(chance + limit, _MOST_TIMES_CHANCE * chance)
 
 
-def _estimate(found: Reading, verb: str, who: str) -> Estimate:
+def _estimate(found: AttackResult, verb: str, who: str) -> Estimate:
     return Estimate(
         value=found.strongest,
         interval=(found.strongest if found.at_least is None else found.at_least, found.at_most or 1),
@@ -167,38 +169,38 @@ def _allowed_advantage(limit: float, chance: float) -> float:
     return max(limit / (1 - chance), min(2 * limit, _CLASS_READ_OUTRIGHT))
 
 
-def is_class_exposed(found: Reading, limit: float) -> bool:
+def is_class_exposed(found: AttackResult, limit: float) -> bool:
     worst = found.worst_class
     return worst is not None and worst.advantage_at_least > _allowed_advantage(limit, found.chance)
 
 
-def _about_worst_class(found: Reading, limit: float, who: str) -> Iterator[Doubt]:
+def _about_worst_class(found: AttackResult, limit: float, who: str) -> Iterator[UnmetPrecondition]:
     """Among very many classes, some small one always stands out by luck."""
     worst = found.worst_class
     if worst is None or worst.advantage_at_least <= 0 or not 1 / MANY_CLASSES <= found.chance < 1 / 2:
         return
     if worst.recall - worst.false_positive_rate > _allowed_advantage(limit, found.chance):
         finding = f"an attacker may tell the class {worst.name!r} from the rest, of which it finds {worst.recall:.0%}"
-        yield Doubt(finding, f"give several times as many {who} of that class")
+        yield UnmetPrecondition(finding, f"give several times as many {who} of that class")
 
 
-def judge_reading(
+def judge_attack(
     subject: str,
-    found: Reading,
+    found: AttackResult,
     limit: float,
-    raw: Reading | None = None,
-    doubts: Iterable[Doubt] = (),
+    raw: AttackResult | None = None,
+    unmet: Iterable[UnmetPrecondition] = (),
     who: str = "test people",
 ) -> Check:
-    """`raw` is the same reading of the raw rows, if these were made from any. `doubts` are those about the rows."""
-    doubts = [
-        *doubts,
+    """`raw` is the same reading of the raw rows, if these were made from any. `unmet` are those about the rows."""
+    unmet = [
+        *unmet,
         *about_coding(found),
         *about_thin_classes(found),
         *about_raw_rows(raw),
         *_about_worst_class(found, limit, who),
     ]
-    check = judge(subject, _estimate(found, "is read at", who), allowed_score(limit, found.chance), doubts)
+    check = judge(subject, _estimate(found, "is read at", who), allowed_score(limit, found.chance), unmet)
     worst = found.worst_class
     if check.outcome != "over" and found.below_chance is None and worst and is_class_exposed(found, limit):
         reason = (
@@ -207,12 +209,12 @@ def judge_reading(
         )
         return Check(subject=subject, outcome="over", reason=reason)
     if check.outcome == "passed" and found.unlabelled_rows:
-        return check.but(reason=f"{check.reason}, leaving out {found.unlabelled_rows:,} of the rows as unlabelled")
+        return check.replace(reason=f"{check.reason}, leaving out {found.unlabelled_rows:,} of the rows as unlabelled")
     return check
 
 
 def judge_number(
-    subject: str, limit: float, above_median: Reading | None, exact: Reading | None, who: str = "test people"
+    subject: str, limit: float, above_median: AttackResult | None, exact: AttackResult | None, who: str = "test people"
 ) -> Iterator[Check]:
     """The ways in which a number is attacked beside its ranges."""
     if above_median is not None:
@@ -222,27 +224,30 @@ def judge_number(
     if exact is not None:  # some exact values are always rare, so these count only where they are shown to leak
         is_shown = (exact.at_least or 0) > allowed_score(limit, exact.chance) or is_class_exposed(exact, limit)
         if is_shown:
-            yield qualified(judge_reading(subject, exact, limit), "by its exact values")
+            yield qualified(judge_attack(subject, exact, limit), "by its exact values")
 
 
 def judge_combination(
     subject: str,
-    found: Reading,
+    found: AttackResult,
     limit: float,
-    raw: Reading | None,
-    doubts: Sequence[Doubt],
+    raw: AttackResult | None,
+    unmet: Sequence[UnmetPrecondition],
     who: str = "test people",
 ) -> Check:
     """Of named attributes taken together. A row whose combination is rare has no label."""
     share = found.unlabelled_rows / (found.unlabelled_rows + (found.test_rows or 1))
     if share > _MOST_ROWS_IN_RARE_COMBINATIONS:
-        doubts = [*doubts, Doubt(f"{share:.0%} of the rows have a combination too rare to attack", FEWER_COMBINATIONS)]
-    return judge_reading(subject, found, limit, raw, doubts, who)
+        unmet = [
+            *unmet,
+            UnmetPrecondition(f"{share:.0%} of the rows have a combination too rare to attack", FEWER_COMBINATIONS),
+        ]
+    return judge_attack(subject, found, limit, raw, unmet, who)
 
 
-def judge_linked(subject: str, found: Reading, allowed: float, doubts: Iterable[Doubt]) -> Check:
+def judge_linked(subject: str, found: AttackResult, allowed: float, unmet: Iterable[UnmetPrecondition]) -> Check:
     """`allowed` is a true match rate."""
-    return judge(subject, _estimate(found, "is linked at", "test people with several rows"), allowed, doubts)
+    return judge(subject, _estimate(found, "is linked at", "test people with several rows"), allowed, unmet)
 
 
 def combinations_of(names: Sequence[str]) -> dict[str, tuple[str, ...]]:

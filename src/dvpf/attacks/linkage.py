@@ -52,7 +52,7 @@ class Discriminant:
 
 
 @dataclass(frozen=True)
-class LinkProblem:
+class LinkageInput:
     views: Views
     people: np.ndarray  # of the known rows
     compare: comparison.Compare = comparison.cosine  # the score for which the releases were made
@@ -77,7 +77,7 @@ class LinkProblem:
         return Discriminant(query.double() @ basis, means @ basis, (1 / within - 1).clamp_min(1e-6))
 
 
-Linker = Callable[[LinkProblem], RowScorer | None]  # scores the query rows; None if it lacks what it needs
+Linker = Callable[[LinkageInput], RowScorer | None]  # scores the query rows; None if it lacks what it needs
 LINKERS: dict[str, Linker] = {}
 
 
@@ -102,35 +102,35 @@ def _products_with_offsets(z: Tensor, offsets: Tensor) -> RowScorer:
 
 
 @linker
-def cosine(problem: LinkProblem) -> RowScorer:
+def cosine(inputs: LinkageInput) -> RowScorer:
     """The releases' own score, as verification uses it."""
-    return comparing(_unit(problem.views.native[1]), problem.compare)
+    return comparing(_unit(inputs.views.native[1]), inputs.compare)
 
 
 @linker
-def euclidean(problem: LinkProblem) -> RowScorer:
-    z = problem.views.native[1].double()
+def euclidean(inputs: LinkageInput) -> RowScorer:
+    z = inputs.views.native[1].double()
     z = z - z.mean(0)
     return _products_with_offsets(z, -z.square().sum(1) / 2)
 
 
 @linker
-def whitened_cosine(problem: LinkProblem) -> RowScorer:
-    return comparing(_unit(problem.views.white[1]))
+def whitened_cosine(inputs: LinkageInput) -> RowScorer:
+    return comparing(_unit(inputs.views.white[1]))
 
 
 @linker
-def plda(problem: LinkProblem) -> RowScorer | None:
+def plda(inputs: LinkageInput) -> RowScorer | None:
     """The log-likelihood ratio of one person against two, if people and their rows are Gaussian."""
-    if problem.discriminant is None:
+    if inputs.discriminant is None:
         return None
-    return _products_with_offsets(*problem.discriminant.ratio_terms())
+    return _products_with_offsets(*inputs.discriminant.ratio_terms())
 
 
 @linker
-def look_alikes(problem: LinkProblem) -> RowScorer | None:
+def look_alikes(inputs: LinkageInput) -> RowScorer | None:
     """The same ratio with the known people in place of a Gaussian, so that sharing a rare value counts for more."""
-    fitted = problem.discriminant
+    fitted = inputs.discriminant
     if fitted is None or fitted.query.shape[1] > _NARROW:
         return None
     landmarks = fitted.means[subsample(len(fitted.means), _LANDMARK_PEOPLE, 0)]
@@ -139,28 +139,28 @@ def look_alikes(problem: LinkProblem) -> RowScorer | None:
 
 
 @linker
-def blockwise_cosine(problem: LinkProblem) -> RowScorer | None:
+def blockwise_cosine(inputs: LinkageInput) -> RowScorer | None:
     """The blinded score, once each block is whitened."""
-    if not problem.views.blinding.blocks:
+    if not inputs.views.blinding.blocks:
         return None
-    return comparing(_unit(problem.views.blockwise[1].flatten(1)), problem.compare)
+    return comparing(_unit(inputs.views.blockwise[1].flatten(1)), inputs.compare)
 
 
 @linker
-def blockwise_plda(problem: LinkProblem) -> RowScorer | None:
+def blockwise_plda(inputs: LinkageInput) -> RowScorer | None:
     """PLDA in each block of a blinded release, with its likelihood summed over the two signs."""
-    blocks = problem.views.blinding.blocks
-    if not blocks or problem.discriminant is None:
+    blocks = inputs.views.blinding.blocks
+    if not blocks or inputs.discriminant is None:
         return None
-    _, first_rows, people = np.unique(problem.people, return_index=True, return_inverse=True)
-    known = problem.views.as_given
-    if not problem.views.blinding.has_signs:
+    _, first_rows, people = np.unique(inputs.people, return_index=True, return_inverse=True)
+    known = inputs.views.as_given
+    if not inputs.views.blinding.has_signs:
         known = aligned(known, known[first_rows[people]], blocks=blocks)
     # Each person's mirror image is as likely as they are. With it the mean is 0, so a sign stays a sign.
     known = np.concatenate([known, -known])
     people = np.concatenate([people, people + len(first_rows)])
-    by_block = zip(np.split(known, blocks, 1), np.split(problem.views.query, blocks, 1), strict=True)
-    fitted = [LinkProblem(Views(*block).on_device, people).discriminant for block in by_block]
+    by_block = zip(np.split(known, blocks, 1), np.split(inputs.views.query, blocks, 1), strict=True)
+    fitted = [LinkageInput(Views(*block).on_device, people).discriminant for block in by_block]
     terms = [discriminant.ratio_terms() for discriminant in fitted if discriminant]
     offsets = torch.stack([offsets for _, offsets in terms]).sum(0)
 
@@ -223,10 +223,10 @@ def link(
 ) -> Linkage:
     """Fit every linker on the known rows, and score it on all pairs of the query rows, which are of other people."""
     compare = comparison_for(blinding.blocks) if blinding.blocks else compare
-    problem = LinkProblem(Views(known, query, blinding).on_device, known_people, compare)
+    inputs = LinkageInput(Views(known, query, blinding).on_device, known_people, compare)
     scores = {}
     for name, fit in LINKERS.items():
-        scorer = fit(problem)
+        scorer = fit(inputs)
         if scorer is not None:
             scores[name] = _measure(scorer, people)
     best = max(scores, key=lambda name: scores[name].tmr)
@@ -245,7 +245,7 @@ def link(
         genuine_pairs=genuine,
         impostor_pairs=impostor,
         linkers=scores,
-        learnt_from_identities=problem.discriminant is not None,
+        learnt_from_identities=inputs.discriminant is not None,
     )
 
 

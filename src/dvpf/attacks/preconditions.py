@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from dvpf.attacks.results import Headline, Linkage, Reading
+from dvpf.attacks.results import AttackResult, Headline, Linkage
 from dvpf.data.labels import MAYBE_MISSING
 from dvpf.errors import listing
 
@@ -17,7 +17,7 @@ STRAY_TRAINING_ROWS = 0.01  # public data sets repeat a few photos across their 
 
 
 @dataclass(frozen=True)
-class Doubt:
+class UnmetPrecondition:
     finding: str  # a clause
     remedy: str  # an instruction
 
@@ -33,55 +33,55 @@ def attack_rows_needed(width: int) -> int:
     return min(max(_ATTACK_ROWS_PER_DIMENSION * width, _LEAST_ATTACK_ROWS), _AMPLE_ATTACK_ROWS)
 
 
-def about_power(rows: int, people: int, width: int, kind: str = "attack") -> Iterator[Doubt]:
+def about_power(rows: int, people: int, width: int, kind: str = "attack") -> Iterator[UnmetPrecondition]:
     """Whether attackers who learnt from these rows, of this width, could have found a leak."""
     needed = attack_rows_needed(width)
     needed_people = needed // _ROWS_THAT_ONE_PERSON_IS_WORTH
     if rows < needed:
         finding = f"{rows:,} rows are too few for attackers to find a leak in vectors of width {width:,}"
-        yield Doubt(finding, f"give about {roughly(needed - rows)} more {kind} rows")
+        yield UnmetPrecondition(finding, f"give about {roughly(needed - rows)} more {kind} rows")
     if people < min(rows, needed_people):
         finding = f"the attackers learnt from only {people:,} people"
-        yield Doubt(finding, f"give about {roughly(needed_people - people)} more {kind} people")
+        yield UnmetPrecondition(finding, f"give about {roughly(needed_people - people)} more {kind} people")
 
 
-def about_training_rows(share: float, kind: str) -> Iterator[Doubt]:
+def about_training_rows(share: float, kind: str) -> Iterator[UnmetPrecondition]:
     if share > STRAY_TRAINING_ROWS:
-        yield Doubt(
+        yield UnmetPrecondition(
             f"{share:.0%} of the {kind} rows trained or tuned the funnel", "give only rows that the funnel never saw"
         )
 
 
-def about_coding(found: Reading) -> Iterator[Doubt]:
+def about_coding(found: AttackResult) -> Iterator[UnmetPrecondition]:
     """Whether the attack and the test rows mean the same by each class."""
     remedy = "give each class the same name in every table"
     if found.misnamed_classes:
         names = listing(found.misnamed_classes, 3)
-        yield Doubt(f"the attack and test rows seem to code the classes {names} differently", remedy)
+        yield UnmetPrecondition(f"the attack and test rows seem to code the classes {names} differently", remedy)
     elif found.below_chance is not None:
         finding = (
             f"an attacker scores {found.below_chance:.1%}, too far below chance to be luck, as when the attack and "
             "test rows code the classes differently"
         )
-        yield Doubt(finding, f"{remedy}, and use rows that did not fit the mechanism")
+        yield UnmetPrecondition(finding, f"{remedy}, and use rows that did not fit the mechanism")
     if doubtful := sorted(MAYBE_MISSING.intersection(found.classes if isinstance(found, Headline) else ())):
         finding = f"the class {listing(doubtful)} may stand for missing labels, which dilute a leak"
-        yield Doubt(finding, "blank those cells, or give that class another name")
+        yield UnmetPrecondition(finding, "blank those cells, or give that class another name")
     if found.unseen_classes:
         finding = f"the attackers never saw the test classes {listing(found.unseen_classes, 3)}"
-        yield Doubt(finding, f"{remedy}, or give attack rows of those classes")
+        yield UnmetPrecondition(finding, f"{remedy}, or give attack rows of those classes")
 
 
-def about_thin_classes(found: Reading) -> Iterator[Doubt]:
+def about_thin_classes(found: AttackResult) -> Iterator[UnmetPrecondition]:
     if found.thin_classes:
         amounts = [
             f"about {roughly(count)} more {side} people" for side, count in found.people_lacking.items() if count
         ]
         remedy = f"give {' and '.join(amounts) or 'more people'} of those classes, or merge classes"
-        yield Doubt(f"there are too few attack or test people of {listing(found.thin_classes, 3)}", remedy)
+        yield UnmetPrecondition(f"there are too few attack or test people of {listing(found.thin_classes, 3)}", remedy)
 
 
-def about_raw_rows(raw: Reading | None) -> Iterator[Doubt]:
+def about_raw_rows(raw: AttackResult | None) -> Iterator[UnmetPrecondition]:
     """Attackers that cannot read the raw rows would read nothing after any funnel."""
     if raw is None:
         return
@@ -89,13 +89,13 @@ def about_raw_rows(raw: Reading | None) -> Iterator[Doubt]:
     yield from coding
     if not coding and not raw.is_above_chance:
         verb = "link" if isinstance(raw, Linkage) else "read"
-        yield Doubt(
+        yield UnmetPrecondition(
             f"nothing shows that attackers {verb} it in the raw rows, where {raw.strongest:.1%} may be luck",
             "check that the labels belong to these rows, in this order, or else give more rows",
         )
 
 
-def unreadable_labels(raw: Mapping[str, Reading]) -> Iterator[str]:
+def unreadable_labels(raw: Mapping[str, AttackResult]) -> Iterator[str]:
     """The warnings, in training and in the audit, about labels that attackers cannot be shown to read in raw rows."""
     for name, found in raw.items():
         if found.is_above_chance:
@@ -112,7 +112,12 @@ def unreadable_labels(raw: Mapping[str, Reading]) -> Iterator[str]:
             )
 
 
-def about_linkers(found: Linkage) -> Iterator[Doubt]:
+def about_linkers(found: Linkage) -> Iterator[UnmetPrecondition]:
     if not found.learnt_from_identities:
         finding = "the linkers had too few people with several rows to learn from"
-        yield Doubt(finding, "give attack rows with identities, of a few hundred people who have several rows each")
+        yield UnmetPrecondition(
+            finding, "give attack rows with identities, of a few hundred people who have several rows each"
+        )
+
+
+Doubt = UnmetPrecondition  # TEMPORARY alias

@@ -12,8 +12,10 @@ class Result(BaseModel):
         """The fields that were set, to build a fuller result from."""
         return {name: getattr(self, name) for name in self.model_fields_set}
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return type(self)(**{**self.measured(), **changes})
+
+    but = replace  # TEMPORARY
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)
@@ -30,7 +32,7 @@ class WorstClass(Result):
     advantage_at_least: float  # recall minus false positive rate, allowing for chance and for having picked the worst
 
 
-class Reading(Result):
+class AttackResult(Result):
     """The best balanced accuracy among some attackers, and what a limit on it has to know."""
 
     strongest: float
@@ -59,7 +61,7 @@ class Reading(Result):
         return self.at_least is not None and self.at_least > self.chance
 
 
-class RepeatedReleases(Reading):
+class RepeatedReleases(AttackResult):
     releases: int
 
 
@@ -68,7 +70,7 @@ class AsNumber(Result):
     mean_absolute_error: float
     error_of_guessing: float  # of always answering the median
     r_squared: float
-    above_median: Reading
+    above_median: AttackResult
 
 
 class AttackerScore(Result):
@@ -78,7 +80,7 @@ class AttackerScore(Result):
     recall: dict[str, float | None]
 
 
-class Headline(Reading):
+class Headline(AttackResult):
     interval: tuple[float, float]
     majority_share: float
     classes: list[str]
@@ -93,7 +95,7 @@ class LinkerScore(Result):
     rank_1: float
 
 
-class Linkage(Reading):
+class Linkage(AttackResult):
     """Among people whom the attacker never saw. `strongest` is the best linker's TMR, and `chance` its FMR."""
 
     interval: tuple[float, float]
@@ -122,3 +124,6 @@ class Check(Result):
 
     def __str__(self) -> str:
         return f"{self.subject} {self.reason}" + (f": {self.remedy}" if self.remedy else "")
+
+
+Reading = AttackResult  # TEMPORARY alias

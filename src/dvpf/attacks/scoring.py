@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from dvpf.attacks.base import MANY_CLASSES, Scores
-from dvpf.attacks.results import AttackerScore, Headline, Reading, WorstClass
+from dvpf.attacks.results import AttackerScore, AttackResult, Headline, WorstClass
 from dvpf.statistics.intervals import interval_by_person, least_of_the_best, wilson
 from dvpf.statistics.matching import MatchScores
 
@@ -63,11 +63,11 @@ def strongest(truth: np.ndarray, scores: Scores) -> tuple[str, float]:
     return max(readings.items(), key=lambda reading: reading[1])
 
 
-def reading(truth: np.ndarray, scores: Scores, groups: np.ndarray) -> Reading:
+def attack_result(truth: np.ndarray, scores: Scores, groups: np.ndarray) -> AttackResult:
     name, accuracy = strongest(truth, scores)
     # The width depends on the rows alone and not on the guesses, so a higher score never has a lower bound.
     draws = _least_draws(truth, groups)
-    return Reading(
+    return AttackResult(
         strongest=accuracy,
         strongest_attacker=name,
         chance=1 / len(np.unique(truth)),
@@ -146,19 +146,19 @@ def _people_lacking(tested: np.ndarray, known: np.ndarray) -> dict[str, np.ndarr
 
 def examined(
     truth: np.ndarray, scores: Scores, classes: list[str], groups: np.ndarray, known_people: np.ndarray
-) -> Reading:
+) -> AttackResult:
     """A reading that a limit can judge: with its worst class, and any reasons why a low score may mislead.
 
     `known_people` counts, for each class, the people that the attackers learnt from.
     """
-    found = reading(truth, scores, groups)
+    found = attack_result(truth, scores, groups)
     names = np.array(classes, object)
     tested = people_per_class(truth, groups, len(names))
     lacking = _people_lacking(tested, known_people)
     lowest = min(balanced_accuracy(truth, values.argmax(1)) for values in scores.values())
     has_every_class = (tested[known_people > 0] > 0).all()  # guesses of an absent class would pull scores down
     is_below = has_every_class and wilson(lowest, _least_draws(truth, groups), _Z_BELOW_CHANCE)[1] < found.chance
-    return found.but(
+    return found.replace(
         worst_class=_worst_class(truth, scores, classes, groups),
         below_chance=lowest if is_below else None,
         misnamed_classes=names[_misnamed(truth, scores, tested)].tolist(),
@@ -172,7 +172,7 @@ def _with_each_class(found: Headline, truth: np.ndarray, scores: Scores) -> Head
     size = len(found.classes)
     cells = truth * size + scores[found.strongest_attacker].argmax(1)
     recall = np.array([recall_at_false_positive_rate(truth, values) for values in scores.values()], dtype=float)
-    return found.but(
+    return found.replace(
         confusion=np.bincount(cells, minlength=size**2).reshape(size, size).tolist(),
         recall_at_1_percent_fpr=_by_class(found.classes, recall.max(0)),
     )
@@ -192,3 +192,6 @@ def summarise(
         attackers=attackers,
     )
     return _with_each_class(found, truth, scores) if len(classes) <= MANY_CLASSES else found
+
+
+reading = attack_result  # TEMPORARY alias

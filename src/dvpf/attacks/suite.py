@@ -1,4 +1,4 @@
-"""Run fresh attackers. The audit, the fit's own check and --max-leakage all do it through a `Campaign`."""
+"""Run fresh attackers. The audit, the fit's own check and --max-leakage all do it through a `AttackSuite`."""
 
 import warnings
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dvpf.attacks.attribute_inference import sign_sums
 from dvpf.attacks.attribute_inference.sign_free import class_densities, sharpness_for, unit_rows
-from dvpf.attacks.base import ATTACKERS, Problem, Scores
+from dvpf.attacks.base import ATTACKERS, AttackInput, Scores
 from dvpf.attacks.cells import AUDIT_SETTINGS, AttackSettings, Clustering, find_clusterings
 from dvpf.attacks.scoring import strongest
 from dvpf.attacks.views import NOT_BLINDED, Blinding, Views
@@ -38,7 +38,7 @@ def _with_companions(names: Sequence[str]) -> list[str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Campaign:
+class AttackSuite:
     """The attackers of one label. The cells that they find in the given rows serve against every release of those."""
 
     given: Views  # the raw rows if the attackers hold them, and otherwise the vectors under attack
@@ -58,8 +58,8 @@ class Campaign:
         signed = Views(self.given.as_given, self.given.query) if self.given.blinding.has_signs else self.given
         return find_clusterings(signed.on_device.white[0], self._y, self.other_labels, self.thorough, self.settings)
 
-    def _problem(self, views: Views, funnel_cells: Tensor | None = None) -> Problem:
-        return Problem(
+    def _inputs(self, views: Views, funnel_cells: Tensor | None = None) -> AttackInput:
+        return AttackInput(
             views=views.on_device,
             y=self._y,
             groups=np.arange(len(self.labels)) if self.groups is None else self.groups,
@@ -71,7 +71,7 @@ class Campaign:
 
     def with_guessed_signs(self, views: Views) -> np.ndarray:
         """The blinded query rows, each under the signs that these attackers find likeliest."""
-        return sign_sums.with_guessed_signs(self._problem(views)).query
+        return sign_sums.with_guessed_signs(self._inputs(views)).query
 
     def scores(self, views: Views, names: Sequence[str] | None = None, *, funnel_cells: Tensor | None = None) -> Scores:
         """Run the named attackers, or all, on the given rows or on a release of them.
@@ -79,13 +79,13 @@ class Campaign:
         An attacker that lacks what it needs is left out. A class that no known row has is never guessed.
         """
         present = np.unique(self.labels)
-        problem = self._problem(views, funnel_cells)
+        inputs = self._inputs(views, funnel_cells)
         scores = {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="sklearn")  # an attacker that has not converged still counts
             for name in _with_companions(names) if names else every_attacker():
-                if ATTACKERS[name].can_attack(problem):
-                    own = problem.scores_of(name) if len(present) > 1 else torch.zeros(len(views.query), 1)
+                if ATTACKERS[name].can_attack(inputs):
+                    own = inputs.scores_of(name) if len(present) > 1 else torch.zeros(len(views.query), 1)
                     scores[name] = np.full((len(own), self.classes), float(own.min()) - 1, np.float32)
                     scores[name][:, present] = own.cpu().numpy()
         return scores
@@ -101,8 +101,8 @@ def attack(
     raw: Views | None = None,
 ) -> Scores:
     """A campaign against one set of vectors."""
-    campaign = Campaign(given=raw or views, labels=labels, classes=classes, groups=groups, thorough=names is None)
-    return campaign.scores(views, names)
+    suite = AttackSuite(given=raw or views, labels=labels, classes=classes, groups=groups, thorough=names is None)
+    return suite.scores(views, names)
 
 
 def cross_validated(
@@ -132,10 +132,8 @@ def cross_validated(
         known = ~held if only_asked is None else ~held & ~only_asked
         views = Views(z[known], z[held], blinding)
         given = views if raw is None else Views(raw[known], raw[held])
-        campaign = Campaign(given=given, labels=labels[known], classes=classes, groups=groups[known], settings=settings)
-        by_fold.append(
-            campaign.scores(views, names, funnel_cells=None if funnel_cells is None else funnel_cells[known])
-        )
+        suite = AttackSuite(given=given, labels=labels[known], classes=classes, groups=groups[known], settings=settings)
+        by_fold.append(suite.scores(views, names, funnel_cells=None if funnel_cells is None else funnel_cells[known]))
     order = np.argsort(np.concatenate([np.flatnonzero(held) for held in masks]))
     in_every_fold = [name for name in by_fold[0] if all(name in found for found in by_fold)]
     return {name: np.concatenate([found[name] for found in by_fold])[order] for name in in_every_fold}
@@ -171,13 +169,13 @@ def best_labeller(
     """With its balanced accuracy on labelled people whom it did not see."""
     held = hold_out(people, _HELD_OUT_SHARE, 0, y)
     views = Views(x[~held], x[held])
-    campaign = Campaign(given=views, labels=y[~held], classes=classes, groups=people[~held], settings=settings)
-    return strongest(y[held], campaign.scores(views, labellers))
+    suite = AttackSuite(given=views, labels=y[~held], classes=classes, groups=people[~held], settings=settings)
+    return strongest(y[held], suite.scores(views, labellers))
 
 
-def label_scores(campaign: Campaign, unlabelled: np.ndarray, labellers: Sequence[str]) -> np.ndarray:
+def label_scores(suite: AttackSuite, unlabelled: np.ndarray, labellers: Sequence[str]) -> np.ndarray:
     """[rows, classes], by the first of the labellers that can read this many classes."""
-    scores = campaign.scores(campaign.given.asking(unlabelled), labellers)
+    scores = suite.scores(suite.given.asking(unlabelled), labellers)
     return next(iter(scores.values()))
 
 

@@ -9,7 +9,7 @@ from dvpf.attacks.base import Scores
 from dvpf.attacks.linkage import seem_strangers
 from dvpf.attacks.results import Headline
 from dvpf.attacks.scoring import people_per_class, summarise
-from dvpf.attacks.suite import ROW_HUNGRY, SIDE, Campaign, attack, label_scores
+from dvpf.attacks.suite import ROW_HUNGRY, SIDE, AttackSuite, attack, label_scores
 from dvpf.attacks.views import Views
 from dvpf.audit.representation import Representation
 from dvpf.data.labels import MISSING
@@ -28,15 +28,15 @@ class Campaigns:
         """`given` is the raw rows if there is a funnel, and otherwise the vectors under audit."""
         self._given = given
         self._data = given.data
-        self._labelled: dict[str, Campaign] = {}
-        self._self_labelled: dict[str, Campaign] = {}
+        self._labelled: dict[str, AttackSuite] = {}
+        self._self_labelled: dict[str, AttackSuite] = {}
 
-    def _campaign(self, name: str) -> Campaign:
+    def _campaign(self, name: str) -> AttackSuite:
         if name not in self._labelled:
             rows = self._data.parts["attack"]
             columns = self._data.subgroups("attack")
             others = [column.codes.clip(0) for other, column in columns.items() if other != name]  # a few may be blank
-            self._labelled[name] = Campaign(
+            self._labelled[name] = AttackSuite(
                 given=self._given.views,
                 labels=rows.labels[name].codes,
                 classes=len(rows.labels[name].classes),
@@ -46,11 +46,11 @@ class Campaigns:
             )
         return self._labelled[name]
 
-    def _campaign_with_unlabelled(self, name: str) -> Campaign:
+    def _campaign_with_unlabelled(self, name: str) -> AttackSuite:
         if name not in self._self_labelled:
             first = self._campaign(name)
             guessed = label_scores(first, self._given.features["unlabelled"], _LABELLERS).argmax(1)
-            self._self_labelled[name] = Campaign(
+            self._self_labelled[name] = AttackSuite(
                 given=_with_unlabelled(self._given),
                 labels=np.concatenate([first.labels, guessed]),
                 classes=first.classes,
@@ -73,7 +73,7 @@ class Campaigns:
 
     def with_guessed_signs(self, views: Views) -> np.ndarray:
         """The blinded query rows under their likeliest signs. Any label's cells will serve, and so will none."""
-        unlabelled = Campaign(given=self._given.views, labels=np.zeros(len(views.known), int), classes=1)
+        unlabelled = AttackSuite(given=self._given.views, labels=np.zeros(len(views.known), int), classes=1)
         return next(iter(self._labelled.values()), unlabelled).with_guessed_signs(views)
 
     def known_people(self, name: str, inside: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -101,7 +101,7 @@ class Campaigns:
         views, raw = (one.views.knowing(has).asking(one.features["test"][asked]) for one in (side, self._given))
         scores = attack(views, labels, len(classes), (*SIDE, "full_rank_linear"), groups=known.groups[has], raw=raw)
         found = summarise(truth, scores, classes, test.groups[asked], self.known_people(name, has))
-        return found.but(unlabelled_rows=int((~asked).sum()), attack_rows=int(has.sum()))
+        return found.replace(unlabelled_rows=int((~asked).sum()), attack_rows=int(has.sum()))
 
     @cached_property
     def knows_identities(self) -> bool:

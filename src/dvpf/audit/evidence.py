@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from dvpf.attacks.base import Scores
-from dvpf.attacks.results import Headline, Reading
+from dvpf.attacks.results import AttackResult, Headline
 from dvpf.attacks.scoring import examined
 from dvpf.attacks.suite import SIDE
 from dvpf.attacks.views import Views
@@ -50,7 +50,7 @@ class Side:
         release = self.vectors.release
         return release.averaged(REPEATS) if release and "scenarios" in self.scope.sections else None
 
-    def side_reading(self, name: str, views: Views | None = None) -> Reading:
+    def side_reading(self, name: str, views: Views | None = None) -> AttackResult:
         """What the quicker attackers read of a label. `views` stands in for this side's own."""
         test = self.data.parts["test"]
         labels = test.labels[name]

@@ -15,7 +15,7 @@ import torch
 
 from dvpf.attacks.views import as_features
 from dvpf.audit.data import AuditData
-from dvpf.audit.measurements import ForeignKind, FunnelFacts
+from dvpf.audit.measurements import ForeignKind, FunnelMetadata
 from dvpf.audit.mechanisms import Arrays, Mechanism
 from dvpf.data.blinding import agreed_blocks, check_blocks, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.importers.arrays import to_numpy
@@ -56,11 +56,11 @@ class Foreign(Mechanism):
         """Of its releases of the test rows, for want of weights."""
         return hashlib.sha256(released["test"].tobytes()).hexdigest()[:16]
 
-    def facts(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelFacts:
+    def facts(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelMetadata:
         check_blocks(self.name, released["test"].shape[1], self.blocks)
         if self.stated_blocks is None:
             refuse_unstated_blinding(self.name, released["test"])
-        return FunnelFacts(
+        return FunnelMetadata(
             kind=self.kind,
             name=self.name,
             fingerprint=f"{self.kind}-{self.fingerprint(released)}",
@@ -130,7 +130,7 @@ class Runnable(Foreign):
         of_one_row = self._checked(x[:1].repeat(len(rows), 0), rng)
         return bool(of_one_row.var(0).sum() < _SHARE_OF_PURE_NOISE * z[rows].var(0).sum())
 
-    def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelFacts:
+    def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelMetadata:
         """Two more calls, with the test rows in reverse, show whether it is random or depends on the batch."""
         rng = np.random.default_rng(0)
         first, second = (self._checked(raw["test"][::-1].copy(), rng)[::-1] for _ in range(2))
@@ -268,7 +268,7 @@ class Graph(Runnable):
             )
         return is_accepted
 
-    def facts(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelFacts:
+    def facts(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelMetadata:
         first, *others = (output.name for output in self._session.get_outputs())
         if others:
             doubt = (
@@ -349,5 +349,5 @@ class FinishedRows(Foreign):
                     "are almost pure noise, the key pairs the wrong rows, and then any mechanism seems to hide all."
                 )
 
-    def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelFacts:
+    def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelMetadata:
         return self.facts(released, "unknown", self._doubts())

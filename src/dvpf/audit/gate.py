@@ -113,7 +113,7 @@ def gate(findings: Findings, fail_above: float | None, policy: Policy | None) ->
         checks=checks,
         not_covered=_not_covered(findings, policy),
     )
-    return found.but(outcome=found.word)
+    return found.replace(outcome=found.word)
 
 
 def gate_sentences(found: Gate) -> tuple[str, list[str]]:

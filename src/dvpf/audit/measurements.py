@@ -38,7 +38,7 @@ def not_hidden(title: str, text: str) -> Line:
     return Line(level="limit", topic="not_hidden", title=title, text=text)
 
 
-class FunnelFacts(OpenResult):
+class FunnelMetadata(OpenResult):
     """The mechanism that was audited. The further keys of one of our funnels are its provenance."""
 
     fingerprint: str
@@ -58,7 +58,7 @@ class FunnelFacts(OpenResult):
         return self.release != "mean" or self.epsilon is not None
 
 
-class DataFacts(Result):
+class DataMetadata(Result):
     names: dict[str, str]
     rows: dict[str, int]
     split: str
@@ -144,7 +144,7 @@ class PairScores(Result):
         return next((fmr for fmr in ("1e-3", "1e-1") if self.at_fmr[fmr].tmr is not None), None)
 
 
-class Verification(PairScores):
+class VerificationRates(PairScores):
     protocol: str
     rank_1: float | None = None
     open_set: OpenSet | None = None

@@ -14,7 +14,7 @@ from dvpf.attacks.inversion import with_recovered_signs
 from dvpf.attacks.views import as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.information import complexity_bound
-from dvpf.audit.measurements import FunnelFacts, Training
+from dvpf.audit.measurements import FunnelMetadata, Training
 from dvpf.data.screening import not_failed
 from dvpf.data.table import Source, Table
 from dvpf.inference.decoding import Decoder
@@ -35,7 +35,7 @@ Arrays = Mapping[str, np.ndarray]  # by the part of the audit's data
 
 
 @dataclass(frozen=True)
-class Origin:
+class TrainingProvenance:
     """What is on record about a mechanism's training."""
 
     rows: np.ndarray | None = None  # their fingerprints
@@ -46,7 +46,7 @@ class Origin:
 
 
 class Mechanism(ABC):
-    origin = Origin()
+    origin = TrainingProvenance()
     sources: Sequence[Source] = ()  # of its releases, if it was given as those
 
     @property
@@ -71,7 +71,7 @@ class Mechanism(ABC):
         """One release of each row of these parts."""
 
     @abstractmethod
-    def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelFacts:
+    def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelMetadata:
         """Its entry in metrics.json."""
 
     def unblinded(self, raw: Arrays, released: Arrays, rng: np.random.Generator) -> Arrays:
@@ -93,7 +93,7 @@ class Mechanism(ABC):
 @dataclass(frozen=True)
 class OwnFunnel(Mechanism):
     funnel: FunnelBase
-    origin: Origin = Origin()
+    origin: TrainingProvenance = TrainingProvenance()
     decoder: Decoder | None = None  # with one, X̂ is audited in place of Z
 
     @property
@@ -141,12 +141,12 @@ class OwnFunnel(Mechanism):
     def unblinded(self, raw: Arrays, released: Arrays, rng: np.random.Generator) -> Arrays:
         return {part: unblinded_array(self.funnel, x, rng) for part, x in raw.items()}
 
-    def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelFacts:
+    def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelMetadata:
         config = self.funnel.config
         settings = {name: getattr(config, name) for name in ("latent_dim", "release", "epsilon", "delta")}
         provenance = {**config.provenance, "model": method_of(self.funnel)} if config.provenance else {}
         maker = stamp_of(self.funnel) if self.decoder is None else self.decoder.stamp()
-        return FunnelFacts(**maker["funnel"], **settings, **provenance)
+        return FunnelMetadata(**maker["funnel"], **settings, **provenance)
 
     def cells_of(self, x: np.ndarray) -> Tensor | None:
         return cells_of(self.funnel, x)

@@ -8,7 +8,7 @@ import numpy as np
 from dvpf.attacks.inversion import with_recovered_signs
 from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.audit.data import AuditData
-from dvpf.audit.measurements import FunnelFacts
+from dvpf.audit.measurements import FunnelMetadata
 from dvpf.audit.mechanisms import Arrays, Mechanism
 from dvpf.data.stamps import blocks_of
 from dvpf.statistics.comparison import Compare, comparison_for
@@ -20,7 +20,7 @@ class Release:
     """How a representation was made from another."""
 
     mechanism: Mechanism
-    facts: FunnelFacts
+    facts: FunnelMetadata
     raw: "Representation"
     rng: np.random.Generator
     unblinded: Arrays | None = None  # the releases with their signs, if they are blinded

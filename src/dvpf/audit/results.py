@@ -10,9 +10,9 @@ from pydantic import ValidationError, model_validator
 
 from dvpf.attacks.results import Check, Linkage, Result, Word
 from dvpf.audit.catalogue import SECTIONS
-from dvpf.audit.measurements import DataFacts, FunnelFacts, Line, OpenResult, Topic, Training
+from dvpf.audit.measurements import DataMetadata, FunnelMetadata, Line, OpenResult, Topic, Training
 from dvpf.audit.record import Record
-from dvpf.audit.section import Found, R, Section
+from dvpf.audit.section import R, Section, SectionResults
 from dvpf.audit.sections.leakage import Leakage
 from dvpf.audit.sections.utility import Utility
 from dvpf.data.atomic import read_json
@@ -50,8 +50,8 @@ class Findings(Result):
     """Everything that was measured, before it is judged."""
 
     format_version: int
-    funnel: FunnelFacts | None
-    data: DataFacts
+    funnel: FunnelMetadata | None
+    data: DataMetadata
     warnings: list[str]
     shortcuts: list[str]
     raw: Measurements | None
@@ -71,8 +71,8 @@ class Findings(Result):
     def before(self) -> Measurements | None:
         return self.raw if self.released else None
 
-    def by(self, section: Section[R]) -> Found[R]:
-        return Found(section, self.sides, self.funnel, self.data)
+    def by(self, section: Section[R]) -> SectionResults[R]:
+        return SectionResults(section, self.sides, self.funnel, self.data)
 
 
 class Gate(Result):

@@ -8,8 +8,8 @@ from dvpf.audit.campaigns import Campaigns
 from dvpf.audit.data import AuditData
 from dvpf.audit.evidence import Scope, Side
 from dvpf.audit.measure import measure
-from dvpf.audit.measurements import DataFacts
-from dvpf.audit.mechanisms import Mechanism, Origin
+from dvpf.audit.measurements import DataMetadata
+from dvpf.audit.mechanisms import Mechanism, TrainingProvenance
 from dvpf.audit.recording import Inputs
 from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS_FORMAT, Findings, Measurements
@@ -33,7 +33,7 @@ class Auditor:
             self._measured[key] = measure(Side(self._given, self._campaigns, attributes, self._scope))
         return self._measured[key]
 
-    def _seen(self, origin: Origin) -> dict[str, float] | None:
+    def _seen(self, origin: TrainingProvenance) -> dict[str, float] | None:
         if origin.rows is None:
             return None
         seen = data_checks.seen_in_training(self._given.arrays, origin.rows)
@@ -44,7 +44,7 @@ class Auditor:
         return seen
 
     def run(self, mechanism: Mechanism | None, attributes: Sequence[str]) -> tuple[Findings, list[Representation]]:
-        origin = mechanism.origin if mechanism else Origin()
+        origin = mechanism.origin if mechanism else TrainingProvenance()
         seen = self._seen(origin)
         warnings = data_checks.warnings_for(self.data, seen, self._duplicates, keeps_identity=not origin.kept_label)
         sides = [self._given]
@@ -63,7 +63,7 @@ class Auditor:
         if release is not None:
             measured["released"] = measure(Side(sides[-1], self._campaigns, attributes, self._scope))
         inputs = Inputs(self.data, mechanism.sources if mechanism else ())
-        facts = DataFacts(
+        facts = DataMetadata(
             names={name: ", ".join(inputs.behind(part)) for name, part in self.data.parts.items()},
             rows={name: len(part.rows) for name, part in self.data.parts.items()},
             split=self.data.split,

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter
 
 from dvpf.attacks.results import Check, Result
 from dvpf.audit.evidence import Attribute, Side
-from dvpf.audit.measurements import DataFacts, FunnelFacts, Line, OpenResult
+from dvpf.audit.measurements import DataMetadata, FunnelMetadata, Line, OpenResult
 from dvpf.audit.record import FigureSource
 
 R = TypeVar("R")  # a section's result for one side
@@ -20,13 +20,13 @@ SHARE = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
-class Found(Generic[R]):
+class SectionResults(Generic[R]):
     """A section's results in a finished audit."""
 
     section: "Section[R]"
     measurements: Mapping[str, OpenResult]  # every section's, by side
-    funnel: FunnelFacts | None
-    data: DataFacts
+    funnel: FunnelMetadata | None
+    data: DataMetadata
 
     @cached_property
     def sides(self) -> dict[str, R]:
@@ -53,8 +53,8 @@ class Found(Generic[R]):
         """Whether a row is known to give the same vector every time."""
         return self.funnel is not None and not self.funnel.is_random
 
-    def by(self, section: "Section[Other]") -> "Found[Other]":
-        return Found(section, self.measurements, self.funnel, self.data)
+    def by(self, section: "Section[Other]") -> "SectionResults[Other]":
+        return SectionResults(section, self.measurements, self.funnel, self.data)
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,9 @@ class Limit(Generic[R]):
 
     name: str
     kind: object
-    checks: Callable[[Found[R], Any], Iterable[Check]]
+    checks: Callable[[SectionResults[R], Any], Iterable[Check]]
     covers: str | None = None
-    has_anything_to_cover: Callable[[Found[R]], bool] = lambda found: True
+    has_anything_to_cover: Callable[[SectionResults[R]], bool] = lambda found: True
 
     @property
     def group(self) -> str:
@@ -116,9 +116,9 @@ class Section(Generic[R]):
     applies: Callable[[Side], bool] = lambda side: True
     measure: Callable[[Side], Result | Mapping[str, Result] | None] | None = None
     measure_attribute: Callable[[Attribute], Result] | None = None
-    lines: Callable[[Found[R]], Iterable[Line]] = lambda found: ()
-    rows: Callable[[Found[R]], Iterable[list[str]]] = lambda found: ()
-    measured_on: Callable[[Found[R]], Iterable[FigureSource]] = lambda found: ()
+    lines: Callable[[SectionResults[R]], Iterable[Line]] = lambda found: ()
+    rows: Callable[[SectionResults[R]], Iterable[list[str]]] = lambda found: ()
+    measured_on: Callable[[SectionResults[R]], Iterable[FigureSource]] = lambda found: ()
     limits: Sequence[Limit[R]] = ()
     beyond_the_gate: str | None = None
 

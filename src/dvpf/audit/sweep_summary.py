@@ -27,7 +27,7 @@ def _best_bound(information: dict[str, Figure]) -> float:
     return information[_best_estimator(information)].value
 
 
-def digest(side: Measurements, attribute: str) -> dict[str, Any]:
+def sweep_record(side: Measurements, attribute: str) -> dict[str, Any]:
     """One record of sweep.json."""
     found = side.leakage[attribute]
     utility = side.utility
@@ -70,3 +70,6 @@ def decoder_accuracy(funnel: FunnelBase, decoder: Any, table: Table) -> float:
         return float(
             np.mean(decoder(torch.from_numpy(z)).argmax(1).numpy() == read_classes([table], name, classes).codes[rows])
         )
+
+
+digest = sweep_record  # TEMPORARY alias

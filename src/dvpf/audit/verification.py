@@ -18,7 +18,7 @@ from dvpf.audit.measurements import (
     OperatingPoint,
     PairScores,
     Roc,
-    Verification,
+    VerificationRates,
 )
 from dvpf.data.importers.protocols import Protocol, Templates
 from dvpf.data.labels import Labels
@@ -96,8 +96,8 @@ def open_set(z: np.ndarray, identities: np.ndarray, compare: Compare = cosine) -
     )
 
 
-def verify_identities(z: np.ndarray, identities: np.ndarray, compare: Compare = cosine) -> Verification:
-    return Verification(
+def verify_identities(z: np.ndarray, identities: np.ndarray, compare: Compare = cosine) -> VerificationRates:
+    return VerificationRates(
         protocol="all pairs",
         **summarise_pairs(all_pairs(z, identities, compare=compare)).measured(),
         rank_1=rank_one(comparing(unit(z), compare), identities),
@@ -138,7 +138,7 @@ def _owners(protocol: Protocol, count: int) -> np.ndarray:
     return np.asarray(csgraph.connected_components(links, directed=False)[1][first])
 
 
-def verify_protocol(z: np.ndarray, protocol: Protocol, blocks: int = 0) -> Verification:
+def verify_protocol(z: np.ndarray, protocol: Protocol, blocks: int = 0) -> VerificationRates:
     """`z` has one row for each of the protocol's files."""
     vectors = z if protocol.templates is None else pool_templates(z, protocol.templates, blocks)
     scores = pair_scores(vectors, protocol.first, protocol.second, comparison_for(blocks))
@@ -147,7 +147,7 @@ def verify_protocol(z: np.ndarray, protocol: Protocol, blocks: int = 0) -> Verif
     if protocol.fold is not None and protocol.fold.max() > 0:
         accuracies = fold_accuracies(scores, protocol.same, protocol.fold)
         summary |= {"accuracy": accuracies.mean(), "accuracy_std": accuracies.std(), "folds": len(accuracies)}
-    return Verification(protocol=protocol.name, **summary)
+    return VerificationRates(protocol=protocol.name, **summary)
 
 
 @dataclass(frozen=True)
@@ -208,8 +208,8 @@ def _by_class(
 
 
 def with_group_errors(
-    scored: Verification, z: np.ndarray, people: np.ndarray, columns: dict[str, Labels], compare: Compare
-) -> Verification:
+    scored: VerificationRates, z: np.ndarray, people: np.ndarray, columns: dict[str, Labels], compare: Compare
+) -> VerificationRates:
     if scored.usual_rate is None or (threshold := scored.at_fmr[scored.usual_rate].threshold) is None:
         return scored
     groups = {
@@ -220,7 +220,7 @@ def with_group_errors(
         }
         for column, labels in columns.items()
     }
-    return Verification(**scored.measured(), group_threshold=threshold, groups=groups)
+    return VerificationRates(**scored.measured(), group_threshold=threshold, groups=groups)
 
 
 def likely_repeats(white: torch.Tensor, compare: Compare = cosine) -> np.ndarray:
@@ -234,7 +234,7 @@ def false_matches_by_group(
     raw_white: torch.Tensor,
     people: np.ndarray,
     columns: dict[str, Labels],
-    scored: Verification | None,
+    scored: VerificationRates | None,
     compare: Compare,
     raw_compare: Compare = cosine,
 ) -> FalseMatchesByGroup | None:

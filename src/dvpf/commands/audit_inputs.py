@@ -8,7 +8,7 @@ from typing import Any
 
 from dvpf.audit.foreign_mechanisms import FinishedRows, Foreign, Function, Graph
 from dvpf.audit.measurements import Training
-from dvpf.audit.mechanisms import Mechanism, Origin, OwnFunnel
+from dvpf.audit.mechanisms import Mechanism, OwnFunnel, TrainingProvenance
 from dvpf.data.blinding import agreed_blocks, as_blinded, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.importers.choice import with_every_number
 from dvpf.data.importers.protocols import Protocol, read_protocol
@@ -38,7 +38,9 @@ def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None
 
 def with_its_run(funnel: FunnelBase) -> OwnFunnel:
     provenance = funnel.config.provenance or {}
-    origin = Origin(kept_label=provenance.get("utility"), hidden_labels=tuple(provenance.get("sensitive") or ()))
+    origin = TrainingProvenance(
+        kept_label=provenance.get("utility"), hidden_labels=tuple(provenance.get("sensitive") or ())
+    )
     if (folder := run_folder_of(funnel)) is None:
         rows, has_every_row = run_folder.UNSAVED_TRAINING_ROWS.get(funnel, (None, False))
         return OwnFunnel(funnel, replace(origin, rows=rows, has_every_row=has_every_row))

@@ -1,2 +1,3 @@
 # TEMPORARY
+# ruff: noqa: F401
 from dvpf.commands.audit_inputs import _read_released as _read_released

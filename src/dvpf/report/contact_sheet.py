@@ -1,2 +1,3 @@
 # TEMPORARY
+# ruff: noqa: F401
 from dvpf.report.figures import contact_sheet as contact_sheet

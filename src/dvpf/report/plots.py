@@ -11,7 +11,7 @@ from sklearn.manifold import TSNE
 
 from dvpf.attacks.results import Headline
 from dvpf.audit.representation import Representation
-from dvpf.audit.section import Found
+from dvpf.audit.section import SectionResults
 from dvpf.audit.sections import leakage
 from dvpf.audit.sections.leakage import ByAttribute, Leakage
 from dvpf.audit.sections.verification import Verified
@@ -56,7 +56,7 @@ def _attackers(sides: dict[str, Leakage]) -> Figure:
     return figure
 
 
-def _attacker_plots(found: Found[ByAttribute]) -> dict[str, Figure]:
+def _attacker_plots(found: SectionResults[ByAttribute]) -> dict[str, Figure]:
     return {name: _attackers({side: one[name] for side, one in found.sides.items()}) for name in found.final}
 
 
@@ -69,7 +69,7 @@ def _confusions(sides: dict[str, Headline]) -> Figure:
     return figure
 
 
-def _confusion_plots(found: Found[object]) -> dict[str, Figure]:
+def _confusion_plots(found: SectionResults[object]) -> dict[str, Figure]:
     headlines = found.by(leakage.SECTION)
     return {
         name: _confusions({side: one[name] for side, one in headlines.sides.items()})
@@ -90,11 +90,13 @@ def _roc(sides: dict[str, Verified], key: str) -> Figure:
     return figure
 
 
-def _roc_plots(found: Found[Verified]) -> dict[str, Figure]:
+def _roc_plots(found: SectionResults[Verified]) -> dict[str, Figure]:
     return {key: _roc(found.sides, key) for key in found.final.scored_pairs()}
 
 
-SECTION_PLOTS: dict[str, Callable[[Found[Any]], dict[str, Figure]]] = {  # each is handed to that section's template
+SECTION_PLOTS: dict[
+    str, Callable[[SectionResults[Any]], dict[str, Figure]]
+] = {  # each is handed to that section's template
     "leakage": _attacker_plots,
     "breakdown": _confusion_plots,
     "verification": _roc_plots,

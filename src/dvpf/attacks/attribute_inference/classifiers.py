@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dvpf.attacks.base import MANY_CLASSES, Problem, attacker, both_sides
+from dvpf.attacks.base import MANY_CLASSES, AttackInput, attacker, both_sides
 from dvpf.attacks.cells import Clustering
 from dvpf.attacks.probes import fit_probe, private_seed
 from dvpf.attacks.views import View
@@ -46,7 +46,7 @@ def kernel_regression(known: Tensor, targets: Tensor, query: Tensor, gamma: floa
     return torch.cat([rbf(part, known, gamma) @ weights for part in query.split(QUERIES_PER_BLOCK)])
 
 
-def _kernel_problem(view: View, y: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
+def _kernel_inputs(view: View, y: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
     """The known rows that fit, the query rows, the classes of the former, and a gamma for their spread."""
     rows = subsample(len(y), max(KERNEL_ROWS, int(y.max()) + 1), 0, y.cpu().numpy())
     known = view[0][rows]
@@ -96,29 +96,29 @@ def _class_gaussians(view: View, y: Tensor, prior_rows: float) -> Tensor:
 
 
 @attacker()
-def linear(problem: Problem) -> Tensor:
-    return _linear(problem.views.white, problem.y)
+def linear(inputs: AttackInput) -> Tensor:
+    return _linear(inputs.views.white, inputs.y)
 
 
 @attacker()
-def quadratic(problem: Problem) -> Tensor:
+def quadratic(inputs: AttackInput) -> Tensor:
     """One Gaussian per class. It reads what only the covariances tell."""
-    return _class_gaussians(problem.views.white, problem.y, problem.settings.quadratic_prior_rows)
+    return _class_gaussians(inputs.views.white, inputs.y, inputs.settings.quadratic_prior_rows)
 
 
 @attacker()
-def full_rank_linear(problem: Problem) -> Tensor:
-    return _linear(problem.views.full_rank, problem.y)
+def full_rank_linear(inputs: AttackInput) -> Tensor:
+    return _linear(inputs.views.full_rank, inputs.y)
 
 
 @attacker()
-def full_rank_quadratic(problem: Problem) -> Tensor:
-    return _class_gaussians(problem.views.full_rank, problem.y, problem.settings.quadratic_prior_rows)
+def full_rank_quadratic(inputs: AttackInput) -> Tensor:
+    return _class_gaussians(inputs.views.full_rank, inputs.y, inputs.settings.quadratic_prior_rows)
 
 
 @attacker(most_classes=MANY_CLASSES)
-def svc(problem: Problem) -> Tensor:
-    known, query, y, gamma = _kernel_problem(problem.views.plain, problem.y)
+def svc(inputs: AttackInput) -> Tensor:
+    known, query, y, gamma = _kernel_inputs(inputs.views.plain, inputs.y)
     # The kernel as one matrix product is ten times quicker than libsvm's own.
     model = SVC(kernel="precomputed", class_weight="balanced").fit(
         rbf(known, known, gamma).cpu().numpy(), y.cpu().numpy()
@@ -132,34 +132,34 @@ def svc(problem: Problem) -> Tensor:
 
 
 @attacker()
-def kernel_ridge(problem: Problem) -> Tensor:
-    known, query, y, gamma = _kernel_problem(problem.views.white, problem.y)
-    one_hot = known.new_zeros(len(y), problem.classes).scatter_(1, y[:, None], 1)
+def kernel_ridge(inputs: AttackInput) -> Tensor:
+    known, query, y, gamma = _kernel_inputs(inputs.views.white, inputs.y)
+    one_hot = known.new_zeros(len(y), inputs.classes).scatter_(1, y[:, None], 1)
     return kernel_regression(known, one_hot / one_hot.mean(0) - 1, query, gamma)
 
 
-def log_posterior(problem: Problem, clustering: Clustering) -> Tensor:
+def log_posterior(inputs: AttackInput, clustering: Clustering) -> Tensor:
     """[query rows, classes], with one Gaussian for each cell and the classes weighed equally."""
-    known, query = (rows[:, -2 * problem.settings.cell_dimensions :] for rows in problem.views.white)
+    known, query = (rows[:, -2 * inputs.settings.cell_dimensions :] for rows in inputs.views.white)
     members = ((number, *clustering.members(number)) for number in clustering.large_cells())
     cells = ((number, known[rows], weights) for number, rows, weights in members)
-    gaussians = Gaussians.fit(cells, problem.settings.mixture_prior_rows)
+    gaussians = Gaussians.fit(cells, inputs.settings.mixture_prior_rows)
     densities = gaussians.log_densities(query)
     label = gaussians.numbers.to(query.device) % clustering.classes
-    by_class = torch.stack([densities[:, label == c].logsumexp(1) for c in range(problem.classes)], 1)
-    return (by_class - torch.bincount(problem.y).log()).log_softmax(1).clamp_min(_LOWEST_LOG_POSTERIOR)
+    by_class = torch.stack([densities[:, label == c].logsumexp(1) for c in range(inputs.classes)], 1)
+    return (by_class - torch.bincount(inputs.y).log()).log_softmax(1).clamp_min(_LOWEST_LOG_POSTERIOR)
 
 
 @attacker(most_classes=MOST_CLASSES)
-def mixture(problem: Problem) -> Tensor:
-    clusterings = problem.clusterings()
-    return sum((log_posterior(problem, one) for one in clusterings), torch.zeros(())) / len(clusterings)
+def mixture(inputs: AttackInput) -> Tensor:
+    clusterings = inputs.clusterings()
+    return sum((log_posterior(inputs, one) for one in clusterings), torch.zeros(())) / len(clusterings)
 
 
 @attacker(most_classes=MOST_CLASSES, needs_funnel_cells=True)
-def funnel_cells(problem: Problem) -> Tensor:
-    assert problem.funnel_cells is not None
-    return log_posterior(problem, Clustering.by_label(problem.funnel_cells, problem.y))
+def funnel_cells(inputs: AttackInput) -> Tensor:
+    assert inputs.funnel_cells is not None
+    return log_posterior(inputs, Clustering.by_label(inputs.funnel_cells, inputs.y))
 
 
 def _vote(view: View, y: Tensor, voters: int, sharpness: float) -> Tensor:
@@ -169,26 +169,26 @@ def _vote(view: View, y: Tensor, voters: int, sharpness: float) -> Tensor:
 
 
 @attacker()
-def neighbours(problem: Problem) -> Tensor:
-    half_a_class = max(len(problem.y) // (2 * problem.classes), 1)
-    return _vote(problem.views.native, problem.y, min(_EQUAL_VOTERS, half_a_class), 0)
+def neighbours(inputs: AttackInput) -> Tensor:
+    half_a_class = max(len(inputs.y) // (2 * inputs.classes), 1)
+    return _vote(inputs.views.native, inputs.y, min(_EQUAL_VOTERS, half_a_class), 0)
 
 
 @attacker()
-def weighted_neighbours(problem: Problem) -> Tensor:
-    return _vote(problem.views.white, problem.y, problem.settings.voters, problem.settings.vote_sharpness)
+def weighted_neighbours(inputs: AttackInput) -> Tensor:
+    return _vote(inputs.views.white, inputs.y, inputs.settings.voters, inputs.settings.vote_sharpness)
 
 
 @attacker()
-def tuned_neighbours(problem: Problem) -> Tensor:
+def tuned_neighbours(inputs: AttackInput) -> Tensor:
     """The weighted vote with its geometry and sharpness chosen by leaving one known person out."""
-    rows = np.random.default_rng(0).permutation(subsample(len(problem.y), _NEIGHBOUR_ROWS, 0, problem.labels))
-    y = problem.y[rows]
+    rows = np.random.default_rng(0).permutation(subsample(len(inputs.y), _NEIGHBOUR_ROWS, 0, inputs.labels))
+    y = inputs.y[rows]
     truth = y[:_TUNING_ROWS]
-    voters = problem.settings.voters
+    voters = inputs.settings.voters
     tried = []
-    for known, query in (problem.views.plain, problem.views.white):
-        left_out = nearest(known[rows[:_TUNING_ROWS]], known[rows], voters, problem.groups[rows])
+    for known, query in (inputs.views.plain, inputs.views.white):
+        left_out = nearest(known[rows[:_TUNING_ROWS]], known[rows], voters, inputs.groups[rows])
         for sharpness in _SHARPNESSES:
             is_right = vote(*left_out, y, sharpness).argmax(1) == truth
             tried.append((float((is_right / torch.bincount(y)[truth]).sum()), sharpness, known, query))
@@ -197,9 +197,9 @@ def tuned_neighbours(problem: Problem) -> Tensor:
 
 
 @attacker(most_classes=MANY_CLASSES)
-def boosted_trees(problem: Problem) -> Tensor:
-    views = problem.views
-    y = problem.y
+def boosted_trees(inputs: AttackInput) -> Tensor:
+    views = inputs.views
+    y = inputs.y
     # Trees split along axes, so they get the given ones unless most of those are redundant.
     known, query = views.native if views.white[0].shape[1] > views.known.shape[1] / 2 else views.white
     model = HistGradientBoostingClassifier(
@@ -211,18 +211,18 @@ def boosted_trees(problem: Problem) -> Tensor:
         early_stopping=bool(torch.bincount(y).min() >= 50),
         random_state=0,
     )
-    return both_sides(model.fit(known.cpu().numpy(), problem.labels).decision_function(query.cpu().numpy()))
+    return both_sides(model.fit(known.cpu().numpy(), inputs.labels).decision_function(query.cpu().numpy()))
 
 
-def _mlp(view: View, problem: Problem) -> Tensor:
+def _mlp(view: View, inputs: AttackInput) -> Tensor:
     known, query = view
-    y = problem.y
+    y = inputs.y
     weight = 1 / torch.bincount(y).float()
     with private_seed(0):
         net = nn.Sequential(nn.Linear(known.shape[1], 512), nn.GELU(), nn.Dropout(0.3), nn.Linear(512, len(weight)))
         fit_probe(
             net.to(known.device),
-            problem.groups,
+            inputs.groups,
             lambda rows: F.cross_entropy(net(known[rows]), y[rows], weight),
             lambda rows: float(((net(known[rows]).argmax(1) == y[rows]) * weight[y[rows]]).sum()),
         )
@@ -230,10 +230,10 @@ def _mlp(view: View, problem: Problem) -> Tensor:
 
 
 @attacker()
-def mlp(problem: Problem) -> Tensor:
-    return _mlp(problem.views.plain, problem)
+def mlp(inputs: AttackInput) -> Tensor:
+    return _mlp(inputs.views.plain, inputs)
 
 
 @attacker()
-def whitened_mlp(problem: Problem) -> Tensor:
-    return _mlp(problem.views.white, problem)
+def whitened_mlp(inputs: AttackInput) -> Tensor:
+    return _mlp(inputs.views.white, inputs)

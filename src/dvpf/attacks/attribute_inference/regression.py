@@ -8,7 +8,7 @@ from dvpf.attacks.attribute_inference.classifiers import KERNEL_ROWS, kernel_reg
 from dvpf.attacks.base import Scores
 from dvpf.attacks.cells import AUDIT_SETTINGS
 from dvpf.attacks.results import AsNumber
-from dvpf.attacks.scoring import reading
+from dvpf.attacks.scoring import attack_result
 from dvpf.attacks.views import Views
 from dvpf.data.splits import subsample
 from dvpf.statistics.neighbours import nearest
@@ -52,5 +52,5 @@ def attack_number(
         mean_absolute_error=errors[best],
         error_of_guessing=np.abs(np.median(known) - truth).mean(),
         r_squared=1 - np.square(guesses[best] - truth).mean() / truth.var(),
-        above_median=reading(is_above, sides, groups),
+        above_median=attack_result(is_above, sides, groups),
     )

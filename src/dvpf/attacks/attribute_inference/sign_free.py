@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dvpf.attacks.base import Problem, attacker
+from dvpf.attacks.base import AttackInput, attacker
 from dvpf.data.splits import subsample
 
 _SHARPNESS = 2.2  # times the root of the width, since strangers' cosines shrink with that
@@ -77,13 +77,13 @@ def class_densities(
 
 
 @attacker(needs_blocks=True, accompanies=("linear", "quadratic", "full_rank_linear"))
-def block_quadratic(problem: Problem) -> Tensor:
+def block_quadratic(inputs: AttackInput) -> Tensor:
     """How far the products of numbers inside each block lean the way that a class's do."""
-    known, query = (rows.transpose(0, 1) for rows in problem.views.blockwise)
+    known, query = (rows.transpose(0, 1) for rows in inputs.views.blockwise)
     everyone = known.mT @ known / known.shape[1]
     scores = []
-    for label in range(problem.classes):
-        rows = known[:, problem.y == label]
+    for label in range(inputs.classes):
+        rows = known[:, inputs.y == label]
         own = rows.mT @ rows / rows.shape[1]
         gap = own - everyone
         # A small class's moments are noisy. Against the mean of all rows, that noise favours no class.
@@ -92,24 +92,24 @@ def block_quadratic(problem: Problem) -> Tensor:
 
 
 @attacker(needs_blocks=True, accompanies=("weighted_neighbours", "mixture_and_neighbours", "kernel_ridge", "mlp"))
-def blinded_neighbours(problem: Problem) -> Tensor:
+def blinded_neighbours(inputs: AttackInput) -> Tensor:
     """Every known row votes, by its closeness over all choices of sign."""
-    known, query = map(unit_rows, problem.views.blockwise)
-    return class_densities(query, known, problem.y, sharpness_for(known))
+    known, query = map(unit_rows, inputs.views.blockwise)
+    return class_densities(query, known, inputs.y, sharpness_for(known))
 
 
 @attacker(needs_blocks=True, accompanies=("tuned_neighbours",))
-def tuned_blinded_neighbours(problem: Problem) -> Tensor:
+def tuned_blinded_neighbours(inputs: AttackInput) -> Tensor:
     """The same vote, blunter or sharper as leaving one known person out suggests."""
-    known, query = map(unit_rows, problem.views.blockwise)
+    known, query = map(unit_rows, inputs.views.blockwise)
     rows = np.random.default_rng(0).permutation(subsample(len(known), _MOST_ROWS_TO_TUNE_AMONG, 0))
     voters = known[rows]
-    y = problem.y[rows]
+    y = inputs.y[rows]
     truth = y[:_TUNING_ROWS]
 
     def merit(sharpness: float) -> float:
-        guess = class_densities(voters[:_TUNING_ROWS], voters, y, sharpness, problem.groups[rows]).argmax(1)
+        guess = class_densities(voters[:_TUNING_ROWS], voters, y, sharpness, inputs.groups[rows]).argmax(1)
         return float(((guess == truth) / torch.bincount(y)[truth]).sum())
 
     sharpness = max({sharpness_for(known, factor) for factor in _SHARPNESS_FACTORS}, key=merit)
-    return class_densities(query, known, problem.y, sharpness)
+    return class_densities(query, known, inputs.y, sharpness)

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from dvpf.attacks.attribute_inference.classifiers import MOST_CLASSES
 from dvpf.attacks.attribute_inference.sign_free import class_shares, closeness, logarithm, sharpness_for, unit_rows
-from dvpf.attacks.base import Problem, attacker
+from dvpf.attacks.base import AttackInput, attacker
 from dvpf.attacks.cells import Clustering
 from dvpf.attacks.views import Views
 from dvpf.statistics.shrinkage import shrunk_covariance
@@ -188,14 +188,14 @@ def _models(cells: list[Densities], neighbours: Densities) -> Models:
     return densities
 
 
-def _sign_sum(problem: Problem) -> SignSum:
-    known, query = problem.views.blockwise
+def _sign_sum(inputs: AttackInput) -> SignSum:
+    known, query = inputs.views.blockwise
     blocks = known.shape[1]
-    clusterings = problem.clusterings()
-    if problem.funnel_cells is not None:
-        clusterings = [*clusterings, Clustering.by_label(problem.funnel_cells, problem.y)]
-    cells = [CellEvidence.fit(known, problem.y, one, problem.settings.mixture_prior_rows) for one in clusterings]
-    neighbours = NeighbourEvidence(known, problem.y, query)
+    clusterings = inputs.clusterings()
+    if inputs.funnel_cells is not None:
+        clusterings = [*clusterings, Clustering.by_label(inputs.funnel_cells, inputs.y)]
+    cells = [CellEvidence.fit(known, inputs.y, one, inputs.settings.mixture_prior_rows) for one in clusterings]
+    neighbours = NeighbourEvidence(known, inputs.y, query)
     generator = torch.Generator().manual_seed(0)
     sums = []
     for start in range(0, len(query), _ROWS_AT_ONCE):
@@ -208,27 +208,27 @@ def _sign_sum(problem: Problem) -> SignSum:
     return SignSum(torch.cat([one.posteriors for one in sums]), torch.cat([one.likeliest for one in sums]))
 
 
-def with_guessed_signs(problem: Problem) -> Views:
+def with_guessed_signs(inputs: AttackInput) -> Views:
     """The unblinded known rows, and each query row under its likeliest pattern."""
-    views = problem.views
-    signs = problem.once(_sign_sum).likeliest.cpu().numpy()
+    views = inputs.views
+    signs = inputs.once(_sign_sum).likeliest.cpu().numpy()
     return Views(views.as_given, views.query * signs.repeat(views.query.shape[1] // signs.shape[1], 1)).on_device
 
 
 @attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture",))
-def signs_summed(problem: Problem) -> Tensor:
+def signs_summed(inputs: AttackInput) -> Tensor:
     """The mixture of Gaussian cells, summed over the patterns."""
-    return problem.once(_sign_sum).posteriors[:, _CELLS_ALONE]
+    return inputs.once(_sign_sum).posteriors[:, _CELLS_ALONE]
 
 
 @attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture_and_neighbours",))
-def signs_summed_with_neighbours(problem: Problem) -> Tensor:
+def signs_summed_with_neighbours(inputs: AttackInput) -> Tensor:
     """The cells and the neighbours are multiplied before the sum, so that each helps the other to the signs."""
-    return problem.once(_sign_sum).posteriors[:, _WITH_NEIGHBOURS]
+    return inputs.once(_sign_sum).posteriors[:, _WITH_NEIGHBOURS]
 
 
 @attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture_and_neighbours",))
-def signs_guessed(problem: Problem) -> Tensor:
+def signs_guessed(inputs: AttackInput) -> Tensor:
     """Attackers of plain vectors, once the signs are guessed. It is for rows that give their signs away."""
-    plain = replace(problem, views=with_guessed_signs(problem))
+    plain = replace(inputs, views=with_guessed_signs(inputs))
     return plain.standardised(("quadratic", "weighted_neighbours")).sum(2)

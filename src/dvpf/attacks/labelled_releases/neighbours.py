@@ -1,2 +1,3 @@
 # TEMPORARY
+# ruff: noqa: F401
 from dvpf.attacks.suite import votes_of_other_people as votes_of_other_people

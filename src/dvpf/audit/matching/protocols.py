@@ -1,2 +1,3 @@
 # TEMPORARY
+# ruff: noqa: F401
 from dvpf.audit.verification import pool_templates as pool_templates

@@ -1,2 +1,3 @@
 # TEMPORARY
-from dvpf.audit.measurements import Verification as Verification
+# ruff: noqa: F401
+from dvpf.audit.measurements import VerificationRates as Verification

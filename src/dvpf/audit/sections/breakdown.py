@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from dvpf.attacks.limits import judge_reading, unmeasured
-from dvpf.attacks.results import Check, Reading, Result
+from dvpf.attacks.limits import judge_attack, unmeasured
+from dvpf.attacks.results import AttackResult, Check, Result
 from dvpf.attacks.scoring import examined
 from dvpf.audit.evidence import Attribute
 from dvpf.audit.preconditions import about_attribute
-from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
+from dvpf.audit.section import ABOVE_CHANCE, Limit, Section, SectionResults
 from dvpf.audit.wording import SCENARIOS
 
 _CONFIDENT_SHARE = 0.05
@@ -19,7 +19,7 @@ LEAST_ROWS = 30
 NOTABLE_GAIN = 0.02
 
 
-class PartOfRows(Reading):
+class PartOfRows(AttackResult):
     rows: int
 
 
@@ -89,21 +89,21 @@ def known_people_sentences(found: Breakdown) -> Iterator[str]:
         )
 
 
-def worst_part_sentences(found: Breakdown, headline: Reading) -> Iterator[str]:
+def worst_part_sentences(found: Breakdown, headline: AttackResult) -> Iterator[str]:
     surest = found.most_confident
     if surest and surest.accuracy > headline.strongest + NOTABLE_GAIN:
         yield f"On the {surest.share:.0%} of rows where it is surest, it is right {surest.accuracy:.0%} of the time."
 
 
-def _checks(found: Found[dict[str, Breakdown]], limit: float) -> Iterator[Check]:
+def _checks(found: SectionResults[dict[str, Breakdown]], limit: float) -> Iterator[Check]:
     for name, breakdown in found.final.items():
         subject = f"{name} ({SCENARIOS['strangers']})"
         raw = found.before[name].strangers if found.before else None
         if breakdown.strangers is None:
             yield unmeasured(subject, "give a few hundred test people who are not among the attack rows")
         else:
-            doubts = about_attribute(found, name, limit)
-            yield judge_reading(subject, breakdown.strangers, limit, raw, doubts, "test people who are strangers")
+            unmet = about_attribute(found, name, limit)
+            yield judge_attack(subject, breakdown.strangers, limit, raw, unmet, "test people who are strangers")
 
 
 SECTION = Section[dict[str, Breakdown]](

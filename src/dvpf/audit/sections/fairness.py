@@ -9,14 +9,14 @@ import torch
 from pydantic import Field
 
 from dvpf.attacks.limits import Estimate, judge, qualified, unmeasured
-from dvpf.attacks.preconditions import Doubt
+from dvpf.attacks.preconditions import UnmetPrecondition
 from dvpf.attacks.results import Check
 from dvpf.audit.data import MOST_SUBGROUPS, AuditData
 from dvpf.audit.evidence import Side
 from dvpf.audit.measurements import FalseMatches, FalseMatchesByGroup, GroupErrors, Line
 from dvpf.audit.preconditions import about_rows, about_skipped_columns
 from dvpf.audit.record import FigureSource
-from dvpf.audit.section import SHARE, Found, Limit, Section
+from dvpf.audit.section import SHARE, Limit, Section, SectionResults
 from dvpf.audit.sections import verification
 from dvpf.audit.sections.verification import Verified
 from dvpf.audit.verification import false_matches_by_group
@@ -33,7 +33,7 @@ def _people(groups: Sequence[FalseMatches]) -> int | None:
     return sum(group.people or 0 for group in groups) or None
 
 
-def judge_gap(subject: str, groups: Sequence[GroupErrors], widest: float, doubts: Iterable[Doubt]) -> Check:
+def judge_gap(subject: str, groups: Sequence[GroupErrors], widest: float, unmet: Iterable[UnmetPrecondition]) -> Check:
     """Of the false reject rates."""
     rates = np.array([group.fnmr for group in groups])
     found = Estimate(
@@ -46,10 +46,12 @@ def judge_gap(subject: str, groups: Sequence[GroupErrors], widest: float, doubts
         show=lambda gap: f"{100 * gap:.1f} points",
         is_share=False,
     )
-    return judge(subject, found, widest, doubts)
+    return judge(subject, found, widest, unmet)
 
 
-def judge_ratio(subject: str, groups: Sequence[FalseMatches], highest: float, doubts: Iterable[Doubt]) -> Check:
+def judge_ratio(
+    subject: str, groups: Sequence[FalseMatches], highest: float, unmet: Iterable[UnmetPrecondition]
+) -> Check:
     """Of the false match rates. A group with no false match leaves the ratio without an upper bound."""
     intervals = np.array([group.fmr_interval or (0, 1) for group in groups])
     rates = np.array([group.fmr for group in groups])
@@ -71,7 +73,7 @@ def judge_ratio(subject: str, groups: Sequence[FalseMatches], highest: float, do
         show=lambda ratio: f"{ratio:.1f}",
         is_share=False,
     )
-    return judge(subject, found, highest, doubts)
+    return judge(subject, found, highest, unmet)
 
 
 class Fairness(Verified):
@@ -112,7 +114,7 @@ def _measure(side: Side) -> Fairness:
     found = false_matches_by_group(
         z, raw_white, test.groups, data.subgroups("test"), scored, side.vectors.compare, raw.compare
     )
-    return _coverage(data).but(false_matches=found)
+    return _coverage(data).replace(false_matches=found)
 
 
 def _false_rejects(found: Fairness, raw: Fairness | None) -> Iterator[str]:
@@ -146,7 +148,7 @@ def _false_matches(found: Fairness, raw: Fairness | None) -> Iterator[str]:
         )
 
 
-def _lines(found: Found[Fairness]) -> Iterator[Line]:
+def _lines(found: SectionResults[Fairness]) -> Iterator[Line]:
     sentences = [*_false_rejects(found.final, found.before), *_false_matches(found.final, found.before)]
     if not sentences:
         return
@@ -156,42 +158,46 @@ def _lines(found: Found[Fairness]) -> Iterator[Line]:
     yield Line(level="utility", topic="who_pays", title=title, text=" ".join(sentences))
 
 
-def _doubts(found: Found[Fairness], part: str, column: str, groups: Mapping[str, FalseMatches]) -> list[Doubt]:
-    doubts = [*about_rows(found, part), *about_skipped_columns(found)]
+def _doubts(
+    found: SectionResults[Fairness], part: str, column: str, groups: Mapping[str, FalseMatches]
+) -> list[UnmetPrecondition]:
+    unmet = [*about_rows(found, part), *about_skipped_columns(found)]
     left_out = [name for name in found.final.groups_to_compare.get(column) or () if name not in groups]
     if left_out:
         remedy = f"give {part} rows of a hundred people or more in each group, or merge groups"
-        doubts.append(Doubt(f"the groups {listing(left_out, 3)} have too few pairs to be measured", remedy))
-    return doubts
+        unmet.append(UnmetPrecondition(f"the groups {listing(left_out, 3)} have too few pairs to be measured", remedy))
+    return unmet
 
 
-def _unmeasured_gap(found: Found[Fairness], subject: str, column: str, remedy: str) -> Check:
+def _unmeasured_gap(found: SectionResults[Fairness], subject: str, column: str, remedy: str) -> Check:
     if found.final.groups_to_compare[column] is None:
         remedy = f"merge its classes into {MOST_SUBGROUPS} or fewer"
     return unmeasured(subject, remedy)
 
 
-def _false_reject_checks(found: Found[Fairness], widest: float) -> Iterator[Check]:
+def _false_reject_checks(found: SectionResults[Fairness], widest: float) -> Iterator[Check]:
     remedy = "give verification rows with identities in every group, and name the column with --sensitive"
     by_column = found.final.group_errors()
     for column in found.final.groups_to_compare:
         subject = f"the gap in false rejects by {column}"
         groups = by_column.get(column, {})
         if len(groups) > 1:
-            doubts = _doubts(found, "verification", column, groups)
+            unmet = _doubts(found, "verification", column, groups)
             if min(group.fnmr for group in groups.values()) > _NEARLY_ALL:
                 finding = "nearly every genuine pair is rejected, which leaves no room for a gap"
-                doubts.append(Doubt(finding, "check that the identities belong to these rows, in this order"))
-            check = judge_gap(subject, list(groups.values()), widest, doubts)
+                unmet.append(
+                    UnmetPrecondition(finding, "check that the identities belong to these rows, in this order")
+                )
+            check = judge_gap(subject, list(groups.values()), widest, unmet)
             if check.outcome == "passed" and found.final.unpaired_columns:
                 lacking = listing(found.final.unpaired_columns)
-                check = check.but(reason=f"{check.reason}; the verification rows do not show the gap by {lacking}")
+                check = check.replace(reason=f"{check.reason}; the verification rows do not show the gap by {lacking}")
             yield check
         elif column not in found.final.unpaired_columns:
             yield _unmeasured_gap(found, subject, column, remedy)
 
 
-def _false_match_checks(found: Found[Fairness], highest: float) -> Iterator[Check]:
+def _false_match_checks(found: SectionResults[Fairness], highest: float) -> Iterator[Check]:
     tables: dict[str, Mapping[str, Mapping[str, FalseMatches]]] = {
         "verification": found.final.group_errors(),
         "test": found.final.false_matches.groups if found.final.false_matches else {},
@@ -206,7 +212,7 @@ def _false_match_checks(found: Found[Fairness], highest: float) -> Iterator[Chec
             yield _unmeasured_gap(found, subject, column, "give several hundred test rows of each group")
 
 
-def _measured_on(found: Found[Fairness]) -> Iterator[FigureSource]:
+def _measured_on(found: SectionResults[Fairness]) -> Iterator[FigureSource]:
     if found.final.group_errors():
         yield FigureSource(figures="Errors by group", fitted_on=[], scored_on="verification")
     if by_group := found.final.false_matches:

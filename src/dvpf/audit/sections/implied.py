@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dvpf.attacks.results import Reading, Result
-from dvpf.attacks.scoring import reading
+from dvpf.attacks.results import AttackResult, Result
+from dvpf.attacks.scoring import attack_result
 from dvpf.audit.evidence import Attribute
 from dvpf.audit.information import posterior_information
 from dvpf.audit.measurements import Figure
@@ -12,7 +12,7 @@ from dvpf.audit.section import Section
 _MOST_CLASSES_TO_CROSS = 2500
 
 
-class ImpliedByUtility(Reading):
+class ImpliedByUtility(AttackResult):
     information: Figure
 
 
@@ -31,7 +31,7 @@ def _read_from(utility: str, attribute: Attribute) -> ImpliedByUtility | None:
     likelihoods = np.log(counts / counts.sum(0)).astype(np.float32)
     scores = {"utility label": likelihoods[parts["test"].labels[utility].codes]}
     bits = posterior_information(scores, attribute.truth, attribute.people)["classifier_bound"]
-    return ImpliedByUtility(**reading(attribute.truth, scores, attribute.people).measured(), information=bits)
+    return ImpliedByUtility(**attack_result(attribute.truth, scores, attribute.people).measured(), information=bits)
 
 
 def _measure(attribute: Attribute) -> Implied:

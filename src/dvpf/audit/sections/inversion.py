@@ -10,7 +10,7 @@ from dvpf.audit.evidence import Side
 from dvpf.audit.measurements import Line, not_hidden
 from dvpf.audit.record import FigureSource
 from dvpf.audit.representation import Representation
-from dvpf.audit.section import Found, Section
+from dvpf.audit.section import Section, SectionResults
 from dvpf.audit.wording import one_in
 from dvpf.data.splits import subsample
 from dvpf.statistics.comparison import unit
@@ -50,13 +50,13 @@ def _measure(side: Side) -> Inversion:
     if vectors.blinding.can_be_undone:
         rows = subsample(len(z["test"]), _GUESSED_ROWS, 0)
         guessed = side.campaigns.with_guessed_signs(vectors.views.asking(z["test"][rows]))
-        found = found.but(cosine_with_guessed_signs=_mean_cosine(invert(guessed), x["test"][rows]))
+        found = found.replace(cosine_with_guessed_signs=_mean_cosine(invert(guessed), x["test"][rows]))
     identities = side.data.parts["verification"].identities if "verification" in z else None
     if identities is None:
         return found
     scores = _against_raw(vectors, invert, identities)
     fmr = "1e-3" if len(scores.impostor) >= 1000 else "1e-1"
-    return found.but(tmr_against_raw=scores.tmr_at(float(fmr)), fmr=fmr)
+    return found.replace(tmr_against_raw=scores.tmr_at(float(fmr)), fmr=fmr)
 
 
 def _sentences(found: Inversion | None) -> Iterator[str]:
@@ -76,12 +76,12 @@ def _sentences(found: Inversion | None) -> Iterator[str]:
         )
 
 
-def _lines(found: Found[Inversion | None]) -> Iterator[Line]:
+def _lines(found: SectionResults[Inversion | None]) -> Iterator[Line]:
     if found.funnel:
         yield not_hidden("Inversion.", " ".join(_sentences(found.final)))
 
 
-def _measured_on(found: Found[Inversion | None]) -> Iterator[FigureSource]:
+def _measured_on(found: SectionResults[Inversion | None]) -> Iterator[FigureSource]:
     if found.final and found.final.tmr_against_raw is not None:
         yield FigureSource(figures="Matching after inversion", fitted_on=["attack"], scored_on="verification")
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.limits import FEWER_COMBINATIONS, combinations_of, judge_combination, judge_reading, unmeasured
+from dvpf.attacks.limits import FEWER_COMBINATIONS, combinations_of, judge_attack, judge_combination, unmeasured
 from dvpf.attacks.results import Check, Headline
 from dvpf.audit.evidence import Side
 from dvpf.audit.measurements import Line
 from dvpf.audit.preconditions import about_attack
-from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
+from dvpf.audit.section import ABOVE_CHANCE, Limit, Section, SectionResults
 from dvpf.audit.sections import leakage
 from dvpf.audit.wording import CLEAR_LEAK, score_sentence
 
@@ -21,14 +21,14 @@ def _measure(side: Side) -> ByCombination:
     return {name: headline for name, headline in found.items() if headline}
 
 
-def _lines(found: Found[ByCombination]) -> Iterator[Line]:
+def _lines(found: SectionResults[ByCombination]) -> Iterator[Line]:
     for name, headline in found.final.items():
-        if headline.interval[0] > headline.chance and judge_reading(name, headline, CLEAR_LEAK).outcome == "over":
+        if headline.interval[0] > headline.chance and judge_attack(name, headline, CLEAR_LEAK).outcome == "over":
             title = f"An attacker can read {name} together."
             yield Line(level="clear", topic="hidden", title=title, text=score_sentence(headline))
 
 
-def _checks(found: Found[ByCombination], limit: float) -> Iterator[Check]:
+def _checks(found: SectionResults[ByCombination], limit: float) -> Iterator[Check]:
     raw = found.before or {}
     for name in combinations_of(list(found.by(leakage.SECTION).final)):
         if name in found.final:

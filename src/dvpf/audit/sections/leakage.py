@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.limits import allowed_score, is_class_exposed, judge_number, judge_reading, unmeasured, worst_of
+from dvpf.attacks.limits import allowed_score, is_class_exposed, judge_attack, judge_number, unmeasured, worst_of
 from dvpf.attacks.preconditions import about_coding, about_thin_classes
 from dvpf.attacks.results import Check, Headline
 from dvpf.audit.measurements import Level, Line, OpenResult
 from dvpf.audit.preconditions import about_attack
-from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
+from dvpf.audit.section import ABOVE_CHANCE, Limit, Section, SectionResults
 from dvpf.audit.sections import breakdown, learning_curve, numbers, subgroups
 from dvpf.audit.sections.breakdown import Breakdown
 from dvpf.audit.sections.implied import Implied
@@ -26,10 +26,10 @@ class Leakage(OpenResult, Implied, Scenarios, LearningCurve, Numbers, Subgroups,
 ByAttribute = dict[str, Leakage]
 
 
-def _judged(name: str, found: Found[ByAttribute], limit: float) -> Check:
+def _judged(name: str, found: SectionResults[ByAttribute], limit: float) -> Check:
     """The worst outcome among the ways in which the attribute was attacked."""
     final = found.final[name]
-    classes = judge_reading(name, final, limit, found.before[name] if found.before else None, about_attack(found))
+    classes = judge_attack(name, final, limit, found.before[name] if found.before else None, about_attack(found))
     above_median = final.as_number.above_median if final.as_number else None
     return worst_of([classes, *judge_number(name, limit, above_median, final.exact_values)])
 
@@ -75,7 +75,7 @@ def _sentences(found: Leakage, before: Leakage | None) -> Iterator[str]:
         yield from subgroups.sentences(found, headline=found)
 
 
-def _lines(found: Found[ByAttribute]) -> Iterator[Line]:
+def _lines(found: SectionResults[ByAttribute]) -> Iterator[Line]:
     for name, leakage in found.final.items():
         before = found.before[name] if found.before else None
         check = _judged(name, found, CLEAR_LEAK)
@@ -86,7 +86,7 @@ def _lines(found: Found[ByAttribute]) -> Iterator[Line]:
         yield Line(level=level, topic="hidden", title=title, text=" ".join(sentences))
 
 
-def _rows(found: Found[ByAttribute]) -> Iterator[list[str]]:
+def _rows(found: SectionResults[ByAttribute]) -> Iterator[list[str]]:
     for name, final in found.final.items():
         both = [side[name] for side in found.sides.values()]
         yield [f"{name}: strongest attacker", *(f"{one.strongest:.1%}" for one in both), f"{final.chance:.1%}"]
@@ -96,7 +96,7 @@ def _rows(found: Found[ByAttribute]) -> Iterator[list[str]]:
             yield [f"{name}: on strangers alone", *scores, f"{strangers[0].chance:.1%}"]
 
 
-def _checks(found: Found[ByAttribute], limit: float) -> list[Check]:
+def _checks(found: SectionResults[ByAttribute], limit: float) -> list[Check]:
     checks = [_judged(name, found, limit) for name in found.final]
     for name, why in found.data.left_out_of_headline.items():
         checks.append(unmeasured(name, f"{why}, so mend or drop that column, or name the others with --sensitive"))

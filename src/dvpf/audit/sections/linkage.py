@@ -6,13 +6,13 @@ from functools import partial
 from dvpf.attacks.limits import allowed_score, judge_linked, unmeasured
 from dvpf.attacks.linkage import link
 from dvpf.attacks.preconditions import about_linkers, about_raw_rows
-from dvpf.attacks.results import Check, Linkage, Reading, RepeatedReleases
+from dvpf.attacks.results import AttackResult, Check, Linkage, RepeatedReleases
 from dvpf.attacks.views import Views
 from dvpf.audit.data import rows_to_link
 from dvpf.audit.evidence import REPEATS, Side
 from dvpf.audit.measurements import Level, Line
 from dvpf.audit.preconditions import about_attack
-from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
+from dvpf.audit.section import ABOVE_CHANCE, Limit, Section, SectionResults
 from dvpf.audit.wording import CLEAR_LEAK, ONE_ROW, SCENARIOS, one_in
 
 ByColumn = dict[str, Linkage]
@@ -29,18 +29,18 @@ def _linked(side: Side, views: Views) -> Linkage:
 def _measure(side: Side) -> ByColumn:
     found = _linked(side, side.vectors.views)
     if side.averaged_releases is not None:
-        repeated = _linked(side, side.averaged_releases).model_dump(include=set(Reading.model_fields))
+        repeated = _linked(side, side.averaged_releases).model_dump(include=set(AttackResult.model_fields))
         found = found.model_copy(update={"repeated_releases": RepeatedReleases(**repeated, releases=REPEATS)})
     return {str(side.data.hidden_people): found}
 
 
-def _judged(found: Found[ByColumn], name: str, subject: str, reading: Reading, highest: float) -> Check:
+def _judged(found: SectionResults[ByColumn], name: str, subject: str, reading: AttackResult, highest: float) -> Check:
     raw = found.before[name] if found.before else None
-    doubts = [*about_attack(found), *about_linkers(found.final[name]), *about_raw_rows(raw)]
-    return judge_linked(subject, reading, highest, doubts)
+    unmet = [*about_attack(found), *about_linkers(found.final[name]), *about_raw_rows(raw)]
+    return judge_linked(subject, reading, highest, unmet)
 
 
-def _headline_check(found: Found[ByColumn], name: str, limit: float) -> Check:
+def _headline_check(found: SectionResults[ByColumn], name: str, limit: float) -> Check:
     linkage = found.final[name]
     return _judged(found, name, name, linkage, allowed_score(limit, linkage.chance))
 
@@ -71,30 +71,30 @@ def _sentences(found: Linkage, before: Linkage | None) -> Iterator[str]:
         yield "Take care: the attack rows have too few people with several rows to fit the best linkers."
 
 
-def _lines(found: Found[ByColumn]) -> Iterator[Line]:
+def _lines(found: SectionResults[ByColumn]) -> Iterator[Line]:
     for name, linkage in found.final.items():
         before = found.before[name] if found.before else None
         level, title = _level(linkage, before is not None, _headline_check(found, name, CLEAR_LEAK).outcome)
         yield Line(level=level, topic="hidden", title=title, text=" ".join(_sentences(linkage, before)))
 
 
-def _rows(found: Found[ByColumn]) -> Iterator[list[str]]:
+def _rows(found: SectionResults[ByColumn]) -> Iterator[list[str]]:
     for name, final in found.final.items():
         both = [side[name] for side in found.sides.values()]
         yield [f"{name}: linked, TMR at FMR 1e-3", *(f"{one.strongest:.2%}" for one in both), f"{final.chance:.2%}"]
         yield [f"{name}: linked, rank-1", *(f"{one.rank_1:.2%}" for one in both), f"{1 / final.people:.2%}"]
 
 
-def _headline_checks(found: Found[ByColumn], limit: float) -> list[Check]:
+def _headline_checks(found: SectionResults[ByColumn], limit: float) -> list[Check]:
     return [_headline_check(found, name, limit) for name in found.final]
 
 
-def _tmr_checks(found: Found[ByColumn], highest: float) -> list[Check]:
+def _tmr_checks(found: SectionResults[ByColumn], highest: float) -> list[Check]:
     checks = [_judged(found, name, f"{name} (TMR)", linkage, highest) for name, linkage in found.final.items()]
     return checks or [unmeasured("linking", "give --sensitive identity")]
 
 
-def _scenario_checks(scenario: str, found: Found[ByColumn], limit: float) -> Iterator[Check]:
+def _scenario_checks(scenario: str, found: SectionResults[ByColumn], limit: float) -> Iterator[Check]:
     for name, linkage in found.final.items():
         subject = f"{name} ({SCENARIOS[scenario]})"
         readings = {
@@ -111,7 +111,7 @@ def _scenario_checks(scenario: str, found: Found[ByColumn], limit: float) -> Ite
             yield unmeasured(subject, "give --funnel, and leave out --quick")
 
 
-def _is_all_that_was_named(found: Found[ByColumn]) -> bool:
+def _is_all_that_was_named(found: SectionResults[ByColumn]) -> bool:
     return not any(getattr(side, "leakage", None) for side in found.measurements.values())
 
 

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from dvpf.attacks.base import Scores
-from dvpf.attacks.limits import judge_reading, qualified, unmeasured, worst_of
-from dvpf.attacks.results import Check, Reading, RepeatedReleases, Result
+from dvpf.attacks.limits import judge_attack, qualified, unmeasured, worst_of
+from dvpf.attacks.results import AttackResult, Check, RepeatedReleases, Result
 from dvpf.attacks.scoring import examined, people_per_class, strongest
 from dvpf.attacks.suite import QUICK, SIDE, attack, cross_validated
 from dvpf.audit.evidence import REPEATS, Attribute
@@ -16,7 +16,7 @@ from dvpf.audit.measurements import Line, not_hidden
 from dvpf.audit.preconditions import about_attribute, about_rows
 from dvpf.audit.record import FigureSource
 from dvpf.audit.representation import Representation
-from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
+from dvpf.audit.section import ABOVE_CHANCE, Limit, Section, SectionResults
 from dvpf.audit.sections import linkage
 from dvpf.audit.wording import SCENARIOS
 from dvpf.data.labels import MISSING
@@ -36,7 +36,7 @@ _REMEDIES = {
 }
 
 
-class SeveralPhotos(Reading):
+class SeveralPhotos(AttackResult):
     people: int
     mean_photos: float
 
@@ -102,7 +102,7 @@ class Albums:
         return Template(**found.measured(), one_photo=strongest(self.truth, _also_centred(of_first))[1])
 
 
-class SecondData(Reading):
+class SecondData(AttackResult):
     rows: int
     several_photos: SeveralPhotos | None
     template: Template | None = None
@@ -114,7 +114,7 @@ class Scenarios(Result):
     second_data: SecondData | None = None
     repeated_releases: RepeatedReleases | None = None
 
-    def better_placed(self) -> dict[str, Reading]:
+    def better_placed(self) -> dict[str, AttackResult]:
         """The readings that were made, by what the attacker does."""
         second = self.second_data
         readings = {
@@ -128,7 +128,7 @@ class Scenarios(Result):
         return {way: one for way, one in readings.items() if one}
 
 
-class BesideHeadline(Scenarios, Reading):
+class BesideHeadline(Scenarios, AttackResult):
     pass
 
 
@@ -197,7 +197,7 @@ def _several_photos(attribute: Attribute, known_people: np.ndarray) -> Scenarios
         return found
     templates = vectors.views.asking(albums.templates(vectors.features["test"], vectors.blocks))
     scores = attribute.side.campaigns.scores(vectors, attribute.name, SIDE, templates)
-    return found.but(template=albums.read_as_templates(scores, attribute.scores, attribute.classes, known_people))
+    return found.replace(template=albums.read_as_templates(scores, attribute.scores, attribute.classes, known_people))
 
 
 def _measure(attribute: Attribute) -> Scenarios:
@@ -212,7 +212,7 @@ def _measure(attribute: Attribute) -> Scenarios:
     return found
 
 
-def _other_populations(found: Found[ByAttribute]) -> str:
+def _other_populations(found: SectionResults[ByAttribute]) -> str:
     readings = [
         f"{name} is read at {one.second_data.strongest:.1%}" for name, one in found.final.items() if one.second_data
     ]
@@ -221,7 +221,7 @@ def _other_populations(found: Found[ByAttribute]) -> str:
     return f"In the second data set, {'; '.join(readings)}."
 
 
-def _several_records(found: Found[ByAttribute]) -> Iterator[str]:
+def _several_records(found: SectionResults[ByAttribute]) -> Iterator[str]:
     for name, scenarios in found.final.items():
         for way, one in scenarios.better_placed().items():
             if isinstance(one, Template):
@@ -239,16 +239,16 @@ def _several_records(found: Found[ByAttribute]) -> Iterator[str]:
             )
 
 
-def _lines(found: Found[ByAttribute]) -> Iterator[Line]:
+def _lines(found: SectionResults[ByAttribute]) -> Iterator[Line]:
     yield not_hidden("Other populations.", _other_populations(found))
     several = " ".join(_several_records(found)) or _NOT_MEASURED
     yield not_hidden("Several records of one person.", several)
 
 
-def _readings(key: str, scenarios: BesideHeadline, releases_are_alike: bool) -> dict[str, Reading]:
+def _readings(key: str, scenarios: BesideHeadline, releases_are_alike: bool) -> dict[str, AttackResult]:
     """Those that a limit covers, by the part of the rows that they were scored on."""
     second = scenarios.second_data
-    by_key: dict[str, dict[str, Reading | None]] = {
+    by_key: dict[str, dict[str, AttackResult | None]] = {
         "several_photos": {"test": scenarios.several_photos, "second": second and second.several_photos},
         "template": {"test": scenarios.template, "second": second and second.template},
         # The mean of equal releases is one release, so the headline answers.
@@ -258,17 +258,17 @@ def _readings(key: str, scenarios: BesideHeadline, releases_are_alike: bool) -> 
     return {part: one for part, one in by_key[key].items() if one}
 
 
-def _judged(key: str, subject: str, name: str, found: Found[ByAttribute], limit: float) -> Iterator[Check]:
+def _judged(key: str, subject: str, name: str, found: SectionResults[ByAttribute], limit: float) -> Iterator[Check]:
     raw = _readings(key, found.before[name], releases_are_alike=True) if found.before else {}
     for part, one in _readings(key, found.final[name], found.releases_are_alike).items():
-        doubts = [*about_attribute(found, name, limit), *about_rows(found, part)]
+        unmet = [*about_attribute(found, name, limit), *about_rows(found, part)]
         people = "people with several rows" if isinstance(one, SeveralPhotos) else "people"
         who = f"test {people}" if part == "test" else f"{people} in the second data set"
-        check = judge_reading(subject, one, limit, raw.get(part), doubts, who)
+        check = judge_attack(subject, one, limit, raw.get(part), unmet, who)
         yield check if part == "test" else qualified(check, "in the second data set")
 
 
-def _checks(key: str, found: Found[ByAttribute], limit: float) -> Iterator[Check]:
+def _checks(key: str, found: SectionResults[ByAttribute], limit: float) -> Iterator[Check]:
     for name in found.final:
         subject = f"{name} ({SCENARIOS[key]})"
         checks = list(_judged(key, subject, name, found, limit))
@@ -278,13 +278,13 @@ def _checks(key: str, found: Found[ByAttribute], limit: float) -> Iterator[Check
 
 
 def _limit(key: str) -> Limit[ByAttribute]:
-    def has_anything_to_cover(found: Found[ByAttribute]) -> bool:
+    def has_anything_to_cover(found: SectionResults[ByAttribute]) -> bool:
         return not (key == "repeated_releases" and found.releases_are_alike)
 
     return Limit(f"leakage.{key}", ABOVE_CHANCE, partial(_checks, key), SCENARIOS[key], has_anything_to_cover)
 
 
-def _measured_on(found: Found[ByAttribute]) -> Iterator[FigureSource]:
+def _measured_on(found: SectionResults[ByAttribute]) -> Iterator[FigureSource]:
     if any(scenarios.second_data for scenarios in found.final.values()):
         yield FigureSource(figures="Leakage in the second data set", fitted_on=["attack", "second"], scored_on="second")
 

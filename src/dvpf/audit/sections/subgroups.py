@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dvpf.attacks.limits import judge_reading, qualified, undecided, unmeasured, worst_of
-from dvpf.attacks.preconditions import Doubt
-from dvpf.attacks.results import Check, Reading, Result
+from dvpf.attacks.limits import judge_attack, qualified, undecided, unmeasured, worst_of
+from dvpf.attacks.preconditions import UnmetPrecondition
+from dvpf.attacks.results import AttackResult, Check, Result
 from dvpf.attacks.scoring import examined, people_per_class
 from dvpf.attacks.suite import attack
 from dvpf.audit.data import MOST_SUBGROUPS
 from dvpf.audit.evidence import Attribute
 from dvpf.audit.preconditions import about_attribute, about_skipped_columns
-from dvpf.audit.section import ABOVE_CHANCE, Found, Limit, Section
+from dvpf.audit.section import ABOVE_CHANCE, Limit, Section, SectionResults
 from dvpf.audit.sections.breakdown import LEAST_ROWS, NOTABLE_GAIN, PartOfRows
 from dvpf.audit.wording import SCENARIOS
 
@@ -54,7 +54,7 @@ def _members(attribute: Attribute) -> Iterator[tuple[str, str, np.ndarray, np.nd
             yield column, name, known_columns[column].codes == code, labels.codes == code
 
 
-def _read_within(attribute: Attribute, known: np.ndarray, inside: np.ndarray) -> Reading:
+def _read_within(attribute: Attribute, known: np.ndarray, inside: np.ndarray) -> AttackResult:
     side = attribute.side
     truth = attribute.truth[inside]
     labels = side.data.parts["attack"].labels[attribute.name].codes[known]
@@ -102,45 +102,51 @@ def _measure(attribute: Attribute) -> Subgroups:
     )
 
 
-def sentences(found: Subgroups, headline: Reading) -> Iterator[str]:
+def sentences(found: Subgroups, headline: AttackResult) -> Iterator[str]:
     worst = found.worst_subgroup
     if worst and worst.excess > headline.excess + NOTABLE_GAIN:
         yield f"Within {worst.column} {worst.name!r} it scores {worst.strongest:.1%}."
 
 
-def _left_out(found: Found[ByAttribute], name: str) -> Iterator[Doubt]:
+def _left_out(found: SectionResults[ByAttribute], name: str) -> Iterator[UnmetPrecondition]:
     yield from about_skipped_columns(found)
     for column in found.final[name].not_broken_down_by:
-        yield Doubt(f"the column {column!r} has over {MOST_SUBGROUPS} classes", "merge the classes of that column")
+        yield UnmetPrecondition(
+            f"the column {column!r} has over {MOST_SUBGROUPS} classes", "merge the classes of that column"
+        )
 
 
 def _unread(subject: str, small: SmallSubgroup) -> Check:
     if small.rows < LEAST_ROWS:
         remedy = "give about a hundred test people of that subgroup or more, or merge it with another"
-        doubt = Doubt(f"it has only {small.rows} test rows", remedy)
+        doubt = UnmetPrecondition(f"it has only {small.rows} test rows", remedy)
     else:
-        doubt = Doubt("its test rows have only one class", "merge that subgroup with another, or drop its column")
+        doubt = UnmetPrecondition(
+            "its test rows have only one class", "merge that subgroup with another, or drop its column"
+        )
     return undecided(subject, f"within {small.column} {small.name!r} is covered by the limit", [doubt])
 
 
-def _check(found: Found[ByAttribute], name: str, limit: float) -> Check:
+def _check(found: SectionResults[ByAttribute], name: str, limit: float) -> Check:
     subject = f"{name} ({SCENARIOS['worst_subgroup']})"
     final = found.final[name]
     raw = {(one.column, one.name): one for one in found.before[name].subgroups} if found.before else {}
-    doubts = [*about_attribute(found, name, limit), *_left_out(found, name)]
+    unmet = [*about_attribute(found, name, limit), *_left_out(found, name)]
     checks = []
     for one in sorted(final.subgroups, key=lambda one: one.chance - (one.at_most or 1)):
-        check = judge_reading(subject, one, limit, raw.get((one.column, one.name)), doubts, "test people of that group")
+        check = judge_attack(subject, one, limit, raw.get((one.column, one.name)), unmet, "test people of that group")
         checks.append(qualified(check, f"within {one.column} {one.name!r}"))
     checks += [_unread(subject, small) for small in final.small_subgroups]
     if not checks:
         return unmeasured(subject, f"give rows with another label column of at most {MOST_SUBGROUPS} classes")
     worst = worst_of(checks)
     others = sum(check.outcome != "passed" for check in checks) - 1
-    return worst.but(reason=f"{worst.reason} ({others} more of {len(checks)} did not pass)") if others > 0 else worst
+    return (
+        worst.replace(reason=f"{worst.reason} ({others} more of {len(checks)} did not pass)") if others > 0 else worst
+    )
 
 
-def _checks(found: Found[ByAttribute], limit: float) -> list[Check]:
+def _checks(found: SectionResults[ByAttribute], limit: float) -> list[Check]:
     return [_check(found, name, limit) for name in found.final]
 
 

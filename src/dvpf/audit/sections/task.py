@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from dvpf.attacks.limits import judge_floor, unmeasured
-from dvpf.attacks.preconditions import Doubt
+from dvpf.attacks.preconditions import UnmetPrecondition
 from dvpf.attacks.results import Check, Result
-from dvpf.attacks.scoring import reading
+from dvpf.attacks.scoring import attack_result
 from dvpf.attacks.suite import attack
 from dvpf.audit.evidence import Side
 from dvpf.audit.information import posterior_information
 from dvpf.audit.measurements import Figure
 from dvpf.audit.preconditions import about_rows
-from dvpf.audit.section import SHARE, Found, Limit, Section
+from dvpf.audit.section import SHARE, Limit, Section, SectionResults
 from dvpf.audit.sections.information import mine_figures
 from dvpf.audit.wording import COST_TO_UTILITY, with_raw
 from dvpf.errors import listing
@@ -50,7 +50,7 @@ def _measure(side: Side) -> Task:
         accuracy=is_right.mean(),
         interval=interval_of_hits(is_right, test.groups),
         untested_classes=[label for label, count in zip(known.classes, counts, strict=True) if not count],
-        balanced_accuracy=reading(truth, scores, test.groups).strongest,
+        balanced_accuracy=attack_result(truth, scores, test.groups).strongest,
         information={key: bits[key] for key in ("entropy", "classifier_bound")} | mine_figures(side.vectors, name),
     )
     return Task(task=found)
@@ -66,19 +66,21 @@ def sentences(found: Task, raw: Task | None) -> Iterator[str]:
         yield f"Accuracy on {found.task.column} is {with_raw(found.task.accuracy, before)}."
 
 
-def _checks(found: Found[Task], floor: float) -> Iterator[Check]:
+def _checks(found: SectionResults[Task], floor: float) -> Iterator[Check]:
     task = found.final.task
     if task is None:
         yield unmeasured("accuracy", "give --utility")
         return
-    doubts = list(about_rows(found, "test"))
+    unmet = list(about_rows(found, "test"))
     if task.untested_classes:
-        doubts.append(Doubt(f"no test row is of {listing(task.untested_classes, 3)}", "give test rows of every class"))
+        unmet.append(
+            UnmetPrecondition(f"no test row is of {listing(task.untested_classes, 3)}", "give test rows of every class")
+        )
     if found.data.near_copies > _MOST_NEAR_COPIES:
         finding = f"{found.data.near_copies:.0%} of the test rows have a near copy among the attack rows"
-        doubts.append(Doubt(finding, "give test rows that the classifiers did not learn from"))
+        unmet.append(UnmetPrecondition(finding, "give test rows that the classifiers did not learn from"))
     people = found.data.people.get("test")
-    yield judge_floor("accuracy", task.accuracy, floor, task.interval, people=people, doubts=doubts)
+    yield judge_floor("accuracy", task.accuracy, floor, task.interval, people=people, unmet=unmet)
 
 
 SECTION = Section[Task](

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dvpf.audit.measurements import Line, OpenResult
-from dvpf.audit.section import Found, Section
+from dvpf.audit.section import Section, SectionResults
 from dvpf.audit.sections import similarity, task, verification
 from dvpf.audit.sections.fairness import Fairness
 from dvpf.audit.sections.similarity import Similarities
@@ -18,14 +18,14 @@ class Utility(OpenResult, Fairness, Similarities, Task):
         return verification.headlines(self) | task.headlines(self) or similarity.headlines(self)
 
 
-def _lines(found: Found[Utility]) -> Iterator[Line]:
+def _lines(found: SectionResults[Utility]) -> Iterator[Line]:
     sentences = [*verification.sentences(found.final, found.before), *task.sentences(found.final, found.before)]
     if text := " ".join(sentences or similarity.sentences(found.final)):
         title = "What it costs." if found.before else "What these vectors can do."
         yield Line(level="utility", topic="cost", title=title, text=text)
 
 
-def _rows(found: Found[Utility]) -> Iterator[list[str]]:
+def _rows(found: SectionResults[Utility]) -> Iterator[list[str]]:
     both = [side.headlines() for side in found.sides.values()]
     for title in both[-1]:
         digits = 2 if "-fold" in title else 1

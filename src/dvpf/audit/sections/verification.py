@@ -6,13 +6,13 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from dvpf.attacks.limits import judge_floor, qualified, undecided, unmeasured, worst_of
-from dvpf.attacks.preconditions import Doubt, roughly
+from dvpf.attacks.preconditions import UnmetPrecondition, roughly
 from dvpf.attacks.results import Check, Result
 from dvpf.audit.evidence import Side
-from dvpf.audit.measurements import GroupErrors, Verification
+from dvpf.audit.measurements import GroupErrors, VerificationRates
 from dvpf.audit.preconditions import about_rows
 from dvpf.audit.record import FigureSource
-from dvpf.audit.section import SHARE, Found, Limit, Section
+from dvpf.audit.section import SHARE, Limit, Section, SectionResults
 from dvpf.audit.verification import (
     FALSE_ALARMS,
     FALSE_MATCH_RATES,
@@ -28,10 +28,10 @@ _PAIRED_PEOPLE = "people with several rows"
 
 
 class Verified(Result):
-    verification: Verification | None = None  # of all pairs of rows with identities
-    protocol: Verification | None = None  # of a standard list of pairs
+    verification: VerificationRates | None = None  # of all pairs of rows with identities
+    protocol: VerificationRates | None = None  # of a standard list of pairs
 
-    def scored_pairs(self) -> dict[str, Verification]:
+    def scored_pairs(self) -> dict[str, VerificationRates]:
         both = {"verification": self.verification, "protocol": self.protocol}
         return {key: scored for key, scored in both.items() if scored}
 
@@ -54,7 +54,7 @@ def _measure(side: Side) -> Verified:
     return Verified(**found)
 
 
-def _shown_rates(scored: Verification) -> list[str]:
+def _shown_rates(scored: VerificationRates) -> list[str]:
     """The usual false match rate, and the strictest that the pairs allow."""
     measured = [fmr for fmr in _HEADLINE_RATES if scored.at_fmr[fmr].tmr is not None]
     if measured:
@@ -115,22 +115,24 @@ def _by_measured_rate(floors: object) -> dict[str, object]:
     return by_rate
 
 
-def _tmr_check(found: Found[Verified], part: str, fmr: str, floor: float) -> Check:
+def _tmr_check(found: SectionResults[Verified], part: str, fmr: str, floor: float) -> Check:
     subject = f"TMR at FMR {fmr}"
     scored = found.final.scored_pairs()[part]
     point = scored.at_fmr[fmr]
     if point.tmr is not None and (point.interval or point.tmr < floor):
-        doubts = about_rows(found, part)
+        unmet = about_rows(found, part)
         who = _PAIRED_PEOPLE
-        return judge_floor(subject, point.tmr, floor, point.interval, people=scored.people, who=who, doubts=doubts)
+        return judge_floor(subject, point.tmr, floor, point.interval, people=scored.people, who=who, unmet=unmet)
     lacking = _FALSE_MATCHES_FOR_A_BOUND / float(fmr) - scored.impostor_pairs
     remedy = f"give about {roughly(lacking)} more impostor pairs with --verification"
     if point.tmr is None:
         return unmeasured(subject, remedy)
-    return undecided(subject, f"is {point.tmr:.1%}", [Doubt("too few impostor pairs set its threshold", remedy)])
+    return undecided(
+        subject, f"is {point.tmr:.1%}", [UnmetPrecondition("too few impostor pairs set its threshold", remedy)]
+    )
 
 
-def _tmr_checks(found: Found[Verified], floors: Mapping[str, float]) -> Iterator[Check]:
+def _tmr_checks(found: SectionResults[Verified], floors: Mapping[str, float]) -> Iterator[Check]:
     pairs = found.final.scored_pairs()
     for fmr, floor in floors.items():
         if not pairs:
@@ -142,18 +144,18 @@ def _tmr_checks(found: Found[Verified], floors: Mapping[str, float]) -> Iterator
         yield worst_of([qualified(checks[part], f"({pairs[part].protocol})") for part in able or pairs])
 
 
-def _open_set_checks(found: Found[Verified], floor: float) -> Iterator[Check]:
+def _open_set_checks(found: SectionResults[Verified], floor: float) -> Iterator[Check]:
     subject = "open-set identification"
     search = found.final.verification.open_set if found.final.verification else None
     if search is None or (search.interval is None and search.identified >= floor):
         yield unmeasured(subject, f"give {_FALSE_MATCHES_FOR_A_BOUND / FALSE_ALARMS:.0f} rows with identities or more")
         return
-    doubts = about_rows(found, "verification")
+    unmet = about_rows(found, "verification")
     who = _PAIRED_PEOPLE
-    yield judge_floor(subject, search.identified, floor, search.interval, people=search.people, who=who, doubts=doubts)
+    yield judge_floor(subject, search.identified, floor, search.interval, people=search.people, who=who, unmet=unmet)
 
 
-def _measured_on(found: Found[Verified]) -> Iterator[FigureSource]:
+def _measured_on(found: SectionResults[Verified]) -> Iterator[FigureSource]:
     for part, scored in found.final.scored_pairs().items():
         yield FigureSource(figures=f"Matching ({scored.protocol})", fitted_on=[], scored_on=part)
 
