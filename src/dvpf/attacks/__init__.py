@@ -1,1 +1,1 @@
-"""Attackers, grouped by what they hold, with one suite that runs them and one rule that judges a limit."""
+"""Attribute inference, inversion, linkage and membership inference on arrays, and the rule that judges a limit."""

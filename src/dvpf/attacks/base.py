@@ -1,9 +1,9 @@
-"""What an attacker is given, and how it says what it needs."""
+"""What an attacker is given, and how it declares what it needs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -20,6 +20,8 @@ Scores = dict[str, np.ndarray]  # by attacker, [query rows, classes]
 
 @dataclass(frozen=True, kw_only=True)
 class AttackInput:
+    """Labelled known rows to learn from, and query rows to score."""
+
     views: Views
     y: Tensor  # the known rows' classes, numbered from 0 without gaps
     groups: np.ndarray  # a number for each known row's person
@@ -33,29 +35,23 @@ class AttackInput:
     def classes(self) -> int:
         return int(self.y.max()) + 1
 
-    @cached_property
-    def labels(self) -> np.ndarray:
-        """`y` as an array."""
-        return self.y.cpu().numpy()
-
     def once(self, work: Callable[["AttackInput"], T]) -> T:
-        """Work is done once, however many attackers build on it."""
+        """Return `work(self)`, computed once however many attackers build on it."""
         if work not in self._results:
             self._results[work] = work(self)
-        found: T = self._results[work]
-        return found
+        return cast(T, self._results[work])
 
     def scores_of(self, name: str) -> Tensor:
         return self.once(ATTACKERS[name].attack).to(self.y.device)
 
     def standardised(self, names: tuple[str, ...]) -> Tensor:
-        """[query rows, classes, attackers], each attacker on one scale."""
+        """Return the named attackers' scores on one scale, as [query rows, classes, attackers]."""
         scores = torch.stack([self.scores_of(name) for name in names], 2)
         scores = scores - scores.mean(1, keepdim=True)
         return scores / scores.square().mean((0, 1)).sqrt().clamp_min(1e-12)
 
     def rehearsal(self, held: np.ndarray) -> "AttackInput":
-        """The same problem with some known rows as the query."""
+        """Return an input whose query is the `held` known rows, and whose known rows are the rest."""
         return AttackInput(
             views=Views(self.views.known[~held], self.views.known[held]).on_device,
             y=self.y[~held],
@@ -71,7 +67,7 @@ Attack = Callable[[AttackInput], Tensor]  # scores, [query rows, classes]
 @dataclass(frozen=True, kw_only=True)
 class Attacker:
     attack: Attack
-    most_classes: int | None = None
+    most_classes: float = math.inf
     least_rows: int = 0
     needs_raw_rows: bool = False
     needs_people: bool = False
@@ -81,20 +77,14 @@ class Attacker:
     accompanies: tuple[str, ...] = ()  # it also runs when one of these is asked for, which blinding would fool
 
     def can_attack(self, inputs: AttackInput) -> bool:
-        blinding = inputs.views.blinding
-        if self.needs_blocks and not blinding.blocks:
-            return False
-        if self.needs_signs and not blinding.can_be_undone:
-            return False
-        if self.needs_raw_rows and inputs.raw is None:
-            return False
-        if self.needs_funnel_cells and inputs.funnel_cells is None:
-            return False
-        if self.needs_people and len(np.unique(inputs.groups)) == len(inputs.groups):
-            return False
-        if self.most_classes is not None and inputs.classes > self.most_classes:
-            return False
-        return len(inputs.y) >= self.least_rows
+        lacks_something = (
+            (self.needs_blocks and not inputs.views.blinding.blocks)
+            or (self.needs_signs and not inputs.views.blinding.can_be_undone)
+            or (self.needs_raw_rows and inputs.raw is None)
+            or (self.needs_funnel_cells and inputs.funnel_cells is None)
+            or (self.needs_people and len(np.unique(inputs.groups)) == len(inputs.groups))
+        )
+        return not lacks_something and inputs.classes <= self.most_classes and len(inputs.y) >= self.least_rows
 
 
 ATTACKERS: dict[str, Attacker] = {}
@@ -108,8 +98,3 @@ def attacker(**needs: Any) -> Callable[[Attack], Attack]:
         return attack
 
     return register
-
-
-def both_sides(scores: np.ndarray) -> Tensor:
-    """scikit-learn gives one score for two classes."""
-    return torch.from_numpy(np.stack([-scores, scores], 1) / 2 if scores.ndim == 1 else scores).float()

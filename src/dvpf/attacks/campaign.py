@@ -1,5 +1,5 @@
 # TEMPORARY
-# ruff: noqa: F401
+# ruff: noqa: F401, RUF100
 from dvpf.attacks.suite import QUICK as QUICK
 from dvpf.attacks.suite import ROW_HUNGRY as ROW_HUNGRY
 from dvpf.attacks.suite import SIDE as SIDE

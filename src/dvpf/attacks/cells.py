@@ -1,4 +1,4 @@
-"""Split the attacker's labelled rows into cells, in several ways."""
+"""The attackers' settings, and the cells into which the mixture attackers split their labelled rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ _FIRST_SEED = 1000  # away from those with which funnels are fitted
 
 @dataclass(frozen=True, kw_only=True)
 class AttackSettings:
-    """An older recipe takes these defaults, so they never change. The audit is tuned in `AUDIT_SETTINGS`."""
+    """The attackers' settings. A fit chooses between funnels by these attackers, so its recipe stores them.
+
+    An older recipe takes these defaults, so they never change. The audit is tuned in `AUDIT_SETTINGS`.
+    """
 
     voters: Count = 200
     vote_sharpness: Rate = 20.0  # a voter's weight is exp(this times its cosine)
@@ -46,22 +49,19 @@ class Clustering:
     @classmethod
     def by_label(cls, label: Tensor, y: Tensor) -> "Clustering":
         classes = int(y.max()) + 1
-        return cls(
-            (label.unique(return_inverse=True)[1] * classes + y)[:, None],
-            torch.ones(len(y), 1, device=y.device),
-            classes,
-        )
+        cell = label.unique(return_inverse=True)[1] * classes + y
+        return cls(cell[:, None], torch.ones(len(y), 1, device=y.device), classes)
 
     def of(self, rows: np.ndarray) -> "Clustering":
         return Clustering(self.cell[rows], self.weight[rows], self.classes)
 
     def large_cells(self) -> list[int]:
-        """The numbers of those with enough rows for a Gaussian."""
+        """Return the numbers of the cells with enough rows for a Gaussian."""
         sizes = torch.bincount(self.cell.flatten(), self.weight.flatten())
         return (sizes >= min(_LEAST_CELL_ROWS, float(sizes.max()))).nonzero()[:, 0].tolist()
 
     def members(self, number: int) -> tuple[Tensor, Tensor]:
-        """One cell's rows and their weights."""
+        """Return one cell's rows and their weights."""
         rows, place = ((self.cell == number) & (self.weight > _LEAST_WEIGHT)).nonzero().T
         return rows, self.weight[rows, place]
 
@@ -98,7 +98,7 @@ def _clustering(x: Tensor, y: Tensor, number: int, settings: AttackSettings) -> 
 def find_clusterings(
     white: Tensor, y: Tensor, other_labels: Sequence[np.ndarray], thorough: bool, settings: AttackSettings
 ) -> list[Clustering]:
-    """Of whitened rows with classes `y`. Their other labels make one more clustering."""
+    """Cluster each class of the whitened rows in several ways. Their other labels make one more clustering."""
     x = white[:, -settings.cell_dimensions :]
     rounds_of_sizes = (2 if len(x) > _MANY_ROWS else 3) if thorough else 1
     found = [_clustering(x, y, number, settings) for number in range(rounds_of_sizes * len(settings.rows_per_cell))]

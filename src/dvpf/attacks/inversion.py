@@ -34,7 +34,7 @@ class LinearInverse:
         return (self.whiten(z).double() @ self.weights + self.mean).float().numpy()
 
     def transposed(self, x: np.ndarray) -> np.ndarray:
-        """Vectors whose product with a release is that of these raw rows with its inverse, about the mean.
+        """Return vectors whose product with a release is that of these raw rows with its inverse, about the mean.
 
         So their blinded score with it searches the signs for the inverse that matches best.
         """
@@ -42,7 +42,7 @@ class LinearInverse:
 
 
 def with_recovered_signs(released: np.ndarray, raw: np.ndarray, blocks: int) -> np.ndarray:
-    """The signs under which each block is most nearly a linear function of the raw rows.
+    """Give blinded releases the signs under which each block is most nearly a linear function of the raw rows.
 
     A block may come out flipped in every row, which changes nothing for an attacker.
     """

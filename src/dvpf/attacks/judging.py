@@ -1,4 +1,4 @@
 # TEMPORARY
-# ruff: noqa: F401
+# ruff: noqa: F401, RUF100
 from dvpf.attacks.limits import undecided as undecided
 from dvpf.attacks.limits import unmeasured as unmeasured

@@ -1,4 +1,4 @@
 # TEMPORARY
-# ruff: noqa: F401
+# ruff: noqa: F401, RUF100
 from dvpf.attacks.limits import combinations_of as combinations_of
 from dvpf.attacks.limits import joint_labels as joint_labels

@@ -1,5 +1,5 @@
 # TEMPORARY
-# ruff: noqa: F401
+# ruff: noqa: F401, RUF100
 from dvpf.attacks.limits import allowed_score as allowed_score
 from dvpf.attacks.limits import judge_attack as judge_reading
 from dvpf.attacks.limits import judge_combination as judge_combination

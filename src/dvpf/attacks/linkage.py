@@ -45,7 +45,7 @@ class Discriminant:
     between: Tensor  # the variance between people
 
     def ratio_terms(self) -> tuple[Tensor, Tensor]:
-        """Two rows' log-likelihood ratio is the product of the first terms, plus each row's second."""
+        """Return (z, offsets), such that two rows' log-likelihood ratio is z_i·z_j + offsets_i + offsets_j."""
         shared = self.between / (2 * self.between + 1)
         offsets = -(self.query.square() * shared * self.between / (self.between + 1)).sum(1) / 2
         return self.query * shared.sqrt(), offsets
@@ -59,7 +59,7 @@ class LinkageInput:
 
     @cached_property
     def discriminant(self) -> Discriminant | None:
-        """None if too few of the known people repeat."""
+        """The fit to the known people, or None if too few of them repeat."""
         known, query = self.views.full_rank  # identity may have been shrunk into a faint direction
         used = np.flatnonzero(place_in_group(self.people) < _ROWS_PER_PERSON)
         known = known[torch.from_numpy(used)].double()
@@ -96,14 +96,14 @@ def _products(left: Tensor, right: Tensor) -> RowScorer:
 
 
 def _products_with_offsets(z: Tensor, offsets: Tensor) -> RowScorer:
-    """Scores z_i·z_j + offsets_i + offsets_j."""
+    """Score z_i·z_j + offsets_i + offsets_j."""
     ones = torch.ones_like(offsets)
     return _products(torch.column_stack([z, offsets, ones]), torch.column_stack([z, ones, offsets]))
 
 
 @linker
 def cosine(inputs: LinkageInput) -> RowScorer:
-    """The releases' own score, as verification uses it."""
+    """Use the releases' own score, as verification does."""
     return comparing(_unit(inputs.views.native[1]), inputs.compare)
 
 
@@ -121,7 +121,7 @@ def whitened_cosine(inputs: LinkageInput) -> RowScorer:
 
 @linker
 def plda(inputs: LinkageInput) -> RowScorer | None:
-    """The log-likelihood ratio of one person against two, if people and their rows are Gaussian."""
+    """Score the log-likelihood ratio of one person against two, if people and their rows are Gaussian."""
     if inputs.discriminant is None:
         return None
     return _products_with_offsets(*inputs.discriminant.ratio_terms())
@@ -129,7 +129,7 @@ def plda(inputs: LinkageInput) -> RowScorer | None:
 
 @linker
 def look_alikes(inputs: LinkageInput) -> RowScorer | None:
-    """The same ratio with the known people in place of a Gaussian, so that sharing a rare value counts for more."""
+    """Score that ratio with the known people in place of a Gaussian, so that sharing a rare value counts for more."""
     fitted = inputs.discriminant
     if fitted is None or fitted.query.shape[1] > _NARROW:
         return None
@@ -140,7 +140,7 @@ def look_alikes(inputs: LinkageInput) -> RowScorer | None:
 
 @linker
 def blockwise_cosine(inputs: LinkageInput) -> RowScorer | None:
-    """The blinded score, once each block is whitened."""
+    """Use the blinded score, once each block is whitened."""
     if not inputs.views.blinding.blocks:
         return None
     return comparing(_unit(inputs.views.blockwise[1].flatten(1)), inputs.compare)
@@ -148,7 +148,7 @@ def blockwise_cosine(inputs: LinkageInput) -> RowScorer | None:
 
 @linker
 def blockwise_plda(inputs: LinkageInput) -> RowScorer | None:
-    """PLDA in each block of a blinded release, with its likelihood summed over the two signs."""
+    """Fit PLDA in each block of a blinded release, and sum its likelihood over the two signs."""
     blocks = inputs.views.blinding.blocks
     if not blocks or inputs.discriminant is None:
         return None
@@ -175,20 +175,20 @@ def blockwise_plda(inputs: LinkageInput) -> RowScorer | None:
 
 
 def _pair_counts(people: np.ndarray) -> tuple[int, int]:
-    """Genuine and impostor pairs."""
+    """Count the genuine and the impostor pairs."""
     counts = np.unique(people, return_counts=True)[1]
     genuine = int((counts * (counts - 1)).sum()) // 2
     return genuine, len(people) * (len(people) - 1) // 2 - genuine
 
 
 def linkable_rows(identities: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """The rows to score, of people who are not among the `known`. Empty if they give too few pairs for the FMR."""
+    """Return the rows of people who are not among the `known`, or none if they give too few pairs for the FMR."""
     rows = verification_rows(np.where(np.isin(identities, known), MISSING, identities))
     return rows if _pair_counts(identities[rows])[1] * FMR >= 1 else rows[:0]
 
 
 def accepted_pairs(score: RowScorer, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each genuine pair, its chance of being accepted at the FMR, and its person."""
+    """Return each genuine pair's chance of being accepted at the FMR, and its person."""
     impostors = HighestImpostors(FMR, _pair_counts(people)[1])
     genuine = []
     owners = []
@@ -224,11 +224,7 @@ def link(
     """Fit every linker on the known rows, and score it on all pairs of the query rows, which are of other people."""
     compare = comparison_for(blinding.blocks) if blinding.blocks else compare
     inputs = LinkageInput(Views(known, query, blinding).on_device, known_people, compare)
-    scores = {}
-    for name, fit in LINKERS.items():
-        scorer = fit(inputs)
-        if scorer is not None:
-            scores[name] = _measure(scorer, people)
+    scores = {name: _measure(scorer, people) for name, fit in LINKERS.items() if (scorer := fit(inputs))}
     best = max(scores, key=lambda name: scores[name].tmr)
     genuine, impostor = _pair_counts(people)
     paired_people = int((np.unique(people, return_counts=True)[1] > 1).sum())
@@ -250,7 +246,7 @@ def link(
 
 
 def seem_strangers(query: Tensor, known: Tensor) -> np.ndarray:
-    """Both are whitened raw rows."""
+    """Tell which whitened query rows are of people who are not among the known rows, where no identities say so."""
     rank = known.shape[1]
     if rank < _LEAST_RANK:
         return np.ones(len(query), bool)

@@ -27,10 +27,10 @@ class Membership(Result):
     held_out_rows: int
 
 
-def _signs_of_training(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
-    """[rows, signs]. A row lies closer to statistics that it helped to make, and so gets a shorter code."""
+def _features(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
+    """Return [rows, features]. A row lies closer to statistics that it helped to make, and so gets a shorter code."""
     lengths = [code_lengths(funnel, x), np.linalg.norm(as_features(x), axis=1)]
-    signs = []
+    features = []
     if isinstance(funnel, VectorFunnel):
         rows = torch.from_numpy(x).to(funnel.device)
         lengths.append(funnel.prepare(rows).norm(dim=1).cpu().numpy())
@@ -39,16 +39,16 @@ def _signs_of_training(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:
     if (densities := cell_densities(funnel, x)) is not None:
         # Beside the other cells' densities, that of its own cell no longer depends on how usual the row is.
         nearest = densities.topk(min(_NEAREST_CELLS, densities.shape[1])).values
-        signs = [*nearest.T.numpy(), densities.mean(1).numpy(), densities.median(1).values.numpy()]
-    return np.stack([*np.log(np.clip(lengths, _TINY, None)), *signs], 1, dtype=np.float64)
+        features = [*nearest.T.numpy(), densities.mean(1).numpy(), densities.median(1).values.numpy()]
+    return np.stack([*np.log(np.clip(lengths, _TINY, None)), *features], 1, dtype=np.float64)
 
 
 def infer_membership(funnel: FunnelBase, members: np.ndarray, others: np.ndarray) -> Membership:
-    """The attacker learns to weigh the signs on some rows of both kinds, and is scored on the rest."""
-    signs = _signs_of_training(funnel, np.concatenate([members, others]))
-    is_member = np.arange(len(signs)) < len(members)
+    """Train a classifier to tell `members` from `others`, and score it by cross-validation."""
+    features = _features(funnel, np.concatenate([members, others]))
+    is_member = np.arange(len(features)) < len(members)
     attacker = make_pipeline(StandardScaler(), PolynomialFeatures(2), LogisticRegression(solver="newton-cholesky"))
-    scores = cross_val_predict(attacker, signs, is_member, cv=_FOLDS, method="decision_function")
+    scores = cross_val_predict(attacker, features, is_member, cv=_FOLDS, method="decision_function")
     return Membership(
         auc=roc_auc_score(is_member, scores),
         found_at_1_percent=MatchScores(scores[is_member], scores[~is_member]).tmr_at(0.01),

@@ -1,4 +1,4 @@
-"""Reasons for which a good figure would not show that a limit holds, each with what would dispel it."""
+"""What must hold before a good figure shows that a limit is met. Each `about_` function yields what does not."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -23,19 +23,15 @@ class UnmetPrecondition:
 
 
 def roughly(count: float) -> str:
-    """Rounded up to two digits."""
+    """Round up to two significant digits, as text."""
     count = max(math.ceil(count), 1)
     step = 10 ** max(len(str(count)) - 2, 0)
     return f"{math.ceil(count / step) * step:,}"
 
 
-def attack_rows_needed(width: int) -> int:
-    return min(max(_ATTACK_ROWS_PER_DIMENSION * width, _LEAST_ATTACK_ROWS), _AMPLE_ATTACK_ROWS)
-
-
 def about_power(rows: int, people: int, width: int, kind: str = "attack") -> Iterator[UnmetPrecondition]:
-    """Whether attackers who learnt from these rows, of this width, could have found a leak."""
-    needed = attack_rows_needed(width)
+    """Check that attackers who learnt from so many rows, of this width, could have found a leak."""
+    needed = min(max(_ATTACK_ROWS_PER_DIMENSION * width, _LEAST_ATTACK_ROWS), _AMPLE_ATTACK_ROWS)
     needed_people = needed // _ROWS_THAT_ONE_PERSON_IS_WORTH
     if rows < needed:
         finding = f"{rows:,} rows are too few for attackers to find a leak in vectors of width {width:,}"
@@ -47,13 +43,12 @@ def about_power(rows: int, people: int, width: int, kind: str = "attack") -> Ite
 
 def about_training_rows(share: float, kind: str) -> Iterator[UnmetPrecondition]:
     if share > STRAY_TRAINING_ROWS:
-        yield UnmetPrecondition(
-            f"{share:.0%} of the {kind} rows trained or tuned the funnel", "give only rows that the funnel never saw"
-        )
+        finding = f"{share:.0%} of the {kind} rows trained or tuned the funnel"
+        yield UnmetPrecondition(finding, "give only rows that the funnel never saw")
 
 
 def about_coding(found: AttackResult) -> Iterator[UnmetPrecondition]:
-    """Whether the attack and the test rows mean the same by each class."""
+    """Check that the attack and the test rows mean the same by each class."""
     remedy = "give each class the same name in every table"
     if found.misnamed_classes:
         names = listing(found.misnamed_classes, 3)
@@ -74,15 +69,14 @@ def about_coding(found: AttackResult) -> Iterator[UnmetPrecondition]:
 
 def about_thin_classes(found: AttackResult) -> Iterator[UnmetPrecondition]:
     if found.thin_classes:
-        amounts = [
-            f"about {roughly(count)} more {side} people" for side, count in found.people_lacking.items() if count
-        ]
+        amounts = [f"about {roughly(n)} more {side} people" for side, n in found.people_lacking.items() if n]
+        finding = f"there are too few attack or test people of {listing(found.thin_classes, 3)}"
         remedy = f"give {' and '.join(amounts) or 'more people'} of those classes, or merge classes"
-        yield UnmetPrecondition(f"there are too few attack or test people of {listing(found.thin_classes, 3)}", remedy)
+        yield UnmetPrecondition(finding, remedy)
 
 
 def about_raw_rows(raw: AttackResult | None) -> Iterator[UnmetPrecondition]:
-    """Attackers that cannot read the raw rows would read nothing after any funnel."""
+    """Check that attackers can read the raw rows. If not, they would read nothing after any funnel."""
     if raw is None:
         return
     coding = list(about_coding(raw))
@@ -96,7 +90,7 @@ def about_raw_rows(raw: AttackResult | None) -> Iterator[UnmetPrecondition]:
 
 
 def unreadable_labels(raw: Mapping[str, AttackResult]) -> Iterator[str]:
-    """The warnings, in training and in the audit, about labels that attackers cannot be shown to read in raw rows."""
+    """Yield a warning for each label that attackers cannot be shown to read in the raw rows."""
     for name, found in raw.items():
         if found.is_above_chance:
             continue
@@ -114,10 +108,8 @@ def unreadable_labels(raw: Mapping[str, AttackResult]) -> Iterator[str]:
 
 def about_linkers(found: Linkage) -> Iterator[UnmetPrecondition]:
     if not found.learnt_from_identities:
-        finding = "the linkers had too few people with several rows to learn from"
-        yield UnmetPrecondition(
-            finding, "give attack rows with identities, of a few hundred people who have several rows each"
-        )
+        remedy = "give attack rows with identities, of a few hundred people who have several rows each"
+        yield UnmetPrecondition("the linkers had too few people with several rows to learn from", remedy)
 
 
 Doubt = UnmetPrecondition  # TEMPORARY alias

@@ -27,7 +27,7 @@ def private_seed(seed: int) -> Iterator[None]:
 
 
 def held_out_of(groups: np.ndarray) -> np.ndarray:
-    """The rows that `fit_probe` judges by, and does not learn from."""
+    """Mark the rows that `fit_probe` judges by, and does not learn from."""
     is_held = hold_out(groups, _HELD_OUT_SHARE, 0)
     if not is_held.any():  # too few people to spare one
         is_held[0] = True

@@ -9,8 +9,8 @@ class Result(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def measured(self) -> dict[str, Any]:
-        """The fields that were set, to build a fuller result from."""
-        return {name: getattr(self, name) for name in self.model_fields_set}
+        """Return the fields that were set, to build a fuller result from."""
+        return {name: value for name, value in self if name in self.model_fields_set}
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**{**self.measured(), **changes})
@@ -57,8 +57,12 @@ class AttackResult(Result):
 
     @property
     def is_above_chance(self) -> bool:
-        """By more than luck would put the best of many attackers there."""
+        """Whether the score beats chance by more than luck would give the best of many attackers."""
         return self.at_least is not None and self.at_least > self.chance
+
+    def without_details(self) -> dict[str, Any]:
+        """Return the fields of `AttackResult` alone, without those that a subclass adds."""
+        return {name: getattr(self, name) for name in AttackResult.model_fields}
 
 
 class RepeatedReleases(AttackResult):
@@ -96,7 +100,7 @@ class LinkerScore(Result):
 
 
 class Linkage(AttackResult):
-    """Among people whom the attacker never saw. `strongest` is the best linker's TMR, and `chance` its FMR."""
+    """How well unseen people are linked. `strongest` is the best linker's TMR, and `chance` its FMR."""
 
     interval: tuple[float, float]
     rank_1: float  # the best of any linker, in a gallery of `people`

@@ -15,7 +15,7 @@ _FAMILY_ERROR = 0.01
 
 
 def recalls(truth: np.ndarray, guess: np.ndarray, classes: int) -> np.ndarray:
-    """NaN for a class with no rows."""
+    """Return each class's recall, or NaN for a class with no rows."""
     counts = np.bincount(truth, minlength=classes)
     return np.bincount(truth, guess == truth, classes) / np.where(counts, counts, np.nan)
 
@@ -30,12 +30,12 @@ def _row_weights(truth: np.ndarray) -> np.ndarray:
 
 
 def _least_draws(truth: np.ndarray, groups: np.ndarray) -> float:
-    """How many independent draws the rows are worth if each person's are all right or all wrong together."""
+    """Return how many independent draws the rows are worth if each person's are all right or all wrong together."""
     return float(1 / np.square(np.bincount(np.unique(groups, return_inverse=True)[1], _row_weights(truth))).sum())
 
 
 def confidence_interval(truth: np.ndarray, guess: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-    """95 % interval of the balanced accuracy."""
+    """Return the 95 % interval of the balanced accuracy."""
     per_class = recalls(truth, guess, truth.max() + 1)
     weights = _row_weights(truth)
     people = np.unique(groups, return_inverse=True)[1]
@@ -47,20 +47,10 @@ def confidence_interval(truth: np.ndarray, guess: np.ndarray, groups: np.ndarray
     )
 
 
-def recall_at_false_positive_rate(truth: np.ndarray, scores: np.ndarray, rate: float = 0.01) -> list[float | None]:
-    """For each class, the share that an attacker finds while wrongly flagging at most `rate` of the others."""
-    found: list[float | None] = []
-    for label in range(scores.shape[1]):
-        margin = scores[:, label] - np.delete(scores, label, 1).max(1)
-        inside = margin[truth == label]
-        outside = margin[truth != label]
-        found.append(MatchScores(inside, outside).tmr_at(rate) if len(inside) and len(outside) else None)
-    return found
-
-
 def strongest(truth: np.ndarray, scores: Scores) -> tuple[str, float]:
-    readings = {name: balanced_accuracy(truth, values.argmax(1)) for name, values in scores.items()}
-    return max(readings.items(), key=lambda reading: reading[1])
+    """Return the best attacker's name and balanced accuracy."""
+    accuracies = {name: balanced_accuracy(truth, values.argmax(1)) for name, values in scores.items()}
+    return max(accuracies.items(), key=lambda entry: entry[1])
 
 
 def attack_result(truth: np.ndarray, scores: Scores, groups: np.ndarray) -> AttackResult:
@@ -79,7 +69,7 @@ def attack_result(truth: np.ndarray, scores: Scores, groups: np.ndarray) -> Atta
 
 
 def _worst_class(truth: np.ndarray, scores: Scores, classes: list[str], groups: np.ndarray) -> WorstClass:
-    """Every pair of a true and a guessed class counts, so that a class read under the wrong name is found too."""
+    """Find the most exposed class. Every guessed class counts, so that one read under a wrong name is found too."""
     size = len(classes)
     sizes = np.bincount(truth, minlength=size)
     people = people_per_class(truth, groups, size)
@@ -123,12 +113,16 @@ def _attacker_score(truth: np.ndarray, guess: np.ndarray, classes: list[str], gr
     )
 
 
+def _confusion(truth: np.ndarray, scores: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(truth * classes + scores.argmax(1), minlength=classes**2).reshape(classes, classes)
+
+
 def _misnamed(truth: np.ndarray, scores: Scores, tested: np.ndarray) -> np.ndarray:
-    """Classes that an attacker mostly takes for another class, whose own rows it seldom takes for that."""
+    """Mark the classes that an attacker mostly takes for another class, whose own rows it seldom takes for that."""
     size = len(tested)
     is_misnamed = np.zeros(size, bool)
     for values in scores.values() if size <= MANY_CLASSES else ():
-        confusion = np.bincount(truth * size + values.argmax(1), minlength=size**2).reshape(size, size)
+        confusion = _confusion(truth, values, size)
         shares = confusion / confusion.sum(1, keepdims=True).clip(1)
         low, high = wilson(shares, tested[:, None].clip(1), _Z_BELOW_CHANCE)
         is_misnamed |= ((low > 0.5) & (low > 2 * high.diagonal())).any(1)
@@ -136,7 +130,7 @@ def _misnamed(truth: np.ndarray, scores: Scores, tested: np.ndarray) -> np.ndarr
 
 
 def _people_lacking(tested: np.ndarray, known: np.ndarray) -> dict[str, np.ndarray]:
-    """For each class that occurs. Of very many classes some are always small, so one person of each must do."""
+    """Count the people that each class lacks. Of very many classes some are always small, so one of each must do."""
     classes = int((tested + known > 0).sum())
     least_tested = _LEAST_PEOPLE_PER_CLASS if classes <= MANY_CLASSES else 1
     least_known = max(_LEAST_KNOWN_PEOPLE // classes, least_tested)
@@ -147,7 +141,7 @@ def _people_lacking(tested: np.ndarray, known: np.ndarray) -> dict[str, np.ndarr
 def examined(
     truth: np.ndarray, scores: Scores, classes: list[str], groups: np.ndarray, known_people: np.ndarray
 ) -> AttackResult:
-    """A reading that a limit can judge: with its worst class, and any reasons why a low score may mislead.
+    """Return a result that a limit can judge: with its worst class, and any reasons why a low score may mislead.
 
     `known_people` counts, for each class, the people that the attackers learnt from.
     """
@@ -168,20 +162,21 @@ def examined(
     )
 
 
-def _with_each_class(found: Headline, truth: np.ndarray, scores: Scores) -> Headline:
-    size = len(found.classes)
-    cells = truth * size + scores[found.strongest_attacker].argmax(1)
-    recall = np.array([recall_at_false_positive_rate(truth, values) for values in scores.values()], dtype=float)
-    return found.replace(
-        confusion=np.bincount(cells, minlength=size**2).reshape(size, size).tolist(),
-        recall_at_1_percent_fpr=_by_class(found.classes, recall.max(0)),
-    )
+def _recalls_at_1_percent_fpr(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return the share of each class that an attacker finds while wrongly flagging at most 1 % of the others."""
+    found = np.full(scores.shape[1], np.nan)
+    for label in range(len(found)):
+        margin = scores[:, label] - np.delete(scores, label, 1).max(1)
+        inside = truth == label
+        if inside.any() and not inside.all():
+            found[label] = MatchScores(margin[inside], margin[~inside]).tmr_at(0.01)
+    return found
 
 
 def summarise(
     truth: np.ndarray, scores: Scores, classes: list[str], groups: np.ndarray, known_people: np.ndarray
 ) -> Headline:
-    """An `examined` reading, with each attacker's own figures."""
+    """Return the `examined` result, with each attacker's own figures."""
     attackers = {name: _attacker_score(truth, values.argmax(1), classes, groups) for name, values in scores.items()}
     best = examined(truth, scores, classes, groups, known_people)
     found = Headline(
@@ -191,7 +186,11 @@ def summarise(
         classes=classes,
         attackers=attackers,
     )
-    return _with_each_class(found, truth, scores) if len(classes) <= MANY_CLASSES else found
+    if len(classes) > MANY_CLASSES:
+        return found
+    confusion = _confusion(truth, scores[found.strongest_attacker], len(classes))
+    recall = np.max([_recalls_at_1_percent_fpr(truth, values) for values in scores.values()], 0)
+    return found.replace(confusion=confusion.tolist(), recall_at_1_percent_fpr=_by_class(classes, recall))
 
 
 reading = attack_result  # TEMPORARY alias

@@ -1,4 +1,8 @@
-"""Run fresh attackers. The audit, the fit's own check and --max-leakage all do it through a `AttackSuite`."""
+"""Run the attackers of one label. The audit, the fit's own check and --max-leakage all do it through here.
+
+`attack` runs them once, and `cross_validated` scores every row of one table. An `AttackSuite` is for attacking several
+releases of the same rows.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -28,11 +32,12 @@ _HELD_OUT_SHARE = 0.25
 
 
 def every_attacker() -> list[str]:
+    """Return the attackers' names, in the order that breaks ties."""
     return list(ATTACKERS)
 
 
 def _with_companions(names: Sequence[str]) -> list[str]:
-    """A list of attackers that was chosen for plain vectors must not be blind against blinded ones."""
+    """Add the attackers of blinded vectors that go with these, so that no list is blind against blinding."""
     companions = [name for name in every_attacker() if set(ATTACKERS[name].accompanies) & set(names)]
     return list(dict.fromkeys([*companions, *names]))
 
@@ -70,7 +75,7 @@ class AttackSuite:
         )
 
     def with_guessed_signs(self, views: Views) -> np.ndarray:
-        """The blinded query rows, each under the signs that these attackers find likeliest."""
+        """Return the blinded query rows, each under the signs that these attackers find likeliest."""
         return sign_sums.with_guessed_signs(self._inputs(views)).query
 
     def scores(self, views: Views, names: Sequence[str] | None = None, *, funnel_cells: Tensor | None = None) -> Scores:
@@ -100,7 +105,7 @@ def attack(
     groups: np.ndarray | None = None,
     raw: Views | None = None,
 ) -> Scores:
-    """A campaign against one set of vectors."""
+    """Train the named attackers, or all, on the known rows and their `labels`, and return the query rows' scores."""
     suite = AttackSuite(given=raw or views, labels=labels, classes=classes, groups=groups, thorough=names is None)
     return suite.scores(views, names)
 
@@ -119,9 +124,9 @@ def cross_validated(
     blinding: Blinding = NOT_BLINDED,
     only_asked: np.ndarray | None = None,
 ) -> Scores:
-    """Scores for every row, from `count` campaigns that each saw neither it nor its group.
+    """Score every row by attackers that saw neither it nor its group, in `count` folds.
 
-    No campaign learns from the rows that `only_asked` marks.
+    No attacker learns from the rows that `only_asked` marks.
     """
     fold_of = folds(groups, count, 0, labels)
     masks = [fold_of == fold for fold in np.unique(fold_of)]
@@ -147,7 +152,7 @@ def votes_of_other_people(
     settings: AttackSettings,
     blinding: Blinding = NOT_BLINDED,
 ) -> np.ndarray:
-    """`weighted_neighbours` with one person left out at a time, which gives it more rows than folds do.
+    """Run `weighted_neighbours` with one person left out at a time, which gives it more rows than folds do.
 
     The first `len(groups)` rows are scored. Any further rows only vote.
     """
@@ -166,7 +171,7 @@ def votes_of_other_people(
 def best_labeller(
     x: np.ndarray, y: np.ndarray, classes: int, people: np.ndarray, labellers: Sequence[str], settings: AttackSettings
 ) -> tuple[str, float]:
-    """With its balanced accuracy on labelled people whom it did not see."""
+    """Return the best of the `labellers`, and its balanced accuracy on labelled people whom it did not see."""
     held = hold_out(people, _HELD_OUT_SHARE, 0, y)
     views = Views(x[~held], x[held])
     suite = AttackSuite(given=views, labels=y[~held], classes=classes, groups=people[~held], settings=settings)
@@ -174,7 +179,7 @@ def best_labeller(
 
 
 def label_scores(suite: AttackSuite, unlabelled: np.ndarray, labellers: Sequence[str]) -> np.ndarray:
-    """[rows, classes], by the first of the labellers that can read this many classes."""
+    """Score unlabelled rows, [rows, classes], by the first of the labellers that can read this many classes."""
     scores = suite.scores(suite.given.asking(unlabelled), labellers)
     return next(iter(scores.values()))
 
@@ -182,7 +187,7 @@ def label_scores(suite: AttackSuite, unlabelled: np.ndarray, labellers: Sequence
 def one_class_per_person(
     scores: np.ndarray, people: np.ndarray, labelled_people: np.ndarray, labels: np.ndarray
 ) -> np.ndarray:
-    """For each scored row: the class that its person has on a labelled row, or else their best over all their rows."""
+    """Label each scored row: by its person's labelled rows, or else by the best class over all that person's rows."""
     persons, person = np.unique(people, return_inverse=True)
     totals = np.zeros((len(persons), scores.shape[1]), np.float32)
     np.add.at(totals, person, scores)

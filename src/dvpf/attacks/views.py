@@ -1,4 +1,4 @@
-"""Views of the vectors that no rescaling or redundant column can spoil."""
+"""An attacker's rows, in views that no rescaling or redundant column can spoil."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,7 +28,7 @@ def shrink(images: np.ndarray, side: int) -> Tensor:
 
 
 def as_features(x: np.ndarray) -> np.ndarray:
-    """Vectors as they are; images as their pixels, averaged down to at most IMAGE_SIDE a side."""
+    """Return vectors as they are, and images as their pixels, averaged down to at most IMAGE_SIDE a side."""
     if x.ndim == 2:
         return x
     return shrink(x, IMAGE_SIDE).flatten(1).numpy()
@@ -50,8 +50,8 @@ class Blinding:
 NOT_BLINDED = Blinding()
 
 
-def _drawn_in(known: np.ndarray, query: np.ndarray, center: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-    """A few wild rows would otherwise set the scale of every view."""
+def _clip_outliers(known: np.ndarray, query: np.ndarray, center: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """Clip the lengths of a few wild rows, which would otherwise set the scale of every view."""
     lengths = [np.linalg.norm(rows - center, axis=1, keepdims=True) for rows in (known, query)]
     limit = np.float32(_OUTLIER_FACTOR * np.quantile(lengths[0], 0.9))
     if not 0 < limit < max(length.max() for length in lengths):
@@ -72,7 +72,9 @@ class Views:
         center = 0.0 if blinding.blocks else np.median(known[:: len(known) // 2000 + 1], 0)
         self.blinding = blinding
         self.device = device  # of the views; the rows themselves are arrays
-        self.as_given, query = _drawn_in(known, query, center)  # the known rows, with any signs that they came with
+        self.as_given, query = _clip_outliers(
+            known, query, center
+        )  # the known rows, with any signs that they came with
         self.known = blinded(self.as_given, blocks=blinding.blocks)
         self.query = blinded(query, blocks=blinding.blocks)
 
@@ -86,10 +88,11 @@ class Views:
         return Views(self.as_given, self.query, self.blinding, statistics_device())
 
     def knowing(self, rows: np.ndarray) -> "Views":
-        """With only these of the known rows."""
+        """Keep only these of the known rows."""
         return Views(self.as_given[rows], self.query, self.blinding)
 
     def asking(self, query: np.ndarray) -> "Views":
+        """Replace the query rows."""
         return Views(self.as_given, query, self.blinding)
 
     def _projected(self, whiten: bool, floor: float = ROUNDING_NOISE) -> View:
@@ -106,7 +109,7 @@ class Views:
 
     @cached_property
     def full_rank(self) -> View:
-        """Faint directions too. Mostly noise, which drowns a neighbour vote; but S may have been shrunk into one."""
+        """Whitened with the faint directions too. Their noise drowns a neighbour vote, but S may lie in one."""
         return self._projected(whiten=True, floor=_FLOAT32_NOISE)
 
     @cached_property

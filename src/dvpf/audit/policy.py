@@ -1,3 +1,3 @@
 # TEMPORARY
-# ruff: noqa: F401
+# ruff: noqa: F401, RUF100
 from dvpf.audit.gate import read_policy as read_policy

@@ -1,3 +1,3 @@
 # TEMPORARY
-# ruff: noqa: F401
+# ruff: noqa: F401, RUF100
 from dvpf.commands.audit_inputs import _read_released as _read_released

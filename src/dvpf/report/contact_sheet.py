@@ -1,3 +1,3 @@
 # TEMPORARY
-# ruff: noqa: F401
+# ruff: noqa: F401, RUF100
 from dvpf.report.figures import contact_sheet as contact_sheet

@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dvpf.attacks.base import MANY_CLASSES, AttackInput, attacker, both_sides
+from dvpf.attacks.base import MANY_CLASSES, AttackInput, attacker
 from dvpf.attacks.cells import Clustering
 from dvpf.attacks.probes import fit_probe, private_seed
 from dvpf.attacks.views import View
@@ -22,7 +22,7 @@ from dvpf.statistics.cells import Gaussians
 from dvpf.statistics.neighbours import nearest, vote
 from dvpf.statistics.shrinkage import shrunk, shrunk_covariance, trust
 
-QUERIES_PER_BLOCK = 2048
+_QUERIES_PER_BLOCK = 2048
 _LOWEST_EXPONENT = -60  # below this, exp gives denormal numbers, which are slow
 KERNEL_ROWS = 10_000  # the SVC and kernel ridge grow faster than linearly, so they see at most this many
 MOST_CLASSES = 200  # beyond this a class has too few rows for several cells, and `quadratic` is the same attack
@@ -33,28 +33,33 @@ _TUNING_ROWS = 4000
 _SHARPNESSES = (10, 20, 40, 160)
 
 
-def rbf(a: Tensor, b: Tensor, gamma: float) -> Tensor:
+def _as_class_scores(decision: np.ndarray) -> Tensor:
+    """Return [rows, classes] from scikit-learn's decision function, which gives one score for two classes."""
+    return torch.from_numpy(np.stack([-decision, decision], 1) / 2 if decision.ndim == 1 else decision).float()
+
+
+def _rbf(a: Tensor, b: Tensor, gamma: float) -> Tensor:
     kernel = torch.addmm(-gamma * b.square().sum(1), a, b.T, alpha=2 * gamma)
     return kernel.sub_(gamma * a.square().sum(1, keepdim=True)).clamp_(_LOWEST_EXPONENT, 0).exp_()
 
 
 def kernel_regression(known: Tensor, targets: Tensor, query: Tensor, gamma: float) -> Tensor:
-    """From `targets` for the known rows, [known rows, outputs], to guesses for the query rows."""
-    kernel = rbf(known, known, gamma)
+    """Fit kernel ridge regression to `targets`, [known rows, outputs], and predict the query rows."""
+    kernel = _rbf(known, known, gamma)
     kernel.diagonal().add_(1)
     weights = torch.cholesky_solve(targets, torch.linalg.cholesky(kernel))
-    return torch.cat([rbf(part, known, gamma) @ weights for part in query.split(QUERIES_PER_BLOCK)])
+    return torch.cat([_rbf(part, known, gamma) @ weights for part in query.split(_QUERIES_PER_BLOCK)])
 
 
 def _kernel_inputs(view: View, y: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
-    """The known rows that fit, the query rows, the classes of the former, and a gamma for their spread."""
+    """Return as many known rows as a kernel takes, the query rows, the former's classes, and a gamma for them."""
     rows = subsample(len(y), max(KERNEL_ROWS, int(y.max()) + 1), 0, y.cpu().numpy())
     known = view[0][rows]
     return known, view[1], y[rows], 1 / max(float(known.var(0, correction=0).sum()), 1e-12)
 
 
 def _discriminant(view: View, y: Tensor) -> Tensor:
-    """Distances to the class means, in units of the spread inside a class."""
+    """Score by the distance to each class's mean, in units of the spread inside a class."""
     known, query = (rows.double() for rows in view)
     means = known.new_zeros(int(y.max()) + 1, known.shape[1]).index_add_(0, y, known) / torch.bincount(y)[:, None]
     residuals = known - means[y]
@@ -71,7 +76,7 @@ def _linear(view: View, y: Tensor) -> Tensor:
     if y.max() >= MANY_CLASSES:  # logistic regression would take minutes
         return _discriminant(view, y)
     model = LogisticRegression(max_iter=300, class_weight="balanced").fit(view[0].cpu().numpy(), y.cpu().numpy())
-    return both_sides(model.decision_function(view[1].cpu().numpy()))
+    return _as_class_scores(model.decision_function(view[1].cpu().numpy()))
 
 
 def _class_gaussians(view: View, y: Tensor, prior_rows: float) -> Tensor:
@@ -102,7 +107,7 @@ def linear(inputs: AttackInput) -> Tensor:
 
 @attacker()
 def quadratic(inputs: AttackInput) -> Tensor:
-    """One Gaussian per class. It reads what only the covariances tell."""
+    """Fit one Gaussian per class, to read what only the covariances tell."""
     return _class_gaussians(inputs.views.white, inputs.y, inputs.settings.quadratic_prior_rows)
 
 
@@ -120,15 +125,10 @@ def full_rank_quadratic(inputs: AttackInput) -> Tensor:
 def svc(inputs: AttackInput) -> Tensor:
     known, query, y, gamma = _kernel_inputs(inputs.views.plain, inputs.y)
     # The kernel as one matrix product is ten times quicker than libsvm's own.
-    model = SVC(kernel="precomputed", class_weight="balanced").fit(
-        rbf(known, known, gamma).cpu().numpy(), y.cpu().numpy()
-    )
-    return torch.cat(
-        [
-            both_sides(model.decision_function(rbf(q, known, gamma).cpu().numpy()))
-            for q in query.split(QUERIES_PER_BLOCK)
-        ]
-    )
+    model = SVC(kernel="precomputed", class_weight="balanced")
+    model.fit(_rbf(known, known, gamma).cpu().numpy(), y.cpu().numpy())
+    kernels = (_rbf(part, known, gamma).cpu().numpy() for part in query.split(_QUERIES_PER_BLOCK))
+    return torch.cat([_as_class_scores(model.decision_function(kernel)) for kernel in kernels])
 
 
 @attacker()
@@ -138,8 +138,8 @@ def kernel_ridge(inputs: AttackInput) -> Tensor:
     return kernel_regression(known, one_hot / one_hot.mean(0) - 1, query, gamma)
 
 
-def log_posterior(inputs: AttackInput, clustering: Clustering) -> Tensor:
-    """[query rows, classes], with one Gaussian for each cell and the classes weighed equally."""
+def _log_posterior(inputs: AttackInput, clustering: Clustering) -> Tensor:
+    """Return [query rows, classes], from one Gaussian for each cell."""
     known, query = (rows[:, -2 * inputs.settings.cell_dimensions :] for rows in inputs.views.white)
     members = ((number, *clustering.members(number)) for number in clustering.large_cells())
     cells = ((number, known[rows], weights) for number, rows, weights in members)
@@ -152,14 +152,20 @@ def log_posterior(inputs: AttackInput, clustering: Clustering) -> Tensor:
 
 @attacker(most_classes=MOST_CLASSES)
 def mixture(inputs: AttackInput) -> Tensor:
+    """Model each class as a mixture of Gaussian cells.
+
+    Matching the classes' overall moments leaves the cells' own means and covariances. An attacker who knows the funnel
+    finds the cells on raw rows, where they are plain to see, and then learns what each looks like in Z.
+    """
     clusterings = inputs.clusterings()
-    return sum((log_posterior(inputs, one) for one in clusterings), torch.zeros(())) / len(clusterings)
+    return sum((_log_posterior(inputs, one) for one in clusterings), torch.zeros(())) / len(clusterings)
 
 
 @attacker(most_classes=MOST_CLASSES, needs_funnel_cells=True)
 def funnel_cells(inputs: AttackInput) -> Tensor:
+    """Use the cells along which the funnel itself works, which anyone who holds it can read off."""
     assert inputs.funnel_cells is not None
-    return log_posterior(inputs, Clustering.by_label(inputs.funnel_cells, inputs.y))
+    return _log_posterior(inputs, Clustering.by_label(inputs.funnel_cells, inputs.y))
 
 
 def _vote(view: View, y: Tensor, voters: int, sharpness: float) -> Tensor:
@@ -181,8 +187,8 @@ def weighted_neighbours(inputs: AttackInput) -> Tensor:
 
 @attacker()
 def tuned_neighbours(inputs: AttackInput) -> Tensor:
-    """The weighted vote with its geometry and sharpness chosen by leaving one known person out."""
-    rows = np.random.default_rng(0).permutation(subsample(len(inputs.y), _NEIGHBOUR_ROWS, 0, inputs.labels))
+    """Take the weighted vote, with its geometry and sharpness chosen by leaving one known person out."""
+    rows = np.random.default_rng(0).permutation(subsample(len(inputs.y), _NEIGHBOUR_ROWS, 0, inputs.y.cpu().numpy()))
     y = inputs.y[rows]
     truth = y[:_TUNING_ROWS]
     voters = inputs.settings.voters
@@ -211,7 +217,9 @@ def boosted_trees(inputs: AttackInput) -> Tensor:
         early_stopping=bool(torch.bincount(y).min() >= 50),
         random_state=0,
     )
-    return both_sides(model.fit(known.cpu().numpy(), inputs.labels).decision_function(query.cpu().numpy()))
+    return _as_class_scores(
+        model.fit(known.cpu().numpy(), inputs.y.cpu().numpy()).decision_function(query.cpu().numpy())
+    )
 
 
 def _mlp(view: View, inputs: AttackInput) -> Tensor:

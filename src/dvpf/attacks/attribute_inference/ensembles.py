@@ -34,8 +34,8 @@ def funnel_cells_and_others(inputs: AttackInput) -> Tensor:
 
 @attacker(most_classes=MANY_CLASSES, least_rows=1000)
 def stack(inputs: AttackInput) -> Tensor:
-    """A weighted sum of five attackers. The weights are fitted on people whom those attackers did not see."""
-    y = inputs.labels
+    """Sum five attackers' scores, with weights fitted on people whom those attackers did not see."""
+    y = inputs.y.cpu().numpy()
     held = hold_out(inputs.groups, min(_HELD_OUT_SHARE, _MOST_HELD_OUT_ROWS / len(y)), 0, y)
     weights = torch.full((len(_STACKED),), 1 / len(_STACKED), device=inputs.y.device)
     if held.any() and len(np.unique(y[~held])) == inputs.classes:

@@ -31,7 +31,7 @@ def _regressions(views: Views, target: Tensor) -> dict[str, Tensor]:
 def attack_number(
     views: Views, known: np.ndarray, truth: np.ndarray, groups: np.ndarray, codes: np.ndarray, scores: Scores
 ) -> AsNumber | None:
-    """`codes` are the known rows' classes and `scores` the attackers' for those, which also yield numbers."""
+    """Predict a number by regression, and from the attackers' `scores` for the known rows' classes, `codes`."""
     is_above = (truth > np.median(truth)).astype(int)
     if is_above.min() == is_above.max():
         return None

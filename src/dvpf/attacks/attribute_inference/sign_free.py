@@ -26,7 +26,7 @@ _SHARPNESS_FACTORS = (0.5, 2.0, 8.0, 32.0)
 
 
 def unit_rows(rows: Tensor) -> Tensor:
-    """[rows, blocks, block width], with each whole row of length 1."""
+    """Scale [rows, blocks, block width] so that each whole row has length 1."""
     return F.normalize(rows.flatten(1)).view_as(rows)
 
 
@@ -35,7 +35,7 @@ def sharpness_for(rows: Tensor, factor: float = 1.0) -> float:
 
 
 def closeness(query: Tensor, known: Tensor, sharpness: float, groups: np.ndarray | None = None) -> Iterator[Tensor]:
-    """[a few query rows, known rows] at a time, of `unit_rows`.
+    """Yield the kernel between `unit_rows`, as [a few query rows, known rows] at a time.
 
     With `groups`, the query rows are the first of the known rows, and each skips its own group.
     """
@@ -54,12 +54,6 @@ def closeness(query: Tensor, known: Tensor, sharpness: float, groups: np.ndarray
         yield product
 
 
-def class_shares(y: Tensor) -> Tensor:
-    """[rows, classes]: each row's share of its class."""
-    one_hot = F.one_hot(y).float()
-    return one_hot / one_hot.sum(0).clamp_min(1)
-
-
 def logarithm(densities: Tensor) -> Tensor:
     return densities.clamp_min(_LEAST_DENSITY).log()
 
@@ -67,7 +61,7 @@ def logarithm(densities: Tensor) -> Tensor:
 def class_densities(
     query: Tensor, known: Tensor, y: Tensor, sharpness: float, groups: np.ndarray | None = None
 ) -> Tensor:
-    """[query rows, classes]: the log posterior by each row's mean closeness to each class."""
+    """Return the log posterior, [query rows, classes], by each row's mean closeness to each class."""
     sizes = torch.bincount(y)
     totals = [
         part.new_zeros(len(part), len(sizes)).index_add_(1, y, part / sizes[y])
@@ -78,7 +72,7 @@ def class_densities(
 
 @attacker(needs_blocks=True, accompanies=("linear", "quadratic", "full_rank_linear"))
 def block_quadratic(inputs: AttackInput) -> Tensor:
-    """How far the products of numbers inside each block lean the way that a class's do."""
+    """Score how far the products of numbers inside each block lean the way that a class's do."""
     known, query = (rows.transpose(0, 1) for rows in inputs.views.blockwise)
     everyone = known.mT @ known / known.shape[1]
     scores = []
@@ -93,14 +87,14 @@ def block_quadratic(inputs: AttackInput) -> Tensor:
 
 @attacker(needs_blocks=True, accompanies=("weighted_neighbours", "mixture_and_neighbours", "kernel_ridge", "mlp"))
 def blinded_neighbours(inputs: AttackInput) -> Tensor:
-    """Every known row votes, by its closeness over all choices of sign."""
+    """Let every known row vote, by its closeness over all choices of sign."""
     known, query = map(unit_rows, inputs.views.blockwise)
     return class_densities(query, known, inputs.y, sharpness_for(known))
 
 
 @attacker(needs_blocks=True, accompanies=("tuned_neighbours",))
 def tuned_blinded_neighbours(inputs: AttackInput) -> Tensor:
-    """The same vote, blunter or sharper as leaving one known person out suggests."""
+    """Take the same vote, with its sharpness chosen by leaving one known person out."""
     known, query = map(unit_rows, inputs.views.blockwise)
     rows = np.random.default_rng(0).permutation(subsample(len(known), _MOST_ROWS_TO_TUNE_AMONG, 0))
     voters = known[rows]

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dvpf.attacks.attribute_inference.classifiers import MOST_CLASSES
-from dvpf.attacks.attribute_inference.sign_free import class_shares, closeness, logarithm, sharpness_for, unit_rows
+from dvpf.attacks.attribute_inference.sign_free import closeness, logarithm, sharpness_for, unit_rows
 from dvpf.attacks.base import AttackInput, attacker
 from dvpf.attacks.cells import Clustering
 from dvpf.attacks.views import Views
@@ -22,8 +22,8 @@ from dvpf.statistics.whitening import ROUNDING_NOISE, Axes
 
 _CLOSEST_ROWS = 128
 _LOWEST_EXPONENT = -60  # below this, exp gives denormal numbers, which are slow
-MOST_BLOCKS_TO_LIST = 10
-CHAINS = 16
+_MOST_BLOCKS_TO_LIST = 10
+_CHAINS = 16
 _SWEEPS = 3  # over the blocks; the first only lets the chains settle
 _LEAST_STEPS = 48
 _MOST_STEPS = 128
@@ -41,7 +41,7 @@ Models = Callable[[Tensor], Tensor]
 
 
 def sign_terms(patterns: Tensor) -> Tensor:
-    """For each block in turn: 1, its sign times that of each later block, and its sign alone."""
+    """Return, for each block in turn: 1, its sign times that of each later block, and its sign alone."""
     blocks = patterns.shape[-1]
     first, second = torch.triu_indices(blocks, blocks + 1, device=patterns.device)
     padded = F.pad(patterns, (0, 1), value=1.0)
@@ -60,7 +60,7 @@ class CellEvidence:
 
     @classmethod
     def fit(cls, known: Tensor, y: Tensor, clustering: Clustering, prior_rows: float) -> "CellEvidence":
-        """`known` is [rows, blocks, block width], with its signs."""
+        """Fit the cells to `known`, [rows, blocks, block width], which still has its signs."""
         _, blocks, width = known.shape
         rows = known.flatten(1)
         axes = Axes.of_covariance(torch.atleast_2d(rows.T.cov(correction=0)).double())
@@ -89,7 +89,7 @@ class CellEvidence:
         return cls(quadratic, torch.stack(linear, 1).view(blocks, width, -1), torch.stack(constant), classes)
 
     def of(self, query: Tensor) -> Densities:
-        """The function takes the patterns' `sign_terms`, which several clusterings can share."""
+        """Return the query rows' densities, as a function of `sign_terms`, which several clusterings can share."""
         by_block = query.transpose(0, 1)
         parts = []
         for block, matrices in enumerate(self.quadratic):
@@ -112,7 +112,8 @@ class NeighbourEvidence:
     def __init__(self, known: Tensor, y: Tensor, query: Tensor) -> None:
         self._known = unit_rows(known)
         self._query = unit_rows(query) * sharpness_for(known)
-        self._shares = class_shares(y)
+        one_hot = F.one_hot(y).float()
+        self._shares = one_hot / one_hot.sum(0).clamp_min(1)  # each row's share of its class
         closest = []
         rest = []
         for part in closeness(self._query, self._known, 1.0):
@@ -122,11 +123,11 @@ class NeighbourEvidence:
         self._rest = torch.cat(rest)
 
     def _products(self, rows: slice) -> Tensor:
-        """[rows, closest rows, blocks]"""
+        """Return each block's product with the closest known rows, as [rows, closest rows, blocks]."""
         return (self._known[self._closest[rows]] * self._query[rows, None]).sum(3)
 
     def patterns_of_closest(self, rows: slice, count: int) -> Tensor:
-        """[rows, at most count, blocks]: those that agree with each of the closest rows."""
+        """Return the pattern that agrees with each of the closest rows, as [rows, at most count, blocks]."""
         return torch.where(self._products(rows)[:, :count] < 0, -1.0, 1.0)
 
     def of(self, rows: slice) -> Densities:
@@ -148,13 +149,14 @@ class SignSum:
 
 
 def listed(models: Models, blocks: int, device: torch.device) -> SignSum:
+    """Sum over every pattern."""
     bits = torch.arange(2**blocks, device=device)[:, None] >> torch.arange(blocks, device=device) & 1
     patterns = (1.0 - 2.0 * bits)[None]
     return SignSum.over(patterns, models(patterns), 0.0)
 
 
 def sampled(models: Models, start: Tensor, generator: torch.Generator) -> SignSum:
-    """By Gibbs sampling under the first model, in chains that begin at `start`, [rows, chains, blocks]."""
+    """Sum over patterns from Gibbs sampling under the first model. `start` is [rows, chains, blocks]."""
     blocks = start.shape[2]
     steps = min(max(_SWEEPS * blocks, _LEAST_STEPS), _MOST_STEPS)
     draws = torch.rand(steps, *start.shape[:2], generator=generator).to(start.device)
@@ -201,15 +203,15 @@ def _sign_sum(inputs: AttackInput) -> SignSum:
     for start in range(0, len(query), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         models = _models([one.of(query[rows]) for one in cells], neighbours.of(rows))
-        if blocks <= MOST_BLOCKS_TO_LIST:
+        if blocks <= _MOST_BLOCKS_TO_LIST:
             sums.append(listed(models, blocks, query.device))
         else:
-            sums.append(sampled(models, neighbours.patterns_of_closest(rows, CHAINS), generator))
+            sums.append(sampled(models, neighbours.patterns_of_closest(rows, _CHAINS), generator))
     return SignSum(torch.cat([one.posteriors for one in sums]), torch.cat([one.likeliest for one in sums]))
 
 
 def with_guessed_signs(inputs: AttackInput) -> Views:
-    """The unblinded known rows, and each query row under its likeliest pattern."""
+    """Return the unblinded known rows, and each query row under its likeliest pattern."""
     views = inputs.views
     signs = inputs.once(_sign_sum).likeliest.cpu().numpy()
     return Views(views.as_given, views.query * signs.repeat(views.query.shape[1] // signs.shape[1], 1)).on_device
@@ -217,18 +219,18 @@ def with_guessed_signs(inputs: AttackInput) -> Views:
 
 @attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture",))
 def signs_summed(inputs: AttackInput) -> Tensor:
-    """The mixture of Gaussian cells, summed over the patterns."""
+    """Sum the mixture of Gaussian cells over the patterns."""
     return inputs.once(_sign_sum).posteriors[:, _CELLS_ALONE]
 
 
 @attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture_and_neighbours",))
 def signs_summed_with_neighbours(inputs: AttackInput) -> Tensor:
-    """The cells and the neighbours are multiplied before the sum, so that each helps the other to the signs."""
+    """Multiply the cells and the neighbours before the sum, so that each helps the other to the signs."""
     return inputs.once(_sign_sum).posteriors[:, _WITH_NEIGHBOURS]
 
 
 @attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture_and_neighbours",))
 def signs_guessed(inputs: AttackInput) -> Tensor:
-    """Attackers of plain vectors, once the signs are guessed. It is for rows that give their signs away."""
+    """Guess the signs, and then run attackers of plain vectors. This suits rows that give their signs away."""
     plain = replace(inputs, views=with_guessed_signs(inputs))
     return plain.standardised(("quadratic", "weighted_neighbours")).sum(2)
