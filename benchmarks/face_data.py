@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dvpf.audit.data import assemble
-from dvpf.audit.evidence import Scope
+from dvpf.audit.measurements import Measurements
 from dvpf.audit.mechanisms import OwnFunnel
-from dvpf.audit.results import Measurements
-from dvpf.audit.runner import Auditor
+from dvpf.audit.runner import run_audit
+from dvpf.audit.vectors import AuditedVectors, Scope
 from dvpf.data.readers import read_table
 from dvpf.data.table import Table
 from dvpf.models.release import FunnelBase
@@ -23,7 +23,7 @@ class FaceAudit:
         self, tables: Sequence[Table], pairs: Table, attributes: list[str], attackers: tuple[str, ...] | None = None
     ) -> None:
         """The attackers learn from all the tables but the last, on which they are scored."""
-        self._auditor = Auditor(assemble(tables, attributes, verification=pairs), Scope(_HEADLINES, attackers))
+        self._raw = AuditedVectors(assemble(tables, attributes, verification=pairs), Scope(_HEADLINES, attackers))
 
     @classmethod
     def of_fairface(cls, data: Path, attributes: list[str], validation: bool = False) -> "FaceAudit":
@@ -32,7 +32,7 @@ class FaceAudit:
         return cls(tables, read_table(data / f"lfw/{pairs}.parquet"), attributes)
 
     def __call__(self, funnel: FunnelBase | None, attribute: str) -> Measurements:
-        return self._auditor.run(None if funnel is None else OwnFunnel(funnel), [attribute])[0].final
+        return run_audit(self._raw, None if funnel is None else OwnFunnel(funnel), [attribute])[0].final
 
 
 def costs(found: Measurements) -> dict[str, float]:

@@ -10,9 +10,9 @@ from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
 
 import dvpf
 from dvpf.audit.data import assemble
-from dvpf.audit.evidence import Scope
-from dvpf.audit.runner import Auditor
+from dvpf.audit.runner import run_audit
 from dvpf.audit.sweep_summary import sweep_record
+from dvpf.audit.vectors import AuditedVectors, Scope
 from dvpf.commands.audit_inputs import verification_inputs
 from dvpf.data.atomic import read_json, write_json
 from dvpf.report.sweep_results import Cell, Sweep, write_comparison
@@ -42,10 +42,9 @@ def training_columns(path: Path, train: str, rows: int, attributes: list[str]) -
     found: dict[str, Cell] = record["attributes"] if record.get("rows") == rows else {}
     for attribute in attributes:
         if attribute not in found:
-            auditor = Auditor(
-                assemble([at_most(train, rows)], attributes), Scope(frozenset({"leakage", "information"}))
-            )
-            found[attribute] = sweep_record(auditor.run(None, [attribute])[0].final, attribute)
+            scope = Scope(frozenset({"leakage", "information"}))
+            vectors = AuditedVectors(assemble([at_most(train, rows)], attributes), scope)
+            found[attribute] = sweep_record(run_audit(vectors, None, [attribute])[0].final, attribute)
             write_json(path, {"format_version": 1, "rows": rows, "attributes": found})
     return found
 

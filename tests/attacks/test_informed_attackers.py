@@ -9,7 +9,8 @@ import dvpf
 from dvpf.attacks.scoring import balanced_accuracy, summarise
 from dvpf.attacks.suite import attack
 from dvpf.attacks.views import Views
-from dvpf.audit.sections.learning_curve import CurvePoint, is_rising
+from dvpf.audit.measurements import CurvePoint
+from dvpf.audit.sections.leakage import is_rising
 from dvpf.statistics.cells import ClusterSettings, Gaussians
 from dvpf.statistics.thresholds import same_person_cut
 from support import TINY, noise, people

@@ -13,8 +13,7 @@ from support import ROOT, people, python
 NEW_SECTION = """
 from dvpf.attacks.limits import judge_floor
 from dvpf.attacks.results import Result
-from dvpf.audit.measurements import not_hidden
-from dvpf.audit.section import SHARE, Limit, Section
+from dvpf.audit.section import SHARE, Limit, Section, not_hidden
 
 
 class Signs(Result):
@@ -25,7 +24,7 @@ SECTION = Section(
     name="signs",
     order=85,
     result=Signs | None,
-    measure=lambda side: Signs(positive=(side.vectors.features["test"] > 0).mean()),
+    measure=lambda vectors, so_far: Signs(positive=(vectors.features["test"] > 0).mean()),
     lines=lambda found: [not_hidden("Signs.", f"{found.final.positive:.0%} are positive.")],
     limits=[
         Limit("signs.least", SHARE, lambda found, floor: [judge_floor("it", found.final.positive, floor)], "the signs")

@@ -26,16 +26,16 @@ def test_labels_are_told_from_other_columns():
         "subject": [f"s{n // 2}" for n in NUMBERS],
         **{f"flag {n}": NUMBERS // n % 2 for n in range(1, 7)},
     }
-    found = label_columns([read_table(frame({**ROWS, **further}))], ["identity", "task"])
-    assert found.attacked == ["group", "age", *(f"flag {n}" for n in range(1, 7))]
-    assert list(found.left_out) == ["religion", "subject"]
+    attacked, left_out = label_columns([read_table(frame({**ROWS, **further}))], ["identity", "task"])
+    assert attacked == ["group", "age", *(f"flag {n}" for n in range(1, 7))]
+    assert list(left_out) == ["religion", "subject"]
 
 
 def test_a_column_must_vary_on_both_sides():
     attack = read_table({**ROWS, "split": ["train"] * 400, "site": NUMBERS % 2, "only_here": NUMBERS % 2})
     test = read_table({**ROWS, "split": ["test"] * 400, "site": NUMBERS * 0})
-    found = label_columns([attack, test], ["identity"])
-    assert (sorted(found.attacked), sorted(found.left_out)) == (["group", "task"], ["only_here", "site"])
+    attacked, left_out = label_columns([attack, test], ["identity"])
+    assert (sorted(attacked), sorted(left_out)) == (["group", "task"], ["only_here", "site"])
 
 
 @auditing_only()

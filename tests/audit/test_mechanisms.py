@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dvpf
-from dvpf.audit.catalogue import QUICK
 from dvpf.audit.data import assemble
-from dvpf.audit.evidence import Scope
 from dvpf.audit.foreign_mechanisms import Function
 from dvpf.audit.results import read_audit
-from dvpf.audit.runner import Auditor
+from dvpf.audit.runner import run_audit
+from dvpf.audit.sections import QUICK
+from dvpf.audit.vectors import AuditedVectors, Scope
 from dvpf.data.pairing import pair_rows
 from dvpf.data.readers import read_table
 from dvpf.statistics.dependence import are_related
@@ -277,9 +277,9 @@ def test_releases_are_matched_by_their_mechanisms_own_score():
         return x * np.random.default_rng(0).choice([-1, 1], (len(x), 1))
 
     data = assemble([read_table(people(900, 1))], ["group"], verification=read_table(people(100, seed=1)))
-    auditor = Auditor(data, Scope(QUICK.sections - {"information"}, ("linear",)))
+    raw = AuditedVectors(data, Scope(QUICK.sections - {"information"}, ("linear",)))
     kept, by_cosine, by_own = (
-        auditor.run(mechanism, ["group"])[0].released.utility
+        run_audit(raw, mechanism, ["group"])[0].released.utility
         for mechanism in (Signless(lambda x: x), Function(flipped), Signless(flipped))
     )
     assert by_own == kept and by_own.false_matches and by_cosine.verification.rank_1 < 0.7 < by_own.verification.rank_1

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dvpf
-from dvpf.audit.catalogue import SECTIONS
+from dvpf.audit.sections import SECTIONS
 from planted import PLANTED, Scene, limited_audits
 
 ROWS = (40, 150, 500, 1500, 3000)

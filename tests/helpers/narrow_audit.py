@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from dvpf.audit.evidence import Scope
+from dvpf.audit.vectors import Scope
 
 
 def auditing_only(*sections, attackers=("linear", "quadratic")):

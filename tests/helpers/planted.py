@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from dvpf.audit.catalogue import FULL, SECTIONS
+from dvpf.audit.sections import FULL, SECTIONS
 from support import only_attackers
 
 WIDTH = 12  # also the most classes
@@ -20,7 +20,7 @@ def limited_audits():
     with (
         only_attackers("linear", "quadratic"),
         mock.patch("dvpf.commands.audit.FULL", scope),
-        mock.patch("dvpf.audit.sections.task.mine_figures", return_value={}),
+        mock.patch("dvpf.audit.sections.utility.mine_figures", return_value={}),
     ):
         yield
 

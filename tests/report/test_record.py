@@ -11,8 +11,8 @@ import pytest
 
 import dvpf
 from dvpf.attacks.results import Check
-from dvpf.audit.measurements import Line
 from dvpf.audit.results import read_audit
+from dvpf.audit.section import Line
 from dvpf.data.readers import read_table
 from dvpf.data.table import concatenate
 from dvpf.report.first_page import first_page, in_full
@@ -121,7 +121,7 @@ def test_a_crowded_first_page_keeps_the_worst_and_counts_the_rest(folder):
     assert [entry.level for entry in page.checks.entries[:2]] == ["failed", "undecided"]
     assert len(page.checks.entries) + page.checks.left_out == 62 and "1 failed, 1 undecided, 60" in page.gate.text
     assert page.findings.entries[0].level == "clear" and page.not_covered == in_full(audit).not_covered
-    html = render_report(audit, [])
+    html = render_report(audit)
     assert page.is_shortened and all(str(check) in html for check in audit.gate.checks)
 
 
@@ -138,7 +138,7 @@ def test_the_first_page_fits_on_one_sheet(folder):
         page = browser.new_page(viewport={"width": a4_width, "height": letter_height})
         page.emulate_media(media="print")
         for one in audits:
-            page.set_content(render_report(one, []))
+            page.set_content(render_report(one))
             assert page.evaluate("document.querySelector('#verdict').getBoundingClientRect().bottom") < letter_height
             assert page.evaluate("document.documentElement.scrollWidth") <= a4_width
             text = page.inner_text("#verdict")
@@ -148,7 +148,7 @@ def test_the_first_page_fits_on_one_sheet(folder):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/fixtures").glob("format_[12]/metrics.json")))
 def test_an_older_audit_says_that_it_has_no_record(path):
-    assert "stored without its date" in render_report(read_audit(path), [])
+    assert "stored without its date" in render_report(read_audit(path))
 
 
 def test_a_stored_record_opens_whole_and_its_hashes_still_hold():

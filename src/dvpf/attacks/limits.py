@@ -133,10 +133,9 @@ def judge_floor(
     value: float,
     floor: float,
     interval: tuple[float, float] | None = None,
-    *,
     people: int | None = None,
-    who: str = "test people",
     unmet: Iterable[UnmetPrecondition] = (),
+    who: str = "test people",
 ) -> Check:
     """Judge a share against the least that is required. Without an interval it can fail, and never pass."""
     found = Estimate(value, interval or (0, value), best=1, worst=0, people=people, who=who)

@@ -6,7 +6,10 @@ from dvpf.attacks.attribute_inference.classifiers import KERNEL_ROWS
 from dvpf.attacks.base import MANY_CLASSES
 from dvpf.attacks.views import IMAGE_SIDE, MOST_BLOCKS_TO_UNDO, Blinding, Views
 from dvpf.audit.data import AuditData
+from dvpf.audit.measurements import DataMetadata
 from dvpf.audit.mechanisms import Arrays
+from dvpf.audit.recording import Inputs
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.statistics.neighbours import nearest
@@ -17,19 +20,24 @@ _NEAR_COPY = 0.95
 _WIDE = 64  # below this many dimensions, unrelated rows reach a cosine of 0.5 by chance
 
 
-def seen_in_training(arrays: Arrays, training_rows: np.ndarray) -> dict[str, float]:
-    return {part: float(np.isin(row_fingerprints(x), training_rows).mean()) for part, x in arrays.items()}
+def _seen_in_training(given: AuditedVectors, training_rows: np.ndarray) -> dict[str, float]:
+    seen = {part: float(np.isin(row_fingerprints(x), training_rows).mean()) for part, x in given.arrays.items()}
+    parts = given.data.parts
+    if "verification" in parts and parts.get("second", parts["test"]).table is parts["verification"].table:
+        del seen["verification"]  # the same rows need only one warning
+    seen.pop("unlabelled", None)  # an attacker may well hold the training rows
+    return seen
 
 
 def _copies_among(x: np.ndarray, labels: np.ndarray) -> int:
-    """Equal vectors with different labels are a coarse code, and no copies."""
+    """Count the rows that repeat another. Equal vectors with different labels are a coarse code, and no copies."""
     vector = np.unique(row_fingerprints(x), return_inverse=True)[1]
     labels_per_vector = np.bincount(np.unique(np.stack([vector, labels]), axis=1)[0])
     return int((np.bincount(vector) - 1)[labels_per_vector == 1].sum())
 
 
-def copies(data: AuditData, arrays: Arrays) -> dict[str, float]:
-    """The share of each part's rows that only repeat another. For pairs, it is of the rows after a person's first."""
+def _copies(data: AuditData, arrays: Arrays) -> dict[str, float]:
+    """Return the share of each part's rows that repeat another. For pairs, it is of those after a person's first."""
     found = {}
     for name, part in data.parts.items():
         if name == "verification":
@@ -39,43 +47,58 @@ def copies(data: AuditData, arrays: Arrays) -> dict[str, float]:
     return found
 
 
-def near_duplicates(views: Views) -> dict[str, float]:
-    """Shares of test rows that have a near copy among the attack rows, and a likely second photo of the person."""
+def _near_duplicates(views: Views) -> tuple[float, float]:
+    """Return the shares of test rows with a near copy among the attack rows, and with a likely second photo there."""
     known, query = views.white
-    if known.shape[1] < 8:
-        copies = np.isin(row_fingerprints(views.query), row_fingerprints(views.known))
-        return {"near_copies": float(copies.mean()), "same_person": 0.0}
+    rank = known.shape[1]
+    if rank < 8:
+        return float(np.isin(row_fingerprints(views.query), row_fingerprints(views.known)).mean()), 0.0
     cosines = nearest(query[subsample(len(query), 4000, 0)], known, 1)[0]
-    is_same = seem_one_person(cosines, known.shape[1], cut=FIXED_SAME_PERSON_CUT)
-    return {
-        "near_copies": float((cosines > (_NEAR_COPY if known.shape[1] >= 24 else 0.999)).float().mean()),
-        "same_person": float(is_same.float().mean()) if known.shape[1] >= _WIDE else 0.0,
-    }
+    is_copy = cosines > (_NEAR_COPY if rank >= 24 else 0.999)
+    is_same = seem_one_person(cosines, rank, cut=FIXED_SAME_PERSON_CUT)
+    return float(is_copy.float().mean()), float(is_same.float().mean()) if rank >= _WIDE else 0.0
 
 
-def warnings_for(
-    data: AuditData, seen: dict[str, float] | None, duplicates: dict[str, float], keeps_identity: bool
-) -> list[str]:
+def describe_data(given: AuditedVectors, inputs: Inputs, training_rows: np.ndarray | None) -> DataMetadata:
+    data = given.data
+    near_copies, same_person = _near_duplicates(given.views)
+    return DataMetadata(
+        names={name: ", ".join(inputs.behind(part)) for name, part in data.parts.items()},
+        rows={name: len(part.rows) for name, part in data.parts.items()},
+        split=data.split,
+        labels_joined=list(dict.fromkeys(join for part in data.parts.values() for join in part.table.joins)),
+        seen_in_training=None if training_rows is None else _seen_in_training(given, training_rows),
+        near_copies=near_copies,
+        same_person=same_person,
+        people={name: len(np.unique(part.groups)) for name, part in data.parts.items()},
+        copies=_copies(data, given.arrays),
+        other_columns=data.others,
+        left_out_of_headline=data.left_out_of_headline,
+        skipped_columns=data.skipped_columns,
+    )
+
+
+def data_warnings(data: AuditData, metadata: DataMetadata, keeps_identity: bool) -> list[str]:
     found = list(data.notes)
-    may_share_people = data.split != "by identity" and data.parts["test"].table.images is None
-    for part, share in (seen or {}).items():
+    may_share_people = data.split != "by identity" and data.test.table.images is None
+    for part, share in (metadata.seen_in_training or {}).items():
         if share > 0:
             found.append(
                 f"{share:.1%} of the {part} rows were used to train the funnel or choose its checkpoint. It hides "
                 "those better than new rows, and may match them worse, so audit on rows that it never saw."
             )
-    if duplicates["near_copies"] > 0.005:
+    if metadata.near_copies > 0.005:
         found.append(
-            f"Near-duplicates cross the split: {duplicates['near_copies']:.1%} of the test rows have one among "
+            f"Near-duplicates cross the split: {metadata.near_copies:.1%} of the test rows have one among "
             "the attack rows."
         )
-    elif duplicates["same_person"] > 0.02 and may_share_people and keeps_identity:
+    elif metadata.same_person > 0.02 and may_share_people and keeps_identity:
         found.append(
-            f"Near-duplicates cross the split: {duplicates['same_person']:.0%} of the test rows have a close "
+            f"Near-duplicates cross the split: {metadata.same_person:.0%} of the test rows have a close "
             "match among the attack rows, perhaps the same person. Attackers read those through any funnel "
             "that keeps identity."
         )
-    if (rows := len(data.parts["attack"].rows)) < _FEW_ATTACK_ROWS:
+    if (rows := len(data.attack.rows)) < _FEW_ATTACK_ROWS:
         found.append(f"The attackers had only {rows:,} rows to learn from. One with more will read more.")
     return found
 
@@ -93,8 +116,8 @@ def blinding_warnings(blinding: Blinding) -> list[str]:
 
 
 def shortcuts(data: AuditData) -> list[str]:
-    """Where the audit did less than it could, to stay quick."""
-    attack = data.parts["attack"]
+    """Say where the audit did less than it could, to stay quick."""
+    attack = data.attack
     found = []
     if len(attack.rows) > KERNEL_ROWS:
         found.append(

@@ -4,7 +4,6 @@ import hashlib
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,7 +15,7 @@ import torch
 from dvpf.attacks.views import as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.measurements import ForeignKind, FunnelMetadata
-from dvpf.audit.mechanisms import Arrays, Mechanism
+from dvpf.audit.mechanisms import Arrays, Mechanism, split_like
 from dvpf.data.blinding import agreed_blocks, check_blocks, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.importers.arrays import to_numpy
 from dvpf.data.importers.vectors import check_width
@@ -29,7 +28,7 @@ from dvpf.inference.releasing import evaluating
 from dvpf.models.release import FOREIGN_ROWS
 from dvpf.statistics.dependence import LEAST_ROWS, are_related
 
-CHECKED_ROWS = 2000
+_CHECKED_ROWS = 2000
 _SHARE_OF_PURE_NOISE = 0.9  # of the variance; the rest allows for luck
 _ROUNDING = 1e-3  # of the spread; float32 sums differ by less when the batch changes
 _MOST_LOST_TO_FLOAT32 = 0.01  # of a coordinate's spread
@@ -53,10 +52,10 @@ class Foreign(Mechanism):
         ]
 
     def fingerprint(self, released: Arrays) -> str:
-        """Of its releases of the test rows, for want of weights."""
+        """Hash its releases of the test rows, for want of weights."""
         return hashlib.sha256(released["test"].tobytes()).hexdigest()[:16]
 
-    def facts(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelMetadata:
+    def metadata(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelMetadata:
         check_blocks(self.name, released["test"].shape[1], self.blocks)
         if self.stated_blocks is None:
             refuse_unstated_blinding(self.name, released["test"])
@@ -79,11 +78,11 @@ def _differ(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 class Runnable(Foreign):
-    """One that can be run on any rows."""
+    """A mechanism that can be run on any rows."""
 
     @abstractmethod
     def run(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Its output, unchecked."""
+        """Return its output, unchecked."""
 
     def _checked(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         z = self.run(x, rng)
@@ -110,8 +109,7 @@ class Runnable(Foreign):
         # In one call: a map that it fits or draws anew each time would differ between the attack and the test rows,
         # and attackers would then read nothing, whatever the releases hold.
         z = self._checked(np.concatenate(list(raw.values())), rng)
-        ends = np.cumsum([len(x) for x in raw.values()])
-        released = dict(zip(raw, np.split(z, ends[:-1]), strict=True))
+        released = split_like(raw, z)
         for name, rows in released.items():
             is_broken = ~np.isfinite(rows).all(1)
             if is_broken.any():
@@ -123,15 +121,15 @@ class Runnable(Foreign):
         return released
 
     def _shuffles(self, x: np.ndarray, z: np.ndarray, rng: np.random.Generator) -> bool:
-        """Pure noise is unrelated to its rows too, but it varies as much when all the rows are one."""
-        rows = subsample(len(x), CHECKED_ROWS, 0)
+        """Tell shuffled rows from pure noise, which is unrelated to its rows too but varies when all rows are one."""
+        rows = subsample(len(x), _CHECKED_ROWS, 0)
         if len(rows) < LEAST_ROWS or are_related(as_features(x[rows]), z[rows]):
             return False
         of_one_row = self._checked(x[:1].repeat(len(rows), 0), rng)
         return bool(of_one_row.var(0).sum() < _SHARE_OF_PURE_NOISE * z[rows].var(0).sum())
 
     def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelMetadata:
-        """Two more calls, with the test rows in reverse, show whether it is random or depends on the batch."""
+        """Run it twice more, on the test rows in reverse, to see whether it is random or depends on the batch."""
         rng = np.random.default_rng(0)
         first, second = (self._checked(raw["test"][::-1].copy(), rng)[::-1] for _ in range(2))
         if _differ(first, second):
@@ -139,17 +137,13 @@ class Runnable(Foreign):
                 f"The outputs of {self.name} depend on the rows, but show no relation to the row in their own place. "
                 "Attackers then learn the wrong labels, and anything seems hidden. Make it keep the rows' order."
             )
-            return self.facts(released, "sample", [doubt] if self._shuffles(raw["test"], first, rng) else ())
+            return self.metadata(released, "sample", [doubt] if self._shuffles(raw["test"], first, rng) else ())
         doubt = (
             f"A row gets another release from {self.name} in another batch or order, so the figures hold only for "
             "rows that are released together. Fit it beforehand, keep the rows' order, and do not seed its noise anew "
             "in each call."
         )
-        return self.facts(released, "mean", [doubt] if _differ(released["test"], first) else ())
-
-
-def _reason(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        return self.metadata(released, "mean", [doubt] if _differ(released["test"], first) else ())
 
 
 class Function(Runnable):
@@ -157,24 +151,23 @@ class Function(Runnable):
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
-        # Not its repr, which may hold weights or an address in memory.
+        # The name is not its repr, which may hold weights or an address in memory.
         named = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
         if inspect.ismethod(function):  # its own name is that of the base class that defines it
             named = f"{type(function.__self__).__name__}.{function.__name__}"
         self.name = "the function" if named == "<lambda>" else named
 
+    @torch.no_grad()
     def _on_tensor(self, x: np.ndarray) -> object:
         rows = torch.tensor(x)
-        with ExitStack() as context:
-            context.enter_context(torch.no_grad())
-            if isinstance(self._function, torch.nn.Module):
-                context.enter_context(evaluating(self._function))
-                weights = next(self._function.parameters(), rows)
-                rows = rows.to(weights.device, weights.dtype if rows.is_floating_point() else None)
+        if not isinstance(self._function, torch.nn.Module):
             return self._function(rows)
+        weights = next(self._function.parameters(), rows)
+        with evaluating(self._function):
+            return self._function(rows.to(weights.device, weights.dtype if rows.is_floating_point() else None))
 
     def _output(self, x: np.ndarray) -> object:
-        """Each attempt gets a copy of the rows, which it may change in place."""
+        """Call the function on an array, or else on a tensor. Each is a copy, which it may change in place."""
         failures = []
         attempts = {"a NumPy array": lambda: self._function(x.copy()), "a torch tensor": lambda: self._on_tensor(x)}
         if isinstance(self._function, torch.nn.Module):
@@ -185,7 +178,7 @@ class Function(Runnable):
             except MemoryError:
                 raise
             except Exception as error:  # the user's code may raise anything
-                failures.append((f"as {form} ({_reason(error)})", error))
+                failures.append((f"as {form} ({type(error).__name__}: {' '.join(str(error).split())[:200]})", error))
         raise DvpfError(
             f"{self.name} failed on {x.dtype} rows of shape {x.shape}, {' and '.join(how for how, _ in failures)}. "
             "Give a function that takes such rows."
@@ -255,7 +248,7 @@ class Graph(Runnable):
         return table
 
     def screen(self, table: Table) -> np.ndarray:
-        """Our own graphs give NaN for the rows that they refuse."""
+        """Also leave out the rows that our own graphs refuse, for which they give NaN."""
         is_usable = super().screen(table)
         if self._exported_from is None or table.images is not None:
             return is_usable
@@ -268,7 +261,7 @@ class Graph(Runnable):
             )
         return is_accepted
 
-    def facts(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelMetadata:
+    def metadata(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelMetadata:
         first, *others = (output.name for output in self._session.get_outputs())
         if others:
             doubt = (
@@ -276,7 +269,7 @@ class Graph(Runnable):
                 "Export a graph whose one output is all that you release."
             )
             doubts = [*doubts, doubt]
-        return super().facts(released, release, doubts)
+        return super().metadata(released, release, doubts)
 
     def fingerprint(self, released: Arrays) -> str:
         return self._digest
@@ -305,6 +298,8 @@ class Graph(Runnable):
 
 
 class FinishedRows(Foreign):
+    """Rows that something else has released already, each paired with its raw row."""
+
     kind = "table"
 
     def __init__(self, released: Sequence[Table], raw: Sequence[Table], key: str | None) -> None:
@@ -331,18 +326,15 @@ class FinishedRows(Foreign):
         return replace(table, columns={**table.columns, _POSITION: pa.chunked_array([positions])})
 
     def release(self, data: AuditData, raw: Arrays, rng: np.random.Generator) -> Arrays:
-        parts = {name: data.parts[name] for name in raw}
-        return {
-            name: self._released.take(part.table.column(_POSITION).to_numpy()[part.rows])
-            for name, part in parts.items()
-        }
+        positions = {name: data.parts[name].table.column(_POSITION).to_numpy()[data.parts[name].rows] for name in raw}
+        return {name: self._released.take(rows) for name, rows in positions.items()}
 
     def _doubts(self) -> Iterator[str]:
-        """Releases that are paired with the wrong rows get the wrong labels, and so seem to hide everything."""
+        """Warn of releases that seem paired with the wrong rows. They get the wrong labels, and seem to hide all."""
         for table, positions in self._paired:
             if positions is None or len(table) < LEAST_ROWS or table.images is not None:
                 continue
-            rows = subsample(len(table), CHECKED_ROWS, 0)
+            rows = subsample(len(table), _CHECKED_ROWS, 0)
             if not are_related(table.take(rows), self._released.take(positions[rows])):
                 yield (
                     f"The releases paired with {Path(table.name).name} show no relation to its raw rows. Unless they "
@@ -350,4 +342,4 @@ class FinishedRows(Foreign):
                 )
 
     def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelMetadata:
-        return self.facts(released, "unknown", self._doubts())
+        return self.metadata(released, "unknown", self._doubts())

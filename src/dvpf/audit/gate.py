@@ -12,14 +12,15 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from dvpf.attacks.limits import unmeasured
 from dvpf.attacks.results import Check
-from dvpf.audit.catalogue import SECTIONS
-from dvpf.audit.results import Findings, Gate
-from dvpf.audit.wording import GIVE_DATA
+from dvpf.audit.measurements import Findings
+from dvpf.audit.results import Gate
+from dvpf.audit.sections import SECTIONS
 from dvpf.data.importers.yaml_files import read_yaml
 from dvpf.errors import DvpfError, explain
+from dvpf.migrations_audit import POLICY_FORMAT
 
 _LIMITS = [limit for section in SECTIONS for limit in section.limits]
-GROUPS = list(dict.fromkeys(limit.group for limit in _LIMITS))
+_GROUPS = list(dict.fromkeys(limit.group for limit in _LIMITS))
 _HEADLINE = "leakage.headline"
 _TITLES = {
     "passed": "Gate passed, on these checks only.",
@@ -50,8 +51,8 @@ def _optional(kinds: Mapping[str, object]) -> type[_Settings]:
 
 
 def _schema() -> type[_Settings]:
-    groups = {group: _optional({one.key: one.kind for one in _LIMITS if one.group == group}) for group in GROUPS}
-    return _optional({"format_version": Annotated[int, Field(ge=1, le=1)], **groups})
+    groups = {group: _optional({one.key: one.kind for one in _LIMITS if one.group == group}) for group in _GROUPS}
+    return _optional({"format_version": Annotated[int, Field(ge=1, le=POLICY_FORMAT)], **groups})
 
 
 def read_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
@@ -60,7 +61,7 @@ def read_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
     try:
         settings = _schema().model_validate({} if given is None else given)
     except ValidationError as error:
-        known = ["format_version", *GROUPS, *(limit.key for limit in _LIMITS)]
+        known = ["format_version", *_GROUPS, *(limit.key for limit in _LIMITS)]
         raise DvpfError(f"{name}: {explain(error, known)}. docs/gate.md shows a policy.") from error
     groups = settings.model_dump(exclude_unset=True, exclude={"format_version"})
     policy = {f"{group}.{key}": value for group in groups for key, value in groups[group].items() if value != {}}
@@ -72,33 +73,31 @@ def read_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
 def _checks(findings: Findings, policy: Policy) -> Iterator[Check]:
     limits = [(section, limit) for section in SECTIONS for limit in section.limits if limit.name in policy]
     checked = set()
-    for section, limit in sorted(limits, key=lambda entry: GROUPS.index(entry[1].group)):
-        for check in limit.checks(findings.by(section), policy[limit.name]):
+    for section, limit in sorted(limits, key=lambda entry: _GROUPS.index(entry[1].group)):
+        for check in limit.checks(section.results_in(findings), policy[limit.name]):
             checked.add(limit.name)
             yield check
     for name in policy:
         if name not in checked:
-            yield unmeasured(name, GIVE_DATA)
+            yield unmeasured(name, "give the data that it needs, and leave out --quick")
 
 
 def _not_covered(findings: Findings, policy: Policy) -> list[str]:
     is_covered: dict[str, bool] = {}
     for section in SECTIONS:
         for limit in section.limits:
-            if limit.covers and limit.has_anything_to_cover(findings.by(section)):
+            if limit.covers and limit.has_anything_to_cover(findings):
                 is_covered[limit.covers] = is_covered.get(limit.covers, False) or limit.name in policy
         if section.beyond_the_gate:
             is_covered[section.beyond_the_gate] = False
-    is_released = findings.released is not None
-    is_covered["whether these rows trained the mechanism"] = (
-        not is_released or findings.data.seen_in_training is not None
-    )
+    knows_training_rows = findings.released is None or findings.data.seen_in_training is not None
+    is_covered["whether these rows trained the mechanism"] = knows_training_rows
     is_covered["whether the labels belong to these rows"] = len(findings.sides) > 1
     return [words for words, covered in is_covered.items() if not covered]
 
 
 def gate(findings: Findings, fail_above: float | None, policy: Policy | None) -> Gate | None:
-    """With both a limit and a policy, both must be met."""
+    """Judge the findings, or return None if nothing is demanded. With both a limit and a policy, both must be met."""
     if fail_above is None and policy is None:
         return None
     policy = dict(policy or {})
@@ -117,7 +116,7 @@ def gate(findings: Findings, fail_above: float | None, policy: Policy | None) ->
 
 
 def gate_sentences(found: Gate) -> tuple[str, list[str]]:
-    """The banner's title, and what it rests on."""
+    """Return the banner's title, and the sentences that it rests on."""
     checks = [check for check in found.checks if found.passed or check.outcome != "passed"]
     shown = [f"{check.word.capitalize()}: {check}." for check in sorted(checks, key=lambda check: check.word)]
     if not found.checks and found.limit is not None:  # an audit stored before checks were recorded

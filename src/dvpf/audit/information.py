@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
+from torch.nn import functional as F
 
-from dvpf.attacks.base import MANY_CLASSES
+from dvpf.attacks.base import MANY_CLASSES, Scores
 from dvpf.audit.measurements import Figure
 from dvpf.data.splits import folds
 from dvpf.models.divergences import F_DIVERGENCES, f_information, gaussian_kl
@@ -30,19 +31,16 @@ def entropy(labels: np.ndarray) -> float:
 
 
 def _tempered(scores: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """With too many classes for a regression: the one softmax temperature that fits the other rows best."""
+    """Calibrate by the one softmax temperature that fits the other rows best, for too many classes to regress."""
     logits = torch.from_numpy(scores - scores.mean(1, keepdims=True))
     logits = logits / logits.std().clamp_min(1e-12)
     temperatures = [0.0, *np.geomspace(0.01, 10, 16)]
-    best = min(
-        temperatures,
-        key=lambda t: float(torch.nn.functional.cross_entropy(t * logits[~held], torch.from_numpy(y[~held]))),
-    )
+    best = min(temperatures, key=lambda t: float(F.cross_entropy(t * logits[~held], torch.from_numpy(y[~held]))))
     return (best * logits[held]).softmax(1).numpy()
 
 
-def held_out_posterior(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.ndarray) -> tuple[Tensor, Tensor]:
-    """q(s|z) over the classes present, and the rows' classes. Each row's is calibrated on other people's rows."""
+def held_out_posterior(scores: Scores, truth: np.ndarray, groups: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Return q(s|z) over the classes present, and the rows' classes. Each is calibrated on other people's rows."""
     present, y = np.unique(truth, return_inverse=True)
     prior = np.bincount(y) / len(y)
     posterior = np.tile(prior, (len(y), 1))
@@ -65,13 +63,13 @@ def held_out_posterior(scores: dict[str, np.ndarray], truth: np.ndarray, groups:
 
 
 def classifier_bound(posterior: Tensor, y: Tensor) -> float:
-    """H(S) minus the posterior's cross-entropy."""
+    """Return H(S) minus the posterior's cross-entropy."""
     cross_entropy = -float(posterior[torch.arange(len(y)), y].log2().mean())
     return max(entropy(y.numpy()) - cross_entropy, 0.0)
 
 
 def renyi_information(posterior: Tensor, prior: Tensor, order: float) -> float:
-    """The Rényi divergence of the joint distribution from the product of its marginals."""
+    """Return the Rényi divergence of the joint distribution from the product of its marginals."""
     return float((prior * (posterior / prior) ** order).sum(1).mean().log2()) / (order - 1)
 
 
@@ -80,7 +78,7 @@ def arimoto_information(posterior: Tensor, prior: Tensor, order: float) -> float
     return float(norms.log2()) * order / (order - 1)
 
 
-def posterior_information(scores: dict[str, np.ndarray], truth: np.ndarray, groups: np.ndarray) -> dict[str, Figure]:
+def posterior_information(scores: Scores, truth: np.ndarray, groups: np.ndarray) -> dict[str, Figure]:
     posterior, y = held_out_posterior(scores, truth, groups)
     prior = posterior.mean(0)
     ceiling = entropy(truth)
@@ -92,15 +90,15 @@ def posterior_information(scores: dict[str, np.ndarray], truth: np.ndarray, grou
     }
     for name in F_DIVERGENCES:
         value = max(float(f_information(name, posterior, prior)), 0)
-        is_kl = name == "kl"
-        figures[f"f_{name}"] = figure(
-            min(value * BITS_PER_NAT, ceiling) if is_kl else value, PLUG_IN, "bits" if is_kl else ""
-        )
+        if name == "kl":
+            figures["f_kl"] = figure(min(value * BITS_PER_NAT, ceiling), PLUG_IN)
+        else:
+            figures[f"f_{name}"] = figure(value, PLUG_IN, unit="")
     return figures
 
 
 def complexity_bound(known: tuple[Tensor, Tensor], held_out: tuple[Tensor, Tensor]) -> float:
-    """I(X;Z) ≤ E KL(p(z|x) ‖ q) for any q; here a Gaussian fitted to the known rows' (mean, log-variance)."""
+    """Bound I(X;Z) by E KL(p(z|x) ‖ q), with a Gaussian q fitted to the known rows' (mean, log-variance)."""
     mean, log_variance = (part.double() for part in known)
     spread = (mean.var(0, correction=0) + log_variance.exp().mean(0)).log()
     return float(gaussian_kl(held_out[0].double(), held_out[1].double(), mean.mean(0), spread).mean()) * BITS_PER_NAT

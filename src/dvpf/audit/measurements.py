@@ -1,21 +1,18 @@
-"""The parts of metrics.json that belong to no one section."""
+"""What an audit measures, as typed results. Their fields are the keys of metrics.json; see docs/audit.md.
+
+A field with a default is left out of the file unless it was measured, and may be absent from an older file.
+"""
 
 from typing import Literal
 
-from pydantic import ConfigDict, JsonValue
+from pydantic import JsonValue
 
-from dvpf.attacks.results import Result
+from dvpf.attacks.results import AsNumber, AttackResult, Headline, Linkage, RepeatedReleases, Result
 from dvpf.data.importers.protocols import TEMPLATE_PROTOCOL
 
-Level = Literal["none", "unknown", "some", "clear", "utility", "limit"]
+REPEATS = 10  # releases of each row, for the attacker that averages them
+
 ForeignKind = Literal["function", "onnx", "table"]
-Topic = Literal["hidden", "not_hidden", "cost", "who_pays"]  # in the verdict's order
-
-
-class OpenResult(Result):
-    """A result to which any section may add keys."""
-
-    model_config = ConfigDict(extra="allow")
 
 
 class Figure(Result):
@@ -25,20 +22,7 @@ class Figure(Result):
     note: str | None = None
 
 
-class Line(Result):
-    """A finding in the verdict."""
-
-    level: Level
-    topic: Topic | None = None
-    title: str
-    text: str
-
-
-def not_hidden(title: str, text: str) -> Line:
-    return Line(level="limit", topic="not_hidden", title=title, text=text)
-
-
-class FunnelMetadata(OpenResult):
+class FunnelMetadata(Result, extra="allow"):
     """The mechanism that was audited. The further keys of one of our funnels are its provenance."""
 
     fingerprint: str
@@ -54,7 +38,7 @@ class FunnelMetadata(OpenResult):
 
     @property
     def is_random(self) -> bool:
-        """Unless it is known to give a row the same vector every time."""
+        """True unless the mechanism is known to give a row the same vector every time."""
         return self.release != "mean" or self.epsilon is not None
 
 
@@ -74,7 +58,7 @@ class DataMetadata(Result):
 
 
 class Training(Result):
-    """As the run folder recorded it."""
+    """The funnel's training, as its run folder recorded it."""
 
     history: list[dict[str, JsonValue]] | None
     candidates: list[dict[str, JsonValue]] | None
@@ -110,7 +94,7 @@ class GroupErrors(FalseMatches):
 
 
 class FalseMatchesByGroup(Result):
-    """Among the test rows, which need no identities for this."""
+    """False matches among the test rows, which need no identities for this."""
 
     threshold: float
     set_on: Literal["verification", "test"]  # the rows on which that threshold gives `nominal_fmr`
@@ -155,5 +139,181 @@ class VerificationRates(PairScores):
 
     @property
     def compares_templates(self) -> bool:
-        """Pooled photos score otherwise than single ones, so these thresholds do not hold for two photos."""
+        """Whether pooled photos were compared. Their thresholds do not hold for two single photos."""
         return self.protocol == TEMPLATE_PROTOCOL
+
+
+class PartOfRows(AttackResult):
+    rows: int
+
+
+class Strangers(PartOfRows):
+    told_by: Literal["identity", "similarity"]
+
+
+class MostConfident(Result):
+    share: float
+    rows: int
+    accuracy: float
+    attacker: str
+
+
+class Subgroup(PartOfRows):
+    column: str
+    name: str
+
+
+class SmallSubgroup(Result):
+    """One with too few test rows to be read, or only one class of the attribute among them."""
+
+    column: str
+    name: str
+    rows: int
+
+
+class CurvePoint(Result):
+    share: float
+    rows: int
+    strongest: float
+
+
+class SeveralPhotos(AttackResult):
+    people: int
+    mean_photos: float
+
+
+class Template(SeveralPhotos):
+    one_photo: float  # what the same attackers read from the first photo of the same people
+
+
+class SecondData(PartOfRows):
+    several_photos: SeveralPhotos | None
+    template: Template | None = None
+
+
+class ImpliedByUtility(AttackResult):
+    information: Figure
+
+
+class Leakage(Headline, extra="allow"):
+    """One attribute's headline, and what the sections inside "leakage" add to it."""
+
+    information: dict[str, Figure] = {}
+    strangers: Strangers | None = None
+    known_people: PartOfRows | None = None
+    most_confident: MostConfident | None = None
+    worst_subgroup: Subgroup | None = None  # of those with enough people
+    subgroups: list[Subgroup] = []
+    small_subgroups: list[SmallSubgroup] = []
+    not_broken_down_by: list[str] = []  # label columns with too many classes
+    as_number: AsNumber | None = None
+    exact_values: Headline | None = None
+    by_rows: list[CurvePoint] | None = None
+    still_rising: bool = False
+    several_photos: SeveralPhotos | None = None
+    template: Template | None = None
+    second_data: SecondData | None = None
+    repeated_releases: RepeatedReleases | None = None
+    implied_by_utility: ImpliedByUtility | None = None
+
+    @property
+    def above_median(self) -> AttackResult | None:
+        return self.as_number.above_median if self.as_number else None
+
+    def better_placed(self) -> dict[str, AttackResult]:
+        """Return the scenarios that were measured, by what the attacker does."""
+        second = self.second_data
+        scenarios = {
+            f"averaging {REPEATS} releases of each row": self.repeated_releases,
+            "combining several photos of a person": self.several_photos,
+            "holding a template pooled from a person's photos": self.template,
+            "on the second data set": second,
+            "combining several photos on the second data set": second and second.several_photos,
+            "holding a pooled template on the second data set": second and second.template,
+        }
+        return {way: one for way, one in scenarios.items() if one}
+
+
+class TaskUtility(Result):
+    column: str
+    accuracy: float
+    balanced_accuracy: float
+    information: dict[str, Figure]
+    interval: tuple[float, float] | None = None  # of the accuracy
+    untested_classes: list[str] = []
+
+
+class Similarity(Result):
+    similarity_correlation: float
+    neighbours_kept: float
+
+
+class Utility(Result, extra="allow"):
+    """What the sections inside "utility" measure."""
+
+    task: TaskUtility | None = None
+    similarity: Similarity | None = None
+    verification: VerificationRates | None = None  # of all pairs of rows with identities
+    protocol: VerificationRates | None = None  # of a standard list of pairs
+    false_matches: FalseMatchesByGroup | None = None
+    groups_to_compare: dict[str, list[str] | None] = {}  # by column; None if it has too many classes
+    unpaired_columns: list[str] = []  # those that were not named, and that the verification table does not have
+
+    def scored_pairs(self) -> dict[str, VerificationRates]:
+        both = {"verification": self.verification, "protocol": self.protocol}
+        return {key: scored for key, scored in both.items() if scored}
+
+    def group_errors(self) -> dict[str, dict[str, GroupErrors]]:
+        return (self.verification.groups if self.verification else None) or {}
+
+    def group_false_matches(self) -> dict[str, dict[str, FalseMatches]]:
+        return self.false_matches.groups if self.false_matches else {}
+
+
+class Measurements(Result, extra="allow"):
+    """The raw rows' results, or their releases'. A section that no other code reads keeps its own as a further key."""
+
+    width: int
+    blocks: int = 0  # if the vectors are blinded; their thresholds are then of the blinded score
+    leakage: dict[str, Leakage]
+    linkage: dict[str, Linkage] = {}  # by the identity column, if that was named as sensitive
+    utility: Utility
+    joint: dict[str, Headline] = {}
+    other_attributes: dict[str, AttackResult] = {}
+
+    @property
+    def attacked(self) -> list[str]:
+        """The columns that were named as sensitive."""
+        return [*self.linkage, *self.leakage]
+
+
+class Findings(Result):
+    """Everything that was measured, before it is judged."""
+
+    format_version: int
+    funnel: FunnelMetadata | None
+    data: DataMetadata
+    warnings: list[str]
+    shortcuts: list[str]
+    raw: Measurements | None
+    released: Measurements | None
+    training: Training | None
+
+    @property
+    def sides(self) -> dict[str, Measurements]:
+        return {name: side for name, side in (("raw", self.raw), ("released", self.released)) if side}
+
+    @property
+    def final(self) -> Measurements:
+        """The results for the released vectors, or for the raw ones if there are no releases."""
+        return list(self.sides.values())[-1]
+
+    @property
+    def before(self) -> Measurements | None:
+        """The results for the raw rows, if their releases were measured too."""
+        return self.raw if self.released else None
+
+    @property
+    def releases_are_alike(self) -> bool:
+        """Whether a row is known to give the same vector every time."""
+        return self.funnel is not None and not self.funnel.is_random

@@ -34,6 +34,11 @@ from dvpf.models.release import FunnelBase
 Arrays = Mapping[str, np.ndarray]  # by the part of the audit's data
 
 
+def split_like(parts: Arrays, rows: np.ndarray) -> Arrays:
+    ends = np.cumsum([len(part) for part in parts.values()])
+    return dict(zip(parts, np.split(rows, ends[:-1]), strict=True))
+
+
 @dataclass(frozen=True)
 class TrainingProvenance:
     """What is on record about a mechanism's training."""
@@ -46,7 +51,9 @@ class TrainingProvenance:
 
 
 class Mechanism(ABC):
-    origin = TrainingProvenance()
+    """All that an audit asks of a mechanism. The defaults are for one of which nothing is known but its output."""
+
+    provenance = TrainingProvenance()
     sources: Sequence[Source] = ()  # of its releases, if it was given as those
 
     @property
@@ -55,45 +62,43 @@ class Mechanism(ABC):
         return 0
 
     def as_input(self, table: Table) -> Table:
-        """The table as the mechanism takes it, or an error that says why it cannot."""
+        """Return the table as the mechanism takes it, or raise an error that says why it cannot."""
         return table
 
     def screen(self, table: Table) -> np.ndarray:
-        """Which of its input's rows it would release."""
+        """Mark the rows that it would release."""
         return not_failed(table)
 
     @abstractmethod
     def input_warnings(self, data: AuditData, raw: Arrays) -> list[str]:
-        """Why its figures on these rows may mean less than they seem to."""
+        """Say why its figures on these rows may mean less than they seem to."""
 
     @abstractmethod
     def release(self, data: AuditData, raw: Arrays, rng: np.random.Generator) -> Arrays:
-        """One release of each row of these parts."""
+        """Release each row of these parts once."""
 
     @abstractmethod
     def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelMetadata:
-        """Its entry in metrics.json."""
+        """Return its entry in metrics.json."""
 
     def unblinded(self, raw: Arrays, released: Arrays, rng: np.random.Generator) -> Arrays:
-        """Its blinded releases with their signs. `rng` is in the state from which they were drawn."""
+        """Return its blinded releases with their signs. `rng` is in the state from which they were drawn."""
         rows = np.concatenate([as_features(raw[part]) for part in released])
-        signed = with_recovered_signs(np.concatenate(list(released.values())), rows, self.blocks)
-        ends = np.cumsum([len(z) for z in released.values()])
-        return dict(zip(released, np.split(signed, ends[:-1]), strict=True))
+        return split_like(released, with_recovered_signs(np.concatenate(list(released.values())), rows, self.blocks))
 
     def cells_of(self, x: np.ndarray) -> Tensor | None:
-        """For the attacker that holds it: the cell in which it puts each raw row, if it has cells."""
+        """Return the cell in which it puts each raw row, if it has cells, for the attacker that holds it."""
         return None
 
     def most_bits_of_input(self, raw: Arrays) -> float | None:
-        """An upper bound on I(X;Z), if it has one."""
+        """Return an upper bound on I(X;Z), if it has one."""
         return None
 
 
 @dataclass(frozen=True)
 class OwnFunnel(Mechanism):
     funnel: FunnelBase
-    origin: TrainingProvenance = TrainingProvenance()
+    provenance: TrainingProvenance = TrainingProvenance()
     decoder: Decoder | None = None  # with one, X̂ is audited in place of Z
 
     @property
@@ -108,27 +113,27 @@ class OwnFunnel(Mechanism):
 
     def input_warnings(self, data: AuditData, raw: Arrays) -> list[str]:
         found = []
-        if self.origin.rows is None:
+        if self.provenance.rows is None:
             found.append(
                 "This copy of the funnel has no record of its training rows. "
                 "Check that the audit rows are not among them."
             )
-        elif not self.origin.has_every_row:
+        elif not self.provenance.has_every_row:
             found.append(
                 "The funnel started from one with no record of its training rows. Check that the audit rows "
                 "are not among those."
             )
         for name in ("test", "second", "verification"):
             if name in raw:
-                found += self._misfits(data, name, raw[name])
+                found += self._population_warnings(data, name, raw[name])
         return list(dict.fromkeys(found))
 
-    def _misfits(self, data: AuditData, name: str, x: np.ndarray) -> list[str]:
+    def _population_warnings(self, data: AuditData, name: str, x: np.ndarray) -> list[str]:
         part = data.parts[name]
         population = PopulationCheck(self.funnel, part.groups)
         population.add(x)
         source = Path(part.table.name).name
-        if part.table is data.parts["test"].table:
+        if part.table is data.test.table:
             source = "the test set"
         elif "verification" in data.parts and part.table is data.parts["verification"].table:
             source = f"the verification set {source}"  # which is often a test.parquet too
@@ -144,9 +149,9 @@ class OwnFunnel(Mechanism):
     def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelMetadata:
         config = self.funnel.config
         settings = {name: getattr(config, name) for name in ("latent_dim", "release", "epsilon", "delta")}
-        provenance = {**config.provenance, "model": method_of(self.funnel)} if config.provenance else {}
+        trained = {**config.provenance, "model": method_of(self.funnel)} if config.provenance else {}
         maker = stamp_of(self.funnel) if self.decoder is None else self.decoder.stamp()
-        return FunnelMetadata(**maker["funnel"], **settings, **provenance)
+        return FunnelMetadata(**maker["funnel"], **settings, **trained)
 
     def cells_of(self, x: np.ndarray) -> Tensor | None:
         return cells_of(self.funnel, x)

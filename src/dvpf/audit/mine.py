@@ -1,8 +1,8 @@
-"""Mutual information neural estimation (Belghazi et al., 2018) between vectors or images and a class.
+"""Mutual information neural estimation (Belghazi et al., 2018), between vectors and a class or two vectors.
 
 The Donsker-Varadhan bound holds for any critic T(z, s), and a plain network makes a poor one from a few thousand wide
 rows. It is overconfident on new rows, which the mean of exp T punishes, and it learns the rows by heart before it finds
-what covariances and neighbours show. So the critic adds those to the network, and is normalised row by row.
+what covariances and neighbours show. So the critic of a class adds those as hints, and is normalised row by row.
 """
 
 import copy
@@ -34,7 +34,7 @@ _LEAST_RATIO = 0.01  # so that a class with no near voter is unlikely, and not i
 _PRIOR_ROWS_PER_DIMENSION = 4.0
 _GAUSSIAN_DIMENSIONS = 512  # the widest; a covariance costs the square of this
 _LOWEST_LOG_POSTERIOR = -30
-_ITERATIONS = 600
+_ITERATIONS = 600  # from here on, for two vectors
 _CHECK_EVERY = 60
 _BATCH_SIZE = 256
 _LEARNING_RATE = 3e-3
@@ -49,10 +49,10 @@ _NEAR_CEILING_BITS = 2.0
 Pairs = tuple[Tensor, Tensor]
 
 
-def make_critic(kind: str, shape: tuple[int, ...], hidden: list[int], outputs: int, dropout: float) -> nn.Sequential:
+def _make_critic(kind: str, shape: tuple[int, ...], hidden: list[int], outputs: int, dropout: float) -> nn.Sequential:
     if kind == "mlp":
         features = nn.Sequential(nn.Flatten())
-        width = int(torch.tensor(shape).prod())
+        width = math.prod(shape)
     elif len(shape) == 3:
         features, width = conv_layers(shape, (16, 32))
     else:
@@ -69,18 +69,18 @@ def make_critic(kind: str, shape: tuple[int, ...], hidden: list[int], outputs: i
     return critic
 
 
-def bounded(values: Tensor) -> Tensor:
-    """One wild row must not decide the exponential's mean."""
+def _bounded(values: Tensor) -> Tensor:
+    """Squash the critic's values, so that one wild row cannot decide the exponential's mean."""
     return _CRITIC_RANGE * torch.tanh(values / _CRITIC_RANGE)
 
 
-def donsker_varadhan(joint: Tensor, product: Tensor) -> float:
-    """The bound in nats, from E[T] under the joint distribution and E[exp T] under the product of the marginals."""
+def _donsker_varadhan(joint: Tensor, product: Tensor) -> float:
+    """Return the bound in nats, from E[T] under the joint distribution and E[exp T] under the marginals' product."""
     return float(joint - product.log())
 
 
-class CorrectedLoss:
-    """It has the negated bound's gradient, with the batch's biased denominator replaced by its moving average."""
+class _CorrectedLoss:
+    """A loss with the negated bound's gradient, whose biased denominator is replaced by its moving average."""
 
     def __init__(self) -> None:
         self._average = torch.ones(())
@@ -91,21 +91,21 @@ class CorrectedLoss:
 
 
 def _terms(values: Tensor, y: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-    values = bounded(values)
+    values = _bounded(values)
     return values.gather(1, y[:, None]).mean(), (values.exp() @ prior).mean()
 
 
 def _class_bound(values: Tensor, y: Tensor) -> float:
-    return donsker_varadhan(*_terms(values, y, F.one_hot(y, values.shape[1]).float().mean(0)))
+    return _donsker_varadhan(*_terms(values, y, F.one_hot(y, values.shape[1]).float().mean(0)))
 
 
 def _normalised(values: Tensor, prior: Tensor) -> Tensor:
-    """With a mean of exp T of 1 in every row, so that no row's level can inflate the mean over all of them."""
+    """Give every row a mean exp T of 1, so that no row's level can inflate the mean over all of them."""
     return values - (values + prior.log()).logsumexp(1, keepdim=True)
 
 
 def _part_weights(parts: Tensor, y: Tensor, prior: Tensor) -> Tensor:
-    """The weights of the critic's parts, [rows, classes, parts], that give the highest bound on these rows."""
+    """Fit the weights of the critic's parts, [rows, classes, parts], that give the highest bound on these rows."""
     spread = (parts - parts.mean(1, keepdim=True)).square().mean((0, 1)).sqrt().clamp_min(1e-3)
     weights = torch.zeros_like(spread, requires_grad=True)
     optimizer = torch.optim.LBFGS([weights], max_iter=30, line_search_fn="strong_wolfe")
@@ -130,17 +130,17 @@ def mine(
     groups: np.ndarray | None = None,
     hints: Tensor | None = None,
 ) -> float:
-    """Bits, within [0, H(S)]. The critic, "mlp" or "cnn", is fitted on the known rows and read on the query rows.
+    """Return bits, within [0, H(S)]. The critic, "mlp" or "cnn", learns on the known rows and is read on the query.
 
     `groups` are the known rows' people, and `hints` is what `class_hints` gives for the same rows.
     """
     groups = np.arange(len(y)) if groups is None else groups
     classes = int(max(y.max(), truth.max())) + 1
     prior = torch.bincount(y, minlength=classes) / len(y)
-    loss = CorrectedLoss()
+    loss = _CorrectedLoss()
     with private_seed(0):
         # T(z, s) for every s at once, so that the product of the marginals needs no sampling.
-        network = make_critic(critic, tuple(known.shape[1:]), [256], outputs=classes, dropout=0.2).to(known.device)
+        network = _make_critic(critic, tuple(known.shape[1:]), [256], outputs=classes, dropout=0.2).to(known.device)
         fit_probe(
             network,
             groups,
@@ -159,7 +159,7 @@ def mine(
 
 
 def _votes(known: Tensor, y: Tensor, asking: Tensor, classes: int, groups: np.ndarray, own: np.ndarray) -> Tensor:
-    """Each class's share of the neighbours' weight against its share of the rows. A row's `own` group has no vote."""
+    """Compare each class's share of the neighbours' weight with its share of rows. A row's `own` group has no vote."""
     shares = (torch.bincount(y, minlength=classes) / len(y)).clamp_min(1e-12)
     blocks = []
     for start, cosines in score_blocks(asking, known):
@@ -174,17 +174,15 @@ def _votes(known: Tensor, y: Tensor, asking: Tensor, classes: int, groups: np.nd
 def _gaussians(known: Tensor, y: Tensor, asking: Tensor, classes: int) -> Tensor:
     known = known[:, -_GAUSSIAN_DIMENSIONS:]
     present, counts = y.unique(return_counts=True)
-    by_class = ((label, known[y == label]) for label in present.tolist())
-    fitted = Gaussians.fit(
-        ((label, rows, rows.new_ones(len(rows))) for label, rows in by_class), _PRIOR_ROWS_PER_DIMENSION
-    )
+    by_class = ((label, known[y == label], known.new_ones(int((y == label).sum()))) for label in present.tolist())
+    fitted = Gaussians.fit(by_class, _PRIOR_ROWS_PER_DIMENSION)
     ratios = asking.new_full((len(asking), classes), -torch.inf)
     ratios[:, present] = fitted.log_densities(asking[:, -_GAUSSIAN_DIMENSIONS:]) - counts.log()
     return ratios.log_softmax(1).clamp_min(_LOWEST_LOG_POSTERIOR)[:, :, None]
 
 
 def class_hints(known: Tensor, y: Tensor, query: Tensor, classes: int, groups: np.ndarray) -> Tensor:
-    """[rows, classes, hints], from whitened rows.
+    """Return a few log-likelihood ratios of each class, [rows, classes, hints], from whitened rows.
 
     The rows are the known ones that a probe holds out, each judged by other people, and then the query rows.
     """
@@ -198,25 +196,25 @@ def class_hints(known: Tensor, y: Tensor, query: Tensor, classes: int, groups: n
 
 
 def _statistic(network: nn.Module, x: Tensor, z: Tensor) -> Tensor:
-    return bounded(torch.cat([network(rows) for rows in torch.cat([x, z], 1).split(_ROWS_PER_PASS)]))[:, 0]
+    return _bounded(torch.cat([network(rows) for rows in torch.cat([x, z], 1).split(_ROWS_PER_PASS)]))[:, 0]
 
 
 @torch.no_grad()
 def _bound(network: nn.Module, x: Tensor, z: Tensor) -> float:
-    """Nats. One logarithm over all rows: a mean of the batches' bounds would be biased upwards."""
+    """Return the bound in nats, with one logarithm over all rows: a mean over batches would be biased upwards."""
     shuffles = math.ceil(_SHUFFLED_PAIRS / len(x))
     others = torch.cat([torch.randperm(len(z)) for _ in range(shuffles)])
     own = torch.arange(len(x)).repeat(shuffles)
     passes = zip(own.split(_ROWS_PER_PASS), others.split(_ROWS_PER_PASS), strict=True)
     product = torch.cat([_statistic(network, x[rows], z[partners]) for rows, partners in passes])
-    return donsker_varadhan(_statistic(network, x, z).mean(), product.exp().mean())
+    return _donsker_varadhan(_statistic(network, x, z).mean(), product.exp().mean())
 
 
 def _fit(network: nn.Module, known: Pairs, validation: Pairs) -> None:
     optimizer = torch.optim.Adam(network.parameters(), _LEARNING_RATE, fused=True)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _ITERATIONS)
     x, z = known
-    loss = CorrectedLoss()
+    loss = _CorrectedLoss()
     best = -math.inf
     weights = copy.deepcopy(network.state_dict())
     for iteration in range(1, _ITERATIONS + 1):
@@ -252,13 +250,16 @@ def _held_out_bits(x: np.ndarray, z: np.ndarray, is_test: np.ndarray, is_validat
     is_known = ~is_validation & ~is_test
     first = _standardised(x, is_known)
     second = _standardised(z, is_known)
-    network = make_critic(critic, (x.shape[1] + z.shape[1],), [_HIDDEN, _HIDDEN], outputs=1, dropout=0.0)
+    network = _make_critic(critic, (x.shape[1] + z.shape[1],), [_HIDDEN, _HIDDEN], outputs=1, dropout=0.0)
     _fit(network, (first[is_known], second[is_known]), (first[is_validation], second[is_validation]))
     return _bound(network, first[is_test], second[is_test]) * BITS_PER_NAT
 
 
 def mine_between(x: Any, z: Any, identities: Any = None, seed: int = 0, critic: str = "mlp") -> Figure:
-    """Bits between paired rows. The critic, "mlp" or "cnn", is fitted, chosen and read on different people."""
+    """Estimate the bits between paired rows, as in Algorithm 3 of the Deep Privacy Funnel.
+
+    The critic, "mlp" or "cnn", is fitted, chosen and read on different people.
+    """
     x = _as_rows(x)
     z = _as_rows(z)
     groups = np.arange(len(x)) if identities is None else np.unique(identities, return_inverse=True)[1]

@@ -1,68 +1,61 @@
-"""Doubts about an audit's rows, which stand against every limit that was judged on them."""
+"""The preconditions on an audit's rows, which stand against every limit that was judged on them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from dvpf.attacks.limits import judge_number
 from dvpf.attacks.preconditions import UnmetPrecondition, about_coding, about_power, about_raw_rows, about_training_rows
 from dvpf.attacks.views import MOST_BLOCKS_TO_UNDO
-from dvpf.audit.section import SectionResults
+from dvpf.audit.measurements import Findings
 
 _MOST_COPIES = 0.3  # short codes coincide nearly this often by chance
 _MOST_COPIES_IN_PAIRS = 0.05
-_KINDS = {"second": "second data set"}
 
 
-def about_rows(found: SectionResults[Any], *parts: str) -> Iterator[UnmetPrecondition]:
-    seen = found.data.seen_in_training or {}
+def about_rows(audit: Findings, *parts: str) -> Iterator[UnmetPrecondition]:
+    seen = audit.data.seen_in_training or {}
     for part in parts:
-        kind = _KINDS.get(part, part)
+        kind = "second data set" if part == "second" else part
         # Verification rows that come from another part's table are recorded under that part.
-        recorded_as = part if part in seen else "second" if "second" in seen else "test"
-        yield from about_training_rows(seen.get(recorded_as, 0), kind)
-        copies = found.data.copies.get(part, 0)
+        yield from about_training_rows(next((seen[key] for key in (part, "second", "test") if key in seen), 0), kind)
+        copies = audit.data.copies.get(part, 0)
         if copies > (_MOST_COPIES_IN_PAIRS if part == "verification" else _MOST_COPIES):
             yield UnmetPrecondition(f"{copies:.0%} of the {kind} rows are exact copies of others", "drop the copies")
-    if found.funnel and found.funnel.doubts:
+    if audit.funnel and audit.funnel.doubts:
         finding = "the releases may not have been measured as they would be made"
         yield UnmetPrecondition(finding, "mend what the warning about the mechanism says")
 
 
-def _about_signs(found: SectionResults[Any]) -> Iterator[UnmetPrecondition]:
-    blocks = dict(list(found.measurements.values())[-1]).get("blocks", 0)
+def _about_signs(audit: Findings) -> Iterator[UnmetPrecondition]:
+    blocks = audit.final.blocks
     finding = "the attackers that work out a blinded release's signs could not run"
     if blocks > MOST_BLOCKS_TO_UNDO:
         yield UnmetPrecondition(finding, f"blind with at most {MOST_BLOCKS_TO_UNDO} blocks")
-    elif blocks and len(found.measurements) == 1:
+    elif blocks and audit.before is None:
         yield UnmetPrecondition(finding, "audit the raw rows, with --funnel or --released")
 
 
-def about_attack(found: SectionResults[Any], rows: int | None = None) -> list[UnmetPrecondition]:
-    """Against any figure of attackers that learnt from the attack rows, or from so many `rows` of them."""
-    every_row = found.data.rows["attack"]
+def about_attack(audit: Findings, rows: int | None = None) -> list[UnmetPrecondition]:
+    """Check the figures of attackers that learnt from the attack rows, or from so many `rows` of them."""
+    every_row = audit.data.rows["attack"]
     rows = rows or every_row
-    people = round(found.data.people.get("attack", every_row) * rows / every_row)
-    return [*about_rows(found, "attack", "test"), *about_power(rows, people, found.width), *_about_signs(found)]
+    people = round(audit.data.people.get("attack", every_row) * rows / every_row)
+    return [*about_rows(audit, "attack", "test"), *about_power(rows, people, audit.final.width), *_about_signs(audit)]
 
 
-def _about_number(headline: Any, limit: float) -> Iterator[UnmetPrecondition]:
-    """A scenario reads a number by its ranges alone, which may understate what the headline reads of it."""
-    above_median = headline.as_number.above_median if headline.as_number else None
-    for check in judge_number("it", limit, above_median, headline.exact_values):
+def about_attribute(audit: Findings, name: str, limit: float) -> list[UnmetPrecondition]:
+    """Check any scenario of a named attribute, since all rest on the same labels as its headline."""
+    final = audit.final.leakage[name]
+    raw = audit.before.leakage[name] if audit.before else None
+    unmet = [*about_attack(audit), *about_coding(final), *about_raw_rows(raw)]
+    # A scenario reads a number by its ranges alone, which may understate what the headline reads of it.
+    for check in judge_number("it", limit, final.above_median, final.exact_values):
         if check.outcome != "passed":
-            yield UnmetPrecondition(f"on all test rows it {check.reason}", check.remedy or "hide more of that number")
+            remedy = check.remedy or "hide more of that number"
+            unmet.append(UnmetPrecondition(f"on all test rows it {check.reason}", remedy))
+    return unmet
 
 
-def about_attribute(found: SectionResults[Any], name: str, limit: float) -> list[UnmetPrecondition]:
-    """Against every scenario of a named attribute, since all rest on the same labels as its headline."""
-    headlines = [dict(side)["leakage"][name] for side in found.measurements.values()]
-    final = headlines[-1]
-    raw = headlines[0] if found.before else None
-    return [*about_attack(found), *about_coding(final), *about_raw_rows(raw), *_about_number(final, limit)]
-
-
-def about_skipped_columns(found: SectionResults[Any]) -> Iterator[UnmetPrecondition]:
-    for column, why in found.data.skipped_columns.items():
-        yield UnmetPrecondition(
-            f"the column {column!r} was skipped, as {why}", "give that column a few classes, or drop it"
-        )
+def about_skipped_columns(audit: Findings) -> Iterator[UnmetPrecondition]:
+    for column, why in audit.data.skipped_columns.items():
+        finding = f"the column {column!r} was skipped, as {why}"
+        yield UnmetPrecondition(finding, "give that column a few classes, or drop it")

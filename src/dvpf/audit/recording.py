@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dvpf.audit.catalogue import SECTIONS
 from dvpf.audit.data import AuditData, Rows
 from dvpf.audit.gate import Policy
-from dvpf.audit.record import FigureSource, Holds, Input, Part, Record
-from dvpf.audit.representation import Representation
-from dvpf.audit.results import Findings
+from dvpf.audit.measurements import Findings
+from dvpf.audit.results import Holds, Input, Part, Record
+from dvpf.audit.section import FigureSource
+from dvpf.audit.sections import SECTIONS
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.importers.images import content_of
 from dvpf.data.importers.protocols import Protocol
 from dvpf.data.labels import MISSING, Labels, class_key
@@ -29,12 +30,6 @@ def _sha256(pieces: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-def file_hash(path: Path) -> str:
-    """As `sha256sum` prints it."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _contents(table: Table) -> Iterator[bytes]:
     if table.images is not None:
         yield from (hashlib.sha256(content_of(image)).digest() for image in table.images())
@@ -44,33 +39,23 @@ def _contents(table: Table) -> Iterator[bytes]:
         yield json.dumps([name, table.columns[name].to_pylist()], default=str).encode()
 
 
-def contents_hash(table: Table) -> str:
-    return _sha256(_contents(table))
+def _pair_lists(protocol: Protocol) -> Iterator[bytes]:
+    yield json.dumps(protocol.files).encode()
+    templates = () if protocol.templates is None else vars(protocol.templates).values()
+    for array in (protocol.first, protocol.second, protocol.same, protocol.fold, *templates):
+        if array is not None:
+            yield array.astype("<f8").tobytes()
 
 
-def protocol_hash(protocol: Protocol) -> str:
-    arrays = [protocol.first, protocol.second, protocol.same]
-    if protocol.fold is not None:
-        arrays.append(protocol.fold)
-    if protocol.templates is not None:
-        arrays += vars(protocol.templates).values()
-    return _sha256([json.dumps(protocol.files).encode(), *(array.astype("<f8").tobytes() for array in arrays)])
-
-
-def rows_hash(fingerprints: np.ndarray) -> str:
-    """Of the rows' own fingerprints, in any order."""
-    return _sha256([np.sort(fingerprints).tobytes()])[:16]
-
-
-def classes_hash(fingerprints: np.ndarray, labels: Labels) -> str:
-    """Of which row has which class, in any order."""
+def _classes_hash(fingerprints: np.ndarray, labels: Labels) -> str:
+    """Hash which row has which class, in any order."""
     names = np.array([*map(class_key, labels.classes), ""])[np.where(labels.codes == MISSING, -1, labels.codes)]
     order = np.lexsort((names, fingerprints))
     return _sha256([fingerprints[order].tobytes(), json.dumps(names[order].tolist()).encode()])[:16]
 
 
-def people_hash(fingerprints: np.ndarray, people: np.ndarray) -> str:
-    """Of which rows share a person, in any order and however the people are numbered."""
+def _people_hash(fingerprints: np.ndarray, people: np.ndarray) -> str:
+    """Hash which rows share a person, in any order and however the people are numbered."""
     first_row_of = np.full(people.max() + 1, np.iinfo(np.uint64).max, "<u8")
     np.minimum.at(first_row_of, people, fingerprints)
     pairs = np.stack([fingerprints, first_row_of[people]], 1)
@@ -83,13 +68,13 @@ def _path_of(table: Table) -> Path | None:
 
 
 def _key(table: Table) -> object:
-    """A file that was read twice is one input."""
+    """Identify an input, so that a file that was read twice counts once."""
     path = _path_of(table)
     return path.resolve() if path else id(table)
 
 
 def _short_names(tables: Sequence[Table]) -> list[str]:
-    """The file's name. Files of one name also get their folder's, and then a number."""
+    """Name each table after its file. Files of one name also get their folder's, and then a number."""
     paths = [_path_of(table) for table in tables]
     file_names = [path.name for path in paths if path]
     names = []
@@ -101,23 +86,17 @@ def _short_names(tables: Sequence[Table]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name} {names[: n + 1].count(name)}" for n, name in enumerate(names)]
 
 
-def _table_entry(table: Table, name: str, holds: Holds) -> Input:
-    path = _path_of(table)
-    if path and path.is_file():
-        return Input(name=name, holds=holds, rows=len(table), sha256=file_hash(path), hash_of="file")
-    return Input(name=name, holds=holds, rows=len(table), sha256=contents_hash(table), hash_of="contents")
-
-
-def _protocol_entry(protocol: Protocol) -> Input:
-    name = protocol.path.name if protocol.path else protocol.name
-    pairs = len(protocol.same)
-    if protocol.path and protocol.path.is_file() and protocol.templates is None:  # templates span several files
-        return Input(name=name, holds="pairs", rows=pairs, sha256=file_hash(protocol.path), hash_of="file")
-    return Input(name=name, holds="pairs", rows=pairs, sha256=protocol_hash(protocol), hash_of="contents")
+def _entry(name: str, holds: Holds, rows: int, path: Path | None, contents: Iterable[bytes]) -> Input:
+    """Hash a file as `sha256sum` does, and anything else by its `contents`."""
+    if path is None or not path.is_file():
+        return Input(name=name, holds=holds, rows=rows, sha256=_sha256(contents), hash_of="contents")
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return Input(name=name, holds=holds, rows=rows, sha256=digest, hash_of="file")
 
 
 def _sources_of(part: Rows) -> list[Source]:
-    """Those that gave at least one of its rows."""
+    """Return the sources that gave at least one of a part's rows."""
     sources = part.table.sources
     if not sources:
         return [Source(part.table)]
@@ -142,13 +121,17 @@ class Inputs:
     def _add(self, table: Table, holds: Holds) -> None:
         self._tables.setdefault(_key(table), (table, holds))
 
-    def entries(self) -> list[Input]:
-        """This reads every input once more, to hash it."""
-        found = [_table_entry(table, self._names[key], holds) for key, (table, holds) in self._tables.items()]
-        return found if self._protocol is None else [*found, _protocol_entry(self._protocol)]
+    def entries(self) -> Iterator[Input]:
+        """Read every input once more, to hash it."""
+        for key, (table, holds) in self._tables.items():
+            yield _entry(self._names[key], holds, len(table), _path_of(table), _contents(table))
+        if (protocol := self._protocol) is not None:
+            name = protocol.path.name if protocol.path else protocol.name
+            path = protocol.path if protocol.templates is None else None  # templates span several files
+            yield _entry(name, "pairs", len(protocol.same), path, _pair_lists(protocol))
 
     def behind(self, part: Rows) -> list[str]:
-        """The names of the inputs that its rows came from."""
+        """Return the names of the inputs that a part's rows came from."""
         return list(dict.fromkeys(self._names[_key(source.rows)] for source in _sources_of(part)))
 
     def without_paths(self, text: str) -> str:
@@ -164,29 +147,23 @@ def _part(part: Rows, x: np.ndarray, inputs: list[str]) -> Part:
     return Part(
         inputs=inputs,
         rows=len(part.rows),
-        rows_hash=rows_hash(fingerprints),
-        people_hash=None if part.identities is None else people_hash(fingerprints, part.groups),
-        label_hashes={name: classes_hash(fingerprints, labels) for name, labels in part.labels.items()},
+        rows_hash=_sha256([np.sort(fingerprints).tobytes()])[:16],
+        people_hash=None if part.identities is None else _people_hash(fingerprints, part.groups),
+        label_hashes={name: _classes_hash(fingerprints, labels) for name, labels in part.labels.items()},
     )
 
 
 def _measured_on(findings: Findings) -> list[FigureSource]:
     known: list[str] = [part for part in ("attack", "unlabelled") if part in findings.data.rows]
     usual = FigureSource(figures="Leakage, and every figure that is not named below", fitted_on=known, scored_on="test")
-    return [usual, *(source for section in SECTIONS for source in section.measured_on(findings.by(section)))]
+    return [usual, *(source for section in SECTIONS for source in section.measured_on(section.results_in(findings)))]
 
 
 def make_record(
-    findings: Findings,
-    sides: Sequence[Representation],
-    *,
-    seed: int,
-    quick: bool,
-    fail_above: float | None,
-    policy: Policy | None,
+    findings: Findings, vectors: AuditedVectors, seed: int, quick: bool, fail_above: float | None, policy: Policy | None
 ) -> Record:
-    given = sides[0]
-    release = sides[-1].release
+    given = vectors.raw
+    release = vectors.release
     inputs = Inputs(given.data, release.mechanism.sources if release else ())
     parts = given.data.parts
     stamp = parts["test"].table.stamp
@@ -198,7 +175,7 @@ def make_record(
         fail_above=fail_above,
         policy=dict(policy or {}),
         released_by=stamp["funnel"]["fingerprint"] if release is None and "funnel" in stamp else None,
-        inputs=inputs.entries(),
+        inputs=list(inputs.entries()),
         parts={name: _part(part, given.arrays[name], inputs.behind(part)) for name, part in parts.items()},
         measured_on=_measured_on(findings),
     )

@@ -1,79 +1,68 @@
-"""What a file in sections/ declares, and what its sentences and limits are given."""
+"""What a section of the audit declares, what its sentences and limits are given, and the phrases they share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
+from dvpf.attacks.base import Scores
 from dvpf.attacks.results import Check, Result
-from dvpf.audit.evidence import Attribute, Side
-from dvpf.audit.measurements import DataMetadata, FunnelMetadata, Line, OpenResult
-from dvpf.audit.record import FigureSource
+from dvpf.audit.measurements import Findings, Leakage, Measurements
+from dvpf.audit.vectors import AuditedVectors
 
-R = TypeVar("R")  # a section's result for one side
-Other = TypeVar("Other")
-
+R = TypeVar("R")  # a section's result for the raw rows, or for their releases
 ABOVE_CHANCE = Annotated[float, Field(ge=0, lt=1)]
 SHARE = Annotated[float, Field(ge=0, le=1)]
+CLEAR_LEAK = 0.10  # above chance: from here the verdict says that an attribute can be read
+ONE_ROW = "leakage from one row"
+COST_TO_UTILITY = "the cost to utility"
+SCENARIOS = {  # by their keys in a policy and in metrics.json
+    "strangers": "strangers alone",
+    "worst_subgroup": "the worst subgroup",
+    "several_photos": "several photos of a person",
+    "repeated_releases": "repeated releases",
+    "second_data": "other populations",
+}
+
+Level = Literal["none", "unknown", "some", "clear", "utility", "limit"]
+Topic = Literal["hidden", "not_hidden", "cost", "who_pays"]  # in the verdict's order
+
+
+class Line(Result):
+    """A finding in the verdict."""
+
+    level: Level
+    topic: Topic | None = None
+    title: str
+    text: str
+
+
+class FigureSource(Result):
+    """The parts of the rows that some figures came from."""
+
+    figures: str
+    fitted_on: list[str]  # by attackers, classifiers or a threshold
+    scored_on: str
 
 
 @dataclass(frozen=True)
 class SectionResults(Generic[R]):
-    """A section's results in a finished audit."""
-
-    section: "Section[R]"
-    measurements: Mapping[str, OpenResult]  # every section's, by side
-    funnel: FunnelMetadata | None
-    data: DataMetadata
-
-    @cached_property
-    def sides(self) -> dict[str, R]:
-        """By "raw" and "released", as far as the audit has them."""
-        return {name: self.section.of(side) for name, side in self.measurements.items()}
-
-    @property
-    def final(self) -> R:
-        """Of the vectors that would leave the user's hands."""
-        return list(self.sides.values())[-1]
-
-    @property
-    def before(self) -> R | None:
-        """Of the raw rows, if their releases were measured too."""
-        return self.sides["raw"] if len(self.sides) > 1 else None
-
-    @property
-    def width(self) -> int:
-        """Of the vectors that would leave the user's hands."""
-        return int(dict(list(self.measurements.values())[-1])["width"])
-
-    @property
-    def releases_are_alike(self) -> bool:
-        """Whether a row is known to give the same vector every time."""
-        return self.funnel is not None and not self.funnel.is_random
-
-    def by(self, section: "Section[Other]") -> "SectionResults[Other]":
-        return SectionResults(section, self.measurements, self.funnel, self.data)
+    audit: Findings
+    sides: dict[str, R]  # by "raw" and "released", as far as the audit has them
+    final: R  # for the released vectors, or for the raw ones if there are no releases
+    before: R | None  # for the raw rows, if their releases were measured too
 
 
 @dataclass(frozen=True)
 class Limit(Generic[R]):
-    """A setting of a policy. Sections that name the same one are all held to it.
+    """A setting of a policy. Sections that name the same one are all held to it."""
 
-    Args:
-        name: Its group and key in the file, such as "leakage.headline".
-        kind: The type of its value.
-        checks: Given the results and that value, it hands each figure to `attacks.judging`.
-        covers: What the gate says that it did not cover, unless a limit with these words is set.
-        has_anything_to_cover: If not, its words are left out.
-    """
-
-    name: str
-    kind: object
-    checks: Callable[[SectionResults[R], Any], Iterable[Check]]
-    covers: str | None = None
-    has_anything_to_cover: Callable[[SectionResults[R]], bool] = lambda found: True
+    name: str  # its group and key in the file, such as "leakage.headline"
+    kind: object  # the type of its value
+    checks: Callable[[SectionResults[R], Any], Iterable[Check]]  # given that value, it judges each figure
+    covers: str | None = None  # what the gate says that it did not cover, unless a limit with these words is set
+    has_anything_to_cover: Callable[[Findings], bool] = lambda audit: True  # if not, its words are left out
 
     @property
     def group(self) -> str:
@@ -89,16 +78,16 @@ class Section(Generic[R]):
     """One part of an audit.
 
     Args:
-        name: That of its file, of its template in report/sections/, and of its key on each side of metrics.json.
-        inside: Another section's name, to add keys to that one's result and a block to its part of the page.
+        name: That of its template in report/sections/, and of its key on each side of metrics.json.
         order: Its place among the sections.
+        inside: "leakage" or "utility", to add fields to that section's result and a block to its part of the page.
         line_order: The place of its lines in their part of the verdict, if that is another.
-        result: The type of what is under its key.
-        unmeasured: What stands there if it did not run. With None, the key is left out.
+        result: The type of its result, unless `Measurements` has a field for it.
         is_slow: Whether `--quick` skips it.
-        applies: Whether a side has what it needs.
-        measure: Its result for a side.
-        measure_attribute: In place of `measure`, its result for each named attribute.
+        applies: Whether the vectors have what it needs.
+        measure: Given the vectors and the earlier sections' results, it returns what stands under its key.
+        measure_attribute: For a section inside "leakage". Given the vectors, an attribute's name, the attackers'
+            scores and the attribute's result so far, it returns that result with its own fields added.
         lines: Its findings, for the verdict.
         rows: Its rows of the summary: a title, a figure for each side, and chance.
         measured_on: Its figures that are not fitted on the attack rows and scored on the test rows.
@@ -107,15 +96,14 @@ class Section(Generic[R]):
     """
 
     name: str
-    inside: str | None = None
     order: int
+    inside: Literal["leakage", "utility"] | None = None
     line_order: int | None = None
-    result: Any
-    unmeasured: object = None
+    result: Any = Any
     is_slow: bool = False
-    applies: Callable[[Side], bool] = lambda side: True
-    measure: Callable[[Side], Result | Mapping[str, Result] | None] | None = None
-    measure_attribute: Callable[[Attribute], Result] | None = None
+    applies: Callable[[AuditedVectors], bool] = lambda vectors: True
+    measure: Callable[[AuditedVectors, Measurements], R] | None = None
+    measure_attribute: Callable[[AuditedVectors, str, Scores, Leakage], Leakage] | None = None
     lines: Callable[[SectionResults[R]], Iterable[Line]] = lambda found: ()
     rows: Callable[[SectionResults[R]], Iterable[list[str]]] = lambda found: ()
     measured_on: Callable[[SectionResults[R]], Iterable[FigureSource]] = lambda found: ()
@@ -126,13 +114,32 @@ class Section(Generic[R]):
     def key(self) -> str:
         return self.inside or self.name
 
-    @cached_property
-    def _reader(self) -> TypeAdapter[R]:
-        return TypeAdapter(self.result)
+    def of(self, side: Measurements) -> R:
+        """Return its result. One that `Measurements` has no field for is plain JSON in an audit that was stored."""
+        return TypeAdapter(self.result).validate_python(getattr(side, self.key, None))
 
-    def of(self, side: OpenResult) -> R:
-        return self._reader.validate_python(getattr(side, self.key, self.unmeasured), from_attributes=True)
+    def results_in(self, audit: Findings) -> SectionResults[R]:
+        sides = {name: self.of(side) for name, side in audit.sides.items()}
+        return SectionResults(audit, sides, self.of(audit.final), sides["raw"] if audit.before else None)
 
-    def so_far(self, side: Side) -> R:
-        """Its result on a side that is still being measured, for a later section to build on."""
-        return self._reader.validate_python(side.measured.get(self.key, {}))
+
+ByAttribute = SectionResults[dict[str, Leakage]]  # what "leakage" and the sections inside it are given
+
+
+def are_released(vectors: AuditedVectors) -> bool:
+    return vectors.release is not None
+
+
+def not_hidden(title: str, text: str) -> Line:
+    return Line(level="limit", topic="not_hidden", title=title, text=text)
+
+
+def one_in(rate: float) -> str:
+    if rate <= 0:
+        return "none"
+    rounded = float(f"{1 / rate:.2g}")
+    return f"1 in {rounded:,.0f}"
+
+
+def with_raw(after: float | None, before: float | None) -> str:
+    return f"{after or 0:.1%}" if before is None else f"{after or 0:.1%} (raw {before:.1%})"

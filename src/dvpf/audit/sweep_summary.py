@@ -6,10 +6,9 @@ import numpy as np
 import torch
 
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
-from dvpf.audit.measurements import Figure
-from dvpf.audit.results import Measurements
-from dvpf.audit.sections import complexity as complexity_section
-from dvpf.audit.sections.similarity import NEIGHBOURS_KEPT
+from dvpf.audit.measurements import Figure, Measurements
+from dvpf.audit.sections.information import COMPLEXITY
+from dvpf.audit.sections.utility import NEIGHBOURS_KEPT
 from dvpf.data.labels import read_classes
 from dvpf.data.splits import subsample
 from dvpf.data.table import Table
@@ -28,7 +27,7 @@ def _best_bound(information: dict[str, Figure]) -> float:
 
 
 def sweep_record(side: Measurements, attribute: str) -> dict[str, Any]:
-    """One record of sweep.json."""
+    """Return one record of sweep.json."""
     found = side.leakage[attribute]
     utility = side.utility
     pairs = utility.protocol or utility.verification
@@ -40,7 +39,7 @@ def sweep_record(side: Measurements, attribute: str) -> dict[str, Any]:
     elif pairs and pairs.usual_rate:
         measure = f"TMR at FMR {pairs.usual_rate}"
         value = pairs.at_fmr[pairs.usual_rate].tmr
-    complexity = complexity_section.SECTION.of(side)
+    complexity = COMPLEXITY.of(side)
     return {
         "attribute": attribute,
         "strongest": found.strongest,
@@ -61,15 +60,14 @@ def sweep_record(side: Measurements, attribute: str) -> dict[str, Any]:
     }
 
 
+@torch.no_grad()
 def decoder_accuracy(funnel: FunnelBase, decoder: Any, table: Table) -> float:
-    """Of the run's own classifier of U, on one release of each row."""
+    """Return the accuracy of the run's own classifier of U, on one release of each row."""
     ((name, classes),) = decoder.config.attributes.items()
     rows = subsample(len(table), _DECODER_ROWS, 0)
     z = release_array(funnel, as_input_of(funnel, table).take(rows), seed=0)
-    with torch.no_grad():
-        return float(
-            np.mean(decoder(torch.from_numpy(z)).argmax(1).numpy() == read_classes([table], name, classes).codes[rows])
-        )
+    guesses = decoder(torch.from_numpy(z)).argmax(1).numpy()
+    return float(np.mean(guesses == read_classes([table], name, classes).codes[rows]))
 
 
 digest = sweep_record  # TEMPORARY alias

@@ -20,6 +20,7 @@ from dvpf.audit.measurements import (
     Roc,
     VerificationRates,
 )
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.importers.protocols import Protocol, Templates
 from dvpf.data.labels import Labels
 from dvpf.data.splits import subsample
@@ -39,18 +40,14 @@ _NOMINAL_FMR = "1e-3"
 _LEAST_FALSE_MATCHES = 30
 
 
-def operating_point(scores: MatchScores, fmr: float) -> OperatingPoint:
+def _operating_point(scores: MatchScores, fmr: float) -> OperatingPoint:
     allowed = scores.false_matches_at(fmr)
     if not allowed:
         return OperatingPoint(tmr=None, threshold=None, note=f"too few pairs: needs {round(1 / fmr):,} impostor pairs")
-    rough = {"note": f"rough: rests on {allowed} false matches"} if allowed < _ROUGH_BELOW else {}
-    return OperatingPoint(
-        tmr=scores.tmr_at(fmr),
-        threshold=scores.threshold_at(fmr),
-        false_matches=allowed,
-        interval=scores.tmr_interval(fmr),
-        **rough,
-    )
+    threshold = scores.threshold_at(fmr)
+    interval = scores.tmr_interval(fmr)
+    point = OperatingPoint(tmr=scores.tmr_at(fmr), threshold=threshold, false_matches=allowed, interval=interval)
+    return point.replace(note=f"rough: rests on {allowed} false matches") if allowed < _ROUGH_BELOW else point
 
 
 def summarise_pairs(scores: MatchScores) -> PairScores:
@@ -59,7 +56,7 @@ def summarise_pairs(scores: MatchScores) -> PairScores:
     return PairScores(
         genuine_pairs=len(scores.genuine),
         impostor_pairs=len(scores.impostor),
-        at_fmr={rate: operating_point(scores, float(rate)) for rate in FALSE_MATCH_RATES},
+        at_fmr={rate: _operating_point(scores, float(rate)) for rate in FALSE_MATCH_RATES},
         people=len(np.unique(scores.owners)),
         eer=scores.equal_error_rate(),
         accuracy=(tmr + 1 - fmr) / 2,
@@ -106,7 +103,7 @@ def verify_identities(z: np.ndarray, identities: np.ndarray, compare: Compare = 
 
 
 def pool_templates(z: np.ndarray, templates: Templates, blocks: int = 0) -> np.ndarray:
-    """Weight each image by its detector score, average per medium, sum per template, normalise.
+    """Weight each image by its detector score, average per medium, sum per template, and normalise.
 
     Blinded images first take the signs of their template: of its weightiest image, and then of the sum that gives.
     """
@@ -122,8 +119,8 @@ def pool_templates(z: np.ndarray, templates: Templates, blocks: int = 0) -> np.n
     return unit(pooling @ z).numpy()
 
 
-def fold_accuracies(scores: np.ndarray, same: np.ndarray, fold: np.ndarray) -> np.ndarray:
-    """Each fold at the threshold that is best on the others."""
+def _fold_accuracies(scores: np.ndarray, same: np.ndarray, fold: np.ndarray) -> np.ndarray:
+    """Return each fold's accuracy at the threshold that is best on the others."""
     accuracies = []
     for held in (fold == number for number in np.unique(fold)):
         threshold = MatchScores(scores[~held & same], scores[~held & ~same]).best_threshold(balanced=False)
@@ -132,27 +129,27 @@ def fold_accuracies(scores: np.ndarray, same: np.ndarray, fold: np.ndarray) -> n
 
 
 def _owners(protocol: Protocol, count: int) -> np.ndarray:
-    """A number for each genuine pair's person. Pairs that share a file or a template are of the same one."""
+    """Number each genuine pair's person. Pairs that share a file or a template are of the same one."""
     first = protocol.first[protocol.same]
     links = sparse.csr_array((np.ones(len(first)), (first, protocol.second[protocol.same])), shape=(count, count))
     return np.asarray(csgraph.connected_components(links, directed=False)[1][first])
 
 
 def verify_protocol(z: np.ndarray, protocol: Protocol, blocks: int = 0) -> VerificationRates:
-    """`z` has one row for each of the protocol's files."""
+    """Score a standard list of pairs. `z` has one row for each of the protocol's files."""
     vectors = z if protocol.templates is None else pool_templates(z, protocol.templates, blocks)
     scores = pair_scores(vectors, protocol.first, protocol.second, comparison_for(blocks))
     owners = _owners(protocol, len(vectors))
     summary = summarise_pairs(MatchScores(scores[protocol.same], scores[~protocol.same], owners)).measured()
     if protocol.fold is not None and protocol.fold.max() > 0:
-        accuracies = fold_accuracies(scores, protocol.same, protocol.fold)
+        accuracies = _fold_accuracies(scores, protocol.same, protocol.fold)
         summary |= {"accuracy": accuracies.mean(), "accuracy_std": accuracies.std(), "folds": len(accuracies)}
     return VerificationRates(protocol=protocol.name, **summary)
 
 
 @dataclass(frozen=True)
 class PairCounts:
-    """For each person. A pair is counted from both of its rows."""
+    """Each person's pairs and errors at one threshold. A pair is counted from both of its rows."""
 
     genuine: np.ndarray
     rejected: np.ndarray
@@ -173,9 +170,8 @@ class PairCounts:
             accepted[rows] = (is_match & is_same).sum(1)
             matched[rows] = (is_match & ~is_same).sum(1)
         genuine = sizes * (sizes - 1)
-        return cls(
-            genuine, genuine - np.bincount(people, accepted), sizes * (len(z) - sizes), np.bincount(people, matched)
-        )
+        rejected = genuine - np.bincount(people, accepted)
+        return cls(genuine, rejected, sizes * (len(z) - sizes), np.bincount(people, matched))
 
     def false_matches(self) -> FalseMatches:
         return FalseMatches(
@@ -212,51 +208,42 @@ def with_group_errors(
 ) -> VerificationRates:
     if scored.usual_rate is None or (threshold := scored.at_fmr[scored.usual_rate].threshold) is None:
         return scored
-    groups = {
-        column: {
-            name: counts.errors()
-            for name, counts in _by_class(z, people, labels, threshold, compare).items()
-            if counts.genuine.any()
-        }
-        for column, labels in columns.items()
-    }
-    return VerificationRates(**scored.measured(), group_threshold=threshold, groups=groups)
+    groups = {}
+    for column, labels in columns.items():
+        counts = _by_class(z, people, labels, threshold, compare)
+        groups[column] = {name: one.errors() for name, one in counts.items() if one.genuine.any()}
+    return scored.replace(group_threshold=threshold, groups=groups)
 
 
-def likely_repeats(white: torch.Tensor, compare: Compare = cosine) -> np.ndarray:
-    """Which whitened rows probably show the same person as an earlier row."""
+def _likely_repeats(white: torch.Tensor, compare: Compare = cosine) -> np.ndarray:
+    """Mark the whitened rows that probably show the same person as an earlier row."""
     closest = torch.cat([block.tril(start - 1).amax(1) for start, block in score_blocks(white, white, compare)])
     return seem_one_person(closest, white.shape[1]).numpy()
 
 
-def false_matches_by_group(
-    z: np.ndarray,
-    raw_white: torch.Tensor,
-    people: np.ndarray,
-    columns: dict[str, Labels],
-    scored: VerificationRates | None,
-    compare: Compare,
-    raw_compare: Compare = cosine,
-) -> FalseMatchesByGroup | None:
-    """Two rows count as different people unless their identities or their raw vectors say otherwise."""
-    rows = subsample(len(z), _MOST_ROWS, 0)
-    rows = rows[~likely_repeats(raw_white[rows], raw_compare)]
-    z = z[rows]
-    people = people[rows]
+def false_matches_by_group(vectors: AuditedVectors, scored: VerificationRates | None) -> FalseMatchesByGroup | None:
+    """Count false matches among the test rows: of different people, unless identities or raw vectors say otherwise."""
+    raw = vectors.raw
+    # Whitening would mix the blocks of rows that were given blinded.
+    raw_white = torch.as_tensor(raw.features["test"]) if raw.blocks else raw.views.white[1]
+    rows = subsample(len(raw_white), _MOST_ROWS, 0)
+    rows = rows[~_likely_repeats(raw_white[rows], raw.compare)]
+    z = vectors.features["test"][rows]
+    people = vectors.data.test.groups[rows]
     if len(np.unique(people)) ** 2 / 2 * float(_NOMINAL_FMR) < _LEAST_FALSE_MATCHES:
         return None
     deployed = None if scored is None or scored.compares_templates else scored.at_fmr[_NOMINAL_FMR].threshold
-    threshold = (
-        all_pairs(z, people, compare=compare).threshold_at(float(_NOMINAL_FMR)) if deployed is None else deployed
-    )
+    threshold = deployed
+    if threshold is None:
+        threshold = all_pairs(z, people, compare=vectors.compare).threshold_at(float(_NOMINAL_FMR))
     groups = {}
-    for column, labels in columns.items():
-        counts = _by_class(z, people, Labels(labels.classes, labels.codes[rows]), threshold, compare)
+    for column, labels in vectors.data.subgroups("test").items():
+        counts = _by_class(z, people, Labels(labels.classes, labels.codes[rows]), threshold, vectors.compare)
         groups[column] = {name: one.false_matches() for name, one in counts.items()}
     return FalseMatchesByGroup(
         threshold=threshold,
         set_on="test" if deployed is None else "verification",
         nominal_fmr=_NOMINAL_FMR,
-        overall=PairCounts.of(z, people, threshold, compare).false_matches(),
+        overall=PairCounts.of(z, people, threshold, vectors.compare).false_matches(),
         groups=groups,
     )

@@ -1,18 +1,21 @@
 """Open what `audit` and `sweep` are given: verification inputs, and the mechanism with what is known of it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dvpf.audit.data import AuditData, TooFewToLink, assemble
 from dvpf.audit.foreign_mechanisms import FinishedRows, Foreign, Function, Graph
+from dvpf.audit.label_columns import label_columns
 from dvpf.audit.measurements import Training
 from dvpf.audit.mechanisms import Mechanism, OwnFunnel, TrainingProvenance
 from dvpf.data.blinding import agreed_blocks, as_blinded, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.importers.choice import with_every_number
 from dvpf.data.importers.protocols import Protocol, read_protocol
-from dvpf.data.readers import Data, as_sources, read_table
+from dvpf.data.labels import IDENTITY, person_column
+from dvpf.data.readers import Data, as_sources, read_joined, read_table
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError
 from dvpf.inference.decoding import load_decoder
@@ -21,6 +24,12 @@ from dvpf.models.release import FunnelBase
 from dvpf.training import run_folder
 
 MechanismLike = FunnelLike | Callable[[Any], Any]
+
+_LOST_WITHOUT = {
+    "verification": "the cost to verification on them",
+    "second": "the leak in that population",
+    "unlabelled": "what an attacker gains from them",
+}
 
 
 def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None, Protocol | None]:
@@ -37,21 +46,18 @@ def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None
 
 
 def with_its_run(funnel: FunnelBase) -> OwnFunnel:
-    provenance = funnel.config.provenance or {}
-    origin = TrainingProvenance(
-        kept_label=provenance.get("utility"), hidden_labels=tuple(provenance.get("sensitive") or ())
-    )
+    """Wrap a funnel with what its config and its run folder record of its training."""
+    training = None
     if (folder := run_folder_of(funnel)) is None:
         rows, has_every_row = run_folder.UNSAVED_TRAINING_ROWS.get(funnel, (None, False))
-        return OwnFunnel(funnel, replace(origin, rows=rows, has_every_row=has_every_row))
-    record = run_folder.read_record(folder)
-    origin = replace(
-        origin,
-        rows=run_folder.read_training_rows(folder),
-        has_every_row=run_folder.knows_all_training_rows(folder),
-        training=None if record is None else Training(**{key: record.get(key) for key in Training.model_fields}),
-    )
-    return OwnFunnel(funnel, origin)
+    else:
+        if (record := run_folder.read_record(folder)) is not None:
+            training = Training(**{key: record.get(key) for key in Training.model_fields})
+        rows = run_folder.read_training_rows(folder)
+        has_every_row = run_folder.knows_all_training_rows(folder)
+    labels = funnel.config.provenance or {}
+    hidden = tuple(labels.get("sensitive") or ())
+    return OwnFunnel(funnel, TrainingProvenance(rows, has_every_row, training, labels.get("utility"), hidden))
 
 
 def open_mechanism(funnel: MechanismLike, decoded: bool) -> Mechanism:
@@ -75,7 +81,7 @@ def open_mechanism(funnel: MechanismLike, decoded: bool) -> Mechanism:
 
 
 def _read_released(source: Data, column: str | None) -> Table:
-    """`column` names the raw vectors, and the releases may go by that name or by the usual one.
+    """Read releases from the raw vectors' `column`, or else from the usual one.
 
     Every number of a release is attacked, even one that looks like a label.
     """
@@ -87,22 +93,70 @@ def _read_released(source: Data, column: str | None) -> Table:
         return read_table(source, column=with_every_number(None))
 
 
-def finished_rows(released: Data, raw: Sequence[Table], key: str | None, column: str | None) -> FinishedRows:
-    return FinishedRows([_read_released(source, column) for source in as_sources(released)], raw, key)
+class AuditTables:
+    """An audit's tables, on their way to the mechanism and to `assemble`."""
 
+    def __init__(
+        self, attacked: list[Table], verification: Data, second: Data, unlabelled: Data, column: str | None
+    ) -> None:
+        self.attacked = attacked  # one to split, or the attack tables and then the test table
+        pairs, self.protocol = verification_inputs(verification, column)
+        further = {
+            "verification": pairs,
+            "second": read_joined(second, column),
+            "unlabelled": read_joined(unlabelled, column),
+        }
+        self.further = {part: table for part, table in further.items() if table is not None}
+        self.everything = [*attacked, *self.further.values()]  # as they were given
+        self.notes: list[str] = []
 
-def state_blocks(mechanism: Mechanism, blocks: int | None) -> None:
-    """Take the user's word for a mechanism that does not say whether it blinds, and check it against one that does."""
-    if isinstance(mechanism, Foreign):
-        mechanism.stated_blocks = agreed_blocks({"--blocks": blocks, mechanism.name: mechanism.stated_blocks})
-    else:
-        agreed_blocks({"--blocks": blocks, "the funnel": mechanism.blocks})
+    def pair_with(self, released: Data, key: str | None, column: str | None) -> FinishedRows:
+        """Pair the rows with their releases. Leave out the tables that have none, and say what is then not measured."""
+        releases = [_read_released(source, column) for source in as_sources(released)]
+        mechanism = FinishedRows(releases, self.everything, key)
+        for part in [part for part, table in self.further.items() if not mechanism.covers(table)]:
+            name = Path(self.further.pop(part).name).name
+            self.notes.append(
+                f"--released has no rows of {name}, so {_LOST_WITHOUT[part]} was not measured. Give their releases too."
+            )
+            if part == "verification":
+                self.protocol = None  # its files were in that table
+        return mechanism
 
+    def prepare_for(self, mechanism: Mechanism | None, blocks: int | None) -> None:
+        """Make the tables its input. The user's `blocks` stand where nothing else tells, and are checked otherwise."""
+        if mechanism is None:
+            agreed = agreed_blocks({"--blocks": blocks, **stamped_blocks(self.everything)})
+            for table in self.attacked:
+                if agreed is None and table.images is None:
+                    refuse_unstated_blinding(table.name, next(table.chunks()))
+            self.attacked = [as_blinded(table, agreed) for table in self.attacked]
+            return
+        if isinstance(mechanism, Foreign):
+            mechanism.stated_blocks = agreed_blocks({"--blocks": blocks, mechanism.name: mechanism.stated_blocks})
+        else:
+            agreed_blocks({"--blocks": blocks, "the funnel": mechanism.blocks})
+        self.attacked = [mechanism.as_input(table) for table in self.attacked]
+        self.further = {part: mechanism.as_input(table) for part, table in self.further.items()}
 
-def with_blocks(attacked: Sequence[Table], everything: Sequence[Table], blocks: int | None) -> list[Table]:
-    """The same for vectors that are audited without a mechanism."""
-    agreed = agreed_blocks({"--blocks": blocks, **stamped_blocks(everything)})
-    for table in attacked:
-        if agreed is None and table.images is None:
-            refuse_unstated_blinding(table.name, next(table.chunks()))
-    return [as_blinded(table, agreed) for table in attacked]
+    def rows(self, sensitive: list[str], key: str | None, **options: Any) -> AuditData:
+        """Choose the rows, by `assemble` with its `options`. With nothing `sensitive`, every label is attacked."""
+        left_out: dict[str, str] = {}
+        if not sensitive:
+            taken = [name for name in (options["identity"] or IDENTITY, options["utility"], key) if name]
+            sensitive, left_out = label_columns(self.attacked, taken)
+        person = person_column(sensitive, options["identity"])
+        options |= {"protocol": self.protocol, **self.further}
+        try:
+            attributes = [name for name in sensitive if name != person]
+            data = assemble(self.attacked, attributes, hidden_people=person, **options)
+        except TooFewToLink as error:
+            data = assemble(self.attacked, sensitive, **options)
+            data.notes.append(f"{error} So each person was attacked as a class, which says nothing about new people.")
+        data.notes.extend(self.notes)
+        data.notes.extend(f"The verdict on leakage leaves out {name!r}, as {why}." for name, why in left_out.items())
+        if len({"funnel" in table.stamp for table in self.everything}) > 1:
+            data.notes.append(
+                "Only some of these files say which funnel released them. Check that one funnel made all."
+            )
+        return replace(data, left_out_of_headline=left_out)

@@ -41,7 +41,7 @@ def _place_of(source: str | os.PathLike[str]) -> Path:
 
 
 def _default_names(sources: Sequence[AuditLike]) -> list[str]:
-    """As few of each path's last parts as tell the audits apart."""
+    """Name the audits by as few of their paths' last parts as tell them apart."""
     places = [
         _place_of(source).parts if isinstance(source, str | os.PathLike) else (f"audit {number}",)
         for number, source in enumerate(sources, 1)

@@ -3,29 +3,27 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import yaml
-from jinja2 import Environment, StrictUndefined, Template
+from jinja2 import Environment, StrictUndefined
 
 from dvpf.audit.gate import gate_sentences
 from dvpf.audit.results import Audit, summary_rows
+from dvpf.audit.sections.utility import utility_headlines
 from dvpf.inference.releasing import may_name_people, method_of
 from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.measured import CARD_SIGNATURE
 from dvpf.models.portable import LOWEST_TRANSFORMERS
 from dvpf.models.release import FunnelBase
 
+_MARKUP = re.compile(r"[\\`*\[\]<>&|#~$@!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")
+
 
 def as_text(value: object) -> str:
     """Make a user's text inert in Markdown: no markup, links, HTML or table cells."""
-    return re.sub(
-        r"[\\`*\[\]<>&|#~$@!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.",
-        lambda m: f"&#{ord(m[0])};",
-        " ".join(str(value).split()),
-    )
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", " ".join(str(value).split()))
 
 
 def markdown_table(rows: list[list[Any]]) -> str:
@@ -33,22 +31,15 @@ def markdown_table(rows: list[list[Any]]) -> str:
     return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])
 
 
-@cache
-def _template(name: str) -> Template:
-    environment = Environment(
-        undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
-    )
-    environment.filters |= {"text": as_text, "table": markdown_table}
-    return environment.from_string((files("dvpf.hub_cards") / name).read_text(encoding="utf-8"))
-
-
 def _render(template: str, metadata: Mapping[str, object], **values: Any) -> str:
-    body = _template(template).render(**values)
+    templates = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    templates.filters.update(text=as_text, table=markdown_table)
+    body = templates.from_string((files("dvpf.hub_cards") / template).read_text(encoding="utf-8")).render(**values)
     return f"---\n{yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)}---\n\n{body}"
 
 
 def module_name(funnel: FunnelBase) -> str:
-    """The paper's naming: data set, attribute, alpha, latent size, backbone, its loss and its training set."""
+    """Name a funnel as the paper does: data set, attribute, alpha, latent size, backbone, its loss and its data."""
     config = funnel.config
     origin = config.provenance or {}
     backbone = origin.get("backbone") or {}
@@ -66,7 +57,7 @@ def module_name(funnel: FunnelBase) -> str:
 
 
 def _dataset_id(name: str) -> str:
-    """The Hub takes only ASCII here."""
+    """Reduce a name to ASCII, which is all that the Hub takes here."""
     letters = "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))
     return re.sub(r"[^\w.-]+", "_", letters, flags=re.ASCII).strip("_.-") or "data"
 
@@ -82,7 +73,7 @@ def _model_index(name: str, metrics: Audit) -> list[object]:
         ("tmr", f"Strongest linker of {column}, TMR at FMR 1e-3 (lower is better)", found.strongest)
         for column, found in released.linkage.items()
     ]
-    figures += [("utility", title, value) for title, value in released.utility.headlines().items()]
+    figures += [("utility", title, value) for title, value in utility_headlines(released.utility).items()]
     result = {
         "task": {"type": "feature-extraction"},
         "dataset": {"name": data, "type": _dataset_id(data)},
@@ -92,13 +83,10 @@ def _model_index(name: str, metrics: Audit) -> list[object]:
 
 
 def _public_verdict(audit: Audit) -> list[dict[str, str]]:
-    """The verdict, without the names of classes that may be people."""
+    """Return the verdict without the names of classes that may be people."""
     final = audit.final
     columns = {name: found.classes for name, found in final.leakage.items()}
-    for table in (
-        final.utility.group_errors(),
-        final.utility.false_matches.groups if final.utility.false_matches else {},
-    ):
+    for table in (final.utility.group_errors(), final.utility.group_false_matches()):
         columns = {name: list(groups) for name, groups in table.items()} | columns
     columns |= {
         found.worst_subgroup.column: [*columns.get(found.worst_subgroup.column, []), found.worst_subgroup.name]
@@ -116,7 +104,7 @@ def _public_verdict(audit: Audit) -> list[dict[str, str]]:
 
 
 def _without_quoted_names(text: str) -> str:
-    """Quoted text is a class or column, and a class may be a person's name."""
+    """Withhold quoted text. It is a class or a column, and a class may be a person's name."""
     return re.sub(r"""['"].*['"]""", "(names withheld)", text)
 
 
@@ -142,7 +130,7 @@ def is_our_card(text: str) -> bool:
 
 
 def membership_sentence(funnel: FunnelBase) -> str:
-    """What the weights tell of the training rows."""
+    """Say what the weights tell of the training rows."""
     if not (found := funnel.measured("membership")):
         return (
             "A funnel's weights can tell whether a row trained it. That was not measured for these weights, which "
@@ -155,16 +143,8 @@ def membership_sentence(funnel: FunnelBase) -> str:
     )
 
 
-def model_card(
-    funnel: FunnelBase,
-    repo_id: str = "path/to/this/folder",
-    metrics: Audit | None = None,
-    *,
-    has_old_code: bool = False,
-) -> str:
-    """`has_old_code` is for a folder whose Python files an earlier release saved, without today's guards."""
+def _settings_table(funnel: FunnelBase) -> list[list[Any]]:
     config = funnel.config
-    name = module_name(funnel)
     origin = config.provenance or {}
     backbone = origin.get("backbone") or {}
     facts = {
@@ -178,13 +158,23 @@ def model_card(
         "Beta": origin.get("beta"),
         "Latent size": config.latent_dim,
         "Blinded blocks": config.blocks or None,
-        "Releases": f"the {config.release}" if config.release == "mean" else "a sample",
+        "Releases": "the mean" if config.release == "mean" else "a sample",
         "Backbone": backbone.get("name") or "not recorded",
         "Backbone's loss": backbone.get("loss"),
         "Backbone's training set": backbone.get("training_set"),
         "Fingerprint": funnel.fingerprint(),
     }
-    metadata: dict[str, object] = {
+    return [["Setting", "Value"], *([key, value] for key, value in facts.items() if value not in (None, ""))]
+
+
+def model_card(
+    funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics: Audit | None = None, has_old_code: bool = False
+) -> str:
+    """Render a card. `has_old_code` is for a folder whose Python files were saved without today's guards."""
+    config = funnel.config
+    name = module_name(funnel)
+    origin = config.provenance or {}
+    metadata = {
         "license": origin.get("license") or "unknown",
         "library_name": "transformers",
         "tags": ["dvpf", "privacy"],
@@ -207,7 +197,7 @@ def model_card(
         config=config,
         shape=funnel.input_shape,
         measure_notice=measure_notice(funnel),
-        facts=[["Setting", "Value"], *([key, value] for key, value in facts.items() if value not in (None, ""))],
+        facts=_settings_table(funnel),
         metrics=metrics,
         verdict=metrics and _public_verdict(metrics),
         gate=_public_gate(metrics),

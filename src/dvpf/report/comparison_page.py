@@ -8,7 +8,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dvpf.audit.results import Measurements
+from dvpf.audit.measurements import Measurements
 from dvpf.data.atomic import atomic_files, remove
 from dvpf.data.writers import write_frame
 from dvpf.report.figures import SIDE_COLOURS, data_uri, panels, plot_style, save
@@ -32,7 +32,7 @@ _MARKERS = "osD^vPX"  # so that a page in grey can be read too
 
 
 def _plotted_utility(audits: Audits) -> str | None:
-    """The most telling of the figures that most audits have."""
+    """Choose the most telling of the figures that most audits have."""
     counts = Counter(title for audit in audits.values() for title in utility(audit.final))
     return max(counts, key=counts.__getitem__, default=None)
 

@@ -51,7 +51,7 @@ def short(label: object) -> str:
 
 
 def draw_confusion(axes: Any, counts: np.ndarray, classes: list[str]) -> None:
-    """In per cent of each true class."""
+    """Draw a confusion matrix, in per cent of each true class."""
     labels = [short(label) for label in classes]
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
@@ -76,7 +76,7 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def contact_sheet(path: Path, rows: dict[str, np.ndarray]) -> None:
-    """One labelled strip per entry: images side by side, or vectors as a heat map."""
+    """Save one labelled strip for each entry: images side by side, or vectors as a heat map."""
     with plot_style():
         is_image = next(iter(rows.values())).ndim == 4
         figure, grid = panels(1, len(rows), width=9, height=0.56 if is_image else 1.0)

@@ -79,7 +79,7 @@ def _width(text: str) -> float:
 
 
 def without_middle(text: str, widest: float = 60) -> str:
-    """Long names differ at their ends as often as at their starts."""
+    """Shorten a text in its middle, since long names differ at their ends as often as at their starts."""
     if _width(text) <= widest:
         return text
     kept = max(int(len(text) * widest / _width(text) / 2), 1)
@@ -91,7 +91,7 @@ def _with_short_names(text: str) -> str:
 
 
 def _opening(text: str, widest: float) -> str:
-    """Whole sentences where one fits, since half of one may say the opposite."""
+    """Shorten a text to whole sentences where one fits, since half of one may say the opposite."""
     if _width(text) <= widest:
         return text
     ends = [stop.end() for stop in re.finditer(r"\. (?=[A-Z])", text) if _width(text[: stop.end()]) <= widest]
@@ -107,18 +107,9 @@ def _gate_entry(gate: Gate | None) -> Entry:
     return Entry(gate.word, title, f"Checks: {tally}." if tally else " ".join(sentences))
 
 
-def _not_covered(gate: Gate | None) -> list[Entry]:
-    if gate is None or not gate.not_covered:
-        return []
-    return [Entry("limit", "Not covered by the gate:", f"{'; '.join(gate.not_covered)}.")]
-
-
 def _not_hidden(audit: Audit) -> Iterator[Entry]:
-    yield Entry(
-        "limit",
-        "Better attackers.",
-        "These figures are lower bounds. A better attacker, or one with more rows, may read more.",
-    )
+    text = "These figures are lower bounds. A better attacker, or one with more rows, may read more."
+    yield Entry("limit", "Better attackers.", text)
     if audit.final.linkage:
         text = "A label that is kept still narrows down who it is. Among a few candidates, that may be enough."
         yield Entry("limit", "Small groups.", text)
@@ -142,32 +133,29 @@ def _worst_first(entries: Sequence[Entry]) -> Block:
 
 def in_full(audit: Audit) -> FirstPage:
     checks = audit.gate.checks if audit.gate else []
+    uncovered = "; ".join(audit.gate.not_covered if audit.gate else ())
     return FirstPage(
         gate=_gate_entry(audit.gate),
         checks=_worst_first([Entry(check.word, f"{check.word.capitalize()}:", f"{check}.") for check in checks]),
         figures=summary_rows(audit),
         findings=_worst_first(_verdict_on(audit, "hidden", None)),
         costs=Block(_verdict_on(audit, "cost", "who_pays")),
-        not_covered=Block(_not_covered(audit.gate)),
+        not_covered=Block([Entry("limit", "Not covered by the gate:", f"{uncovered}.")] if uncovered else []),
         not_hidden=Block(list(_not_hidden(audit))),
         warnings=Block([Entry("warning", "Warning.", message) for message in audit.warnings]),
     )
 
 
 def _cut(block: Block, widest: int, most: int | None = None) -> Block:
-    entries = [
-        Entry(
-            entry.level,
-            without_middle(_with_short_names(entry.title), _WIDEST_TITLE),
-            _opening(_with_short_names(entry.text), widest),
-        )
-        for entry in block.entries[:most]
-    ]
+    entries = []
+    for entry in block.entries[:most]:
+        title = without_middle(_with_short_names(entry.title), _WIDEST_TITLE)
+        entries.append(Entry(entry.level, title, _opening(_with_short_names(entry.text), widest)))
     return Block(entries, len(block.entries) - len(entries))
 
 
 def _cut_figures(rows: list[list[str]], most: int) -> list[list[str]]:
-    """Leakage and utility are cut apart, so that the cost always stays. Only leakage has a figure for chance."""
+    """Cut leakage and utility apart, so that the cost always stays. Only leakage has a figure for chance."""
     header, *figures = rows
     leakage = [row for row in figures if row[-1]]
     utility = [row for row in figures if not row[-1]]
@@ -190,9 +178,8 @@ def _height(page: FirstPage) -> float:
     blocks = (page.checks, page.findings, page.costs, page.not_covered, page.not_hidden, page.warnings)
     entries = [page.gate, *(entry for block in blocks for entry in block.entries)]
     lines = sum(math.ceil((1.1 * _width(entry.title) + _width(entry.text)) / _LINE_WIDTH) for entry in entries)
-    return (
-        lines + _PADDING * len(entries) + sum(block.left_out > 0 for block in blocks) + _TABLE_ROW * len(page.figures)
-    )
+    notices = sum(block.left_out > 0 for block in blocks)
+    return lines + _PADDING * len(entries) + notices + _TABLE_ROW * len(page.figures)
 
 
 def first_page(audit: Audit) -> FirstPage:

@@ -1,4 +1,4 @@
-"""report.html: one file, with no scripts and nothing to fetch."""
+"""report.html: one file, with no scripts and nothing to fetch. Its templates escape whatever they are given."""
 
 import json
 from functools import partial
@@ -8,10 +8,10 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from dvpf.audit.catalogue import SECTIONS
-from dvpf.audit.representation import Representation
 from dvpf.audit.results import METRICS, Audit
 from dvpf.audit.section import Section
+from dvpf.audit.sections import SECTIONS
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.atomic import atomic_files
 from dvpf.inference.threshold_notice import score_name
 from dvpf.progress import status
@@ -29,13 +29,13 @@ TEMPLATES = Environment(
 
 
 def _plots(audit: Audit, section: Section[Any]) -> dict[str, str]:
-    figures = SECTION_PLOTS[section.name](audit.by(section)) if section.name in SECTION_PLOTS else {}
+    figures = SECTION_PLOTS[section.name](section.results_in(audit)) if section.name in SECTION_PLOTS else {}
     return {key: data_uri(figure) for key, figure in figures.items()}
 
 
 def _render_section(audit: Audit, plots: dict[str, dict[str, str]], section: Section[Any], **further: object) -> Markup:
-    """A template gets its own results as `sides` and `final`, and renders the sections `inside` it where it likes."""
-    found = audit.by(section)
+    """Render a template. It gets its own results as `sides` and `final`, and renders the sections `inside` it."""
+    found = section.results_in(audit)
     text = TEMPLATES.get_template(f"{section.name}.html.jinja").render(
         audit=audit,
         sides=found.sides,
@@ -48,7 +48,8 @@ def _render_section(audit: Audit, plots: dict[str, dict[str, str]], section: Sec
     return Markup(f"{text}\n")
 
 
-def render_report(audit: Audit, arrays: list[Representation]) -> str:
+def render_report(audit: Audit, vectors: AuditedVectors | None = None) -> str:
+    """Render the page. With the `vectors` that were audited, it also shows their t-SNE."""
     final = audit.final
     has_colours = final.leakage or final.utility.task or final.utility.verification
     history = audit.training and audit.training.history
@@ -61,14 +62,14 @@ def render_report(audit: Audit, arrays: list[Representation]) -> str:
             in_full=in_full(audit),
             sections=[section for section in SECTIONS if section.inside is None],
             render=partial(_render_section, audit, {section.name: _plots(audit, section) for section in SECTIONS}),
-            maps=data_uri(maps(arrays)) if arrays and has_colours else None,
+            maps=data_uri(maps(vectors)) if vectors and has_colours else None,
             training=data_uri(training_curves(history)) if history else None,
         )
 
 
-def write_report(folder: Path, audit: Audit, arrays: list[Representation]) -> None:
+def write_report(folder: Path, audit: Audit, vectors: AuditedVectors | None = None) -> None:
     with status("Drawing the report"):
-        page = render_report(audit, arrays)
+        page = render_report(audit, vectors)
     with atomic_files(folder, last=METRICS) as staged:
         (staged / "report.html").write_text(page, encoding="utf-8")
         (staged / METRICS).write_text(json.dumps(audit.to_json(), indent=2, allow_nan=False), encoding="utf-8")
@@ -84,9 +85,4 @@ def _number(value: float | None) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
 
 
-TEMPLATES.filters |= {
-    "percent": _percent,
-    "number": _number,
-    "without_middle": without_middle,
-    "score_name": score_name,
-}
+TEMPLATES.filters.update(percent=_percent, number=_number, without_middle=without_middle, score_name=score_name)

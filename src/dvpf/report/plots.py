@@ -1,20 +1,17 @@
 """The plots of report.html."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from pydantic import BaseModel
 from sklearn.manifold import TSNE
 
-from dvpf.attacks.results import Headline
-from dvpf.audit.representation import Representation
-from dvpf.audit.section import SectionResults
-from dvpf.audit.sections import leakage
-from dvpf.audit.sections.leakage import ByAttribute, Leakage
-from dvpf.audit.sections.verification import Verified
+from dvpf.audit.measurements import Leakage, Utility
+from dvpf.audit.section import ByAttribute, SectionResults
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import subsample
 from dvpf.report.figures import SIDE_COLOURS, draw_confusion, log_x, panels, short
 from dvpf.statistics.comparison import comparison_for, unit
@@ -31,9 +28,8 @@ def _attackers(sides: dict[str, Leakage]) -> Figure:
     for number, (name, found) in enumerate(sides.items()):
         values = 100 * np.array([[a.balanced_accuracy, *a.interval] for a in found.attackers.values()])
         height = 0.8 / len(sides)
-        places = (
-            np.array([names.index(attacker) for attacker in found.attackers]) + (number - (len(sides) - 1) / 2) * height
-        )
+        offset = (number - (len(sides) - 1) / 2) * height
+        places = np.array([names.index(attacker) for attacker in found.attackers]) + offset
         errors = np.abs(values[:, 1:] - values[:, :1]).T
         bars.barh(places, values[:, 0], height, xerr=errors, color=SIDE_COLOURS[name], label=name, error_kw={"lw": 0.7})
         for axes in curve:
@@ -45,40 +41,31 @@ def _attackers(sides: dict[str, Leakage]) -> Figure:
     bars.invert_yaxis()
     for axes in curve:
         axes.axhline(100 * found.chance, color="black", linestyle=":")
-        axes.set(
-            ylim=(0, 102),
-            xlabel="attacker's labelled rows",
-            ylabel="balanced accuracy (%)",
-            title="The strongest, by its rows",
-        )
+        axes.set(xlabel="attacker's labelled rows", ylabel="balanced accuracy (%)")
+        axes.set(ylim=(0, 102), title="The strongest, by its rows")
         log_x(axes)
     figure.legend(loc="outside lower center", ncols=3)
     return figure
 
 
-def _attacker_plots(found: SectionResults[ByAttribute]) -> dict[str, Figure]:
+def _attacker_plots(found: ByAttribute) -> dict[str, Figure]:
     return {name: _attackers({side: one[name] for side, one in found.sides.items()}) for name in found.final}
 
 
-def _confusions(sides: dict[str, Headline]) -> Figure:
+def _confusions(sides: dict[str, Leakage]) -> Figure:
     figure, (row,) = panels(len(sides), height=3.6)
     for axes, (name, found) in zip(row, sides.items(), strict=True):
         draw_confusion(axes, np.array(found.confusion), found.classes)
-        title = f"{name}: {found.strongest_attacker.replace('_', ' ')} (% of row)"
-        axes.set_title(title)
+        axes.set_title(f"{name}: {found.strongest_attacker.replace('_', ' ')} (% of row)")
     return figure
 
 
-def _confusion_plots(found: SectionResults[object]) -> dict[str, Figure]:
-    headlines = found.by(leakage.SECTION)
-    return {
-        name: _confusions({side: one[name] for side, one in headlines.sides.items()})
-        for name, final in headlines.final.items()
-        if final.confusion
-    }
+def _confusion_plots(found: ByAttribute) -> dict[str, Figure]:
+    names = [name for name, final in found.final.items() if final.confusion]
+    return {name: _confusions({side: one[name] for side, one in found.sides.items()}) for name in names}
 
 
-def _roc(sides: dict[str, Verified], key: str) -> Figure:
+def _roc(sides: dict[str, Utility], key: str) -> Figure:
     figure, ((axes,),) = panels(1, width=5.5)
     for name, side in sides.items():
         curve = side.scored_pairs()[key].roc
@@ -90,7 +77,7 @@ def _roc(sides: dict[str, Verified], key: str) -> Figure:
     return figure
 
 
-def _roc_plots(found: SectionResults[Verified]) -> dict[str, Figure]:
+def _roc_plots(found: SectionResults[Utility]) -> dict[str, Figure]:
     return {key: _roc(found.sides, key) for key in found.final.scored_pairs()}
 
 
@@ -124,10 +111,11 @@ def scatter(axes: Any, points: np.ndarray, codes: np.ndarray, title: str, palett
     return [axes.scatter(*points[codes == code].T, s=9, color=colours(n), linewidths=0) for n, code in enumerate(shown)]
 
 
-def maps(sides: list[Representation]) -> Figure:
-    """t-SNE of test rows by each attribute, and of a few people's rows by identity."""
-    data = sides[0].data
-    test = data.parts["test"]
+def maps(vectors: AuditedVectors) -> Figure:
+    """Draw the t-SNE of test rows by each attribute, and of a few people's rows by identity."""
+    sides = [vectors.raw, vectors] if vectors.release else [vectors]
+    data = vectors.data
+    test = data.test
     people = data.parts.get("verification")
     names = [*data.sensitive, *([data.utility] if data.utility else [])]
     figure, grid = panels(len(sides), len(names) + (people is not None), height=3.0)
@@ -142,35 +130,20 @@ def maps(sides: list[Representation]) -> Figure:
                 axes.legend(marks, shown, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2)
         if people is not None:
             chosen = np.isin(people.groups, np.argsort(-np.bincount(people.groups), kind="stable")[:_MAP_PEOPLE])
-            scatter(
-                grid[-1, column],
-                embed(side.features["verification"][chosen], side.blocks),
-                people.groups[chosen],
-                f"{side.name}, by identity",
-                "tab20",
-            )
+            points = embed(side.features["verification"][chosen], side.blocks)
+            scatter(grid[-1, column], points, people.groups[chosen], f"{side.name}, by identity", "tab20")
     return figure
 
 
-class Epoch(BaseModel):
-    """The part of a run's record of one epoch that is drawn."""
-
-    epoch: int
-    alpha: float | None
-    losses: dict[str, float | None]
-
-
-def training_curves(records: Sequence[object]) -> Figure:
-    history = [Epoch.model_validate(record) for record in records]
-    names = list(dict.fromkeys(name for epoch in history for name in epoch.losses))
-    columns = min(len(names) + 1, 4)
-    figure, grid = panels(columns, -(-(len(names) + 1) // columns), width=8.8 / max(columns, 3), height=2.0)
-    series = {"alpha": [epoch.alpha for epoch in history]}
-    series |= {
-        f"{name.replace('_', ' ')} loss": [epoch.losses.get(name, np.nan) for epoch in history] for name in names
-    }
+def training_curves(history: Sequence[Mapping[str, Any]]) -> Figure:
+    """Draw the alpha schedule and each step's loss, by epoch."""
+    series = {"alpha": [epoch["alpha"] for epoch in history]}
+    for name in dict.fromkeys(name for epoch in history for name in epoch["losses"]):
+        series[f"{name.replace('_', ' ')} loss"] = [epoch["losses"].get(name, np.nan) for epoch in history]
+    columns = min(len(series), 4)
+    figure, grid = panels(columns, math.ceil(len(series) / columns), width=8.8 / max(columns, 3), height=2.0)
     for axes, (title, values) in zip(grid.flat, series.items(), strict=False):
-        axes.plot([epoch.epoch for epoch in history], values, ".-", color=SIDE_COLOURS["released"], markersize=3)
+        axes.plot([epoch["epoch"] for epoch in history], values, ".-", color=SIDE_COLOURS["released"], markersize=3)
         axes.set_title(title, fontsize=9)
         axes.set_xlabel("epoch")
     for axes in grid.flat[len(series) :]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from dvpf.attacks.preconditions import about_training_rows
-from dvpf.audit.record import Record
-from dvpf.audit.results import Audit, Measurements
-from dvpf.audit.sections import other_attributes, similarity
+from dvpf.audit.measurements import Measurements
+from dvpf.audit.results import Audit, Record
+from dvpf.audit.sections.utility import utility_headlines
 from dvpf.errors import listing
 
 COMPARISON_PAGE = "comparison.html"
@@ -32,13 +32,9 @@ def _are_alike(first: Record, second: Record, part: str) -> bool:
     )
 
 
-def _hashes_of_raw_rows(audit: Audit) -> Record | None:
-    return audit.record if audit.raw else None
-
-
 def _differing_parts(first: Audit, second: Audit) -> list[str]:
-    """A part that only one has merely adds figures, unless attackers learnt from it."""
-    records = [_hashes_of_raw_rows(audit) for audit in (first, second)]
+    """List the parts whose rows differ. One that only one audit has counts only if attackers learnt from it."""
+    records = [audit.record if audit.raw else None for audit in (first, second)]
     found = []
     for part in first.data.rows | second.data.rows:
         counts = [audit.data.rows.get(part) for audit in (first, second)]
@@ -50,7 +46,7 @@ def _differing_parts(first: Audit, second: Audit) -> list[str]:
 
 
 def row_warnings(audits: Audits) -> Iterator[str]:
-    """Nothing, only if all are shown to be measured on the same rows."""
+    """Warn unless all the audits are shown to be measured on the same rows."""
     named = list(audits.items())
     for number, (name, audit) in enumerate(named):
         for earlier_name, earlier in named[:number]:
@@ -117,14 +113,12 @@ def _further_leakage(side: Measurements) -> Iterator[tuple[str, Share]]:
     for name, found in side.leakage.items():
         readings = {"on strangers alone": found.strangers, **found.better_placed()}
         yield from ((f"{name}: {way}", Share(one.strongest, one.chance)) for way, one in readings.items() if one)
-    for name, other in other_attributes.SECTION.of(side).items():
+    for name, other in side.other_attributes.items():
         yield f"{name}: not named, by the quicker attackers", Share(other.strongest, other.chance)
 
 
 def utility(side: Measurements) -> dict[str, Share]:
-    """The most telling figure comes first."""
-    found = side.utility.headlines() | similarity.headlines(side.utility)
-    return {title: Share(value) for title, value in found.items()}
+    return {title: Share(value) for title, value in utility_headlines(side.utility, always_neighbours=True).items()}
 
 
 def _worst_groups(side: Measurements) -> Iterator[tuple[str, Share]]:
@@ -134,7 +128,7 @@ def _worst_groups(side: Measurements) -> Iterator[tuple[str, Share]]:
 
 
 def _figures(sides: list[Measurements]) -> dict[str, list[Share | None]]:
-    """By title, each side's figure."""
+    """Return each side's figure, by title."""
     found: dict[str, list[Share | None]] = {}
     for read in (headline_leakage, _further_leakage, utility, _worst_groups):
         shares = [dict(read(side)) for side in sides]
@@ -143,21 +137,18 @@ def _figures(sides: list[Measurements]) -> dict[str, list[Share | None]]:
 
 
 def _facts(audit: Audit) -> dict[str, str | int]:
-    return {
-        "width": audit.final.width,
-        "gate": audit.gate.word if audit.gate else "none",
-        "warnings": len(audit.warnings),
-    }
+    gate = audit.gate.word if audit.gate else "none"
+    return {"width": audit.final.width, "gate": gate, "warnings": len(audit.warnings)}
 
 
 def shared_raw(audits: Audits) -> Measurements | None:
-    """The raw rows' figures, if the audits are known to have the same rows. Those of the audit that has most."""
+    """Return the raw rows' figures, from the audit that has most, if all are known to have the same rows."""
     measured = [audit.before for audit in audits.values() if audit.before and have_same_rows(audits)]
     return max(measured, key=lambda side: len(_figures([side])), default=None)
 
 
 def table_rows(audits: Audits) -> list[list[str]]:
-    """A header, and then one row for each figure."""
+    """Return a header, and then one row for each figure."""
     raw = shared_raw(audits)
     before = [raw] if raw else []
     rows = [["", *("raw" for _ in before), *audits, "chance"]]

@@ -8,10 +8,11 @@ from typing import Any
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.data.atomic import atomic_path
 from dvpf.data.writers import write_list
+from dvpf.migrations_audit import upgrade_sweep_cell
 from dvpf.report.cards import as_text, markdown_table
 from dvpf.report.figures import log_x, panels, plot_style, save, short
 
-INFORMATION_TITLES = {
+_INFORMATION_TITLES = {
     "complexity": "I(X;Z), at most",
     "utility_information": "I(U;Z), at least",
     "information": "I(S;Z), at least",
@@ -45,12 +46,11 @@ def grouped(cells: list[Cell], *keys: str) -> dict[tuple[Any, ...], list[Cell]]:
 
 
 def weights_of(cell: Cell) -> str:
-    return " ".join(
-        f"{symbol} {cell[key]:g}" for symbol, key in (("α", "alpha"), ("β", "beta")) if cell[key] is not None
-    )
+    weights = {"α": cell["alpha"], "β": cell["beta"]}
+    return " ".join(f"{symbol} {value:g}" for symbol, value in weights.items() if value is not None)
 
 
-def trade_off(path: Path, cells: list[Cell], raw: dict[str, Cell]) -> None:
+def _trade_off(path: Path, cells: list[Cell], raw: dict[str, Cell]) -> None:
     figure, (row,) = panels(len(raw), width=6.4, height=4.4)
     for axes, (attribute, before) in zip(row, raw.items(), strict=True):
         own = [cell for cell in cells if cell["attribute"] == attribute]
@@ -78,10 +78,10 @@ def _attackers_against_beta(axes: Any, betas: list[float], series: list[Cell]) -
     axes.axhline(100 * series[0]["chance"], color="grey", linestyle=":", label="chance")
 
 
-def against_beta(path: Path, cells: list[Cell]) -> None:
-    """Variational Leakage's plots: a column for each model and width."""
+def _against_beta(path: Path, cells: list[Cell]) -> None:
+    """Draw Variational Leakage's plots, with a column for each model and width."""
     columns = grouped(sorted(cells, key=lambda cell: cell["beta"]), "attribute", "model", "latent_dim", "alpha")
-    figure, grid = panels(len(columns), 2 + len(INFORMATION_TITLES), height=2.1)
+    figure, grid = panels(len(columns), 2 + len(_INFORMATION_TITLES), height=2.1)
     for column, ((attribute, model, size, alpha), series) in zip(grid.T, columns.items(), strict=True):
         kept, leaked, *information = column
         betas = [cell["beta"] for cell in series]
@@ -93,8 +93,8 @@ def against_beta(path: Path, cells: list[Cell]) -> None:
         _attackers_against_beta(leaked, betas, series)
         leaked.set_ylabel(f"attacker on {short(attribute)} (%)")
         leaked.legend(fontsize=7)
-        for axes, (key, title) in zip(information, INFORMATION_TITLES.items(), strict=True):
-            axes.plot(betas, [cell.get(key) for cell in series], "o-")  # None leaves a gap
+        for axes, (key, title) in zip(information, _INFORMATION_TITLES.items(), strict=True):
+            axes.plot(betas, [cell[key] for cell in series], "o-")  # None leaves a gap
             axes.set_ylabel(f"{title} (bits)")
         for axes in column if min(betas) > 0 else ():
             log_x(axes)
@@ -106,8 +106,8 @@ def against_beta(path: Path, cells: list[Cell]) -> None:
     save(figure, path)
 
 
-def against_alpha(path: Path, sweeps: dict[str, list[Cell]]) -> None:
-    """The paper's Figures 10 and 11: a row for each sweep and attribute, with utility beside leakage."""
+def _against_alpha(path: Path, sweeps: dict[str, list[Cell]]) -> None:
+    """Draw the paper's Figures 10 and 11: a row for each sweep and attribute, with utility beside leakage."""
     rows = {
         (source, attribute): own
         for source, cells in sweeps.items()
@@ -144,7 +144,7 @@ def _line(axes: Any, series: list[Cell], key: str, style: str, **options: Any) -
 
 
 def pareto_front(points: list[tuple[float, float]]) -> list[bool]:
-    """For (leakage, utility) points: whether no other leaks no more and keeps no less."""
+    """Mark each (leakage, utility) point that no other beats by leaking no more and keeping no less."""
     return [
         not any(other != (leak, use) and other[0] <= leak and other[1] >= use for other in points)
         for leak, use in points
@@ -156,12 +156,11 @@ def _bits(value: float | None) -> str:
 
 
 def _leakage(cell: Cell) -> dict[str, str]:
-    """Older sweeps did not record the estimator and the attacker."""
     return {
-        "Estimator": LOWER_BOUND_ESTIMATORS.get(cell.get("estimator", ""), "not recorded"),
+        "Estimator": LOWER_BOUND_ESTIMATORS.get(cell["estimator"], "not recorded"),
         "SVC": _share(cell["svc"]),
         "Strongest": _share(cell["strongest"]),
-        "Attacker": cell.get("attacker", "not recorded").replace("_", " "),
+        "Attacker": (cell["attacker"] or "not recorded").replace("_", " "),
     }
 
 
@@ -181,15 +180,15 @@ def _row_after(cell: Cell) -> dict[str, str]:
     if cell["tmr"] is not None:
         row["TMR at FMR 0.1"] = _share(cell["tmr"])
     row[cell["utility_measure"]] = _share(cell["utility"])
-    row |= {title: _bits(cell[key]) for key, title in INFORMATION_TITLES.items() if cell.get(key) is not None}
+    row |= {title: _bits(cell[key]) for key, title in _INFORMATION_TITLES.items() if cell[key] is not None}
     row |= _leakage(cell)
-    for point in cell.get("by_rows", [])[:1]:
+    for point in cell["by_rows"][:1]:
         row[f"With {point['share']:.0%} of its rows"] = _share(point["strongest"])
     return row | {"Pareto": "yes" if cell["pareto"] else ""}
 
 
 def _table(rows: list[dict[str, str]]) -> str:
-    """A run may lack a column: one that releases its mean has no bound on I(X;Z)."""
+    """Lay out rows that may lack a column: a run that releases its mean has no bound on I(X;Z)."""
     titles = list(dict.fromkeys(title for row in sorted(rows, key=len, reverse=True) for title in row))
     return markdown_table([titles, *([row.get(title, "n/a") for title in titles] for row in rows)])
 
@@ -202,14 +201,14 @@ class Sweep:
 
 
 def _tables(sweeps: dict[str, Sweep]) -> str:
-    """By the name of their source, which may be empty."""
+    """Render tables.md, from sweeps by the name of their source, which may be empty."""
     first = []
     second = []
     for source, sweep in sweeps.items():
         for attribute, before in sweep.raw.items():
             name = f"{source}: {attribute}" if source else attribute
-            first.append(_row_before(name, before, sweep.training.get(attribute)))
-            rows = [_row_after(cell) for cell in sweep.cells if cell["attribute"] == attribute]
+            first.append(_row_before(name, upgrade_sweep_cell(before), sweep.training.get(attribute)))
+            rows = [_row_after(upgrade_sweep_cell(cell)) for cell in sweep.cells if cell["attribute"] == attribute]
             second += [f"### {as_text(name)}", _table(rows)]
     parts = [
         "# Sweep",
@@ -225,30 +224,25 @@ def _share(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.1%}"
 
 
-def _mark_fronts(cells: list[Cell]) -> None:
-    for own in grouped(cells, "attribute").values():
-        for cell, is_on_front in zip(own, pareto_front([(c["strongest"], c["utility"]) for c in own]), strict=True):
-            cell["pareto"] = is_on_front
-
-
-def write_results(folder: Path, cells: list[Cell], raw: dict[str, Cell]) -> None:
-    """Also marks each cell with whether it is on its attribute's Pareto front."""
-    _mark_fronts(cells)
-    write_list(folder / "results.csv", list(_CSV_COLUMNS), ([cell.get(key) for key in _CSV_COLUMNS] for cell in cells))
-    with atomic_path(folder / "tables.md") as staged:
-        staged.write_text(_tables({"": Sweep(cells, raw)}), encoding="utf-8")
-    with plot_style():
-        trade_off(folder / "tradeoff.png", cells, raw)
-        against_alpha(folder / "alpha.png", {"": cells})
-        if with_beta := [cell for cell in cells if cell["beta"] is not None]:
-            against_beta(folder / "beta.png", with_beta)
-
-
 def write_comparison(folder: Path, sweeps: dict[str, Sweep]) -> None:
-    """The tables and the curves against alpha of several sweeps together."""
+    """Write the tables and the curves against alpha, and mark each cell with whether it is on its Pareto front."""
     for sweep in sweeps.values():
-        _mark_fronts(sweep.cells)
+        for own in grouped(sweep.cells, "attribute").values():
+            front = pareto_front([(cell["strongest"], cell["utility"]) for cell in own])
+            for cell, is_on_front in zip(own, front, strict=True):
+                cell["pareto"] = is_on_front
     with atomic_path(folder / "tables.md") as staged:
         staged.write_text(_tables(sweeps), encoding="utf-8")
     with plot_style():
-        against_alpha(folder / "alpha.png", {source: sweep.cells for source, sweep in sweeps.items()})
+        _against_alpha(folder / "alpha.png", {source: sweep.cells for source, sweep in sweeps.items()})
+
+
+def write_results(folder: Path, cells: list[Cell], raw: dict[str, Cell]) -> None:
+    """Write the same for one sweep, and its results.csv and further plots."""
+    write_comparison(folder, {"": Sweep(cells, raw)})
+    cells = [upgrade_sweep_cell(cell) for cell in cells]
+    write_list(folder / "results.csv", list(_CSV_COLUMNS), ([cell.get(key) for key in _CSV_COLUMNS] for cell in cells))
+    with plot_style():
+        _trade_off(folder / "tradeoff.png", cells, raw)
+        if with_beta := [cell for cell in cells if cell["beta"] is not None]:
+            _against_beta(folder / "beta.png", with_beta)

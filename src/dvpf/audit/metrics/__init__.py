@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.audit.campaigns import Campaigns
-from dvpf.audit.catalogue import QUICK
 from dvpf.audit.data import assemble
-from dvpf.audit.evidence import Attribute, Side
-from dvpf.audit.representation import Representation
-from dvpf.audit.sections.information import measure_information
+from dvpf.audit.runner import measure
+from dvpf.audit.vectors import AuditedVectors, Scope
 from dvpf.audit.verification import summarise_pairs
 from dvpf.data.blinding import agreed_blocks, as_blinded, refuse_unstated_blinding
 from dvpf.data.readers import read_table
@@ -42,7 +39,7 @@ def load_metric(name: str) -> Any:
     return evaluate.load(str(Path(__file__).with_name(f"{name}.py")))
 
 
-def _attribute(z: Any, labels: Any, identities: Any, seed: int, blocks: int | None) -> Attribute:
+def _audited(z: Any, labels: Any, identities: Any, seed: int, blocks: int | None) -> AuditedVectors:
     table = read_table({"embedding": z, _LABEL: labels, **({} if identities is None else {"identity": identities})})
     table = as_blinded(table, agreed_blocks({"blocks": blocks}))
     if blocks is None:
@@ -50,18 +47,19 @@ def _attribute(z: Any, labels: Any, identities: Any, seed: int, blocks: int | No
     data = assemble([table], [_LABEL], seed=seed)
     for message in data.notes:
         warn(message)
-    given = Representation("given", data, {part: table.take(data.parts[part].rows) for part in ("attack", "test")})
-    return Attribute(Side(given, Campaigns(given), [_LABEL], QUICK), _LABEL)
+    return AuditedVectors(data, Scope(frozenset({"leakage", "information"})))
 
 
 def leakage_of(z: Any, labels: Any, identities: Any = None, seed: int = 0, blocks: int | None = None) -> dict[str, Any]:
-    return _attribute(z, labels, identities, seed, blocks).headline.to_json()
+    vectors = _audited(z, labels, identities, seed, blocks)
+    return vectors.headline(_LABEL, vectors.scores(_LABEL)).to_json()
 
 
 def mutual_information_of(
     z: Any, labels: Any, identities: Any = None, seed: int = 0, blocks: int | None = None
 ) -> dict[str, Any]:
-    figures = measure_information(_attribute(z, labels, identities, seed, blocks)).information
+    vectors = _audited(z, labels, identities, seed, blocks)
+    figures = measure(vectors, [_LABEL]).leakage[_LABEL].information
     return {key: figure.to_json() for key, figure in figures.items()}
 
 

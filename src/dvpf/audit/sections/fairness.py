@@ -2,57 +2,47 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-import torch
 from pydantic import Field
 
 from dvpf.attacks.limits import Estimate, judge, qualified, unmeasured
 from dvpf.attacks.preconditions import UnmetPrecondition
 from dvpf.attacks.results import Check
-from dvpf.audit.data import MOST_SUBGROUPS, AuditData
-from dvpf.audit.evidence import Side
-from dvpf.audit.measurements import FalseMatches, FalseMatchesByGroup, GroupErrors, Line
+from dvpf.audit.data import MOST_SUBGROUPS
+from dvpf.audit.measurements import FalseMatches, GroupErrors, Measurements, Utility
 from dvpf.audit.preconditions import about_rows, about_skipped_columns
-from dvpf.audit.record import FigureSource
-from dvpf.audit.section import SHARE, Limit, Section, SectionResults
-from dvpf.audit.sections import verification
-from dvpf.audit.sections.verification import Verified
+from dvpf.audit.section import SHARE, FigureSource, Limit, Line, Section, SectionResults, one_in, with_raw
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.audit.verification import false_matches_by_group
-from dvpf.audit.wording import one_in, with_raw
 from dvpf.errors import listing
 from dvpf.statistics.intervals import widest_difference
 
-_WHO = "people across the groups"
 _GAPS = "gaps between groups"
 _NEARLY_ALL = 0.9
 
 
-def _people(groups: Sequence[FalseMatches]) -> int | None:
-    return sum(group.people or 0 for group in groups) or None
+def _estimate(
+    groups: Sequence[FalseMatches], value: float, interval: tuple[float, float], best: float, worst: float
+) -> Estimate:
+    people = sum(group.people or 0 for group in groups) or None
+    return Estimate(value, interval, best, worst, people, who="people across the groups", is_share=False)
 
 
-def judge_gap(subject: str, groups: Sequence[GroupErrors], widest: float, unmet: Iterable[UnmetPrecondition]) -> Check:
-    """Of the false reject rates."""
+def _judge_gap(subject: str, groups: Sequence[GroupErrors], widest: float, unmet: Iterable[UnmetPrecondition]) -> Check:
+    """Judge the widest difference between the groups' false reject rates."""
     rates = np.array([group.fnmr for group in groups])
-    found = Estimate(
-        value=float(np.ptp(rates)),
-        interval=widest_difference(rates, np.array([group.fnmr_interval or (0, 1) for group in groups])),
-        best=0,
-        worst=1,
-        people=_people(groups),
-        who=_WHO,
-        show=lambda gap: f"{100 * gap:.1f} points",
-        is_share=False,
-    )
-    return judge(subject, found, widest, unmet)
+    interval = widest_difference(rates, np.array([group.fnmr_interval or (0, 1) for group in groups]))
+    found = _estimate(groups, float(np.ptp(rates)), interval, best=0, worst=1)
+    return judge(subject, replace(found, show=lambda gap: f"{100 * gap:.1f} points"), widest, unmet)
 
 
-def judge_ratio(
+def _judge_ratio(
     subject: str, groups: Sequence[FalseMatches], highest: float, unmet: Iterable[UnmetPrecondition]
 ) -> Check:
-    """Of the false match rates. A group with no false match leaves the ratio without an upper bound."""
+    """Judge the highest ratio of the groups' false match rates. A group with none leaves it without an upper bound."""
     intervals = np.array([group.fmr_interval or (0, 1) for group in groups])
     rates = np.array([group.fmr for group in groups])
     if rates.min() > 0:
@@ -62,62 +52,29 @@ def judge_ratio(
         low = max(intervals[:, 0].max() / intervals[:, 1].min(), 1)
         value = low
         high = math.inf
-    found = Estimate(
-        value=value,
-        interval=(low, high),
-        best=1,
-        worst=math.inf,
-        people=_people(groups),
-        who=_WHO,
-        verb="is" if math.isfinite(high) else "is at least",
-        show=lambda ratio: f"{ratio:.1f}",
-        is_share=False,
-    )
-    return judge(subject, found, highest, unmet)
+    found = _estimate(groups, value, (low, high), best=1, worst=math.inf)
+    verb = "is" if math.isfinite(high) else "is at least"
+    return judge(subject, replace(found, verb=verb, show=lambda ratio: f"{ratio:.1f}"), highest, unmet)
 
 
-class Fairness(Verified):
-    false_matches: FalseMatchesByGroup | None = None
-    groups_to_compare: dict[str, list[str] | None] = {}  # by column; None if it has too many classes
-    unpaired_columns: list[str] = []  # those that were not named, and that the verification table does not have
-
-    def false_matches_within(self) -> dict[tuple[str, str], FalseMatches]:
-        """By column and class: among the test rows if that was measured, and otherwise among the pairs."""
-        by_column = self.false_matches.groups if self.false_matches else self.group_errors()
-        return {(column, name): group for column, groups in by_column.items() for name, group in groups.items()}
-
-
-def _coverage(data: AuditData) -> Fairness:
-    """What a limit on a gap covers, whether or not each group has the rows to be measured."""
+def _measure(vectors: AuditedVectors, found: Measurements) -> Utility:
+    data = vectors.data
     pairs = data.parts.get("verification")
     columns = data.subgroups("test") | (data.subgroups("verification") if pairs else {})
     names = [*data.sensitive, *data.others]
-    return Fairness(
+    utility = found.utility.replace(  # a limit covers every group, whether or not it has the rows to be measured
         groups_to_compare={name: columns[name].classes if name in columns else None for name in names},
         unpaired_columns=[name for name in data.others if pairs and not pairs.table.find(name)],
     )
-
-
-def _measure(side: Side) -> Fairness:
-    data = side.data
-    test = data.parts["test"]
-    verified = verification.SECTION.so_far(side)
-    scored = verified.verification or verified.protocol
+    scored = utility.verification or utility.protocol
     is_for_matching = scored is not None or (data.utility is None and data.hidden_people is None)
-    are_paired_already = "verification" in data.parts and data.parts["verification"].table is test.table
+    are_paired_already = pairs is not None and pairs.table is data.test.table
     if not is_for_matching or are_paired_already:
-        return _coverage(data)
-    raw = side.vectors.raw
-    # Whitening would mix the blocks of rows that were given blinded.
-    raw_white = torch.as_tensor(raw.features["test"]) if raw.blocks else raw.views.white[1]
-    z = side.vectors.features["test"]
-    found = false_matches_by_group(
-        z, raw_white, test.groups, data.subgroups("test"), scored, side.vectors.compare, raw.compare
-    )
-    return _coverage(data).replace(false_matches=found)
+        return utility
+    return utility.replace(false_matches=false_matches_by_group(vectors, scored))
 
 
-def _false_rejects(found: Fairness, raw: Fairness | None) -> Iterator[str]:
+def _false_rejects(found: Utility, raw: Utility | None) -> Iterator[str]:
     if found.verification is None or found.verification.usual_rate is None:
         return
     fmr = one_in(float(found.verification.usual_rate))
@@ -133,9 +90,15 @@ def _false_rejects(found: Fairness, raw: Fairness | None) -> Iterator[str]:
         yield f"By {column}, at FMR {fmr}, the right person is rejected {worst} and {best}."
 
 
-def _false_matches(found: Fairness, raw: Fairness | None) -> Iterator[str]:
-    groups = found.false_matches_within()
-    before = raw.false_matches_within() if raw else {}
+def _false_matches_within(found: Utility) -> dict[tuple[str, str], FalseMatches]:
+    """Return them by column and class: among the test rows if that was measured, and otherwise among the pairs."""
+    by_column = found.false_matches.groups if found.false_matches else found.group_errors()
+    return {(column, name): group for column, groups in by_column.items() for name, group in groups.items()}
+
+
+def _false_matches(found: Utility, raw: Utility | None) -> Iterator[str]:
+    groups = _false_matches_within(found)
+    before = _false_matches_within(raw) if raw else {}
     if len(groups) < 2:
         return
     worst = max(groups, key=lambda key: (groups[key].fmr_interval or (0, 0))[0])
@@ -148,7 +111,7 @@ def _false_matches(found: Fairness, raw: Fairness | None) -> Iterator[str]:
         )
 
 
-def _lines(found: SectionResults[Fairness]) -> Iterator[Line]:
+def _lines(found: SectionResults[Utility]) -> Iterator[Line]:
     sentences = [*_false_rejects(found.final, found.before), *_false_matches(found.final, found.before)]
     if not sentences:
         return
@@ -158,10 +121,10 @@ def _lines(found: SectionResults[Fairness]) -> Iterator[Line]:
     yield Line(level="utility", topic="who_pays", title=title, text=" ".join(sentences))
 
 
-def _doubts(
-    found: SectionResults[Fairness], part: str, column: str, groups: Mapping[str, FalseMatches]
+def _about_groups(
+    found: SectionResults[Utility], part: str, column: str, groups: Mapping[str, FalseMatches]
 ) -> list[UnmetPrecondition]:
-    unmet = [*about_rows(found, part), *about_skipped_columns(found)]
+    unmet = [*about_rows(found.audit, part), *about_skipped_columns(found.audit)]
     left_out = [name for name in found.final.groups_to_compare.get(column) or () if name not in groups]
     if left_out:
         remedy = f"give {part} rows of a hundred people or more in each group, or merge groups"
@@ -169,26 +132,26 @@ def _doubts(
     return unmet
 
 
-def _unmeasured_gap(found: SectionResults[Fairness], subject: str, column: str, remedy: str) -> Check:
+def _unmeasured_gap(found: SectionResults[Utility], subject: str, column: str, remedy: str) -> Check:
     if found.final.groups_to_compare[column] is None:
         remedy = f"merge its classes into {MOST_SUBGROUPS} or fewer"
     return unmeasured(subject, remedy)
 
 
-def _false_reject_checks(found: SectionResults[Fairness], widest: float) -> Iterator[Check]:
+def _false_reject_checks(found: SectionResults[Utility], widest: float) -> Iterator[Check]:
     remedy = "give verification rows with identities in every group, and name the column with --sensitive"
     by_column = found.final.group_errors()
     for column in found.final.groups_to_compare:
         subject = f"the gap in false rejects by {column}"
         groups = by_column.get(column, {})
         if len(groups) > 1:
-            unmet = _doubts(found, "verification", column, groups)
+            unmet = _about_groups(found, "verification", column, groups)
             if min(group.fnmr for group in groups.values()) > _NEARLY_ALL:
                 finding = "nearly every genuine pair is rejected, which leaves no room for a gap"
                 unmet.append(
                     UnmetPrecondition(finding, "check that the identities belong to these rows, in this order")
                 )
-            check = judge_gap(subject, list(groups.values()), widest, unmet)
+            check = _judge_gap(subject, list(groups.values()), widest, unmet)
             if check.outcome == "passed" and found.final.unpaired_columns:
                 lacking = listing(found.final.unpaired_columns)
                 check = check.replace(reason=f"{check.reason}; the verification rows do not show the gap by {lacking}")
@@ -197,34 +160,33 @@ def _false_reject_checks(found: SectionResults[Fairness], widest: float) -> Iter
             yield _unmeasured_gap(found, subject, column, remedy)
 
 
-def _false_match_checks(found: SectionResults[Fairness], highest: float) -> Iterator[Check]:
+def _false_match_checks(found: SectionResults[Utility], highest: float) -> Iterator[Check]:
     tables: dict[str, Mapping[str, Mapping[str, FalseMatches]]] = {
         "verification": found.final.group_errors(),
-        "test": found.final.false_matches.groups if found.final.false_matches else {},
+        "test": found.final.group_false_matches(),
     }
     for column in found.final.groups_to_compare:
         subject = f"the ratio of false matches by {column}"
         by_part = {part: table[column] for part, table in tables.items() if len(table.get(column, {})) > 1}
         for part, groups in by_part.items():
-            check = judge_ratio(subject, list(groups.values()), highest, _doubts(found, part, column, groups))
+            check = _judge_ratio(subject, list(groups.values()), highest, _about_groups(found, part, column, groups))
             yield qualified(check, f"among the {part} rows")
         if not by_part:
             yield _unmeasured_gap(found, subject, column, "give several hundred test rows of each group")
 
 
-def _measured_on(found: SectionResults[Fairness]) -> Iterator[FigureSource]:
+def _measured_on(found: SectionResults[Utility]) -> Iterator[FigureSource]:
     if found.final.group_errors():
         yield FigureSource(figures="Errors by group", fitted_on=[], scored_on="verification")
     if by_group := found.final.false_matches:
-        set_on = by_group.set_on if by_group.set_on in found.data.rows else "protocol"
+        set_on = by_group.set_on if by_group.set_on in found.audit.data.rows else "protocol"
         yield FigureSource(figures="False matches among the test rows", fitted_on=[set_on], scored_on="test")
 
 
-SECTION = Section[Fairness](
+FAIRNESS = Section(
     name="fairness",
     inside="utility",
     order=140,
-    result=Fairness,
     measure=_measure,
     lines=_lines,
     measured_on=_measured_on,

@@ -1,28 +1,29 @@
-"""How many bits the vectors hold about each named attribute."""
+"""How many bits the vectors hold: about each named attribute, and at most about their input."""
 
+from typing import Any
+
+import numpy as np
 import torch
 
-from dvpf.attacks.results import Result
+from dvpf.attacks.base import Scores
+from dvpf.attacks.scoring import attack_result
 from dvpf.attacks.views import shrink
-from dvpf.audit.evidence import Attribute
+from dvpf.audit.data import AuditData
 from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
-from dvpf.audit.measurements import Figure
+from dvpf.audit.measurements import Figure, ImpliedByUtility, Leakage, Measurements
 from dvpf.audit.mine import class_hints, mine
-from dvpf.audit.representation import Representation
-from dvpf.audit.section import Section
+from dvpf.audit.section import Section, are_released
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import subsample
 
 _MINE_ROWS = 20_000
 _MINE_IMAGE_SIDE = 32
 _NO_BITS = 0.005
+_MOST_CLASSES_TO_CROSS = 2500
 
 
-class Information(Result):
-    information: dict[str, Figure] = {}
-
-
-def mine_figures(vectors: Representation, name: str) -> dict[str, Figure]:
-    """MINE's estimate for a label, with each of the two critics."""
+def mine_figures(vectors: AuditedVectors, name: str) -> dict[str, Figure]:
+    """Return MINE's estimate for a label, with each of the two critics."""
     views = vectors.views.on_device
     codes = (vectors.data.parts[part].labels[name].codes for part in ("attack", "test"))
     y, truth = (torch.from_numpy(side).to(views.device) for side in codes)
@@ -32,7 +33,7 @@ def mine_figures(vectors: Representation, name: str) -> dict[str, Figure]:
     if vectors.arrays["attack"].ndim == 4:
         known, query = (shrink(vectors.arrays[part], _MINE_IMAGE_SIDE) for part in ("attack", "test"))
         grid = known.to(views.device), query.to(views.device)
-    groups = vectors.data.parts["attack"].groups[rows]
+    groups = vectors.data.attack.groups[rows]
     classes = int(max(y[rows].max(), truth.max())) + 1
     hints = class_hints(views.white[0][rows], y[rows], views.white[1], classes, groups)
     return {
@@ -41,18 +42,48 @@ def mine_figures(vectors: Representation, name: str) -> dict[str, Figure]:
     }
 
 
-def measure_information(attribute: Attribute) -> Information:
-    headline = attribute.headline
-    figures = posterior_information(attribute.scores, attribute.truth, attribute.people)
-    for key, estimate in mine_figures(attribute.side.vectors, attribute.name).items():
+def _measure_information(vectors: AuditedVectors, name: str, scores: Scores, found: Leakage) -> Leakage:
+    figures = posterior_information(scores, vectors.data.test.labels[name].codes, vectors.data.test.groups)
+    for key, estimate in mine_figures(vectors, name).items():
         missed = estimate.value < max(figures["classifier_bound"].value / 2, _NO_BITS)
-        if missed and headline.interval[0] > headline.chance:
-            note = f"failed to find the leak, which an attacker reads at {headline.strongest:.1%}"
-            estimate = Figure(**estimate.measured(), note=note)
+        if missed and found.interval[0] > found.chance:
+            note = f"failed to find the leak, which an attacker reads at {found.strongest:.1%}"
+            estimate = estimate.replace(note=note)
         figures[key] = estimate
-    return Information(information=figures)
+    return found.replace(information=figures)
 
 
-SECTION = Section[dict[str, Information]](
-    name="information", inside="leakage", order=70, result=dict[str, Information], measure_attribute=measure_information
+def _implied_by_utility(data: AuditData, name: str) -> ImpliedByUtility | None:
+    """Read an attribute from the utility label alone: a funnel that keeps that label whole cannot leak less."""
+    if data.utility is None:
+        return None
+    u = data.attack.labels[data.utility]
+    s = data.attack.labels[name]
+    if max(len(u.classes), len(s.classes)) > _MOST_CLASSES_TO_CROSS:
+        return None
+    counts = np.full((len(u.classes), len(s.classes)), 0.5)
+    np.add.at(counts, (u.codes, s.codes), 1)
+    likelihoods = np.log(counts / counts.sum(0)).astype(np.float32)
+    scores = {"utility label": likelihoods[data.test.labels[data.utility].codes]}
+    truth = data.test.labels[name].codes
+    bits = posterior_information(scores, truth, data.test.groups)["classifier_bound"]
+    return ImpliedByUtility(**attack_result(truth, scores, data.test.groups).measured(), information=bits)
+
+
+def _measure_implied(vectors: AuditedVectors, name: str, scores: Scores, found: Leakage) -> Leakage:
+    return found.replace(implied_by_utility=_implied_by_utility(vectors.data, name))
+
+
+def _measure_complexity(vectors: AuditedVectors, found: Measurements) -> Figure | None:
+    """Bound I(X;Z), the bits that one release holds about its input. A deterministic funnel has no bound."""
+    bits = vectors.release.mechanism.most_bits_of_input(vectors.raw.arrays) if vectors.release else None
+    return None if bits is None else figure(bits, "estimate of an upper bound")
+
+
+INFORMATION = Section[Any](name="information", inside="leakage", order=70, measure_attribute=_measure_information)
+IMPLIED = Section[Any](
+    name="implied", inside="leakage", order=60, applies=are_released, measure_attribute=_measure_implied
+)
+COMPLEXITY = Section(
+    name="complexity", order=110, result=Figure | None, applies=are_released, measure=_measure_complexity
 )

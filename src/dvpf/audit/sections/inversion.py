@@ -6,15 +6,12 @@ import numpy as np
 
 from dvpf.attacks.inversion import LinearInverse
 from dvpf.attacks.results import Result
-from dvpf.audit.evidence import Side
-from dvpf.audit.measurements import Line, not_hidden
-from dvpf.audit.record import FigureSource
-from dvpf.audit.representation import Representation
-from dvpf.audit.section import Section, SectionResults
-from dvpf.audit.wording import one_in
+from dvpf.audit.measurements import Measurements
+from dvpf.audit.section import FigureSource, Line, Section, SectionResults, are_released, not_hidden, one_in
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import subsample
 from dvpf.statistics.comparison import unit
-from dvpf.statistics.matching import MatchScores, all_pairs
+from dvpf.statistics.matching import all_pairs
 
 _GUESSED_ROWS = 1000
 
@@ -31,17 +28,8 @@ def _mean_cosine(rebuilt: np.ndarray, x: np.ndarray) -> float:
     return float((unit(rebuilt) * unit(x)).sum(1).mean())
 
 
-def _against_raw(vectors: Representation, invert: LinearInverse, identities: np.ndarray) -> MatchScores:
-    x = vectors.raw.features["verification"]
-    z = vectors.features["verification"]
-    if vectors.blocks:
-        return all_pairs(z, identities, gallery=invert.transposed(x), compare=vectors.compare)
-    return all_pairs(invert(z), identities, gallery=x)
-
-
-def _measure(side: Side) -> Inversion:
-    """The attacker fits a linear map back, and matches its output against raw vectors."""
-    vectors = side.vectors
+def _measure(vectors: AuditedVectors, so_far: Measurements) -> Inversion:
+    """Fit a linear map back, and match its output against raw vectors."""
     x = vectors.raw.features
     z = vectors.for_attackers
     invert = LinearInverse.fit(z["attack"], x["attack"])
@@ -49,12 +37,16 @@ def _measure(side: Side) -> Inversion:
     found = Inversion(known_pairs=len(z["attack"]), cosine_to_input=cosine, tmr_against_raw=None)
     if vectors.blinding.can_be_undone:
         rows = subsample(len(z["test"]), _GUESSED_ROWS, 0)
-        guessed = side.campaigns.with_guessed_signs(vectors.views.asking(z["test"][rows]))
+        guessed = vectors.with_guessed_signs(z["test"][rows])
         found = found.replace(cosine_with_guessed_signs=_mean_cosine(invert(guessed), x["test"][rows]))
-    identities = side.data.parts["verification"].identities if "verification" in z else None
+    identities = vectors.data.parts["verification"].identities if "verification" in z else None
     if identities is None:
         return found
-    scores = _against_raw(vectors, invert, identities)
+    released = vectors.features["verification"]
+    if vectors.blocks:
+        scores = all_pairs(released, identities, gallery=invert.transposed(x["verification"]), compare=vectors.compare)
+    else:
+        scores = all_pairs(invert(released), identities, gallery=x["verification"])
     fmr = "1e-3" if len(scores.impostor) >= 1000 else "1e-1"
     return found.replace(tmr_against_raw=scores.tmr_at(float(fmr)), fmr=fmr)
 
@@ -77,7 +69,7 @@ def _sentences(found: Inversion | None) -> Iterator[str]:
 
 
 def _lines(found: SectionResults[Inversion | None]) -> Iterator[Line]:
-    if found.funnel:
+    if found.audit.funnel:
         yield not_hidden("Inversion.", " ".join(_sentences(found.final)))
 
 
@@ -86,12 +78,12 @@ def _measured_on(found: SectionResults[Inversion | None]) -> Iterator[FigureSour
         yield FigureSource(figures="Matching after inversion", fitted_on=["attack"], scored_on="verification")
 
 
-SECTION = Section[Inversion | None](
+INVERSION = Section[Inversion | None](
     name="inversion",
     order=100,
     result=Inversion | None,
     is_slow=True,
-    applies=lambda side: side.vectors.release is not None,
+    applies=are_released,
     measure=_measure,
     lines=_lines,
     measured_on=_measured_on,

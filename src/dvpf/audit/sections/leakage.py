@@ -1,37 +1,81 @@
-"""The headline: how well the strongest attacker reads each named attribute from one row."""
+"""Attribute inference: how well the strongest attacker reads each named attribute from one row.
+
+A number such as age is also attacked as one. The learning curve hints at what an attacker with more rows would read.
+"""
 
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
+
+from dvpf.attacks.attribute_inference.regression import attack_number
+from dvpf.attacks.base import Scores
 from dvpf.attacks.limits import allowed_score, is_class_exposed, judge_attack, judge_number, unmeasured, worst_of
 from dvpf.attacks.preconditions import about_coding, about_thin_classes
 from dvpf.attacks.results import Check, Headline
-from dvpf.audit.measurements import Level, Line, OpenResult
+from dvpf.attacks.scoring import strongest
+from dvpf.attacks.suite import SIDE, attack
+from dvpf.audit.data import exact_values_of
+from dvpf.audit.measurements import CurvePoint, Leakage
 from dvpf.audit.preconditions import about_attack
-from dvpf.audit.section import ABOVE_CHANCE, Limit, Section, SectionResults
-from dvpf.audit.sections import breakdown, learning_curve, numbers, subgroups
-from dvpf.audit.sections.breakdown import Breakdown
-from dvpf.audit.sections.implied import Implied
-from dvpf.audit.sections.information import Information
-from dvpf.audit.sections.learning_curve import LearningCurve
-from dvpf.audit.sections.numbers import Numbers
-from dvpf.audit.sections.scenarios import Scenarios
-from dvpf.audit.sections.subgroups import Subgroups
-from dvpf.audit.wording import CLEAR_LEAK, ONE_ROW, score_sentence
+from dvpf.audit.section import (
+    ABOVE_CHANCE,
+    CLEAR_LEAK,
+    ONE_ROW,
+    ByAttribute,
+    Level,
+    Limit,
+    Line,
+    Section,
+)
+from dvpf.audit.vectors import WITH_UNLABELLED, AuditedVectors
+from dvpf.data.splits import hold_out
+
+_CURVE_SHARES = (0.01, 0.03, 0.1, 0.3)
+_LEAST_RISE = 0.01
+_NOTABLE_GAIN = 0.02
 
 
-class Leakage(OpenResult, Implied, Scenarios, LearningCurve, Numbers, Subgroups, Breakdown, Information, Headline):
-    """The headline, with the keys that the sections inside this one add."""
+def _measure_number(vectors: AuditedVectors, name: str, scores: Scores, found: Leakage) -> Leakage:
+    known = vectors.data.attack
+    test = vectors.data.test
+    if name not in test.numbers:
+        return found
+    ranges = known.labels[name].codes
+    as_number = attack_number(vectors.views, known.numbers[name], test.numbers[name], test.groups, ranges, scores)
+    if exact_values_of(name) not in test.labels:
+        return found.replace(as_number=as_number)
+    return found.replace(as_number=as_number, exact_values=vectors.partial_headline(exact_values_of(name)))
 
 
-ByAttribute = dict[str, Leakage]
+def is_rising(curve: list[CurvePoint], headline: Headline) -> bool:
+    """Whether the last step of the curve gained more than the test rows' noise, with the same attackers."""
+    low, high = headline.interval
+    same = max(score.balanced_accuracy for name, score in headline.attackers.items() if name in SIDE)
+    return len(curve) > 1 and low > headline.chance and same - curve[-2].strongest > max((high - low) / 2, _LEAST_RISE)
 
 
-def _judged(name: str, found: SectionResults[ByAttribute], limit: float) -> Check:
-    """The worst outcome among the ways in which the attribute was attacked."""
+def _measure_curve(vectors: AuditedVectors, name: str, scores: Scores, found: Leakage) -> Leakage:
+    known = vectors.data.attack.labels[name]
+    truth = vectors.data.test.labels[name].codes
+    curve = []
+    for share in _CURVE_SHARES:
+        has = hold_out(np.arange(len(known.codes)), share, 0, known.codes)
+        if len(np.unique(known.codes[has])) < 2:
+            continue
+        views, raw = (one.views.knowing(has) for one in (vectors, vectors.raw))
+        own = attack(views, known.codes[has], len(known.classes), SIDE, groups=vectors.data.attack.groups[has], raw=raw)
+        curve.append(CurvePoint(share=share, rows=int(has.sum()), strongest=strongest(truth, own)[1]))
+    labelled = {attacker: values for attacker, values in scores.items() if not attacker.endswith(WITH_UNLABELLED)}
+    curve.append(CurvePoint(share=1.0, rows=len(known.codes), strongest=strongest(truth, labelled)[1]))
+    return found.replace(by_rows=curve, still_rising=is_rising(curve, found))
+
+
+def _judged(name: str, found: ByAttribute, limit: float) -> Check:
+    """Return the worst outcome among the ways in which the attribute was attacked."""
     final = found.final[name]
-    classes = judge_attack(name, final, limit, found.before[name] if found.before else None, about_attack(found))
-    above_median = final.as_number.above_median if final.as_number else None
-    return worst_of([classes, *judge_number(name, limit, above_median, final.exact_values)])
+    classes = judge_attack(name, final, limit, found.before[name] if found.before else None, about_attack(found.audit))
+    return worst_of([classes, *judge_number(name, limit, final.above_median, final.exact_values)])
 
 
 def _level(name: str, found: Leakage, is_after: bool, outcome: str) -> tuple[Level, str]:
@@ -53,29 +97,52 @@ def _level(name: str, found: Leakage, is_after: bool, outcome: str) -> tuple[Lev
     return "none", f"These attackers found no clear leak of {name}."
 
 
+def score_sentence(found: Headline) -> str:
+    low, high = found.interval
+    text = (
+        f"The strongest attacker scores {found.strongest:.1%} (95% interval {low:.1%} to {high:.1%}) where "
+        f"guessing scores {found.chance:.1%}"
+    )
+    if found.chance < 0.05 and low > 2 * found.chance:
+        return f"{text}: {found.strongest / found.chance:.0f} times chance."
+    return f"{text}."
+
+
 def _sentences(found: Leakage, before: Leakage | None) -> Iterator[str]:
-    """The score, and then what that average conceals."""
+    """Give the score, and then what that average conceals."""
     yield score_sentence(found)
     if before:
         yield f"On the raw rows it scores {before.strongest:.1%}."
-    for doubt in (*about_coding(found), *about_thin_classes(found)):
-        yield f"Take care: {doubt.finding}."
-    yield from numbers.sentences(found)
-    yield from breakdown.known_people_sentences(found)
-    worst = found.worst_class
-    if worst and len(found.classes) > 2 and is_class_exposed(found, CLEAR_LEAK):
+    for unmet in (*about_coding(found), *about_thin_classes(found)):
+        yield f"Take care: {unmet.finding}."
+    if number := found.as_number:
+        yield (
+            f"As a number it is off by {number.mean_absolute_error:.3g} on average, and guessing by "
+            f"{number.error_of_guessing:.3g}."
+        )
+    if (exact := found.exact_values) and exact.interval[0] > 2 * exact.chance:
+        yield f"It reads the exact value at {exact.strongest:.1%} (guessing {exact.chance:.1%})."
+    if found.strangers and found.known_people:
+        yield (
+            f"It scores {found.strangers.strongest:.1%} on strangers and {found.known_people.strongest:.1%} on "
+            "people whom it already holds."
+        )
+    if (worst := found.worst_class) and len(found.classes) > 2 and is_class_exposed(found, CLEAR_LEAK):
         yield (
             f"It finds {worst.recall:.0%} of the class {worst.name!r} while wrongly flagging "
             f"{worst.false_positive_rate:.0%} of the rest."
         )
-    if found.interval[0] > found.chance:
-        yield from breakdown.worst_part_sentences(found, headline=found)
-        yield from learning_curve.sentences(found)
-    if found.worst_subgroup and (found.interval[0] > found.chance or found.worst_subgroup.is_above_chance):
-        yield from subgroups.sentences(found, headline=found)
+    leaks = found.interval[0] > found.chance
+    if leaks and (surest := found.most_confident) and surest.accuracy > found.strongest + _NOTABLE_GAIN:
+        yield f"On the {surest.share:.0%} of rows where it is surest, it is right {surest.accuracy:.0%} of the time."
+    if leaks and found.still_rising:
+        yield "Its score was still rising with its number of rows, so an attacker with more will read more."
+    subgroup = found.worst_subgroup
+    if subgroup and (leaks or subgroup.is_above_chance) and subgroup.excess > found.excess + _NOTABLE_GAIN:
+        yield f"Within {subgroup.column} {subgroup.name!r} it scores {subgroup.strongest:.1%}."
 
 
-def _lines(found: SectionResults[ByAttribute]) -> Iterator[Line]:
+def _lines(found: ByAttribute) -> Iterator[Line]:
     for name, leakage in found.final.items():
         before = found.before[name] if found.before else None
         check = _judged(name, found, CLEAR_LEAK)
@@ -86,7 +153,7 @@ def _lines(found: SectionResults[ByAttribute]) -> Iterator[Line]:
         yield Line(level=level, topic="hidden", title=title, text=" ".join(sentences))
 
 
-def _rows(found: SectionResults[ByAttribute]) -> Iterator[list[str]]:
+def _rows(found: ByAttribute) -> Iterator[list[str]]:
     for name, final in found.final.items():
         both = [side[name] for side in found.sides.values()]
         yield [f"{name}: strongest attacker", *(f"{one.strongest:.1%}" for one in both), f"{final.chance:.1%}"]
@@ -96,20 +163,26 @@ def _rows(found: SectionResults[ByAttribute]) -> Iterator[list[str]]:
             yield [f"{name}: on strangers alone", *scores, f"{strangers[0].chance:.1%}"]
 
 
-def _checks(found: SectionResults[ByAttribute], limit: float) -> list[Check]:
-    checks = [_judged(name, found, limit) for name in found.final]
-    for name, why in found.data.left_out_of_headline.items():
-        checks.append(unmeasured(name, f"{why}, so mend or drop that column, or name the others with --sensitive"))
-    return checks
+def _checks(found: ByAttribute, limit: float) -> Iterator[Check]:
+    for name in found.final:
+        yield _judged(name, found, limit)
+    for name, why in found.audit.data.left_out_of_headline.items():
+        yield unmeasured(name, f"{why}, so mend or drop that column, or name the others with --sensitive")
 
 
-SECTION = Section[ByAttribute](
+LEAKAGE = Section(
     name="leakage",
     order=20,
-    result=ByAttribute,
-    unmeasured={},
-    measure_attribute=lambda attribute: attribute.headline,
     lines=_lines,
     rows=_rows,
     limits=[Limit("leakage.headline", ABOVE_CHANCE, _checks, ONE_ROW)],
+)
+NUMBERS = Section[Any](name="numbers", inside="leakage", order=35, measure_attribute=_measure_number)
+LEARNING_CURVE = Section[Any](
+    name="learning_curve",
+    inside="leakage",
+    order=90,
+    is_slow=True,
+    measure_attribute=_measure_curve,
+    beyond_the_gate="attackers with more rows",
 )

@@ -1,65 +1,88 @@
-"""The label columns that were not named as sensitive, read by the quicker attackers."""
+"""Labels beside the named attributes, read by the quicker attackers: their combinations, and the other columns."""
 
 from collections.abc import Iterator
 
-from dvpf.attacks.limits import judge_attack, unmeasured
-from dvpf.attacks.results import AttackResult, Check
-from dvpf.audit.evidence import Side
-from dvpf.audit.measurements import Line, not_hidden
+from dvpf.attacks.limits import FEWER_COMBINATIONS, combinations_of, judge_attack, judge_combination, unmeasured
+from dvpf.attacks.results import AttackResult, Check, Headline
+from dvpf.audit.measurements import Measurements
 from dvpf.audit.preconditions import about_attack
-from dvpf.audit.section import ABOVE_CHANCE, Limit, Section, SectionResults
+from dvpf.audit.section import ABOVE_CHANCE, CLEAR_LEAK, Limit, Line, Section, SectionResults, not_hidden
+from dvpf.audit.sections.leakage import score_sentence
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.labels import MISSING
 from dvpf.errors import listing
 
-ByColumn = dict[str, AttackResult]
+ByCombination = SectionResults[dict[str, Headline]]
+ByColumn = SectionResults[dict[str, AttackResult]]
 
 
-def _read(side: Side, name: str) -> AttackResult | None:
-    """Rows in which the column is blank are left out."""
-    sides = [side.data.parts[part].labels[name].codes for part in ("attack", "test")]
-    if all(MISSING not in codes and codes.min() < codes.max() for codes in sides):
-        return side.side_reading(name)
-    found = side.campaigns.partial_headline(side.vectors, name)
-    return found and AttackResult(**found.model_dump(include=set(AttackResult.model_fields)))
+def _measure_joint(vectors: AuditedVectors, found: Measurements) -> dict[str, Headline]:
+    names = vectors.data.joint if len(found.leakage) > 1 else []
+    return {name: headline for name in names if (headline := vectors.partial_headline(name))}
 
 
-def _measure(side: Side) -> ByColumn:
-    readings = {name: _read(side, name) for name in side.data.others}
-    return {name: reading for name, reading in readings.items() if reading}
+def _joint_lines(found: ByCombination) -> Iterator[Line]:
+    for name, headline in found.final.items():
+        if headline.interval[0] > headline.chance and judge_attack(name, headline, CLEAR_LEAK).outcome == "over":
+            title = f"An attacker can read {name} together."
+            yield Line(level="clear", topic="hidden", title=title, text=score_sentence(headline))
 
 
-def _lines(found: SectionResults[ByColumn]) -> Iterator[Line]:
-    readings = [
-        f"{name} is read at {reading.strongest:.1%} (guessing {reading.chance:.1%})"
-        for name, reading in found.final.items()
-    ]
-    text = f"{'; '.join(readings)}." if readings else "None was measured. Assume that they can be read."
-    if found.data.skipped_columns:
-        text += f" These columns were skipped: {listing(found.data.skipped_columns)}."
+def _joint_checks(found: ByCombination, limit: float) -> Iterator[Check]:
+    raw = found.before or {}
+    for name in combinations_of(list(found.audit.final.leakage)):
+        if name in found.final:
+            yield judge_combination(name, found.final[name], limit, raw.get(name), about_attack(found.audit))
+        else:
+            yield unmeasured(name, FEWER_COMBINATIONS)
+
+
+def _measure_others(vectors: AuditedVectors, found: Measurements) -> dict[str, AttackResult]:
+    results = {}
+    for name in vectors.data.others:
+        sides = [rows.labels[name].codes for rows in (vectors.data.attack, vectors.data.test)]
+        if all(MISSING not in codes and codes.min() < codes.max() for codes in sides):
+            results[name] = vectors.side_attack(name, vectors.views)
+        elif headline := vectors.partial_headline(name):  # without the rows in which the column is blank
+            results[name] = AttackResult(**headline.without_details())
+    return results
+
+
+def _other_lines(found: ByColumn) -> Iterator[Line]:
+    scores = [f"{name} is read at {one.strongest:.1%} (guessing {one.chance:.1%})" for name, one in found.final.items()]
+    text = f"{'; '.join(scores)}." if scores else "None was measured. Assume that they can be read."
+    if skipped := found.audit.data.skipped_columns:
+        text += f" These columns were skipped: {listing(skipped)}."
     yield not_hidden("Attributes that were not named.", text)
 
 
-def _checks(found: SectionResults[ByColumn], limit: float) -> list[Check]:
+def _other_checks(found: ByColumn, limit: float) -> Iterator[Check]:
+    data = found.audit.data
     raw = found.before or {}
-    checks = []
-    for name in found.data.other_columns:
-        if reading := found.final.get(name):
-            checks.append(judge_attack(name, reading, limit, raw.get(name), about_attack(found, reading.attack_rows)))
+    for name in data.other_columns:
+        if result := found.final.get(name):
+            yield judge_attack(name, result, limit, raw.get(name), about_attack(found.audit, result.attack_rows))
         else:
-            checks.append(unmeasured(name, "give it in both the attack and the test rows, and leave out --quick"))
-    for name, why in found.data.skipped_columns.items():
-        checks.append(unmeasured(name, f"name it with --sensitive or drop it, as {why}"))
-    return checks or [unmeasured("any other attribute", "give rows with further label columns")]
+            yield unmeasured(name, "give it in both the attack and the test rows, and leave out --quick")
+    for name, why in data.skipped_columns.items():
+        yield unmeasured(name, f"name it with --sensitive or drop it, as {why}")
+    if not data.other_columns and not data.skipped_columns:
+        yield unmeasured("any other attribute", "give rows with further label columns")
 
 
-SECTION = Section[ByColumn](
+JOINT = Section(
+    name="joint",
+    order=30,
+    measure=_measure_joint,
+    lines=_joint_lines,
+    limits=[Limit("leakage.headline", ABOVE_CHANCE, _joint_checks)],
+)
+OTHER_ATTRIBUTES = Section(
     name="other_attributes",
     order=80,
     line_order=45,
-    result=ByColumn,
-    unmeasured={},
     is_slow=True,
-    measure=_measure,
-    lines=_lines,
-    limits=[Limit("leakage.other_attributes", ABOVE_CHANCE, _checks, "attributes that were not named")],
+    measure=_measure_others,
+    lines=_other_lines,
+    limits=[Limit("leakage.other_attributes", ABOVE_CHANCE, _other_checks, "attributes that were not named")],
 )

@@ -8,47 +8,43 @@ import numpy as np
 
 from dvpf.attacks.base import Scores
 from dvpf.attacks.limits import judge_attack, qualified, unmeasured, worst_of
-from dvpf.attacks.results import AttackResult, Check, RepeatedReleases, Result
+from dvpf.attacks.results import AttackResult, Check, RepeatedReleases
 from dvpf.attacks.scoring import examined, people_per_class, strongest
 from dvpf.attacks.suite import QUICK, SIDE, attack, cross_validated
-from dvpf.audit.evidence import REPEATS, Attribute
-from dvpf.audit.measurements import Line, not_hidden
+from dvpf.audit.measurements import REPEATS, Findings, Leakage, SecondData, SeveralPhotos, Template
 from dvpf.audit.preconditions import about_attribute, about_rows
-from dvpf.audit.record import FigureSource
-from dvpf.audit.representation import Representation
-from dvpf.audit.section import ABOVE_CHANCE, Limit, Section, SectionResults
-from dvpf.audit.sections import linkage
-from dvpf.audit.wording import SCENARIOS
+from dvpf.audit.section import (
+    ABOVE_CHANCE,
+    SCENARIOS,
+    ByAttribute,
+    FigureSource,
+    Limit,
+    Line,
+    Section,
+    not_hidden,
+)
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.labels import MISSING
 from dvpf.data.splits import place_in_group
 from dvpf.statistics.matching import PHOTOS_PER_PERSON
 from dvpf_gallery.scores import pooled
 
-LEAST_PEOPLE = 30
+_LEAST_PEOPLE = 30
 _LEAST_ROWS = 30
 _INSIDE_ATTACKERS = (*QUICK, "kernel_ridge", "mixture_and_neighbours")
 _FOLDS = 5
 _NOT_MEASURED = "This was not measured. Together they tell more than one, and so does a gallery's template of them."
 _REMEDIES = {
-    "several_photos": f"give identities, with several rows of well over {LEAST_PEOPLE} test people",
+    "several_photos": f"give identities, with several rows of well over {_LEAST_PEOPLE} test people",
     "repeated_releases": "give a funnel that can be run",
     "second_data": "give --second-data with a few hundred labelled rows or more",
 }
 
 
-class SeveralPhotos(AttackResult):
-    people: int
-    mean_photos: float
-
-
-class Template(SeveralPhotos):
-    one_photo: float  # what the same attackers read from the first photo of the same people
-
-
 def _also_centred(scores: Scores) -> Scores:
-    """Templates are less noisy than the rows that an attacker learnt from, which can tilt all its scores one way.
+    """Add each attacker's scores less their mean, as anyone who holds a whole gallery can, without labels.
 
-    One who holds a whole gallery can take that tilt out, and needs no labels to.
+    Templates are less noisy than the rows that an attacker learnt from, which can tilt all its scores one way.
     """
     return scores | {f"{name} (centred)": values - values.mean(0) for name, values in scores.items()}
 
@@ -65,25 +61,25 @@ class Albums:
 
     @classmethod
     def among(cls, truth: np.ndarray, groups: np.ndarray) -> "Albums | None":
-        """None if too few people have several rows."""
+        """Find the albums, or return None if too few people have several rows."""
         keys = groups * (truth.max() + 1) + truth
         _, own, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         rows = np.flatnonzero(sizes[own] > 1)
         _, places, album = np.unique(keys[rows], return_index=True, return_inverse=True)
         first = rows[places]
-        if len(first) < LEAST_PEOPLE or len(np.unique(truth[first])) < 2:
+        if len(first) < _LEAST_PEOPLE or len(np.unique(truth[first])) < 2:
             return None
         return cls(rows, album, first, truth[first], groups[first])
 
     def templates(self, z: np.ndarray, blocks: int) -> np.ndarray:
-        """One for each album. An attacker who learns from single rows scales it to their usual length."""
+        """Pool each album as a gallery does. An attacker who learns from single rows scales it to their length."""
         place = place_in_group(self.album)
         used = place < PHOTOS_PER_PERSON
         photos = np.zeros((len(self.first), place[used].max() + 1, z.shape[1]), z.dtype)
         photos[self.album[used], place[used]] = z[self.rows[used]]
         return np.asarray(pooled(photos, blocks=blocks) * np.median(np.linalg.norm(z, axis=1)))
 
-    def _reading(self, scores: Scores, classes: list[str], known_people: np.ndarray, most: int) -> SeveralPhotos:
+    def _result(self, scores: Scores, classes: list[str], known_people: np.ndarray, most: int) -> SeveralPhotos:
         best = examined(self.truth, scores, classes, self.people, known_people)
         photos = np.bincount(self.album).clip(max=most).mean()
         return SeveralPhotos(**best.measured(), people=len(self.first), mean_photos=photos)
@@ -92,53 +88,20 @@ class Albums:
         totals = {name: np.zeros_like(values[self.first]) for name, values in of_rows.items()}
         for name, values in of_rows.items():
             np.add.at(totals[name], self.album, values[self.rows])
-        return self._reading(totals, classes, known_people, len(self.rows))
+        return self._result(totals, classes, known_people, len(self.rows))
 
     def read_as_templates(
         self, of_templates: Scores, of_rows: Scores, classes: list[str], known_people: np.ndarray
     ) -> Template:
-        found = self._reading(_also_centred(of_templates), classes, known_people, PHOTOS_PER_PERSON)
+        found = self._result(_also_centred(of_templates), classes, known_people, PHOTOS_PER_PERSON)
         of_first = {name: values[self.first] for name, values in of_rows.items() if name in of_templates}
         return Template(**found.measured(), one_photo=strongest(self.truth, _also_centred(of_first))[1])
 
 
-class SecondData(AttackResult):
-    rows: int
-    several_photos: SeveralPhotos | None
-    template: Template | None = None
-
-
-class Scenarios(Result):
-    several_photos: SeveralPhotos | None = None
-    template: Template | None = None
-    second_data: SecondData | None = None
-    repeated_releases: RepeatedReleases | None = None
-
-    def better_placed(self) -> dict[str, AttackResult]:
-        """The readings that were made, by what the attacker does."""
-        second = self.second_data
-        readings = {
-            f"averaging {REPEATS} releases of each row": self.repeated_releases,
-            "combining several photos of a person": self.several_photos,
-            "holding a template pooled from a person's photos": self.template,
-            "on the second data set": second,
-            "combining several photos on the second data set": second and second.several_photos,
-            "holding a pooled template on the second data set": second and second.template,
-        }
-        return {way: one for way, one in readings.items() if one}
-
-
-class BesideHeadline(Scenarios, AttackResult):
-    pass
-
-
-ByAttribute = dict[str, BesideHeadline]
-
-
 def _scores_in_second_data(
-    vectors: Representation, name: str, rows: np.ndarray, albums: Albums | None
+    vectors: AuditedVectors, name: str, rows: np.ndarray, albums: Albums | None
 ) -> tuple[Scores, Scores]:
-    """Of these rows and of their templates, by attackers carried over from the first data set or trained inside."""
+    """Score these rows and their templates, by attackers carried over from the first data set or trained inside."""
     part = vectors.data.parts["second"]
     classes = len(part.labels[name].classes)
     z = vectors.for_attackers["second"][rows]
@@ -146,7 +109,7 @@ def _scores_in_second_data(
         z = np.concatenate([z, albums.templates(z, vectors.blocks)])
     sources = rows if albums is None else np.concatenate([rows, rows[albums.first]])
     is_template = np.arange(len(z)) >= len(rows)
-    carried = attack(vectors.views.asking(z), vectors.data.parts["attack"].labels[name].codes, classes, QUICK)
+    carried = attack(vectors.views.asking(z), vectors.data.attack.labels[name].codes, classes, QUICK)
     scores = {f"{attacker} (first data set)": values for attacker, values in carried.items()}
     scores |= cross_validated(
         z,
@@ -163,7 +126,7 @@ def _scores_in_second_data(
     return of_rows, {attacker: values[is_template] for attacker, values in scores.items()}
 
 
-def _second_data_set(vectors: Representation, name: str, first_people: np.ndarray) -> SecondData | None:
+def _second_data_set(vectors: AuditedVectors, name: str, first_people: np.ndarray) -> SecondData | None:
     part = vectors.data.parts["second"]
     classes = len(part.labels[name].classes)
     is_labelled = part.labels[name].codes != MISSING
@@ -187,41 +150,24 @@ def _second_data_set(vectors: Representation, name: str, first_people: np.ndarra
     )
 
 
-def _several_photos(attribute: Attribute, known_people: np.ndarray) -> Scenarios:
-    albums = Albums.among(attribute.truth, attribute.people)
-    if albums is None:
-        return Scenarios(several_photos=None)
-    found = Scenarios(several_photos=albums.added_up(attribute.scores, attribute.classes, known_people))
-    vectors = attribute.side.vectors
-    if vectors.arrays["test"].ndim > 2:  # no gallery pools pixels
-        return found
-    templates = vectors.views.asking(albums.templates(vectors.features["test"], vectors.blocks))
-    scores = attribute.side.campaigns.scores(vectors, attribute.name, SIDE, templates)
-    return found.replace(template=albums.read_as_templates(scores, attribute.scores, attribute.classes, known_people))
-
-
-def _measure(attribute: Attribute) -> Scenarios:
-    side = attribute.side
-    known_people = side.campaigns.known_people(attribute.name)
-    found = _several_photos(attribute, known_people)
-    if "second" in side.vectors.arrays and attribute.name in side.data.parts["second"].labels:
-        found = Scenarios(**found.measured(), second_data=_second_data_set(side.vectors, attribute.name, known_people))
-    if side.averaged_releases is not None:
-        best = side.side_reading(attribute.name, side.averaged_releases)
-        found = Scenarios(**found.measured(), repeated_releases=RepeatedReleases(**best.measured(), releases=REPEATS))
+def _measure(vectors: AuditedVectors, name: str, scores: Scores, found: Leakage) -> Leakage:
+    data = vectors.data
+    known_people = data.known_people(name)
+    albums = Albums.among(data.test.labels[name].codes, data.test.groups)
+    found = found.replace(several_photos=albums and albums.added_up(scores, found.classes, known_people))
+    if albums and vectors.arrays["test"].ndim == 2:  # no gallery pools pixels
+        templates = vectors.views.asking(albums.templates(vectors.features["test"], vectors.blocks))
+        of_templates = vectors.suite(name).scores(templates, SIDE)
+        found = found.replace(template=albums.read_as_templates(of_templates, scores, found.classes, known_people))
+    if "second" in data.parts and name in data.parts["second"].labels:
+        found = found.replace(second_data=_second_data_set(vectors, name, known_people))
+    if vectors.averaged_releases is not None:
+        averaged = vectors.side_attack(name, vectors.averaged_releases)
+        found = found.replace(repeated_releases=RepeatedReleases(**averaged.measured(), releases=REPEATS))
     return found
 
 
-def _other_populations(found: SectionResults[ByAttribute]) -> str:
-    readings = [
-        f"{name} is read at {one.second_data.strongest:.1%}" for name, one in found.final.items() if one.second_data
-    ]
-    if not readings:
-        return "None was measured. Expect more to leak there."
-    return f"In the second data set, {'; '.join(readings)}."
-
-
-def _several_records(found: SectionResults[ByAttribute]) -> Iterator[str]:
+def _several_records(found: ByAttribute) -> Iterator[str]:
     for name, scenarios in found.final.items():
         for way, one in scenarios.better_placed().items():
             if isinstance(one, Template):
@@ -231,7 +177,7 @@ def _several_records(found: SectionResults[ByAttribute]) -> Iterator[str]:
                 )
             elif one is not scenarios.second_data:
                 yield f"An attacker {way} reads {name} at {one.strongest:.1%}."
-    for linked in found.by(linkage.SECTION).final.values():
+    for linked in found.audit.final.linkage.values():
         if repeated := linked.repeated_releases:
             yield (
                 f"An attacker averaging {repeated.releases} releases of each row links people at a TMR of "
@@ -239,14 +185,16 @@ def _several_records(found: SectionResults[ByAttribute]) -> Iterator[str]:
             )
 
 
-def _lines(found: SectionResults[ByAttribute]) -> Iterator[Line]:
-    yield not_hidden("Other populations.", _other_populations(found))
-    several = " ".join(_several_records(found)) or _NOT_MEASURED
-    yield not_hidden("Several records of one person.", several)
+def _lines(found: ByAttribute) -> Iterator[Line]:
+    results = {name: one.second_data for name, one in found.final.items() if one.second_data}
+    scores = "; ".join(f"{name} is read at {one.strongest:.1%}" for name, one in results.items())
+    text = f"In the second data set, {scores}." if scores else "None was measured. Expect more to leak there."
+    yield not_hidden("Other populations.", text)
+    yield not_hidden("Several records of one person.", " ".join(_several_records(found)) or _NOT_MEASURED)
 
 
-def _readings(key: str, scenarios: BesideHeadline, releases_are_alike: bool) -> dict[str, AttackResult]:
-    """Those that a limit covers, by the part of the rows that they were scored on."""
+def _covered(key: str, scenarios: Leakage, releases_are_alike: bool) -> dict[str, AttackResult]:
+    """Return the results that a limit covers, by the part of the rows that they were scored on."""
     second = scenarios.second_data
     by_key: dict[str, dict[str, AttackResult | None]] = {
         "several_photos": {"test": scenarios.several_photos, "second": second and second.several_photos},
@@ -258,17 +206,17 @@ def _readings(key: str, scenarios: BesideHeadline, releases_are_alike: bool) -> 
     return {part: one for part, one in by_key[key].items() if one}
 
 
-def _judged(key: str, subject: str, name: str, found: SectionResults[ByAttribute], limit: float) -> Iterator[Check]:
-    raw = _readings(key, found.before[name], releases_are_alike=True) if found.before else {}
-    for part, one in _readings(key, found.final[name], found.releases_are_alike).items():
-        unmet = [*about_attribute(found, name, limit), *about_rows(found, part)]
+def _judged(key: str, subject: str, name: str, found: ByAttribute, limit: float) -> Iterator[Check]:
+    raw = _covered(key, found.before[name], releases_are_alike=True) if found.before else {}
+    for part, one in _covered(key, found.final[name], found.audit.releases_are_alike).items():
+        unmet = [*about_attribute(found.audit, name, limit), *about_rows(found.audit, part)]
         people = "people with several rows" if isinstance(one, SeveralPhotos) else "people"
         who = f"test {people}" if part == "test" else f"{people} in the second data set"
         check = judge_attack(subject, one, limit, raw.get(part), unmet, who)
         yield check if part == "test" else qualified(check, "in the second data set")
 
 
-def _checks(key: str, found: SectionResults[ByAttribute], limit: float) -> Iterator[Check]:
+def _checks(key: str, found: ByAttribute, limit: float) -> Iterator[Check]:
     for name in found.final:
         subject = f"{name} ({SCENARIOS[key]})"
         checks = list(_judged(key, subject, name, found, limit))
@@ -277,23 +225,22 @@ def _checks(key: str, found: SectionResults[ByAttribute], limit: float) -> Itera
         yield worst_of(checks) if checks else unmeasured(subject, f"{_REMEDIES[key]}, and leave out --quick")
 
 
-def _limit(key: str) -> Limit[ByAttribute]:
-    def has_anything_to_cover(found: SectionResults[ByAttribute]) -> bool:
-        return not (key == "repeated_releases" and found.releases_are_alike)
+def _limit(key: str) -> Limit[dict[str, Leakage]]:
+    def has_anything_to_cover(audit: Findings) -> bool:
+        return not (key == "repeated_releases" and audit.releases_are_alike)
 
     return Limit(f"leakage.{key}", ABOVE_CHANCE, partial(_checks, key), SCENARIOS[key], has_anything_to_cover)
 
 
-def _measured_on(found: SectionResults[ByAttribute]) -> Iterator[FigureSource]:
+def _measured_on(found: ByAttribute) -> Iterator[FigureSource]:
     if any(scenarios.second_data for scenarios in found.final.values()):
         yield FigureSource(figures="Leakage in the second data set", fitted_on=["attack", "second"], scored_on="second")
 
 
-SECTION = Section[ByAttribute](
+BETTER_PLACED = Section(
     name="scenarios",
     inside="leakage",
     order=50,
-    result=ByAttribute,
     is_slow=True,
     measure_attribute=_measure,
     lines=_lines,

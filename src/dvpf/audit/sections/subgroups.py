@@ -1,100 +1,131 @@
-"""How well an attribute is read within each class of the other label columns."""
+"""Where a leak is worse than its average: known people, confident guesses, and the classes of other columns."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
+from dvpf.attacks.base import Scores
 from dvpf.attacks.limits import judge_attack, qualified, undecided, unmeasured, worst_of
 from dvpf.attacks.preconditions import UnmetPrecondition
-from dvpf.attacks.results import AttackResult, Check, Result
+from dvpf.attacks.results import AttackResult, Check
 from dvpf.attacks.scoring import examined, people_per_class
 from dvpf.attacks.suite import attack
-from dvpf.audit.data import MOST_SUBGROUPS
-from dvpf.audit.evidence import Attribute
+from dvpf.audit.data import MOST_SUBGROUPS, AuditData
+from dvpf.audit.measurements import Leakage, MostConfident, PartOfRows, SmallSubgroup, Strangers, Subgroup
 from dvpf.audit.preconditions import about_attribute, about_skipped_columns
-from dvpf.audit.section import ABOVE_CHANCE, Limit, Section, SectionResults
-from dvpf.audit.sections.breakdown import LEAST_ROWS, NOTABLE_GAIN, PartOfRows
-from dvpf.audit.wording import SCENARIOS
+from dvpf.audit.section import ABOVE_CHANCE, SCENARIOS, ByAttribute, Limit, Section
+from dvpf.audit.vectors import AuditedVectors
 
+_LEAST_ROWS = 30
+_CONFIDENT_SHARE = 0.05
+_LEAST_CONFIDENT_ROWS = 10
 # The headline's attackers learn what holds for most rows, and may miss a subgroup that leaks in a way of its own.
 _OWN_ATTACKERS = ("linear", "quadratic")
 _LEAST_PEOPLE_TO_BE_NAMED_WORST = 100
 _LEAST_PEOPLE_PER_CLASS = 10
 
 
-class Subgroup(PartOfRows):
-    column: str
-    name: str
+def _is_readable(truth: np.ndarray) -> bool:
+    return len(truth) >= _LEAST_ROWS and len(np.unique(truth)) > 1
 
 
-class SmallSubgroup(Result):
-    """With too few test rows to be read, or only one class of the attribute among them."""
-
-    column: str
-    name: str
-    rows: int
-
-
-class Subgroups(Result):
-    worst_subgroup: Subgroup | None = None  # of those with enough people
-    subgroups: list[Subgroup] = []
-    small_subgroups: list[SmallSubgroup] = []
-    not_broken_down_by: list[str] = []  # label columns with too many classes
+def _read_part(data: AuditData, name: str, scores: Scores, inside: np.ndarray) -> PartOfRows | None:
+    """Score the attackers on some of the test rows, or return None if those are too few."""
+    labels = data.test.labels[name]
+    truth = labels.codes[inside]
+    if not _is_readable(truth):
+        return None
+    scores = {attacker: values[inside] for attacker, values in scores.items()}
+    found = examined(truth, scores, labels.classes, data.test.groups[inside], data.known_people(name))
+    return PartOfRows(**found.measured(), rows=len(truth))
 
 
-ByAttribute = dict[str, Subgroups]
+def _most_confident(truth: np.ndarray, scores: Scores) -> MostConfident | None:
+    """Score each attacker on the rows of which it is surest, since it need not guess about everyone."""
+    count = int(_CONFIDENT_SHARE * len(truth))
+    if count < _LEAST_CONFIDENT_ROWS:
+        return None
+    accuracies = {}
+    for name, values in scores.items():
+        second, first = np.partition(values, -2, axis=1)[:, -2:].T
+        surest = np.argsort(second - first, kind="stable")[:count]
+        accuracies[name] = float((values[surest].argmax(1) == truth[surest]).mean())
+    best = max(accuracies, key=accuracies.__getitem__)
+    return MostConfident(share=_CONFIDENT_SHARE, rows=count, accuracy=accuracies[best], attacker=best)
 
 
-def _members(attribute: Attribute) -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
-    """Each subgroup's column and name, and which of the attack and the test rows are in it."""
-    data = attribute.side.data
+def _measure_breakdown(vectors: AuditedVectors, name: str, scores: Scores, found: Leakage) -> Leakage:
+    data = vectors.data
+    strangers = _read_part(data, name, scores, vectors.raw.strangers)
+    told_by: Literal["identity", "similarity"] = "identity" if data.knows_identities else "similarity"
+    return found.replace(
+        strangers=strangers and Strangers(**strangers.measured(), told_by=told_by),
+        known_people=_read_part(data, name, scores, ~vectors.raw.strangers),
+        most_confident=_most_confident(data.test.labels[name].codes, scores),
+    )
+
+
+def _stranger_checks(found: ByAttribute, limit: float) -> Iterator[Check]:
+    for name, final in found.final.items():
+        subject = f"{name} ({SCENARIOS['strangers']})"
+        raw = found.before[name].strangers if found.before else None
+        if final.strangers is None:
+            yield unmeasured(subject, "give a few hundred test people who are not among the attack rows")
+        else:
+            unmet = about_attribute(found.audit, name, limit)
+            yield judge_attack(subject, final.strangers, limit, raw, unmet, "test people who are strangers")
+
+
+def _members(data: AuditData, attribute: str) -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
+    """Yield each subgroup's column and name, and which of the attack and the test rows are in it."""
     known_columns = data.subgroups("attack", with_utility=True)
     for column, labels in data.subgroups("test", with_utility=True).items():
-        for code, name in enumerate(labels.classes if column != attribute.name else ()):
+        for code, name in enumerate(labels.classes if column != attribute else ()):
             yield column, name, known_columns[column].codes == code, labels.codes == code
 
 
-def _read_within(attribute: Attribute, known: np.ndarray, inside: np.ndarray) -> AttackResult:
-    side = attribute.side
-    truth = attribute.truth[inside]
-    labels = side.data.parts["attack"].labels[attribute.name].codes[known]
-    scores = {name: values[inside] for name, values in attribute.scores.items()}
-    if len(labels) >= LEAST_ROWS:
-        views = side.vectors.views.knowing(known).asking(side.vectors.features["test"][inside])
-        own = attack(views, labels, len(attribute.classes), _OWN_ATTACKERS)
-        scores |= {f"{name} (within the subgroup)": values for name, values in own.items()}
-    is_possible = np.isin(np.arange(len(attribute.classes)), truth)  # chance counts only the classes that are there
-    scores = {name: np.where(is_possible, values, -np.inf) for name, values in scores.items()}
-    known_people = side.campaigns.known_people(attribute.name, known)
-    return examined(truth, scores, attribute.classes, attribute.people[inside], known_people)
-
-
-def _has_enough_people(attribute: Attribute, inside: np.ndarray) -> bool:
-    people = people_per_class(attribute.truth[inside], attribute.people[inside], len(attribute.classes))
-    return people.sum() >= _LEAST_PEOPLE_TO_BE_NAMED_WORST and people[people > 0].min() >= _LEAST_PEOPLE_PER_CLASS
+def _read_within(
+    vectors: AuditedVectors, name: str, scores: Scores, known: np.ndarray, inside: np.ndarray
+) -> AttackResult:
+    data = vectors.data
+    classes = data.test.labels[name].classes
+    truth = data.test.labels[name].codes[inside]
+    scores = {attacker: values[inside] for attacker, values in scores.items()}
+    if known.sum() >= _LEAST_ROWS:
+        views = vectors.views.knowing(known).asking(vectors.features["test"][inside])
+        own = attack(views, data.attack.labels[name].codes[known], len(classes), _OWN_ATTACKERS)
+        scores |= {f"{attacker} (within the subgroup)": values for attacker, values in own.items()}
+    is_possible = np.isin(np.arange(len(classes)), truth)  # chance counts only the classes that are there
+    scores = {attacker: np.where(is_possible, values, -np.inf) for attacker, values in scores.items()}
+    return examined(truth, scores, classes, data.test.groups[inside], data.known_people(name, known))
 
 
 def _sure_excess(subgroup: Subgroup) -> float:
-    """Less the margin of error, or the smallest subgroup would usually be the worst by luck."""
+    """Return its excess less the margin of error, or the smallest subgroup would usually be the worst by luck."""
     return subgroup.excess - ((subgroup.at_most or 1) - subgroup.strongest)
 
 
-def _measure(attribute: Attribute) -> Subgroups:
+def _measure_subgroups(vectors: AuditedVectors, attribute: str, scores: Scores, found: Leakage) -> Leakage:
+    data = vectors.data
     read = []
     small = []
     candidates = []
-    for column, name, known, inside in _members(attribute):
-        rows = int(inside.sum())
-        if rows < LEAST_ROWS or len(np.unique(attribute.truth[inside])) < 2:
-            small.append(SmallSubgroup(column=column, name=name, rows=rows))
+    for column, name, known, inside in _members(data, attribute):
+        truth = data.test.labels[attribute].codes[inside]
+        if not _is_readable(truth):
+            small.append(SmallSubgroup(column=column, name=name, rows=len(truth)))
             continue
-        subgroup = Subgroup(**_read_within(attribute, known, inside).measured(), rows=rows, column=column, name=name)
-        read.append(subgroup)
-        if _has_enough_people(attribute, inside) or subgroup.is_above_chance:
-            candidates.append(subgroup)
-    data = attribute.side.data
-    broken_down = {attribute.name, *data.subgroups("test")}
-    return Subgroups(
+        result = _read_within(vectors, attribute, scores, known, inside)
+        read.append(Subgroup(**result.measured(), rows=len(truth), column=column, name=name))
+        people = people_per_class(truth, data.test.groups[inside], len(found.classes))
+        is_large = (
+            people.sum() >= _LEAST_PEOPLE_TO_BE_NAMED_WORST and min(people[people > 0]) >= _LEAST_PEOPLE_PER_CLASS
+        )
+        if is_large or result.is_above_chance:
+            candidates.append(read[-1])
+    broken_down = {attribute, *data.subgroups("test")}
+    return found.replace(
         worst_subgroup=max(candidates, key=_sure_excess, default=None),
         subgroups=read,
         small_subgroups=small,
@@ -102,36 +133,25 @@ def _measure(attribute: Attribute) -> Subgroups:
     )
 
 
-def sentences(found: Subgroups, headline: AttackResult) -> Iterator[str]:
-    worst = found.worst_subgroup
-    if worst and worst.excess > headline.excess + NOTABLE_GAIN:
-        yield f"Within {worst.column} {worst.name!r} it scores {worst.strongest:.1%}."
-
-
-def _left_out(found: SectionResults[ByAttribute], name: str) -> Iterator[UnmetPrecondition]:
-    yield from about_skipped_columns(found)
-    for column in found.final[name].not_broken_down_by:
-        yield UnmetPrecondition(
-            f"the column {column!r} has over {MOST_SUBGROUPS} classes", "merge the classes of that column"
-        )
-
-
 def _unread(subject: str, small: SmallSubgroup) -> Check:
-    if small.rows < LEAST_ROWS:
+    if small.rows < _LEAST_ROWS:
+        finding = f"it has only {small.rows} test rows"
         remedy = "give about a hundred test people of that subgroup or more, or merge it with another"
-        doubt = UnmetPrecondition(f"it has only {small.rows} test rows", remedy)
     else:
-        doubt = UnmetPrecondition(
-            "its test rows have only one class", "merge that subgroup with another, or drop its column"
-        )
-    return undecided(subject, f"within {small.column} {small.name!r} is covered by the limit", [doubt])
+        finding = "its test rows have only one class"
+        remedy = "merge that subgroup with another, or drop its column"
+    statement = f"within {small.column} {small.name!r} is covered by the limit"
+    return undecided(subject, statement, [UnmetPrecondition(finding, remedy)])
 
 
-def _check(found: SectionResults[ByAttribute], name: str, limit: float) -> Check:
+def _subgroup_check(found: ByAttribute, name: str, limit: float) -> Check:
     subject = f"{name} ({SCENARIOS['worst_subgroup']})"
     final = found.final[name]
     raw = {(one.column, one.name): one for one in found.before[name].subgroups} if found.before else {}
-    unmet = [*about_attribute(found, name, limit), *_left_out(found, name)]
+    unmet = [*about_attribute(found.audit, name, limit), *about_skipped_columns(found.audit)]
+    for column in final.not_broken_down_by:
+        finding = f"the column {column!r} has over {MOST_SUBGROUPS} classes"
+        unmet.append(UnmetPrecondition(finding, "merge the classes of that column"))
     checks = []
     for one in sorted(final.subgroups, key=lambda one: one.chance - (one.at_most or 1)):
         check = judge_attack(subject, one, limit, raw.get((one.column, one.name)), unmet, "test people of that group")
@@ -140,21 +160,26 @@ def _check(found: SectionResults[ByAttribute], name: str, limit: float) -> Check
     if not checks:
         return unmeasured(subject, f"give rows with another label column of at most {MOST_SUBGROUPS} classes")
     worst = worst_of(checks)
-    others = sum(check.outcome != "passed" for check in checks) - 1
-    return (
-        worst.replace(reason=f"{worst.reason} ({others} more of {len(checks)} did not pass)") if others > 0 else worst
-    )
+    if (others := sum(check.outcome != "passed" for check in checks) - 1) > 0:
+        return worst.replace(reason=f"{worst.reason} ({others} more of {len(checks)} did not pass)")
+    return worst
 
 
-def _checks(found: SectionResults[ByAttribute], limit: float) -> list[Check]:
-    return [_check(found, name, limit) for name in found.final]
+def _subgroup_checks(found: ByAttribute, limit: float) -> list[Check]:
+    return [_subgroup_check(found, name, limit) for name in found.final]
 
 
-SECTION = Section[ByAttribute](
+BREAKDOWN = Section(
+    name="breakdown",
+    inside="leakage",
+    order=40,
+    measure_attribute=_measure_breakdown,
+    limits=[Limit("leakage.strangers", ABOVE_CHANCE, _stranger_checks)],
+)
+SUBGROUPS = Section(
     name="subgroups",
     inside="leakage",
     order=45,
-    result=ByAttribute,
-    measure_attribute=_measure,
-    limits=[Limit("leakage.worst_subgroup", ABOVE_CHANCE, _checks, SCENARIOS["worst_subgroup"])],
+    measure_attribute=_measure_subgroups,
+    limits=[Limit("leakage.worst_subgroup", ABOVE_CHANCE, _subgroup_checks, SCENARIOS["worst_subgroup"])],
 )

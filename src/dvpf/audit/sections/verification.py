@@ -7,12 +7,11 @@ from pydantic import BeforeValidator
 
 from dvpf.attacks.limits import judge_floor, qualified, undecided, unmeasured, worst_of
 from dvpf.attacks.preconditions import UnmetPrecondition, roughly
-from dvpf.attacks.results import Check, Result
-from dvpf.audit.evidence import Side
-from dvpf.audit.measurements import GroupErrors, VerificationRates
+from dvpf.attacks.results import Check
+from dvpf.audit.measurements import Measurements, Utility, VerificationRates
 from dvpf.audit.preconditions import about_rows
-from dvpf.audit.record import FigureSource
-from dvpf.audit.section import SHARE, Limit, Section, SectionResults
+from dvpf.audit.section import COST_TO_UTILITY, SHARE, FigureSource, Limit, Section, SectionResults, one_in, with_raw
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.audit.verification import (
     FALSE_ALARMS,
     FALSE_MATCH_RATES,
@@ -20,49 +19,35 @@ from dvpf.audit.verification import (
     verify_protocol,
     with_group_errors,
 )
-from dvpf.audit.wording import COST_TO_UTILITY, one_in, with_raw
 
 _HEADLINE_RATES = ("1e-3", "1e-4", "1e-5")
 _FALSE_MATCHES_FOR_A_BOUND = 3  # with fewer expected, even the strictest threshold may let more through
 _PAIRED_PEOPLE = "people with several rows"
 
 
-class Verified(Result):
-    verification: VerificationRates | None = None  # of all pairs of rows with identities
-    protocol: VerificationRates | None = None  # of a standard list of pairs
-
-    def scored_pairs(self) -> dict[str, VerificationRates]:
-        both = {"verification": self.verification, "protocol": self.protocol}
-        return {key: scored for key, scored in both.items() if scored}
-
-    def group_errors(self) -> dict[str, dict[str, GroupErrors]]:
-        return (self.verification.groups if self.verification else None) or {}
-
-
-def _measure(side: Side) -> Verified:
-    data = side.data
-    features = side.vectors.features
-    compare = side.vectors.compare
-    found = {}
-    identities = data.parts["verification"].identities if "verification" in features else None
+def _measure(vectors: AuditedVectors, found: Measurements) -> Utility:
+    data = vectors.data
+    utility = found.utility
+    identities = data.parts["verification"].identities if "verification" in data.parts else None
     if identities is not None:
-        z = features["verification"]
-        scored = verify_identities(z, identities, compare)
-        found["verification"] = with_group_errors(scored, z, identities, data.subgroups("verification"), compare)
+        z = vectors.features["verification"]
+        scored = verify_identities(z, identities, vectors.compare)
+        scored = with_group_errors(scored, z, identities, data.subgroups("verification"), vectors.compare)
+        utility = utility.replace(verification=scored)
     if data.protocol is not None:
-        found["protocol"] = verify_protocol(features["protocol"], data.protocol, side.vectors.blocks)
-    return Verified(**found)
+        utility = utility.replace(protocol=verify_protocol(vectors.features["protocol"], data.protocol, vectors.blocks))
+    return utility
 
 
 def _shown_rates(scored: VerificationRates) -> list[str]:
-    """The usual false match rate, and the strictest that the pairs allow."""
+    """Return the usual false match rate, and the strictest that the pairs allow."""
     measured = [fmr for fmr in _HEADLINE_RATES if scored.at_fmr[fmr].tmr is not None]
     if measured:
         return list(dict.fromkeys([measured[0], measured[-1]]))
     return [scored.usual_rate] if scored.usual_rate else []
 
 
-def headlines(found: Verified) -> dict[str, float]:
+def matching_headlines(found: Utility) -> dict[str, float]:
     rows = {}
     for scored in found.scored_pairs().values():
         for fmr in _shown_rates(scored):
@@ -74,7 +59,7 @@ def headlines(found: Verified) -> dict[str, float]:
     return rows
 
 
-def sentences(found: Verified, before: Verified | None) -> Iterator[str]:
+def matching_sentences(found: Utility, before: Utility | None) -> Iterator[str]:
     pairs = found.scored_pairs()
     if not pairs:
         return
@@ -115,24 +100,25 @@ def _by_measured_rate(floors: object) -> dict[str, object]:
     return by_rate
 
 
-def _tmr_check(found: SectionResults[Verified], part: str, fmr: str, floor: float) -> Check:
+_FloorsByRate = Annotated[dict[str, SHARE], BeforeValidator(_by_measured_rate)]
+
+
+def _tmr_check(found: SectionResults[Utility], part: str, fmr: str, floor: float) -> Check:
     subject = f"TMR at FMR {fmr}"
     scored = found.final.scored_pairs()[part]
     point = scored.at_fmr[fmr]
     if point.tmr is not None and (point.interval or point.tmr < floor):
-        unmet = about_rows(found, part)
-        who = _PAIRED_PEOPLE
-        return judge_floor(subject, point.tmr, floor, point.interval, people=scored.people, who=who, unmet=unmet)
+        unmet = list(about_rows(found.audit, part))
+        return judge_floor(subject, point.tmr, floor, point.interval, scored.people, unmet, _PAIRED_PEOPLE)
     lacking = _FALSE_MATCHES_FOR_A_BOUND / float(fmr) - scored.impostor_pairs
     remedy = f"give about {roughly(lacking)} more impostor pairs with --verification"
     if point.tmr is None:
         return unmeasured(subject, remedy)
-    return undecided(
-        subject, f"is {point.tmr:.1%}", [UnmetPrecondition("too few impostor pairs set its threshold", remedy)]
-    )
+    unmet = [UnmetPrecondition("too few impostor pairs set its threshold", remedy)]
+    return undecided(subject, f"is {point.tmr:.1%}", unmet)
 
 
-def _tmr_checks(found: SectionResults[Verified], floors: Mapping[str, float]) -> Iterator[Check]:
+def _tmr_checks(found: SectionResults[Utility], floors: Mapping[str, float]) -> Iterator[Check]:
     pairs = found.final.scored_pairs()
     for fmr, floor in floors.items():
         if not pairs:
@@ -144,33 +130,29 @@ def _tmr_checks(found: SectionResults[Verified], floors: Mapping[str, float]) ->
         yield worst_of([qualified(checks[part], f"({pairs[part].protocol})") for part in able or pairs])
 
 
-def _open_set_checks(found: SectionResults[Verified], floor: float) -> Iterator[Check]:
+def _open_set_checks(found: SectionResults[Utility], floor: float) -> Iterator[Check]:
     subject = "open-set identification"
     search = found.final.verification.open_set if found.final.verification else None
     if search is None or (search.interval is None and search.identified >= floor):
         yield unmeasured(subject, f"give {_FALSE_MATCHES_FOR_A_BOUND / FALSE_ALARMS:.0f} rows with identities or more")
-        return
-    unmet = about_rows(found, "verification")
-    who = _PAIRED_PEOPLE
-    yield judge_floor(subject, search.identified, floor, search.interval, people=search.people, who=who, unmet=unmet)
+    else:
+        unmet = about_rows(found.audit, "verification")
+        yield judge_floor(subject, search.identified, floor, search.interval, search.people, unmet, _PAIRED_PEOPLE)
 
 
-def _measured_on(found: SectionResults[Verified]) -> Iterator[FigureSource]:
+def _measured_on(found: SectionResults[Utility]) -> Iterator[FigureSource]:
     for part, scored in found.final.scored_pairs().items():
         yield FigureSource(figures=f"Matching ({scored.protocol})", fitted_on=[], scored_on=part)
 
 
-SECTION = Section[Verified](
+VERIFICATION = Section(
     name="verification",
     inside="utility",
     order=130,
-    result=Verified,
     measure=_measure,
     measured_on=_measured_on,
     limits=[
-        Limit(
-            "utility.tmr", Annotated[dict[str, SHARE], BeforeValidator(_by_measured_rate)], _tmr_checks, COST_TO_UTILITY
-        ),
+        Limit("utility.tmr", _FloorsByRate, _tmr_checks, COST_TO_UTILITY),
         Limit("utility.open_set", SHARE, _open_set_checks, COST_TO_UTILITY),
     ],
 )

@@ -1,0 +1,202 @@
+"""The vectors under audit, raw or as a mechanism released them, and the attacks on them that sections share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dvpf.attacks.base import Scores
+from dvpf.attacks.inversion import with_recovered_signs
+from dvpf.attacks.linkage import seem_strangers
+from dvpf.attacks.results import AttackResult, Headline
+from dvpf.attacks.scoring import examined, summarise
+from dvpf.attacks.suite import ROW_HUNGRY, SIDE, AttackSuite, attack, label_scores
+from dvpf.attacks.views import Blinding, Views, as_features
+from dvpf.audit.data import AuditData
+from dvpf.audit.measurements import REPEATS, FunnelMetadata, Measurements
+from dvpf.audit.mechanisms import Arrays, Mechanism
+from dvpf.data.labels import MISSING
+from dvpf.data.stamps import blocks_of
+from dvpf.statistics.comparison import Compare, comparison_for
+from dvpf_gallery.scores import summed
+
+WITH_UNLABELLED = "_with_unlabelled"  # ends the name of an attacker that also used the rows it labelled itself
+_LABELLERS = ("mixture_and_neighbours", "weighted_neighbours")  # the better one first
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which sections run, and which attackers the headline has. None means every attacker."""
+
+    sections: frozenset[str]
+    attackers: tuple[str, ...] | None = None
+
+    def without(self, *sections: str) -> "Scope":
+        return replace(self, sections=self.sections - set(sections))
+
+
+@dataclass(frozen=True)
+class Release:
+    mechanism: Mechanism
+    metadata: FunnelMetadata
+    raw: "AuditedVectors"
+    rng: np.random.Generator  # for further releases
+    unblinded: Arrays | None  # the releases with their signs, if they are blinded
+
+
+class AuditedVectors:
+    """The rows of every part of `data` in one form. The given ones keep their attack suites for all their releases."""
+
+    def __init__(self, data: AuditData, scope: Scope, name: str = "raw", arrays: Arrays | None = None) -> None:
+        self.data = data
+        self.scope = scope
+        self.name = name  # "raw" or "released"
+        self.arrays = arrays or {key: part.table.take(part.rows) for key, part in data.parts.items()}
+        self.release: Release | None = None  # how they were made, if the audit made them
+        self.measured: dict[tuple[str, ...], Measurements] = {}  # by the attributes that were attacked
+        self._suites: dict[str, AttackSuite] = {}
+        self._self_labelled_suites: dict[str, AttackSuite] = {}
+
+    def through(self, mechanism: Mechanism, seed: int) -> "AuditedVectors":
+        rng = np.random.default_rng(seed)  # these releases never leave the audit, so a known seed does no harm
+        arrays = mechanism.release(self.data, self.arrays, rng)
+        metadata = mechanism.describe(self.data, self.arrays, arrays)
+        signed = mechanism.unblinded(self.arrays, arrays, np.random.default_rng(seed)) if mechanism.blocks else None
+        released = AuditedVectors(self.data, self.scope, "released", arrays)
+        released.release = Release(mechanism, metadata, self, rng, signed)
+        return released
+
+    @property
+    def raw(self) -> "AuditedVectors":
+        """The vectors that these were made from, or else these themselves."""
+        return self.release.raw if self.release else self
+
+    @property
+    def blocks(self) -> int:
+        """In how many blocks these rows are blinded; 0 if they are not."""
+        if self.release:
+            return self.release.mechanism.blocks
+        return max(blocks_of(part.table.stamp) for part in self.data.parts.values())
+
+    @property
+    def blinding(self) -> Blinding:
+        return Blinding(self.blocks, has_signs=self.release is not None)
+
+    @property
+    def compare(self) -> Compare:
+        return comparison_for(self.blocks)
+
+    @cached_property
+    def features(self) -> Arrays:
+        return {part: as_features(array) for part, array in self.arrays.items()}
+
+    @property
+    def for_attackers(self) -> Arrays:
+        """The features, with their signs if they are blinded and those can be had. `Views` blinds the rows to read."""
+        return self.release.unblinded if self.release and self.release.unblinded else self.features
+
+    @cached_property
+    def views(self) -> Views:
+        return Views(self.for_attackers["attack"], self.for_attackers["test"], self.blinding)
+
+    def _views_with_unlabelled(self) -> Views:
+        rows = self.for_attackers
+        return Views(np.concatenate([rows["attack"], rows["unlabelled"]]), rows["test"], self.blinding)
+
+    @cached_property
+    def averaged_releases(self) -> Views | None:
+        """The means of several releases of each row, if the scenarios run, and if releases differ and can be had."""
+        release = self.release
+        if release is None or "scenarios" not in self.scope.sections:
+            return None
+        if not release.metadata.is_random or release.metadata.release == "unknown":
+            return None
+        raw = {part: self.raw.arrays[part] for part in ("attack", "test")}
+        draws = [release.mechanism.release(self.data, raw, release.rng) for _ in range(REPEATS)]
+        repeats = (np.stack([as_features(draw[part]) for draw in draws], 1) for part in raw)
+        known, query = (summed(rows, blocks=self.blocks) / REPEATS for rows in repeats)
+        if self.blocks:
+            known = with_recovered_signs(known, self.raw.features["attack"], self.blocks)
+        return Views(known, query, self.blinding)
+
+    @cached_property
+    def strangers(self) -> np.ndarray:
+        """Which test rows are of people whom the attacker does not hold. Ask this of the raw vectors."""
+        data = self.data
+        is_stranger = np.ones(len(data.test.rows), bool)
+        if data.knows_identities:
+            is_stranger = ~np.isin(np.asarray(data.test.identities), np.asarray(data.attack.identities))
+        if "unlabelled" in data.parts or not data.knows_identities:
+            views = self._views_with_unlabelled() if "unlabelled" in data.parts else self.views
+            known, query = views.on_device.white
+            is_stranger &= seem_strangers(query, known[len(data.attack.rows) :] if data.knows_identities else known)
+        return is_stranger
+
+    def suite(self, name: str) -> AttackSuite:
+        """Return a label's attackers, who hold the raw attack rows."""
+        if name not in self.raw._suites:
+            labels = self.data.attack.labels[name]
+            others = [column for other, column in self.data.subgroups("attack").items() if other != name]
+            self.raw._suites[name] = AttackSuite(
+                given=self.raw.views,
+                labels=labels.codes,
+                classes=len(labels.classes),
+                groups=self.data.attack.groups,
+                other_labels=[column.codes.clip(0) for column in others],  # a few may be blank
+                thorough=name in self.data.sensitive,
+            )
+        return self.raw._suites[name]
+
+    def _self_labelled_suite(self, name: str) -> AttackSuite:
+        if name not in self._self_labelled_suites:
+            first = self.suite(name)
+            guessed = label_scores(first, self.features["unlabelled"], _LABELLERS).argmax(1)
+            labels = np.concatenate([first.labels, guessed])
+            suite = AttackSuite(
+                given=self._views_with_unlabelled(), labels=labels, classes=first.classes, thorough=True
+            )
+            self._self_labelled_suites[name] = suite
+        return self._self_labelled_suites[name]
+
+    def with_guessed_signs(self, query: np.ndarray) -> np.ndarray:
+        """Return blinded rows under their likeliest signs. Any label's cells will serve, and so will none."""
+        unlabelled = AttackSuite(given=self.raw.views, labels=np.zeros(len(self.views.known), int), classes=1)
+        return next(iter(self.raw._suites.values()), unlabelled).with_guessed_signs(self.views.asking(query))
+
+    def scores(self, name: str) -> Scores:
+        """Run the headline's attackers against a label, and return their scores for the test rows."""
+        if self.scope.attackers is not None:
+            return self.suite(name).scores(self.views, self.scope.attackers)
+        funnel_cells = self.release.mechanism.cells_of(self.raw.arrays["attack"]) if self.release else None
+        scores = self.suite(name).scores(self.views, funnel_cells=funnel_cells)
+        if "unlabelled" in self.data.parts:
+            suite = self.raw._self_labelled_suite(name)
+            more = suite.scores(self._views_with_unlabelled(), (*ROW_HUNGRY, "whitened_mlp"))
+            scores |= {attacker + WITH_UNLABELLED: values for attacker, values in more.items()}
+        return scores
+
+    def headline(self, name: str, scores: Scores) -> Headline:
+        labels = self.data.test.labels[name]
+        return summarise(labels.codes, scores, labels.classes, self.data.test.groups, self.data.known_people(name))
+
+    def side_attack(self, name: str, views: Views) -> AttackResult:
+        """Run the quicker attackers against a label, in these views of the attack and test rows."""
+        labels = self.data.test.labels[name]
+        scores = self.suite(name).scores(views, SIDE)
+        return examined(labels.codes, scores, labels.classes, self.data.test.groups, self.data.known_people(name))
+
+    def partial_headline(self, name: str) -> Headline | None:
+        """Run the quicker attackers against a label that some rows lack. Return None if a side has only one class."""
+        known = self.data.attack
+        test = self.data.test
+        classes = known.labels[name].classes
+        has = known.labels[name].codes != MISSING
+        asked = test.labels[name].codes != MISSING
+        labels = known.labels[name].codes[has]
+        truth = test.labels[name].codes[asked]
+        if min(len(np.unique(labels)), len(np.unique(truth))) < 2:
+            return None
+        views, raw = (one.views.knowing(has).asking(one.features["test"][asked]) for one in (self, self.raw))
+        scores = attack(views, labels, len(classes), (*SIDE, "full_rank_linear"), groups=known.groups[has], raw=raw)
+        found = summarise(truth, scores, classes, test.groups[asked], self.data.known_people(name, has))
+        return found.replace(unlabelled_rows=int((~asked).sum()), attack_rows=int(has.sum()))
