@@ -64,7 +64,7 @@ def label_columns(tables: Sequence[Table], taken: Sequence[str]) -> tuple[list[s
     if not attacked:
         reasons = "".join(f" {name!r} cannot be attacked, as {why}." for name, why in left_out.items())
         raise DvpfError(
-            f"{joined.name} has no label column to attack; its columns are {listing(_candidates(joined, ()))}.{reasons} "
+    """Return the columns to attack if no attribute is named, and why each of the rest is left out."""
             "Give labels with --labels, or name a column with --sensitive."
         )
     return attacked, left_out
