@@ -10,7 +10,7 @@ from dvpf.data.importers.text import is_number
 from dvpf.data.labels import FACE_COLUMNS, MISSING, Labels, plain_text, read_classes
 from dvpf.data.numbers import read_in_ranges
 from dvpf.data.table import Table, concatenate
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, listing
 
 _FIRST_ROWS = 1000
 _SPLIT_COLUMNS = ("split", "partition", "subset", "fold")
@@ -63,8 +63,9 @@ def label_columns(tables: Sequence[Table], taken: Sequence[str]) -> tuple[list[s
             attacked.append(name)
     if not attacked:
         reasons = "".join(f" {name!r} cannot be attacked, as {why}." for name, why in left_out.items())
+        columns = _candidates(joined, ())
         raise DvpfError(
-            """Return the columns to attack if no attribute is named, and why each of the rest is left out."""
+            f"{joined.name} has no label column to attack; its columns are {listing(columns)}.{reasons} "
             "Give labels with --labels, or name a column with --sensitive."
         )
     return attacked, left_out
