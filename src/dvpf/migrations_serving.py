@@ -6,7 +6,7 @@ from typing import Any
 DATASET_FORMAT = 1
 GENERATION_FORMAT = 1
 # Earlier releases saved these beside a funnel too, so a push may find them in the repository.
-RETIRED_MODULES = ("gaussian_mechanism.py", "input_check.py", "iresnet.py", "portable.py", "vector_funnel.py")
+RETIRED_MODULES = ("gaussian_mechanism", "input_check", "iresnet", "pictures", "portable", "vector_funnel")
 
 
 def method_in(provenance: dict[str, Any], takes_images: bool) -> str | None:

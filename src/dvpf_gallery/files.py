@@ -12,9 +12,8 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from dvpf_gallery.embeddings import EMBEDDING
 from dvpf_gallery.errors import GalleryError, StoreError
-from dvpf_gallery.funnel import Funnel
+from dvpf_gallery.funnel import EMBEDDING, Funnel
 from dvpf_gallery.identities import Identity, key_of, names_of_codes, spelling_of
 
 MAX_WIDTH = 16_384

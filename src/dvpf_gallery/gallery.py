@@ -7,10 +7,9 @@ from numbers import Integral, Real
 from typing import Self
 
 from dvpf_gallery.calibration import FALSE_ALARMS, FMR, find_duplicates, stored_thresholds, threshold_for
-from dvpf_gallery.embeddings import Embeddings
 from dvpf_gallery.enrolment import Enrolment, add_photos, describe
 from dvpf_gallery.errors import GalleryError, NotEnrolledError, warn
-from dvpf_gallery.funnel import SAME_MODEL, Funnel, Releases, releases_of
+from dvpf_gallery.funnel import SAME_MODEL, Embeddings, Funnel, Releases, releases_of
 from dvpf_gallery.identities import Identity, identity_of, key_of, keys_of
 from dvpf_gallery.scores import paired_scores, too_many_hits
 from dvpf_gallery.stores import open_store

@@ -1,1 +1,1 @@
-from dvpf_gallery.embeddings import *  # noqa: F403  # TEMPORARY
+from dvpf_gallery.funnel import *  # noqa: F403  # TEMPORARY

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvpf.attacks.identities.linkage import link
-from dvpf.statistics.comparison import unit
-from dvpf.statistics.matching import HighestImpostors, all_pairs, comparing, pair_scores, rank_one
+from dvpf.statistics.matching import HighestImpostors, all_pairs, comparing, pair_scores, rank_one, unit
 from dvpf_gallery.thresholds import false_matches_allowed, match_threshold
 
 

@@ -10,7 +10,7 @@ from dvpf.data.table import Table, check_comparable
 from dvpf.errors import DvpfError, explaining_memory
 from dvpf.inference.loading import FunnelLike, load_funnel
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.comparison import comparison_for, unit
+from dvpf.statistics.matching import comparison_for, unit
 
 
 def _check_released_by(funnel: FunnelBase, table: Table) -> None:

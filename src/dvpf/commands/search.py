@@ -23,7 +23,7 @@ from dvpf.inference.evidence import evidence_of
 from dvpf.inference.loading import FunnelLike, load_funnel
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import process_device
-from dvpf.statistics.comparison import unit
+from dvpf.statistics.matching import unit
 from dvpf_gallery.calibration import calibrate_search, people_needed_to_search, searches_wanted
 from dvpf_gallery.scores import NOWHERE, TopK, too_many_hits
 from dvpf_gallery.thresholds import Evidence, is_score

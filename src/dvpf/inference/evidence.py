@@ -13,10 +13,9 @@ from dvpf.data.table import Table
 from dvpf.inference.releasing import release_array
 from dvpf.models.funnel import InputCheck, VectorFunnel
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.comparison import comparison_for, score_blocks
-from dvpf.statistics.matching import FIXED_SAME_PERSON_CUT, same_person_cut
+from dvpf.statistics.matching import FIXED_SAME_PERSON_CUT, comparison_for, same_person_cut, score_blocks
 from dvpf.statistics.moments import Principal
-from dvpf_gallery.embeddings import accepted_lengths
+from dvpf_gallery.funnel import accepted_lengths
 from dvpf_gallery.thresholds import Evidence, Impostors, errors_supporting
 
 _MOST_ROWS = 8192

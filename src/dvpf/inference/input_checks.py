@@ -10,7 +10,7 @@ from dvpf.errors import DvpfError, warn
 from dvpf.inference.releasing import in_batches
 from dvpf.models.release import FOREIGN_ROWS, FunnelBase, are_mostly_foreign
 from dvpf.statistics.population import Crowd, find_shift
-from dvpf_gallery.embeddings import SCALE_TOLERANCE, accepted_lengths
+from dvpf_gallery.funnel import SCALE_TOLERANCE, accepted_lengths
 
 _NOTABLE_SCALE = 1.1
 _SHARE_STEPS = 20  # a share is an estimate, so it is given to the nearest 5 %

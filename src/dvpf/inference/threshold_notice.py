@@ -3,8 +3,7 @@
 import numpy as np
 
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.comparison import comparison_for
-from dvpf.statistics.matching import all_pairs
+from dvpf.statistics.matching import all_pairs, comparison_for
 
 CALIBRATION_ROWS = 2000
 _FMR = "1e-3"

@@ -23,7 +23,7 @@ HUB_FOLDER = "last-checkpoint"  # an unfinished run's state, so that another mac
 _FITTED_FILES = [f"{FITTED}/{name}" for name in (CONFIG, "model.safetensors", "notes.json")]
 _CHECKPOINT_FILES = (CHECKPOINT, LOSS_LOG, RECIPE, *_FITTED_FILES)
 _RECORDS = (ATTACHED_AUDIT, LOSS_LOG, RECIPE, RECORD, TRAINING_ROWS)
-_MODULES = {*(path.name for path in Path(models.__file__).parent.glob("[!_]*.py")), *RETIRED_MODULES}
+_MODULES = {*(path.stem for path in Path(models.__file__).parent.glob("[!_]*.py")), *RETIRED_MODULES}
 _SPLITS = ("train.parquet", "validation.parquet", "test.parquet")
 _LONGEST_REASON = 600
 
@@ -93,7 +93,7 @@ def _is_ours(name: str, repo_type: str) -> bool:
     if repo_type == "dataset":
         return name in _SPLITS
     folder, _, file = name.rpartition("/")
-    is_code = file in _MODULES
+    is_code = file.endswith(".py") and file.removesuffix(".py") in _MODULES
     if not folder:
         return is_code or file in _RECORDS
     if folder in AUXILIARY:

@@ -1,1 +1,1 @@
-from dvpf.statistics.comparison import *  # noqa: F403  # TEMPORARY
+from dvpf.statistics.matching import *  # noqa: F403  # TEMPORARY

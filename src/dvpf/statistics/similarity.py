@@ -5,8 +5,7 @@ import torch
 from scipy.stats import spearmanr
 
 from dvpf.data.splits import subsample
-from dvpf.statistics.comparison import Compare, cosine, nearest
-from dvpf.statistics.matching import all_pairs, pair_scores
+from dvpf.statistics.matching import Compare, all_pairs, cosine, nearest, pair_scores
 
 LEAST_ROWS = 50  # for `are_related`
 _SURE = 5.0  # standard deviations above what a wrong pairing gives
