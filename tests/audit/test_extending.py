@@ -11,9 +11,9 @@ from package_copy import copy_of_the_package
 from support import ROOT, people, python
 
 NEW_SECTION = """
-from dvpf.attacks.limits import judge_floor
+from dvpf.attacks.limits import SHARE, judge_floor
 from dvpf.attacks.results import Result
-from dvpf.audit.section import SHARE, Limit, Section, not_hidden
+from dvpf.audit.section import Limit, Section, not_hidden
 
 
 class Signs(Result):

@@ -7,8 +7,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from dvpf.attacks.base import MANY_CLASSES
 from dvpf.attacks.preconditions import UnmetPrecondition, about_coding, about_raw_rows, about_thin_classes, roughly
@@ -23,6 +25,10 @@ _MOST_ROWS_IN_RARE_COMBINATIONS = 0.05
 FEWER_COMBINATIONS = "give more rows, merge classes, or name fewer attributes at a time"
 _LEAST_ROWS_OF_A_COMBINATION = 60  # rarer ones are left out, since they could never be judged
 _MOST_ATTRIBUTES = 6
+
+
+ABOVE_CHANCE = Annotated[float, Field(ge=0, lt=1)]  # the kinds of value that a limit takes
+SHARE = Annotated[float, Field(ge=0, le=1)]
 
 
 def _percent(share: float) -> str:

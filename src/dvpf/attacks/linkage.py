@@ -77,16 +77,6 @@ class LinkageInput:
         return Discriminant(query.double() @ basis, means @ basis, (1 / within - 1).clamp_min(1e-6))
 
 
-Linker = Callable[[LinkageInput], RowScorer | None]  # scores the query rows; None if it lacks what it needs
-LINKERS: dict[str, Linker] = {}
-
-
-def linker(fit: Linker) -> Linker:
-    """Register a function under its own name."""
-    LINKERS[fit.__name__] = fit
-    return fit
-
-
 def _unit(z: Tensor) -> Tensor:
     return F.normalize(z.double(), eps=1e-30)
 
@@ -101,25 +91,21 @@ def _products_with_offsets(z: Tensor, offsets: Tensor) -> RowScorer:
     return _products(torch.column_stack([z, offsets, ones]), torch.column_stack([z, ones, offsets]))
 
 
-@linker
 def cosine(inputs: LinkageInput) -> RowScorer:
     """Use the releases' own score, as verification does."""
     return comparing(_unit(inputs.views.native[1]), inputs.compare)
 
 
-@linker
 def euclidean(inputs: LinkageInput) -> RowScorer:
     z = inputs.views.native[1].double()
     z = z - z.mean(0)
     return _products_with_offsets(z, -z.square().sum(1) / 2)
 
 
-@linker
 def whitened_cosine(inputs: LinkageInput) -> RowScorer:
     return comparing(_unit(inputs.views.white[1]))
 
 
-@linker
 def plda(inputs: LinkageInput) -> RowScorer | None:
     """Score the log-likelihood ratio of one person against two, if people and their rows are Gaussian."""
     if inputs.discriminant is None:
@@ -127,7 +113,6 @@ def plda(inputs: LinkageInput) -> RowScorer | None:
     return _products_with_offsets(*inputs.discriminant.ratio_terms())
 
 
-@linker
 def look_alikes(inputs: LinkageInput) -> RowScorer | None:
     """Score that ratio with the known people in place of a Gaussian, so that sharing a rare value counts for more."""
     fitted = inputs.discriminant
@@ -138,7 +123,6 @@ def look_alikes(inputs: LinkageInput) -> RowScorer | None:
     return _products(posterior, posterior)
 
 
-@linker
 def blockwise_cosine(inputs: LinkageInput) -> RowScorer | None:
     """Use the blinded score, once each block is whitened."""
     if not inputs.views.blinding.blocks:
@@ -146,7 +130,6 @@ def blockwise_cosine(inputs: LinkageInput) -> RowScorer | None:
     return comparing(_unit(inputs.views.blockwise[1].flatten(1)), inputs.compare)
 
 
-@linker
 def blockwise_plda(inputs: LinkageInput) -> RowScorer | None:
     """Fit PLDA in each block of a blinded release, and sum its likelihood over the two signs."""
     blocks = inputs.views.blinding.blocks
@@ -172,6 +155,11 @@ def blockwise_plda(inputs: LinkageInput) -> RowScorer | None:
         return total
 
     return score
+
+
+# Each returns a scorer of the query rows, or None if it lacks what it needs. Of two that tie, the first is named.
+_LINKERS = (cosine, euclidean, whitened_cosine, plda, look_alikes, blockwise_cosine, blockwise_plda)
+LINKERS: dict[str, Callable[[LinkageInput], RowScorer | None]] = {fit.__name__: fit for fit in _LINKERS}
 
 
 def _pair_counts(people: np.ndarray) -> tuple[int, int]:

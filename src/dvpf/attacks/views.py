@@ -72,9 +72,7 @@ class Views:
         center = 0.0 if blinding.blocks else np.median(known[:: len(known) // 2000 + 1], 0)
         self.blinding = blinding
         self.device = device  # of the views; the rows themselves are arrays
-        self.as_given, query = _clip_outliers(
-            known, query, center
-        )  # the known rows, with any signs that they came with
+        self.as_given, query = _clip_outliers(known, query, center)  # with any signs that they came with
         self.known = blinded(self.as_given, blocks=blinding.blocks)
         self.query = blinded(query, blocks=blinding.blocks)
 
@@ -114,7 +112,7 @@ class Views:
 
     @cached_property
     def blockwise(self) -> View:
-        """[rows, blocks, block width]: each block whitened by itself and about the origin, so a sign stays a sign."""
+        """Each block whitened by itself about the origin, so a sign stays a sign: [rows, blocks, block width]."""
         known, query = (
             torch.from_numpy(in_blocks(rows, self.blinding.blocks)).to(self.device).double()
             for rows in (self.as_given, self.query)

@@ -1,1 +1,1 @@
-"""Attackers, information estimates and verification, as typed results with a verdict. `dvpf.report` draws them."""
+"""An audit: `data` chooses its rows, `runner` measures the `sections` on its `vectors`, and `gate` judges them."""

@@ -37,7 +37,6 @@ _LEAST_ROWS = 10
 MOST_SUBGROUPS = 12
 _LEAST_BLANKS_FOR_A_SUBGROUP = 30
 _MOST_SECOND_ROWS = 12_000
-Screen = Callable[[Table], np.ndarray]  # marks the rows that can be used
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Rows:
         return groups_of(self.identities, len(self.rows))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class AuditData:
     """`parts` holds "attack" and "test", and where they exist "unlabelled", "second", "verification" and "protocol"."""
 
@@ -172,54 +171,94 @@ def _protocol_rows(protocol: Protocol, table: Table, is_usable: np.ndarray) -> R
     return Rows(table, rows)
 
 
-def _outside(table: Table, is_usable: np.ndarray, first: Rows, sensitive: Sequence[str], identity: str | None) -> Rows:
-    """Return the usable rows of another table, with the classes of the first."""
-    labels = {}
-    for name in filter(table.find, sensitive):
-        known = first.labels[name]
-        numbers = read_numbers([table], name) if name in first.numbers else None
-        if numbers is not None and len(known.classes) <= RANGES:
-            values = first.numbers[name]
-            edges = [values[known.codes == code].max(initial=-np.inf) for code in range(len(known.classes) - 1)]
-            ranges = np.searchsorted(np.maximum.accumulate(edges), numbers.values)
-            labels[name] = Labels(known.classes, np.where(np.isnan(numbers.values), MISSING, ranges))
-        else:
-            labels[name] = read_classes([table], name, known.classes)
-    people = read_identities([table], identity if identity and table.find(identity) else None)
-    return Rows(table, np.arange(len(table)), labels, people).of(np.flatnonzero(is_usable))
-
-
-def _split(tables: Sequence[Table], everyone: Rows, named: Sequence[str], seed: int, notes: list[str]) -> np.ndarray:
-    """Mark the test rows, and check that the named labels can be attacked across that split."""
-    groups = everyone.groups
-    if len(tables) == 1:
-        is_test = hold_out(groups, _TEST_SHARE, seed, everyone.labels[named[0]].codes if named else None)
-    else:
-        is_test = everyone.rows >= len(everyone.table) - len(tables[-1])
-        if shared := len(np.intersect1d(groups[is_test], groups[~is_test])):
-            notes.append(
-                f"{shared:,} identities are in both the attack and the test rows, so attackers can recognise people."
-            )
-    for name in named:
-        notes += _check_sides(name, everyone.labels[name], is_test, everyone.table.name)
-    return is_test
-
-
 def _most_rows(table: Table) -> int:
     row_bytes = int(np.prod(table.shape)) * (4 if table.images is None else 1)
     return min(_MOST_ROWS, _MOST_BYTES // row_bytes)
 
 
-def _capped(everyone: Rows, is_test: np.ndarray, classes: int, seed: int, notes: list[str]) -> dict[str, Rows]:
-    """Return as many attack and test rows as memory allows, for a label with so many classes."""
-    most = _most_rows(everyone.table)
-    most_test_rows = min(most // 3, _MOST_SCORES // classes)
-    parts = {}
-    for side, mask, room in (("attack", ~is_test, most * 2 // 3), ("test", is_test, most_test_rows)):
-        parts[side] = everyone.of(np.flatnonzero(mask)[subsample(int(mask.sum()), room, seed)])
-        if len(parts[side].rows) < mask.sum():
-            notes.append(f"{len(parts[side].rows):,} of the {mask.sum():,} {side} rows were used.")
-    return parts
+@dataclass(frozen=True)
+class _Steps:
+    """The steps of `assemble`. Each leaves a note on whatever it drops."""
+
+    sensitive: list[str]
+    identity: str | None
+    seed: int
+    screen: Callable[[Table], np.ndarray]
+    notes: list[str] = field(default_factory=list)
+
+    def usable(self, table: Table) -> np.ndarray:
+        is_usable = self.screen(table)
+        self.notes.extend(refused_rows(table, is_usable, "Such rows are left out."))
+        return is_usable
+
+    def labelled(self, tables: Sequence[Table], rows: Rows, is_usable: np.ndarray, named: Sequence[str]) -> Rows:
+        """Keep the usable rows that have all the named labels."""
+        is_used = is_usable.copy()
+        for name in named:
+            self.notes.extend(missing_labels(tables, name, rows.labels[name], "Those rows are left out."))
+            is_used &= rows.labels[name].codes != MISSING
+        if is_used.sum() < _LEAST_ROWS <= len(is_used):
+            raise DvpfError(f"{rows.table.name} has too few rows left: {is_used.sum()}. {' '.join(self.notes)}")
+        return rows.of(np.flatnonzero(is_used))
+
+    def split(self, tables: Sequence[Table], everyone: Rows, named: Sequence[str]) -> tuple[np.ndarray, str]:
+        """Mark the test rows, and say how they were chosen."""
+        groups = everyone.groups
+        if len(tables) == 1:
+            is_test = hold_out(groups, _TEST_SHARE, self.seed, everyone.labels[named[0]].codes if named else None)
+            return is_test, "by row" if everyone.identities is None else "by identity"
+        is_test = everyone.rows >= len(everyone.table) - len(tables[-1])
+        if shared := len(np.intersect1d(groups[is_test], groups[~is_test])):
+            self.notes.append(
+                f"{shared:,} identities are in both the attack and the test rows, so attackers can recognise people."
+            )
+        return is_test, "as given"
+
+    def capped(self, everyone: Rows, is_test: np.ndarray, classes: int) -> dict[str, Rows]:
+        """Return as many attack and test rows as memory allows, for a label with so many classes."""
+        most = _most_rows(everyone.table)
+        most_test_rows = min(most // 3, _MOST_SCORES // classes)
+        parts = {}
+        for side, mask, room in (("attack", ~is_test, most * 2 // 3), ("test", is_test, most_test_rows)):
+            parts[side] = everyone.of(np.flatnonzero(mask)[subsample(int(mask.sum()), room, self.seed)])
+            if len(parts[side].rows) < mask.sum():
+                self.notes.append(f"{len(parts[side].rows):,} of the {mask.sum():,} {side} rows were used.")
+        return parts
+
+    def outside(self, table: Table, is_usable: np.ndarray, first: Rows) -> Rows:
+        """Return the usable rows of another table, with the classes of the first."""
+        labels = {}
+        for name in filter(table.find, self.sensitive):
+            known = first.labels[name]
+            numbers = read_numbers([table], name) if name in first.numbers else None
+            if numbers is not None and len(known.classes) <= RANGES:
+                values = first.numbers[name]
+                edges = [values[known.codes == code].max(initial=-np.inf) for code in range(len(known.classes) - 1)]
+                ranges = np.searchsorted(np.maximum.accumulate(edges), numbers.values)
+                labels[name] = Labels(known.classes, np.where(np.isnan(numbers.values), MISSING, ranges))
+            else:
+                labels[name] = read_classes([table], name, known.classes)
+        people = read_identities([table], self.identity if self.identity and table.find(self.identity) else None)
+        return Rows(table, np.arange(len(table)), labels, people).of(np.flatnonzero(is_usable))
+
+    def verification(self, table: Table, protocol: Protocol | None, first: Rows) -> dict[str, Rows]:
+        is_usable = self.usable(table)
+        parts = {} if protocol is None else {"protocol": _protocol_rows(protocol, table, is_usable)}
+        given = self.outside(table, is_usable, first)
+        if given.identities is not None and len(rows := verification_rows(given.identities)):
+            parts["verification"] = given.of(rows)
+        if not parts:
+            table.column(self.identity or IDENTITY)
+            raise DvpfError(f"{table.name} gives no pairs. It needs two people or more, and someone with two rows.")
+        return parts
+
+    def second(self, table: Table, first: Rows) -> Rows:
+        if not self.sensitive:
+            raise DvpfError("--second-data is not used for linking. To link its people, give it as --test-data.")
+        given = self.outside(table, self.usable(table), first)
+        if not given.labels:
+            table.column(self.sensitive[0])
+        return given.of(subsample(len(given.rows), min(_most_rows(first.table), _MOST_SECOND_ROWS), self.seed))
 
 
 def _check_linkable(parts: dict[str, Rows]) -> None:
@@ -228,21 +267,6 @@ def _check_linkable(parts: dict[str, Rows]) -> None:
             f"{parts['test'].table.name} has too few people to link. The test rows need 50 people or more who are not "
             "in the attack rows, some of them with several rows."
         )
-
-
-def _usable(table: Table, screen: Screen, notes: list[str]) -> np.ndarray:
-    is_usable = screen(table)
-    notes += refused_rows(table, is_usable, "Such rows are left out.")
-    return is_usable
-
-
-def _verification_parts(given: Rows, identity: str | None, has_protocol: bool) -> dict[str, Rows]:
-    if given.identities is not None and len(rows := verification_rows(given.identities)):
-        return {"verification": given.of(rows)}
-    if has_protocol:
-        return {}
-    given.table.column(identity or IDENTITY)
-    raise DvpfError(f"{given.table.name} gives no pairs. It needs two people or more, and someone with two rows.")
 
 
 def assemble(
@@ -257,7 +281,7 @@ def assemble(
     unlabelled: Table | None = None,
     hidden_people: str | None = None,
     seed: int = 0,
-    screen: Screen = not_failed,
+    screen: Callable[[Table], np.ndarray] = not_failed,
 ) -> AuditData:
     """Choose an audit's rows. `tables` is one table to split, or the attack tables followed by the test table.
 
@@ -269,67 +293,46 @@ def assemble(
         tables[-1].column(hidden_people)
         if utility is not None and column_key(utility) == column_key(hidden_people):
             raise DvpfError(f"{utility!r} is both --utility and --sensitive. Name another column to keep.")
+    steps = _Steps(sensitive, identity, seed, screen)
     named = [*sensitive, *([utility] if utility else [])]
     labels, numbers = _read_named(tables, named)
     check_alike([*tables, *(table for table in (verification, second, unlabelled) if table is not None)])
     joined = concatenate(tables, " and ".join(table.name for table in tables))
     others, skipped = other_columns(joined, [*named, identity or IDENTITY])
-    notes = []
     if skipped and len(others) == MOST_OTHER_COLUMNS:
-        notes.append(f"These columns were not attacked: {listing(skipped)}.")
-    is_usable = np.concatenate([_usable(table, screen, notes) for table in tables])
-    is_used = is_usable.copy()
-    for name in named:
-        notes += missing_labels(tables, name, labels[name], "Those rows are left out.")
-        is_used &= labels[name].codes != MISSING
-    if is_used.sum() < _LEAST_ROWS <= len(joined):
-        raise DvpfError(f"{joined.name} has too few rows left: {is_used.sum()}. {' '.join(notes)}")
-
+        steps.notes.append(f"These columns were not attacked: {listing(skipped)}.")
+    is_usable = np.concatenate([steps.usable(table) for table in tables])
     joint = joint_labels({name: labels[name] for name in sensitive})
     is_elsewhere = identity and verification is not None and verification.find(identity) and not joined.find(identity)
     identities = None if is_elsewhere else read_identities(tables, identity)
     people = Rows(joined, np.arange(len(joined)), labels | others | joint, identities, numbers)
-    people = people.of(np.flatnonzero(is_used))
+    people = steps.labelled(tables, people, is_usable, named)
+
     # When identity is itself a label, attackers have to know each person, so rows are split and not people.
     is_label = joined.find(identity or IDENTITY) in map(joined.find, named)
     everyone = replace(people, identities=None) if is_label else people
-    is_test = _split(tables, everyone, named, seed, notes)
-    parts = _capped(everyone, is_test, max((len(one.classes) for one in labels.values()), default=1), seed, notes)
+    is_test, split = steps.split(tables, everyone, named)
+    for name in named:
+        steps.notes.extend(_check_sides(name, everyone.labels[name], is_test, joined.name))
+    parts = steps.capped(everyone, is_test, max((len(one.classes) for one in labels.values()), default=1))
     if hidden_people is not None:
         _check_linkable(parts)
 
     if unlabelled is not None:
-        rows = np.flatnonzero(_usable(unlabelled, screen, notes))
+        rows = np.flatnonzero(steps.usable(unlabelled))
         parts["unlabelled"] = Rows(unlabelled, rows[subsample(len(rows), _most_rows(joined) * 2 // 3, seed)])
-    is_verifiable = is_usable if verification is None else _usable(verification, screen, notes)
-    if protocol is not None:
-        parts["protocol"] = _protocol_rows(protocol, verification or joined, is_verifiable)
     if verification is not None:
-        outside = _outside(verification, is_verifiable, everyone, sensitive, identity)
-        parts |= _verification_parts(outside, identity, protocol is not None)
-    elif not hidden_people and people.identities is not None:
+        parts |= steps.verification(verification, protocol, everyone)
+    elif protocol is not None:
+        parts["protocol"] = _protocol_rows(protocol, joined, is_usable)
+    if verification is None and not hidden_people and people.identities is not None:
         rows = verification_rows(np.where(is_test, people.identities, MISSING))
         if len(rows):
             parts["verification"] = people.of(rows)
     if second is not None:
-        if not sensitive:
-            raise DvpfError("--second-data is not used for linking. To link its people, give it as --test-data.")
-        outside = _outside(second, _usable(second, screen, notes), everyone, sensitive, identity)
-        parts["second"] = outside.of(subsample(len(outside.rows), min(_most_rows(joined), _MOST_SECOND_ROWS), seed))
-        if not outside.labels:
-            second.column(sensitive[0])
+        parts["second"] = steps.second(second, everyone)
     elif verification is not None and "verification" in parts and parts["verification"].labels:
         parts["second"] = parts["verification"]
-    split = "by row" if everyone.identities is None else "by identity"
     return AuditData(
-        parts=parts,
-        sensitive=sensitive,
-        others=list(others),
-        joint=list(joint),
-        utility=utility,
-        split=split if len(tables) == 1 else "as given",
-        protocol=protocol,
-        notes=notes,
-        hidden_people=hidden_people,
-        skipped_columns=skipped,
+        parts, sensitive, [*others], [*joint], utility, split, protocol, steps.notes, hidden_people, skipped
     )

@@ -25,7 +25,7 @@ from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing
 from dvpf.faces.onnx_models import NUMBER_TYPES, open_session, read_model
 from dvpf.inference.releasing import evaluating
-from dvpf.models.release import FOREIGN_ROWS
+from dvpf.models.release import FOREIGN_ROWS, are_mostly_foreign
 from dvpf.statistics.dependence import LEAST_ROWS, are_related
 
 _CHECKED_ROWS = 2000
@@ -254,8 +254,8 @@ class Graph(Runnable):
             return is_usable
         rng = np.random.default_rng(0)
         is_accepted = is_usable & np.concatenate([np.isfinite(self.run(x, rng)).all(1) for x in table.chunks()])
-        if 2 * is_accepted.sum() < is_usable.sum():
-            refused = is_usable.sum() - is_accepted.sum()
+        refused = is_usable.sum() - is_accepted.sum()
+        if are_mostly_foreign(is_accepted.sum(), refused):
             raise DvpfError(
                 f"{self.name} refuses {refused:,} of the {len(table):,} rows of {table.name}. {FOREIGN_ROWS}"
             )

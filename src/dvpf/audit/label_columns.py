@@ -35,7 +35,7 @@ def _candidates(table: Table, taken: Sequence[str]) -> list[str]:
 
 
 def _is_row_id(table: Table, name: str) -> bool:
-    """Whether a column only tells rows apart, as file names do."""
+    """Say whether a column only tells rows apart, as file names do."""
     first = table.columns[name].drop_null()[:_FIRST_ROWS]
     if len(first.unique()) <= _LEAST_DISTINCT_IN_AN_ID * len(first):
         return False

@@ -17,18 +17,9 @@ from dvpf.audit.information import complexity_bound
 from dvpf.audit.measurements import FunnelMetadata, Training
 from dvpf.data.screening import not_failed
 from dvpf.data.table import Source, Table
+from dvpf.inference import releasing
 from dvpf.inference.decoding import Decoder
 from dvpf.inference.input_checks import PopulationCheck, screen
-from dvpf.inference.releasing import (
-    as_input_of,
-    cells_of,
-    evaluating,
-    in_batches,
-    method_of,
-    release_array,
-    stamp_of,
-    unblinded_array,
-)
 from dvpf.models.release import FunnelBase
 
 Arrays = Mapping[str, np.ndarray]  # by the part of the audit's data
@@ -106,7 +97,7 @@ class OwnFunnel(Mechanism):
         return int(self.funnel.config.blocks)
 
     def as_input(self, table: Table) -> Table:
-        return as_input_of(self.funnel, table)
+        return releasing.as_input_of(self.funnel, table)
 
     def screen(self, table: Table) -> np.ndarray:
         return screen(self.funnel, table)
@@ -140,25 +131,25 @@ class OwnFunnel(Mechanism):
         return population.warnings(source)
 
     def release(self, data: AuditData, raw: Arrays, rng: np.random.Generator) -> Arrays:
-        released = {part: release_array(self.funnel, x, rng) for part, x in raw.items()}
+        released = {part: releasing.release_array(self.funnel, x, rng) for part, x in raw.items()}
         return released if self.decoder is None else {part: self.decoder(z) for part, z in released.items()}
 
     def unblinded(self, raw: Arrays, released: Arrays, rng: np.random.Generator) -> Arrays:
-        return {part: unblinded_array(self.funnel, x, rng) for part, x in raw.items()}
+        return {part: releasing.unblinded_array(self.funnel, x, rng) for part, x in raw.items()}
 
     def describe(self, data: AuditData, raw: Arrays, released: Arrays) -> FunnelMetadata:
         config = self.funnel.config
         settings = {name: getattr(config, name) for name in ("latent_dim", "release", "epsilon", "delta")}
-        trained = {**config.provenance, "model": method_of(self.funnel)} if config.provenance else {}
-        maker = stamp_of(self.funnel) if self.decoder is None else self.decoder.stamp()
+        trained = {**config.provenance, "model": releasing.method_of(self.funnel)} if config.provenance else {}
+        maker = releasing.stamp_of(self.funnel) if self.decoder is None else self.decoder.stamp()
         return FunnelMetadata(**maker["funnel"], **settings, **trained)
 
     def cells_of(self, x: np.ndarray) -> Tensor | None:
-        return cells_of(self.funnel, x)
+        return releasing.cells_of(self.funnel, x)
 
     def _posterior(self, x: np.ndarray) -> tuple[Tensor, Tensor]:
-        with evaluating(self.funnel):
-            encoded = [self.funnel.encode(batch.to(self.funnel.device)) for batch in in_batches(x)]
+        with releasing.evaluating(self.funnel):
+            encoded = [self.funnel.encode(batch.to(self.funnel.device)) for batch in releasing.in_batches(x)]
         means, log_variances = zip(*encoded, strict=True)
         return torch.cat(means).cpu(), torch.cat(log_variances).cpu()
 

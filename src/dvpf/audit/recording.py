@@ -110,16 +110,13 @@ class Inputs:
         self._tables: dict[object, tuple[Table, Holds]] = {}
         for part in data.parts.values():
             for source in part.table.sources or _sources_of(part):
-                self._add(source.rows, "rows")
+                self._tables.setdefault(_key(source.rows), (source.rows, "rows"))
                 for labels in source.labels:
-                    self._add(labels, "labels")
+                    self._tables.setdefault(_key(labels), (labels, "labels"))
         for source in releases:
-            self._add(source.rows, "releases")
+            self._tables.setdefault(_key(source.rows), (source.rows, "releases"))
         names = _short_names([table for table, _ in self._tables.values()])
         self._names = dict(zip(self._tables, names, strict=True))
-
-    def _add(self, table: Table, holds: Holds) -> None:
-        self._tables.setdefault(_key(table), (table, holds))
 
     def entries(self) -> Iterator[Input]:
         """Read every input once more, to hash it."""
@@ -142,17 +139,6 @@ class Inputs:
         return text
 
 
-def _part(part: Rows, x: np.ndarray, inputs: list[str]) -> Part:
-    fingerprints = row_fingerprints(x)
-    return Part(
-        inputs=inputs,
-        rows=len(part.rows),
-        rows_hash=_sha256([np.sort(fingerprints).tobytes()])[:16],
-        people_hash=None if part.identities is None else _people_hash(fingerprints, part.groups),
-        label_hashes={name: _classes_hash(fingerprints, labels) for name, labels in part.labels.items()},
-    )
-
-
 def _measured_on(findings: Findings) -> list[FigureSource]:
     known: list[str] = [part for part in ("attack", "unlabelled") if part in findings.data.rows]
     usual = FigureSource(figures="Leakage, and every figure that is not named below", fitted_on=known, scored_on="test")
@@ -165,8 +151,17 @@ def make_record(
     given = vectors.raw
     release = vectors.release
     inputs = Inputs(given.data, release.mechanism.sources if release else ())
-    parts = given.data.parts
-    stamp = parts["test"].table.stamp
+    parts = {}
+    for name, part in given.data.parts.items():
+        fingerprints = row_fingerprints(given.arrays[name])
+        parts[name] = Part(
+            inputs=inputs.behind(part),
+            rows=len(part.rows),
+            rows_hash=_sha256([np.sort(fingerprints).tobytes()])[:16],
+            people_hash=None if part.identities is None else _people_hash(fingerprints, part.groups),
+            label_hashes={column: _classes_hash(fingerprints, labels) for column, labels in part.labels.items()},
+        )
+    stamp = given.data.test.table.stamp
     return Record(
         date=datetime.now(UTC).date().isoformat(),
         version=__version__,
@@ -176,6 +171,6 @@ def make_record(
         policy=dict(policy or {}),
         released_by=stamp["funnel"]["fingerprint"] if release is None and "funnel" in stamp else None,
         inputs=list(inputs.entries()),
-        parts={name: _part(part, given.arrays[name], inputs.behind(part)) for name, part in parts.items()},
+        parts=parts,
         measured_on=_measured_on(findings),
     )

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import Field, TypeAdapter
+from pydantic import TypeAdapter
 
 from dvpf.attacks.base import Scores
 from dvpf.attacks.results import Check, Result
@@ -12,8 +12,6 @@ from dvpf.audit.measurements import Findings, Leakage, Measurements
 from dvpf.audit.vectors import AuditedVectors
 
 R = TypeVar("R")  # a section's result for the raw rows, or for their releases
-ABOVE_CHANCE = Annotated[float, Field(ge=0, lt=1)]
-SHARE = Annotated[float, Field(ge=0, le=1)]
 CLEAR_LEAK = 0.10  # above chance: from here the verdict says that an attribute can be read
 ONE_ROW = "leakage from one row"
 COST_TO_UTILITY = "the cost to utility"

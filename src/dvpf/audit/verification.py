@@ -93,15 +93,6 @@ def open_set(z: np.ndarray, identities: np.ndarray, compare: Compare = cosine) -
     )
 
 
-def verify_identities(z: np.ndarray, identities: np.ndarray, compare: Compare = cosine) -> VerificationRates:
-    return VerificationRates(
-        protocol="all pairs",
-        **summarise_pairs(all_pairs(z, identities, compare=compare)).measured(),
-        rank_1=rank_one(comparing(unit(z), compare), identities),
-        open_set=open_set(z, identities, compare),
-    )
-
-
 def pool_templates(z: np.ndarray, templates: Templates, blocks: int = 0) -> np.ndarray:
     """Weight each image by its detector score, average per medium, sum per template, and normalise.
 
@@ -203,9 +194,16 @@ def _by_class(
     }
 
 
-def with_group_errors(
-    scored: VerificationRates, z: np.ndarray, people: np.ndarray, columns: dict[str, Labels], compare: Compare
+def verify_identities(
+    z: np.ndarray, people: np.ndarray, columns: dict[str, Labels], compare: Compare
 ) -> VerificationRates:
+    """Score all pairs and a search, and count the errors within each class of the `columns`."""
+    scored = VerificationRates(
+        protocol="all pairs",
+        **summarise_pairs(all_pairs(z, people, compare=compare)).measured(),
+        rank_1=rank_one(comparing(unit(z), compare), people),
+        open_set=open_set(z, people, compare),
+    )
     if scored.usual_rate is None or (threshold := scored.at_fmr[scored.usual_rate].threshold) is None:
         return scored
     groups = {}

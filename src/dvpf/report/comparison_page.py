@@ -11,19 +11,11 @@ from matplotlib.figure import Figure
 from dvpf.audit.measurements import Measurements
 from dvpf.data.atomic import atomic_files, remove
 from dvpf.data.writers import write_frame
+from dvpf.report import side_by_side
 from dvpf.report.figures import SIDE_COLOURS, data_uri, panels, plot_style, save
 from dvpf.report.first_page import without_middle
 from dvpf.report.page import TEMPLATES
-from dvpf.report.side_by_side import (
-    COMPARISON_PAGE,
-    Audits,
-    as_frame,
-    have_same_rows,
-    headline_leakage,
-    shared_raw,
-    table_rows,
-    utility,
-)
+from dvpf.report.side_by_side import COMPARISON_PAGE, Audits, have_same_rows, headline_leakage, utility
 
 _PLOT = "tradeoff.png"
 _PANELS_IN_A_ROW = 3
@@ -49,7 +41,7 @@ def _draw_point(axes: Axes, side: Measurements, leak: str, kept: str, label: str
 
 
 def trade_off(audits: Audits, kept: str) -> Figure:
-    raw = shared_raw(audits)
+    raw = side_by_side.shared_raw(audits)
     leaks = list(dict.fromkeys(title for audit in audits.values() for title in headline_leakage(audit.final)))
     columns = min(len(leaks), _PANELS_IN_A_ROW)
     figure, grid = panels(columns, math.ceil(len(leaks) / columns), width=6.4 if columns == 1 else 4.4, height=4)
@@ -82,12 +74,12 @@ def write_comparison(folder: Path, audits: Audits, warnings: list[str]) -> None:
             save(figure, staged / _PLOT)
         page = TEMPLATES.get_template("comparison.html.jinja").render(
             audits=audits,
-            rows=table_rows(audits),
+            rows=side_by_side.table_rows(audits),
             warnings=warnings,
             same_rows=have_same_rows(audits),
             plot=figure and data_uri(figure),
             kept=kept,
             not_plotted=[name for name, audit in audits.items() if kept not in utility(audit.final)],
         )
-        write_frame(staged / "comparison.csv", as_frame(audits))
+        write_frame(staged / "comparison.csv", side_by_side.as_frame(audits))
         (staged / COMPARISON_PAGE).write_text(page, encoding="utf-8")

@@ -8,13 +8,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from dvpf.attacks.limits import Estimate, judge, qualified, unmeasured
+from dvpf.attacks.limits import SHARE, Estimate, judge, qualified, unmeasured
 from dvpf.attacks.preconditions import UnmetPrecondition
 from dvpf.attacks.results import Check
 from dvpf.audit.data import MOST_SUBGROUPS
 from dvpf.audit.measurements import FalseMatches, GroupErrors, Measurements, Utility
 from dvpf.audit.preconditions import about_rows, about_skipped_columns
-from dvpf.audit.section import SHARE, FigureSource, Limit, Line, Section, SectionResults, one_in, with_raw
+from dvpf.audit.section import FigureSource, Limit, Line, Section, SectionResults, one_in, with_raw
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.audit.verification import false_matches_by_group
 from dvpf.errors import listing
@@ -148,9 +148,8 @@ def _false_reject_checks(found: SectionResults[Utility], widest: float) -> Itera
             unmet = _about_groups(found, "verification", column, groups)
             if min(group.fnmr for group in groups.values()) > _NEARLY_ALL:
                 finding = "nearly every genuine pair is rejected, which leaves no room for a gap"
-                unmet.append(
-                    UnmetPrecondition(finding, "check that the identities belong to these rows, in this order")
-                )
+                mend = "check that the identities belong to these rows, in this order"
+                unmet.append(UnmetPrecondition(finding, mend))
             check = _judge_gap(subject, list(groups.values()), widest, unmet)
             if check.outcome == "passed" and found.final.unpaired_columns:
                 lacking = listing(found.final.unpaired_columns)

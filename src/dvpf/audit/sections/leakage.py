@@ -10,7 +10,15 @@ import numpy as np
 
 from dvpf.attacks.attribute_inference.regression import attack_number
 from dvpf.attacks.base import Scores
-from dvpf.attacks.limits import allowed_score, is_class_exposed, judge_attack, judge_number, unmeasured, worst_of
+from dvpf.attacks.limits import (
+    ABOVE_CHANCE,
+    allowed_score,
+    is_class_exposed,
+    judge_attack,
+    judge_number,
+    unmeasured,
+    worst_of,
+)
 from dvpf.attacks.preconditions import about_coding, about_thin_classes
 from dvpf.attacks.results import Check, Headline
 from dvpf.attacks.scoring import strongest
@@ -18,16 +26,7 @@ from dvpf.attacks.suite import SIDE, attack
 from dvpf.audit.data import exact_values_of
 from dvpf.audit.measurements import CurvePoint, Leakage
 from dvpf.audit.preconditions import about_attack
-from dvpf.audit.section import (
-    ABOVE_CHANCE,
-    CLEAR_LEAK,
-    ONE_ROW,
-    ByAttribute,
-    Level,
-    Limit,
-    Line,
-    Section,
-)
+from dvpf.audit.section import CLEAR_LEAK, ONE_ROW, ByAttribute, Level, Limit, Line, Section
 from dvpf.audit.vectors import WITH_UNLABELLED, AuditedVectors
 from dvpf.data.splits import hold_out
 
@@ -49,7 +48,7 @@ def _measure_number(vectors: AuditedVectors, name: str, scores: Scores, found: L
 
 
 def is_rising(curve: list[CurvePoint], headline: Headline) -> bool:
-    """Whether the last step of the curve gained more than the test rows' noise, with the same attackers."""
+    """Tell whether the curve's last step gained more than the test rows' noise, with the same attackers."""
     low, high = headline.interval
     same = max(score.balanced_accuracy for name, score in headline.attackers.items() if name in SIDE)
     return len(curve) > 1 and low > headline.chance and same - curve[-2].strongest > max((high - low) / 2, _LEAST_RISE)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from dvpf.attacks.limits import allowed_score, judge_linked, unmeasured
+from dvpf.attacks.limits import ABOVE_CHANCE, allowed_score, judge_linked, unmeasured
 from dvpf.attacks.linkage import link
 from dvpf.attacks.preconditions import about_linkers, about_raw_rows
 from dvpf.attacks.results import AttackResult, Check, Linkage, RepeatedReleases
@@ -11,18 +11,7 @@ from dvpf.attacks.views import Views
 from dvpf.audit.data import AuditData, rows_to_link
 from dvpf.audit.measurements import REPEATS, Measurements
 from dvpf.audit.preconditions import about_attack
-from dvpf.audit.section import (
-    ABOVE_CHANCE,
-    CLEAR_LEAK,
-    ONE_ROW,
-    SCENARIOS,
-    Level,
-    Limit,
-    Line,
-    Section,
-    SectionResults,
-    one_in,
-)
+from dvpf.audit.section import CLEAR_LEAK, ONE_ROW, SCENARIOS, Level, Limit, Line, Section, SectionResults, one_in
 from dvpf.audit.vectors import AuditedVectors
 
 ByColumn = SectionResults[dict[str, Linkage]]
@@ -45,11 +34,6 @@ def _judged(found: ByColumn, name: str, subject: str, result: AttackResult, high
     raw = found.before[name] if found.before else None
     unmet = [*about_attack(found.audit), *about_linkers(found.final[name]), *about_raw_rows(raw)]
     return judge_linked(subject, result, highest, unmet)
-
-
-def _headline_check(found: ByColumn, name: str, limit: float) -> Check:
-    linkage = found.final[name]
-    return _judged(found, name, name, linkage, allowed_score(limit, linkage.chance))
 
 
 def _level(found: Linkage, is_after: bool, outcome: str) -> tuple[Level, str]:
@@ -79,9 +63,9 @@ def _sentences(found: Linkage, before: Linkage | None) -> Iterator[str]:
 
 
 def _lines(found: ByColumn) -> Iterator[Line]:
-    for name, linkage in found.final.items():
+    for (name, linkage), check in zip(found.final.items(), _headline_checks(found, CLEAR_LEAK), strict=True):
         before = found.before[name] if found.before else None
-        level, title = _level(linkage, before is not None, _headline_check(found, name, CLEAR_LEAK).outcome)
+        level, title = _level(linkage, before is not None, check.outcome)
         yield Line(level=level, topic="hidden", title=title, text=" ".join(_sentences(linkage, before)))
 
 
@@ -93,7 +77,7 @@ def _rows(found: ByColumn) -> Iterator[list[str]]:
 
 
 def _headline_checks(found: ByColumn, limit: float) -> list[Check]:
-    return [_headline_check(found, name, limit) for name in found.final]
+    return [_judged(found, name, name, one, allowed_score(limit, one.chance)) for name, one in found.final.items()]
 
 
 def _tmr_checks(found: ByColumn, highest: float) -> list[Check]:

@@ -2,11 +2,18 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.limits import FEWER_COMBINATIONS, combinations_of, judge_attack, judge_combination, unmeasured
+from dvpf.attacks.limits import (
+    ABOVE_CHANCE,
+    FEWER_COMBINATIONS,
+    combinations_of,
+    judge_attack,
+    judge_combination,
+    unmeasured,
+)
 from dvpf.attacks.results import AttackResult, Check, Headline
 from dvpf.audit.measurements import Measurements
 from dvpf.audit.preconditions import about_attack
-from dvpf.audit.section import ABOVE_CHANCE, CLEAR_LEAK, Limit, Line, Section, SectionResults, not_hidden
+from dvpf.audit.section import CLEAR_LEAK, Limit, Line, Section, SectionResults, not_hidden
 from dvpf.audit.sections.leakage import score_sentence
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.labels import MISSING

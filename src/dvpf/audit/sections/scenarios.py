@@ -7,22 +7,13 @@ from functools import partial
 import numpy as np
 
 from dvpf.attacks.base import Scores
-from dvpf.attacks.limits import judge_attack, qualified, unmeasured, worst_of
+from dvpf.attacks.limits import ABOVE_CHANCE, judge_attack, qualified, unmeasured, worst_of
 from dvpf.attacks.results import AttackResult, Check, RepeatedReleases
 from dvpf.attacks.scoring import examined, people_per_class, strongest
 from dvpf.attacks.suite import QUICK, SIDE, attack, cross_validated
 from dvpf.audit.measurements import REPEATS, Findings, Leakage, SecondData, SeveralPhotos, Template
 from dvpf.audit.preconditions import about_attribute, about_rows
-from dvpf.audit.section import (
-    ABOVE_CHANCE,
-    SCENARIOS,
-    ByAttribute,
-    FigureSource,
-    Limit,
-    Line,
-    Section,
-    not_hidden,
-)
+from dvpf.audit.section import SCENARIOS, ByAttribute, FigureSource, Limit, Line, Section, not_hidden
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.labels import MISSING
 from dvpf.data.splits import place_in_group

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from dvpf.attacks.base import Scores
-from dvpf.attacks.limits import judge_attack, qualified, undecided, unmeasured, worst_of
+from dvpf.attacks.limits import ABOVE_CHANCE, judge_attack, qualified, undecided, unmeasured, worst_of
 from dvpf.attacks.preconditions import UnmetPrecondition
 from dvpf.attacks.results import AttackResult, Check
 from dvpf.attacks.scoring import examined, people_per_class
@@ -14,7 +14,7 @@ from dvpf.attacks.suite import attack
 from dvpf.audit.data import MOST_SUBGROUPS, AuditData
 from dvpf.audit.measurements import Leakage, MostConfident, PartOfRows, SmallSubgroup, Strangers, Subgroup
 from dvpf.audit.preconditions import about_attribute, about_skipped_columns
-from dvpf.audit.section import ABOVE_CHANCE, SCENARIOS, ByAttribute, Limit, Section
+from dvpf.audit.section import SCENARIOS, ByAttribute, Limit, Section
 from dvpf.audit.vectors import AuditedVectors
 
 _LEAST_ROWS = 30
