@@ -7,7 +7,7 @@ from scipy.linalg import null_space
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import RidgeClassifier
 
-from dvpf.erasure.settings import SizeSettings
+from dvpf.methods.mixture.config import SizeSettings
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.statistics.principal import Principal
 from dvpf.training.objectives.leakage import mmd

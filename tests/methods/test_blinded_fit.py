@@ -7,9 +7,9 @@ import yaml
 from transformers import AutoModel
 
 import dvpf
-from dvpf.erasure.blinding import dealt, gaussian_contrasts
-from dvpf.erasure.partition import CellMoments
-from dvpf.erasure.settings import BlindingSettings
+from dvpf.methods.blinded.blinding import dealt, gaussian_contrasts
+from dvpf.methods.mixture.cells import CellMoments
+from dvpf.methods.mixture.config import BlindingSettings
 from dvpf.statistics.comparison import comparison_for
 from dvpf.statistics.matching import all_pairs
 from dvpf.training.stages.mixture_projection import MixtureProjection

@@ -14,7 +14,7 @@ import dvpf
 from dvpf.attacks.campaign import attack
 from dvpf.attacks.scoring import strongest
 from dvpf.attacks.views import Views
-from dvpf.erasure.mixture_projection import projected
+from dvpf.methods.mixture.projection import projected
 from dvpf.models.mixture_funnel import MixtureFunnel, MixtureFunnelConfig
 from dvpf.report.cards import model_card
 from dvpf.statistics.moments import CellSums

@@ -15,7 +15,7 @@ from dvpf.training.engine.schedule import alpha_at
 from dvpf.training.engine.stepper import Stepper
 from dvpf.training.methods.gradient_steps import alternating_steps
 from dvpf.training.objectives import leakage, terms
-from dvpf.training.objectives.steps import LATENT_NOISE, Iteration, Task
+from dvpf.training.objectives.steps import LATENT_NOISE, ForwardPass, Task
 from dvpf.training.recipe_files import load_recipe
 from dvpf.training.stages.neighbour_refinement import refinement_losses
 from support import TINY, people
@@ -50,7 +50,7 @@ class Bench:
 
     def iteration(self, alpha=1.0):
         torch.manual_seed(1)
-        return Iteration(
+        return ForwardPass(
             self.networks, self.batch, self.task, self.recipe.weights, alpha, beta=0.5, own_losses=self.own_losses
         )
 

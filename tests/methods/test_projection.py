@@ -4,13 +4,13 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import dvpf
-from dvpf.erasure.moment_projection import moment_projection
-from dvpf.erasure.settings import ProjectionSettings
+from dvpf.methods.linear.projection import moment_projection
+from dvpf.methods.mixture.config import ProjectionSettings
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.statistics.moments import ClassMoments, MomentFitter
 from dvpf.statistics.similarity import close_pairs_kept, crowding
-from dvpf.training.score import Score
-from dvpf.training.second_views import second_views
+from dvpf.training.genuine_pairs import second_views
+from dvpf.training.hiding import Score
 from dvpf.training.settings import CheckSettings
 from dvpf.training.stages.selection import improves
 from support import QUICK, people, record, same_weights

@@ -12,13 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dvpf
-from dvpf.erasure.axes import on_principal_axes
+from dvpf.methods.mixture.projection import on_principal_axes
 from dvpf.statistics.matching import all_pairs
 from dvpf.statistics.principal import Principal
+from dvpf.training.genuine_pairs import SimulatedPairs
+from dvpf.training.hiding import Leak
 from dvpf.training.recipe_files import load_recipe
-from dvpf.training.score import Leak
 from dvpf.training.settings import WidthSettings
-from dvpf.training.sightings import MadeUpSightings
 from dvpf.training.trade_off import Point, TradeOff, remark_on
 from dvpf.training.widths import Widths, WidthSearch
 from on_device import on_device
@@ -80,7 +80,7 @@ def test_made_up_sightings_match_as_often_as_their_cosines_say():
     """In 400 white dimensions the threshold is 3.2 / 20, and a cosine has a deviation of √(0.14² + 1 / 400)."""
     x = np.random.default_rng(0).standard_normal((1000, 400)).astype(np.float32)
     white = np.concatenate([np.eye(400), -np.eye(400)]).astype(np.float32)
-    sightings = MadeUpSightings.of(x, white, 0.31, WidthSettings(sightings=3000))
+    sightings = SimulatedPairs.of(x, white, 0.31, WidthSettings(sightings=3000))
     assert sightings.tmr(sightings.x, blocks=0) == pytest.approx(0.844, abs=0.015)
 
 

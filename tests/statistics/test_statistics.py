@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dvpf.erasure.fold import fit_fold
-from dvpf.erasure.partition import CellMoments
+from dvpf.methods.mixture.cells import CellMoments
+from dvpf.methods.mixture.fold import fit_fold
 from dvpf.statistics.moments import Axes, shrunk, shrunk_covariance, trust, whitened_columns
 
 

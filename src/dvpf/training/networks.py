@@ -18,7 +18,7 @@ from dvpf.training.objectives.steps import Task
 
 
 @dataclass(frozen=True, kw_only=True)
-class Companions:
+class AuxiliaryNetworks:
     """The sizes of the networks beside the encoder."""
 
     decoder_hidden: list[int]

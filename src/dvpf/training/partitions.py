@@ -10,8 +10,8 @@ from accelerate.utils import broadcast_object_list
 from torch import Tensor
 
 from dvpf.data.batches import Batch
-from dvpf.erasure.partition import Partition, find_partitions
-from dvpf.erasure.settings import PartitionSettings
+from dvpf.methods.mixture.cells import Partition, find_partitions
+from dvpf.methods.mixture.config import PartitionSettings
 from dvpf.progress import track
 from dvpf.statistics.moments import CellSums
 from dvpf.training.training_data import TrainingData

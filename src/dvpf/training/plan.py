@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dvpf.models.release import FunnelBase
-from dvpf.training.origin import Origin
+from dvpf.training.genuine_pairs import TmrEvaluator
+from dvpf.training.initialisation import Initialisation
 from dvpf.training.recipe import Recipe
 from dvpf.training.training_data import TrainingData
-from dvpf.training.verification import Verification
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,7 @@ class Plan:
     recipe: Recipe  # with its latent size and epochs settled
     refinement: Recipe | None  # for a mixture fit that ends in a linear map
     data: TrainingData
-    origin: Origin
+    origin: Initialisation
     provenance: dict[str, Any]
     privacy: tuple[float, float] | None  # epsilon, delta
     seed: int
@@ -25,7 +25,7 @@ class Plan:
     searched_setting: str  # the one that --max-leakage and --min-tmr vary
 
     @property
-    def verification(self) -> Verification | None:
+    def verification(self) -> TmrEvaluator | None:
         return None if self.data.validation is None else self.data.validation.verification
 
     @property

@@ -16,16 +16,16 @@ from dvpf.inference.loading import load_funnel
 from dvpf.inference.releasing import method_of
 from dvpf.models.release import FunnelBase
 from dvpf.training.engine.loop import updates_per_epoch
+from dvpf.training.genuine_pairs import read_real_pairs
+from dvpf.training.initialisation import continuing, find_initialisation
 from dvpf.training.method_names import PAPERS_MODELS, trained_as
 from dvpf.training.methods import default_method, method_in
-from dvpf.training.origin import continuing, find_origin
 from dvpf.training.plan import Plan, usual_width, width_step
 from dvpf.training.recipe import Recipe
 from dvpf.training.recipe_files import BUILT_IN, InputKind, load_recipe
 from dvpf.training.request import Request
 from dvpf.training.stages.self_labelling import self_labelled
 from dvpf.training.training_data import TrainingData, gather
-from dvpf.training.verification import read_sightings
 from dvpf.training.working_space import (
     at_a_share,
     can_measure_width,
@@ -209,7 +209,7 @@ def make_plan(
     stamp = common_stamp(everything)
     earlier = None if request.init_from is None else load_funnel(request.init_from)
     recipe = _checked_recipe(request, earlier, has_images=tables[0].images is not None)
-    origin = find_origin(request, recipe, earlier, tables[0], stamp)
+    origin = find_initialisation(request, recipe, earlier, tables[0], stamp)
     latent_dim = request.overrides.get("latent_dim")
     may_hide_little = _is_chosen_on_purpose(request, recipe, earlier)
     if earlier is not None:
@@ -236,7 +236,7 @@ def make_plan(
     )
     if verification:
         least_pairs = recipe.attackers.least_genuine_pairs
-        data = with_given_sightings(data, read_sightings(verification, data.table, request.identity, least_pairs))
+        data = with_given_sightings(data, read_real_pairs(verification, data.table, request.identity, least_pairs))
     if request.min_tmr is not None:
         _check_measured_tmr(data, recipe)
     if earlier is not None:

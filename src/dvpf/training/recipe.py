@@ -11,8 +11,14 @@ import yaml
 from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
-from dvpf.erasure.settings import BlindingSettings, FoldSettings, PartitionSettings, ProjectionSettings, SizeSettings
 from dvpf.errors import listing
+from dvpf.methods.mixture.config import (
+    BlindingSettings,
+    FoldSettings,
+    PartitionSettings,
+    ProjectionSettings,
+    SizeSettings,
+)
 from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.ranges import Count, Rate, Share, Weight, Whole

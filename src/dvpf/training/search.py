@@ -12,9 +12,9 @@ from dvpf.errors import DvpfError
 from dvpf.inference.loading import load_funnel
 from dvpf.progress import say
 from dvpf.training import run_folder
+from dvpf.training.hiding import Score
 from dvpf.training.limits import BEST_FOUND, TRIALS, store_limits
 from dvpf.training.plan import Plan, width_for
-from dvpf.training.score import Score
 from dvpf.training.trainer import Trainer
 
 _LATENT_SHARES = (0.95, 0.8, 0.68, 0.58, 0.52, 0.47, 0.43, 0.39, 0.35, 0.31, 0.26, 0.2, 0.14, 0.08, 0.04)

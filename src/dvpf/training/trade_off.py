@@ -2,7 +2,7 @@
 
 from dvpf.attacks.results import Result
 from dvpf.errors import listing
-from dvpf.training.score import Leak
+from dvpf.training.hiding import Leak
 from dvpf.training.settings import WidthSettings
 
 

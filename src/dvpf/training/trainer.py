@@ -21,13 +21,12 @@ from dvpf.training.engine.checkpoint import CHECKPOINT, Progress, load_checkpoin
 from dvpf.training.engine.loop import DivergedError, seed_torch
 from dvpf.training.engine.trackers import LOSS_LOG
 from dvpf.training.finishing import for_release
-from dvpf.training.hiding import HidesTooLittleError, barely_hidden
+from dvpf.training.hiding import HidesTooLittleError, Score, barely_hidden
 from dvpf.training.limits import BEST_FOUND
 from dvpf.training.method_names import method_sentence
 from dvpf.training.methods import method_in
 from dvpf.training.objectives.steps import ENCODER
 from dvpf.training.plan import Plan
-from dvpf.training.score import Score
 from dvpf.training.stages.base import Run
 from dvpf.training.stages.measured_width import UNMEASURED_LEAK
 from dvpf.training.trade_off import TradeOff

@@ -28,14 +28,11 @@ from dvpf.models.release import FunnelBase
 from dvpf.statistics.comparison import Compare, comparison_for
 from dvpf.statistics.matching import all_pairs, verification_rows
 from dvpf.statistics.similarity import close_pairs_kept, crowding, neighbours_kept
-from dvpf.training.hiding import barely_hidden
+from dvpf.training.genuine_pairs import TMR, RealPairs, TmrEvaluator, second_views
+from dvpf.training.hiding import Leak, Score, barely_hidden
 from dvpf.training.limit_checks import Attacked, attribute_checks, labels_under_a_limit
 from dvpf.training.objectives.steps import Task
-from dvpf.training.score import Leak, Score
-from dvpf.training.second_views import second_views
-from dvpf.training.sightings import TMR, RealSightings
 from dvpf.training.validation_settings import ValidationSettings
-from dvpf.training.verification import Verification
 from dvpf_gallery.scores import blinded
 
 _FOLDS = 3
@@ -84,7 +81,7 @@ class Validation:
     training_rows: Batch
     settings: ValidationSettings
     hidden_people: str | None = None  # the identity column, if it is what the funnel hides
-    verification: Verification | None = None  # if given, utility is measured by this alone
+    verification: TmrEvaluator | None = None  # if given, utility is measured by this alone
     numbers: dict[str, Numbers] = field(default_factory=dict)  # of the sensitive columns that hold them
 
     @property
@@ -181,7 +178,7 @@ class Validation:
         """Whether a TMR is measured, and not estimated."""
         if self.verification is not None:
             return self.verification.sightings.measure == TMR
-        pairs = 0 if self.identities is None else RealSightings.among(self.x, self.identities).genuine_pairs
+        pairs = 0 if self.identities is None else RealPairs.among(self.x, self.identities).genuine_pairs
         return pairs >= self.settings.least_genuine_pairs
 
     def has_topics(self, rank: int) -> bool:

@@ -10,10 +10,9 @@ from dvpf.attacks.preconditions import STRAY_TRAINING_ROWS
 from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import warn
 from dvpf.progress import say
+from dvpf.training.genuine_pairs import RealPairs, SimulatedPairs, TmrEvaluator
 from dvpf.training.recipe import Recipe
-from dvpf.training.sightings import MadeUpSightings, RealSightings
 from dvpf.training.training_data import TrainingData
-from dvpf.training.verification import Verification
 
 _REMEDY = "Give rows with identities as --verification to measure it."
 
@@ -42,11 +41,11 @@ def stratified_as_far_as_cells_allow(data: TrainingData, recipe: Recipe) -> Trai
     return replace(data, stratifying=names)
 
 
-def _verified_by(data: TrainingData, verification: Verification) -> TrainingData:
+def _verified_by(data: TrainingData, verification: TmrEvaluator) -> TrainingData:
     return replace(data, validation=data.validation and replace(data.validation, verification=verification))
 
 
-def with_given_sightings(data: TrainingData, sightings: RealSightings) -> TrainingData:
+def with_given_sightings(data: TrainingData, sightings: RealPairs) -> TrainingData:
     """These rows choose the width, so a resumed run must have the same, and an audit must know them."""
     fingerprints = row_fingerprints(sightings.x)
     repeated = np.isin(fingerprints, data.fingerprints).mean()
@@ -54,7 +53,7 @@ def with_given_sightings(data: TrainingData, sightings: RealSightings) -> Traini
         warn(f"{repeated:.0%} of the --verification rows are also in the training data, so their TMR may mislead.")
     digest = hashlib.sha256(data.digest.encode() + fingerprints.tobytes() + sightings.people.tobytes())
     data = replace(data, digest=digest.hexdigest()[:16], fingerprints=np.union1d(data.fingerprints, fingerprints))
-    return _verified_by(data, Verification.measured(sightings))
+    return _verified_by(data, TmrEvaluator.measured(sightings))
 
 
 def with_best_sightings(data: TrainingData, recipe: Recipe) -> TrainingData:
@@ -66,9 +65,9 @@ def with_best_sightings(data: TrainingData, recipe: Recipe) -> TrainingData:
     if validation.verification is not None:
         return data
     if validation.identities is not None:
-        sightings = RealSightings.among(validation.x, validation.identities)
+        sightings = RealPairs.among(validation.x, validation.identities)
         if sightings.genuine_pairs >= recipe.attackers.least_genuine_pairs:
-            return _verified_by(data, Verification.measured(sightings))
+            return _verified_by(data, TmrEvaluator.measured(sightings))
     cause = "Verification was not measured, since the held-out rows have too few pairs of one person"
     if validation.identities is None:
         cause = "Verification was not measured, since the rows have no identities"
@@ -77,8 +76,8 @@ def with_best_sightings(data: TrainingData, recipe: Recipe) -> TrainingData:
     cosine = float(np.interp(rank, width.ranks, width.sighting_cosines))
     if data.strata >= recipe.sizes.many_strata:
         cosine -= width.cosine_lost_to_many_strata
-    made_up = MadeUpSightings.of(validation.x, validation.training_rows.x.numpy(), cosine, width)
-    estimate = Verification.estimated(made_up, data.principal)
+    made_up = SimulatedPairs.of(validation.x, validation.training_rows.x.numpy(), cosine, width)
+    estimate = TmrEvaluator.estimated(made_up, data.principal)
     has_topics = not recipe.blinds and validation.has_topics(rank)
     if has_topics or estimate.raw_tmr < recipe.width.least_raw_tmr:
         warn(f"{cause}. They are too unlike a face model's for an estimate. {_REMEDY}")

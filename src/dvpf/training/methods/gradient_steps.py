@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 
 from dvpf.errors import DvpfError
 from dvpf.models.release import FunnelBase
-from dvpf.training.networks import Companions
+from dvpf.training.networks import AuxiliaryNetworks
 from dvpf.training.plan import Plan
 from dvpf.training.recipe import Recipe
 from dvpf.training.stages.alternating import AlternatingSteps
@@ -19,7 +19,9 @@ def alternating_steps(recipe: Recipe) -> AlternatingSteps:
     return AlternatingSteps(
         objective=recipe.objective,
         step_numbers=recipe.steps,
-        companions=Companions(**{entry.name: getattr(recipe, entry.name) for entry in fields(Companions)}),
+        companions=AuxiliaryNetworks(
+            **{entry.name: getattr(recipe, entry.name) for entry in fields(AuxiliaryNetworks)}
+        ),
         weights=recipe.weights,
         alpha_start=recipe.alpha if recipe.alpha_start is None else min(recipe.alpha_start, recipe.alpha),
         alpha=recipe.alpha,

@@ -5,10 +5,10 @@ from torch import Tensor
 from dvpf.training.engine.stepper import Step
 from dvpf.training.objectives import terms, vib
 from dvpf.training.objectives.leakage import leakage
-from dvpf.training.objectives.steps import CLASSIFIER, DECODER, ENCODER, Iteration, Objective
+from dvpf.training.objectives.steps import CLASSIFIER, DECODER, ENCODER, ForwardPass, Objective
 
 
-def _funnel(it: Iteration) -> Tensor:
+def _funnel(it: ForwardPass) -> Tensor:
     return vib.bottleneck(it) + it.alpha * leakage(it) + terms.classifier_loss(it)
 
 

@@ -15,14 +15,14 @@ from dvpf.training.objectives.steps import (
     LATENT_DISCRIMINATOR,
     OUTPUT_DISCRIMINATOR,
     PRIOR,
-    Iteration,
+    ForwardPass,
     Objective,
     Task,
     straight_through,
 )
 
 
-def _funnel(it: Iteration) -> Tensor:
+def _funnel(it: ForwardPass) -> Tensor:
     utility = terms.utility_loss(it)
     penalty = leakage(it)
     if it.weights.bottleneck:  # otherwise the release noise fades, and S stays legible in the spare dimensions
@@ -30,28 +30,28 @@ def _funnel(it: Iteration) -> Tensor:
     return utility + it.alpha * penalty + terms.classifier_loss(it)
 
 
-def _judge_outputs(it: Iteration) -> Tensor:
+def _judge_outputs(it: ForwardPass) -> Tensor:
     return terms.discriminator_loss(it.networks[OUTPUT_DISCRIMINATOR], it.real_utility, it.fake_utility)
 
 
-def _as_labels(it: Iteration, one_hots: dict[str, Tensor]) -> Tensor:
+def _as_labels(it: ForwardPass, one_hots: dict[str, Tensor]) -> Tensor:
     """Blank in real and fake rows alike what a source lacks, so that τ cannot tell them apart by it."""
     return torch.cat([one_hots[name] * it.batch.known[name][:, None] for name in it.task.sensitive], 1)
 
 
-def _fake_labels(it: Iteration) -> Tensor:
+def _fake_labels(it: ForwardPass) -> Tensor:
     logits = it.networks[CLASSIFIER](it.prior_z)
     return _as_labels(it, {name: straight_through(values) for name, values in logits.items()})
 
 
-def _fool_judges(it: Iteration) -> Tensor:
+def _fool_judges(it: ForwardPass) -> Tensor:
     outputs = terms.pass_as_real(it.networks[OUTPUT_DISCRIMINATOR], it.fake_utility)
     return it.weights.output_adversary * (
         outputs + terms.pass_as_real(it.networks[LABEL_DISCRIMINATOR], _fake_labels(it))
     )
 
 
-def _judge_labels(it: Iteration) -> Tensor:
+def _judge_labels(it: ForwardPass) -> Tensor:
     real = {name: F.one_hot(it.batch.labels[name], len(classes)).float() for name, classes in it.task.sensitive.items()}
     with torch.no_grad():
         fake = _fake_labels(it)

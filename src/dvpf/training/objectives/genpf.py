@@ -14,24 +14,24 @@ from dvpf.training.objectives.steps import (
     LATENT_DISCRIMINATOR,
     OUTPUT_DISCRIMINATOR,
     PRIOR,
-    Iteration,
+    ForwardPass,
     Objective,
     Task,
     as_data,
 )
 
 
-def _funnel(it: Iteration) -> Tensor:
+def _funnel(it: ForwardPass) -> Tensor:
     """I(S;Z) = I(X;Z) - I(X;Z|S): the KL bounds the first from above, the generator the second from below."""
     uncertainty = it.weights.generator * terms.distortion(it, it.networks[GENERATOR](it.decoder_input, it.s))
     return terms.utility_loss(it) + it.alpha * (terms.complexity(it) + uncertainty + leakage(it))
 
 
-def _generated(it: Iteration) -> Tensor:
+def _generated(it: ForwardPass) -> Tensor:
     return as_data(it.networks[GENERATOR](it.prior_z, it.s))
 
 
-def _judge_generated(it: Iteration) -> Tensor:
+def _judge_generated(it: ForwardPass) -> Tensor:
     with torch.no_grad():
         fake = _generated(it)
     return terms.discriminator_loss(it.networks[OUTPUT_DISCRIMINATOR], it.x, fake)
@@ -41,10 +41,10 @@ def _steps(task: Task) -> list[Step]:
     # The output discriminator judges X, so a decoder that classifies U needs a discriminator of labels.
     judge = OUTPUT_DISCRIMINATOR if task.utility is None else LABEL_DISCRIMINATOR
 
-    def judge_outputs(it: Iteration) -> Tensor:
+    def judge_outputs(it: ForwardPass) -> Tensor:
         return terms.discriminator_loss(it.networks[judge], it.real_utility, it.fake_utility)
 
-    def fool_judges(it: Iteration) -> Tensor:
+    def fool_judges(it: ForwardPass) -> Tensor:
         decoded = terms.pass_as_real(it.networks[judge], it.fake_utility)
         return it.weights.output_adversary * (
             decoded + terms.pass_as_real(it.networks[OUTPUT_DISCRIMINATOR], _generated(it))

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from dvpf.models.divergences import F_DIVERGENCES, f_information
 from dvpf.statistics.whitening import whitened_columns
-from dvpf.training.objectives.steps import CLASSIFIER, Iteration
+from dvpf.training.objectives.steps import CLASSIFIER, ForwardPass
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Comparison:
     one_hot: Tensor
 
 
-def comparisons(it: Iteration) -> Iterator[Comparison]:
+def comparisons(it: ForwardPass) -> Iterator[Comparison]:
     for source in it.batch.source.unique():
         for name in it.task.sensitive:
             rows = ((it.batch.source == source) & it.batch.known[name]).nonzero()[:, 0]
@@ -102,7 +102,7 @@ def sinkhorn(z: Tensor, one_hot: Tensor) -> Tensor:
     ).mean()
 
 
-def neighbour_votes(it: Iteration, x: Tensor, z: Tensor) -> Tensor:
+def neighbour_votes(it: ForwardPass, x: Tensor, z: Tensor) -> Tensor:
     """How far a sharply weighted vote of the other rows in `z` agrees with each row's class."""
     x, z = F.normalize(x - x.mean(0)), F.normalize(z - z.mean(0))
     asking = it.weights.vote_sharpness * F.normalize(
@@ -125,30 +125,30 @@ def neighbour_votes(it: Iteration, x: Tensor, z: Tensor) -> Tensor:
     return total
 
 
-def _through_classifier(measure: Callable[[Tensor, Tensor], Tensor], it: Iteration) -> Tensor:
+def _through_classifier(measure: Callable[[Tensor, Tensor], Tensor], it: ForwardPass) -> Tensor:
     with it.frozen(CLASSIFIER) as classifier:
         logits = classifier(it.z)
     parts = (measure(logits[g.name][g.rows][:, g.classes].float().log_softmax(1), g.one_hot) for g in comparisons(it))
     return sum(parts, it.x.new_zeros(()))
 
 
-def _between_classes(measure: Callable[[Tensor, Tensor], Tensor], it: Iteration) -> Tensor:
+def _between_classes(measure: Callable[[Tensor, Tensor], Tensor], it: ForwardPass) -> Tensor:
     return sum((measure(it.released[g.rows], g.one_hot) for g in comparisons(it)), it.x.new_zeros(()))
 
 
-def _beyond_utility(it: Iteration) -> Tensor:
+def _beyond_utility(it: ForwardPass) -> Tensor:
     """What Z tells of S beyond U. Asked to remove U's share too, the encoder would write S in to offset it."""
     given = it.classes(it.task.utility) if it.task.utility else it.batch.source
     parts = (conditional_hsic(it.released[g.rows], g.one_hot, given[g.rows]) for g in comparisons(it))
     return sum(parts, it.x.new_zeros(()))
 
 
-NEED_CLASSIFIER: dict[str, Callable[[Iteration], Tensor]] = {
+NEED_CLASSIFIER: dict[str, Callable[[ForwardPass], Tensor]] = {
     "cross_entropy": partial(_through_classifier, cross_entropy),
     "floored_cross_entropy": partial(_through_classifier, floored_cross_entropy),
     **{name: partial(_through_classifier, partial(_f_leakage, name)) for name in F_DIVERGENCES},
 }
-LEAKAGE_LOSSES: dict[str, Callable[[Iteration], Tensor]] = {
+LEAKAGE_LOSSES: dict[str, Callable[[ForwardPass], Tensor]] = {
     **NEED_CLASSIFIER,
     "hsic": partial(_between_classes, hsic),
     "conditional_hsic": _beyond_utility,
@@ -159,7 +159,7 @@ LEAKAGE_LOSSES: dict[str, Callable[[Iteration], Tensor]] = {
 }
 
 
-def leakage(it: Iteration) -> Tensor:
+def leakage(it: ForwardPass) -> Tensor:
     # Small differences between large sums, which half precision would drown.
     with torch.autocast(it.x.device.type, enabled=False):
         losses = {**LEAKAGE_LOSSES, **it.own_losses}

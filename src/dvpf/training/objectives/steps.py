@@ -68,7 +68,7 @@ def draw(mean: Tensor, log_variance: Tensor) -> Tensor:
 
 
 @dataclass
-class Iteration:
+class ForwardPass:
     """One batch on its way through the steps. A forward pass is reused until one of its networks is updated."""
 
     networks: Mapping[str, Any]
@@ -167,7 +167,7 @@ class Iteration:
                 weights.requires_grad_(True)
 
 
-Loss = Callable[[Iteration], Tensor]
+Loss = Callable[[ForwardPass], Tensor]
 
 
 def as_data(decoded: Tensor) -> Tensor:

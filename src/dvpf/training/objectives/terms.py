@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dvpf.models.divergences import gaussian_kl
-from dvpf.training.objectives.steps import CLASSIFIER, DECODER, ENCODER, LATENT_DISCRIMINATOR, Iteration
+from dvpf.training.objectives.steps import CLASSIFIER, DECODER, ENCODER, LATENT_DISCRIMINATOR, ForwardPass
 
 
-def distortion(it: Iteration, decoded: Tensor) -> Tensor:
+def distortion(it: ForwardPass, decoded: Tensor) -> Tensor:
     """dis(X, decoded): half the squared error for vectors, cross-entropy for pixels."""
     if decoded.ndim == 4:
         error = F.binary_cross_entropy_with_logits(decoded.float(), it.x, reduction="sum")
@@ -17,13 +17,13 @@ def distortion(it: Iteration, decoded: Tensor) -> Tensor:
     return error / (len(it.x) if it.weights.distortion_reduction == "sum" else it.x.numel() / 2)
 
 
-def label_loss(it: Iteration, name: str, logits: Tensor) -> Tensor:
+def label_loss(it: ForwardPass, name: str, logits: Tensor) -> Tensor:
     known = it.batch.known[name]
     losses = F.cross_entropy(logits.float(), it.batch.labels[name], reduction="none")
     return (losses * known).sum() / known.sum().clamp_min(1)
 
 
-def close_pairs(it: Iteration) -> Tensor:
+def close_pairs(it: ForwardPass) -> Tensor:
     """A smooth false non-match rate: a noisy view of a row should score above unrelated rows."""
     shape = it.weights
     x = it.x[: shape.pairs_per_batch]
@@ -38,7 +38,7 @@ def close_pairs(it: Iteration) -> Tensor:
     return F.softplus(shape.pair_sharpness * (threshold + shape.pair_margin - genuine)).mean()
 
 
-def utility_loss(it: Iteration) -> Tensor:
+def utility_loss(it: ForwardPass) -> Tensor:
     loss = it.x.new_zeros(())
     if it.weights.close_pairs:
         loss = loss + it.weights.close_pairs * close_pairs(it)
@@ -47,18 +47,18 @@ def utility_loss(it: Iteration) -> Tensor:
     return loss + it.weights.distortion * error
 
 
-def kl_to_prior(it: Iteration) -> Tensor:
+def kl_to_prior(it: ForwardPass) -> Tensor:
     """An upper bound on I(X;Z): the KL to one sampled component of the prior."""
     with torch.no_grad():
         component = it.prior_component()
     return gaussian_kl(*it.posterior, *component).mean()
 
 
-def complexity(it: Iteration) -> Tensor:
+def complexity(it: ForwardPass) -> Tensor:
     return it.weights.kl * kl_to_prior(it)
 
 
-def classifier_loss(it: Iteration) -> Tensor:
+def classifier_loss(it: ForwardPass) -> Tensor:
     """ξ learns to read S. It has to: if it joined φ's side, it would learn to be wrong."""
     logits = it.networks[CLASSIFIER](it.z.detach())
     return torch.stack([label_loss(it, name, logits[name]) for name in it.task.sensitive]).sum()
@@ -75,11 +75,11 @@ def pass_as_real(judge: torch.nn.Module, fake: Tensor) -> Tensor:
     return F.softplus(-judge(fake).float()).mean()
 
 
-def judge_latents(it: Iteration) -> Tensor:
+def judge_latents(it: ForwardPass) -> Tensor:
     return it.weights.latent_adversary * discriminator_loss(it.networks[LATENT_DISCRIMINATOR], it.z, it.prior_z)
 
 
-def fool_latent_judge(it: Iteration) -> Tensor:
+def fool_latent_judge(it: ForwardPass) -> Tensor:
     """Encoded Z passes as the prior's, and the prior's as encoded."""
     encoded, prior = it.networks[LATENT_DISCRIMINATOR](torch.cat([it.z, it.prior_z])).float().chunk(2)
     return it.weights.latent_adversary * (F.softplus(encoded).mean() + F.softplus(-prior).mean())

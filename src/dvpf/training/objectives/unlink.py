@@ -11,10 +11,10 @@ from torch.nn import functional as F
 from dvpf.models.divergences import gaussian_kl
 from dvpf.training.engine.stepper import Step
 from dvpf.training.objectives.leakage import leakage
-from dvpf.training.objectives.steps import DECODER, ENCODER, Iteration, Objective
+from dvpf.training.objectives.steps import DECODER, ENCODER, ForwardPass, Objective
 
 
-def _funnel(it: Iteration) -> Tensor:
+def _funnel(it: ForwardPass) -> Tensor:
     name = str(it.task.utility)
     known = it.batch.known[name]
     labels = it.batch.labels[name][known]

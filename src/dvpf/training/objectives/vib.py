@@ -9,20 +9,20 @@ from dvpf.training.objectives.steps import (
     ENCODER,
     LATENT_DISCRIMINATOR,
     OUTPUT_DISCRIMINATOR,
-    Iteration,
+    ForwardPass,
     Objective,
 )
 
 
-def bottleneck(it: Iteration) -> Tensor:
+def bottleneck(it: ForwardPass) -> Tensor:
     return terms.utility_loss(it) + it.beta * terms.complexity(it)
 
 
-def _judge_labels(it: Iteration) -> Tensor:
+def _judge_labels(it: ForwardPass) -> Tensor:
     return terms.discriminator_loss(it.networks[OUTPUT_DISCRIMINATOR], it.real_utility, it.fake_utility)
 
 
-def _fool_judge(it: Iteration) -> Tensor:
+def _fool_judge(it: ForwardPass) -> Tensor:
     return it.weights.output_adversary * terms.pass_as_real(it.networks[OUTPUT_DISCRIMINATOR], it.fake_utility)
 
 

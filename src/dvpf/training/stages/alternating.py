@@ -11,8 +11,8 @@ from dvpf.training.engine.loop import Loop
 from dvpf.training.engine.schedule import alpha_at
 from dvpf.training.engine.stepper import ParameterGroups, Step, Stepper
 from dvpf.training.engine.trackers import tracking
-from dvpf.training.networks import Companions, continue_from
-from dvpf.training.objectives.steps import ENCODER, Iteration, Loss, Objective, Task, Weights
+from dvpf.training.networks import AuxiliaryNetworks, continue_from
+from dvpf.training.objectives.steps import ENCODER, ForwardPass, Loss, Objective, Task, Weights
 from dvpf.training.stages.base import Run
 from dvpf.training.training_data import TrainingData
 
@@ -21,7 +21,7 @@ from dvpf.training.training_data import TrainingData
 class AlternatingSteps:
     objective: Objective
     step_numbers: list[int] | None  # counted from 1, as in the papers; None for all
-    companions: Companions
+    companions: AuxiliaryNetworks
     weights: Weights
     alpha_start: float
     alpha: float
@@ -106,9 +106,9 @@ class Program:
         curve = config.alpha_increment, config.alpha_steepness
         return {"alpha": alpha_at((update + 1) / total, config.alpha_start, config.alpha, *curve)}
 
-    def begin(self, batch: Batch, scheduled: dict[str, float]) -> Iteration:
+    def begin(self, batch: Batch, scheduled: dict[str, float]) -> ForwardPass:
         config = self._config
-        return Iteration(
+        return ForwardPass(
             self._networks,
             batch,
             self._task,

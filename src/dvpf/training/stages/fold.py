@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dvpf.erasure.fold import fit_fold
-from dvpf.erasure.settings import FoldSettings, PartitionSettings
+from dvpf.methods.mixture.config import FoldSettings, PartitionSettings
+from dvpf.methods.mixture.fold import fit_fold
 from dvpf.models.mixture_funnel import MixtureFunnel
 from dvpf.models.release import FunnelBase
 from dvpf.training.partitions import cell_sums, partitions_of

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dvpf.erasure.settings import ProjectionSettings
+from dvpf.methods.mixture.config import ProjectionSettings
 from dvpf.models.release import FunnelBase
 from dvpf.training.engine.checkpoint import Progress
 from dvpf.training.settings import CheckSettings

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from dvpf.errors import warn
 from dvpf.models.release import FunnelBase
+from dvpf.training.genuine_pairs import TmrEvaluator
 from dvpf.training.partitions import from_main_rank
 from dvpf.training.settings import WidthSettings
 from dvpf.training.stages.base import Run, Stage, fit_all
 from dvpf.training.stages.mixture_projection import MixtureProjection
 from dvpf.training.training_data import TrainingData
-from dvpf.training.verification import Verification
 from dvpf.training.widths import Widths, WidthSearch
 
 TRIED_WIDTHS = "tried_widths"  # in the run's notes
@@ -24,7 +24,7 @@ class MeasuredWidth:
 
     designs: list[list[Stage]]
     projection: MixtureProjection
-    verification: Verification
+    verification: TmrEvaluator
     settings: WidthSettings
     refinement: Sequence[Stage] = ()  # of a linear map
 

@@ -7,11 +7,17 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from dvpf.erasure.axes import on_principal_axes
-from dvpf.erasure.blinding import dealt, gaussian_contrasts
-from dvpf.erasure.mixture_projection import Contrasts, Summary, class_contrasts, comparisons, mixture_projection
-from dvpf.erasure.partition import Partition
-from dvpf.erasure.settings import BlindingSettings, PartitionSettings, ProjectionSettings
+from dvpf.methods.blinded.blinding import dealt, gaussian_contrasts
+from dvpf.methods.mixture.cells import Partition
+from dvpf.methods.mixture.config import BlindingSettings, PartitionSettings, ProjectionSettings
+from dvpf.methods.mixture.projection import (
+    Contrasts,
+    Summary,
+    class_contrasts,
+    comparisons,
+    mixture_projection,
+    on_principal_axes,
+)
 from dvpf.models.base import checksum_of
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status

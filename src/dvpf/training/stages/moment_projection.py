@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dvpf.erasure.moment_projection import moment_projection
-from dvpf.erasure.settings import ProjectionSettings
 from dvpf.errors import listing, warn
+from dvpf.methods.linear.projection import moment_projection
+from dvpf.methods.mixture.config import ProjectionSettings
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
 from dvpf.statistics.moments import ClassMoments, MomentFitter

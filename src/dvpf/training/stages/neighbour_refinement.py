@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from dvpf.erasure.settings import ProjectionSettings
+from dvpf.methods.mixture.config import ProjectionSettings
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.moments import ClassMoments
 from dvpf.training.objectives.leakage import neighbour_votes
-from dvpf.training.objectives.steps import ENCODER, Iteration, Loss
+from dvpf.training.objectives.steps import ENCODER, ForwardPass, Loss
 from dvpf.training.stages.alternating import AlternatingSteps
 from dvpf.training.stages.base import Run
 from dvpf.training.stages.moment_projection import class_moments
@@ -18,13 +18,13 @@ from dvpf.training.training_data import TrainingData
 def refinement_losses(moments: ClassMoments) -> dict[str, Loss]:
     """Both see Z whitened, as an attacker would, so that shrinking a direction hides nothing."""
 
-    def whitened_map(it: Iteration) -> Tensor:
+    def whitened_map(it: ForwardPass) -> Tensor:
         return moments.whitened(it.networks[ENCODER].linear_map())
 
-    def neighbours(it: Iteration) -> Tensor:
+    def neighbours(it: ForwardPass) -> Tensor:
         return neighbour_votes(it, it.x * moments.covariance.diagonal().rsqrt(), it.x @ whitened_map(it).T)
 
-    def moment_gaps(it: Iteration) -> Tensor:
+    def moment_gaps(it: ForwardPass) -> Tensor:
         B = whitened_map(it)
         means = (moments.mean_gaps @ B.T).square().sum()
         return (B @ moments.covariance_gaps @ B.T).square().sum() + it.weights.mean_gap * means

@@ -6,8 +6,8 @@ import numpy as np
 
 from dvpf.training.engine.checkpoint import snapshot
 from dvpf.training.engine.loop import Loop
+from dvpf.training.hiding import Score
 from dvpf.training.objectives.steps import ENCODER
-from dvpf.training.score import Score
 from dvpf.training.settings import CheckSettings
 from dvpf.training.validation import Validation
 

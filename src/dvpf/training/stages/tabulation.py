@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
-from dvpf.training.score import Score
+from dvpf.training.hiding import Score
 from dvpf.training.settings import WidthSettings
 from dvpf.training.stages.base import Run, resized
 from dvpf.training.stages.contest import YARDSTICK

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dvpf.erasure.settings import PartitionSettings
+from dvpf.methods.mixture.config import PartitionSettings
 from dvpf.statistics.cells import ClusterSettings, Gaussians, cell_count, cluster
 from dvpf.statistics.moments import CellSums
 from dvpf.statistics.shrinkage import trust

@@ -6,9 +6,9 @@ If Z is one Gaussian whose blocks are uncorrelated, then all 2^blocks readings o
 import torch
 from torch import Tensor
 
-from dvpf.erasure.mixture_projection import class_contrasts
-from dvpf.erasure.partition import CellMoments
-from dvpf.erasure.settings import BlindingSettings
+from dvpf.methods.mixture.cells import CellMoments
+from dvpf.methods.mixture.config import BlindingSettings
+from dvpf.methods.mixture.projection import class_contrasts
 
 
 def gaussian_contrasts(strata: Tensor, cells: CellMoments, settings: BlindingSettings) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, linalg
 
-from dvpf.erasure.settings import ProjectionSettings
+from dvpf.methods.mixture.config import ProjectionSettings
 from dvpf.statistics.moments import ClassMoments
 from dvpf.statistics.whitening import Axes
 

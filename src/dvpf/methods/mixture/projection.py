@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.erasure.moment_projection import Subspaces, moment_projection
-from dvpf.erasure.partition import CellMoments, Partition
-from dvpf.erasure.settings import ProjectionSettings
+from dvpf.methods.linear.projection import Subspaces, moment_projection
+from dvpf.methods.mixture.cells import CellMoments, Partition
+from dvpf.methods.mixture.config import ProjectionSettings
 from dvpf.statistics.moments import CellSums, ClassMoments, Moments
+from dvpf.statistics.whitening import ROUNDING_NOISE, Axes
 
 
 def comparisons(strata: Tensor) -> list[Tensor]:
@@ -150,3 +151,11 @@ def mixture_projection(
         start = subspaces.start()
     steps = math.ceil(settings.mixture_steps * np.interp(subspaces.rank, settings.ranks, settings.step_shares))
     return subspaces.best(loss, start, steps, settings.mixture_step_length)
+
+
+def on_principal_axes(projection: Tensor, covariance: Tensor, whitening: float) -> Tensor:
+    """Rows with the span of `projection`'s, whose outputs are uncorrelated, partly whitened and the widest first."""
+    axes = Axes.of_covariance(projection @ covariance @ projection.T)
+    axes = axes.raised_to(ROUNDING_NOISE * axes.largest)
+    scales = (axes.variances / axes.variances.mean()) ** -whitening
+    return ((axes.directions * scales).T @ projection).flip(0)

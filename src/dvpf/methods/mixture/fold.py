@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dvpf.erasure.partition import CellMoments
+from dvpf.methods.mixture.cells import CellMoments
 from dvpf.statistics.shrinkage import shrunk
 from dvpf.statistics.whitening import Axes
 

@@ -1,14 +1,24 @@
 """Second sightings of people, real or made up, on which a fit measures verification."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+import torch
 from scipy import stats
 
+from dvpf.attacks.views import as_features
+from dvpf.data.labels import read_identities
+from dvpf.data.screening import row_lengths
 from dvpf.data.splits import subsample
+from dvpf.data.table import Table, concatenate
+from dvpf.errors import DvpfError, listing, warn
+from dvpf.inference.releasing import release_array
+from dvpf.models.release import FunnelBase
 from dvpf.statistics.comparison import comparison_for
 from dvpf.statistics.matching import all_pairs, pair_scores, verification_rows
+from dvpf.statistics.principal import Principal
 from dvpf.statistics.whitening import Projection
 from dvpf.training.settings import WidthSettings
 
@@ -21,7 +31,7 @@ _MOST_OTHER_ROWS = 4000
 _ONE_DEVIATION = float(stats.norm.cdf(1))
 
 
-class Sightings(Protocol):
+class GenuinePairs(Protocol):
     @property
     def x(self) -> np.ndarray: ...
 
@@ -36,13 +46,13 @@ class Sightings(Protocol):
 
 
 @dataclass(frozen=True)
-class RealSightings:
+class RealPairs:
     x: np.ndarray
     people: np.ndarray
     measure: str = TMR
 
     @classmethod
-    def among(cls, x: np.ndarray, identities: np.ndarray) -> "RealSightings":
+    def among(cls, x: np.ndarray, identities: np.ndarray) -> "RealPairs":
         rows = verification_rows(identities)
         return cls(x[rows], identities[rows])
 
@@ -66,7 +76,7 @@ class RealSightings:
 
 
 @dataclass(frozen=True)
-class MadeUpSightings:
+class SimulatedPairs:
     """A second sighting keeps a part of its row, and draws the rest from a Gaussian with the rows' covariance."""
 
     x: np.ndarray  # first sightings, then second ones of each of those in turn, then rows that give Z's covariance
@@ -76,7 +86,7 @@ class MadeUpSightings:
     measure: str = ESTIMATED_TMR
 
     @classmethod
-    def of(cls, x: np.ndarray, others: np.ndarray, mean_cosine: float, settings: WidthSettings) -> "MadeUpSightings":
+    def of(cls, x: np.ndarray, others: np.ndarray, mean_cosine: float, settings: WidthSettings) -> "SimulatedPairs":
         """`others` are further rows like `x`. Whitened by their own covariance, the sightings would seem too easy."""
         x = x[subsample(len(x), _MOST_FIRST_SIGHTINGS, 0)]
         others = others[:_MOST_OTHER_ROWS]
@@ -110,3 +120,75 @@ class MadeUpSightings:
 
     def allowed_losses(self, settings: WidthSettings) -> tuple[float, float]:
         return settings.usual_estimated_loss, max(settings.most_estimated_loss, settings.usual_estimated_loss)
+
+
+@dataclass(frozen=True)
+class TmrEvaluator:
+    sightings: GenuinePairs
+    raw_tmr: float
+
+    @classmethod
+    def measured(cls, sightings: RealPairs) -> "TmrEvaluator":
+        return cls(sightings, sightings.tmr(as_features(sightings.x), blocks=0))
+
+    @classmethod
+    def estimated(cls, sightings: SimulatedPairs, working: Principal) -> "TmrEvaluator":
+        """The raw TMR is taken in the `working` directions, which the rows suffice to whiten."""
+        raw = working.whitened(torch.from_numpy(sightings.x).to(working.center.device))
+        return cls(sightings, sightings.tmr(raw.cpu().numpy(), blocks=0))
+
+    def tmr_of(self, funnel: FunnelBase) -> float:
+        return self.sightings.tmr(release_array(funnel, self.sightings.x, seed=1), funnel.config.blocks)
+
+
+def read_real_pairs(tables: Sequence[Table], like: Table, identity: str | None, least_pairs: int) -> RealPairs:
+    """From the tables of `--verification`, whose rows must be of the kind that `like` holds."""
+    names = listing(table.name for table in tables)
+    tables = [replace(table, image_size=like.image_size) for table in tables]
+    for table in tables:
+        if (table.images is None) != (like.images is None) or table.shape != like.shape:
+            raise DvpfError(
+                f"{table.name} has rows of shape {list(table.shape)}, and the training rows have {list(like.shape)}. "
+                "Give --verification rows from the same backbone."
+            )
+        table.column(identity or "identity")
+    identities = read_identities(tables, identity)
+    rows = np.arange(0) if identities is None else verification_rows(identities)
+    pairs = 0
+    if identities is not None and len(rows):
+        joined = concatenate(tables, names)
+        x = joined.take(rows)
+        is_usable = row_lengths(as_features(x)) > 0
+        if not is_usable.all():
+            warn(f"{names}: {(~is_usable).sum():,} rows are all zeros, so they are not used to measure verification.")
+        sightings = RealPairs(x[is_usable], identities[rows][is_usable])
+        pairs = sightings.genuine_pairs
+    if pairs < least_pairs:
+        raise DvpfError(
+            f"{names} has {pairs} pairs of rows of one person, and --verification needs {least_pairs} from several "
+            "people to measure a TMR. Add people who have two or more rows, or leave the flag out for an estimate."
+        )
+    return sightings
+
+
+_VIEW_CELLS = 2**23  # up to 16,384 views, enough to tell checkpoints a point apart
+
+
+def second_views(
+    x: np.ndarray, funnel: FunnelBase, *, mean_cosine: float, cosine_deviation: float, within_spread: bool = False
+) -> np.ndarray:
+    """Views of all rows in turn, from hard to easy, in the space that the funnel reads.
+
+    With `within_spread`, a view moves no further along a direction than the rows do. A fold magnifies the narrow
+    directions, so it would otherwise be judged on rows unlike any that it will meet.
+    """
+    rows = len(x)
+    rng = np.random.default_rng(0)
+    x = np.tile(x, (max(_VIEW_CELLS // max(x.shape[1], 512) // rows, 1), 1))
+    prepared = funnel.prepare(torch.from_numpy(x).to(funnel.device)).cpu()
+    cosine = torch.tensor(rng.normal(mean_cosine, cosine_deviation, (len(x), 1)).clip(0, 1), dtype=torch.float32)
+    offsets = torch.from_numpy(rng.standard_normal((len(x), *funnel.prepared_shape), np.float32))
+    if within_spread:
+        offsets *= prepared[:rows].std(0).clamp_max(1)
+    views = cosine * prepared + (1 - cosine**2).sqrt() * offsets
+    return funnel.restore(views.to(funnel.device)).cpu().numpy()

@@ -31,7 +31,7 @@ def _set_dropout(funnel: FunnelBase, rate: float) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
+class Initialisation:
     earlier: FunnelBase | None = None
     earlier_folder: Path | None = None
     backbone: Backbone | None = None  # to fine-tune
@@ -74,11 +74,13 @@ class Origin:
         return funnel
 
 
-def find_origin(request: Request, recipe: Recipe, earlier: FunnelBase | None, table: Table, stamp: Stamp) -> Origin:
+def find_initialisation(
+    request: Request, recipe: Recipe, earlier: FunnelBase | None, table: Table, stamp: Stamp
+) -> Initialisation:
     """`table` is the first source, and `stamp` what all the sources say of their making."""
     record, source = stamp.get("backbone"), request.backbone
     if earlier is not None:
-        return Origin(
+        return Initialisation(
             earlier=earlier,
             earlier_folder=Path(request.init_from or "").expanduser(),
             backbone_record=(earlier.config.provenance or {}).get("backbone") or record,
@@ -90,7 +92,7 @@ def find_origin(request: Request, recipe: Recipe, earlier: FunnelBase | None, ta
         size = list(backbone.config.image_size)
     elif source is not None and record is None:
         record = {"name": Path(source).name if Path(source).exists() else os.fspath(source), "fingerprint": None}
-    return Origin(backbone=backbone, backbone_record=record, image_size=(size[0], size[1]) if size else None)
+    return Initialisation(backbone=backbone, backbone_record=record, image_size=(size[0], size[1]) if size else None)
 
 
 def continuing(recipe: Recipe, earlier: FunnelBase, latent_dim: int | None) -> Recipe:
