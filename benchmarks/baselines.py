@@ -7,10 +7,10 @@ from scipy.linalg import null_space
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import RidgeClassifier
 
-from dvpf.methods.mixture.config import SizeSettings
+from dvpf.methods.variational.leakage import mmd
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.statistics.principal import Principal
-from dvpf.training.objectives.leakage import mmd
+from dvpf.training.config import RankSettings
 
 _IVE_ROWS = 6000
 _IVE_ROUNDS = 8
@@ -62,7 +62,7 @@ def ive(x: np.ndarray, s: np.ndarray, kept: int, seed: int) -> Funnel:
 def mmd_projection(x: np.ndarray, s: np.ndarray, width: int, seed: int) -> Funnel:
     """LEOPARD's method: after the class means are projected out, an orthogonal projection trained on the MMD."""
     generator = torch.Generator().manual_seed(seed)
-    principal = Principal.fit([torch.from_numpy(x)], x.shape, "the rows", SizeSettings.noise_floor)
+    principal = Principal.fit([torch.from_numpy(x)], x.shape, "the rows", RankSettings.noise_floor)
     rows, one_hot = (torch.from_numpy(x) - principal.center) @ principal.basis, torch.eye(s.max() + 1)[s]
     means = (one_hot / one_hot.sum(0)).T @ rows
     frame = torch.tensor(null_space((means[1:] - means[0]).numpy()), dtype=torch.float32)

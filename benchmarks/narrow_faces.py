@@ -17,7 +17,7 @@ from dvpf.inference.loading import load_funnel
 from dvpf.statistics.comparison import comparison_for
 from dvpf.statistics.matching import all_pairs
 from dvpf.training.hiding import HidesTooLittleError
-from dvpf.training.limits import BEST_FOUND
+from dvpf.training.run_folder import BEST_FOUND
 from faces import print_table
 
 

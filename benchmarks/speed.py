@@ -24,7 +24,7 @@ import plain_algorithm
 from dvpf.data.readers import read_table
 from dvpf.data.writers import Vectors, write_vectors
 from dvpf.faces.backbones import load_embedder
-from dvpf.training.engine.loop import Loop
+from dvpf.training.loop import Loop
 
 app = typer.Typer()
 os.environ["DVPF_QUIET"] = "1"
@@ -72,8 +72,8 @@ def epoch() -> None:
             dvpf.train(rows, "s", recipe="paper", epochs=2)
         loop = loops[-1][1]
         for name, source in sources.items():
-            loader = DataLoader(source, loop.batch_size, shuffle=True, drop_last=True)
-            plain[name].append(seconds(partial(plain_algorithm.epoch, loop.stepper.networks, loader, "s")))
+            loader = DataLoader(source, loop.settings.batch_size, shuffle=True, drop_last=True)
+            plain[name].append(seconds(partial(plain_algorithm.epoch, loop.model.networks, loader, "s")))
     for name, times in plain.items():
         report("an epoch", min(ours for ours, _ in loops) / 2, f"Algorithm 1 with a DataLoader over {name}", min(times))
 

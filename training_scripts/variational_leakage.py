@@ -7,7 +7,7 @@ import typer
 from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
 
 import dvpf
-from dvpf.training.recipe_files import BUILT_IN
+from dvpf.methods import BUILT_IN
 
 BETAS = [0.0001, 0.001, 0.01, 0.1, 0.5]
 # name: (data set, its options, utility, sensitive)

@@ -63,7 +63,7 @@ def show_audit(metrics: dict[str, Any], folder: Path) -> None:
 
 def show_run(folder: Path) -> None:
     from dvpf.training.run_folder import read_record
-    from dvpf.training.trade_off import TradeOff
+    from dvpf.training.scores import TradeOff
 
     record = read_record(folder.expanduser()) or {}
     if "method" in record:

@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 
 import dvpf
 from dvpf.models.backbone import Backbone, BackboneConfig
-from dvpf.training.engine.loop import Loop
+from dvpf.training.loop import Loop
 from support import TINY, people, pictures
 
 folder, precision = sys.argv[1:]
@@ -17,7 +17,7 @@ real_run, devices = Loop.run, set()
 
 def run_and_note_device(loop):
     real_run(loop)
-    devices.update(weights.device.type for net in loop.stepper.networks.values() for weights in net.parameters())
+    devices.update(weights.device.type for net in loop.model.networks.values() for weights in net.parameters())
 
 
 def reading(funnel, name):

@@ -15,8 +15,8 @@ import torch
 import dvpf
 from dvpf.data import batches
 from dvpf.faces import embedding
-from dvpf.training.engine.checkpoint import snapshot
-from dvpf.training.engine.loop import Loop
+from dvpf.training.checkpoint import snapshot
+from dvpf.training.loop import Loop
 from support import FOLDED, SHORT_FIT, TINY, faces, people, pictures
 
 gc.freeze()
@@ -28,7 +28,7 @@ weights = []
 
 def run_and_keep_weights(loop):
     real_run(loop)
-    weights.append(torch.cat([value.flatten() for value in snapshot(loop.stepper.networks).values()]))
+    weights.append(torch.cat([value.flatten() for value in snapshot(loop.model.networks).values()]))
 
 
 Loop.run = run_and_keep_weights

@@ -1,15 +1,7 @@
 """A method and a funnel architecture, each added as docs/contributing.md says."""
 
-import shutil
-from dataclasses import dataclass, replace
-
-import torch
-
-import dvpf
-from dvpf.training import methods, recipe_files
-from dvpf.training.stages.scaling import InputScaling
 from package_copy import copy_of_the_package
-from support import ROOT, SHORT_FIT, TINY, people, python
+from support import ROOT, python
 
 NEW_FUNNEL = """
 from .vector_funnel import VectorConfig, VectorFunnel
@@ -30,6 +22,40 @@ class Squashed(VectorFunnel):
         mean = self.linear(prepared).tanh()
         return mean, self.log_variance.expand_as(mean)
 """
+NEW_METHOD = """
+from dataclasses import dataclass
+import torch
+from dvpf.training.config import FitConfig
+from dvpf.training.planning import Method
+
+
+@dataclass(frozen=True, kw_only=True)
+class NarrowestConfig(FitConfig):
+    recipes = starts = ("narrowest",)
+    title = "narrowest directions"
+
+    start: str = "narrowest"
+    model: str = "narrowest"
+    latent_dim: int | None = 3
+
+
+def fit(config, funnel, run):
+    funnel.set_scaling(run.data.principal.center, run.data.principal.basis)
+    funnel.set_projection(torch.eye(run.data.rank)[-config.latent_dim :])
+    return funnel
+
+
+METHOD = Method(NarrowestConfig, fit)
+"""
+FIT_IT = """
+import torch, dvpf
+from support import SHORT_FIT, attacking_briefly, people
+with attacking_briefly():
+    funnel = dvpf.train(people(), "task", recipe="narrowest", output_dir="run")
+    assert torch.equal(funnel.linear.weight, torch.eye(12)[-3:]) and funnel.config.provenance["model"] == "narrowest"
+    assert dvpf.train(people(), "group", recipe="run/recipe.yaml").config.provenance["model"] == "narrowest"
+    assert dvpf.train(people(), "group", recipe=SHORT_FIT).config.provenance["model"] == "mixture"
+"""
 USE_IT = """
 import dvpf
 from support import TINY, people
@@ -49,35 +75,11 @@ def test_a_funnel_architecture_is_one_file(tmp_path):
     ]
 
 
-@dataclass(frozen=True)
-class KeepNarrowest:
-    width: int
-
-    def fit(self, funnel, data, run):
-        funnel.set_projection(torch.eye(data.rank)[-self.width :])
-        return funnel
-
-
-def test_a_stage_is_one_class_and_one_registration(monkeypatch):
-    linear = next(method for method in methods.METHODS if method.recipe == "linear")
-    extended = replace(linear, stages=lambda *given: [*linear.stages(*given), KeepNarrowest(4)])
-    monkeypatch.setattr(methods, "METHODS", [extended, *methods.METHODS])
-    assert torch.equal(dvpf.train(people(), "group", recipe=TINY).linear.weight, torch.eye(12)[-4:])
-
-
-def test_a_method_is_one_row_of_the_table_with_its_recipe(tmp_path, monkeypatch):
-    recipes = shutil.copytree(recipe_files._FOLDER, tmp_path / "recipes")
-    (recipes / "narrowest.yaml").write_text("extends: default\nstart: narrowest\nlatent_dim: 3\n")
-    monkeypatch.setattr(recipe_files, "_FOLDER", recipes)
-    narrowest = methods.Method(
-        applies=lambda request, earlier: request.sensitive == ["task"],
-        recipe="narrowest",
-        starts=("narrowest",),
-        stages=lambda plan, funnel: [InputScaling(), KeepNarrowest(plan.recipe.latent_dim)],
-    )
-    monkeypatch.setattr(methods, "METHODS", [narrowest, *methods.METHODS])
-    funnel = dvpf.train(people(), "task", output_dir=tmp_path / "run")
-    assert torch.equal(funnel.linear.weight, torch.eye(12)[-3:]) and funnel.config.provenance["model"] == "narrowest"
-    repeated = dvpf.train(people(), "group", recipe=tmp_path / "run/recipe.yaml")
-    assert repeated.config.provenance["model"] == "narrowest"
-    assert dvpf.train(people(), "group", recipe=SHORT_FIT).config.provenance["model"] == "mixture"
+def test_a_method_is_one_folder_and_one_registration(tmp_path):
+    package = copy_of_the_package(tmp_path)
+    (package / "methods/narrowest").mkdir()
+    (package / "methods/narrowest/__init__.py").write_text(NEW_METHOD)
+    registry = package / "methods/__init__.py"
+    registered = "from dvpf.methods import narrowest\nMETHODS: list[Method[Any]] = [narrowest.METHOD, "
+    registry.write_text(registry.read_text().replace("METHODS: list[Method[Any]] = [", registered))
+    python("-c", FIT_IT, cwd=tmp_path, PYTHONPATH=f"{tmp_path}:{ROOT / 'tests/helpers'}")

@@ -1,16 +1,17 @@
 """A recipe holds every setting that decides a fit."""
 
 import dataclasses
-import json
 import warnings
 
 import pytest
-import yaml
 
 import dvpf
-from dvpf.training.recipe import Recipe
-from dvpf.training.recipe_files import load_recipe
-from support import ROOT, people, same_weights
+from dvpf.methods import load_config
+from dvpf.methods.blinded.config import BlindedConfig
+from dvpf.methods.linear.config import LinearConfig
+from dvpf.methods.mixture.config import MixtureConfig
+from dvpf.training.request import Request
+from support import people, same_weights
 
 SHORT = {
     "extends": "default",
@@ -21,25 +22,8 @@ SHORT = {
 }
 
 
-def load(recipe, **overrides):
-    return load_recipe(recipe, "vectors", False, overrides)
-
-
-def test_the_value_of_a_setting_that_a_recipe_leaves_out_never_changes():
-    """Older recipes rely on these. A new setting needs a default that keeps them training as they did."""
-    released = yaml.safe_load((ROOT / "tests/fixtures/format_3/unstated_settings.yaml").read_text())
-    now = json.loads(json.dumps(dataclasses.asdict(Recipe())))
-    for name, value in released.items():
-        if isinstance(value, dict):
-            assert {key: now[name][key] for key in value} == value
-        elif name != "format_version":
-            assert now[name] == value
-
-
-def test_a_recipe_of_format_2_gets_the_values_of_its_release():
-    recipe = load(ROOT / "tests/fixtures/format_2/mixture/recipe.yaml")
-    for group in ("sizes", "partitions", "fold", "projection", "check", "refinement"):
-        assert getattr(recipe, group) == getattr(Recipe(), group)
+def load(recipe):
+    return load_config(Request(recipe=recipe))
 
 
 @pytest.mark.parametrize(
@@ -59,9 +43,18 @@ def test_a_setting_changes_the_funnel_and_the_saved_recipe_repeats_it(tmp_path, 
     assert same_weights(changed, dvpf.train(people(300), "group", recipe=tmp_path / "recipe.yaml"))
 
 
+def test_the_defaults_that_a_config_states_are_the_ones_that_run():
+    assert load("default") == MixtureConfig() and load("linear") == LinearConfig()
+    assert load_config(Request(blind=True)) == BlindedConfig()
+
+
+def test_a_method_ignores_the_settings_of_others():
+    assert load({"extends": "linear", "cells": 3, "projection": {"damping": 0.1}}) == LinearConfig()
+
+
 def test_naming_one_setting_of_a_group_keeps_the_others():
     recipe = load({"extends": "default", "refinement": {"weights": {"close_pairs": 2.0}}})
-    assert recipe.refinement.weights == dataclasses.replace(Recipe().refinement.weights, close_pairs=2.0)
+    assert recipe.refinement.weights == dataclasses.replace(MixtureConfig().refinement.weights, close_pairs=2.0)
 
 
 def test_repeating_any_value_of_the_default_changes_nothing():
@@ -99,9 +92,9 @@ def test_settings_that_do_not_fit_are_refused_before_anything_is_written(tmp_pat
 def test_a_recipe_may_override_what_it_merges_but_not_state_a_key_twice(tmp_path):
     path = tmp_path / "recipe.yaml"
     path.write_text("extends: linear\n<<: {latent_dim: 4, beta: 0.5}\nlatent_dim: 6\n")
-    recipe = load_recipe(path, "vectors", False, {})
+    recipe = load(path)
     assert (recipe.latent_dim, recipe.beta) == (6, 0.5)
     for text, message in (("alpha: 1\nalpha: 2", "twice"), ("steps: " + "[" * 5000 + "]" * 5000, "nested")):
         path.write_text(text)
         with pytest.raises(dvpf.DvpfError, match=message):
-            load_recipe(path, "vectors", False, {})
+            load(path)

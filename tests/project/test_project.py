@@ -8,7 +8,7 @@ import pytest
 import typer.main
 
 import dvpf
-from dvpf.training.recipe import setting_names
+from dvpf.methods import known_settings, setting_names
 from dvpf_cli.main import app
 from support import ROOT, python
 
@@ -19,10 +19,10 @@ LAYERS = [
     {"data"},
     {"statistics"},
     {"inference"},
-    {"faces", "methods"},
+    {"faces"},
     {"builders", "attacks"},
     {"training", "audit"},
-    {"report"},
+    {"methods", "report"},
     {"publishing"},
     {"commands"},
     {"__init__"},
@@ -62,7 +62,7 @@ def surface():
     flags = {f"dvpf {name}": [flag for option in c.params for flag in option.opts] for name, c in COMMANDS.items()}
     return {
         "names": dvpf.__all__,
-        "recipe": setting_names(),
+        "recipe": setting_names(known_settings()),
         **functions,
         **flags,
     }

@@ -16,7 +16,7 @@ from dvpf.audit.results import read_audit
 from dvpf.publishing import client, pushing
 from dvpf.publishing.attachment import take_results
 from dvpf.report.cards import as_text
-from dvpf.training.engine.loop import Loop
+from dvpf.training.loop import Loop
 from hub_stand_in import XetStorage
 from support import BRIEF, FOLDED, ROOT, TINY, frame, people, pictures, python, same_weights, save_photo
 

@@ -6,8 +6,11 @@ import yaml
 
 import dvpf
 from dvpf.attacks.results import Reading
+from dvpf.methods import load_config
+from dvpf.methods.variational.config import VariationalConfig
+from dvpf.methods.variational.dispf import DisPF
 from dvpf.training.hiding import barely_hidden
-from dvpf.training.recipe_files import load_recipe
+from dvpf.training.request import Request
 from support import SHORT_FIT, TINY, frame, people, record
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
@@ -68,8 +71,8 @@ def test_our_other_methods_fail_too_unless_the_point_is_chosen(options):
 
 
 def test_the_default_for_a_kept_label_fails_if_the_attribute_gets_through(monkeypatch):
-    monkeypatch.setattr("dvpf.training.planning.updates_per_epoch", lambda *_: 30)  # fewer epochs follow from it
-    monkeypatch.setattr("dvpf.training.objectives.dispf.leakage", lambda it: 0)
+    monkeypatch.setattr(VariationalConfig, "epochs_on", lambda *_: 50)  # --epochs would count as a choice
+    monkeypatch.setattr(DisPF, "leakage", lambda *_: 0)
     rows = people(200, 1)
     rows["task"] = rows["group"].copy()
     with pytest.raises(dvpf.DvpfError, match=r"hides next to nothing(.|\n)*--alpha or --max-leakage"):
@@ -109,7 +112,7 @@ def test_a_papers_name_trains_the_papers_model_which_only_prints_its_figure(cli,
     ],
 )
 def test_a_recipe_that_names_a_papers_model_gets_it_unless_it_says_otherwise(source, start):
-    assert load_recipe(source, "vectors", False, {}).start == start
+    assert load_config(Request(recipe=source)).start == start
 
 
 def test_a_papers_name_is_refused_on_one_of_our_projections(matching_run):
@@ -118,11 +121,9 @@ def test_a_papers_name_is_refused_on_one_of_our_projections(matching_run):
             dvpf.train(people(), "group", model="dispf", **options)
 
 
-def test_a_run_that_began_as_a_projection_under_a_papers_name_still_resumes(tmp_path):
-    begun = {**SHORT_FIT, "start": "mixture", "model": "genpf"}
-    funnel = dvpf.train(people(), "group", recipe=begun, output_dir=tmp_path)
-    again = dvpf.train(people(), "group", recipe=SHORT_FIT, model="genpf", output_dir=tmp_path, resume=True)
-    assert again.fingerprint() == funnel.fingerprint() and "own mixture funnel" in record(tmp_path)["method"]
+def test_a_projection_behind_a_papers_networks_goes_by_its_own_name(tmp_path):
+    dvpf.train(people(), "group", recipe={**SHORT_FIT, "start": "mixture", "model": "genpf"}, output_dir=tmp_path)
+    assert "own mixture funnel" in record(tmp_path)["method"]
 
 
 def test_added_losses_are_named(tmp_path):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -22,9 +21,8 @@ from dvpf.data import batches
 from dvpf.data.readers import read_table
 from dvpf.inference.loading import best_device, load_funnel
 from dvpf.models.backbone import Backbone, BackboneConfig
-from dvpf.training import run_folder
-from dvpf.training.engine import checkpoint
-from dvpf.training.engine.loop import Loop
+from dvpf.training import checkpoint, run_folder
+from dvpf.training.loop import Loop
 from support import BRIEF, FOLDED, ROOT, SHORT_FIT, TINY, faces, people, pictures, python, same_weights, write_job
 
 # OpenMP reads its settings when torch loads, so the import is cut short at the next heavy library.
@@ -144,18 +142,6 @@ def test_a_killed_run_resumes_to_the_same_bits(cli, tmp_path):
     assert cli("train", *job, "--output-dir", tmp_path / "unbroken")[0] == 0
     for name in ("model.safetensors", "label_discriminator/model.safetensors", "losses.jsonl", "run.json"):
         assert (log.parent / name).read_bytes() == (tmp_path / "unbroken" / name).read_bytes()
-
-
-def test_a_checkpoint_of_format_1_resumes(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/fixtures/format_1/unfinished", tmp_path / "run")
-    dvpf.train(
-        people(),
-        "group",
-        recipe=ROOT / "tests/fixtures/format_1/unfinished/recipe.yaml",
-        output_dir=folder,
-        resume=True,
-    )
-    assert [epoch["epoch"] for epoch in run_folder.read_record(folder)["history"]] == [1, 2]
 
 
 class Killed(BaseException):

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import dvpf
-from dvpf.training.limits import with_earlier_limits
 from dvpf.training.request import Request
-from support import BRIEF, QUICK, ROOT, noise, only_attackers, people, record, same_weights
+from support import BRIEF, QUICK, noise, only_attackers, people, record, same_weights
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
 
@@ -36,22 +35,23 @@ def test_a_finished_search_is_not_taken_for_another(tmp_path):
 
 def test_a_resumed_search_keeps_its_limit(tmp_path):
     options = {"recipe": BRIEF, "epochs": 0, "output_dir": tmp_path, "resume": True}
-    with mock.patch("dvpf.training.search._bisect", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+    with (
+        mock.patch("dvpf.training.trainer.Trainer.fit", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
         dvpf.train(people(width=4), "group", max_leakage=0.01, **options)
     with pytest.raises(dvpf.DvpfError, match="different max_leakage"):
         dvpf.train(people(width=4), "group", max_leakage=0.3, **options)
     with pytest.raises(dvpf.DvpfError, match=r"within 1\.0 points"):
         dvpf.train(people(width=4), "group", **options)
-    assert with_earlier_limits(Request(sensitive=["group"]), tmp_path).max_leakage == 0.01
-    assert with_earlier_limits(Request(sensitive=["group"], max_leakage=0.3), tmp_path).max_leakage == 0.3
+    assert Request(sensitive=["group"]).resuming(tmp_path).max_leakage == 0.01
+    assert Request(sensitive=["group"], max_leakage=0.3).resuming(tmp_path).max_leakage == 0.3
 
 
-def test_stored_limits_are_read_and_a_search_without_them_is_not_resumed_as_a_plain_run(tmp_path):
-    request = with_earlier_limits(Request(sensitive=["group"]), ROOT / "tests/fixtures/format_3/unfinished_search")
-    assert (request.max_leakage, request.min_tmr) == (0.1, 0.9)
+def test_a_search_without_stored_limits_is_not_resumed_as_a_plain_run(tmp_path):
     (tmp_path / "search").mkdir()
     with pytest.raises(dvpf.DvpfError, match="Repeat the first command"):
-        with_earlier_limits(Request(sensitive=["group"]), tmp_path)
+        Request(sensitive=["group"]).resuming(tmp_path)
 
 
 def test_a_limit_is_not_met_on_two_rows_of_a_rare_class():

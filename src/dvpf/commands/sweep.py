@@ -30,17 +30,18 @@ from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.inference.loading import load_funnel, load_network
 from dvpf.inference.releasing import method_of
+from dvpf.methods import load_config
+from dvpf.methods.mixture.config import MixtureConfig
+from dvpf.migrations import SWEEP_FORMAT
 from dvpf.models.parts import DECODER
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.training.hiding import HidesTooLittleError
-from dvpf.training.limits import BEST_FOUND
-from dvpf.training.objectives import OBJECTIVES
-from dvpf.training.recipe_files import InputKind, load_recipe
-from dvpf.training.run_folder import check_same_settings
+from dvpf.training.recipes import InputKind
+from dvpf.training.request import Request
+from dvpf.training.run_folder import BEST_FOUND, check_same_settings
 
 _RECORD = "sweep.json"
-_FORMAT_VERSION = 1
 _AUDIT_SHARE = 0.3
 
 
@@ -53,6 +54,10 @@ class _Cell:
     alpha: float | None
     beta: float | None
 
+    @property
+    def flags(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
 
 def _values(given: Any) -> list[Any]:
     return [given] if given is None or np.isscalar(given) else list(given) or [None]
@@ -60,7 +65,7 @@ def _values(given: Any) -> list[Any]:
 
 def _grid(model: Any, alpha: Any, beta: Any, latent_dim: Any) -> Iterator[_Cell]:
     for name, size in product(_values(model), _values(latent_dim)):
-        used = OBJECTIVES[name].weight_names if name in OBJECTIVES else ["alpha", "beta"]
+        used = MixtureConfig.models[name].weight_names if name in MixtureConfig.models else ("alpha", "beta")
         alphas = _values(alpha if "alpha" in used else None)
         betas = _values(beta if "beta" in used else None)
         yield from (_Cell(name, size, a, b) for a, b in product(alphas, betas))
@@ -155,7 +160,7 @@ def sweep(
         warn("A sweep attacks each person as a class. Run `dvpf audit` to see how well a funnel's releases still link.")
     tables = read_tables(data, column, labels, sensitive[0])
     kind: InputKind = "vectors" if tables[0].images is None else "images"
-    plans = [load_recipe(recipe, kind, bool(utility), asdict(cell)) for cell in grid]  # so that a bad cell fails now
+    plans = [load_config(Request(recipe=recipe, flags=cell.flags, utility=utility), kind) for cell in grid]
     size = plans[0].image_size
     tables = [replace(table, image_size=(size[0], size[1]) if size else None).decoded() for table in tables]
     audited = [
@@ -194,13 +199,13 @@ def sweep(
     }
     with output_folder(output_dir, _RECORD, overwrite=True) as folder:
         record: dict[str, Any] = {
-            "format_version": _FORMAT_VERSION,
+            "format_version": SWEEP_FORMAT,
             "settings": json.loads(json.dumps(settings)),
             "raw": {},
             "cells": {},
         }
         if (folder / _RECORD).exists():
-            record = read_json(folder / _RECORD, _FORMAT_VERSION)
+            record = read_json(folder / _RECORD, SWEEP_FORMAT)
             check_same_settings(folder, record["settings"], settings)
         write_json(folder / _RECORD, record)
         for number, (attribute, (cell, plan)) in enumerate(product(sensitive, zip(grid, plans, strict=True)), 1):
@@ -208,7 +213,7 @@ def sweep(
                 continue
             say(f"Run {number} of {len(sensitive) * len(grid)}: {name}")
             run = folder / "runs" / name
-            hidden = [attribute] if plan.objective.needs_sensitive else []
+            hidden = [attribute] if plan.uses_sensitive else []
             options = {"utility": utility, "recipe": recipe, "epochs": epochs, "identity": identity, **asdict(cell)}
             try:
                 funnel = train(tables, hidden, output_dir=run, seed=seed, resume=True, **options)

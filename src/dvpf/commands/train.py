@@ -17,18 +17,18 @@ from dvpf.data.readers import Data, read_tables
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.inference.loading import load_funnel, refuse_sharding
 from dvpf.inference.threshold_notice import measure_notice
+from dvpf.methods import resolve
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.publishing.pushing import TrainingPublisher
 from dvpf.report.cards import model_card
 from dvpf.runtime import RANK_TIMEOUT
 from dvpf.training import run_folder
-from dvpf.training.engine.trackers import check_trackers
-from dvpf.training.limits import with_earlier_limits
-from dvpf.training.method_names import method_sentence
+from dvpf.training.gathering import Sources
 from dvpf.training.planning import make_plan
 from dvpf.training.request import Request
 from dvpf.training.search import search
+from dvpf.training.trackers import check_trackers
 from dvpf.training.trainer import Trainer
 
 
@@ -44,6 +44,59 @@ def _accelerator(mixed_precision: str | None, gradient_accumulation: int) -> Acc
         )
     except ValueError as error:
         raise DvpfError(f"Accelerate cannot start with --mixed-precision {mixed_precision}: {error}") from error
+
+
+def _flags(blocks: int | None, **settings: Any) -> dict[str, Any]:
+    """Return the arguments that were given to replace settings of the recipe."""
+    if blocks is not None:
+        if blocks < 1:
+            raise DvpfError(f"--blocks must be at least 1, not {blocks}.")
+        settings["blinding"] = {"blocks": blocks}
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _publisher(request: Request, repository: str | None, push_checkpoint: bool, is_main: bool) -> TrainingPublisher:
+    if push_checkpoint and not repository:
+        raise DvpfError("--push-checkpoint needs a repository. Name one with --push-to-hub.")
+    if push_checkpoint and request.is_search:
+        raise DvpfError(
+            "A search is many runs, with no single checkpoint. Drop --push-checkpoint, or the search's limit."
+        )
+    return TrainingPublisher(repository if is_main else None, push_checkpoint)
+
+
+def _train(
+    request: Request, sources: Sources, trainer: Trainer, publisher: TrainingPublisher, folder: Path, resume: bool
+) -> FunnelBase:
+    """Resolve the method, plan its fit, carry that out in `folder`, and return the saved funnel."""
+    if not sources.labelled:
+        raise DvpfError("Give the training rows with --data.")
+    if sources.verification and request.utility is not None:
+        raise DvpfError("--verification is for a funnel that keeps identity, and --utility keeps a label. Drop one.")
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), ExitStack() as scratch:
+        earlier = None if request.init_from is None else load_funnel(request.init_from)
+        choice = resolve(request, sources.labelled[0].images is not None, earlier)
+        plan = make_plan(
+            request,
+            choice,
+            sources,
+            earlier,
+            trainer.accelerator,
+            lambda: scratch.enter_context(scratch_in(folder, folder)),
+        )
+        say(plan.method_sentence())
+        if resume:
+            publisher.fetch(folder)
+            trainer.accelerator.wait_for_everyone()
+        with publisher.training(folder):
+            if request.is_search:
+                search(trainer, plan, folder)
+            else:
+                replace(trainer, publish=partial(publisher.checkpoint, folder)).fit(plan, folder)
+        funnel = load_funnel(folder)
+    for message in measure_notice(funnel):
+        warn(message)
+    return funnel
 
 
 @explaining_memory
@@ -140,23 +193,15 @@ def train(
     """
     check_seed(seed)
     check_trackers(as_names(log_with))
-    overrides = {"model": model, "alpha": alpha, "beta": beta, "latent_dim": latent_dim, "epochs": epochs}
-    if blocks is not None and blocks < 1:
-        raise DvpfError(f"--blocks must be at least 1, not {blocks}.")
-    if verification is not None and utility is not None:
-        raise DvpfError("--verification is for a funnel that keeps identity, and --utility keeps a label. Drop one.")
-    blinding = {} if blocks is None else {"blinding": {"blocks": blocks}}
-    resumed = Path(output_dir).expanduser() if resume and output_dir else None
+    sizes = {"latent_dim": latent_dim, "epochs": epochs, "batch_size": batch_size, "bins": bins}
     request = Request(
         sensitive=as_names(sensitive),
         recipe=recipe,
-        overrides={**overrides, "batch_size": batch_size, "release": release, "bins": bins, **blinding},
+        flags=_flags(blocks, model=model, alpha=alpha, beta=beta, release=release, **sizes),
         utility=utility,
         identity=identity,
         max_leakage=max_leakage,
         min_tmr=min_tmr,
-        resumed_format=run_folder.recipe_format(resumed) if resumed else None,
-        resumes_a_projection=resumed is not None and run_folder.was_begun_as_a_projection(resumed),
         backbone=backbone,
         backbone_layer=backbone_layer,
         init_from=init_from,
@@ -164,50 +209,22 @@ def train(
         delta=delta,
         seed=seed,
         blind=blind,
+        license=license,
     )
-    if resumed:
-        request = with_earlier_limits(request, resumed)
-    if push_checkpoint and not push_to_hub:
-        raise DvpfError("--push-checkpoint needs a repository. Name one with --push-to-hub.")
-    if push_checkpoint and request.is_search:
-        raise DvpfError(
-            "A search is many runs, with no single checkpoint. Drop --push-checkpoint, or the search's limit."
-        )
+    if resume and output_dir:
+        request = request.resuming(Path(output_dir).expanduser())
     accelerator = _accelerator(mixed_precision, gradient_accumulation)
-    publisher = TrainingPublisher(push_to_hub if accelerator.is_main_process else None, push_checkpoint)
-    with (
-        run_folder.opened(output_dir, resume, accelerator) as folder,
-        torch.random.fork_rng(devices=[]),
-        torch.enable_grad(),
-        ExitStack() as scratch,
-    ):
+    publisher = _publisher(request, push_to_hub, push_checkpoint, accelerator.is_main_process)
+    trainer = Trainer(accelerator=accelerator, log_with=as_names(log_with), write_card=model_card)
+    with run_folder.opened(output_dir, resume, accelerator) as folder:
         label_name = (request.sensitive or [utility or "label"])[0]
-        if not (tables := read_tables(data, column, labels, label_name)):
-            raise DvpfError("Give the training rows with --data.")
-        plan = make_plan(
-            request,
-            tables,
+        sources = Sources(
+            labelled=read_tables(data, column, labels, label_name),
             validation=read_tables(validation, column, validation_labels, label_name),
             unlabelled=read_tables(unlabelled, column),
             verification=read_tables(verification, column),
-            accelerator=accelerator,
-            spool=lambda: scratch.enter_context(scratch_in(folder, folder)),
         )
-        say(method_sentence(plan.provenance["model"], plan.recipe))
-        if license is not None:
-            plan = replace(plan, provenance={**plan.provenance, "license": license})
-        if resume:
-            publisher.fetch(folder)
-            accelerator.wait_for_everyone()
-        trainer = Trainer(accelerator=accelerator, log_with=as_names(log_with), write_card=model_card)
-        with publisher.training(folder):
-            if request.is_search:
-                search(trainer, plan, folder)
-            else:
-                replace(trainer, publish=partial(publisher.checkpoint, folder)).fit(plan, folder)
-        funnel = load_funnel(folder)
+        funnel = _train(request, sources, trainer, publisher, folder, resume)
         if output_dir is None:
             run_folder.keep_training_rows(funnel, folder)
-        for message in measure_notice(funnel):
-            warn(message)
         return funnel

@@ -14,9 +14,7 @@ from dvpf.errors import DvpfError, listing, warn
 from dvpf.migrations_serving import RETIRED_MODULES
 from dvpf.models.measured import ATTACHED_AUDIT
 from dvpf.models.parts import AUXILIARY
-from dvpf.training.engine.checkpoint import CHECKPOINT
-from dvpf.training.engine.trackers import LOSS_LOG
-from dvpf.training.run_folder import CONFIG, FITTED, RECIPE, RECORD, TRAINING_ROWS
+from dvpf.training.run_folder import CHECKPOINT, CONFIG, FITTED, LOSS_LOG, RECIPE, RECORD, TRAINING_ROWS
 
 HUB_FOLDER = "last-checkpoint"  # an unfinished run's state, so that another machine can go on with it
 # Only these names travel, in either direction: no code, and no fingerprint of a training row.

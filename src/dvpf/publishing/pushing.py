@@ -23,8 +23,7 @@ from dvpf.publishing.client import (
     upload,
 )
 from dvpf.report.cards import membership_sentence, model_card
-from dvpf.training.engine.checkpoint import CHECKPOINT
-from dvpf.training.run_folder import CARD, CONFIG, is_finished
+from dvpf.training.run_folder import CARD, CHECKPOINT, CONFIG, is_finished
 
 DATASET_RECORD = "dataset.json"
 _SECONDS_BETWEEN_PUSHES = 600

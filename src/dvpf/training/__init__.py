@@ -1,1 +1,1 @@
-"""From arguments and a recipe to a plan, its stages, and a saved run."""
+"""What every method shares: its data, validation, selection, the Accelerate loop and the run folder."""

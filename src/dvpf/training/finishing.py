@@ -12,7 +12,7 @@ from dvpf.inference.releasing import code_lengths, may_name_people, release_arra
 from dvpf.models.base import FORMAT_VERSION
 from dvpf.models.release import FunnelBase
 from dvpf.statistics import population
-from dvpf.training.plan import Plan
+from dvpf.training.planning import Plan
 
 _CLIP_ROWS = 2000
 _POPULATION_ROWS = 30_000
@@ -20,7 +20,7 @@ _SAMPLE_BYTES = 2**27
 
 
 def _population(funnel: FunnelBase, plan: Plan) -> dict[str, Any]:
-    """Each source, and all together."""
+    """Return a summary of each source's rows, and of all together."""
     if plan.learns_nothing:
         return dict(funnel.config.population or {})
     sample = plan.data.source.sample(min(_POPULATION_ROWS, _SAMPLE_BYTES // funnel.input_shape[0] // 4))
@@ -34,7 +34,7 @@ def _population(funnel: FunnelBase, plan: Plan) -> dict[str, Any]:
 
 
 def _who_was_seen(plan: Plan) -> dict[str, Any]:
-    """The training rows in counts, for the card. It may be published, so it names no class that may be a person."""
+    """Return the training rows in counts for the card, which is public and so names no class that may be a person."""
     data = plan.data
     people = len(np.unique(data.people[data.source.rows]))
     return {
@@ -46,17 +46,17 @@ def _who_was_seen(plan: Plan) -> dict[str, Any]:
             else dict(zip(classes, data.counts[name].tolist(), strict=True))
             for name, classes in data.task.sensitive.items()
         },
-        "continues_a_run": plan.origin.earlier is not None,
+        "continues_a_run": plan.earlier is not None,
     }
 
 
 def _set_lengths(funnel: FunnelBase, plan: Plan) -> None:
-    """A projection gives its training rows shorter codes than others, and matching has no use for the length."""
+    """Set the release's length and clipping norm. A projection's lengths would tell its training rows."""
     x = plan.data.source.sample(min(_CLIP_ROWS, _SAMPLE_BYTES // int(np.prod(plan.data.table.shape)))).x.numpy()
     config = funnel.config
     if not plan.learns_nothing:
         # A single number of length 1 would be only a sign.
-        config.unit_release = plan.recipe.projects and plan.data.task.utility is None and config.latent_dim > 1
+        config.unit_release = plan.config.projects and plan.data.task.utility is None and config.latent_dim > 1
         config.decoder_scale = float(np.median(code_lengths(funnel, x))) if config.unit_release else 1.0
     if config.unit_release:
         config.format_version = FORMAT_VERSION
@@ -64,26 +64,23 @@ def _set_lengths(funnel: FunnelBase, plan: Plan) -> None:
 
 
 def _membership(funnel: FunnelBase, plan: Plan) -> dict | None:
-    if plan.origin.earlier is not None and plan.learns_nothing:
-        return plan.origin.earlier.measured("membership") or None
+    if plan.earlier is not None and plan.learns_nothing:
+        return plan.earlier.measured("membership") or None
     found = plan.data.validation and plan.data.validation.membership(funnel)
     return found.to_json() if found else None
 
 
 def for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
-    funnel, recipe = copy.deepcopy(fitted).eval(), plan.recipe
+    """Return a copy of the funnel with its noise, its provenance, and what guards and galleries need to know."""
+    funnel = copy.deepcopy(fitted).eval()
     _set_lengths(funnel, plan)
     funnel.config.epsilon, funnel.config.delta = plan.privacy or (None, None)
     if not funnel.takes_images:
         funnel.config.population = _population(funnel, plan)
-        if plan.origin.earlier is None and is_unit(np.array(plan.data.lengths)).all():
+        if plan.earlier is None and is_unit(np.array(plan.data.lengths)).all():
             funnel.config.normalizes_input = True
     funnel.config.trained_on = _who_was_seen(plan)
-    funnel.config.provenance = {
-        **plan.provenance,
-        "alpha": recipe.alpha if recipe.objective.uses_alpha else None,
-        "beta": recipe.beta if recipe.objective.uses_beta else None,
-    }
+    funnel.config.provenance = plan.provenance()
     data, held = plan.data, plan.data.validation
     held_out = None if held is None else Sample(held.x, groups_of(held.identities, len(held.x)))
     add_evidence(funnel, Sample.of(data.table, data.source.rows, data.people), held_out)

@@ -1,8 +1,7 @@
-"""Second sightings of people, real or made up, on which a fit measures verification."""
+"""Pairs of rows of one person, real or simulated, on which a fit measures verification."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -20,7 +19,6 @@ from dvpf.statistics.comparison import comparison_for
 from dvpf.statistics.matching import all_pairs, pair_scores, verification_rows
 from dvpf.statistics.principal import Principal
 from dvpf.statistics.whitening import Projection
-from dvpf.training.settings import WidthSettings
 
 TMR = "TMR at FMR 1e-3"
 ESTIMATED_TMR = f"estimated {TMR}"
@@ -28,21 +26,8 @@ _FMR = 1e-3
 _TINY = 1e-12
 _MOST_FIRST_SIGHTINGS = 1500
 _MOST_OTHER_ROWS = 4000
+_VIEW_CELLS = 2**23  # up to 16,384 views, enough to tell checkpoints a point apart
 _ONE_DEVIATION = float(stats.norm.cdf(1))
-
-
-class GenuinePairs(Protocol):
-    @property
-    def x(self) -> np.ndarray: ...
-
-    @property
-    def measure(self) -> str: ...
-
-    def tmr(self, z: np.ndarray, blocks: int) -> float:
-        """`z` has one row for each row of `x`."""
-
-    def allowed_losses(self, settings: WidthSettings) -> tuple[float, float]:
-        """The usual and the largest loss of TMR on these rows."""
 
 
 @dataclass(frozen=True)
@@ -61,18 +46,16 @@ class RealPairs:
         return np.unique(self.people, return_counts=True)[1]
 
     @property
-    def genuine_pairs(self) -> int:
+    def count(self) -> int:
         return int((self._photos * (self._photos - 1) // 2).sum())
 
     def tmr(self, z: np.ndarray, blocks: int) -> float:
+        """Return the TMR of `z`, which has one row for each row of `x`."""
         return all_pairs(z, self.people, compare=comparison_for(blocks)).tmr_at(_FMR)
 
-    def allowed_losses(self, settings: WidthSettings) -> tuple[float, float]:
-        """The limit is to hold for new people too, so these get a margin. One person's pairs count as one draw."""
-        limit = settings.most_loss
-        error = settings.margin_in_errors * (limit * (1 - limit) / (self._photos > 1).sum()) ** 0.5
-        usual = min(settings.usual_loss, limit)
-        return usual, max(limit - error, usual)
+    def standard_error(self, share: float) -> float:
+        """Return that of a share measured on these pairs. One person's pairs count as one draw."""
+        return (share * (1 - share) / (self._photos > 1).sum()) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -86,23 +69,27 @@ class SimulatedPairs:
     measure: str = ESTIMATED_TMR
 
     @classmethod
-    def of(cls, x: np.ndarray, others: np.ndarray, mean_cosine: float, settings: WidthSettings) -> "SimulatedPairs":
-        """`others` are further rows like `x`. Whitened by their own covariance, the sightings would seem too easy."""
+    def of(
+        cls, x: np.ndarray, others: np.ndarray, count: int, cosine: tuple[float, float], tail_deviations: float
+    ) -> "SimulatedPairs":
+        """Simulate `count` second sightings of the rows `x`, whose cosines have this mean and deviation.
+
+        `others` are further rows like `x`. Whitened by their own covariance, the sightings would seem too easy.
+        """
         x = x[subsample(len(x), _MOST_FIRST_SIGHTINGS, 0)]
         others = others[:_MOST_OTHER_ROWS]
         rng = np.random.default_rng(0)
-        count = settings.sightings
         # Evenly spaced quantiles, since the few hardest sightings decide the TMR and chance would vary their number.
         quantiles = rng.permutation((np.arange(count) + 0.5) / count)
-        cosines = stats.norm.ppf(quantiles, mean_cosine, settings.sighting_deviation).clip(0, 1)[:, None]
+        cosines = stats.norm.ppf(quantiles, *cosine).clip(0, 1)[:, None]
         center = x.mean(0)
         centered = x - center
         noise = rng.standard_normal((count, len(x)), np.float32) @ centered / len(x) ** 0.5
         second = center + cosines * centered[np.arange(count) % len(x)] + (1 - cosines**2) ** 0.5 * noise
-        return cls(np.concatenate([x, second, others], dtype=np.float32), len(x), count, settings.tail_deviations)
+        return cls(np.concatenate([x, second, others], dtype=np.float32), len(x), count, tail_deviations)
 
     def _whitened(self, z: np.ndarray, blocks: int) -> np.ndarray:
-        """Unlike real sightings, these are as noisy in wide directions as in narrow ones. So the subspace is judged."""
+        """Return the sightings whitened: unlike real ones, they are as noisy in wide directions as in narrow ones."""
         sightings, others = np.split(z, [self.first + self.second])
         if blocks:  # they lie on principal axes, which must not be turned
             return sightings / np.sqrt(np.square(others).mean(0)).clip(_TINY)
@@ -118,31 +105,30 @@ class SimulatedPairs:
         genuine = pair_scores(z, second % self.first, second, compare)
         return float((genuine > middle + self.tail_deviations * (above - middle)).mean())
 
-    def allowed_losses(self, settings: WidthSettings) -> tuple[float, float]:
-        return settings.usual_estimated_loss, max(settings.most_estimated_loss, settings.usual_estimated_loss)
-
 
 @dataclass(frozen=True)
 class TmrEvaluator:
-    sightings: GenuinePairs
+    """Measures a funnel's TMR on fixed pairs, beside the raw rows' TMR."""
+
+    pairs: RealPairs | SimulatedPairs
     raw_tmr: float
 
     @classmethod
-    def measured(cls, sightings: RealPairs) -> "TmrEvaluator":
-        return cls(sightings, sightings.tmr(as_features(sightings.x), blocks=0))
+    def measured(cls, pairs: RealPairs) -> "TmrEvaluator":
+        return cls(pairs, pairs.tmr(as_features(pairs.x), blocks=0))
 
     @classmethod
-    def estimated(cls, sightings: SimulatedPairs, working: Principal) -> "TmrEvaluator":
-        """The raw TMR is taken in the `working` directions, which the rows suffice to whiten."""
-        raw = working.whitened(torch.from_numpy(sightings.x).to(working.center.device))
-        return cls(sightings, sightings.tmr(raw.cpu().numpy(), blocks=0))
+    def estimated(cls, pairs: SimulatedPairs, working: Principal) -> "TmrEvaluator":
+        """Take the raw TMR in the `working` directions, which the rows suffice to whiten."""
+        raw = working.whitened(torch.from_numpy(pairs.x).to(working.center.device))
+        return cls(pairs, pairs.tmr(raw.cpu().numpy(), blocks=0))
 
     def tmr_of(self, funnel: FunnelBase) -> float:
-        return self.sightings.tmr(release_array(funnel, self.sightings.x, seed=1), funnel.config.blocks)
+        return self.pairs.tmr(release_array(funnel, self.pairs.x, seed=1), funnel.config.blocks)
 
 
 def read_real_pairs(tables: Sequence[Table], like: Table, identity: str | None, least_pairs: int) -> RealPairs:
-    """From the tables of `--verification`, whose rows must be of the kind that `like` holds."""
+    """Read the tables of `--verification`, whose rows must be of the kind that `like` holds."""
     names = listing(table.name for table in tables)
     tables = [replace(table, image_size=like.image_size) for table in tables]
     for table in tables:
@@ -162,7 +148,7 @@ def read_real_pairs(tables: Sequence[Table], like: Table, identity: str | None, 
         if not is_usable.all():
             warn(f"{names}: {(~is_usable).sum():,} rows are all zeros, so they are not used to measure verification.")
         sightings = RealPairs(x[is_usable], identities[rows][is_usable])
-        pairs = sightings.genuine_pairs
+        pairs = sightings.count
     if pairs < least_pairs:
         raise DvpfError(
             f"{names} has {pairs} pairs of rows of one person, and --verification needs {least_pairs} from several "
@@ -171,13 +157,10 @@ def read_real_pairs(tables: Sequence[Table], like: Table, identity: str | None, 
     return sightings
 
 
-_VIEW_CELLS = 2**23  # up to 16,384 views, enough to tell checkpoints a point apart
-
-
 def second_views(
     x: np.ndarray, funnel: FunnelBase, *, mean_cosine: float, cosine_deviation: float, within_spread: bool = False
 ) -> np.ndarray:
-    """Views of all rows in turn, from hard to easy, in the space that the funnel reads.
+    """Return noisy views of all rows in turn, from hard to easy, in the space that the funnel reads.
 
     With `within_spread`, a view moves no further along a direction than the rows do. A fold magnifies the narrow
     directions, so it would otherwise be judged on rows unlike any that it will meet.

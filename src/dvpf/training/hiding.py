@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from pydantic import Field
 
 from dvpf.attacks.campaign import QUICK, cross_validated
-from dvpf.attacks.results import Linkage, Reading, Result
+from dvpf.attacks.results import Reading
 from dvpf.attacks.scoring import reading
 from dvpf.attacks.views import as_features
 from dvpf.data.batches import BatchSource
@@ -14,27 +13,6 @@ from dvpf.data.labels import MISSING
 from dvpf.data.splits import subsample
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
-
-
-class Leak(Result):
-    """Of one attribute, in the source where it leaks most."""
-
-    strongest: float
-    chance: float
-    at_most: float | None = None
-    rows: int
-
-
-class Score(Result):
-    leakage: dict[str, Leak] = Field(default_factory=dict)
-    excess: float  # the most by which any attacker beat chance
-    mean_excess: float  # over attributes and sources
-    utility: float
-    utility_measure: str = ""
-    linkage: dict[str, Linkage] = Field(default_factory=dict)
-    barely_hidden: list[str] = Field(default_factory=list)  # findings, where most of the raw advantage is kept
-    failed_checks: list[str] | None = None  # None if no limit was judged
-
 
 MOST_ADVANTAGE_KEPT = 0.75  # of what attackers read above chance in the raw rows
 _MOST_ROWS = 3000
@@ -49,7 +27,7 @@ class HidesTooLittleError(DvpfError):
 
 
 def barely_hidden(name: str, released: Reading, raw: Reading, verb: str = "read") -> Iterator[str]:
-    """A finding, if the release keeps most of the raw rows' advantage, and that is more than luck."""
+    """Yield a finding if the release keeps most of the raw rows' advantage, and that is more than luck."""
     if raw.is_above_chance and released.excess > MOST_ADVANTAGE_KEPT * raw.excess:
         yield (
             f"attackers {verb} {name} at {released.strongest:.1%} in its releases and at {raw.strongest:.1%} in the "
@@ -70,7 +48,7 @@ class TrainingSample:
         self.raw = self.readings(as_features)
 
     def readings(self, release: Callable[[np.ndarray], np.ndarray]) -> dict[str, Reading]:
-        """Of each attribute that these rows can show, after `release`."""
+        """Return what attackers read after `release`, of each attribute that these rows can show."""
         z = release(self._x)
         found = {}
         for name, codes in self._codes.items():

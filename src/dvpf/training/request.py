@@ -1,23 +1,25 @@
 """What a call of `train` asks for, checked once."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from dvpf.data.importers.choice import column_key
 from dvpf.data.labels import person_column
-from dvpf.errors import DvpfError, warn
+from dvpf.errors import DvpfError
 from dvpf.models.release import ReleaseConfig
-from dvpf.training.recipe import Recipe
+from dvpf.training import run_folder
+from dvpf.training.recipes import Settings, read_recipe_file
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`dvpf.train` describes the fields. `overrides` are the flags that replace settings of the recipe."""
+    """The arguments that decide a fit. `dvpf.train` describes them."""
 
-    sensitive: list[str]
+    sensitive: list[str] = field(default_factory=list)
     recipe: Any = "default"
-    overrides: dict[str, Any] = field(default_factory=dict)
+    flags: Settings = field(default_factory=dict)  # those given that replace settings of the recipe
     utility: str | None = None
     identity: str | None = None
     max_leakage: float | None = None
@@ -29,8 +31,8 @@ class Request:
     delta: float | None = None
     seed: int = 0
     blind: bool = False
-    resumed_format: int | None = None  # of the recipe of the run being resumed, which says what `default` meant
-    resumes_a_projection: bool = False
+    license: str | None = None
+    begun_with: Settings = field(default_factory=dict)  # the saved recipe of the run that is resumed
 
     def __post_init__(self) -> None:
         try:
@@ -45,13 +47,8 @@ class Request:
             raise DvpfError(
                 f"--max-leakage is a share, such as 0.10 for 10 points above chance, not {self.max_leakage}."
             )
-
         if self.min_tmr is not None and (not 0 < self.min_tmr <= 1 or self.utility):
             raise DvpfError("--min-tmr is a share, such as 0.95, and is for funnels without --utility.")
-
-    @property
-    def model(self) -> str | None:
-        return self.overrides.get("model")
 
     @property
     def person(self) -> str | None:
@@ -59,34 +56,29 @@ class Request:
         return person_column(self.sensitive, self.identity)
 
     @property
+    def limits(self) -> dict[str, float | None]:
+        return {"max_leakage": self.max_leakage, "min_tmr": self.min_tmr}
+
+    @property
     def is_search(self) -> bool:
         return self.max_leakage is not None or self.min_tmr is not None
 
-    def _check_blinding(self, recipe: Recipe) -> None:
-        if self.blind and not recipe.blinds:
-            raise DvpfError(
-                "--blind is for vectors without --utility, and for the default recipe or one that extends it. "
-                "Run `dvpf embed` on images first."
-            )
-        if "blinding" in self.overrides and not recipe.blinds:
-            raise DvpfError("--blocks is for the blinded funnel. Add --blind.")
-        if recipe.blinds and recipe.model != "mixture":
-            raise DvpfError(f"A blinded funnel is not trained by --model {recipe.model}. Leave one of the two out.")
-        if recipe.blinds and self.person is not None:
-            raise DvpfError(f"A blinded funnel keeps who a row is of, so it cannot hide {self.person!r}.")
+    def resuming(self, folder: Path) -> "Request":
+        """Return the request with the saved recipe and the limits of the run in `folder`.
 
-    def check_against(self, recipe: Recipe) -> None:
-        objective = recipe.objective
-        self._check_blinding(recipe)
-        if not self.sensitive and self.max_leakage is not None:
-            raise DvpfError("--max-leakage needs labels to measure leakage on. Name their column with --sensitive.")
-        if not self.sensitive and objective.needs_sensitive and not recipe.blinds:
-            raise DvpfError("Name the column to hide with --sensitive, or train without labels with --blind.")
-        if self.sensitive and not objective.needs_sensitive and self.max_leakage is None:
-            warn(
-                f"--model {recipe.model} does not use --sensitive in training. "
-                "To act on a known attribute, use --model club."
-            )
-        for name in ("alpha", "beta"):
-            if self.overrides.get(name) is not None and name not in objective.weight_names:
-                warn(f"--{name} has no effect on --model {recipe.model}.")
+        A limit that is left out still holds. It may change only after the search has failed to meet it.
+        """
+        has_recipe = (folder / run_folder.RECIPE).exists()
+        request = replace(self, begun_with=read_recipe_file(folder / run_folder.RECIPE) if has_recipe else {})
+        has_trials = (folder / run_folder.TRIALS).exists()
+        stored = run_folder.read_limits(folder)
+        if not stored:
+            if has_trials and not self.is_search:
+                raise DvpfError(f"{folder} was started with --max-leakage or --min-tmr. Repeat the first command.")
+            return request
+        stored = {name: stored.get(name) for name in self.limits}
+        limits = stored | {name: limit for name, limit in self.limits.items() if limit is not None}
+        has_failed = (folder / run_folder.BEST_FOUND).exists() and not has_trials
+        if not has_failed:
+            run_folder.check_same_settings(folder, stored, limits)
+        return replace(request, max_leakage=limits["max_leakage"], min_tmr=limits["min_tmr"])

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,126 +12,102 @@ from dvpf.errors import DvpfError
 from dvpf.inference.loading import load_funnel
 from dvpf.progress import say
 from dvpf.training import run_folder
-from dvpf.training.hiding import Score
-from dvpf.training.limits import BEST_FOUND, TRIALS, store_limits
-from dvpf.training.plan import Plan, width_for
+from dvpf.training.planning import Plan
+from dvpf.training.run_folder import BEST_FOUND, TRIALS
+from dvpf.training.scores import Score
+from dvpf.training.selection import Selector
 from dvpf.training.trainer import Trainer
 
-_LATENT_SHARES = (0.95, 0.8, 0.68, 0.58, 0.52, 0.47, 0.43, 0.39, 0.35, 0.31, 0.26, 0.2, 0.14, 0.08, 0.04)
+_LATENT_SHARES = (0.04, 0.08, 0.14, 0.2, 0.26, 0.31, 0.35, 0.39, 0.43, 0.47, 0.52, 0.58, 0.68, 0.8, 0.95)
 _FINE_LATENT_SHARES = tuple(step / 40 for step in range(2, 39))  # TMR is measured well enough to tell these apart
-_WEIGHT_FACTORS = (0.03, 0.1, 0.3, 1, 3, 10, 30)
+_WEIGHT_FACTORS = (30, 10, 3, 1, 0.3, 0.1, 0.03)
 
 
-def _ladder(plan: Plan) -> list[float]:
-    """The searched setting's values, from the most useful to the most private."""
-    if plan.searched_setting == "latent_dim":
-        shares = _LATENT_SHARES if plan.min_tmr is None else _FINE_LATENT_SHARES
-        return sorted({width_for(share, plan.recipe, plan.data) for share in shares}, reverse=True)
-    usual = getattr(plan.recipe, plan.searched_setting) or 1
+def _searched_setting(plan: Plan) -> str:
+    is_width_free = plan.config.projects and plan.earlier is None and "latent_dim" not in plan.request.flags
+    return "latent_dim" if is_width_free else plan.config.weight_names[0]
+
+
+def _ladder(plan: Plan, setting: str) -> list[float]:
+    """Return the setting's values, from the most private to the most useful."""
+    if setting == "latent_dim":
+        shares = _LATENT_SHARES if plan.request.min_tmr is None else _FINE_LATENT_SHARES
+        return sorted({plan.config.width_for(share, plan.data) for share in shares})
+    usual = getattr(plan.config, setting) or 1
     return [float(f"{usual * factor:.3g}") for factor in _WEIGHT_FACTORS]
 
 
-@dataclass(frozen=True)
-class Trial:
-    setting: str
-    value: float
-    score: Score
-
-    def __str__(self) -> str:
-        return (
-            f"{self.setting} {self.value}: strongest attacker {100 * self.score.excess:.1f} points above chance, "
-            f"{self.score.utility_measure} {self.score.utility:.1%}"
-        )
-
-    def to_json(self) -> dict[str, Any]:
-        return {self.setting: self.value, "failed_checks": [], **self.score.to_json()}
+def _describe(setting: str, value: float, score: Score) -> str:
+    return (
+        f"{setting} {value}: strongest attacker {100 * score.excess:.1f} points above chance, "
+        f"{score.utility_measure} {score.utility:.1%}"
+    )
 
 
-@dataclass(frozen=True)
-class SearchRecord:
-    """What run.json says of a search."""
-
-    max_leakage: float | None
-    min_tmr: float | None
-    met: bool
-    trials: list[Mapping[str, object]]
-
-
-def _copy_run(trial: Path, folder: Path, search: SearchRecord) -> None:
-    with atomic_files(folder, last=run_folder.CONFIG) as staged:
-        shutil.copytree(trial, staged, dirs_exist_ok=True)
-        record = {**(run_folder.read_record(trial) or {}), "search": asdict(search)}
-        (staged / run_folder.RECORD).write_text(json.dumps(record, indent=2))
-
-
-def _trial(trainer: Trainer, plan: Plan, folder: Path, value: float) -> Trial:
-    changes: dict[str, Any] = {plan.searched_setting: value}
+def _trial(trainer: Trainer, plan: Plan, folder: Path, setting: str, value: float) -> Score:
+    """Fit the plan at one value, as a resumable run of its own, and return its score with the limit's verdict."""
+    changes: dict[str, Any] = {setting: value}
     run = folder / TRIALS / str(value)
-    score = trainer.fit(replace(plan, recipe=replace(plan.recipe, **changes)), run)
-    assert score is not None  # a search is planned only with validation rows
-    if plan.max_leakage is not None and score.failed_checks is None and plan.data.validation is not None:
-        score = plan.data.validation.judge(load_funnel(run), plan.max_leakage)  # an older release judged it
-    return Trial(plan.searched_setting, value, score)
+    score = trainer.fit(replace(plan, config=replace(plan.config, **changes)), run)
+    assert score is not None and plan.data.validation is not None  # a search is planned only with validation rows
+    if plan.request.max_leakage is not None and score.failed_checks is None:  # a trial without a verdict has not passed
+        score = plan.data.validation.judge(load_funnel(run), plan.request.max_leakage)
+    say(_describe(setting, value, score))
+    return score.but(failed_checks=score.failed_checks or [])
 
 
-def _bisect(trainer: Trainer, plan: Plan, folder: Path) -> list[Trial]:
-    """With --min-tmr it moves towards privacy as long as that is met; otherwise towards utility."""
-    values = _ladder(plan)
-    trials = []
-    low = 0
-    high = len(values) - 1
-    while low <= high:
-        middle = (low + high) // 2
-        trial = _trial(trainer, plan, folder, values[middle])
-        trials.append(trial)
-        say(str(trial))
-        may_keep_more = not trial.score.failed_checks if plan.min_tmr is None else trial.score.utility < plan.min_tmr
-        if may_keep_more:
-            high = middle - 1
-        else:
-            low = middle + 1
-    return trials
-
-
-def _choose(plan: Plan, trials: list[Trial]) -> tuple[Trial, str | None]:
-    """The best trial and, if it does not meet the limits, why."""
-    useful = [trial for trial in trials if trial.score.utility >= (plan.min_tmr or 0)]
-    passed = [trial for trial in useful if not trial.score.failed_checks]
+def _choose(plan: Plan, setting: str, scores: dict[float, Score]) -> tuple[float, str | None]:
+    """Return the best value and, if it does not meet the limits, why."""
+    max_leakage, min_tmr = plan.request.max_leakage, plan.request.min_tmr
+    useful = [value for value, score in scores.items() if score.utility >= (min_tmr or 0)]
+    passed = [value for value in useful if not scores[value].failed_checks]
     if not useful:
-        best = max(trials, key=lambda trial: trial.score.utility)
-        return best, f"No funnel kept {plan.min_tmr:.1%} ({best}). Lower --min-tmr."
+        best = max(scores, key=lambda value: scores[value].utility)
+        return best, f"No funnel kept {min_tmr:.1%} ({_describe(setting, best, scores[best])}). Lower --min-tmr."
     if not passed:
-        best = min(useful, key=lambda trial: trial.score.excess)
+        best = min(useful, key=lambda value: scores[value].excess)
         return best, (
-            f"No funnel was shown to stay within {100 * (plan.max_leakage or 0):.1f} points of chance: "
-            f"{'. '.join(best.score.failed_checks or [])}. Add training or validation rows, or change --max-leakage."
+            f"No funnel was shown to stay within {100 * (max_leakage or 0):.1f} points of chance: "
+            f"{'. '.join(scores[best].failed_checks or [])}. Add training or validation rows, or change --max-leakage."
         )
-    if plan.min_tmr is None:
-        return max(passed, key=lambda trial: trial.score.utility), None
+    if min_tmr is None:
+        return max(passed, key=lambda value: scores[value].utility), None
     return passed[-1], None  # the last is the most private; measured leakage is too noisy to rank neighbours by
 
 
+def _copy_run(trial: Path, folder: Path, search: Mapping[str, object]) -> None:
+    with atomic_files(folder, last=run_folder.CONFIG) as staged:
+        shutil.copytree(trial, staged, dirs_exist_ok=True)
+        record = {**(run_folder.read_record(trial) or {}), "search": search}
+        (staged / run_folder.RECORD).write_text(json.dumps(record, indent=2))
+
+
 def search(trainer: Trainer, plan: Plan, folder: Path) -> None:
-    """Bisect the plan's searched setting. Each trial is a resumable run."""
-    accelerator = trainer.accelerator
-    setting = plan.searched_setting
-    limits = {"max_leakage": plan.max_leakage, "min_tmr": plan.min_tmr}
+    """Bisect the width, or else the leakage's weight, and leave the best trial in `folder`."""
+    accelerator, request = trainer.accelerator, plan.request
+    setting = _searched_setting(plan)
     if run_folder.is_finished(folder):
-        record = run_folder.read_record(folder) or {"settings": {}}
-        stored = {**record["settings"], setting: None, **{name: record.get("search", {}).get(name) for name in limits}}
-        run_folder.check_same_run(folder, stored, {**trainer.settings(plan), setting: None, **limits})
+        stored = (run_folder.read_record(folder) or {}).get("settings", {})
+        trainer.check_same_run(plan, folder, {**stored, setting: getattr(plan.config, setting)})
+        limits = run_folder.read_limits(folder)
+        run_folder.check_same_settings(folder, {name: limits.get(name) for name in request.limits}, request.limits)
         return
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
-        store_limits(folder, limits)
-        run_folder.begin(folder, plan.recipe.to_yaml())
-    trials = _bisect(trainer, plan, folder)
-    best, problem = _choose(plan, trials)
+        run_folder.write_limits(folder, request.limits)
+        run_folder.begin(folder, plan.config.to_yaml())
+
+    def is_on_the_useful_side(score: Score) -> bool:
+        return bool(score.failed_checks) if request.min_tmr is None else score.utility >= request.min_tmr
+
+    selector = Selector[float](lambda value: _trial(trainer, plan, folder, setting, value))
+    selector.search(_ladder(plan, setting), is_on_the_useful_side)
+    best, problem = _choose(plan, setting, selector.scores)
     target = folder if problem is None else folder / BEST_FOUND
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
-        searched = SearchRecord(plan.max_leakage, plan.min_tmr, problem is None, [trial.to_json() for trial in trials])
-        _copy_run(folder / TRIALS / str(best.value), target, searched)
+        record = {**request.limits, "met": problem is None, "trials": selector.record(setting)}
+        _copy_run(folder / TRIALS / str(best), target, record)
         remove(folder / TRIALS)
         remove(folder / run_folder.LIMITS)  # run.json holds them now
     accelerator.wait_for_everyone()

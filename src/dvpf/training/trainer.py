@@ -1,7 +1,7 @@
-"""Carry a plan out, from its first stage to a saved folder."""
+"""Carry a plan out, from its first funnel to a saved folder."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -14,28 +14,26 @@ from accelerate import Accelerator
 from dvpf.data.atomic import remove
 from dvpf.errors import warn
 from dvpf.inference.releasing import unblinded_array
+from dvpf.migrations import upgrade_run_settings
+from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
 from dvpf.training import run_folder
-from dvpf.training.engine.checkpoint import CHECKPOINT, Progress, load_checkpoint, read_progress
-from dvpf.training.engine.loop import DivergedError, seed_torch
-from dvpf.training.engine.trackers import LOSS_LOG
+from dvpf.training.checkpoint import Progress, load_checkpoint, read_progress
 from dvpf.training.finishing import for_release
-from dvpf.training.hiding import HidesTooLittleError, Score, barely_hidden
-from dvpf.training.limits import BEST_FOUND
-from dvpf.training.method_names import method_sentence
-from dvpf.training.methods import method_in
-from dvpf.training.objectives.steps import ENCODER
-from dvpf.training.plan import Plan
-from dvpf.training.stages.base import Run
-from dvpf.training.stages.measured_width import UNMEASURED_LEAK
-from dvpf.training.trade_off import TradeOff
+from dvpf.training.hiding import HidesTooLittleError, barely_hidden
+from dvpf.training.loop import DivergedError, seed_torch
+from dvpf.training.planning import Plan
+from dvpf.training.recipes import Settings, merged, without_unused
+from dvpf.training.run import UNMEASURED_LEAK, Run
+from dvpf.training.run_folder import BEST_FOUND, CHECKPOINT, LOSS_LOG
+from dvpf.training.scores import Score, TradeOff
 
 _REFUSAL = "refusal"  # in the run.json of a fit that hides too little, for every rank to raise
 
 
 def _earlier_rows(plan: Plan) -> np.ndarray | None:
-    earlier = plan.origin.earlier_folder
+    earlier = plan.initialisation.earlier_folder
     return None if earlier is None else run_folder.read_training_rows(earlier)
 
 
@@ -45,13 +43,13 @@ def _seen_rows(plan: Plan) -> np.ndarray:
 
 
 def _attack(funnel: FunnelBase, plan: Plan) -> tuple[dict[str, object], list[str]]:
-    """The entries of run.json that say what the funnel leaks, and what it barely hides."""
+    """Return the entries of run.json that say what the funnel leaks, and the findings of what it barely hides."""
     if plan.data.validation is not None:
         with status("Attacking the validation rows"):
-            score = plan.data.validation.judge(funnel, plan.max_leakage, _earlier_rows(plan))
+            score = plan.data.validation.judge(funnel, plan.request.max_leakage, _earlier_rows(plan))
         return {"validation": score.to_json()}, list(score.barely_hidden)
     # A projection over-corrects its own rows, so they say nothing about new ones.
-    if (sample := plan.data.sample) is None or plan.recipe.projects:
+    if (sample := plan.data.sample) is None or plan.config.projects:
         return {}, []
     released = sample.readings(partial(unblinded_array, funnel, seed=0))
     figures = {
@@ -62,10 +60,10 @@ def _attack(funnel: FunnelBase, plan: Plan) -> tuple[dict[str, object], list[str
     return {"training_leakage": figures}, findings
 
 
-def _refusal(findings: list[str], plan: Plan, record: Mapping[str, object]) -> str:
-    table = TradeOff.model_validate(record["trade_off"]).as_text() if "trade_off" in record else ""
-    flags = ["--latent-dim" if plan.recipe.projects else "--alpha"]
-    if plan.data.task.sensitive or plan.recipe.objective.hides_people:
+def _refusal(findings: list[str], plan: Plan, run: Run) -> str:
+    table = TradeOff.model_validate(run.notes["trade_off"]).as_text() if "trade_off" in run.notes else ""
+    flags = ["--latent-dim" if plan.config.projects else "--alpha"]
+    if plan.request.sensitive:
         flags.append("--max-leakage")
     if plan.data.task.utility is None and not plan.data.has_images:
         flags.append("--min-tmr")
@@ -76,122 +74,127 @@ def _refusal(findings: list[str], plan: Plan, record: Mapping[str, object]) -> s
     )
 
 
-def _save(funnel: FunnelBase, plan: Plan, run: Run, write_card: Callable[[FunnelBase], str | None]) -> None:
-    record: dict[str, object] = {
+def _record(plan: Plan, run: Run) -> dict[str, Any]:
+    """Return what run.json says of the fit itself."""
+    earlier = plan.initialisation.earlier_folder
+    return {
         "settings": run.progress.settings,
-        "method": method_sentence(plan.provenance["model"], plan.recipe),
+        "method": plan.method_sentence(),
         "training_rows": len(plan.data.source),
         "history": run.progress.history,
         "candidates": run.progress.candidates,
         "chosen": run.progress.chosen,
         "validation": None,
         "labels_joined": list(plan.data.table.joins),
-        "knows_all_training_rows": plan.origin.earlier_folder is None
-        or run_folder.knows_all_training_rows(plan.origin.earlier_folder),
+        "knows_all_training_rows": earlier is None or run_folder.knows_all_training_rows(earlier),
         **({"self_labels": plan.data.self_labels} if plan.data.self_labels else {}),
         **run.notes,
     }
-    measured, findings = _attack(funnel, plan)
-    record |= measured
-    findings += run.notes.get(UNMEASURED_LEAK, [])
-    if findings:
-        funnel.config.provenance["barely_hidden"] = findings
-    target = run.folder
-    if findings and not plan.may_hide_little:
-        record[_REFUSAL] = _refusal(findings, plan, record)
-        target = run.folder / BEST_FOUND
-        remove(target)
-        run_folder.begin(target, plan.recipe.to_yaml())
-        shutil.copyfile(run.folder / LOSS_LOG, target / LOSS_LOG)
-    elif findings and plan.max_leakage is None and plan.min_tmr is None:  # a search reports its own trials
-        warn(f"This funnel hides little: {'; '.join(findings)}.")
-    run_folder.save_run(target, {ENCODER: funnel, **run.companions}, record, _seen_rows(plan), write_card(funnel))
-    remove(run.folder / CHECKPOINT)
-    remove(run.folder / run_folder.FITTED)
-
-
-def _validation_score(folder: Path) -> Score | None:
-    stored = (run_folder.read_record(folder) or {}).get("validation")
-    return None if stored is None else Score.model_validate(stored)
-
-
-def _save_last_good(
-    funnel: FunnelBase, plan: Plan, folder: Path, write_card: Callable[[FunnelBase], str | None]
-) -> Path:
-    good, _ = load_checkpoint(folder, {ENCODER: funnel}, {})
-    networks = {ENCODER: for_release(funnel, plan)}
-    run_folder.save_run(
-        folder / "last_good", networks, {"history": good.history}, _seen_rows(plan), write_card(networks[ENCODER])
-    )
-    return folder / "last_good"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trainer:
-    """What stays the same over the runs of one command."""
+    """Fits plans, with what stays the same over the runs of one command."""
 
     accelerator: Accelerator
+    write_card: Callable[[FunnelBase], str]
     log_with: Sequence[str] = ()
     publish: Callable[[Callable[[], FunnelBase]], None] = lambda current_funnel: None  # called at checkpoints
-    write_card: Callable[[FunnelBase], str | None] = lambda funnel: None
 
-    def settings(self, plan: Plan) -> dict[str, Any]:
-        """What must be the same for a resumed run to equal an unbroken one."""
+    def _settings(self, plan: Plan) -> Settings:
+        """Return what must be the same for a resumed run to equal an unbroken one."""
         return {
-            **asdict(plan.recipe),
+            **plan.config.to_settings(),
             "data": plan.data.digest,
             "task": asdict(plan.data.task),
-            "seed": plan.seed,
+            "seed": plan.request.seed,
             "privacy": plan.privacy,
-            "max_leakage": plan.max_leakage,
-            **plan.origin.identifiers(),
+            "max_leakage": plan.request.max_leakage,
+            **plan.initialisation.identifiers(),
             "ranks": self.accelerator.num_processes,
             "gradient_accumulation": self.accelerator.gradient_accumulation_steps,
             "mixed_precision": self.accelerator.mixed_precision,
         }
 
+    def check_same_run(self, plan: Plan, folder: Path, stored: Settings) -> None:
+        """Raise a `DvpfError` unless the plan has the stored settings. One that is not stored counts at its default."""
+        settings = self._settings(plan)
+        defaults = asdict(plan.choice.method.config_class())
+        stored = merged(defaults, upgrade_run_settings(stored, settings))
+        own = without_unused(stored, defaults, stored)  # a stored group may hold settings of other methods too
+        run_folder.check_same_settings(folder, stored | own, settings)
+
     def _begin(self, plan: Plan, folder: Path) -> Run:
         if (folder / CHECKPOINT).exists():
-            run_folder.check_same_run(folder, read_progress(folder).settings, self.settings(plan))
+            self.check_same_run(plan, folder, read_progress(folder).settings)
         self.accelerator.wait_for_everyone()
         if self.accelerator.is_main_process:
-            run_folder.begin(folder, plan.recipe.to_yaml())
+            run_folder.begin(folder, plan.config.to_yaml())
         return Run(
+            data=plan.data,
             accelerator=self.accelerator,
             folder=folder,
-            seed=plan.seed,
-            progress=Progress(self.settings(plan)),
-            earlier=plan.origin.earlier_folder,
+            seed=plan.request.seed,
+            progress=Progress(self._settings(plan)),
+            earlier=plan.initialisation.earlier_folder,
+            is_trial=plan.request.is_search,
             log_with=self.log_with,
             after_checkpoint=lambda funnel: self.publish(lambda: for_release(funnel, plan)),
         )
 
-    def fit(self, plan: Plan, folder: Path) -> Score | None:
-        """Train into `folder`, going on from whatever of this run it holds, and return its validation rows' score."""
+    def _save(self, funnel: FunnelBase, plan: Plan, run: Run) -> None:
+        """Attack the funnel and save the run. One that hides next to nothing goes to `best_found`, unfinished."""
+        measured, findings = _attack(funnel, plan)
+        record = _record(plan, run) | measured
+        findings += run.notes.get(UNMEASURED_LEAK, [])
+        if findings:
+            funnel.config.provenance["barely_hidden"] = findings
+        target = run.folder
+        if findings and not plan.may_hide_little:
+            record[_REFUSAL] = _refusal(findings, plan, run)
+            target = run.folder / BEST_FOUND
+            remove(target)
+            run_folder.begin(target, plan.config.to_yaml())
+            shutil.copyfile(run.folder / LOSS_LOG, target / LOSS_LOG)
+        elif findings and not run.is_trial:
+            warn(f"This funnel hides little: {'; '.join(findings)}.")
+        run_folder.save_run(target, funnel, run.auxiliary_networks, record, _seen_rows(plan), self.write_card(funnel))
+        remove(run.folder / CHECKPOINT)
+        remove(run.folder / run_folder.FITTED)
+
+    def _save_last_good(self, funnel: FunnelBase, plan: Plan, folder: Path) -> Path:
+        good, _ = load_checkpoint(folder, {ENCODER: funnel}, {})
+        funnel = for_release(funnel, plan)
+        target = folder / "last_good"
+        run_folder.save_run(target, funnel, {}, {"history": good.history}, _seen_rows(plan), self.write_card(funnel))
+        return target
+
+    def _fit(self, plan: Plan, folder: Path) -> None:
         accelerator = self.accelerator
-        if run_folder.is_finished(folder):
-            record = run_folder.read_record(folder) or {"settings": {}}
-            run_folder.check_same_run(folder, record["settings"], self.settings(plan))
-            return _validation_score(folder)
-        seed_torch(torch.device("cpu"), plan.seed)
-        funnel = plan.first_funnel()
-        stages = method_in(plan.recipe).stages(plan, funnel)
+        seed_torch(torch.device("cpu"), plan.request.seed)
+        first = plan.initialisation.funnel(plan.config, plan.data)
         run = self._begin(plan, folder)
         try:
-            for stage in stages:
-                funnel = stage.fit(funnel, plan.data, run)
+            funnel = plan.choice.method.fit(plan.config, first, run)
         except DivergedError as error:
-            if not accelerator.is_main_process or not (folder / CHECKPOINT).exists():
+            if not accelerator.is_main_process or run.encoder is None or not (folder / CHECKPOINT).exists():
                 raise
-            raise DivergedError(
-                f"{error} That state's funnel loads from {_save_last_good(funnel, plan, folder, self.write_card)}."
-            ) from None
+            last_good = self._save_last_good(run.encoder, plan, folder)
+            raise DivergedError(f"{error} That state's funnel loads from {last_good}.") from None
         if accelerator.is_main_process:
-            _save(for_release(funnel, plan), plan, run, self.write_card)
+            self._save(for_release(funnel, plan), plan, run)
         if accelerator.device.type != "cpu":  # it collects garbage, which takes longer than a small fit
             accelerator.free_memory()
         accelerator.wait_for_everyone()
+
+    def fit(self, plan: Plan, folder: Path) -> Score | None:
+        """Train into `folder`, going on from whatever of this run it holds, and return its validation rows' score."""
+        if run_folder.is_finished(folder):
+            self.check_same_run(plan, folder, (run_folder.read_record(folder) or {}).get("settings", {}))
+        else:
+            self._fit(plan, folder)
         if not run_folder.is_finished(folder):
             refusal = (run_folder.read_record(folder / BEST_FOUND) or {})[_REFUSAL]
             raise HidesTooLittleError(f"{refusal} The best found is in {folder / BEST_FOUND}.")
-        return _validation_score(folder)
+        stored = (run_folder.read_record(folder) or {}).get("validation")
+        return None if stored is None else Score.model_validate(stored)

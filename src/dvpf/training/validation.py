@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dvpf.attacks.base import Scores
-from dvpf.attacks.campaign import QUICK, SIDE, SIGN_SUMS, Campaign, cross_validated
+from dvpf.attacks.base import ATTACKERS, Attacker, Scores
+from dvpf.attacks.campaign import QUICK, SIDE, SIGN_SUMS, Campaign, cross_validated, every_attacker
 from dvpf.attacks.funnel.membership import LEAST_ROWS, Membership, infer_membership
 from dvpf.attacks.identities.linkage import link, linkable_rows
 from dvpf.attacks.judging import undecided, unmeasured
@@ -16,7 +16,7 @@ from dvpf.attacks.leakage_limits import allowed_score, judge_linked
 from dvpf.attacks.preconditions import Doubt, about_linkers, about_power, about_raw_rows, about_training_rows
 from dvpf.attacks.results import Check, Headline, Linkage, Reading
 from dvpf.attacks.scoring import balanced_accuracy, examined, people_per_class, reading, strongest, summarise
-from dvpf.attacks.settings import AUDIT_SETTINGS
+from dvpf.attacks.settings import AUDIT_SETTINGS, AttackSettings
 from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.data.batches import Batch
 from dvpf.data.labels import MISSING, Labels
@@ -25,18 +25,53 @@ from dvpf.data.splits import groups_of
 from dvpf.data.stamps import row_fingerprints
 from dvpf.inference.releasing import cells_of, release_array, unblinded_array
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.comparison import Compare, comparison_for
-from dvpf.statistics.matching import all_pairs, verification_rows
+from dvpf.statistics.comparison import comparison_for
+from dvpf.statistics.matching import verification_rows
+from dvpf.statistics.ranges import Count, Rate, Share
 from dvpf.statistics.similarity import close_pairs_kept, crowding, neighbours_kept
-from dvpf.training.genuine_pairs import TMR, RealPairs, TmrEvaluator, second_views
-from dvpf.training.hiding import Leak, Score, barely_hidden
+from dvpf.training.genuine_pairs import RealPairs, TmrEvaluator, second_views
+from dvpf.training.hiding import barely_hidden
 from dvpf.training.limit_checks import Attacked, attribute_checks, labels_under_a_limit
-from dvpf.training.objectives.steps import Task
-from dvpf.training.validation_settings import ValidationSettings
+from dvpf.training.scores import Leak, Score
 from dvpf_gallery.scores import blinded
 
 _FOLDS = 3
 _FOLDS_FOR_A_LIMIT = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidationSettings(AttackSettings):
+    """How a fit judges funnels. That decides which funnel it keeps, so the recipe stores it."""
+
+    checkpoint_attackers: tuple[str, ...] = ("linear", "quadratic", "weighted_neighbours", "kernel_ridge")
+    # These hold the training rows, and gain most from them.
+    informed_attackers: tuple[str, ...] = ("weighted_neighbours", "mixture", "mixture_and_neighbours")
+    task_classifiers: tuple[str, ...] = ("linear", "kernel_ridge")
+    labellers: tuple[str, ...] = ("linear", "weighted_neighbours", "mixture", "mixture_and_neighbours", "ensemble")
+    least_rows: Count = 20  # of one source, for its leakage to be measured
+    least_genuine_pairs: Count = 200  # for utility to be measured as TMR
+    # Roughly those of a face model's genuine pairs, so that a point of close pairs kept is about a point of TMR.
+    close_pair_cosine: Share = 0.6
+    close_pair_deviation: Rate = 0.15
+    least_crowding_of_topics: Rate = 7.0  # above this, a row's neighbours mean something and are no chance likeness
+    neighbours: Count = 10
+
+    def __post_init__(self) -> None:
+        for setting in ("checkpoint_attackers", "informed_attackers", "task_classifiers", "labellers"):
+            names = getattr(self, setting)
+            if not names or not set(names) <= ATTACKERS.keys():
+                raise ValueError(f"{setting} must list some of {', '.join(every_attacker())}")
+            if not any(ATTACKERS[name] == Attacker(attack=ATTACKERS[name].attack) for name in names):
+                raise ValueError(f"{setting} must include an attacker that runs on any data, such as linear")
+
+
+@dataclass(frozen=True)
+class Task:
+    """Class names of the columns to hide and, unless X is reconstructed, of the one to keep."""
+
+    sensitive: dict[str, list[str]]
+    utility: str | None = None
+    utility_classes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -81,7 +116,7 @@ class Validation:
     training_rows: Batch
     settings: ValidationSettings
     hidden_people: str | None = None  # the identity column, if it is what the funnel hides
-    verification: TmrEvaluator | None = None  # if given, utility is measured by this alone
+    evaluator: TmrEvaluator | None = None  # if given, utility is measured by this alone
     numbers: dict[str, Numbers] = field(default_factory=dict)  # of the sensitive columns that hold them
 
     @property
@@ -164,22 +199,12 @@ class Validation:
         )
         return strongest(labels, scores)[1] if scores else 0.0
 
-    def _tmr(self, z: np.ndarray, compare: Compare) -> float | None:
-        if self.identities is None:
-            return None
-        rows = verification_rows(self.identities)
-        if not len(rows):
-            return None
-        pairs = all_pairs(z[rows], self.identities[rows], compare=compare)
-        return pairs.tmr_at(1e-3) if len(pairs.genuine) >= self.settings.least_genuine_pairs else None
-
-    @property
-    def has_real_pairs(self) -> bool:
-        """Whether a TMR is measured, and not estimated."""
-        if self.verification is not None:
-            return self.verification.sightings.measure == TMR
-        pairs = 0 if self.identities is None else RealPairs.among(self.x, self.identities).genuine_pairs
-        return pairs >= self.settings.least_genuine_pairs
+    def real_pairs(self) -> RealPairs | None:
+        """Return rows on which a TMR can be measured and not only estimated, if there are enough."""
+        if self.evaluator is not None:
+            return self.evaluator.pairs if isinstance(self.evaluator.pairs, RealPairs) else None
+        pairs = None if self.identities is None else RealPairs.among(self.x, self.identities)
+        return pairs if pairs and pairs.count >= self.settings.least_genuine_pairs else None
 
     def has_topics(self, rank: int) -> bool:
         return crowding(self.x, rank) > self.settings.least_crowding_of_topics
@@ -192,12 +217,11 @@ class Validation:
         """
         if self.task.utility is not None:
             return f"balanced accuracy on {self.task.utility}", self._task_accuracy(z, self.task.utility)
-        if self.verification is not None:
-            return self.verification.sightings.measure, self.verification.tmr_of(funnel)
+        if self.evaluator is not None:
+            return self.evaluator.pairs.measure, self.evaluator.tmr_of(funnel)
+        if self.identities is not None and (pairs := self.real_pairs()) is not None:
+            return pairs.measure, pairs.tmr(z[verification_rows(self.identities)], funnel.config.blocks)
         compare = comparison_for(funnel.config.blocks)
-        tmr = self._tmr(z, compare)
-        if tmr is not None:
-            return TMR, tmr
         if self.x.ndim > 2 or (across_methods and self.has_topics(funnel.prepared_shape[0])):
             return "neighbours kept", neighbours_kept(as_features(self.x), z, self.settings.neighbours, compare)
         views = second_views(

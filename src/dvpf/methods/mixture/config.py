@@ -1,13 +1,38 @@
-"""The settings of the fold and the projections. docs/recipes.md describes each one.
+"""The mixture funnel's settings, with the values that the default fit runs on. See docs/recipes.md.
 
-A recipe that does not state a setting gets the default here, so these never change: a better value goes in the
-built-in recipes. A pair of values is for a pair of ranks, and ranks between them get a value between them.
+A pair of values is for a pair of `ranks`, and a rank between them gets a value between them.
 """
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
+from typing import Annotated, Self
 
-from dvpf.statistics.cells import ClusterSettings
+from pydantic import Field, TypeAdapter
+
+from dvpf.errors import DvpfError
+from dvpf.methods.linear.config import WITH_A_GENERATOR, MomentSettings, refinement_weights
+from dvpf.methods.mixture.decoders import Decoders
+from dvpf.methods.variational.config import MODELS, StepsConfig, Weights
+from dvpf.models.release import FunnelBase
 from dvpf.statistics.ranges import Count, Rate, Share, Weight, Whole
+from dvpf.training.config import FitConfig, RankSettings
+from dvpf.training.recipes import Settings, Situation, differences, merged
+from dvpf.training.training_data import TrainingData
+
+
+@dataclass(frozen=True)
+class SizeSettings(RankSettings):
+    # The working rank is the one at which the rows fill `cells_to_fill` cells, within these limits. None keeps all.
+    working_ranks: tuple[Count, Count] | None = (256, 384)
+    cells_to_fill: Count = 24
+    most_cells: Count = 32  # a release costs cells times rank², and more of them hid no more
+    rows_per_cell_and_dimension: Rate = 4.0
+    least_cells: Count = 8
+    most_fold_numbers: Count = 2**22  # keeps the weights under 20 MB
+    # Where Z is a share of the rank, a fold widens it by these shares. Finer strata make the projection drop more of
+    # what tells people apart, which a wider Z gives back.
+    widening: Weight = 0.35
+    widening_with_many_strata: Weight = 0.46
+    many_strata: Count = 5
 
 
 @dataclass(frozen=True)
@@ -19,10 +44,7 @@ class PartitionSettings:
     least_em_rows: Count = 6
     least_cell_rows: Count = 20
     least_share: Share = 0.02  # of a row in a cell; smaller ones cost time and change nothing
-    most_dimensions: Count | None = None  # cells are found in the widest directions, where the clusters lie
-
-    def clustering(self, em_rounds: int) -> ClusterSettings:
-        return ClusterSettings(self.k_means_rounds, em_rounds, self.em_prior_rows, self.least_em_rows)
+    most_dimensions: Count | None = 256  # cells are found in the widest directions, where the clusters lie
 
 
 @dataclass(frozen=True)
@@ -37,18 +59,8 @@ class FoldSettings:
 
 
 @dataclass(frozen=True)
-class ProjectionSettings:
-    # Many subspaces match the moments. This weight picks among them one that keeps X's wide directions.
-    width_preference: Weight = 0.03
-    usual_log_spread: Rate = 0.45  # of a face model's variances; steeper ones are flattened, or width would be all
-    start_reward_divisor: Rate = 10.0  # the eigenvector start sees larger gaps than remain later, on another scale
-
-    moment_steps: Count = 400
-    moment_step_length: Rate = 0.14  # Adam's rate times the root of the rank: how far a unit column moves at first
-    class_prior_rows: Weight = 4.0  # per dimension
-    most_classes: Count = 64
-    most_class_numbers: Count = 2**26  # in all classes' covariances together
-
+class ProjectionSettings(MomentSettings):
+    moment_steps: Count = 100
     mixture_steps: Count = 200
     mixture_step_length: Rate = 0.55
     mixture_weight: Weight = 40.0  # of the mixtures' distance beside the moments', at alpha 1
@@ -56,40 +68,146 @@ class ProjectionSettings:
     largest_exponent: Rate = 6.0  # beyond this the distance grows linearly, or one outlying cell would be all
     cell_prior_rows: Weight = 1.0  # per dimension
     em_rounds: Count = 3
-    ranks: tuple[Whole, Whole] = (256, 512)  # a partition's cost grows with the square of the rank
-    partitions: tuple[Count, Count] = (12, 6)
-    step_shares: tuple[Rate, Rate] = (1.0, 1.0)  # of `mixture_steps`; a step's cost grows with the rank's cube
+    ranks: tuple[Whole, Whole] = (192, 288)
+    partitions: tuple[Count, Count] = (12, 4)  # a partition's cost grows with the square of the rank
+    step_shares: tuple[Rate, Rate] = (1.0, 0.4)  # of `mixture_steps`; a step's cost grows with the rank's cube
     most_cell_numbers: Count = 2**27  # in all cells' covariances together
     cell_start_weight: Weight = 0.0  # of the cells' covariances in the start, for a fit that may have no classes
-
     # Z's principal axes are scaled by their variance to minus this power. That changes no leakage, and a half would
     # whiten Z. A quarter verifies best.
-    whitening: Weight = 0.0
+    whitening: Weight = 0.25
     whitening_rank: Count = 160  # below it the power shrinks in step, since a narrow model ends in noise
 
 
 @dataclass(frozen=True)
-class BlindingSettings:
-    blocks: Count | None = None  # by default `most_blocks`, or fewer if those cost too much verification
-    most_blocks: Count = 8
-    unit_blocks: bool = True
-    label_weight: Weight = 1.0  # of the distance between classes, beside the distance to one Gaussian
-    source_exponent: Weight = 1.0  # a source counts by its share of the rows to this power
+class WidthSettings:
+    """How Z's width follows from verification. A loss is a difference in TMR at FMR 1e-3."""
+
+    usual_loss: Share = 0.03
+    most_loss: Share = 0.07
+    # Standard errors by which a measured loss stays under `most_loss`, so that nine new populations in ten do too.
+    margin_in_errors: Weight = 1.28
+    # The usual and the largest loss on simulated pairs. An estimate can be wrong, so it is allowed less.
+    usual_estimated_loss: Share = 0.03
+    most_estimated_loss: Share = 0.05
+    roomy_share: Share = 0.65  # of the working rank; a wider Z leaves too little out to hide much
+    least_share: Share = 0.1
+    tolerance: Weight = 0.004  # a loss this far below the allowed one ends the search
+    loss_exponent: Rate = 3.0
+    most_fits: Count = 5
+
+    sightings: Count = 6000  # simulated pairs
+    # Face models verify about equally well, so one with more directions has less of a person in each.
+    ranks: tuple[Count, Count] = (192, 512)
+    sighting_cosines: tuple[Share, Share] = (0.62, 0.575)
+    cosine_lost_to_many_strata: Weight = 0.013  # real pairs lose more to a fold of many classes than these do
+    sighting_deviation: Rate = 0.14
+    tail_deviations: Rate = 3.2  # how far above the impostors' median one score in a thousand lies
+
+    # Rows that verify worse than this, or that have topics and no people, get a share of the rank.
+    least_raw_tmr: Share = 0.5
+    fallback_share: Share = 0.44
+    fallback_rank: Count = 768
+
+    table: bool = True  # whether to measure other widths too
+    enough_hidden: Share = 0.6  # of the raw rows' lead over chance, for a width to count as hiding
+    least_lead: Share = 0.1  # an attribute with less is hardly there to hide
 
 
 @dataclass(frozen=True)
-class SizeSettings:
-    noise_floor: Share = 1e-4  # of the mean variance; a direction under it holds only rounding noise
-    # The working rank is the one at which the rows fill `cells_to_fill` cells, within these limits. None keeps all.
-    working_ranks: tuple[Count, Count] | None = None
-    cells_to_fill: Count = 24
-    most_cells: Count = 32  # a release costs cells times rank², and more of them hid no more
-    rows_per_cell_and_dimension: Rate = 4.0
-    least_cells: Count = 8
-    most_fold_numbers: Count = 2**22  # keeps the weights under 20 MB
-    contrast_exponent: float = -0.025  # each further class to be matched uses up a little of the space
-    # Shares of Z's width. Finer strata make the projection drop more of what tells people apart, which a wider Z
-    # gives back.
-    widening: Weight = 0.35
-    widening_with_many_strata: Weight = 0.46
-    many_strata: Count = 5
+class RefinementSettings:
+    """The linear funnel's gradient steps, which follow a fit that ends without a fold."""
+
+    batch_size: Annotated[int, Field(ge=2)] = 1536
+    learning_rate: Rate = 0.01
+    encoder_learning_rate: Rate = 0.003
+    weights: Weights = field(default_factory=refinement_weights)
+
+
+# What changes where Z's width is a share of the rank, as for rows that do not verify: all directions are kept.
+_AT_A_SHARE: Settings = {
+    "sizes": {"working_ranks": None},
+    "partitions": {"most_dimensions": None},
+    "projection": {
+        "moment_steps": 400,
+        "ranks": (256, 512),
+        "partitions": (12, 6),
+        "step_shares": (1.0, 1.0),
+        "whitening": 0.0,
+    },
+    "width": {"table": False},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellsConfig(FitConfig):
+    """The base of the methods that fold and project Gaussian cells: this one and the blinded funnel."""
+
+    model: str = "mixture"
+    latent_share: Rate | None = None
+    rows_per_person: Count | None = 3  # a cell that holds many rows of one person would fold that identity away
+    cells: Whole | None = None  # of the fold; None takes as many as the rows support
+    temperature: Rate = 4.0
+    sizes: SizeSettings = field(default_factory=SizeSettings)
+    partitions: PartitionSettings = field(default_factory=PartitionSettings)
+    fold: FoldSettings = field(default_factory=FoldSettings)
+    projection: ProjectionSettings = field(default_factory=ProjectionSettings)
+    width: WidthSettings = field(default_factory=WidthSettings)
+
+    def usual_share(self, data: TrainingData) -> float:
+        """Where the width is to be measured, return the share that stands until then."""
+        return (self.latent_share or self.width.fallback_share) * self.room_for(data.contrasts)
+
+    def at_a_share(self) -> Self:
+        """Return the config for rows whose width cannot be measured."""
+        return replace(self, latent_share=self.width.fallback_share)
+
+    def check_settings(self, situation: Situation) -> None:
+        super().check_settings(situation)
+        if self.encoder_hidden or self.architecture:
+            raise ValueError(
+                f"start: {self.start} builds its own encoder, so it needs encoder_hidden: [] and no architecture"
+            )
+
+    def continued_from(self, earlier: FunnelBase) -> Self:
+        if earlier.projection() is None:
+            raise DvpfError(
+                "--init-from has hidden layers, which a mixture does not. Give that run's recipe.yaml as --recipe."
+            )
+        return super().continued_from(earlier)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixtureConfig(CellsConfig, StepsConfig):
+    recipes = ("mixture",)
+    starts = ("mixture",)
+    title = "mixture funnel"
+    models = MODELS | {"mixture": Decoders}
+
+    start: str = "mixture"
+    refinement_updates: Whole = 600
+    refinement: RefinementSettings = field(default_factory=RefinementSettings)
+
+    # These train the networks behind the encoder, which itself takes no step.
+    iterations: Count = 200
+    learning_rate: Rate = 0.01
+    steps: tuple[Annotated[int, Field(ge=1, le=6)], ...] | None = (1,)
+    alpha_start: Weight | None = None
+    latent_noise: bool = False
+    decoder_hidden: tuple[Count, ...] = ()
+    classifier_hidden: tuple[Count, ...] = ()
+    weights: Weights = field(default_factory=lambda: Weights(distortion_reduction="mean"))
+
+    @classmethod
+    def preset(cls, recipe: str, situation: Situation, stated: Settings) -> Settings:
+        preset = {} if stated.get("latent_share") is None else _AT_A_SHARE
+        if situation.model == "genpf":
+            return merged(preset, WITH_A_GENERATOR, {"iterations": 1500, "batch_size": 512, "warmup_share": 0.0})
+        return preset
+
+    def at_a_share(self) -> Self:
+        """Return the config for rows whose width cannot be measured. Settings that the user has changed stay."""
+        usual, rank = asdict(type(self)()), self.width.fallback_rank
+        fallback = {"latent_share": self.width.fallback_share, "sizes": {"working_ranks": (rank, rank)}}
+        settings = merged(usual, _AT_A_SHARE, differences(usual, asdict(self)), fallback, {"width": asdict(self.width)})
+        return TypeAdapter(type(self)).validate_python(settings)

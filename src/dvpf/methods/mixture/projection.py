@@ -5,23 +5,30 @@ about Σ_kl w_k w_l exp(μ_k·BBᵀμ_l + ½ tr(BᵀD_kB BᵀD_lB)). Taking k an
 sampling noise from meeting itself, and the result from depending on any one way of cutting the classes up.
 """
 
+import copy
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.methods.linear.projection import Subspaces, moment_projection
-from dvpf.methods.mixture.cells import CellMoments, Partition
-from dvpf.methods.mixture.config import ProjectionSettings
+from dvpf.methods.linear.projection import Subspaces, class_moments, moment_projection
+from dvpf.methods.mixture.cells import CellMoments, Partition, cell_sums, partitions_of
+from dvpf.methods.mixture.config import CellsConfig, ProjectionSettings
+from dvpf.methods.mixture.fold import resized, supported_cells
+from dvpf.models.base import checksum_of
+from dvpf.models.release import FunnelBase
+from dvpf.progress import status
 from dvpf.statistics.moments import CellSums, ClassMoments, Moments
 from dvpf.statistics.whitening import ROUNDING_NOISE, Axes
+from dvpf.training.run import Run
+
+_OF_THE_PROJECTION = ("linear.weight", "linear.bias", "log_variance")
 
 
 def comparisons(strata: Tensor) -> list[Tensor]:
-    """For each source and attribute, and for the attributes taken together: [classes, strata], 1 where it belongs."""
+    """Return which strata each class holds, [classes, strata], for each source and attribute and for all together."""
     attributes = list(range(1, strata.shape[1]))
     compared = [[attribute] for attribute in attributes]
     if len(attributes) > 1:
@@ -39,8 +46,10 @@ def comparisons(strata: Tensor) -> list[Tensor]:
     return found
 
 
-def class_moments(partition: Partition, sums: CellSums, settings: ProjectionSettings) -> tuple[Tensor, ClassMoments]:
-    """The overall mean, and how the classes differ. A class is the sum of its cells."""
+def _moments_of_cells(
+    partition: Partition, sums: CellSums, settings: ProjectionSettings
+) -> tuple[Tensor, ClassMoments]:
+    """Return the overall mean, and how the classes differ. A class is the sum of its cells."""
     compared = [
         [Moments.of(sums, member[partition.stratum_of]) for member in classes]
         for classes in comparisons(partition.strata)
@@ -50,7 +59,7 @@ def class_moments(partition: Partition, sums: CellSums, settings: ProjectionSett
 
 
 def projected(symmetric: Tensor, B: Tensor) -> Tensor:
-    """Bᵀ S B with a cheaper gradient: differentiate one B and double it.
+    """Return Bᵀ S B with a cheaper gradient: differentiate one B and double it.
 
     This is right only if S and the loss's gradient are symmetric.
     """
@@ -59,7 +68,7 @@ def projected(symmetric: Tensor, B: Tensor) -> Tensor:
 
 
 def class_contrasts(strata: Tensor, cells: CellMoments) -> Tensor:
-    """[cells, classes of every comparison]: a cell's share of one class, less its share of all the compared rows."""
+    """Return [cells, classes of every comparison]: a cell's share of a class, less its share of the compared rows."""
     columns = [cells.counts.new_zeros(len(cells.counts), 0)]
     for classes in comparisons(strata):
         rows = classes[:, cells.stratum_of] * cells.counts
@@ -85,11 +94,11 @@ class Mixture:
         return cls(weights, cells.counts / cells.counts.sum(), (cells.means - center) @ frame, gaps)
 
     def squared_gaps(self) -> Tensor:
-        """[rank, rank]: how far the cells' covariances are from the identity, along each direction."""
+        """Return [rank, rank]: how far the cells' covariances are from the identity, along each direction."""
         return torch.tensordot(self.shares, self.gaps @ self.gaps, 1)
 
     def features(self, B: Tensor) -> Tensor:
-        """Vectors whose products are the exponents."""
+        """Return vectors whose products are the exponents."""
         return torch.cat([self.means @ B, projected(self.gaps, B).flatten(1) / 2**0.5], 1)
 
     def distance(self, other: "Mixture", B: Tensor, settings: ProjectionSettings) -> Tensor:
@@ -98,7 +107,12 @@ class Mixture:
         return (self.weights * ((capped.exp() * (1 + exponent - capped)) @ other.weights)).sum() / settings.damping
 
 
-Contrasts = Callable[[Tensor, CellMoments], Tensor]  # from the strata and their cells, as `class_contrasts`
+def on_principal_axes(projection: Tensor, covariance: Tensor, whitening: float) -> Tensor:
+    """Return rows with the span of `projection`'s, whose outputs are uncorrelated, partly whitened and widest first."""
+    axes = Axes.of_covariance(projection @ covariance @ projection.T)
+    axes = axes.raised_to(ROUNDING_NOISE * axes.largest)
+    scales = (axes.variances / axes.variances.mean()) ** -whitening
+    return ((axes.directions * scales).T @ projection).flip(0)
 
 
 @dataclass(frozen=True)
@@ -108,30 +122,13 @@ class Summary:
     moments: ClassMoments
     center: Tensor | None = None
     partitions: tuple[tuple[Tensor, CellMoments], ...] = ()  # the w_k and the cells of each
-
-    @classmethod
-    def of(
-        cls, partitions: list[Partition], sums: list[CellSums], contrasts: Contrasts, settings: ProjectionSettings
-    ) -> "Summary":
-        """It empties `sums` as it goes, since they are the largest thing that a fit holds."""
-        center, moments = class_moments(partitions[0], sums[0], settings)
-        weighted = []
-        for partition in partitions:
-            cells = partition.moments(sums.pop(0), settings.cell_prior_rows, len(center))
-            weighted.append((contrasts(partition.strata, cells), cells))
-        return cls(moments, center, tuple(weighted))
+    solved: dict[tuple[int, float], Tensor] = field(default_factory=dict)  # the projections found, by width and alpha
 
 
 def mixture_projection(
-    summary: Summary,
-    latent_dim: int,
-    *,
-    alpha: float,
-    seed: int,
-    settings: ProjectionSettings,
-    earlier: Tensor | None = None,
+    summary: Summary, latent_dim: int, alpha: float, seed: int, settings: ProjectionSettings, earlier: Tensor | None
 ) -> Tensor:
-    """The projection [latent_dim, rank]. It starts from `earlier`, if that is given."""
+    """Return the projection [latent_dim, rank]. The descent starts from `earlier`, if that is given."""
     if summary.center is None:
         return moment_projection(summary.moments, latent_dim, settings)
     subspaces = Subspaces(summary.moments, latent_dim, settings)
@@ -153,9 +150,74 @@ def mixture_projection(
     return subspaces.best(loss, start, steps, settings.mixture_step_length)
 
 
-def on_principal_axes(projection: Tensor, covariance: Tensor, whitening: float) -> Tensor:
-    """Rows with the span of `projection`'s, whose outputs are uncorrelated, partly whitened and the widest first."""
-    axes = Axes.of_covariance(projection @ covariance @ projection.T)
-    axes = axes.raised_to(ROUNDING_NOISE * axes.largest)
-    scales = (axes.variances / axes.variances.mean()) ** -whitening
-    return ((axes.directions * scales).T @ projection).flip(0)
+class Projector:
+    """Projects funnels to where the classes are alike. A subclass may aim elsewhere, or choose other axes for Z."""
+
+    def __init__(self, config: CellsConfig, run: Run) -> None:
+        self.config = config
+        self.run = run
+
+    def can_match(self, partition: Partition) -> bool:
+        """Whether the partition holds all that is to be matched."""
+        return partition.is_whole and bool(comparisons(partition.strata))
+
+    def contrasts(self, strata: Tensor, cells: CellMoments) -> Tensor:
+        """Return the weights w_k."""
+        return class_contrasts(strata, cells)
+
+    def whitening(self, funnel: FunnelBase) -> float:
+        settings = self.config.projection
+        return settings.whitening * min(funnel.prepared_shape[0] / settings.whitening_rank, 1)
+
+    def axes(self, projection: Tensor, covariance: Tensor, funnel: FunnelBase) -> Tensor:
+        """Return Z's axes in the projection's span. They decide how well releases match, but not what Z holds."""
+        whitening = self.whitening(funnel)
+        return on_principal_axes(projection, covariance, whitening) if whitening else projection
+
+    def _partitions(self, rank: int) -> list[Partition]:
+        """Return none unless there is room for two, and they can be matched."""
+        config, data, settings = self.config, self.run.data, self.config.projection
+        affordable = 2 * (config.sizes.most_fold_numbers // data.rank**2)
+        cells = min(max(supported_cells(config, data), config.sizes.least_cells), affordable)
+        wanted = round(np.interp(rank, settings.ranks, settings.partitions))
+        count = min(wanted, settings.most_cell_numbers // (max(cells, data.strata) * rank**2))
+        if count < 2 or not cells:
+            return []
+        found = partitions_of(self.run, count, cells, settings.em_rounds, self.run.seed, config.partitions)
+        return found if found and self.can_match(found[0]) else []
+
+    def _summarise(self, funnel: FunnelBase) -> Summary:
+        settings, (rank,) = self.config.projection, funnel.prepared_shape
+        partitions = self._partitions(rank)
+        if not partitions:
+            return Summary(class_moments(funnel, self.run.data, settings))
+        sums = cell_sums(self.run, partitions, lambda x: funnel.before_projection(funnel.prepare(x)), rank)
+        center, moments = _moments_of_cells(partitions[0], sums[0], settings)
+        weighted = []
+        for partition in partitions:  # each sum is dropped once it is used, as they are the largest thing in a fit
+            cells = partition.moments(sums.pop(0), settings.cell_prior_rows, rank)
+            weighted.append((self.contrasts(partition.strata, cells), cells))
+        return Summary(moments, center, tuple(weighted))
+
+    def _summary(self, funnel: FunnelBase) -> Summary:
+        """Return the summary behind the funnel's fold. The data keeps the latest for further widths and trials."""
+        memo = self.run.data.memo
+        key = checksum_of({name: one for name, one in funnel.state_dict().items() if name not in _OF_THE_PROJECTION})
+        if key not in memo.get(Summary, {}):
+            memo.pop(Summary, None)  # it is large
+            memo[Summary] = {key: self._summarise(funnel)}
+        return memo[Summary][key]
+
+    def project(self, funnel: FunnelBase, width: int, continues: bool = False) -> FunnelBase:
+        """Return a funnel with this one's scaling and fold, at this width. It may continue from its own projection."""
+        config = self.config
+        is_as_wide = funnel.config.latent_dim == width
+        funnel = copy.deepcopy(funnel) if is_as_wide else resized(funnel, type(funnel), latent_dim=width)
+        summary, key = self._summary(funnel), (width, config.alpha)
+        if key not in summary.solved:
+            own = funnel.projection() if continues else None
+            earlier = None if own is None else own.detach()
+            with status(f"Fitting the projection to width {width}"):
+                summary.solved[key] = mixture_projection(summary, *key, self.run.seed, config.projection, earlier)
+        funnel.set_projection(self.axes(summary.solved[key], summary.moments.covariance, funnel), summary.center)
+        return funnel

@@ -1,0 +1,201 @@
+"""The settings of the alternating steps, and of the methods that train their encoder by them.
+
+The papers leave scales open, and good ones depend on the model and the input. So each built-in recipe has a table
+beside this file, whose cases override the defaults here.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
+
+from accelerate import Accelerator
+from pydantic import Field
+
+from dvpf.errors import DvpfError, listing, warn
+from dvpf.methods.variational.club import CLUB
+from dvpf.methods.variational.dispf import DisPF
+from dvpf.methods.variational.genpf import GenPF
+from dvpf.methods.variational.leakage import LEAKAGE_LOSSES, NEED_CLASSIFIER
+from dvpf.methods.variational.model import VariationalModel
+from dvpf.methods.variational.unlink import Unlink
+from dvpf.methods.variational.vib import VIB
+from dvpf.models.release import FunnelBase
+from dvpf.statistics.ranges import Count, Rate, Share, Weight
+from dvpf.training.config import Channels, FitConfig
+from dvpf.training.loop import LoopSettings
+from dvpf.training.recipes import Settings, Situation, merged, read_recipe_file, settings_in
+from dvpf.training.request import Request
+from dvpf.training.training_data import TrainingData
+
+MODELS: dict[str, type[VariationalModel]] = {"dispf": DisPF, "genpf": GenPF, "vib": VIB, "club": CLUB, "unlink": Unlink}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The scales that the papers leave open."""
+
+    distortion: Weight = 1.0
+    distortion_reduction: Literal["sum", "mean"] = "sum"
+    kl: Weight = 1.0
+    bottleneck: Weight = 0.0
+    generator: Weight = 1.0
+    latent_adversary: Weight = 1.0
+    output_adversary: Weight = 1.0
+    close_pairs: Weight = 0.0
+    leakage: dict[str, Weight] = field(default_factory=dict)
+    # The shape of the close-pairs loss.
+    pair_cosine: Share = 0.55  # of a row and its second view: about where a face model's hardest genuine pairs lie
+    pairs_per_batch: Count = 512
+    pair_sharpness: Rate = 20.0  # of the smooth maximum and the smooth step, per unit of cosine
+    highest_impostor: Share = 0.5
+    pair_margin: Weight = 0.25  # from the batch's smooth maximum up to a deployed threshold
+    # The shape of the neighbour and moment losses.
+    vote_sharpness: Rate = 16.0
+    vote_jitter: Weight = 0.3  # of a row's length: the encoder must hide its surroundings, and cannot learn it by heart
+    same_person_cosine: Share = 0.5
+    mean_gap: Weight = 100.0  # a linear attacker reads a gap in the means far more easily than one in the covariances
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepsConfig(LoopSettings, FitConfig):
+    """The base of each method that runs a model's steps, whether or not they train its encoder."""
+
+    models: ClassVar[dict[str, type[VariationalModel]]] = MODELS
+
+    alpha_start: Weight | None = 0.0  # None keeps alpha constant
+    alpha_increment: Annotated[Weight, Field(le=1)] = 0.5
+    alpha_steepness: Rate = 12.0
+    beta: Weight = 0.01
+    steps: tuple[Annotated[int, Field(ge=1, le=6)], ...] | None = None  # counted as in the papers; None for all
+    latent_noise: bool = True
+    input_noise: Weight = 0.0
+    learned_prior: bool = True
+    decoder_hidden: tuple[Count, ...] = (256,)
+    classifier_hidden: tuple[Count, ...] = (256,)
+    discriminator_hidden: tuple[Count, ...] = (128,)
+    decoder_channels: Channels = (16, 32)
+    weights: Weights = field(default_factory=Weights)
+
+    @property
+    def model_class(self) -> type[VariationalModel]:
+        return self.models[self.model]
+
+    @property
+    def weight_names(self) -> tuple[str, ...]:
+        return self.model_class.weight_names
+
+    @property
+    def uses_sensitive(self) -> bool:
+        return self.model_class.uses_sensitive
+
+    @property
+    def hides_people(self) -> bool:
+        return self.model_class.hides_people
+
+    def epochs_on(self, data: TrainingData, accelerator: Accelerator) -> int:
+        """Return `epochs`, or else as many as give `iterations` updates."""
+        if self.epochs is not None:
+            return self.epochs
+        return math.ceil(self.iterations / self.updates_per_epoch(data.source, accelerator))
+
+    def check_settings(self, situation: Situation) -> None:
+        if self.model == "mixture" and (self.trains_encoder or situation.has_utility):
+            raise ValueError(
+                "--model mixture is for vectors without --utility, and needs start: mixture, as the default recipe has"
+            )
+        if self.model not in self.models:
+            raise ValueError(f"model must be one of {listing(dict.fromkeys(['mixture', *MODELS]))}, not {self.model!r}")
+        self._check_losses()
+        super().check_settings(situation)
+        if situation.input != "vectors" and (self.start != "random" or self.weights.close_pairs):
+            raise ValueError("images need start: random and close_pairs: 0")
+        if self.model_class.needs_utility and not situation.has_utility:
+            raise ValueError(f"--model {self.model} keeps a label, so name its column with --utility")
+        if situation.input != "vectors" and self.input_noise:
+            raise ValueError("input_noise is for vectors")
+        if self.steps is not None and 1 not in self.steps:
+            raise ValueError("steps must include 1")
+
+    def _check_losses(self) -> None:
+        losses = {name for name, weight in self.weights.leakage.items() if weight}
+        if losses - {*LEAKAGE_LOSSES, "moments"}:
+            raise ValueError(f"leakage losses must be among {listing([*LEAKAGE_LOSSES, 'moments'], 20)}")
+        unfit = losses & NEED_CLASSIFIER.keys()
+        if unfit and "alpha" in self.weight_names and not self.model_class.opposes_classifier:
+            raise ValueError(f"{listing(sorted(unfit))} needs the classifier of dispf or club")
+        if "moments" in losses and (self.encoder_hidden or self.start != "projection"):
+            raise ValueError("the moments loss needs vectors, start: projection and encoder_hidden: []")
+
+    def check_request(self, request: Request) -> None:
+        super().check_request(request)
+        if request.sensitive and not self.uses_sensitive and request.max_leakage is None:
+            warn(
+                f"--model {self.model} does not use --sensitive in training. "
+                "To act on a known attribute, use --model club."
+            )
+        if self.hides_people and request.person is None:
+            raise DvpfError(
+                f"--model {self.model} hides who a row is of. Give --sensitive identity, or name the people's column "
+                "with both --sensitive and --identity."
+            )
+
+    def continued_from(self, earlier: FunnelBase) -> Self:
+        """Also let alpha rise from where the earlier run ended."""
+        reached = (earlier.config.provenance or {}).get("alpha")
+        config = super().continued_from(earlier)
+        return config if reached is None or self.alpha_start is None else replace(config, alpha_start=reached)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariationalConfig(StepsConfig):
+    recipes: ClassVar[tuple[str, ...]] = ("paper", "redraw", "variational")
+    starts: ClassVar[tuple[str, ...]] = ("random", "principal")
+    title = "linear projection"  # which a model is once the close pairs, and not its decoder, set its utility
+    projects = False
+    trains_encoder = True
+
+    start: str = "random"
+    model: str = "dispf"
+    release: Literal["sample", "mean"] = "sample"
+    select: Literal["last", "attackers"] = "last"
+    encoder_hidden: tuple[Count, ...] = (256,)
+
+    @classmethod
+    def preset(cls, recipe: str, situation: Situation, stated: Settings) -> Settings:
+        table = read_recipe_file(Path(__file__).with_name(f"{recipe}.yaml"))
+        base = cls.preset(table["extends"], situation, stated) if "extends" in table else {}
+        return merged(base, settings_in(table, situation))
+
+    @property
+    def trained_as(self) -> str:
+        """A paper's name, only if the paper's utility trained the encoder."""
+        return "projection" if self.weights.close_pairs else self.model
+
+    def describe(self) -> str:
+        if self.weights.close_pairs:
+            return super().describe()
+        title = self.model_class.title
+        if not self.model_class.is_from_a_paper:
+            return f"dvpf's own {title}, which is none of the papers' models."
+        added = [name for name, weight in self.weights.leakage.items() if weight and name != "cross_entropy"]
+        added += ["bottleneck"] if self.weights.bottleneck else []
+        if not added:
+            return f"the paper's {title}."
+        return f"{title}, with losses that the paper lacks ({', '.join(added)}). --recipe paper leaves those out."
+
+    def is_chosen_on_purpose(self, request: Request) -> bool:
+        """The papers' models are studied at weak settings too, so naming one or its settings counts as a choice."""
+        if self.projects:
+            return super().is_chosen_on_purpose(request)
+        is_studied = request.recipe != "default" or "model" in request.flags or "epochs" in request.flags
+        return (self.model_class.is_from_a_paper and is_studied) or "alpha" in request.flags or "beta" in request.flags
+
+    def check_settings(self, situation: Situation) -> None:
+        super().check_settings(situation)
+        if self.measures_width:
+            raise ValueError("latent_share must be a number, since only start: mixture or blinded measures the width")
+        if self.model_class.opposes_classifier and not self.weights.leakage:
+            raise ValueError(
+                "weights.leakage names no loss, so nothing would be hidden; add one, or 'extends: default'"
+            )

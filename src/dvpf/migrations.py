@@ -1,0 +1,122 @@
+"""Every format that `dvpf` stores: today's version, and how an earlier record is brought up to it as it is read.
+
+No other module knows an earlier format. `models/` and `dvpf_gallery` keep their own checks, since they run without
+`dvpf`. Each format has its fixtures in `tests/fixtures/`.
+"""
+
+from typing import Any
+
+Record = dict[str, Any]
+
+RECIPE_FORMAT = 4
+RUN_FORMAT = 1  # run.json and limits.json
+CHECKPOINT_FORMAT = 1
+SWEEP_FORMAT = 1
+
+
+# Recipes and runs
+
+# Up to format 3 all methods shared one set of defaults. These are the ones that some method has since replaced.
+# Whoever changes a method's default adds its former value here; a test holds that.
+_SHARED_DEFAULTS: Record = {
+    "start": "random",
+    "alpha_start": 0.0,
+    "latent_share": 0.5,
+    "release": "sample",
+    "refinement_updates": 0,
+    "select": "last",
+    "rows_per_person": None,
+    "bins": 0,
+    "iterations": 2000,
+    "batch_size": 256,
+    "learning_rate": 0.001,
+    "encoder_learning_rate": None,
+    "steps": None,
+    "encoder_hidden": [256],
+    "decoder_hidden": [256],
+    "classifier_hidden": [256],
+    "latent_noise": True,
+    "weights": {"distortion_reduction": "sum", "close_pairs": 0.0, "leakage": {}},
+    "sizes": {"working_ranks": None, "cells_to_fill": 24},
+    "partitions": {"most_dimensions": None},
+    "projection": {
+        "moment_steps": 400,
+        "mixture_steps": 200,
+        "mixture_step_length": 0.55,
+        "mixture_weight": 40.0,
+        "damping": 0.45,
+        "ranks": [256, 512],
+        "partitions": [12, 6],
+        "step_shares": [1.0, 1.0],
+        "cell_start_weight": 0.0,
+        "whitening": 0.0,
+    },
+    "width": {"usual_estimated_loss": 0.03, "roomy_share": 0.65, "fallback_share": 0.44, "table": False},
+}
+_PAPERS_FUNNELS = ("dispf", "genpf")
+
+
+def _with_shared_defaults(settings: Record) -> Record:
+    filled = _SHARED_DEFAULTS | settings
+    for name, group in _SHARED_DEFAULTS.items():
+        if isinstance(group, dict) and isinstance(filled[name], dict):
+            filled[name] = group | filled[name]
+    return filled
+
+
+def _with_fallback(recipe: Record, name: str, value: object, when: Record) -> Record:
+    """Return the recipe with a first case that gives a setting, unless the recipe states it."""
+    if name in recipe:
+        return recipe
+    return recipe | {"cases": [{"when": when, "use": {name: value}}, *recipe.get("cases", [])]}
+
+
+def _on_default_of_format_2(recipe: Record) -> Record:
+    """That default gave Z a share of the rank, and fitted the mixture funnel under the papers' names too."""
+    on_faces = {"input": "vectors", "utility": False}
+    if recipe.get("model") in _PAPERS_FUNNELS:
+        recipe = _with_fallback(recipe, "start", "mixture", on_faces)
+    return _with_fallback(recipe, "latent_share", 0.44, on_faces)
+
+
+def upgrade_recipe(stored: Record, blind: bool) -> Record:
+    """Return a recipe of any format as today's, without its version. One that states no version has format 3."""
+    recipe = dict(stored)
+    version = int(recipe.pop("format_version", 3))
+    if version > RECIPE_FORMAT:
+        raise ValueError(f"it has format {version}, so it needs a newer dvpf")
+    if version < 4 and recipe.get("extends") is None:
+        return _with_fallback(_with_shared_defaults(recipe), "model", "dispf", {"model": None})
+    if version < 3 and recipe["extends"] == "default" and not blind:
+        return _on_default_of_format_2(recipe)
+    return recipe
+
+
+def recipe_as_begun(recipe: Record, flags: Record, begun: Record) -> tuple[Record, Record]:
+    """Return the recipe and flags that mean today what these meant when a run saved `begun` as its recipe.yaml."""
+    version = begun.get("format_version", RECIPE_FORMAT)
+    extends_default = recipe.get("extends") == "default"
+    if version == 1 and extends_default:
+        recipe = recipe | {"extends": "linear"}
+    elif version == 2 and extends_default:
+        recipe = _on_default_of_format_2(recipe)
+    # --model dispf and genpf named only the networks behind a projection. Today a recipe has to ask for that.
+    if version < 4 and begun.get("start") in ("mixture", "projection") and begun.get("model") in _PAPERS_FUNNELS:
+        recipe = {"start": begun["start"]} | recipe | {"model": flags.get("model", begun["model"])}
+        flags = {name: value for name, value in flags.items() if name != "model"}
+    return recipe, flags
+
+
+def upgrade_run_settings(stored: Record, today: Record) -> Record:
+    """Return the settings in a checkpoint or a run.json so that they compare with `today`'s, of the resumed run."""
+    if stored.get("format_version", RECIPE_FORMAT) >= 4:
+        return stored
+    # A change of bins that matters changes the data's digest, and a blinded fit stored epochs that it never ran.
+    uncompared = ["format_version", "bins", *(["epochs"] if stored["start"] == "blinded" else [])]
+    return _with_shared_defaults(stored) | {name: today[name] for name in uncompared}
+
+
+def upgrade_sweep(record: Record) -> Record:
+    """Name each cell after what trained its encoder. A cell's `model` once named only the networks behind that."""
+    cells = {name: cell | {"model": cell.get("encoder") or cell["model"]} for name, cell in record["cells"].items()}
+    return record | {"cells": cells}

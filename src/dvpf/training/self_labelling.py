@@ -1,0 +1,83 @@
+"""Label the rows that have no label, by a model fitted on those that do. These labels never leave memory."""
+
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from dvpf.attacks.campaign import Campaign
+from dvpf.attacks.unlabelled_rows import best_labeller, label_scores, one_class_per_person
+from dvpf.attacks.views import Views
+from dvpf.data.labels import MISSING
+from dvpf.data.splits import subsample
+from dvpf.data.table import regrouped
+from dvpf.errors import DvpfError, warn
+from dvpf.progress import say, status
+from dvpf.training.selection import from_main_rank
+from dvpf.training.training_data import TrainingData
+from dvpf.training.validation import ValidationSettings
+
+_MOST_KNOWN_ROWS = 12_000
+_LEAST_KNOWN_ROWS = 20
+_ROWS_PER_PASS = 32_000
+_USELESS_SKILL = 0.3  # of the way from chance to perfect
+
+
+@dataclass(frozen=True)
+class SelfLabels:
+    """How labelling one column went. The fields are keys of run.json."""
+
+    rows: int
+    labeller: str
+    estimated_accuracy: float
+    chance: float
+
+
+def _label(
+    data: TrainingData, name: str, wanted: np.ndarray, settings: ValidationSettings
+) -> tuple[np.ndarray, SelfLabels]:
+    codes = data.source.codes[name]
+    classes = len(data.task.sensitive[name])
+    labelled = data.source.rows[codes[data.source.rows] != MISSING]
+    known = labelled[subsample(len(labelled), _MOST_KNOWN_ROWS, 0)]
+    if len(known) < _LEAST_KNOWN_ROWS or len(np.unique(data.people[known])) < _LEAST_KNOWN_ROWS / 2:
+        raise DvpfError(f"Only {len(known)} training rows have {name!r}: too few to label the others. Label hundreds.")
+    x = data.table.take(known)
+    y = codes[known]
+    labeller, accuracy = best_labeller(x, y, classes, data.people[known], settings.labellers, settings)
+    campaign = Campaign(given=Views(x, x[:1]), labels=y, classes=classes, settings=settings)
+    is_wanted = np.zeros(len(codes), bool)
+    is_wanted[wanted] = True
+    passes = regrouped(data.table.select(is_wanted).chunks(), _ROWS_PER_PASS)
+    scores = np.concatenate([label_scores(campaign, rows, [labeller]) for rows in passes])
+    found = one_class_per_person(scores, data.people[wanted], data.people[labelled], codes[labelled])
+    return found, SelfLabels(len(wanted), labeller, accuracy, chance=1 / len(np.unique(y)))
+
+
+def _tell(name: str, report: SelfLabels) -> None:
+    accuracy = report.estimated_accuracy
+    say(
+        f"The self-labels of {name} are about {accuracy:.0%} right, judged on labelled rows; on another "
+        "population they may be less so."
+    )
+    if accuracy - report.chance < _USELESS_SKILL * (1 - report.chance):
+        warn(
+            f"Self-labels of {name} are only {accuracy:.0%} right (chance {report.chance:.0%}), so the "
+            "unlabelled rows help little. Label more rows."
+        )
+
+
+def self_labelled(data: TrainingData, settings: ValidationSettings) -> TrainingData:
+    """Return the data with its gaps filled. Rows labelled here are matched as sources of their own."""
+    codes = dict(data.source.codes)
+    sources = data.source.origins.copy()
+    first_new = sources.max() + 1
+    reports = {}
+    for name, wanted in data.gaps.items():
+        with status(f"Labelling {name} on {len(wanted):,} rows"):
+            found, report = from_main_rank(_label(data, name, wanted, settings))
+        codes[name] = codes[name].copy()
+        codes[name][wanted] = found
+        sources[wanted] = data.source.origins[wanted] + first_new
+        reports[name] = asdict(report)
+        _tell(name, report)
+    return replace(data, source=data.source.relabelled(codes, sources), gaps={}, self_labels=reports)
