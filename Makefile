@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test pytest lint format
+.PHONY: demo test quick pytest lint format
 
 demo: .venv/.installed
 	$(BIN)/dvpf demo --overwrite
@@ -9,9 +9,12 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(MAKE) --jobs 2 --output-sync --no-print-directory lint pytest
 
+quick: .venv/.installed-dev
+	$(MAKE) --no-print-directory pytest SELECT='-m "not slow"'
+
 pytest: .venv/.installed-dev
 	$(BIN)/python -m compileall -q src  # many tests start Python anew
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q -rs
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q -rs $(SELECT)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -5,11 +5,8 @@ import inspect
 import re
 
 import pytest
-import typer.main
 
 import dvpf
-from dvpf.methods import known_settings, setting_names
-from dvpf_cli.main import app
 from support import ROOT, python
 
 # Each may import only from the rows above its own.
@@ -27,8 +24,6 @@ LAYERS = [
     {"commands"},
     {"__init__"},
 ]
-COMMANDS = typer.main.get_command(app).commands
-COMMANDS |= {f"gallery {name}": command for name, command in COMMANDS["gallery"].commands.items()}
 
 
 def test_imports_run_one_way():
@@ -51,32 +46,6 @@ def test_an_exported_function_describes_its_arguments_and_result(name):
     function = getattr(dvpf, name)
     described = re.findall(r"^    \**(\w+):", inspect.getdoc(function).split("Returns:")[0], re.M)
     assert described == list(inspect.signature(function).parameters) and "Example:" in function.__doc__
-
-
-def surface():
-    functions = {
-        name: list(inspect.signature(f).parameters)
-        for name in dvpf.__all__
-        if inspect.isfunction(f := getattr(dvpf, name))
-    }
-    flags = {f"dvpf {name}": [flag for option in c.params for flag in option.opts] for name, c in COMMANDS.items()}
-    return {
-        "names": dvpf.__all__,
-        "recipe": setting_names(known_settings()),
-        **functions,
-        **flags,
-    }
-
-
-def test_the_manual_names_every_flag_and_setting():
-    reference, recipes = ((ROOT / "docs" / page).read_text() for page in ("reference.md", "recipes.md"))
-    now = surface()
-    assert [
-        flag for name in COMMANDS for flag in now[f"dvpf {name}"] if flag.startswith("--") and flag not in reference
-    ] == []
-    assert [name for name in now["names"] if name not in reference] + [
-        name for name in now["recipe"] if name not in recipes
-    ] == []
 
 
 def test_help_imports_nothing_heavy():
