@@ -17,6 +17,7 @@ from dvpf.commands.audit_inputs import verification_inputs
 from dvpf.data.atomic import read_json, write_json
 from dvpf.report.sweep_results import Cell, Sweep, write_comparison
 
+Auditor = AuditedVectors  # TEMPORARY
 ALPHAS = {"dispf": [0.1, 1, 10], "genpf": [0.1, 0.5, 1, 10]}
 _TRAINING_ROWS = 12_000  # an audit learns from two thirds of them
 
@@ -43,7 +44,7 @@ def training_columns(path: Path, train: str, rows: int, attributes: list[str]) -
     for attribute in attributes:
         if attribute not in found:
             scope = Scope(frozenset({"leakage", "information"}))
-            vectors = AuditedVectors(assemble([at_most(train, rows)], attributes), scope)
+            vectors = Auditor(assemble([at_most(train, rows)], attributes), scope)
             found[attribute] = sweep_record(run_audit(vectors, None, [attribute])[0].final, attribute)
             write_json(path, {"format_version": 1, "rows": rows, "attributes": found})
     return found
