@@ -9,7 +9,6 @@ import dvpf
 from dvpf.data.importers.protocols import read_protocol
 from dvpf.data.names import locate
 from dvpf.data.readers import read_table
-from dvpf.data.table import names_like
 from support import BRIEF, X, labels_of, people, record, written
 
 
@@ -168,5 +167,5 @@ def test_voxceleb_lists_find_kaldi_names_and_paths(tmp_path, names):
         (UTTERANCES, "enrol test target\n{0} {2} 1\n{0} {3} 0"),
     ):
         protocol = read_protocol(written(tmp_path, line.format(*listed), "trials"))
-        assert locate(protocol.files, names_like(table, protocol.files), "the table").tolist() == [0, 2, 3]
+        assert locate(protocol.files, table.names_like(protocol.files), "the table").tolist() == [0, 2, 3]
         assert protocol.same.tolist() == [True, False]

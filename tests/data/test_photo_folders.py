@@ -13,7 +13,7 @@ from PIL import Image
 
 import dvpf
 from dvpf.data.importers import images
-from dvpf.data.importers.images import find_photos
+from dvpf.data.importers.images import PhotoFolder
 from support import save_photo
 
 RAMP = np.linspace(0, 1, 1024).reshape(32, 32)
@@ -24,7 +24,7 @@ def corner(pixels):
 
 
 def sorted_out(folder):
-    photos = find_photos(folder)
+    photos = PhotoFolder(folder)
     names = [path.relative_to(folder).as_posix() for path in photos.files]
     return names, {one.file: one.reason for one in photos.left_out}
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import dvpf
 from dvpf.data import writers
-from dvpf.data.importers import text, text_tables
+from dvpf.data.importers import text
 from dvpf.data.importers.arrow import as_column
-from dvpf.data.readers import read_table
+from dvpf.data.readers import read_labels, read_table
 from dvpf.data.writers import Vectors, write_vectors
 from support import X, written
 
@@ -32,7 +32,8 @@ def test_written_text_stays_text_in_a_spreadsheet(tmp_path, cell):
     writers.write_list(tmp_path / "list.csv", ["name", "note"], [[cell, "x"]])
     stored = list(csv.reader((tmp_path / "list.csv").read_text().splitlines()))[1][0]
     assert stored[0] not in "=+-@" or text.is_number(stored)
-    assert text_tables.read_grid(tmp_path / "list.csv").rows == [[cell, "x"]]
+    columns = read_labels(tmp_path / "list.csv").columns
+    assert [column.to_pylist() for column in columns.values()] == [[cell], ["x"]]
 
 
 def test_a_full_disk_leaves_the_old_output_and_nothing_else(tmp_path):

@@ -4,9 +4,9 @@ import hashlib
 import inspect
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import datasets
 import numpy as np
@@ -15,12 +15,13 @@ from datasets.features.features import FeatureType
 
 from dvpf.data.importers.arrow import as_column
 from dvpf.data.importers.huggingface import HUB_PREFIX, from_dataset, hub_name, load_hub_dataset
-from dvpf.data.importers.images import ImageRef, UnreadableImageError, content_of, decode, encode_png, find_photos
-from dvpf.data.labels import MISSING, class_key, read_classes
+from dvpf.data.importers.images import ImageRef, UnreadableImageError, content_of, decode, encode_png
+from dvpf.data.importers.vectors import Choice
+from dvpf.data.labels import MISSING, read_classes
 from dvpf.data.names import locate
 from dvpf.data.readers import read_table
 from dvpf.data.stamps import Stamp, blocks_of
-from dvpf.data.table import Table, file_names
+from dvpf.data.table import Table
 from dvpf.data.writers import vector_column
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import LANDMARKS, TEMPLATE_SIDE, landmarks_of
@@ -29,26 +30,17 @@ from dvpf.faces.detection import Detector
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
 from dvpf.progress import track
 
+# For each photo, why it was skipped or ''; and the columns of the photos that were kept.
+_Chunk = tuple[np.ndarray, dict[str, Any]]
+
 
 def find_file(folder: Path, *patterns: str) -> Path | None:
-    """In the folder or one below it, whatever the letter case."""
+    """Find a file in the folder or in one below it, whatever its letter case."""
     entries = sorted(folder.iterdir())
-    below = [
-        inner
-        for entry in entries
-        if entry.is_dir()
-        for inner in entry.iterdir()
-        if inner.suffix.lower() in (".txt", ".csv", ".gz", "")
-    ]
-    return next(
-        (
-            p
-            for pattern in patterns
-            for p in (*entries, *sorted(below))
-            if p.is_file() and Path(p.name.lower()).match(pattern)
-        ),
-        None,
-    )
+    below = (inner for entry in entries if entry.is_dir() for inner in entry.iterdir())
+    entries += sorted(path for path in below if path.suffix.lower() in (".txt", ".csv", ".gz", ""))
+    found = (path for pattern in patterns for path in entries if fnmatch(path.name.lower(), pattern))
+    return next((path for path in found if path.is_file()), None)
 
 
 def require_file(folder: Path, *patterns: str) -> Path:
@@ -57,38 +49,8 @@ def require_file(folder: Path, *patterns: str) -> Path:
     return path
 
 
-def with_images(table: Table, folder: Path) -> Table:
-    """Find each row's file anywhere under `folder`. One that is absent is skipped later, with its reason."""
-    files = find_photos(folder).files
-    rows = locate(
-        file_names(table, required=True) or [], [file.relative_to(folder).as_posix() for file in files], str(folder)
-    )
-    return replace(table, images=lambda: (files[row] if row >= 0 else None for row in rows))
-
-
-def recoded(table: Table, name: str, meanings: dict[str, str | None]) -> pa.ChunkedArray:
-    """A column with each value replaced by its meaning. Any other value is an error; a blank stays blank."""
-    lookup = {
-        "": None,
-        **{class_key(v): v for v in meanings.values() if v},
-        **{class_key(k): v for k, v in meanings.items()},
-    }
-    labels = read_classes([table], name)
-    for code, label in enumerate(labels.classes):
-        if class_key(label) not in lookup:
-            where = table.place(int(np.argmax(labels.codes == code)))
-            raise DvpfError(f"{where}: {label!r} is not a known {name}. Use one of {listing(meanings)}.")
-    names = np.array([*(lookup[class_key(label)] for label in labels.classes), None], dtype=object)
-    return pa.chunked_array([pa.array(names[labels.codes], pa.string())])
-
-
-class _Chunk(NamedTuple):
-    reasons: np.ndarray  # for each photo, why it was skipped, or ''
-    columns: dict[str, pa.Array | list[object]]  # of the photos that were kept
-
-
 class ImageSetBuilder(datasets.ArrowBasedBuilder):
-    """A subclass reads its layout into one `Table` per split; its own options are `read_folder`'s keywords."""
+    """A subclass reads its layout into one `Table` per split. Its own options are the keywords of `finish`."""
 
     slug: ClassVar[str]
     title: ClassVar[str]
@@ -122,64 +84,59 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         cache_dir: str | None = None,
         **options: Any,
     ) -> None:
-        if unknown := options.keys() - inspect.signature(self.finish).parameters.keys():
-            raise DvpfError(
-                f"{self.slug} has no option {listing('--' + name for name in sorted(unknown))}. Leave it out."
-            )
+        if unknown := sorted(options.keys() - inspect.signature(self.finish).parameters.keys()):
+            raise DvpfError(f"{self.slug} has no option {listing('--' + name for name in unknown)}. Leave it out.")
         self.options = {"seed": seed, **options}
         self.skipped: list[list[Any]] = []
         self._splits = self.finish(self._read(source), seed, **options)
         tables = list(self._splits.values())
         if landmarks is None and source is not None and Path(source, "landmarks.csv").is_file():
             landmarks = Path(source, "landmarks.csv")
-        self._landmarks = {
-            name: landmarks_of(t, Path(landmarks) if landmarks else None) for name, t in self._splits.items()
-        }
+        landmark_file = Path(landmarks) if landmarks else None
+        self._landmarks = {split: landmarks_of(table, landmark_file) for split, table in self._splits.items()}
         self._detector = Detector(detector) if detector else None
         self._aligns = align
         if align and detector is None and landmarks is None:
             raise DvpfError("--align needs --landmarks or --detector yunet.")
         self._vectors = None if embeddings is None else read_table(embeddings)
-        if self._vectors is not None:  # over all splits at once, so that no two of their files share one vector
-            wanted = [name for table in tables for name in file_names(table, required=True) or []]
-            locate(wanted, file_names(self._vectors, required=True) or [], self._vectors.name)
         self._embedder = load_embedder(backbone) if backbone and embeddings is None else None
         self.stamp = Stamp(dataset=self.slug)
         if self._embedder is not None:
             self.stamp["backbone"] = self._embedder.record
-        elif self._vectors is not None and self._vectors.stamp.get("backbone"):
-            self.stamp["backbone"] = self._vectors.stamp["backbone"]
-        if self._vectors is not None and blocks_of(self._vectors.stamp):  # their score must follow them
-            self.stamp["funnel"] = self._vectors.stamp["funnel"]
+        if self._vectors is not None:
+            # Over all splits at once, so that no two of their files share one vector.
+            locate([file for table in tables for file in table.files()], self._vectors.files(), self._vectors.name)
+            if self._vectors.stamp.get("backbone"):
+                self.stamp["backbone"] = self._vectors.stamp["backbone"]
+            if blocks_of(self._vectors.stamp):  # their score must follow them
+                self.stamp["funnel"] = self._vectors.stamp["funnel"]
         names = [name for name in tables[0].columns if name not in ("file", "identity")]
         self._classes = {name: read_classes(tables, name, self.class_order.get(name, ())).classes for name in names}
-        super().__init__(
-            cache_dir=cache_dir, dataset_name=self.slug, config_name="default", config_id=self._digest(detector)
-        )
+        digest = self._digest(detector)
+        super().__init__(cache_dir=cache_dir, dataset_name=self.slug, config_name="default", config_id=digest)
 
     def _read(self, source: str | Path | None) -> dict[str, Table]:
         # `datasets` patches Path in a builder's module, so that it would ask the Hub about such a name.
         if source is not None and not str(source).startswith(HUB_PREFIX) and Path(source).is_dir():
             return self.read_folder(Path(source))
         if not self.may_be_shared or (repo := self.hub_id if source is None else hub_name(source)) is None:
-            raise DvpfError(
-                f"{source or self.title}: there is no such folder. Give your copy of {self.title} as --source."
-            )
+            remedy = f"Give your copy of {self.title} as --source."
+            raise DvpfError(f"{source or self.title}: there is no such folder. {remedy}")
         loaded = load_hub_dataset(repo, self.hub_config if repo == self.hub_id else None, None)
-        return self.read_hub({split: from_dataset(f"{repo} ({split})", rows, None) for split, rows in loaded.items()})
+        return self.read_hub({split: from_dataset(f"{repo} ({split})", loaded[split], Choice()) for split in loaded})
 
     def _digest(self, detector: str | None) -> str:
+        """Hash all that shapes the data set, since the cache would miss a changed file."""
         digest = hashlib.sha256(json.dumps([self.stamp, self._classes, self._aligns, detector]).encode())
-        for name, table in self._splits.items():
-            digest.update(
-                json.dumps([name, {key: c.to_pylist() for key, c in table.columns.items()}], default=str).encode()
-            )
-            if (points := self._landmarks[name]) is not None:
+        for split, table in self._splits.items():
+            columns = {name: column.to_pylist() for name, column in table.columns.items()}
+            digest.update(json.dumps([split, columns], default=str).encode())
+            if (points := self._landmarks[split]) is not None:
                 digest.update(points.tobytes())
             for ref in table.images() if table.images and self._vectors is None else ():
                 digest.update(hashlib.sha256(content_of(ref)).digest())
         if self._vectors is not None:
-            digest.update(json.dumps(file_names(self._vectors, required=True)).encode())
+            digest.update(json.dumps(self._vectors.files()).encode())
             for chunk in self._vectors.chunks():
                 digest.update(chunk.tobytes())
         return digest.hexdigest()[:24]
@@ -201,15 +158,8 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(name, {"split": name}) for name in self._splits]
 
-    def _given_vectors(self, table: Table, vectors: Table) -> Iterator[_Chunk]:
-        rows = locate(file_names(table, required=True) or [], file_names(vectors, required=True) or [], vectors.name)
-        yield _Chunk(
-            np.where(rows < 0, "no embedding with this file name", ""),
-            {"embedding": vector_column(vectors.take(rows[rows >= 0]))},
-        )
-
     def _stored(self, ref: ImageRef, row: int, cropper: Cropper | None) -> bytes | str:
-        """The image's bytes, or why it is skipped."""
+        """Return the image's bytes, or why it is skipped."""
         if cropper is not None:
             return crops if isinstance(crops := cropper(ref, row), str) else encode_png(crops[0].pixels)
         if isinstance(ref, np.ndarray):
@@ -220,57 +170,48 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             return str(error)
         return content_of(ref)
 
-    def _from_images(self, table: Table, points: np.ndarray | None) -> Iterator[_Chunk]:
-        if (embedder := self._embedder) is not None:
-            cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, self._detector, embedder.crop_share)
-            for start, refs in chunks_of(table):
-                found = embed_chunk(embedder, cropper, start, refs, batch_size=32)
-                yield _Chunk(found.reasons, {"embedding": vector_column(found.vectors)} if len(found.vectors) else {})
-            return
+    def _images(self, table: Table, points: np.ndarray | None) -> Iterator[_Chunk]:
         aligner = Cropper((TEMPLATE_SIDE, TEMPLATE_SIDE), True, points, self._detector) if self._aligns else None
         for start, refs in chunks_of(table):
             stored = {row: self._stored(ref, row, aligner) for row, ref in enumerate(refs, start)}
             kept = [row for row, content in stored.items() if isinstance(content, bytes)]
-            columns: dict[str, pa.Array | list[object]] = {
-                "image": [{"bytes": stored[row], "path": None} for row in kept]
-            }
+            columns: dict[str, Any] = {"image": [{"bytes": stored[row], "path": None} for row in kept]}
             if points is not None and aligner is None:
                 columns[LANDMARKS] = [None if np.isnan(points[row]).any() else points[row].ravel() for row in kept]
-            reasons = [content if isinstance(content, str) else "" for content in stored.values()]
-            yield _Chunk(np.array(reasons), columns)
+            yield np.array([content if isinstance(content, str) else "" for content in stored.values()]), columns
+
+    def _chunks(self, table: Table, points: np.ndarray | None) -> Iterator[_Chunk]:
+        if self._vectors is not None:
+            rows = locate(table.files(), self._vectors.files(), self._vectors.name)
+            reasons = np.where(rows < 0, "no embedding with this file name", "")
+            yield reasons, {"embedding": vector_column(self._vectors.take(rows[rows >= 0]))}
+        elif (embedder := self._embedder) is not None:
+            cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, self._detector, embedder.crop_share)
+            for start, refs in chunks_of(table):
+                found = embed_chunk(embedder, cropper, start, refs, batch_size=32)
+                yield found.reasons, {"embedding": vector_column(found.vectors)} if len(found.vectors) else {}
+        else:
+            yield from self._images(table, points)
 
     def _generate_tables(self, split: str) -> Iterator[tuple[Any, pa.Table]]:
         table = self._splits[split]
-        start = 0
-        written = 0
         labels = {name: column.cast(pa.string()) for name, column in table.columns.items() if name not in self._classes}
         for name, classes in self._classes.items():
-            codes = read_classes([table], name, classes).codes
-            labels[name] = as_column(np.ma.masked_equal(codes, MISSING))
-        files = file_names(table)
-        chunks = (
-            self._from_images(table, self._landmarks[split])
-            if self._vectors is None
-            else self._given_vectors(table, self._vectors)
-        )
+            labels[name] = as_column(np.ma.masked_equal(read_classes([table], name, classes).codes, MISSING))
+        names = table.files() if table.file_column else range(1, len(table) + 1)
+        skipped = []
+        start = 0
         with track(f"Building {split}", len(table)) as advance:
-            for reasons, columns in chunks:
-                self.skipped += [
-                    [split, files[start + n] if files else start + n + 1, reasons[n]]
-                    for n in np.flatnonzero(reasons != "")
-                ]
+            for reasons, columns in self._chunks(table, self._landmarks[split]):
+                skipped += [[split, names[start + n], reasons[n]] for n in np.flatnonzero(reasons != "")]
                 if len(rows := start + np.flatnonzero(reasons == "")):
                     columns |= {name: column.take(rows) for name, column in labels.items()}
-                    yield datasets.builder.Key(0, written), pa.table(columns).select(list(self.info.features or ()))
-                    written += 1
+                    yield datasets.builder.Key(0, start), pa.table(columns).select(list(self.info.features or ()))
                 start += len(reasons)
                 advance(count=len(reasons))
-        if not written:
-            raise DvpfError(
-                f"{table.name}: no row could be used; the first: {self.skipped[-len(table)][2]}. Check --source."
-            )
-        if skipped := sum(entry[0] == split for entry in self.skipped):
-            warn(
-                f"{skipped:,} of the {len(table):,} {split} rows were skipped; the last: {self.skipped[-1][1]}, "
-                f"{self.skipped[-1][2]}."
-            )
+        if len(skipped) == len(table):
+            raise DvpfError(f"{table.name}: no row could be used; the first: {skipped[0][2]}. Check --source.")
+        if skipped:
+            _, file, reason = skipped[-1]
+            warn(f"{len(skipped):,} of the {len(table):,} {split} rows were skipped; the last: {file}, {reason}.")
+        self.skipped += skipped

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -20,30 +20,17 @@ _NAMED_ODDS = {"uniform": (1, 1, 1), "biased": (3, 1, 2)}
 _DIGITS = tuple("0123456789")
 
 
-def color_shares(odds: str | Sequence[float]) -> np.ndarray:
-    try:
-        weights = np.array(
-            _NAMED_ODDS.get(odds) or odds.replace(":", ",").split(",") if isinstance(odds, str) else odds, float
-        )
-    except ValueError:
-        weights = np.zeros(0)
-    if weights.shape != (3,) or not np.isfinite(weights).all() or weights.min() < 0 or weights.sum() <= 0:
-        raise DvpfError(
-            f"--colors takes 'uniform', 'biased' or the odds of red, green and blue, like 3,1,2; not {odds!r}."
-        )
-    return np.asarray(weights / weights.sum())
-
-
-def draw_colors(digits: np.ndarray, shares: np.ndarray, correlation: float, rng: np.random.Generator) -> np.ndarray:
-    """With probability `correlation` a digit takes colour `digit % 3`; otherwise one drawn by `shares`."""
-    if not 0 <= correlation <= 1:
-        raise DvpfError(f"--correlation must be from 0 to 1, not {correlation}.")
-    drawn = rng.choice(len(COLORS), len(digits), p=shares)
-    return np.where(rng.random(len(digits)) < correlation, digits % len(COLORS), drawn)
+def _color_shares(odds: str | Sequence[float]) -> np.ndarray:
+    given = _NAMED_ODDS.get(odds, odds.replace(":", ",").split(",")) if isinstance(odds, str) else odds
+    with suppress(ValueError):
+        weights = np.array(given, float)
+        if weights.shape == (3,) and np.isfinite(weights).all() and weights.min() >= 0 and weights.sum() > 0:
+            return weights / weights.sum()
+    raise DvpfError(f"--colors takes 'uniform', 'biased' or the odds of red, green and blue, like 3,1,2; not {odds!r}.")
 
 
 def paint(grey: np.ndarray, colors: np.ndarray) -> np.ndarray:
-    """[n, height, width] -> [n, height, width, 3]"""
+    """Turn grey [n, height, width] into [n, height, width, 3], each image in its one colour."""
     return grey[..., None] * np.eye(len(COLORS), dtype=grey.dtype)[colors][:, None, None]
 
 
@@ -74,12 +61,17 @@ class ColoredMnist(ImageSetBuilder):
     def finish(
         self, splits: dict[str, Table], seed: int, colors: str | Sequence[float] = "uniform", correlation: float = 0.0
     ) -> dict[str, Table]:
+        """Paint the digits. With probability `correlation` one takes colour `digit % 3`, and otherwise a random one."""
+        shares = _color_shares(colors)
+        if not 0 <= correlation <= 1:
+            raise DvpfError(f"--correlation must be from 0 to 1, not {correlation}.")
         rng = np.random.default_rng(seed)
         finished = {}
         for split in sorted(splits, reverse=True):
             table = splits[split]
             digits = read_classes([table], "label", _DIGITS).codes
-            drawn = draw_colors(digits, color_shares(colors), correlation, rng)
-            painted = replace(from_array(table.name, paint(table.load()[:, 0], drawn)), columns={})
+            drawn = rng.choice(len(COLORS), len(digits), p=shares)
+            drawn = np.where(rng.random(len(digits)) < correlation, digits % len(COLORS), drawn)
+            painted = from_array(table.name, paint(table.load()[:, 0], drawn))
             finished[split] = with_columns(painted, {"digit": digits, "color": np.array(COLORS)[drawn]})
         return finished

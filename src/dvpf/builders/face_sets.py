@@ -1,5 +1,6 @@
-"""Labeled Faces in the Wild."""
+"""FairFace, MORPH II, CelebA and LFW."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import ClassVar
@@ -7,45 +8,68 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from dvpf.builders.base import ImageSetBuilder, find_file, recoded, require_file, with_images
+from dvpf.builders.base import ImageSetBuilder, find_file, require_file
 from dvpf.data.importers.arrow import as_column
-from dvpf.data.importers.images import LeftOut, find_photos, warn_of_left_out
+from dvpf.data.importers.images import LeftOut, PhotoFolder, warn_of_left_out
 from dvpf.data.importers.text import read_fields
 from dvpf.data.joins import join_labels
-from dvpf.data.labels import IDENTITY, MISSING, read_classes
-from dvpf.data.names import caseless
+from dvpf.data.labels import IDENTITY, MISSING, class_key, read_classes
+from dvpf.data.names import caseless, locate
 from dvpf.data.readers import Data, read_labels
 from dvpf.data.splits import groups_of, hold_out
-from dvpf.data.table import Table, concatenate, file_names
-from dvpf.errors import DvpfError, warn
+from dvpf.data.table import Table, concatenate
+from dvpf.errors import DvpfError, listing, warn
 
 _TEST_SHARE = 0.2
 _AGES = ("0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "more than 70")
 _RACES = ("Black", "East Asian", "Indian", "Latino_Hispanic", "Middle Eastern", "Southeast Asian", "White")
 _RARE_RACES = dict.fromkeys("OINU", "Other")  # other, Indian, Native American and unknown
-_PARTITIONS: dict[str, str | None] = {"0": "train", "1": "validation", "2": "test"}
-_ANSWERS: dict[str, str | None] = {"-1": "no", "1": "yes", "0": "no", "False": "no", "True": "yes"}
+_PARTITIONS = {"0": "train", "1": "validation", "2": "test"}
+_ANSWERS = {"-1": "no", "1": "yes", "0": "no", "False": "no", "True": "yes"}
 
 
-def split_by_person(table: Table, seed: int) -> dict[str, Table]:
+def _split_by_person(table: Table, seed: int) -> dict[str, Table]:
     is_test = hold_out(groups_of(read_classes([table], IDENTITY).codes, len(table)), _TEST_SHARE, seed)
     return {split: table.select(mask) for split, mask in (("train", ~is_test), ("test", is_test)) if mask.any()}
 
 
-def one_label_per_person(table: Table, name: str) -> pa.ChunkedArray:
-    """Each person's commonest label; the first in alphabetical order if there is a tie."""
+def _with_images(table: Table, folder: Path) -> Table:
+    """Find each row's file anywhere under `folder`. One that is absent is skipped later, with its reason."""
+    files = PhotoFolder(folder).files
+    rows = locate(table.files(), [file.relative_to(folder).as_posix() for file in files], str(folder))
+    return replace(table, images=lambda: (files[row] if row >= 0 else None for row in rows))
+
+
+def _named(classes: Iterable[str | None], codes: np.ndarray) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.array(np.array([*classes, None], object)[codes], pa.string())])
+
+
+def _recoded(table: Table, name: str, meanings: dict[str, str]) -> pa.ChunkedArray:
+    """Return a column with each value replaced by its meaning. Any other value is an error; a blank stays blank."""
+    lookup = {class_key(meaning): meaning for meaning in meanings.values()}
+    lookup |= {class_key(value): meaning for value, meaning in meanings.items()}
+    labels = read_classes([table], name)
+    for code, label in enumerate(labels.classes):
+        if class_key(label) not in lookup:
+            where = table.place(int(np.argmax(labels.codes == code)))
+            raise DvpfError(f"{where}: {label!r} is not a known {name}. Use one of {listing(meanings)}.")
+    return _named((lookup[class_key(label)] for label in labels.classes), labels.codes)
+
+
+def _one_label_per_person(table: Table, name: str) -> pa.ChunkedArray:
+    """Give each row its person's commonest label, or the first in alphabetical order if there is a tie."""
     people = groups_of(read_classes([table], IDENTITY).codes, len(table))
     labels = read_classes([table], name)
     votes = np.zeros((people.max() + 1, len(labels.classes) + 1))
     np.add.at(votes, (people, labels.codes), np.where(labels.codes == MISSING, 1e-9, 1))
     if conflicted := int(((votes[:, :-1] > 0).sum(1) > 1).sum()):
         warn(f"{table.name}: {conflicted:,} people carry more than one {name}. Each now has their commonest one.")
-    return pa.chunked_array(
-        [pa.array(np.array([*labels.classes, None], dtype=object)[votes.argmax(1)[people]], pa.string())]
-    )
+    return _named(labels.classes, votes.argmax(1)[people])
 
 
 class FairFace(ImageSetBuilder):
+    """FairFace, with its seven races or the paper's six."""
+
     slug = "fairface"
     title = "FairFace"
     credit = "Images and labels: Kärkkäinen and Joo, 2021, CC BY 4.0."
@@ -56,7 +80,7 @@ class FairFace(ImageSetBuilder):
 
     def read_folder(self, folder: Path) -> dict[str, Table]:
         files = {"train": "fairface_label_train.csv", "test": "fairface_label_val.csv"}
-        return {split: with_images(read_labels(require_file(folder, name)), folder) for split, name in files.items()}
+        return {split: _with_images(read_labels(require_file(folder, name)), folder) for split, name in files.items()}
 
     def read_hub(self, splits: dict[str, Table]) -> dict[str, Table]:
         return {"test" if split == "validation" else split: table for split, table in splits.items()}
@@ -64,21 +88,22 @@ class FairFace(ImageSetBuilder):
     def finish(self, splits: dict[str, Table], seed: int, races: int = 6) -> dict[str, Table]:
         if races not in (6, 7):
             raise DvpfError(f"--races is 7, or 6 to merge East and Southeast Asian; not {races}.")
-        meanings: dict[str, dict[str, str | None]] = {
+        meanings = {
             "age": {age: age for age in _AGES},
             "gender": {"Male": "Male", "Female": "Female"},
             "race": {race: "Asian" if races == 6 and "Asian" in race else race for race in _RACES},
         }
         finished = {}
         for split, table in splits.items():
-            file = {"file": table.column("file")} if table.find("file") else {}
-            finished[split] = replace(
-                table, columns={**file, **{name: recoded(table, name, m) for name, m in meanings.items()}}
-            )
+            columns = {"file": table.column("file")} if table.find("file") else {}
+            columns |= {name: _recoded(table, name, meanings[name]) for name in meanings}
+            finished[split] = replace(table, columns=columns)
         return finished
 
 
 class Morph(ImageSetBuilder):
+    """MORPH II, from a licensed local copy."""
+
     slug = "morph"
     title = "MORPH II"
     credit = "Ricanek and Tesafaye, 2006. Licensed: it may not be redistributed."
@@ -88,7 +113,7 @@ class Morph(ImageSetBuilder):
         table = read_labels(require_file(folder, "morph_2008_noncommercial.csv", "morph*.csv"))
         # Names are unique, and copies differ in the subfolders that hold them.
         names = as_column([PureWindowsPath(str(photo)).name for photo in table.column("photo").to_pylist()])
-        return {"all": with_images(replace(table, columns={**table.columns, "file": names}), folder)}
+        return {"all": _with_images(replace(table, columns={**table.columns, "file": names}), folder)}
 
     def finish(self, splits: dict[str, Table], seed: int, races: int = 4) -> dict[str, Table]:
         if races not in (4, 5):
@@ -97,22 +122,21 @@ class Morph(ImageSetBuilder):
         columns = {
             "file": table.column("file"),
             "identity": table.column("id_num"),
-            "gender": recoded(table, "gender", {"M": "Male", "F": "Female"}),
-            "race": recoded(table, "race", {"B": "Black", "W": "White", "H": "Hispanic", "A": "Asian", **_RARE_RACES}),
+            "gender": _recoded(table, "gender", {"M": "Male", "F": "Female"}),
+            "race": _recoded(table, "race", {"B": "Black", "W": "White", "H": "Hispanic", "A": "Asian", **_RARE_RACES}),
         }
         table = replace(table, columns=columns)
-        table = replace(
-            table, columns=columns | {name: one_label_per_person(table, name) for name in ("gender", "race")}
-        )
+        settled = {name: _one_label_per_person(table, name) for name in ("gender", "race")}
+        table = replace(table, columns=columns | settled)
         is_other = table.column("race").to_numpy() == "Other"
         if races == 4 and is_other.any():
             warn(f"{is_other.sum():,} photos of race Other are left out, as in the paper. Pass --races 5 to keep them.")
             table = table.select(~is_other)
-        return split_by_person(table, seed)
+        return _split_by_person(table, seed)
 
 
 def _read_list(path: Path, names: list[str] | None = None) -> Table:
-    """A file name and values on each line. Without `names`, the line above the first gives them."""
+    """Read a file name and values from each line. Without `names`, the line above the first gives them."""
     records = read_fields(path)
     start = next((n for n, (_, fields) in enumerate(records) if fields[0].lower().endswith((".jpg", ".png"))), None)
     if start is None or (names is None and start == 0):
@@ -127,6 +151,8 @@ def _read_list(path: Path, names: list[str] | None = None) -> Table:
 
 
 class CelebA(ImageSetBuilder):
+    """CelebA, with its 40 attributes and its own person-disjoint partition."""
+
     slug = "celeba"
     title = "CelebA"
     credit = "Images and labels: Liu, Luo, Wang and Tang, 2015. For non-commercial research only."
@@ -137,17 +163,13 @@ class CelebA(ImageSetBuilder):
         for pattern, name in (("identity_celeba.*", "identity"), ("list_eval_partition.*", "partition")):
             if path := find_file(folder, pattern):
                 table = join_labels(table, _read_list(path, [name]))
-        aligned = next(folder.rglob("img_align_celeba"), folder)
-        table = with_images(table, aligned)
-        if not table.find("partition"):
-            if not table.find("identity"):
-                raise DvpfError(
-                    f"{folder} needs list_eval_partition.txt or identity_CelebA.txt to keep people apart. Add one."
-                )
+        table = _with_images(table, next(folder.rglob("img_align_celeba"), folder))
+        if table.find("partition"):
+            partition = _recoded(table, "partition", _PARTITIONS).to_numpy()
+            return {split: table.select(partition == split) for split in _PARTITIONS.values() if split in partition}
+        if table.find("identity"):
             return {"all": table}
-        partition = recoded(table, "partition", _PARTITIONS).to_numpy()
-        masks = {str(split): partition == split for split in _PARTITIONS.values()}
-        return {split: table.select(mask) for split, mask in masks.items() if np.any(mask)}
+        raise DvpfError(f"{folder} needs list_eval_partition.txt or identity_CelebA.txt to keep people apart. Add one.")
 
     def read_hub(self, splits: dict[str, Table]) -> dict[str, Table]:
         renamed = {}
@@ -158,9 +180,9 @@ class CelebA(ImageSetBuilder):
 
     def finish(self, splits: dict[str, Table], seed: int) -> dict[str, Table]:
         finished = {}
-        for split, table in (split_by_person(splits["all"], seed) if "all" in splits else splits).items():
+        for split, table in (_split_by_person(splits["all"], seed) if "all" in splits else splits).items():
             names = [name for name in table.columns if name != "partition"]
-            columns = {n: table.column(n) if n in ("file", "identity") else recoded(table, n, _ANSWERS) for n in names}
+            columns = {n: table.column(n) if n in ("file", "identity") else _recoded(table, n, _ANSWERS) for n in names}
             finished[split] = replace(table, columns=columns)
         return finished
 
@@ -175,27 +197,25 @@ class Lfw(ImageSetBuilder):
     credit = "Huang, Ramesh, Berg and Learned-Miller, 2007."
 
     def read_folder(self, folder: Path) -> dict[str, Table]:
-        photos = find_photos(folder)
+        photos = PhotoFolder(folder)
         files = list(filter(_is_in_own_folder, photos.files))
         if not files:
-            raise DvpfError(
-                f"{folder} has no images like Name/Name_0001.jpg. Give the unpacked lfw folder as --source."
-            )
+            remedy = "Give the unpacked lfw folder as --source."
+            raise DvpfError(f"{folder} has no images like Name/Name_0001.jpg. {remedy}")
         if len({caseless(file.name) for file in files}) < len(files):
             raise DvpfError(f"{folder} holds more than one copy of LFW. Give one of them as --source.")
         strays = [file.relative_to(folder).as_posix() for file in photos.files if not _is_in_own_folder(file)]
         warn_of_left_out(folder, [*photos.left_out, *(LeftOut(name, "not named as in LFW") for name in strays)])
-        return {
-            "all": Table(
-                str(folder), len(files), {"file": as_column([f.name for f in files])}, images=lambda: iter(files)
-            )
-        }
+        names = as_column([file.name for file in files])
+        return {"all": Table(str(folder), len(files), {"file": names}, images=lambda: iter(files))}
 
     def finish(self, splits: dict[str, Table], seed: int, labels: Data = None) -> dict[str, Table]:
-        """LFW has no attributes of its own; `labels` adds them by file name."""
+        """Name each photo's person. LFW has no attributes of its own; `labels` adds them by file name."""
         table = concatenate(list(splits.values()), self.title)
-        names = [Path(file).name for file in file_names(table, required=True) or []]
+        names = [Path(file).name for file in table.files()]
         people = [name.rpartition("_")[0] for name in names]
         files = [f"{person}/{name}" for person, name in zip(people, names, strict=True)]
         table = replace(table, columns={"file": as_column(files), "identity": as_column(people)})
-        return split_by_person(table if labels is None else join_labels(table, read_labels(labels), partial=True), seed)
+        if labels is not None:
+            table = join_labels(table, read_labels(labels), partial=True)
+        return _split_by_person(table, seed)

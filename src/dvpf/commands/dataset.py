@@ -10,7 +10,8 @@ from dvpf.data.atomic import atomic_files, remove, scratch_in
 from dvpf.data.outputs import output_folder
 from dvpf.data.writers import write_list, write_parquet
 from dvpf.errors import DvpfError, explaining_memory, listing
-from dvpf.publishing.pushing import DATASET_FORMAT, DATASET_RECORD, push_dataset, refuse_licensed
+from dvpf.migrations_data import DATASET_FORMAT
+from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, refuse_licensed
 from dvpf.report.cards import dataset_card
 
 _ROWS_PER_GROUP = 1000
@@ -29,6 +30,28 @@ def _prepare(builder: Any) -> Any:
     finally:
         if had_bars:
             datasets.enable_progress_bars()
+
+
+def _write(folder: Path, builder: Any, splits: Any) -> None:
+    features = builder.info.features
+    record = {
+        "format_version": DATASET_FORMAT,
+        **builder.stamp,
+        "options": {key: value for key, value in builder.options.items() if key != "labels"},
+        "rows": {split: len(rows) for split, rows in splits.items()},
+        "classes": {column: feature.names for column, feature in features.items() if hasattr(feature, "names")},
+    }
+    card = dataset_card(record, builder.title, builder.credit, builder.license_id)
+    with atomic_files(folder, last=DATASET_RECORD) as staged:
+        for split, rows in splits.items():
+            tables = rows.with_format("arrow").iter(_ROWS_PER_GROUP)
+            write_parquet(staged / f"{split}.parquet", tables, rows.features.arrow_schema, builder.stamp)
+        if builder.skipped:
+            write_list(staged / "skipped.csv", ["split", "file", "reason"], builder.skipped)
+        (staged / "README.md").write_text(card, encoding="utf-8")
+        (staged / DATASET_RECORD).write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
+    if not builder.skipped:
+        remove(folder / "skipped.csv")
 
 
 @explaining_memory
@@ -70,33 +93,10 @@ def dataset(
     options = {key: value for key, value in options.items() if value is not None}
     with output_folder(output_dir, DATASET_RECORD, overwrite, list(options.values()), "*.parquet") as folder:
         with scratch_in(folder, folder) as cache:
-            builder = BUILDERS[name](
-                None if source is None else str(Path(source).expanduser()), seed=seed, cache_dir=str(cache), **options
-            )
+            path = None if source is None else str(Path(source).expanduser())
+            builder = BUILDERS[name](path, seed=seed, cache_dir=str(cache), **options)
             splits = _prepare(builder)
-            record = {
-                "format_version": DATASET_FORMAT,
-                **builder.stamp,
-                "options": {key: value for key, value in builder.options.items() if key != "labels"},
-                "rows": {split: len(rows) for split, rows in splits.items()},
-                "classes": {column: f.names for column, f in builder.info.features.items() if hasattr(f, "names")},
-            }
-            with atomic_files(folder, last=DATASET_RECORD) as staged:
-                for split, rows in splits.items():
-                    write_parquet(
-                        staged / f"{split}.parquet",
-                        rows.with_format("arrow").iter(_ROWS_PER_GROUP),
-                        rows.features.arrow_schema,
-                        builder.stamp,
-                    )
-                if builder.skipped:
-                    write_list(staged / "skipped.csv", ["split", "file", "reason"], builder.skipped)
-                (staged / "README.md").write_text(
-                    dataset_card(record, builder.title, builder.credit, builder.license_id), encoding="utf-8"
-                )
-                (staged / DATASET_RECORD).write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
-        if not builder.skipped:
-            remove(folder / "skipped.csv")
+            _write(folder, builder, splits)
         if push_to_hub:
             push_dataset(folder, push_to_hub, is_public=False)
         return {split: folder / f"{split}.parquet" for split in splits}

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -20,7 +20,7 @@ from dvpf.data.labels import FACE_COLUMNS, IDENTITY
 from dvpf.data.outputs import Parts, Ranks, output_file
 from dvpf.data.readers import Data, read_labels, read_table
 from dvpf.data.stamps import Stamp, file_digest
-from dvpf.data.table import Table, file_names
+from dvpf.data.table import Table
 from dvpf.data.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.faces.alignment import LANDMARKS, landmarks_of
@@ -34,40 +34,21 @@ _LABELS = ".labels.csv"
 _SKIPPED = ".skipped.csv"
 
 
-@dataclass(frozen=True)
-class _Skipped:
-    row: int  # counted from 1
-    file: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class _Written:
-    rows: int
-    width: int
-    skipped: list[_Skipped]
-    left_out: list[LeftOut]
-
-
 def with_folders_as_people(table: Table) -> Table:
-    folders = [
-        PurePosixPath(name.replace("\\", "/")).parent.as_posix() for name in file_names(table, required=True) or []
-    ]
+    folders = [PurePosixPath(name.replace("\\", "/")).parent.as_posix() for name in table.files()]
     if "." in folders:
-        raise DvpfError(
-            f"{table.place(folders.index('.'))} is not in a person's folder. Move it, or drop --person-folders."
-        )
+        where = table.place(folders.index("."))
+        raise DvpfError(f"{where} is not in a person's folder. Move it, or drop --person-folders.")
     columns = {name: column for name, column in table.columns.items() if name != "label" or table.joins}
     return replace(table, columns={**columns, IDENTITY: as_column(folders)})
 
 
 def _job(embedder: Embedder, cropper: Cropper) -> str:
-    """Names all that shapes the vectors. A function has no fingerprint, so its answer to one image stands in."""
+    """Hash all that shapes the vectors. A function has no fingerprint, so its answer to one image stands in."""
     probe = np.random.default_rng(0).integers(256, size=(1, 3, *embedder.image_size), dtype=np.uint8)
     digest = hashlib.sha256(b"" if embedder.record["fingerprint"] else embedder.forward(probe).tobytes())
-    digest.update(
-        json.dumps([embedder.record, cropper.faces, cropper.detector and file_digest(cropper.detector.path)]).encode()
-    )
+    detector = cropper.detector and file_digest(cropper.detector.path)
+    digest.update(json.dumps([embedder.record, cropper.faces, detector]).encode())
     digest.update(b"" if cropper.landmarks is None else cropper.landmarks.tobytes())
     digest.update(" ".join([*sorted(readable_formats()), *FACE_COLUMNS]).encode())  # an extra may be installed since
     return digest.hexdigest()[:16]
@@ -92,43 +73,39 @@ def _embed_parts(
 
 
 def _face_columns(rows: np.ndarray, detections: np.ndarray, faces: str) -> dict[str, pa.ChunkedArray]:
-    if crowded := len(np.unique(rows[detections[:, -1] > 1])):
+    found = dict(zip(FACE_COLUMNS, detections.T.astype(float).round(3), strict=True))
+    if crowded := len(np.unique(rows[found["face_count"] > 1])):
         outcome = f"The {faces} one was taken; --faces chooses otherwise."
         if faces == "all":
             outcome = "Each has a row, and each of those rows carries the photo's labels."
         warn(f"{crowded:,} photos show several faces, as the column face_count says. {outcome}")
-    if turned := len(np.unique(rows[detections[:, FACE_COLUMNS.index("photo_turn")] > 0])):
+    if turned := len(np.unique(rows[found["photo_turn"] > 0])):
         warn(f"{turned:,} photos were stored rotated, and were turned upright as the column photo_turn says.")
-    columns = {
-        name: as_column(values) for name, values in zip(FACE_COLUMNS, detections.T.astype(float).round(3), strict=True)
-    }
+    columns = {name: as_column(values) for name, values in found.items()}
     return columns | {name: columns[name].cast(pa.int64()) for name in ("photo_turn", "face_count")}
 
 
-def _list_unused(listed: Path, table: Table, reasons: np.ndarray) -> list[_Skipped]:
-    """The images that gave no vector, and after them the folder's files that are no rows at all."""
-    names = file_names(table)
-    skipped = [
-        _Skipped(int(row) + 1, names[row] if names else "", reasons[row]) for row in np.flatnonzero(reasons != "")
-    ]
+def _list_unused(listed: Path, table: Table, reasons: np.ndarray) -> list[dict[str, Any]]:
+    """List the images that gave no vector and then the folder's other files. Return the images, counted from 1."""
+    names = table.files() if table.file_column else [""] * len(table)
+    skipped = [(row + 1, names[row], reason) for row, reason in enumerate(reasons) if reason]
+    header = ["row", "file", "reason"]
     if skipped or table.left_out:
-        lines = [*map(astuple, skipped), *((None, one.file, one.reason) for one in table.left_out)]
-        write_list(listed, ["row", "file", "reason"], lines)
+        write_list(listed, header, [*skipped, *((None, one.file, one.reason) for one in table.left_out)])
     else:
         remove(listed)
     if skipped:
-        counts = count_by_reason(LeftOut(one.file or f"row {one.row}", one.reason) for one in skipped)
+        counts = count_by_reason(LeftOut(file or f"row {row}", reason) for row, file, reason in skipped)
         warn(f"{len(skipped):,} of {len(table):,} images were skipped, and {listed} lists them: {counts}.")
-    return skipped
+    return [dict(zip(header, line, strict=True)) for line in skipped]
 
 
-def _write(target: Path, table: Table, cropper: Cropper, parts: Parts, keys: list[str], stamp: Stamp) -> _Written:
+def _write(target: Path, table: Table, cropper: Cropper, parts: Parts, keys: list[str], stamp: Stamp) -> dict[str, Any]:
     reasons = np.concatenate([parts.load(key, "reasons").astype(object) for key in keys])
     rows, detections = (np.concatenate([parts.load(key, name) for key in keys]) for name in ("rows", "detections"))
     if not len(rows):
-        raise DvpfError(
-            f"No image in {table.name} could be used; the first: {reasons[0]}. Check the images and landmarks."
-        )
+        remedy = "Check the images and landmarks."
+        raise DvpfError(f"No image in {table.name} could be used; the first: {reasons[0]}. {remedy}")
     columns = {name: column.take(rows) for name, column in table.columns.items() if name != LANDMARKS}
     if cropper.detector is not None:
         columns |= _face_columns(rows, detections, cropper.faces)
@@ -143,7 +120,7 @@ def _write(target: Path, table: Table, cropper: Cropper, parts: Parts, keys: lis
             write_list(staged, list(columns), zip(*(column.to_pylist() for column in columns.values()), strict=True))
             columns = {}
         write_vectors(target, Vectors(chunks, (len(rows), width), columns, stamp))
-    return _Written(len(rows), width, skipped, list(table.left_out))
+    return {"rows": len(rows), "width": width, "skipped": skipped, "left_out": list(map(asdict, table.left_out))}
 
 
 @explaining_memory
@@ -216,7 +193,7 @@ def embed(
         if ranks.index == 0:
             stamp = Stamp(dataset=table.stamp["dataset"]) if "dataset" in table.stamp else Stamp()
             stamp["backbone"] = embedder.record
-            summary = asdict(_write(target, table, cropper, parts, keys, stamp))
+            summary = _write(target, table, cropper, parts, keys, stamp)
             parts.discard()
         ranks.wait()
         return summary

@@ -1,4 +1,4 @@
-"""Outputs appear whole or not at all, and are closed to other users."""
+"""Write outputs so that they appear whole or not at all, and are closed to other users."""
 
 import hashlib
 import json
@@ -13,7 +13,9 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from dvpf.data.refusals import refusing
 from dvpf.errors import DvpfError
+from dvpf.migrations_data import check_version
 
 SCRATCH_PREFIX = ".dvpf-"
 FILE_MODE = 0o600
@@ -34,12 +36,12 @@ def remove(path: Path) -> None:
 
 
 def contents(folder: Path) -> list[Path]:
-    """What a folder holds, apart from scratch that a killed process left."""
+    """Return what a folder holds, apart from scratch that a killed process left."""
     return sorted(p for p in folder.iterdir() if not p.name.startswith(SCRATCH_PREFIX)) if folder.is_dir() else []
 
 
 def scratch_prefix(purpose: Path) -> str:
-    """Scratch is named after its output, so that a rerun can clear what a killed process left."""
+    """Return how the names of an output's scratch begin, so that a rerun can clear what a killed process left."""
     return f"{SCRATCH_PREFIX}{hashlib.sha256(os.fsencode(purpose.name)).hexdigest()[:8]}-"
 
 
@@ -49,7 +51,7 @@ def leftovers(purpose: Path, folder: Path) -> list[Path]:
 
 @contextmanager
 def scratch_in(folder: Path, purpose: Path) -> Iterator[Path]:
-    """A temporary folder on the disk where `purpose` is written; a failed write becomes a clear error."""
+    """Yield a temporary folder on the disk where `purpose` is written. A failed write becomes a clear error."""
     scratch = folder / f"{scratch_prefix(purpose)}{secrets.token_hex(6)}"
     try:
         scratch.mkdir(_FOLDER_MODE, parents=True)
@@ -63,7 +65,7 @@ def scratch_in(folder: Path, purpose: Path) -> Iterator[Path]:
 
 @contextmanager
 def unkept_folder() -> Iterator[Path]:
-    """For a run without an output folder. It is deleted, so a message that points into it says so."""
+    """Yield a folder for a run without an output folder. It is deleted, so a message that points into it says so."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             yield Path(folder, "run")
@@ -80,7 +82,7 @@ def _put_back(staged: Path, target: Path) -> None:
 
 
 def restore(target: Path) -> None:
-    """A folder is replaced in two steps. If a process was killed between them, this brings the old one back."""
+    """Bring the old folder back if a process was killed between the two steps of replacing it."""
     with suppress(OSError):  # then it stays missing, which the caller reports
         for scratch in [] if target.exists() else leftovers(target, target.parent):
             _put_back(scratch / target.name, target)
@@ -134,11 +136,8 @@ def write_json(target: Path, content: Any) -> None:
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     """Read one of our own records, which all carry a format version."""
-    try:
+    causes = OSError, ValueError, KeyError, TypeError
+    with refusing(f"{path} is missing or damaged", "Restore it, or make it again.", *causes):
         record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
-        version = int(record["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise DvpfError(f"{path} is missing or damaged ({error}). Restore it, or make it again.") from error
-    if version > newest_format:
-        raise DvpfError(f"{path} has format {version}; this dvpf reads up to {newest_format}. Upgrade dvpf.")
+        check_version(path, int(record["format_version"]), newest_format)
     return record

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from dvpf.data.labels import MISSING
-from dvpf.data.table import IN_MEMORY_BYTES, Table
+from dvpf.data.table import IN_MEMORY_BYTES, Table, with_spans
 
 SHARD_BYTES = 64 * 2**20
+
+_Shard = tuple[np.ndarray, np.ndarray | Path]  # positions in the table, and their X or the file that holds it
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,6 @@ class Batch:
     def of(cls, x: Tensor, codes: dict[str, Tensor], source: Tensor) -> "Batch":
         known = {name: values != MISSING for name, values in codes.items()}
         return cls(x, {name: values.clamp_min(0) for name, values in codes.items()}, known, source)
-
-
-@dataclass(frozen=True)
-class _Shard:
-    rows: np.ndarray  # positions in the table
-    content: np.ndarray | Path
 
 
 class BatchSource:
@@ -53,7 +49,7 @@ class BatchSource:
         self._seed = seed
         size = len(rows) * int(np.prod(self.shape)) * self._dtype.itemsize
         if size <= IN_MEMORY_BYTES:
-            self._shards = [_Shard(rows, table.take(rows))]
+            self._shards: list[_Shard] = [(rows, table.take(rows))]
         else:
             self._shards = self._spool(table, -(-size // SHARD_BYTES), spool())
 
@@ -62,14 +58,12 @@ class BatchSource:
         shard_of = np.full(len(table), -1)
         shard_of[self.rows] = np.random.default_rng(self._seed).permutation(len(self.rows)) % count
         paths = [folder / f"shard-{number}" for number in range(count)]
-        start = 0
-        for chunk in table.chunks():
-            targets = shard_of[start : start + len(chunk)]
+        for span, chunk in with_spans(table.chunks()):
+            targets = shard_of[span]
             for number in np.unique(targets[targets >= 0]):
                 with paths[number].open("ab") as file:
                     file.write(chunk[targets == number].data)
-            start += len(chunk)
-        return [_Shard(np.flatnonzero(shard_of == number), path) for number, path in enumerate(paths)]
+        return [(np.flatnonzero(shard_of == number), path) for number, path in enumerate(paths)]
 
     def relabelled(self, codes: dict[str, np.ndarray], origins: np.ndarray) -> "BatchSource":
         changed = copy.copy(self)
@@ -81,14 +75,13 @@ class BatchSource:
         return len(self.rows)
 
     def _open(self, shard: _Shard, device: torch.device | str) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-        x = shard.content
-        if isinstance(x, Path):
-            x = np.fromfile(x, self._dtype).reshape(-1, *self.shape)
-        codes = {name: torch.from_numpy(values[shard.rows]).to(device) for name, values in self.codes.items()}
-        return torch.from_numpy(x).to(device), codes, torch.from_numpy(self.origins[shard.rows]).to(device)
+        rows, content = shard
+        x = np.fromfile(content, self._dtype).reshape(-1, *self.shape) if isinstance(content, Path) else content
+        codes = {name: torch.from_numpy(values[rows]).to(device) for name, values in self.codes.items()}
+        return torch.from_numpy(x).to(device), codes, torch.from_numpy(self.origins[rows]).to(device)
 
     def in_order(self, size: int = 8192, device: torch.device | str = "cpu") -> Iterator[Batch]:
-        """Every row once, for statistics."""
+        """Yield every row once, for statistics."""
         for shard in self._shards:
             x, codes, source = self._open(shard, device)
             for start in range(0, len(x), size):
@@ -96,16 +89,16 @@ class BatchSource:
                 yield Batch.of(x[part], {name: values[part] for name, values in codes.items()}, source[part])
 
     def sample(self, most: int, device: torch.device | str = "cpu") -> Batch:
-        """Up to `most` random rows."""
+        """Return up to `most` random rows."""
         return next(self.epoch(0, most, device))
 
     def batches_per_epoch(self, size: int, ranks: int = 1) -> int:
-        return sum(max(len(shard.rows) // (size * ranks), 1) for shard in self._shards)
+        return sum(max(len(rows) // (size * ranks), 1) for rows, _ in self._shards)
 
     def epoch(
         self, number: int, size: int, device: torch.device | str, rank: int = 0, ranks: int = 1
     ) -> Iterator[Batch]:
-        """This rank's batches. The order depends on the seed and `number` alone, so a run can resume anywhere."""
+        """Yield this rank's batches. Their order depends on the seed and `number` alone, so a run can resume."""
         rng = np.random.default_rng([self._seed, number])
         for index in rng.permutation(len(self._shards)):
             x, codes, source = self._open(self._shards[index], device)

@@ -1,4 +1,4 @@
-"""Turn a column into classes, forgiving letter case and stray spaces."""
+"""Read a column as classes, forgiving letter case and stray spaces, or as numbers such as age in years."""
 
 import re
 import unicodedata
@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dvpf.data.importers.text import is_number
+from dvpf.data.importers.text import is_number, to_number
 from dvpf.data.names import column_key, natural_order
-from dvpf.data.table import Table
+from dvpf.data.table import Table, with_spans
 from dvpf.errors import DvpfError, listing, warn
 from dvpf_gallery.identities import stands_for_unknown
 
@@ -58,7 +58,7 @@ def class_key(value: object) -> str:
 
 
 def _undo_dates(texts: list[str], where: str) -> list[str]:
-    """A spreadsheet turns the range 3-9 into 03-Sep. Other ranges in the column show that it was one."""
+    """Turn 03-Sep back into the range 3-9, if other ranges in the column show that a spreadsheet changed it."""
     if not any(re.fullmatch(r"\d+-\d+", text) for text in texts):
         return texts
     mended = {}
@@ -73,7 +73,7 @@ def _undo_dates(texts: list[str], where: str) -> list[str]:
 
 
 def _codes_for_unknown(texts: set[str], of_people: bool) -> set[str]:
-    """Surveys write -9 or -99 as others write -1. Negative numbers are values in ±1, as CelebA has, and on a scale."""
+    """Return the texts that stand for a gap, as -9 does in surveys. In ±1 and on a scale, negatives are values."""
     unknown = set(filter(stands_for_unknown, texts))
     if of_people:
         return unknown | (texts & MAYBE_MISSING)
@@ -88,22 +88,23 @@ def _codes_for_unknown(texts: set[str], of_people: bool) -> set[str]:
     return unknown | negative
 
 
+def _distinct_texts(table: Table, name: str) -> tuple[list[str], np.ndarray]:
+    """Return the column's distinct values as text, and each row's position among them."""
+    column = table.column(name) if table.find(name) else pa.chunked_array([pa.nulls(len(table))])
+    if pa.types.is_nested(column.type):
+        raise DvpfError(f"{table.name}: column {name!r} holds lists. Give one class per row.")
+    column = column.cast(pa.string()) if pa.types.is_null(column.type) else column
+    column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+    encoded = pc.dictionary_encode(column.combine_chunks(), null_encoding="encode")
+    texts = [plain_text(value) for value in encoded.dictionary.to_pylist()]
+    return _undo_dates(texts, f"{table.name}, column {name!r}"), encoded.indices.to_numpy()
+
+
 def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = (), *, of_people: bool = False) -> Labels:
-    """Classes over all the tables' rows. `known` classes keep their place; a table may lack the column."""
+    """Read a column's classes over all the tables. `known` classes keep their place; a table may lack the column."""
     if not any(table.find(name) for table in tables):
-        tables[0].column(name)
-    encoded = []
-    for table in tables:
-        column = table.column(name) if table.find(name) else pa.chunked_array([pa.nulls(len(table), pa.string())])
-        if pa.types.is_nested(column.type):
-            raise DvpfError(f"{table.name}: column {name!r} holds lists. Give one class per row.")
-        column = column.cast(pa.string()) if pa.types.is_null(column.type) else column
-        column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
-        values = pc.dictionary_encode(column.combine_chunks(), null_encoding="encode")
-        texts = _undo_dates(
-            [plain_text(value) for value in values.dictionary.to_pylist()], f"{table.name}, column {name!r}"
-        )
-        encoded.append((texts, values.indices.to_numpy()))
+        tables[0].column(name)  # which refuses it, and lists the columns
+    encoded = [_distinct_texts(table, name) for table in tables]
     present = {*known, *(text for texts, _ in encoded for text in texts)}
     unknown = _codes_for_unknown(present, of_people) - set(known)
     encoded = [(["" if text in unknown else text for text in texts], indices) for texts, indices in encoded]
@@ -119,19 +120,17 @@ def read_classes(tables: Sequence[Table], name: str, known: Sequence[str] = (), 
 
 
 def require_complete(tables: Sequence[Table], name: str, labels: Labels) -> None:
-    start = 0
-    for table in tables:
-        gaps = np.flatnonzero(labels.codes[start : start + len(table)] == MISSING)
+    for span, table in with_spans(tables):
+        gaps = np.flatnonzero(labels.codes[span] == MISSING)
         if len(gaps) and table.find(name):
             raise DvpfError(
                 f"{table.place(int(gaps[0]))}: the label in column {name!r} is missing ({len(gaps):,} such rows; "
                 f"{_COUNT_AS_MISSING}). Fill those in, drop the rows, or rename a class that is real."
             )
-        start += len(table)
 
 
 def missing_labels(tables: Sequence[Table], name: str, labels: Labels, consequence: str) -> list[str]:
-    """How many rows lack the label, among the tables that have its column."""
+    """Return warnings about rows that lack the label, among the tables that have its column."""
     has_column = np.repeat([bool(table.find(name)) for table in tables], list(map(len, tables)))
     found = []
     if count := (labels.codes[has_column] == MISSING).sum():
@@ -142,8 +141,8 @@ def missing_labels(tables: Sequence[Table], name: str, labels: Labels, consequen
 
 
 def check_named_alike(tables: Sequence[Table], name: str, labels: Labels) -> None:
-    """'Male' in one source and 'Man' in another would be two classes, which are then never set against each other."""
-    parts = np.split(labels.codes, np.cumsum(list(map(len, tables)), dtype=int))[: len(tables)]
+    """Refuse or doubt sources that name their classes differently. 'Male' and 'Man' would be two classes."""
+    parts = [labels.codes[span] for span, _ in with_spans(tables)]
     classes = [{labels.classes[code] for code in np.unique(codes[codes != MISSING])} for codes in parts]
     for (first, one), (second, other) in combinations(zip(tables, classes, strict=True), 2):
         if not (1 < len(one) <= _MANY_CLASSES and 1 < len(other) <= _MANY_CLASSES and one - other and other - one):
@@ -158,7 +157,7 @@ def check_named_alike(tables: Sequence[Table], name: str, labels: Labels) -> Non
 
 
 def read_attribute(tables: Sequence[Table], name: str, *, may_have_gaps: bool = False) -> Labels:
-    """A column to hide or to keep, with classes that can be learnt."""
+    """Read a column to hide or to keep, and refuse one whose classes cannot be learnt."""
     labels = read_classes(tables, name)
     if not may_have_gaps:
         require_complete(tables, name, labels)
@@ -185,23 +184,22 @@ def read_attribute(tables: Sequence[Table], name: str, *, may_have_gaps: bool = 
 
 
 def read_identities(tables: Sequence[Table], name: str | None = None) -> np.ndarray | None:
-    """A number per person, MISSING where unknown; None if the default column is absent."""
+    """Return a number per person, MISSING where unknown, or None if the default column is absent."""
     if name is None and not any(table.find(IDENTITY) for table in tables):
         return None
     name = name or IDENTITY
     people = read_classes(tables, name, of_people=True)
     for message in missing_labels(tables, name, people, "Each such row counts as a person of its own."):
         warn(message)
-    spellings = {
-        plain_text(value) for table in tables if table.find(name) for value in table.column(name).unique().to_pylist()
-    }
+    columns = [table.column(name) for table in tables if table.find(name)]
+    spellings = {plain_text(value) for column in columns for value in column.unique().to_pylist()}
     if merged := spellings - {"", *people.classes} - _codes_for_unknown(spellings, of_people=True):
         warn(f"Column {name!r}: {listing(sorted(merged), 3)} each count as the person whose name differs only in case.")
     return people.codes
 
 
 def person_column(sensitive: Sequence[str], identity: str | None) -> str | None:
-    """The one among the sensitive columns that names the person."""
+    """Return the one among the sensitive columns that names the person."""
     return next((name for name in sensitive if column_key(name) == column_key(identity or IDENTITY)), None)
 
 
@@ -218,7 +216,7 @@ class Numbers:
         return self.is_whole and len(np.unique(known)) <= len(known) / _LEAST_ROWS_PER_EXACT_VALUE
 
     def ranges(self, count: int = RANGES) -> Labels:
-        """Classes of about equal size, named by the least and the greatest value in each."""
+        """Return classes of about equal size, named by the least and the greatest value in each."""
         known = ~np.isnan(self.values)
         edges = np.unique(np.quantile(self.values[known], np.arange(1, count) / count, method="lower"))
         edges = edges[edges < self.values[known].max()]
@@ -230,13 +228,13 @@ class Numbers:
 
 
 def read_numbers(tables: Sequence[Table], name: str) -> Numbers | None:
-    """None unless the column holds many different numbers and nothing else."""
+    """Read the column as numbers, or return None unless it holds many different ones and nothing else."""
     if _NAMES_A_CODE.search(column_key(name)):
         return None
     labels = read_classes(tables, name)
     if not all(is_number(text) and not re.match(r"0\d", text) for text in labels.classes):
         return None
-    distinct = np.array([float(text.replace("\u2212", "-").replace(",", ".")) for text in labels.classes])
+    distinct = np.array([to_number(text) for text in labels.classes])
     is_whole = bool((distinct == distinct.round()).all())
     if len(np.unique(distinct)) <= (_MOST_WHOLE_CLASSES if is_whole else _MOST_FRACTIONAL_CLASSES):
         return None
@@ -246,6 +244,6 @@ def read_numbers(tables: Sequence[Table], name: str) -> Numbers | None:
 
 
 def read_in_ranges(tables: Sequence[Table], name: str, count: int = RANGES) -> Labels | None:
-    """The column's ranges if it holds a quantity; None if it holds classes, or `count` is 0."""
+    """Return the column's ranges if it holds a quantity, or None if it holds classes or `count` is 0."""
     numbers = read_numbers(tables, name) if count else None
     return None if numbers is None or numbers.may_be_codes else numbers.ranges(count)

@@ -1,4 +1,4 @@
-"""Claim an output: it is no input, it replaces nothing unasked, and nobody else is writing it."""
+"""Claim an output, so that it is no input, replaces nothing unasked and has one writer, and compute it in parts."""
 
 import errno
 import os
@@ -20,11 +20,11 @@ from dvpf.data.atomic import (
     remove,
     restore,
 )
-from dvpf.data.importers.images import LABEL_FILES, find_photos
+from dvpf.data.importers.images import LABEL_FILES, PhotoFolder
 from dvpf.data.readers import is_shard
 from dvpf.data.stamps import sidecar
 from dvpf.errors import DvpfError, warn
-from dvpf.runtime import process_state
+from dvpf.runtime import is_main_rank, process_state
 
 LOCK_PREFIX = f"{SCRATCH_PREFIX}lock"
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)  # as some network file systems answer
@@ -32,14 +32,10 @@ _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)  # as some network file systems ans
 PathLike = str | os.PathLike[str]
 
 
-def _is_first_rank() -> bool:
-    return os.environ.get("RANK", "0") == "0"
-
-
 @contextmanager
-def locked(output: Path, lock_file: Path) -> Iterator[None]:
-    """Only the first of several ranks holds the lock. Folders made for its sake go again if they stay empty."""
-    if not _is_first_rank():
+def _locked(output: Path, lock_file: Path) -> Iterator[None]:
+    """Hold the output's lock, on the main rank only. Folders made for its sake go again if they stay empty."""
+    if not is_main_rank():
         yield
         return
     made = [folder for folder in lock_file.parents if not folder.exists()]
@@ -51,9 +47,8 @@ def locked(output: Path, lock_file: Path) -> Iterator[None]:
         raise DvpfError(f"Another process is writing {output}. Wait for it, or choose another output.") from None
     except OSError as error:
         if error.errno not in _NO_LOCKS:
-            raise DvpfError(
-                f"Could not write {output}: {error.strerror}. Check the path and its permissions."
-            ) from error
+            remedy = "Check the path and its permissions."
+            raise DvpfError(f"Could not write {output}: {error.strerror}. {remedy}") from error
         # A marker file in the lock's place would outlive a killed job, and block its restart on another machine.
         warn(f"The file system of {output} offers no locks. Make sure that no other process writes that output.")
     try:
@@ -83,17 +78,12 @@ def _refuse_inputs(targets: Iterable[Path], inputs: Iterable[object]) -> None:
                 raise DvpfError(f"{target} is also an input. Write the output somewhere else.")
 
 
-def _holds_rows(folder: Path) -> bool:
-    """A folder of labels or a backbone's folder does not."""
-    return any(map(is_shard, contents(folder))) or bool(find_photos(folder).files)
-
-
 def _refuse_joining_inputs(target: Path, inputs: Iterable[object]) -> None:
-    """A folder is read as its shards, or as its photos with their label file. No output may become one of those."""
-    if not is_shard(target) and target.name not in LABEL_FILES:
+    """Refuse an output that would be read as a shard of an input folder, or as the labels of its photos."""
+    if not (is_shard(target) or target.name in LABEL_FILES) or not target.parent.exists():
         return
-    for source in _existing_paths(inputs):
-        if target.parent.exists() and source.samefile(target.parent) and _holds_rows(source):
+    for source in filter(target.parent.samefile, _existing_paths(inputs)):
+        if any(map(is_shard, contents(source))) or PhotoFolder(source).files:  # else it holds labels or a backbone
             raise DvpfError(
                 f"{target} lies in the input folder {source}, and would be read as part of it from then on. "
                 "Write the output somewhere else."
@@ -104,13 +94,13 @@ def _refuse_joining_inputs(target: Path, inputs: Iterable[object]) -> None:
 def output_file(
     output: PathLike, overwrite: bool, inputs: Sequence[object] = (), beside: Sequence[str] = ()
 ) -> Iterator[Path]:
-    """`beside` are the endings of further files that may be written next to it."""
+    """Claim a file and yield its path. `beside` are the endings of further files that may be written next to it."""
     target = Path(output).expanduser()
     side_files = [target.with_name(target.name + ending) for ending in beside]
-    with locked(target, target.with_name(f"{LOCK_PREFIX}-{target.name}")):
+    with _locked(target, target.with_name(f"{LOCK_PREFIX}-{target.name}")):
         restore(target)
         written = [target, sidecar(target), *side_files]
-        for path in written if _is_first_rank() else ():
+        for path in written if is_main_rank() else ():
             for leftover in leftovers(path, path.parent):
                 remove(leftover)
         _refuse_inputs(written, inputs)
@@ -127,7 +117,7 @@ def locked_folder(output: PathLike) -> Iterator[Path]:
     folder = Path(output).expanduser()
     if folder.exists() and not folder.is_dir():
         raise DvpfError(f"{folder} is a file. Give a folder as --output-dir.")
-    with locked(folder, folder / LOCK_PREFIX):
+    with _locked(folder, folder / LOCK_PREFIX):
         if not contents(folder):
             close_to_others(folder)
         yield folder
@@ -137,7 +127,7 @@ def locked_folder(output: PathLike) -> Iterator[Path]:
 def output_folder(
     output: PathLike, marker: str, overwrite: bool, inputs: Sequence[object] = (), writes: str = ""
 ) -> Iterator[Path]:
-    """A new or empty folder or, with `overwrite`, one that `marker` shows to be the same kind of output.
+    """Claim a new or empty folder or, with `overwrite`, one that `marker` shows to be the same kind of output.
 
     `writes` is a pattern for the files in it that could be mistaken for inputs.
     """
@@ -169,10 +159,11 @@ class Ranks:
 
 
 class Parts:
+    """Chunks of an output that ranks share out, and that survive a kill until they are joined."""
+
     def __init__(self, output: Path, job: str) -> None:
-        """`job` names what is being computed, so that another job's parts are never taken for this one's."""
         self.folder = output.with_name(f"{SCRATCH_PREFIX}parts-{output.name}")
-        self._job = job
+        self._job = job  # so that another computation's parts are never taken for this one's
 
     def _path(self, key: object) -> Path:
         return self.folder / f"{self._job}-{key}.npz"

@@ -1,7 +1,7 @@
 """Pair raw rows with their releases by a key. Never by position: a wrong pairing looks like perfect privacy."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow as pa
 from dvpf.data.labels import plain_text
 from dvpf.data.names import names_a_key
 from dvpf.data.stamps import row_fingerprints
-from dvpf.data.table import Table, file_column
+from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing
 
 _IN_ORDER = (
@@ -19,7 +19,7 @@ _IN_ORDER = (
 
 
 def _keys(table: Table, key: str) -> list[str]:
-    """As text, so that 7, 7.0, "7" and "007" are one key, however each file was written."""
+    """Return the keys as text, so that 7, 7.0, "7" and "007" are one key, however each file was written."""
     keys = [plain_text(value) for value in table.column(key).to_pylist()]
     if "" in keys:
         raise DvpfError(f"{table.place(keys.index(''))} has no {key!r}, so it cannot be paired. Fill it in.")
@@ -41,7 +41,7 @@ def _shared_key(raw: Table, released: Sequence[Table]) -> str:
         for name, column in raw.columns.items()
         if not pa.types.is_nested(column.type) and all(table.find(name) for table in released)
     ]
-    named = [name for name in shared if name == file_column(raw) or names_a_key(name)]
+    named = [name for name in shared if name == raw.file_column or names_a_key(name)]
     unique = [name for name in shared if len(raw.column(name).unique()) == len(raw)]
     found = [name for name in named if name in unique] or unique or named
     if len(found) > 1 and not _pair_alike(raw, released, found):
@@ -78,24 +78,21 @@ def _positions(table: Table, key: str, rows_by_key: dict[str, int]) -> np.ndarra
     return positions
 
 
-def _refuse_shared_releases(raw: Sequence[Table], paired: Sequence[np.ndarray | None], key: str) -> None:
-    """One row may be in several tables, but two different rows cannot have one release."""
+def _refuse_shared_releases(table_positions: Iterable[tuple[Table, np.ndarray]], key: str) -> None:
+    """Refuse two different rows with one release. The same row may be in several tables."""
     owners: dict[int, tuple[int, Table, int]] = {}
-    for table, positions in zip(raw, paired, strict=True):
-        if positions is None:
-            continue
+    for table, positions in table_positions:
         fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in table.chunks()])
         for row, (position, fingerprint) in enumerate(zip(positions.tolist(), fingerprints.tolist(), strict=True)):
             first, other, other_row = owners.setdefault(position, (fingerprint, table, row))
             if first != fingerprint:
+                places = f"{other.place(other_row)} and {table.place(row)}"
                 remedy = "Pair them by a column that names each row, with --key." if other is table else _IN_ORDER
-                raise DvpfError(
-                    f"{other.place(other_row)} and {table.place(row)} differ but have one {key!r}. {remedy}"
-                )
+                raise DvpfError(f"{places} differ but have one {key!r}. {remedy}")
 
 
 def pair_rows(raw: Sequence[Table], released: Sequence[Table], key: str | None) -> list[np.ndarray | None]:
-    """For each raw table, where its rows are among all the released rows, or None if none of them is."""
+    """Return, for each raw table, where its rows are among all the released rows, or None if none of them is."""
     key = key or _shared_key(raw[0], released)
     raw[0].column(key)
     starts = np.cumsum([0, *map(len, released)]).tolist()
@@ -107,12 +104,13 @@ def pair_rows(raw: Sequence[Table], released: Sequence[Table], key: str | None) 
         paired = [_positions(table, key, index) for table, index in zip(raw, indexes, strict=True)]
     else:
         raise DvpfError(f"The --released files have values of {key!r} in common. {_IN_ORDER}")
-    used = np.concatenate([np.empty(0, int), *(positions for positions in paired if positions is not None)])
+    found = [(table, positions) for table, positions in zip(raw, paired, strict=True) if positions is not None]
+    used = np.concatenate([np.empty(0, int), *(positions for _, positions in found)])
     for table, start in zip(released, starts, strict=False):
         if not ((used >= start) & (used < start + len(table))).any():
             raise DvpfError(
                 f"No row of {table.name} pairs with a raw row: it has {key} {_keys(table, key)[0]!r}, and "
                 f"{raw[0].name} has {_keys(raw[0], key)[0]!r}. Spell the keys alike, or leave that file out."
             )
-    _refuse_shared_releases(raw, paired, key)
+    _refuse_shared_releases(found, key)
     return paired

@@ -1,4 +1,4 @@
-"""Rows that would quietly ruin a funnel or its releases: wild ones, zeros, and vectors on another scale."""
+"""Screen vectors that would quietly ruin a funnel or its scores: wild, zero, on another scale, or blinded."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,23 +25,21 @@ def row_lengths(x: np.ndarray) -> np.ndarray:
 
 
 def refuse_wild_rows(table: Table, distances: np.ndarray) -> None:
-    """`distances` are from a typical row. Scaling goes by variance, which a few far rows can own."""
+    """Refuse a few far rows that own the variance, by which scaling goes. `distances` are from a typical row."""
     is_wild = distances > _WILD_DISTANCE * np.quantile(distances, 0.99, method="lower")
     if not is_wild.any() or not distances[~is_wild].any():
         return
     share = np.square(distances[is_wild]).sum() / np.square(distances).sum()
-    message = (
-        f"{table.place(int(distances.argmax()))} lies far from the other rows, and such rows "
-        f"({is_wild.sum():,} in all) "
-        f"hold {share:.0%} of the variance, so they would set the funnel's scale. Drop or mend them; they are often "
-        "placeholders such as -9999."
-    )
     if share > _MOST_WILD_VARIANCE:
-        raise DvpfError(message)
+        raise DvpfError(
+            f"{table.place(int(distances.argmax()))} lies far from the other rows, and such rows ({is_wild.sum():,} "
+            f"in all) hold {share:.0%} of the variance, so they would set the funnel's scale. Drop or mend them; "
+            "they are often placeholders such as -9999."
+        )
 
 
 def not_failed(table: Table) -> np.ndarray:
-    """False for all-zero rows among dense vectors. Among sparse or coarse ones, zero is a value like any other."""
+    """Return False for all-zero rows among dense vectors. Among sparse or coarse ones, zero is a value."""
     if table.images is not None or (table.shape[0] < _LEAST_DENSE_WIDTH and "funnel" not in table.stamp):
         return np.ones(len(table), bool)
     filled = np.concatenate([np.count_nonzero(chunk, 1) for chunk in table.chunks()])
@@ -68,7 +66,7 @@ def refused_rows(table: Table, is_accepted: np.ndarray, consequence: str) -> lis
 
 
 def length_range(lengths: np.ndarray) -> list[float]:
-    """The low, the typical and the high length of the rows that are not zero."""
+    """Return the low, the typical and the high length of the rows that are not zero."""
     return [float(f"{value:.5g}") for value in np.quantile(lengths[lengths > 0], [0.005, 0.5, 0.995])]
 
 
@@ -77,28 +75,25 @@ def is_unit(length: np.ndarray | float) -> np.ndarray:
 
 
 def check_one_scale(tables: Sequence[Table], lengths: Sequence[np.ndarray]) -> None:
-    """Some rows normalised and some not, in one table or in several, is the usual way to get two scales."""
+    """Refuse vectors on two scales, as when some rows or tables are normalised and others are not."""
     remedy = "Normalise all the vectors, or none."
-    typical = sorted(
-        (length_range(own)[1], table.name) for table, own in zip(tables, lengths, strict=True) if own.any()
-    )
-    if typical and typical[-1][0] > GROSS_SCALE_ERROR * typical[0][0]:
-        short, first = typical[0]
-        long, second = typical[-1]
+    typical = [(length_range(own)[1], table.name) for table, own in zip(tables, lengths, strict=True) if own.any()]
+    short, first = min(typical, default=(0, ""))
+    long, second = max(typical, default=(0, ""))
+    if long > GROSS_SCALE_ERROR * short:
         raise DvpfError(f"The vectors of {first} have length {short:.3g}, and those of {second} {long:.3g}. {remedy}")
     everything = np.concatenate(lengths)
     others = everything[~is_unit(everything) & (everything > 0)]
-    is_mixed = min(is_unit(everything).mean(), len(others) / len(everything)) > _MIXED_SHARE
+    share = is_unit(everything).mean()
+    is_mixed = min(share, len(others) / len(everything)) > _MIXED_SHARE
     # Lengths that vary by nature, as those of counts do, leave no gap around 1.
     if is_mixed and (np.abs(np.log(others)) < np.log(SCALE_TOLERANCE)).mean() < _MIXED_SHARE:
-        raise DvpfError(
-            f"{is_unit(everything).mean():.0%} of the vectors have length 1 and the others about "
-            f"{np.median(others):.3g}. {remedy}"
-        )
+        usual = np.median(others)
+        raise DvpfError(f"{share:.0%} of the vectors have length 1 and the others about {usual:.3g}. {remedy}")
 
 
 def agreed_blocks(claims: Mapping[str, int | None]) -> int | None:
-    """The one number that these sources give. A source that does not know gives None."""
+    """Return the one number of blocks that these sources give. A source that does not know gives None."""
     known = {source: blocks for source, blocks in claims.items() if blocks is not None}
     for source, blocks in known.items():
         if isinstance(blocks, bool) or not isinstance(blocks, Integral) or blocks < 0:
@@ -110,7 +105,7 @@ def agreed_blocks(claims: Mapping[str, int | None]) -> int | None:
 
 
 def stamped_blocks(tables: Sequence[Table]) -> dict[str, int | None]:
-    """What their stamps say, as claims for `agreed_blocks`."""
+    """Return what the tables' stamps say, as claims for `agreed_blocks`."""
     return {f"the stamp of {table.name}": blocks_of(table.stamp) for table in tables if "funnel" in table.stamp}
 
 
@@ -128,7 +123,7 @@ def refuse_as_input(table: Table) -> None:
 
 
 def as_blinded(table: Table, blocks: int | None) -> Table:
-    """With a stamp that says so, unless it has one."""
+    """Return the table with a stamp that gives its blocks, unless it has a funnel's stamp already."""
     if not blocks or "funnel" in table.stamp:
         return table
     if table.images is not None:
@@ -138,7 +133,7 @@ def as_blinded(table: Table, blocks: int | None) -> Table:
 
 
 def refuse_unstated_blinding(name: str, z: np.ndarray) -> None:
-    """Vectors look blinded if the first numbers of equal blocks, and no others, are never negative."""
+    """Refuse vectors that look blinded: the first numbers of equal blocks, and no others, are never negative."""
     if z.ndim != 2 or len(z) < _LEAST_ROWS_TO_NOTICE:
         return
     width = z.shape[1]

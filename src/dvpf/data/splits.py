@@ -6,7 +6,7 @@ from dvpf.data.labels import MISSING
 
 
 def groups_of(identities: np.ndarray | None, rows: int) -> np.ndarray:
-    """Consecutive group numbers; a row without an identity is a group of its own."""
+    """Return consecutive group numbers. A row without an identity is a group of its own."""
     if identities is None:
         return np.arange(rows)
     alone = identities.max() + 1 + np.arange(rows)
@@ -14,7 +14,7 @@ def groups_of(identities: np.ndarray | None, rows: int) -> np.ndarray:
 
 
 def place_in_group(groups: np.ndarray) -> np.ndarray:
-    """0 for each group's first row, 1 for its second, and so on."""
+    """Return 0 for each group's first row, 1 for its second, and so on."""
     order = np.argsort(groups, kind="stable")
     place = np.empty(len(groups), int)
     place[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
@@ -34,7 +34,7 @@ def _position_in_stratum(groups: np.ndarray, strata: np.ndarray | None, seed: in
 
 
 def hold_out(groups: np.ndarray, share: float, seed: int, strata: np.ndarray | None = None) -> np.ndarray:
-    """A mask over about `share` of the rows of each stratum, taking whole groups."""
+    """Return a mask over about `share` of the rows of each stratum, taking whole groups."""
     return _position_in_stratum(groups, strata, seed) < share
 
 
@@ -43,7 +43,7 @@ def folds(groups: np.ndarray, count: int, seed: int, strata: np.ndarray | None =
 
 
 def subsample(rows: int, most: int, seed: int, strata: np.ndarray | None = None) -> np.ndarray:
-    """At most `most` sorted row numbers. With strata, the rarest are kept whole and the rest cut evenly."""
+    """Return at most `most` sorted row numbers. With strata, the rarest are kept whole and the rest cut evenly."""
     if rows <= most:
         return np.arange(rows)
     order = np.random.default_rng(seed).permutation(rows)

@@ -5,16 +5,16 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NotRequired, TypedDict, cast
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from dvpf.data.atomic import atomic_path, read_json, remove
+from dvpf.data.refusals import refusing
 from dvpf.errors import DvpfError, warn
+from dvpf.migrations_data import STAMP_FORMAT, matches_older_fingerprint, stored_stamp, upgrade_stamp
 from dvpf_gallery.evidence import Evidence
 
-FORMAT_VERSION = 2
-_PLAIN_VERSION = 1  # of vectors that are not blinded, which every release can read
 METADATA_KEY = "dvpf"
 
 
@@ -27,7 +27,7 @@ class PixelRecord(TypedDict):
 class BackboneRecord(TypedDict):
     name: str
     fingerprint: str | None  # a plain function, or a backbone that is only named, has none
-    graph_fingerprint: NotRequired[str]  # of an ONNX file without its side files: all that earlier releases stored
+    graph_fingerprint: NotRequired[str]  # of an ONNX file without its side files
     architecture: NotRequired[str | None]
     loss: NotRequired[str | None]
     training_set: NotRequired[str | None]
@@ -43,7 +43,7 @@ class FunnelMark(TypedDict):
 
 
 class Stamp(TypedDict, total=False):
-    """As it is stored. It is empty for vectors of unknown origin."""
+    """What made a file's vectors. It is empty if their origin is unknown."""
 
     dataset: str
     backbone: BackboneRecord
@@ -52,26 +52,19 @@ class Stamp(TypedDict, total=False):
 
 
 def is_same_backbone(first: BackboneRecord, second: BackboneRecord) -> bool:
-    """A backbone without a fingerprint may be any."""
+    """Whether the two may be one backbone. One without a fingerprint may be any."""
     if len({first.get("fingerprint"), second.get("fingerprint")} - {None}) < 2:
         return True
-    for newer, older in ((first, second), (second, first)):
-        if newer.get("graph_fingerprint") == older["fingerprint"]:
-            warn(
-                f"An earlier dvpf recorded only the graph of {older['name']}, and not the weights in its side files. "
-                "Make sure that the weights are the same."
-            )
-            return True
-    return False
+    return matches_older_fingerprint(first, second) or matches_older_fingerprint(second, first)
 
 
 def blocks_of(stamp: Stamp) -> int:
-    """0 unless the stamp says that the vectors are blinded."""
+    """Return the number of blocks in which the vectors are blinded, or 0."""
     return stamp["funnel"].get("blocks", 0) if "funnel" in stamp else 0
 
 
 def sidecar(path: Path) -> Path:
-    """Where the stamp lies for a format that has no room for one."""
+    """Return where the stamp lies for a format that has no room for one."""
     return path / "dvpf.json" if path.is_dir() else path.with_name(path.name + ".dvpf.json")
 
 
@@ -82,39 +75,28 @@ def file_digest(path: Path, most: int | None = None) -> str:
 
 
 def _size_and_start(path: Path) -> str:
-    """Enough to notice that a file was replaced, without reading all of it."""
+    """Return enough to notice that a file was replaced, without reading all of it."""
     return "" if path.is_dir() else f"{path.stat().st_size}-{file_digest(path, 2**16)}"
 
 
-def encode_stamp(stamp: Stamp, describes: Path | None = None) -> str:
-    """For the metadata of a file, or for the sidecar of the file that it `describes`."""
-    is_blinded = bool(blocks_of(stamp))
-    record = {"format_version": FORMAT_VERSION if is_blinded else _PLAIN_VERSION, **stamp}
-    if describes:
-        return json.dumps({**record, "file": _size_and_start(describes)})
-    # Releases of format 1 check the version in a sidecar only. A list stops them before they score by cosine.
-    return json.dumps([record] if is_blinded else record)
+def encode_stamp(stamp: Stamp) -> str:
+    """Return the stamp as text for a file's own metadata."""
+    return json.dumps(stored_stamp(stamp, is_blinded=bool(blocks_of(stamp)), is_sidecar=False))
 
 
 def decode_stamp(text: str | bytes, source: str | Path) -> Stamp:
-    try:
-        stored = json.loads(text)
-        (record,) = stored if isinstance(stored, list) else [stored]
-        version = int(record.pop("format_version", _PLAIN_VERSION))
-        blocks = blocks_of(record) if version <= FORMAT_VERSION else 0
-        if not isinstance(blocks, int) or blocks < 0:
+    causes = ValueError, TypeError, AttributeError, KeyError
+    with refusing(f"{source}: the record of its origin is damaged", "Make the file again.", *causes):
+        stamp: Stamp = upgrade_stamp(json.loads(text), source)
+        if not isinstance(blocks := blocks_of(stamp), int) or blocks < 0:
             raise ValueError(f"it counts {blocks!r} blocks")
-        Evidence.from_json(record.get("evidence", {}) if version <= FORMAT_VERSION else {})
-    except (ValueError, TypeError, AttributeError, KeyError) as error:
-        raise DvpfError(f"{source}: the record of its origin is damaged ({error}). Make the file again.") from error
-    if version > FORMAT_VERSION:
-        raise DvpfError(f"{source} has format {version}; this dvpf reads up to {FORMAT_VERSION}. Upgrade dvpf.")
-    return cast(Stamp, record)
+        Evidence.from_json(stamp.get("evidence", {}))
+    return stamp
 
 
 def _sidecar_record(path: Path) -> dict:
-    """While a file is being replaced, its sidecar also holds the next record, under the digest of the next file."""
-    record = read_json(sidecar(path), FORMAT_VERSION)
+    """Read the record of the file now at `path`. While it is replaced, the sidecar also holds the next file's."""
+    record = read_json(sidecar(path), STAMP_FORMAT)
     upcoming = record.pop("next", None)
     return upcoming.get(file_digest(path), record) if isinstance(upcoming, dict) else record
 
@@ -137,9 +119,13 @@ def read_sidecar(path: Path) -> Stamp:
     return {}
 
 
-def _write_sidecar(path: Path, text: str) -> None:
+def _record_for(path: Path, stamp: Stamp) -> dict:
+    return stored_stamp(stamp, is_blinded=bool(blocks_of(stamp)), is_sidecar=True) | {"file": _size_and_start(path)}
+
+
+def _write_sidecar(path: Path, record: dict) -> None:
     with atomic_path(sidecar(path)) as staged:
-        staged.write_text(text, encoding="utf-8")
+        staged.write_text(json.dumps(record), encoding="utf-8")
 
 
 @contextmanager
@@ -147,26 +133,26 @@ def stamped_path(target: Path, stamp: Stamp) -> Iterator[Path]:
     """As `atomic_path`, with a sidecar that is right for the old file or the new one wherever a kill leaves them."""
     with atomic_path(target) as staged:
         yield staged
-        text = encode_stamp(stamp, staged)
+        record = _record_for(staged, stamp)
         if staged.is_dir():
             if stamp:
-                _write_sidecar(staged, text)
+                _write_sidecar(staged, record)
             return
         if target.is_file():
-            record = json.loads(encode_stamp({}, target))
+            old = _record_for(target, {})
             with suppress(DvpfError):  # the old file has no sidecar, or a damaged one
-                record = _sidecar_record(target)
-            _write_sidecar(target, json.dumps({**record, "next": {file_digest(staged): json.loads(text)}}))
+                old = _sidecar_record(target)
+            _write_sidecar(target, {**old, "next": {file_digest(staged): record}})
         elif not target.exists():
-            _write_sidecar(target, text)
+            _write_sidecar(target, record)
     if stamp:
-        _write_sidecar(target, text)
+        _write_sidecar(target, record)
     else:
         remove(sidecar(target))
 
 
 def row_fingerprints(x: np.ndarray) -> np.ndarray:
-    """One 64-bit number per row, to tell later whether a funnel has seen that row."""
+    """Return one 64-bit hash per row, to tell later whether a funnel has seen that row."""
     flat = x.reshape(len(x), -1)
     if flat.dtype != np.uint8:
         flat = flat + np.float32(0)  # -0.0 and 0.0 are the same number

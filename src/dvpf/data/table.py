@@ -28,7 +28,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Table:
-    """X is float32 [n, d] for vectors, and uint8 [n, 3, height, width] for images."""
+    """Rows with their small columns. X is float32 [n, d] for vectors, and uint8 [n, 3, height, width] for images."""
 
     name: str
     rows: int
@@ -36,7 +36,7 @@ class Table:
     vectors: Callable[[], Iterator[np.ndarray]] | None = None
     images: Callable[[], Iterator[ImageRef]] | None = None
     image_size: tuple[int, int] | None = None  # images are resized to this; without it they must all agree
-    stamp: Stamp = field(default_factory=lambda: Stamp())  # the backbone or funnel that made the vectors
+    stamp: Stamp = field(default_factory=Stamp)  # the backbone or funnel that made the vectors
     lines: Sequence[int] | None = None
     index: np.ndarray | None = None  # unnamed row numbers, as pandas writes them; they may be a key
     joins: tuple[str, ...] = ()  # how labels from elsewhere were matched to these rows
@@ -47,6 +47,7 @@ class Table:
         return self.rows
 
     def place(self, row: int) -> str:
+        """Name a row for a message."""
         return place_in(self.name, self.lines)(row)
 
     def find(self, name: str) -> str | None:
@@ -65,6 +66,23 @@ class Table:
             raise DvpfError(f"{self.name} has no column {name!r}. {remedy}")
         return self.columns[found]
 
+    @cached_property
+    def file_column(self) -> str | None:
+        """A column with one of the usual names, or else the first that holds names of photos or recordings."""
+        usual = next(filter(None, map(self.find, FILE_COLUMNS)), None)
+        return usual or next((name for name, cells in self.columns.items() if is_file_name(cells[0].as_py())), None)
+
+    def texts(self, name: str) -> list[str]:
+        return [str(cell) for cell in self.column(name).to_pylist()]
+
+    def files(self) -> list[str]:
+        return self.texts(self.file_column or "file")
+
+    def names_like(self, wanted: Sequence[str]) -> list[str]:
+        """Return the file names or, where there are none, the column of text that holds most of the wanted names."""
+        names = [name for name, column in self.columns.items() if column.type in (pa.string(), pa.large_string())]
+        return self.files() if self.file_column or not names else best_match(wanted, map(self.texts, names))
+
     def chunks(self) -> Iterator[np.ndarray]:
         if self.images is not None:
             return image_chunks(self.images(), self.image_size, self.place)
@@ -77,19 +95,17 @@ class Table:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        """Of one row of X."""
+        """The shape of one row of X."""
         return tuple(next(self.chunks()).shape[1:])
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """X at the given rows, holding no more than those in memory."""
+        """Return X at the given rows, holding no more than those in memory."""
         order = np.argsort(rows, kind="stable")
         wanted = rows[order]
-        start = 0
         taken = np.empty((len(rows), *self.shape), np.float32 if self.images is None else np.uint8)
-        for chunk in self.chunks():
-            first, last = np.searchsorted(wanted, [start, start + len(chunk)])
-            taken[order[first:last]] = chunk[wanted[first:last] - start]
-            start += len(chunk)
+        for span, chunk in with_spans(self.chunks()):
+            first, last = np.searchsorted(wanted, [span.start, span.stop])
+            taken[order[first:last]] = chunk[wanted[first:last] - span.start]
             if last == len(wanted):
                 break
         return taken
@@ -102,11 +118,7 @@ class Table:
             return self
 
         def vectors() -> Iterator[np.ndarray]:
-            start = 0
-            for chunk in self.chunks():
-                start += len(chunk)
-                if len(kept := chunk[mask[start - len(chunk) : start]]):
-                    yield kept
+            return (chunk[mask[span]] for span, chunk in with_spans(self.chunks()) if mask[span].any())
 
         images = self.images
         return replace(
@@ -121,7 +133,7 @@ class Table:
         )
 
     def decoded(self) -> "Table":
-        """Images that fit in memory are decoded once here, and not on every pass."""
+        """Return the table with its images decoded once and for all, if they fit in memory."""
         if self.images is None or self.rows * int(np.prod(self.shape)) > IN_MEMORY_BYTES:
             return self
         pixels = self.load().transpose(0, 2, 3, 1)
@@ -140,32 +152,39 @@ def regrouped(chunks: Iterable[np.ndarray], least_rows: int) -> Iterator[np.ndar
         yield np.concatenate(held)
 
 
+def with_spans(chunks: Iterable[Any]) -> Iterator[tuple[slice, Any]]:
+    """Yield each chunk after the slice of rows that it holds."""
+    start = 0
+    for chunk in chunks:
+        yield slice(start, start + len(chunk)), chunk
+        start += len(chunk)
+
+
 def place_in(name: str, lines: Sequence[int] | None = None, start: int = 0) -> Callable[[int], str]:
+    """Return a function that names, for a message, a row of the chunk that begins at `start`."""
     if lines is not None:
         return lambda row: f"{name}, row {start + row + 1} (line {lines[start + row]})"
     return lambda row: f"{name}, row {start + row + 1} (index {start + row})"
 
 
-def _check_one_maker(tables: Sequence[Table], maker: str, fingerprints: Iterable[str | None]) -> None:
-    distinct = list(dict.fromkeys(filter(None, fingerprints)))
-    if len(distinct) > 1:
-        raise DvpfError(
-            f"{listing(table.name for table in tables)} come from different {maker}s ({distinct[0]} and "
-            f"{distinct[1]}), so their vectors cannot be compared. Make them all with one {maker}."
-        )
+def _different_makers(tables: Sequence[Table], maker: str, first: object, second: object) -> DvpfError:
+    return DvpfError(
+        f"{listing(table.name for table in tables)} come from different {maker}s ({first} and {second}), so their "
+        f"vectors cannot be compared. Make them all with one {maker}."
+    )
 
 
 def common_stamp(tables: Sequence[Table]) -> Stamp:
-    """The stamp these tables share. Vectors of different funnels or backbones mean nothing to each other."""
+    """Return the stamp that the tables share. Vectors of different funnels or backbones are refused."""
     funnels = [table.stamp["funnel"] for table in tables if table.stamp.get("funnel")]
     backbones = [table.stamp["backbone"] for table in tables if table.stamp.get("backbone")]
-    _check_one_maker(tables, "funnel", [funnel["fingerprint"] for funnel in funnels])
+    fingerprints = list(dict.fromkeys(funnel["fingerprint"] for funnel in funnels if funnel["fingerprint"]))
+    if len(fingerprints) > 1:
+        raise _different_makers(tables, "funnel", *fingerprints[:2])
     for first, second in combinations({backbone["fingerprint"]: backbone for backbone in backbones}.values(), 2):
         if not is_same_backbone(first, second):
-            _check_one_maker(tables, "backbone", [first["fingerprint"], second["fingerprint"]])
-    stamp = Stamp()
-    if funnels:
-        stamp["funnel"] = funnels[-1]
+            raise _different_makers(tables, "backbone", first["fingerprint"], second["fingerprint"])
+    stamp = Stamp(funnel=funnels[-1]) if funnels else Stamp()
     if evidence := [table.stamp["evidence"] for table in tables if "evidence" in table.stamp]:
         stamp["evidence"] = evidence[-1]
     if backbones:
@@ -173,14 +192,9 @@ def common_stamp(tables: Sequence[Table]) -> Stamp:
     return stamp
 
 
-def _chain(readers: Iterable[Callable[[], Iterator[Any]] | None]) -> Callable[[], Iterator[Any]] | None:
-    present = [reader for reader in readers if reader is not None]
-    return (lambda: (item for reader in present for item in reader())) if present else None
-
-
 def check_alike(tables: Sequence[Table]) -> None:
-    first = tables[0]
-    for table in tables[1:]:
+    first, *others = tables
+    for table in others:
         if table.shape != first.shape:
             raise DvpfError(
                 f"{table.name} has rows of shape {table.shape}, but {first.name} has {first.shape}. "
@@ -192,15 +206,19 @@ def check_comparable(tables: Sequence[Table]) -> None:
     common_stamp(tables)
     check_alike(tables)
     if any(table.images is not None for table in tables):
-        raise DvpfError(
-            f"{listing(table.name for table in tables)} must hold vectors. Run `dvpf embed` on images first."
-        )
+        names = listing(table.name for table in tables)
+        raise DvpfError(f"{names} must hold vectors. Run `dvpf embed` on images first.")
     if len({"funnel" in table.stamp for table in tables}) > 1:
         warn("Only one side says which funnel released it. The scores mean nothing unless the same funnel made both.")
 
 
+def _chain(readers: Iterable[Callable[[], Iterator[Any]] | None]) -> Callable[[], Iterator[Any]] | None:
+    present = [reader for reader in readers if reader is not None]
+    return (lambda: (item for reader in present for item in reader())) if present else None
+
+
 def concatenate(tables: Sequence[Table], name: str) -> Table:
-    """One table after another; a column that some lack is missing there."""
+    """Return one table after another. A column that some lack is missing there."""
     if len(tables) == 1:
         return tables[0]
     if any(table.vectors for table in tables):
@@ -226,23 +244,3 @@ def concatenate(tables: Sequence[Table], name: str) -> Table:
         joins=tuple(join for table in tables for join in table.joins),
         sources=tuple(source for table in tables for source in table.sources or (Source(table),)),
     )
-
-
-def file_column(table: Table) -> str | None:
-    """A column with one of the usual names, or else the first that holds names of photos or recordings."""
-    named = (table.find(name) for name in FILE_COLUMNS if table.find(name))
-    return next(named, None) or next((name for name, c in table.columns.items() if is_file_name(c[0].as_py())), None)
-
-
-def file_names(table: Table, required: bool = False) -> list[str] | None:
-    column = file_column(table) or ("file" if required else None)
-    return None if column is None else [str(name) for name in table.column(column).to_pylist()]
-
-
-def names_like(table: Table, wanted: Sequence[str]) -> list[str]:
-    """The table's file names or, where it has none, the column of text that holds most of the wanted names."""
-    texts = [name for name, column in table.columns.items() if column.type in (pa.string(), pa.large_string())]
-    if file_column(table) or not texts:
-        return file_names(table, required=True) or []
-    columns = [[str(name) for name in table.columns[name].to_pylist()] for name in texts]
-    return best_match(wanted, columns)

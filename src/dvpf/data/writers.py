@@ -1,4 +1,4 @@
-"""Write vectors, with a few columns beside them, in every format that can be read."""
+"""Write vectors or images, with a few columns beside them, and plain tables."""
 
 import csv
 import json
@@ -19,6 +19,7 @@ from dvpf.data.importers.arrays import TEXT_COLUMNS_KEY
 from dvpf.data.importers.images import encode_png
 from dvpf.data.importers.text import escape_formula
 from dvpf.data.stamps import METADATA_KEY, Stamp, encode_stamp, stamped_path
+from dvpf.data.table import with_spans
 from dvpf.errors import DvpfError
 
 Columns = dict[str, pa.ChunkedArray]
@@ -32,22 +33,32 @@ class Vectors:
     stamp: Stamp
 
     def tables(self) -> Iterator[pa.Table]:
-        start = 0
-        for chunk in self.chunks:
-            beside = {name: column.slice(start, len(chunk)) for name, column in self.columns.items()}
-            yield pa.table({**beside, "embedding": vector_column(chunk)})
-            start += len(chunk)
+        return _with_columns(map(vector_column, self.chunks), "embedding", self.columns)
 
     def schema(self) -> pa.Schema:
         fields = [(name, column.type) for name, column in self.columns.items()]
         return pa.schema([*fields, ("embedding", pa.list_(pa.float32(), self.shape[1]))])
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {name: column.to_numpy() for name, column in self.columns.items()}
-
 
 def vector_column(matrix: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel(), pa.float32()), matrix.shape[1])
+
+
+def _with_columns(chunks: Iterable[Any], name: str, columns: Columns) -> Iterator[pa.Table]:
+    """Yield each chunk as the column `name`, beside its rows of the other columns."""
+    for span, chunk in with_spans(chunks):
+        yield pa.table({other: column[span] for other, column in columns.items()} | {name: chunk})
+
+
+def _as_text(cell: object) -> str:
+    return "" if cell is None else escape_formula(str(cell))
+
+
+def _write_rows(path: Path, header: list[str], rows: Iterable[Iterable[str]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+        writer.writerow(map(_as_text, header))
+        writer.writerows(rows)
 
 
 def _parquet(path: Path, vectors: Vectors) -> None:
@@ -55,15 +66,11 @@ def _parquet(path: Path, vectors: Vectors) -> None:
 
 
 def _csv(path: Path, vectors: Vectors) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
-        # One column per number: a spreadsheet would cut a long list in one cell short.
-        numbered = [f"embedding_{n}" for n in range(vectors.shape[1])] if vectors.shape[1] > 1 else ["embedding"]
-        writer.writerow([*map(escape_formula, vectors.columns), *numbered])
-        for table in vectors.tables():
-            for *cells, vector in (row.values() for row in table.to_pylist()):
-                texts = ("" if cell is None else escape_formula(str(cell)) for cell in cells)
-                writer.writerow([*texts, *(f"{number:.9g}" for number in vector)])
+    # One column per number: a spreadsheet would cut a long list in one cell short.
+    numbered = [f"embedding_{n}" for n in range(vectors.shape[1])] if vectors.shape[1] > 1 else ["embedding"]
+    records = (row.values() for table in vectors.tables() for row in table.to_pylist())
+    rows = ([*map(_as_text, cells), *(f"{number:.9g}" for number in vector)] for *cells, vector in records)
+    _write_rows(path, [*vectors.columns, *numbered], rows)
 
 
 def _json_lines(path: Path, vectors: Vectors) -> None:
@@ -80,20 +87,19 @@ def _npy(path: Path, vectors: Vectors) -> None:
 
 
 def _npz(path: Path, vectors: Vectors) -> None:
-    arrays = {
-        name: np.array(["" if v is None else str(v) for v in values]) if values.dtype == object else values
-        for name, values in vectors.arrays().items()
-    }
+    arrays = {name: column.to_numpy() for name, column in vectors.columns.items()}
     arrays["embedding"] = np.concatenate(list(vectors.chunks))
     # Not np.savez: its own argument is called `file`, like the commonest column.
     with zipfile.ZipFile(path, "w") as archive:
         for name, values in arrays.items():
+            plain = np.array(["" if v is None else str(v) for v in values]) if values.dtype == object else values
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, values, allow_pickle=False)
+                np.lib.format.write_array(entry, plain, allow_pickle=False)
 
 
 def _safetensors(path: Path, vectors: Vectors) -> None:
-    numbers = {name: values for name, values in vectors.arrays().items() if values.dtype.kind in "fiub"}
+    arrays = {name: column.to_numpy() for name, column in vectors.columns.items()}
+    numbers = {name: values for name, values in arrays.items() if values.dtype.kind in "fiub"}
     texts = {name: column.to_pylist() for name, column in vectors.columns.items() if name not in numbers}
     metadata = {METADATA_KEY: encode_stamp(vectors.stamp), TEXT_COLUMNS_KEY: json.dumps(texts, default=str)}
     save_file({**numbers, "embedding": np.concatenate(list(vectors.chunks))}, path, metadata)
@@ -138,11 +144,9 @@ def write_vectors(path: Path, vectors: Vectors) -> None:
 
 
 def write_list(path: Path, header: list[str], rows: Iterable[Iterable[Any]]) -> None:
-    """A CSV for people to open: text stays text in a spreadsheet."""
-    with atomic_path(path) as staged, staged.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",").writerows(
-            [escape_formula("" if cell is None else str(cell)) for cell in row] for row in (header, *rows)
-        )
+    """Write a CSV for people to open, in which text stays text in a spreadsheet."""
+    with atomic_path(path) as staged:
+        _write_rows(staged, header, (map(_as_text, row) for row in rows))
 
 
 def write_parquet(path: Path, tables: Iterable[pa.Table], schema: pa.Schema, stamp: Stamp) -> None:
@@ -171,7 +175,7 @@ def write_frame(path: Path, frame: pd.DataFrame) -> None:
 
 
 def image_column(images: np.ndarray) -> list[dict[str, bytes | None]]:
-    """From uint8 [n, 3, height, width]. PNG, so that what is read back is what was audited."""
+    """Encode uint8 [n, 3, height, width] as PNG, so that what is read back is what was audited."""
     return [{"bytes": encode_png(image), "path": None} for image in images]
 
 
@@ -182,13 +186,5 @@ def write_images(path: Path, chunks: Iterable[np.ndarray], columns: Columns, sta
         raise DvpfError(f"{path}: released images are written as Parquet. End the output's name in .parquet.")
     features = datasets.Features.from_arrow_schema(pa.schema([(name, column.type) for name, column in columns.items()]))
     features["image"] = datasets.Image()
-
-    def tables() -> Iterator[pa.Table]:
-        start = 0
-        for images in chunks:
-            beside = {name: column.slice(start, len(images)) for name, column in columns.items()}
-            yield pa.table({**beside, "image": image_column(images)})
-            start += len(images)
-
     with atomic_path(path) as staged:
-        write_parquet(staged, tables(), features.arrow_schema, stamp)
+        write_parquet(staged, _with_columns(map(image_column, chunks), "image", columns), features.arrow_schema, stamp)

@@ -1,4 +1,4 @@
-"""Five-point alignment to the template that ArcFace and AdaFace were trained on."""
+"""Five-point alignment to ArcFace's template, and landmarks that come with the images."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from dvpf.data.importers.text import is_number
 from dvpf.data.importers.vectors import to_matrix
 from dvpf.data.names import locate
 from dvpf.data.readers import read_labels
-from dvpf.data.table import Table, file_column, file_names
+from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 
 # Eyes, nose and mouth corners, left to right in a 112x112 crop.
@@ -47,16 +47,15 @@ def center_crop(image: Image.Image, size: tuple[int, int], share: float) -> Imag
 
 
 def _misfit(points: np.ndarray) -> float:
-    """How far the typical row [10] is from any rotated and scaled template: 0 for a perfect face, 1 for noise."""
+    """Return how far the typical row [10] is from any rotated and scaled template: 0 for a face, 1 for noise."""
     z, w = points.reshape(-1, 5, 2) @ [1, 1j], TEMPLATE @ [1, 1j]
     z, w = z - z.mean(1, keepdims=True), w - w.mean()
-    return float(
-        np.median(1 - np.abs(z @ w.conj()) ** 2 / (np.square(np.abs(z)).sum(1) * np.vdot(w, w).real).clip(1e-12))
-    )
+    lengths = np.square(np.abs(z)).sum(1) * np.vdot(w, w).real
+    return float(np.median(1 - np.abs(z @ w.conj()) ** 2 / lengths.clip(1e-12)))
 
 
 def _among_other_numbers(path: Path, numbers: np.ndarray) -> np.ndarray:
-    """Unnamed coordinates may lie beside ids, boxes and scores, or have every x first. Only one reading is a face."""
+    """Return the ten numbers that form a face. They may lie beside ids, boxes and scores, or have every x first."""
     windows = [numbers[:, start : start + 10] for start in range(numbers.shape[1] - 9)]
     readings = [*windows, *(window.reshape(-1, 2, 5).transpose(0, 2, 1).reshape(-1, 10) for window in windows)]
     if not len(numbers) or not readings or _misfit(best := min(readings, key=_misfit)) > _MOST_MISFIT:
@@ -69,27 +68,24 @@ def _among_other_numbers(path: Path, numbers: np.ndarray) -> np.ndarray:
 
 def _read_file(path: Path) -> tuple[list[str], np.ndarray]:
     table = read_labels(path)
-    names = file_names(table, required=True) or []
+    names = table.files()
     is_named = all(map(table.find, _COORDINATES))
-    numeric = [
-        name
-        for name, c in table.columns.items()
-        if name != file_column(table) and all(is_number(str(v)) for v in c.drop_null()[:20].to_pylist())
-    ]
+    heads = {name: column.drop_null()[:20].to_pylist() for name, column in table.columns.items()}
+    numeric = [name for name in heads if name != table.file_column and all(is_number(str(v)) for v in heads[name])]
     coordinates = pa.table({name: table.column(name) for name in (_COORDINATES if is_named else numeric)})
     if coordinates.num_columns < len(_COORDINATES):
-        table.column(next(name for name in _COORDINATES if not table.find(name)))
+        table.column(next(name for name in _COORDINATES if not table.find(name)))  # which names the one that lacks
     present = np.flatnonzero(coordinates.column(coordinates.num_columns // 2).is_valid().to_numpy())
     numbers = to_matrix(coordinates.take(present), lambda row: table.place(present[row]))
     return [names[row] for row in present], numbers if is_named else _among_other_numbers(path, numbers)
 
 
 def landmarks_of(table: Table, path: Path | None) -> np.ndarray | None:
-    """[rows, 5, 2], NaN where an image has none; None if no landmarks are given at all."""
+    """Return [rows, 5, 2] from the file or a `landmarks` column, NaN where an image has none, or None for neither."""
     found = np.full((len(table), 10), np.nan, np.float32)
     if path is not None:
         names, points = _read_file(path)
-        rows = locate(file_names(table, required=True) or [], names, str(path))
+        rows = locate(table.files(), names, str(path))
         if (rows < 0).all():
             raise DvpfError(f"{path} names none of the images in {table.name}. Its `file` column must match theirs.")
         found[rows >= 0] = points[rows[rows >= 0]]

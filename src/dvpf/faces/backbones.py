@@ -11,12 +11,14 @@ import numpy as np
 import torch
 
 from dvpf.data.importers.huggingface import download, hub_name
+from dvpf.data.refusals import refusing
 from dvpf.data.stamps import BackboneRecord, is_same_backbone
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.checkpoints import convert_checkpoint
-from dvpf.faces.embedder import USUAL_PIXELS, Embedder, Pixels, describe_backbone, from_callable
+from dvpf.faces.embedder import Embedder, Pixels, describe_backbone, from_callable
 from dvpf.faces.onnx_models import onnx_embedder
 from dvpf.inference.loading import load_network
+from dvpf.migrations_data import UNRECORDED_PIXELS
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.models.base import fingerprint_of
 from dvpf.models.release import FunnelBase
@@ -29,7 +31,7 @@ BackboneLike = str | os.PathLike[str] | Callable[[Any], Any]
 
 
 def _expanded(source: str | os.PathLike[str]) -> str:
-    """Only a name that starts with ~ becomes a path: on Windows, a path would turn a Hub id's / into a backslash."""
+    """Expand a leading ~. No other name becomes a path, which on Windows would turn a Hub id's / into a backslash."""
     name = os.fspath(source)
     return str(Path(name).expanduser()) if name.startswith("~") else name
 
@@ -43,13 +45,10 @@ def _describe(name: str, backbone: Backbone, other_range: str = "") -> BackboneR
 def _from_timm(name: str, source: str) -> tuple[Backbone, float]:
     import timm
 
-    try:
+    problem = f"The backbone {name!r} is not a file here, and timm could not load it"
+    remedy = "Give a checkpoint, an .onnx file, or a name such as timm/resnet18.a1_in1k."
+    with refusing(problem, remedy, Exception):  # timm passes on whatever the Hub client raises
         network: Any = timm.create_model(source, pretrained=True, num_classes=0).eval()
-    except Exception as error:  # timm passes on whatever the Hub client raises
-        raise DvpfError(
-            f"The backbone {name!r} is not a file here, and timm could not load it ({str(error)[:200]}). "
-            "Give a checkpoint, an .onnx file, or a name such as timm/resnet18.a1_in1k."
-        ) from error
     data = timm.data.resolve_model_data_config(network)
     with torch.no_grad():
         width = network(torch.zeros(1, *data["input_size"])).shape[1]
@@ -69,17 +68,14 @@ def _from_timm(name: str, source: str) -> tuple[Backbone, float]:
 def _copy_weights(source: torch.nn.Module, target: torch.nn.Module) -> None:
     # Feature extractors in timm flatten nested layers and join their names with underscores.
     weights = {key.replace(".", "_"): v for key, v in (*source.named_buffers(), *source.state_dict().items())}
-    try:
-        target.load_state_dict(
-            {key: weights[key.removeprefix("model.").replace(".", "_")] for key in target.state_dict()}
-        )
-    except (KeyError, RuntimeError) as error:
-        raise DvpfError(
-            f"This backbone cannot be rebuilt in that form ({str(error)[:200]}). Use it whole, at its own size."
-        ) from error
+    names = {key: key.removeprefix("model.").replace(".", "_") for key in target.state_dict()}
+    remedy = "Use it whole, at its own size."
+    with refusing("This backbone cannot be rebuilt in that form", remedy, KeyError, RuntimeError):
+        target.load_state_dict({key: weights[name] for key, name in names.items()})
 
 
 def _open(name: str, pixels: Pixels | None = None) -> tuple[Backbone, float]:
+    """Return the backbone, and the share of an unaligned image that it should see."""
     path = Path(name)
     if path.is_file():
         return convert_checkpoint(path, pixels), 1.0
@@ -105,18 +101,16 @@ def _open(name: str, pixels: Pixels | None = None) -> tuple[Backbone, float]:
 def load_trainable_backbone(
     source: str | os.PathLike[str], last_layer: str | None, image_size: Sequence[int] | None
 ) -> tuple[Backbone, BackboneRecord]:
-    """A backbone to fine-tune, cut after `last_layer`, and the record of where it came from."""
+    """Return a backbone to fine-tune, cut after `last_layer`, and the record of where it came from."""
     name = _expanded(source)
     if name.endswith(".onnx"):
-        raise DvpfError(
-            f"{name}: an ONNX model cannot be fine-tuned. Run `dvpf embed` with it, and train on the vectors."
-        )
+        remedy = "Run `dvpf embed` with it, and train on the vectors."
+        raise DvpfError(f"{name}: an ONNX model cannot be fine-tuned. {remedy}")
     whole = _open(name)[0]
     size = list(image_size) if image_size and whole.config.family == "timm" else whole.config.image_size
+    settings = whole.config.settings() | {"last_layer": last_layer, "image_size": size}
     try:
-        cut = Backbone(
-            BackboneConfig(**{**whole.config.settings(), "last_layer": last_layer, "image_size": size})
-        ).eval()
+        cut = Backbone(BackboneConfig(**settings)).eval()
         _copy_weights(whole.trunk.network, cut.trunk.network)
         with torch.no_grad():
             cut.config.output_dim = cut(torch.zeros(1, 3, *size)).shape[1]
@@ -137,8 +131,8 @@ def load_embedder(source: BackboneLike, pixels: Pixels | None = None) -> Embedde
     return _torch_embedder(name, *_open(name, pixels), pixels)
 
 
-def _with_pixels(name: str, backbone: Backbone, asked: Pixels) -> tuple[Backbone, BackboneRecord]:
-    """The flags overrule the backbone's own pixels. Those that change nothing leave its fingerprint as it is."""
+def _torch_embedder(name: str, backbone: Backbone, crop_share: float, asked: Pixels) -> Embedder:
+    """Wrap a network. Pixels that are asked for overrule its own, and change its fingerprint only if they differ."""
     if asked.layout == "nhwc":
         raise DvpfError(f"{name} takes its channels first. --layout is for ONNX models and functions.")
     own = cast(BackboneConfig, backbone.config)
@@ -151,61 +145,48 @@ def _with_pixels(name: str, backbone: Backbone, asked: Pixels) -> tuple[Backbone
     record = _describe(name, backbone, str(asked.range) if is_rescaled else "")
     if asked != Pixels():
         record["pixels"] = asked.record()  # so that `export` and `verify` feed it alike
-    return backbone, record
-
-
-def _torch_embedder(name: str, backbone: Backbone, crop_share: float, pixels: Pixels) -> Embedder:
-    backbone, record = _with_pixels(name, backbone, pixels)
     device = process_device()
     torch.nn.Module.to(backbone, device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(pixels: np.ndarray) -> np.ndarray:
+    def forward(crops: np.ndarray) -> np.ndarray:
         with torch.inference_mode():
-            return np.asarray(backbone(torch.from_numpy(pixels).to(device)).cpu())
+            return np.asarray(backbone(torch.from_numpy(crops).to(device)).cpu())
 
     height, width = backbone.config.image_size
-    return Embedder(forward, (height, width), backbone.config.family != "timm", record, crop_share, source=backbone)
+    return Embedder(forward, (height, width), own.family != "timm", record, crop_share, source=backbone)
 
 
-def _as_trained(trained: BackboneRecord, source: BackboneLike) -> Embedder | None:
-    """None if it is another backbone."""
+def _as_trained(trained: BackboneRecord, source: BackboneLike) -> Embedder:
+    """Load the backbone with the pixels that it had for the funnel, which fits no other vectors."""
     stored = trained.get("pixels")
     pixels = Pixels.parse(stored["range"], stored["channel_order"], stored["layout"]) if stored else None
     embedder = load_embedder(source, pixels)
     if is_same_backbone(trained, embedder.record):
         return embedder
-    if stored or not isinstance(embedder.source, Backbone):
-        return None
-    # Earlier releases took MagFace for ArcFace, and a funnel fits only the vectors that it was trained on.
-    embedder = load_embedder(source, USUAL_PIXELS)
-    if not is_same_backbone(trained, embedder.record):
-        return None
-    warn(
-        f"The funnel was trained behind {trained['name']} with RGB from -1 to 1, so it gets those again. They are not "
-        "the pixels that it was made for: embed and train again for its full accuracy."
-    )
-    return embedder
+    if not stored and isinstance(embedder.source, Backbone):
+        embedder = load_embedder(source, Pixels(**UNRECORDED_PIXELS))
+        if is_same_backbone(trained, embedder.record):
+            warn(
+                f"The funnel was trained behind {trained['name']} with RGB from -1 to 1, so it gets those again. They "
+                "are not the pixels that it was made for: embed and train again for its full accuracy."
+            )
+            return embedder
+    name = getattr(source, "__name__", type(source).__name__) if callable(source) else Path(source).name
+    problem = f"The funnel was trained behind {trained['name']}, and would hide nothing behind {name}"
+    raise DvpfError(f"{problem}. Give that backbone.")
 
 
 def embedder_for(funnel: FunnelBase, source: BackboneLike) -> Embedder:
-    """The backbone, run as it was for the funnel's training rows. Another backbone is refused."""
+    """Return the backbone, run as it was for the funnel's training rows. Another backbone is refused."""
     trained = cast(BackboneRecord, (funnel.config.provenance or {}).get("backbone") or {})
     return embedder_behind(trained, funnel.input_shape, source)
 
 
 def embedder_behind(trained: BackboneRecord, input_shape: tuple[int, ...], source: BackboneLike) -> Embedder:
-    """The same for an exported funnel, from the record of the backbone that it was `trained` behind."""
+    """Do as `embedder_for`, from the record of the backbone that an exported funnel was `trained` behind."""
     embedder = _as_trained(trained, source)
-    if embedder is None:
-        name = getattr(source, "__name__", type(source).__name__) if callable(source) else Path(source).name
-        raise DvpfError(
-            f"The funnel was trained behind {trained['name']}, and would hide nothing behind "
-            f"{name}. Give that backbone."
-        )
     width = embedder.forward(np.zeros((1, 3, *embedder.image_size), np.uint8)).shape[1]
     if input_shape != (width,):
-        raise DvpfError(
-            f"{embedder.record['name']} gives vectors of width {width}, and the funnel takes "
-            f"{input_shape}. Give the backbone that it was trained behind."
-        )
+        problem = f"{embedder.record['name']} gives vectors of width {width}, and the funnel takes {input_shape}"
+        raise DvpfError(f"{problem}. Give the backbone that it was trained behind.")
     return embedder.with_options(mirror=bool(trained.get("mirror")), keep_length=bool(trained.get("keep_length")))

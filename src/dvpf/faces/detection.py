@@ -40,18 +40,17 @@ class Face:
         return float(self.box[2] * self.box[3])
 
     def overlaps(self, other: "Face") -> bool:
-        sides = np.minimum(self.box[:2] + self.box[2:], other.box[:2] + other.box[2:]) - np.maximum(
-            self.box[:2], other.box[:2]
-        )
+        far_corner = np.minimum(self.box[:2] + self.box[2:], other.box[:2] + other.box[2:])
+        sides = far_corner - np.maximum(self.box[:2], other.box[:2])
         return bool(sides.clip(0).prod() > _SAME_FACE_OVERLAP * min(self.area, other.area))
 
     def prominence(self, image: Image.Image) -> float:
-        """Large and near the middle."""
+        """Return a score that is high for a large face near the middle."""
         return self.area - 2 * float(np.square(self.box[:2] + self.box[2:] / 2 - np.array(image.size) / 2).sum())
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Detections:
     image: Image.Image  # upright
     faces: list[Face]
     turn: int = 0  # degrees anticlockwise from the photo as it is stored
@@ -96,22 +95,19 @@ class Detector:
             cv2.utils.logging.setLogLevel(level)
 
     def _detect(self, image: Image.Image, region: tuple[int, int, int, int], scale: float) -> list[Face]:
-        """In a region, which may reach beyond the image, at a scale. Results are in the image's own pixels."""
+        """Detect in a region, which may reach beyond the image, at a scale. Results are in the image's own pixels."""
         part = image.crop(region)
         small = part.resize((max(round(part.width * scale), 1), max(round(part.height * scale), 1)), reducing_gap=2)
         self._yunet.setInputSize(small.size)
         found = self._yunet.detect(np.ascontiguousarray(np.asarray(small)[..., ::-1]))[1]
         factor = np.array(part.size) / small.size
         corner = np.array(region[:2])
-        return [
-            Face(
-                np.concatenate([row[:2] * factor + corner, row[2:4] * factor]),
-                row[4:14].reshape(5, 2) * factor + corner,
-                float(row[14]),
-            )
-            for row in (() if found is None else found)
-            if np.isfinite(row).all() and row[2:4].min() > 1
-        ]
+        faces = []
+        for row in () if found is None else found:
+            if np.isfinite(row).all() and row[2:4].min() > 1:
+                box = np.concatenate([row[:2] * factor + corner, row[2:4] * factor])
+                faces.append(Face(box, row[4:14].reshape(5, 2) * factor + corner, float(row[14])))
+        return faces
 
     def _candidates(self, image: Image.Image) -> list[Face]:
         longest = max(image.size)
@@ -122,9 +118,8 @@ class Detector:
             side //= _SIZE_STEP
         scale = min(_COARSEST_SIDE / longest, 1)
         border = max(round(_BORDER_SHARE * longest), 32)
-        return _distinct(
-            [*faces, *self._detect(image, (-border, -border, image.width + border, image.height + border), scale)]
-        )
+        faces += self._detect(image, (-border, -border, image.width + border, image.height + border), scale)
+        return _distinct(faces)
 
     def _close_up(self, image: Image.Image, face: Face) -> Face:
         """Look again from the full-resolution photo, so that landmarks do not depend on how large the frame is."""
@@ -134,30 +129,30 @@ class Detector:
         return best if best.score >= _LEAST_SCORE else face
 
     def __call__(self, image: Image.Image) -> list[Face]:
-        """Every face, the largest first."""
+        """Return every face, the largest first."""
         faces = _distinct([self._close_up(image, face) for face in self._candidates(image)])
         return sorted((face for face in faces if face.score >= _LEAST_SCORE), key=lambda face: -face.area)
 
-    def _is_upright(self, sighting: Sighting) -> bool:
-        """A quick look at the best face alone, which spares most photos three more searches."""
-        if not _FAIR_SCORE <= sighting.score < _SURELY_UPRIGHT:
-            return sighting.score >= _SURELY_UPRIGHT
-        face = max(sighting.faces, key=lambda face: face.score)
-        patch = sighting.image.crop(_surroundings(face))
+    def _is_upright(self, detections: Detections) -> bool:
+        """Judge by a quick look at the best face alone, which spares most photos three more searches."""
+        if not _FAIR_SCORE <= detections.score < _SURELY_UPRIGHT:
+            return detections.score >= _SURELY_UPRIGHT
+        face = max(detections.faces, key=lambda face: face.score)
+        patch = detections.image.crop(_surroundings(face))
         scale = _CLOSE_UP_FACE / face.box[2:].max()
         turned = (patch.transpose(turn) for turn in _TURNS.values())
         scores = (rival.score for one in turned for rival in self._detect(one, (0, 0, *one.size), scale))
         return all(score < face.score - _CLOSE_SCORES for score in scores)
 
-    def upright(self, image: Image.Image) -> Sighting | None:
-        """The faces, with the photo turned the way in which they are clearest. None if that way is in doubt."""
-        as_stored = Sighting(image, self(image))
+    def upright(self, image: Image.Image) -> Detections | None:
+        """Return the faces, with the photo turned the way in which they are clearest, or None if that is in doubt."""
+        as_stored = Detections(image, self(image))
         if self._is_upright(as_stored):
             return as_stored
-        sightings = [as_stored]
+        turns = [as_stored]
         for degrees, turn in _TURNS.items():
             turned = image.transpose(turn)
-            sightings.append(Sighting(turned, self(turned), degrees))
-        best, second, *_ = sorted(sightings, key=lambda one: -one.score)
+            turns.append(Detections(turned, self(turned), degrees))
+        best, second, *_ = sorted(turns, key=lambda one: -one.score)
         has_clear_lead = best.score >= _FAIR_SCORE and best.score - second.score >= _CLEAR_LEAD
         return best if best is as_stored or best.score >= _CLEAR_SCORE or has_clear_lead else None

@@ -3,9 +3,10 @@
 import hashlib
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -30,35 +31,33 @@ class Pixels:
     layout: str | None = None
 
     @classmethod
-    def parse(
-        cls, pixel_range: str | Sequence[float] | None, channel_order: str | None, layout: str | None
-    ) -> "Pixels":
+    def parse(cls, pixel_range: str | Sequence[float] | None, channel_order: str | None, layout: str | None) -> Self:
         if channel_order not in (None, "rgb", "bgr") or layout not in (None, "nchw", "nhwc"):
             raise DvpfError("--channel-order is rgb or bgr, and --layout is nchw or nhwc.")
         if pixel_range is None:
             return cls(None, channel_order, layout)
-        try:
+        with suppress(TypeError, ValueError):
             low, high = map(float, pixel_range.split(",") if isinstance(pixel_range, str) else pixel_range)
-        except (TypeError, ValueError):
-            low = high = 0.0
-        if not -np.inf < low < high < np.inf:
-            raise DvpfError(
-                f"--pixel-range is the value of black and of white, such as 0,255 or -1,1; not {pixel_range!r}."
-            )
-        return cls((low, high), channel_order, layout)
+            if -np.inf < low < high < np.inf:
+                return cls((low, high), channel_order, layout)
+        meaning = "the value of black and of white, such as 0,255 or -1,1"
+        raise DvpfError(f"--pixel-range is {meaning}; not {pixel_range!r}.")
+
+    def record(self) -> PixelRecord:
+        return PixelRecord(range=self.range, channel_order=self.channel_order, layout=self.layout)
 
     def otherwise(self, found: "Pixels") -> "Pixels":
         return replace(found, **{name: value for name, value in vars(self).items() if value is not None})
 
     def convert(self, crops: np.ndarray) -> np.ndarray:
-        """From uint8 RGB [n, 3, height, width]."""
+        """Convert from uint8 RGB [n, 3, height, width]."""
         low, high = self.range or (-1, 1)
         x = crops[:, ::-1] if self.channel_order == "bgr" else crops
         x = x.transpose(0, 2, 3, 1) if self.layout == "nhwc" else x
         return np.ascontiguousarray(x, np.float32) * np.float32((high - low) / 255) + np.float32(low)
 
     def set_in(self, config: BackboneConfig) -> BackboneConfig:
-        """A copy of the config, whose network gets these pixels."""
+        """Return a copy of the config, whose network gets these pixels."""
         settings = config.settings()
         settings["channel_order"] = self.channel_order or config.channel_order
         if self.range is not None:
@@ -66,11 +65,8 @@ class Pixels:
             settings |= {"mean": [-low / (high - low)] * 3, "std": [1 / (high - low)] * 3}
         return BackboneConfig(**settings)
 
-    def record(self) -> PixelRecord:
-        return PixelRecord(range=self.range, channel_order=self.channel_order, layout=self.layout)
-
     def fingerprint_with(self, fingerprint: str) -> str:
-        """Other pixels give other vectors. The usual ones leave the weights' fingerprint as it is."""
+        """Return the weights' fingerprint, changed unless the pixels are the usual ones, as the vectors are."""
         settings = self.range, self.channel_order
         if settings == (USUAL_PIXELS.range, USUAL_PIXELS.channel_order):
             return fingerprint
@@ -82,7 +78,7 @@ USUAL_PIXELS = Pixels((-1.0, 1.0), "rgb", "nchw")
 
 @dataclass(frozen=True)
 class Embedder:
-    """uint8 RGB [n, 3, *image_size] -> float32 [n, width]"""
+    """A backbone as a function from uint8 RGB [n, 3, *image_size] to float32 [n, width]."""
 
     forward: Callable[[np.ndarray], np.ndarray]
     image_size: tuple[int, int]
@@ -93,7 +89,7 @@ class Embedder:
     source: torch.nn.Module | Path | None = None  # to export: a network that takes RGB from 0 to 1, or an ONNX file
 
     def with_options(self, *, mirror: bool, keep_length: bool) -> "Embedder":
-        """The record names an option only if it is on."""
+        """Return the embedder with the options that are on added to its record."""
         record = self.record.copy()
         if mirror:
             record["mirror"] = True
@@ -103,7 +99,7 @@ class Embedder:
 
 
 def describe_backbone(name: str, fingerprint: str | None, architecture: str | None) -> BackboneRecord:
-    """Weights do not show which loss or data trained them, so those are recorded only if the name says."""
+    """Return a backbone's record. It has a loss or a training set only if the name gives one: weights do not."""
     path = Path(name)
     telling = f"{path.parent.name}/{path.name}" if path.stem in ("backbone", "model") else path.name
     losses = {found.lower() for found in _LOSSES.findall(telling)}
@@ -118,7 +114,7 @@ def describe_backbone(name: str, fingerprint: str | None, architecture: str | No
 
 
 def from_callable(function: Callable[[Any], Any], asked: Pixels) -> Embedder:
-    """A torch module is given a tensor, and any other function an array."""
+    """Wrap a torch module, which is given a tensor, or any other function, which is given an array."""
     pixels = asked.otherwise(USUAL_PIXELS)
     name = getattr(function, "__name__", type(function).__name__)
     module = function if isinstance(function, torch.nn.Module) else None
@@ -133,21 +129,15 @@ def from_callable(function: Callable[[Any], Any], asked: Pixels) -> Embedder:
         found = found[0] if isinstance(found, tuple) else found  # AdaFace also returns the lengths
         vectors = np.asarray(found.detach().float().cpu() if isinstance(found, torch.Tensor) else found, np.float32)
         if vectors.ndim < 2 or len(vectors) != len(x):
-            raise DvpfError(
-                f"The backbone {name} gave shape {vectors.shape} for {len(x)} images. Return one vector for each."
-            )
+            remedy = "Return one vector for each."
+            raise DvpfError(f"The backbone {name} gave shape {vectors.shape} for {len(x)} images. {remedy}")
         return vectors.reshape(len(x), -1)
 
     fingerprint = None
     if module is not None:
-        weights = {
-            key: v for key, v in module.state_dict().items() if isinstance(v, torch.Tensor) and not v.is_quantized
-        }
+        state = module.state_dict()
+        weights = {key: v for key, v in state.items() if isinstance(v, torch.Tensor) and not v.is_quantized}
         fingerprint = pixels.fingerprint_with(checksum_of(weights)[:16])
-    return Embedder(
-        forward,
-        (TEMPLATE_SIDE, TEMPLATE_SIDE),
-        True,
-        {**describe_backbone(name, fingerprint, None), "pixels": pixels.record()},
-        pixels=pixels,
-    )
+    record = describe_backbone(name, fingerprint, None)
+    record["pixels"] = pixels.record()
+    return Embedder(forward, (TEMPLATE_SIDE, TEMPLATE_SIDE), is_for_faces=True, record=record, pixels=pixels)

@@ -11,7 +11,7 @@ from dvpf.data.labels import FACE_COLUMNS
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.alignment import align, center_crop
-from dvpf.faces.detection import Detector, Sighting
+from dvpf.faces.detection import Detections, Detector
 from dvpf.faces.embedder import Embedder
 from dvpf.models.pictures import to_pixels
 from dvpf.statistics.comparison import unit
@@ -44,23 +44,22 @@ class Cropper:
         if self.faces not in _CHOICES:
             raise DvpfError(f"--faces is one of {listing(_CHOICES)}, not {self.faces!r}.")
 
-    def _detected(self, sighting: Sighting | None) -> list[Crop] | str:
-        if sighting is None:
+    def _detected(self, detections: Detections | None) -> list[Crop] | str:
+        if detections is None:
             return "the face may be rotated, and which way is up is not clear"
-        image = sighting.image
-        found = sighting.faces
+        image = detections.image
+        found = detections.faces
         if not found or (len(found) > 1 and self.faces == "skip"):
             return f"{len(found)} faces found" if found else "no face found"
         chosen = found if self.faces == "all" else found[:1]
         if self.faces == "central":
             chosen = [max(found, key=lambda face: face.prominence(image))]
-        return [
-            Crop(to_pixels(align(image, face.landmarks, self.size)), (*face.box, face.score, sighting.turn, len(found)))
-            for face in chosen
-        ]
+        crops = [to_pixels(align(image, face.landmarks, self.size)) for face in chosen]
+        facts = [(*face.box, face.score, detections.turn, len(found)) for face in chosen]
+        return list(map(Crop, crops, facts))
 
     def __call__(self, ref: ImageRef, row: int) -> list[Crop] | str:
-        """The photo's crops, or why there is none."""
+        """Return the photo's crops, or why there is none."""
         try:
             image = decode(ref)
         except UnreadableImageError as error:
@@ -68,7 +67,7 @@ class Cropper:
         if self.landmarks is not None and np.ptp(self.landmarks[row], axis=0).max() > 1:  # not so for NaN
             return [Crop(to_pixels(align(image, self.landmarks[row], self.size)))]
         if self.landmarks is not None or self.detector is not None:
-            return self._detected(self.detector.upright(image) if self.detector else Sighting(image, []))
+            return self._detected(self.detector.upright(image) if self.detector else Detections(image, []))
         if self.expects_faces and image.size != self.size[::-1] and not self._has_warned:
             self._has_warned = True
             warn(
@@ -87,18 +86,16 @@ class Embedded:
 
 
 def chunks_of(table: Table) -> Iterator[tuple[int, list[ImageRef]]]:
-    """(first row, images)"""
+    """Yield the images in chunks, each after the number of its first row."""
     if table.images is None:
         raise DvpfError(f"{table.name} holds no images. Give an image folder, or a table with an 'image' column.")
     refs = table.images()
-    start = 0
-    while chunk := list(islice(refs, CHUNK_IMAGES)):
-        yield start, chunk
-        start += len(chunk)
+    for start in range(0, len(table), CHUNK_IMAGES):
+        yield start, list(islice(refs, CHUNK_IMAGES))
 
 
 def embed_crops(embedder: Embedder, crops: np.ndarray) -> np.ndarray:
-    """With the record's `mirror`, each crop's vector is averaged with its mirror image's."""
+    """Return the crops' vectors. With the record's `mirror`, each is averaged with its mirror image's."""
     vectors = embedder.forward(crops).astype(np.float32)
     if embedder.record.get("mirror"):
         vectors = (vectors + embedder.forward(crops[..., ::-1].copy())) / 2

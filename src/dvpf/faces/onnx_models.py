@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dvpf.data.refusals import refusing
 from dvpf.data.stamps import BackboneRecord, file_digest
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.alignment import TEMPLATE_SIDE
@@ -21,10 +22,11 @@ NUMBER_TYPES = {
     "tensor(uint8)": np.uint8,
 }
 _ERRORS_ONLY = 3
+_RUNTIME_ERROR = Exception  # ONNX Runtime's errors have no other base
 
 
 def read_model(path: Path) -> Any:
-    """Without the weights that some files list as inputs, and the unused inputs that quantising them leaves."""
+    """Load a model without the weights that some files list as inputs, or the unused inputs that quantising leaves."""
     import onnx
 
     model = onnx.load(path)
@@ -46,7 +48,7 @@ def open_session(model: Any) -> Any:
 
 
 def _opening_arithmetic(graph: Any, entry: str) -> dict[str, float | None]:
-    """What is done to the pixels before the first layer, each with its constant's size if that is known."""
+    """Return what is done to the pixels before the first layer, each with its constant's size if that is known."""
     from onnx import numpy_helper
 
     constants = {tensor.name: tensor for tensor in graph.initializer}
@@ -57,20 +59,17 @@ def _opening_arithmetic(graph: Any, entry: str) -> dict[str, float | None]:
         if node is None or node.op_type in ("Conv", "Gemm", "MatMul", "QLinearConv", "ConvInteger"):
             break
         tensor = next((constants[name] for name in node.input if name in constants and constants[name].data_type), None)
-        found.setdefault(
-            node.op_type, None if tensor is None else float(np.abs(numpy_helper.to_array(tensor)).max(initial=0))
-        )
+        size = None if tensor is None else float(np.abs(numpy_helper.to_array(tensor)).max(initial=0))
+        found.setdefault(node.op_type, size)
         entry = node.output[0]
     return found
 
 
 def _pixel_range(graph: Any, entry: str) -> tuple[float, float]:
-    """As in InsightFace, a graph that opens with Sub and Mul scales its own pixels. Its constants say from what."""
+    """Return the range that the graph takes. As in InsightFace, one that opens with Sub and Mul scales its pixels."""
     steps = _opening_arithmetic(graph, entry)
     subtracts = steps.get("Sub")
-    divides = steps.get("Div")
-    multiplies = steps.get("Mul")
-    if (subtracts or 0) > 2 or (divides or 0) > 2 or (multiplies or 1) < 0.1:
+    if (subtracts or 0) > 2 or (steps.get("Div") or 0) > 2 or (steps.get("Mul") or 1) < 0.1:
         return 0.0, 255.0
     if "Sub" in steps and steps.keys() & {"Mul", "Div"}:
         return (0.0, 255.0) if subtracts is None else (0.0, 1.0)
@@ -78,7 +77,7 @@ def _pixel_range(graph: Any, entry: str) -> tuple[float, float]:
 
 
 def _side_files(part: Any) -> Iterator[str]:
-    """Tensors may lie at any depth of a model: in its graph, in a node, or in a node's own graph."""
+    """Yield the files that hold tensors, which may lie in a model's graph, in a node, or in a node's own graph."""
     if hasattr(part, "external_data"):
         yield from (entry.value for entry in part.external_data if entry.key == "location")
         return
@@ -102,41 +101,29 @@ def _describe(path: Path, pixels: Pixels) -> BackboneRecord:
 
 
 def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
-    try:
+    remedy = "Export it again, or copy its side files with it."
+    with refusing(f"{path} is not an ONNX model with one image input", remedy, _RUNTIME_ERROR):
         model = read_model(path)
         session = open_session(model)
         (entry,) = session.get_inputs()
         batch, *sides = entry.shape
         number_type = NUMBER_TYPES[entry.type]
-    except Exception as error:  # onnxruntime's errors derive from Exception directly
-        raise DvpfError(
-            f"{path} is not an ONNX model with one image input ({str(error)[:200]}). Export it again, or copy its "
-            "side files with it."
-        ) from error
     is_channels_last = len(sides) == 3 and sides[2] == 3 and sides[0] != 3
     inferred = (0.0, 255.0) if number_type is np.uint8 else _pixel_range(model.graph, entry.name)
     pixels = asked.otherwise(Pixels(inferred, "rgb", "nhwc" if is_channels_last else "nchw"))
     channels = sides.pop(-1 if pixels.layout == "nhwc" else 0) if len(sides) == 3 else 0
     if isinstance(channels, int) and channels != 3:
-        raise DvpfError(
-            f"{path} takes {entry.shape}, which is not three colour channels as {pixels.layout}. Check --layout."
-        )
+        problem = f"{path} takes {entry.shape}, which is not three colour channels as {pixels.layout}"
+        raise DvpfError(f"{problem}. Check --layout.")
 
     def forward(crops: np.ndarray) -> np.ndarray:
         x = pixels.convert(crops).astype(number_type)
         size = batch if isinstance(batch, int) and batch > 0 else len(x)
         padded = np.concatenate([x, np.zeros((-len(x) % size, *x.shape[1:]), x.dtype)])
-        try:
-            parts = [
-                session.run(None, {entry.name: part})[0].reshape(size, -1)
-                for part in np.split(padded, len(padded) // size)
-            ]
-        except Exception as error:  # as above
-            raise DvpfError(
-                f"{path} failed on crops of shape {x.shape[1:]} ({str(error)[:200]}). Check that it is a face "
-                "recognition model, and --layout."
-            ) from error
-        return np.concatenate(parts)[: len(x)]
+        remedy = "Check that it is a face recognition model, and --layout."
+        with refusing(f"{path} failed on crops of shape {x.shape[1:]}", remedy, _RUNTIME_ERROR):
+            parts = (session.run(None, {entry.name: part})[0] for part in np.split(padded, len(padded) // size))
+            return np.concatenate([part.reshape(size, -1) for part in parts])[: len(x)]
 
     height, width = (side if isinstance(side, int) and side > 0 else TEMPLATE_SIDE for side in sides)
     record = _describe(path, pixels)
@@ -145,4 +132,4 @@ def onnx_embedder(path: Path, asked: Pixels) -> Embedder:
             f"{path.name} gets RGB from -1 to 1, and MagFace was trained on BGR from 0 to 1. Unless the graph converts "
             "them, pass --pixel-range 0,1 --channel-order bgr."
         )
-    return Embedder(forward, (height, width), True, record, pixels=pixels, source=path)
+    return Embedder(forward, (height, width), is_for_faces=True, record=record, pixels=pixels, source=path)

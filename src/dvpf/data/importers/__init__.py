@@ -1,1 +1,1 @@
-"""Files in and out, one module per family of formats. Labels, joins and splits are built on these."""
+"""One module for each format or family of formats. `text`, `vectors` and `packed` hold what they share."""

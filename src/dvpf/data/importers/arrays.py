@@ -1,4 +1,4 @@
-"""Tables from arrays in memory."""
+"""Arrays in memory and in `.npy`, `.npz` and safetensors files, and the rules for any file of named arrays."""
 
 import json
 import math
@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -25,18 +26,18 @@ from dvpf.data.importers.vectors import (
     Choice,
     as_matrix,
     check_width,
-    refusing_strays,
+    find_id_columns,
+    refusing_id_columns,
     seems_transposed,
-    stray_positions,
-    with_every_number,
 )
-from dvpf.data.names import key_column_name, names_a_split, names_vectors, numbers_coordinates
+from dvpf.data.names import are_coordinate_names, key_column_name, names_a_split, names_vectors
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
 from dvpf.errors import DvpfError, listing
 from dvpf_gallery.limits import MAX_UNPACKED_BYTES
 
-AS_GIVEN = Choice(None, frozenset({"all"}))
+_AS_GIVEN = Choice().keeping_all()
+
 Index = tuple[slice, ...]
 TEXT_COLUMNS_KEY = "dvpf_columns"  # safetensors holds only numbers, so text columns go in its metadata
 _DAMAGE = (OSError, ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
@@ -68,32 +69,27 @@ def image_table(name: str, pixels: np.ndarray) -> Table:
 
 
 def matrix_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """[rows, width] if only axes of length 1 stand in the way, as when answers to single inputs are stacked."""
+    """Return [rows, width] if only axes of length 1 stand in the way, as when single answers are stacked."""
     inner = [size for size in shape[1:] if size != 1]
     if len(shape) > 2 and len(inner) <= 1:
         return (shape[0], *(inner or [1]))
     return shape[1:] if len(shape) == 3 and shape[0] == 1 else shape
 
 
-def vector_table(
-    name: str, shape: tuple[int, ...], read: Callable[[int, int], np.ndarray], choice: Choice = AS_GIVEN
-) -> Table:
-    """`read` gives the rows from a start to a stop."""
+def vector_table(name: str, shape: tuple[int, ...], read: Callable[[slice], np.ndarray], choice: Choice) -> Table:
+    """Return a table that streams a matrix, of which `read` gives any rows."""
     check_width(shape[1], name)
-    starts = range(0, shape[0], CHUNK_ROWS)
+    spans = [slice(start, min(start + CHUNK_ROWS, shape[0])) for start in range(0, shape[0], CHUNK_ROWS)]
     names = [f"column_{n + 1}" for n in range(shape[1])]
 
-    def stored() -> Iterator[np.ndarray]:
-        return (read(start, min(start + CHUNK_ROWS, shape[0])) for start in starts)
-
     def matrices() -> Iterator[np.ndarray]:
-        return (as_matrix(chunk, place_in(name, start=start)) for start, chunk in zip(starts, stored(), strict=True))
+        return (as_matrix(read(span), place_in(name, start=span.start)) for span in spans)
 
-    if not (strays := stray_positions(matrices()) if choice.sets_strays_aside else []):
-        return Table(name, shape[0], {}, vectors=lambda: refusing_strays(matrices(), name, names, choice))
-    labels = np.concatenate([chunk[:, strays] for chunk in stored()]).astype(np.float64)
-    table = Table(name, shape[0], {}, vectors=lambda: (np.delete(matrix, strays, 1) for matrix in matrices()))
-    return with_columns(table, {names[n]: values for n, values in zip(strays, labels.T, strict=True)})
+    if not (ids := find_id_columns(matrices()) if choice.sets_ids_aside else []):
+        return Table(name, shape[0], {}, vectors=lambda: refusing_id_columns(matrices(), name, names, choice))
+    labels = np.concatenate([read(span)[:, ids] for span in spans]).astype(np.float64)
+    table = Table(name, shape[0], {}, vectors=lambda: (np.delete(matrix, ids, 1) for matrix in matrices()))
+    return with_columns(table, {names[n]: values for n, values in zip(ids, labels.T, strict=True)})
 
 
 def from_array(name: str, values: Any) -> Table:
@@ -103,19 +99,7 @@ def from_array(name: str, values: Any) -> Table:
         return image_table(name, array)
     if array.ndim != 2 or not len(array) or array.dtype.kind not in "fiub":
         raise DvpfError(f"{name} holds an array of shape {array.shape}. Give numbers of shape [rows, width].")
-    return vector_table(name, array.shape, lambda start, stop: array[start:stop])
-
-
-def _feature_key(name: str, ranks: Mapping[str, int], choice: Choice) -> str:
-    found = choice.among(list(ranks))
-    if not found and not choice.name:
-        found = Choice("image").among(list(ranks)) or [key for key, rank in ranks.items() if rank > 1]
-    if len(found) > 1:
-        raise DvpfError(f"{name} holds several sets of vectors: {listing(found)}. Name one with --column.")
-    if not found:
-        wanted = choice.name or "embedding"
-        raise DvpfError(f"{name} has no array {wanted!r}. It holds {listing(ranks)}; name one with --column.")
-    return found[0]
+    return vector_table(name, array.shape, lambda rows: array[rows], _AS_GIVEN)
 
 
 def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
@@ -128,18 +112,33 @@ def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
     return replace(table, columns={**table.columns, **added})
 
 
-def from_arrays(name: str, arrays: Mapping[str, Any], column: str | None) -> Table:
+def label_table(name: str, columns: Mapping[str, Any]) -> Table:
+    if not columns or any(getattr(values, "ndim", 1) != 1 for values in columns.values()):
+        raise DvpfError("Labels must be one-dimensional: one class per row, not one-hot.")
+    return with_columns(Table(name, len(next(iter(columns.values()))), {}), columns)
+
+
+def from_arrays(name: str, arrays: Mapping[str, Any], choice: Choice) -> Table:
+    """Read a mapping of columns in memory."""
     ranks = {key: 1 + np.ndim(unwrap_vector(next(iter(v), 0))) if np.iterable(v) else 0 for key, v in arrays.items()}
-    key = _feature_key(name, ranks, Choice.of(column))
+    found = choice.among(list(ranks))
+    if not found and not choice.name:
+        found = Choice("image").among(list(ranks)) or [key for key, rank in ranks.items() if rank > 1]
+    if len(found) > 1:
+        raise DvpfError(f"{name} holds several sets of vectors: {listing(found)}. Name one with --column.")
+    if not found:
+        wanted = choice.name or "embedding"
+        raise DvpfError(f"{name} has no array {wanted!r}. It holds {listing(ranks)}; name one with --column.")
+    [key] = found
     if ranks[key] == 1 and is_packed(next(iter(arrays[key]), None)):
-        table = from_arrow(name, pa.table({key: as_column(arrays[key])}), column)
+        table = from_arrow(name, pa.table({key: as_column(arrays[key])}), choice)
     else:
         table = from_array(name, arrays[key])
     return with_columns(table, {k: v for k, v in arrays.items() if ranks[k] == 1 and k != key})
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class LazyArray:
     """An array that stays in its file until a part of it is read. Links may give one array several names."""
 
     shape: tuple[int, ...]
@@ -147,7 +146,7 @@ class Stored:
     read: Callable[[Index], np.ndarray]
 
     @classmethod
-    def of(cls, array: np.ndarray) -> "Stored":
+    def of(cls, array: np.ndarray) -> "LazyArray":
         return cls(array.shape, array.dtype, lambda index: array[index])
 
     @property
@@ -162,22 +161,21 @@ class Stored:
     def is_numbers(self) -> bool:
         return self.dtype.kind in "fiub" and self.size > 0
 
-    def transposed(self) -> "Stored":
+    def transposed(self) -> "LazyArray":
         def read(index: Index) -> np.ndarray:
             whole = (*index, *[slice(None)] * (len(self.shape) - len(index)))
             return self.read(whole[::-1]).T
 
-        return Stored(self.shape[::-1], self.dtype, read)
+        return LazyArray(self.shape[::-1], self.dtype, read)
 
 
-def _check_size(source: str, arrays: Mapping[str, Stored]) -> None:
+def _check_size(source: str, arrays: Mapping[str, LazyArray]) -> None:
     if sum(array.size * array.dtype.itemsize for array in arrays.values()) > MAX_UNPACKED_BYTES:
-        raise DvpfError(
-            f"{source}: {listing(arrays, 3)} unpack to over {MAX_UNPACKED_BYTES:,} bytes. Use Parquet, which streams."
-        )
+        remedy = "Use Parquet, which streams."
+        raise DvpfError(f"{source}: {listing(arrays, 3)} unpack to over {MAX_UNPACKED_BYTES:,} bytes. {remedy}")
 
 
-def matrix_table(source: str, array: Stored, choice: Choice) -> Table:
+def _matrix_table(source: str, array: LazyArray, choice: Choice) -> Table:
     array = array.transposed() if "columns" in choice.endings else array
     is_one_vector = array.rank == 1 and len(array.shape) == 1 and array.dtype.kind == "f"
     shape = (1, array.size) if is_one_vector else matrix_shape(array.shape)
@@ -188,14 +186,14 @@ def matrix_table(source: str, array: Stored, choice: Choice) -> Table:
         raise DvpfError(f"{source} holds an array of shape {array.shape}. Give numbers of shape [rows, width].")
     axis = array.shape.index(shape[0]) if shape[0] > 1 else 0
 
-    def read(start: int, stop: int) -> np.ndarray:
-        index = (*[slice(None)] * axis, slice(start, stop)) if shape[0] > 1 else ()
+    def read(rows: slice) -> np.ndarray:
+        index = (*[slice(None)] * axis, rows) if shape[0] > 1 else ()
         return np.asarray(array.read(index)).reshape(-1, shape[1])
 
     return vector_table(source, shape, read, choice)
 
 
-def _columns(source: str, arrays: Mapping[str, Stored]) -> dict[str, np.ndarray]:
+def _columns(source: str, arrays: Mapping[str, LazyArray]) -> dict[str, np.ndarray]:
     distinct = {(posixpath.basename(name), array): name for name, array in arrays.items()}
     arrays = {name: arrays[name] for name in distinct.values()}
     _check_size(source, arrays)
@@ -208,8 +206,8 @@ def _columns(source: str, arrays: Mapping[str, Stored]) -> dict[str, np.ndarray]
     return columns
 
 
-def _beside(arrays: Mapping[str, Stored], key: str, rows: int) -> dict[str, Stored]:
-    """The labels of one matrix. Arrays of another length, or in the group of another matrix, belong elsewhere."""
+def _beside(arrays: Mapping[str, LazyArray], key: str, rows: int) -> dict[str, LazyArray]:
+    """Return the labels of one matrix. Arrays of another length, or in another matrix's group, belong elsewhere."""
     own = {posixpath.dirname(name) for name, array in arrays.items() if array is arrays[key]}
     taken = {posixpath.dirname(name) for name, array in arrays.items() if array.rank > 1} - {"", *own}
     return {
@@ -219,7 +217,8 @@ def _beside(arrays: Mapping[str, Stored], key: str, rows: int) -> dict[str, Stor
     }
 
 
-def _by_name(source: str, arrays: Mapping[str, Stored]) -> Table:
+def _by_name(source: str, arrays: Mapping[str, LazyArray]) -> Table:
+    """Return a table of arrays that each belong to the person or file that they are named after."""
     _check_size(source, arrays)
     leaves = {posixpath.basename(name) for name in arrays}
     matrices = {name: np.atleast_2d(np.squeeze(array.read(()))) for name, array in arrays.items()}
@@ -228,13 +227,13 @@ def _by_name(source: str, arrays: Mapping[str, Stored]) -> Table:
         if matrix.shape[1:] != (width,):
             raise DvpfError(f"{source}: {name!r} has shape {arrays[name].shape}, others {width} numbers. Drop it.")
     keys = [posixpath.dirname(name) if len(leaves) == 1 < len(arrays) else name for name in arrays]
-    table = matrix_table(source, Stored.of(np.concatenate(list(matrices.values()))), AS_GIVEN)
+    table = _matrix_table(source, LazyArray.of(np.concatenate(list(matrices.values()))), _AS_GIVEN)
     return with_columns(table, {key_column_name(keys[0]): np.repeat(keys, [len(m) for m in matrices.values()])})
 
 
-def _are_by_name(arrays: Mapping[str, Stored]) -> bool:
+def _are_by_name(arrays: Mapping[str, LazyArray]) -> bool:
     names = list(arrays)
-    if len(names) < 2 or numbers_coordinates(names) or any(array.rank > 2 for array in arrays.values()):
+    if len(names) < 2 or are_coordinate_names(names) or any(array.rank > 2 for array in arrays.values()):
         return False
     if all(array.rank == 1 for array in arrays.values()):
         return True
@@ -246,14 +245,14 @@ def _are_by_name(arrays: Mapping[str, Stored]) -> bool:
     return differ and are_matrices and share_width and len(set(arrays.values())) > 2 and not name_sets
 
 
-def _alike(arrays: Mapping[str, Stored]) -> bool:
-    """Most are of one width, unlike a vector and its box."""
+def _alike(arrays: Mapping[str, LazyArray]) -> bool:
+    """Whether most are of one width, unlike a vector and its box."""
     widths = Counter(next(size for size in reversed(array.shape) if size != 1) for array in arrays.values())
     return max(widths.values()) > len(arrays) / 2
 
 
-def _candidates(source: str, arrays: Mapping[str, Stored], choice: Choice) -> dict[str, Stored]:
-    """One matrix, or the arrays that go by name, or else all that could hold the vectors."""
+def _candidates(source: str, arrays: Mapping[str, LazyArray], choice: Choice) -> dict[str, LazyArray]:
+    """Return one matrix, or the arrays that go by name, or else all that could hold the vectors."""
     numbers = {name: array for name, array in arrays.items() if array.is_numbers and array.rank}
     has_labels = any(array.rank and not array.is_numbers for array in arrays.values())
     named = choice.among(list(arrays)) or ([] if choice.name else Choice("image").among(list(arrays)))
@@ -275,8 +274,8 @@ def _candidates(source: str, arrays: Mapping[str, Stored], choice: Choice) -> di
     return usual or found
 
 
-def _oriented(source: str, arrays: Mapping[str, Stored], key: str, choice: Choice) -> Stored:
-    """MATLAB's users keep a vector in each row or in each column. Labels beside the matrix show which."""
+def _oriented(source: str, arrays: Mapping[str, LazyArray], key: str, choice: Choice) -> LazyArray:
+    """Return MATLAB's matrix with a vector in each row. Its users also keep them in columns, as the labels show."""
     array = arrays[key]
     if len(array.shape) != 2 or choice.endings & {"rows", "columns"}:
         return array
@@ -292,8 +291,12 @@ def _oriented(source: str, arrays: Mapping[str, Stored], key: str, choice: Choic
     return array
 
 
-def from_named(source: str, arrays: Mapping[str, Stored], column: str | None, *, from_matlab: bool = False) -> Table:
-    choice = Choice.of(column)
+def from_named(source: str, arrays: Mapping[str, LazyArray], choice: Choice, *, from_matlab: bool = False) -> Table:
+    """Read a file of named arrays: one matrix with its labels beside it, the vectors of each name, or labels alone."""
+    if choice.label_name:
+        if not (lists := {name: array for name, array in arrays.items() if array.rank == 1}):
+            raise DvpfError(f"{source} holds no list of labels. Give one class per row, not one-hot.")
+        return label_table(source, _columns(source, lists))
     found = _candidates(source, arrays, choice)
     if "names" in choice.endings or _are_by_name(found):
         return _by_name(source, found)
@@ -305,73 +308,65 @@ def from_named(source: str, arrays: Mapping[str, Stored], column: str | None, *,
     key = next(iter(found))
     if len(arrays) == 1 and arrays[key].rank == 1 and not (names_vectors(key) or re.fullmatch(r"arr_\d+", key)):
         return _by_name(source, found)
-    table = matrix_table(source, _oriented(source, arrays, key, choice) if from_matlab else arrays[key], choice)
+    table = _matrix_table(source, _oriented(source, arrays, key, choice) if from_matlab else arrays[key], choice)
     return with_columns(table, _columns(source, _beside(arrays, key, len(table))))
 
 
-def labels_in(source: str, arrays: Mapping[str, Stored]) -> dict[str, np.ndarray]:
-    lists = {name: array for name, array in arrays.items() if array.rank == 1}
-    if not lists:
-        raise DvpfError(f"{source} holds no list of labels. Give one class per row, not one-hot.")
-    return _columns(source, lists)
-
-
-def damaged(path: Path, error: Exception) -> DvpfError:
-    if "pickle" in str(error) or "Python objects" in str(error):
-        return DvpfError(
-            f"{path} is not a plain array. It may hold pickled objects, which could run code and are never "
-            "loaded. Save a rectangular float32 array with numpy.save."
-        )
-    return DvpfError(f"{path} is damaged or cut short ({error}). Copy or export it again.")
+@contextmanager
+def refusing_damage(path: Path, *causes: type[Exception]) -> Iterator[None]:
+    """Turn a library's error of these kinds into a refusal of the file of arrays."""
+    try:
+        yield
+    except DvpfError:
+        raise
+    except causes as error:
+        if "pickle" in str(error) or "Python objects" in str(error):
+            raise DvpfError(
+                f"{path} is not a plain array. It may hold pickled objects, which could run code and are never "
+                "loaded. Save a rectangular float32 array with numpy.save."
+            ) from error
+        raise DvpfError(f"{path} is damaged or cut short ({error}). Copy or export it again.") from error
 
 
 def map_npy(path: Path) -> np.ndarray:
-    try:
+    with refusing_damage(path, *_DAMAGE):
         array = np.load(path, mmap_mode="c", allow_pickle=False)
-    except _DAMAGE as error:
-        raise damaged(path, error) from error
     if not isinstance(array, np.ndarray):
         raise DvpfError(f"{path} is a zip archive, not one array. If NumPy wrote it, rename it to .npz.")
     return array
 
 
-def read_npy(path: Path, column: str | None) -> Table:
+def read_npy(path: Path, choice: Choice) -> Table:
     array = map_npy(path)
+    if choice.label_name:
+        return label_table(str(path), {choice.label_name: np.atleast_1d(array.squeeze())})
     if array.dtype.names:
-        return from_named(str(path), {name: Stored.of(array[name]) for name in array.dtype.names}, column)
+        return from_named(str(path), {name: LazyArray.of(array[name]) for name in array.dtype.names}, choice)
     # Mapped anew for each chunk, so that pages already read leave memory.
-    stored = Stored(array.shape, array.dtype, lambda index: map_npy(path)[index])
-    return matrix_table(str(path), stored, Choice.of(column))
+    return _matrix_table(str(path), LazyArray(array.shape, array.dtype, lambda index: map_npy(path)[index]), choice)
 
 
-def npz_arrays(path: Path) -> dict[str, Stored]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise DvpfError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Use .npy or Parquet.")
+def read_npz(path: Path, choice: Choice) -> Table:
+    with refusing_damage(path, *_DAMAGE, MemoryError, RuntimeError), zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise DvpfError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Use .npy or Parquet.")
         with np.load(path, allow_pickle=False) as loaded:
-            return {key: Stored.of(value) for key, value in loaded.items() if isinstance(value, np.ndarray)}
-    except DvpfError:
-        raise
-    except (*_DAMAGE, MemoryError, RuntimeError) as error:
-        raise damaged(path, error) from error
+            arrays = {key: LazyArray.of(value) for key, value in loaded.items() if isinstance(value, np.ndarray)}
+    return from_named(str(path), arrays, choice)
 
 
-def read_safetensors(path: Path, column: str | None) -> Table:
+def read_safetensors(path: Path, choice: Choice) -> Table:
     def read(name: str, index: Index) -> np.ndarray:
         with safe_open(path, "pt") as file:
             return to_numpy(file.get_slice(name)[index] if index else file.get_tensor(name), str(path))
 
     arrays = {}
-    try:
-        with safe_open(path, "pt") as file:
-            for name in list(file.keys()):
-                tensor = file.get_slice(name)
-                dtype = np.dtype(np.float32 if "F" in tensor.get_dtype() else np.int64)
-                arrays[name] = Stored(tuple(tensor.get_shape()), dtype, partial(read, name))
-            metadata = file.metadata() or {}
-    except (SafetensorError, OSError) as error:
-        raise damaged(path, error) from error
+    with refusing_damage(path, SafetensorError, OSError), safe_open(path, "pt") as file:
+        for name in list(file.keys()):
+            tensor = file.get_slice(name)
+            dtype = np.dtype(np.float32 if "F" in tensor.get_dtype() else np.int64)
+            arrays[name] = LazyArray(tuple(tensor.get_shape()), dtype, partial(read, name))
+        metadata = file.metadata() or {}
     stamp = decode_stamp(metadata.get(METADATA_KEY, "{}"), path)
-    table = replace(from_named(str(path), arrays, with_every_number(column) if stamp else column), stamp=stamp)
+    table = replace(from_named(str(path), arrays, choice.keeping_all() if stamp else choice), stamp=stamp)
     return with_columns(table, json.loads(metadata.get(TEXT_COLUMNS_KEY, "{}")))

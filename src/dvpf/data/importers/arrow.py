@@ -1,9 +1,11 @@
-"""Tables from everything that Arrow can hold: Parquet, Feather, `datasets` and data frames."""
+"""Parquet, Feather and data frames, and the scan of Arrow chunks by which every table of columns is read."""
 
 import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +23,23 @@ from dvpf.data.importers.vectors import (
     UNNAMED,
     WIDE,
     Choice,
-    Head,
+    find_id_columns,
     find_vector_columns,
     is_list,
     is_printed_vector,
-    refusing_strays,
-    stray_positions,
+    refusing_id_columns,
     to_matrix,
 )
 from dvpf.data.names import IMAGE_SUFFIXES, column_key, is_file_name, names_vectors
+from dvpf.data.refusals import refusing
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
-from dvpf.data.table import CHUNK_ROWS, Table, place_in
+from dvpf.data.table import CHUNK_ROWS, Table, place_in, with_spans
 from dvpf.errors import DvpfError, listing
 from dvpf_gallery.files import class_names
 from dvpf_gallery.limits import MAX_UNPACKED_BYTES
 
 Scan = Callable[[list[str], int], Iterator[pa.Table]]  # (columns, rows per chunk) -> chunks
+Lines = Sequence[int] | None  # where each row starts in a text file
 _IMAGES_PER_SCAN = 256
 _ROWS_TO_PROBE = 8
 _SHORTEST_PACKED = 32  # characters; longer runs of digits may be hexadecimal
@@ -52,7 +55,7 @@ def _plain(column: pa.ChunkedArray, classes: list[str] | None) -> pa.ChunkedArra
 
 
 def _on_disk(folder: Path, name: str) -> Path:
-    """Each part of the path may have its accents composed in the table and decomposed on the disk, or the reverse."""
+    """Return the path as the disk spells it. Each part may have its accents composed or decomposed."""
     if name.isascii():
         return folder / name
     for part in Path(name).parts:
@@ -78,14 +81,14 @@ def holds_vector(name: str, cell: object) -> bool:
     return names_vectors(name) and is_packed(cell)
 
 
-def _image_column(schema: pa.Schema, choice: Choice, first_cell: Callable[[str], Any]) -> str | None:
+def _image_column(schema: pa.Schema, choice: Choice, scan: Scan) -> str | None:
     keys = {column_key(name): name for name in schema.names}
     name = keys.get(column_key(choice.name or "image"))
     if name is None or choice.number_type or (choice.name is None and "embedding" in keys):
         return None
-    cell = first_cell(name)
+    cell = next(scan([name], 1))[0][0].as_py()
     is_path = isinstance(cell, str) and Path(cell).suffix.lower() in IMAGE_SUFFIXES
-    if is_path and choice.name is None and find_vector_columns(schema, choice, "The table"):
+    if is_path and choice.name is None and find_vector_columns(schema, choice, "The table", {}):
         return None  # file names beside numbered columns
     return name if is_path or (isinstance(cell, dict | bytes) and not holds_vector(name, cell)) else None
 
@@ -98,7 +101,7 @@ def _vector_columns(schema: pa.Schema, choice: Choice, source: str, scan: Scan) 
     head = {name: [cell for cell in cells if cell] for name, cells in first.items()}
     textual = [name for name in texts if any(holds_vector(name, cell) for cell in head[name])]
     widths = {name: max(map(_width, head.get(name, [])), default=0) for name in [*lists, *textual]}
-    names = find_vector_columns(schema, choice, source, Head(textual, widths))
+    names = find_vector_columns(schema, choice, source, widths)
     # pandas numbers a name or a class along with the coordinates beside it.
     words = {name for name, cells in head.items() if len(cells) > 1 and all(map(_is_word, cells))}
     for end in (0, -1):
@@ -118,7 +121,7 @@ def _is_word(cell: object) -> bool:
 
 
 def _with_keys_named(columns: dict[str, pa.ChunkedArray]) -> tuple[dict[str, pa.ChunkedArray], np.ndarray | None]:
-    """An unnamed column is a key. Whole numbers become the index, and anything else gets a name."""
+    """Return the columns and the index. An unnamed column is a key: the index if whole, or else given a name."""
     named = {name: column for name, column in columns.items() if not UNNAMED.fullmatch(name)}
     index = None
     for column in (column for name, column in columns.items() if name not in named and not column.null_count):
@@ -131,141 +134,114 @@ def _with_keys_named(columns: dict[str, pa.ChunkedArray]) -> tuple[dict[str, pa.
 
 
 def _pandas_range(schema: pa.Schema, rows: int) -> np.ndarray | None:
-    """pandas stores an evenly counting index as metadata alone."""
+    """Return an evenly counting index, which pandas stores as metadata alone."""
     for entry in (schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(entry, dict) and len(index := np.arange(entry["start"], entry["stop"], entry["step"])) == rows:
             return index
     return None
 
 
-def from_scan(
-    name: str,
-    schema: pa.Schema,
-    rows: int,
-    scan: Scan,
-    column: str | None,
-    *,
-    labels_only: bool = False,
-    lines: Sequence[int] | None = None,
-) -> Table:
+def _matrices(name: str, scan: Scan, columns: list[str], choice: Choice, lines: Lines) -> Iterator[np.ndarray]:
+    unpack = Unpacker(choice)
+    width = None
+    for span, chunk in with_spans(scan(columns, CHUNK_ROWS)):
+        place = place_in(name, lines, span.start)
+        matrix = to_matrix(unpack(chunk.select(columns), place), place, width)
+        width = matrix.shape[1]
+        yield matrix
+
+
+def from_scan(name: str, schema: pa.Schema, rows: int, scan: Scan, choice: Choice, lines: Lines = None) -> Table:
+    """Return a table that streams its vectors or images from `scan`, and holds the other columns in memory."""
     if not rows:
         raise DvpfError(f"{name} has no rows. Give a table with one row per record.")
-    choice = Choice.of(column)
-    image = None if labels_only else _image_column(schema, choice, lambda n: next(scan([n], 1))[0][0].as_py())
-    x_columns = [] if labels_only else [image] if image else _vector_columns(schema, choice, name, scan)
-
-    def matrices(columns: list[str]) -> Iterator[np.ndarray]:
-        unpack = Unpacker(choice)
-        start = 0
-        width = None
-        for chunk in scan(columns, CHUNK_ROWS):
-            place = place_in(name, lines, start)
-            matrix = to_matrix(unpack(chunk.select(columns), place), place, width)
-            start = start + len(matrix)
-            width = matrix.shape[1]
-            yield matrix
-
-    if len(x_columns) > 1 and choice.sets_strays_aside:
-        x_columns = np.delete(x_columns, stray_positions(matrices(x_columns))).tolist()
+    image = None
+    x_columns = []
+    if not choice.label_name:
+        image = _image_column(schema, choice, scan)
+        x_columns = [image] if image else _vector_columns(schema, choice, name, scan)
+    if len(x_columns) > 1 and choice.sets_ids_aside:
+        x_columns = np.delete(x_columns, find_id_columns(_matrices(name, scan, x_columns, choice, lines))).tolist()
     taken = set(x_columns)
-    others = [n for n in schema.names if n not in taken]
+    others = [other for other in schema.names if other not in taken]
     small = pa.concat_tables(scan(others, 2**16)) if others else pa.table({})
     classes = class_names(schema)
     columns, index = _with_keys_named({other: _plain(small[other], classes.get(other)) for other in others})
+    stamp = decode_stamp((schema.metadata or {}).get(METADATA_KEY.encode(), b"{}"), name)
+    index = _pandas_range(schema, rows) if index is None else index
+    table = Table(name, rows, columns, stamp=stamp, lines=lines, index=index)
 
     def vectors() -> Iterator[np.ndarray]:
-        found = matrices(x_columns)
-        return refusing_strays(found, name, x_columns, choice) if len(x_columns) > 1 else found
+        found = _matrices(name, scan, x_columns, choice, lines)
+        return refusing_id_columns(found, name, x_columns, choice) if len(x_columns) > 1 else found
 
     def images() -> Iterator[ImageRef]:
         for chunk in scan(x_columns, _IMAGES_PER_SCAN):
             yield from (_image_ref(cell, Path(name).parent) for cell in chunk.column(0).to_pylist())
 
-    return Table(
-        name,
-        rows,
-        columns,
-        vectors=vectors if x_columns and not image else None,
-        images=images if image else None,
-        stamp=decode_stamp((schema.metadata or {}).get(METADATA_KEY.encode(), b"{}"), name),
-        lines=lines,
-        index=_pandas_range(schema, rows) if index is None else index,
-    )
+    return replace(table, images=images) if image else replace(table, vectors=vectors if x_columns else None)
 
 
-def from_arrow(name: str, table: pa.Table, column: str | None, **options: Any) -> Table:
+def from_arrow(name: str, table: pa.Table, choice: Choice, lines: Lines = None) -> Table:
     def scan(columns: list[str], size: int) -> Iterator[pa.Table]:
         return (table.select(columns).slice(start, size) for start in range(0, len(table), size))
 
-    return from_scan(name, table.schema, len(table), scan, column, **options)
+    return from_scan(name, table.schema, len(table), scan, choice, lines)
 
 
-def read_parquet(path: Path, column: str | None, **options: Any) -> Table:
-    def damaged(error: Exception) -> DvpfError:
-        return DvpfError(f"{path} is damaged or is not Parquet ({error}). Copy or export it again.")
+def _refusing_damage(path: Path, kind: str) -> AbstractContextManager[None]:
+    causes = pa.ArrowException, OSError, UnicodeDecodeError
+    return refusing(f"{path} is damaged or is not {kind}", "Copy or export it again.", *causes)
 
+
+def read_parquet(path: Path, choice: Choice) -> Table:
     def scan(columns: list[str], size: int) -> Iterator[pa.Table]:
-        try:
-            # Small buffers keep a file with one huge row group from being read whole.
-            with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-                for batch in file.iter_batches(size, columns=columns, use_threads=False):
-                    yield pa.Table.from_batches([batch])
-        except (pa.ArrowException, OSError) as error:
-            raise damaged(error) from error
+        # Small buffers keep a file with one huge row group from being read whole.
+        with _refusing_damage(path, "Parquet"), pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            for batch in file.iter_batches(size, columns=columns, use_threads=False):
+                yield pa.Table.from_batches([batch])
 
-    try:
+    with _refusing_damage(path, "Parquet"):
         schema = pq.read_schema(path)
         metadata = pq.read_metadata(path)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise damaged(error) from error
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         if group.total_byte_size / max(group.num_rows, 1) * min(group.num_rows, _IMAGES_PER_SCAN) > MAX_UNPACKED_BYTES:
             raise DvpfError(f"{path}: a few rows unpack to over {MAX_UNPACKED_BYTES:,} bytes. Drop the huge columns.")
-    return from_scan(str(path), schema, metadata.num_rows, scan, column, **options)
+    return from_scan(str(path), schema, metadata.num_rows, scan, choice)
 
 
-def read_feather(path: Path, column: str | None, **options: Any) -> Table:
-    try:
+def read_feather(path: Path, choice: Choice) -> Table:
+    with _refusing_damage(path, "Feather"):
         table = feather.read_table(path, memory_map=True)
-    except (pa.ArrowException, OSError) as error:
-        raise DvpfError(f"{path} is damaged or is not Feather ({error}). Copy or export it again.") from error
-    return from_arrow(str(path), table, column, **options)
+    return from_arrow(str(path), table, choice)
 
 
 def frame_to_arrow(frame: Any) -> pa.Table | None:
-    """A pandas, polars or Arrow table, with its index; None for anything else."""
+    """Convert a pandas, polars or Arrow table, with its index. Anything else gives None."""
     if type(frame).__module__.startswith("polars.") and hasattr(frame, "lazy"):
         return frame.lazy().collect().to_arrow()
     if not isinstance(frame, pd.DataFrame):
         return frame if isinstance(frame, pa.Table) else None
-    names = [
-        name if name is not None and name not in frame.columns else f"__index_level_{n}__"
-        for n, name in enumerate(frame.index.names)
-    ]
-    index = {str(name): as_column(frame.index.get_level_values(n)) for n, name in enumerate(names)}
-    if frame.columns.has_duplicates:
-        raise DvpfError(
-            f"The table has more than one column called {listing(frame.columns[frame.columns.duplicated()])}. "
-            "Rename them."
-        )
-    return pa.table({**index, **{str(name): as_column(frame[name]) for name in frame.columns}})
-
-
-def is_vector_object(value: object) -> bool:
-    """Whether it is one of pgvector's, which give their numbers only when asked."""
-    return type(value).__module__.startswith("pgvector.") and hasattr(value, "to_numpy")
+    if len(doubled := frame.columns[frame.columns.duplicated()]):
+        raise DvpfError(f"The table has more than one column called {listing(doubled)}. Rename them.")
+    index = {}
+    for level, name in enumerate(frame.index.names):
+        is_named = name is not None and name not in frame.columns
+        index[str(name) if is_named else f"__index_level_{level}__"] = as_column(frame.index.get_level_values(level))
+    return pa.table(index | {str(name): as_column(frame[name]) for name in frame.columns})
 
 
 def unwrap_vector(value: Any) -> Any:
-    return value.to_numpy() if is_vector_object(value) else value
+    """Return the numbers of one of pgvector's objects, which gives them only when asked, or else the value itself."""
+    is_wrapped = type(value).__module__.startswith("pgvector.") and hasattr(value, "to_numpy")
+    return value.to_numpy() if is_wrapped else value
 
 
 def as_column(values: Any) -> pa.ChunkedArray:
-    """Python or NumPy values as a column; a mixture of types becomes text."""
-    try:
+    """Convert Python or NumPy values to a column. A mixture of types becomes text."""
+    with suppress(pa.ArrowException, OverflowError, TypeError):
         return pa.chunked_array([pa.array(values, from_pandas=True)])
-    except (pa.ArrowException, OverflowError, TypeError):
-        if any(map(is_vector_object, values)):
-            return as_column(list(map(unwrap_vector, values)))
-        values = [v.tolist() if hasattr(v, "tolist") else v for v in values]  # str() of a tensor would round it
-        return pa.chunked_array([pa.array([None if v is None else str(v) for v in values], pa.string())])
+    if any(unwrap_vector(value) is not value for value in values):
+        return as_column(list(map(unwrap_vector, values)))
+    values = [v.tolist() if hasattr(v, "tolist") else v for v in values]  # str() of a tensor would round it
+    return pa.chunked_array([pa.array([None if v is None else str(v) for v in values], pa.string())])

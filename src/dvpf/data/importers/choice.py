@@ -1,4 +1,7 @@
 """# TEMPORARY"""
 
-from dvpf.data.importers.vectors import with_every_number  # noqa: F401
 from dvpf.data.names import column_key  # noqa: F401
+
+
+def with_every_number(column: str | None) -> str:
+    return f"{column or ''}:all"

@@ -1,4 +1,4 @@
-"""The arrays of an HDF5 file, which is also what MATLAB writes from version 7.3 on."""
+"""HDF5 files, which are also what MATLAB writes from version 7.3 on."""
 
 import math
 from collections.abc import Iterator
@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.data.importers.arrays import Index, Stored, damaged
+from dvpf.data.importers.arrays import Index, LazyArray, from_named, refusing_damage
 from dvpf.data.importers.text import MAX_NESTING
+from dvpf.data.importers.vectors import Choice
+from dvpf.data.table import Table
 from dvpf.errors import DvpfError, missing_extra
 from dvpf_gallery.limits import MAX_UNPACKED_BYTES
 
@@ -27,7 +29,7 @@ def _check(path: Path, dataset: Any) -> None:
 
 
 def _matlab_text(codes: np.ndarray) -> np.ndarray:
-    """MATLAB keeps each text as a column of UTF-16 codes."""
+    """Decode MATLAB's texts, each of which is a column of UTF-16 codes."""
     return np.array([column.astype("<u2").tobytes().decode("utf-16-le").rstrip() for column in codes.T])
 
 
@@ -49,56 +51,49 @@ def _matlab_cells(path: Path, dataset: Any) -> np.ndarray:
     return np.array(cells) if is_regular else np.empty(0)
 
 
-def _stored(path: Path, dataset: Any) -> dict[str, Stored]:
-    """Each key continues the name of the data set, which may have several."""
+def _arrays_of(path: Path, dataset: Any) -> dict[str, LazyArray]:
+    """Return a data set's arrays, each under the text that continues the data set's name."""
     import h5py
 
     def read(source: Any, index: Index) -> np.ndarray:
-        try:
+        with refusing_damage(path, *_DAMAGE):
             return np.asarray(source[index])
-        except _DAMAGE as error:
-            raise damaged(path, error) from error
 
     _check(path, dataset)
-    name = dataset.name.removeprefix("/")
     matlab_class = dataset.attrs.get("MATLAB_class")
-    if matlab_class == b"char" or h5py.check_ref_dtype(dataset.dtype):
+    is_matlab_text = matlab_class == b"char"
+    if is_matlab_text or h5py.check_ref_dtype(dataset.dtype):
         if dataset.nbytes > MAX_UNPACKED_BYTES:
+            name = dataset.name.removeprefix("/")
             raise DvpfError(f"{path}: {name!r} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Leave it out.")
         if dataset.attrs.get("MATLAB_empty"):
             return {}
-        return {"": Stored.of(_matlab_text(dataset[()]) if matlab_class == b"char" else _matlab_cells(path, dataset))}
+        return {"": LazyArray.of(_matlab_text(dataset[()]) if is_matlab_text else _matlab_cells(path, dataset))}
     if dataset.dtype.names:  # a table of records
         return {
-            f"/{field}": Stored(
-                dataset.shape + dataset.dtype[field].shape,
-                dataset.dtype[field].base,
-                partial(read, dataset.fields(field)),
-            )
-            for field in dataset.dtype.names
+            f"/{field}": LazyArray(dataset.shape + kind.shape, kind.base, partial(read, dataset.fields(field)))
+            for field, (kind, *_) in dataset.dtype.fields.items()
         }
     source = dataset.asstr("utf-8", "replace") if h5py.check_string_dtype(dataset.dtype) else dataset
-    stored = Stored(dataset.shape, dataset.dtype, partial(read, source))
-    return {"": stored.transposed() if matlab_class else stored}  # MATLAB writes the axes in reverse
+    array = LazyArray(dataset.shape, dataset.dtype, partial(read, source))
+    return {"": array.transposed() if matlab_class else array}  # MATLAB writes the axes in reverse
 
 
 def _count_links(path: Path, file: Any) -> int:
-    """This follows no link. It comes first, because a soft link may lead through one to another file."""
+    """Count the links without following any, and refuse one to another file, to which a soft link could lead."""
     import h5py
 
     links: dict[str, Any] = {}
     file.visititems_links(links.__setitem__)
     for name, link in links.items():
         if isinstance(link, h5py.ExternalLink):
-            raise DvpfError(
-                f"{path}: {name!r} is a link to another file, which is never opened. Copy its content into this one, "
-                "or delete the link."
-            )
+            remedy = "Copy its content into this one, or delete the link."
+            raise DvpfError(f"{path}: {name!r} is a link to another file, which is never opened. {remedy}")
     return len(links)
 
 
 def _walk(path: Path, groups: list[Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    """All that the last of the nested `groups` holds, under every name that leads to it."""
+    """Yield all that the last of the nested `groups` holds, under every name that leads to it."""
     import h5py
 
     if len(groups) > MAX_NESTING:
@@ -112,23 +107,22 @@ def _walk(path: Path, groups: list[Any], prefix: str) -> Iterator[tuple[str, Any
         except (KeyError, RuntimeError) as error:
             if not isinstance(link := groups[-1].get(key, getlink=True), h5py.SoftLink):
                 raise
-            raise DvpfError(
-                f"{path}: {name!r} is a link to {link.path!r}, which leads to no array. Mend or delete the link."
-            ) from error
+            problem = f"{name!r} is a link to {link.path!r}, which leads to no array"
+            raise DvpfError(f"{path}: {problem}. Mend or delete the link.") from error
         yield name, item
         if isinstance(item, h5py.Group) and item not in groups:  # a link back up adds nothing
             yield from _walk(path, [*groups, item], f"{name}/")
 
 
-def hdf5_arrays(path: Path) -> dict[str, Stored]:
-    """The file stays open for as long as one of its arrays is in use. Names of one array share one object."""
+def hdf5_arrays(path: Path) -> dict[str, LazyArray]:
+    """Return the arrays by name. The file stays open while one is in use, and names of one array share one object."""
     try:
         import h5py
     except ImportError as error:
         raise missing_extra(f"{path} is an HDF5 file, and reading it", "hdf5") from error
-    arrays: dict[str, Stored] = {}
-    stored = cache(partial(_stored, path))
-    try:
+    arrays: dict[str, LazyArray] = {}
+    arrays_of = cache(partial(_arrays_of, path))
+    with refusing_damage(path, *_DAMAGE, AttributeError):
         file = h5py.File(path, "r")
         most = max(_MOST_NAMES_PER_LINK * _count_links(path, file), _NAMES_FOR_ANY_FILE)
         for count, (name, item) in enumerate(_walk(path, [file["/"]], ""), 1):
@@ -140,9 +134,9 @@ def hdf5_arrays(path: Path) -> dict[str, Stored]:
                     "loaded. Save the frame with to_parquet."
                 )
             if isinstance(item, h5py.Dataset) and item.shape is not None:
-                arrays |= {name + field: array for field, array in stored(item).items()}
-    except DvpfError:
-        raise
-    except (*_DAMAGE, AttributeError) as error:
-        raise damaged(path, error) from error
+                arrays |= {name + field: array for field, array in arrays_of(item).items()}
     return arrays
+
+
+def read_hdf5(path: Path, choice: Choice) -> Table:
+    return from_named(str(path), hdf5_arrays(path), choice)

@@ -1,4 +1,4 @@
-"""Tables from the objects of the `datasets` library."""
+"""The Hugging Face libraries: names and downloads on the Hub, and the objects and folders of `datasets`."""
 
 import os
 import re
@@ -12,8 +12,11 @@ import torch
 from PIL import Image
 
 from dvpf.data.importers.arrays import image_table, matrix_shape, to_numpy
-from dvpf.data.importers.arrow import as_column, from_arrow, from_scan
+from dvpf.data.importers.arrow import as_column, from_arrow, from_scan, read_feather
 from dvpf.data.importers.images import encode_png
+from dvpf.data.importers.text import starts_with
+from dvpf.data.importers.vectors import Choice
+from dvpf.data.refusals import refusing
 from dvpf.data.table import Table, place_in
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.models.pictures import to_pixels, upright_rgb
@@ -26,18 +29,16 @@ _LOCAL_FOLDERS = ("runs", "audits", "data", "synthetic", "red")
 
 
 def hub_name(source: str | os.PathLike[str]) -> str | None:
-    """`owner/name`, with any `:config:split` or `@revision`, or None if `source` is a path.
+    """Return `owner/name`, with any `:config:split` or `@revision`, or None if `source` is a path.
 
     Call it just before the request: it warns when a name without the prefix is taken for the Hub's.
     """
     if prefixed := _PREFIXED.fullmatch(Path(source).as_posix()):
         if not (name := _NAME.fullmatch(prefixed[1])):
             raise DvpfError(f"{source} is not the name of a repository. Write it as {HUB_PREFIX}owner/name.")
-        if Path(name["repository"]).exists():  # the Hub's libraries would read that in its place
-            raise DvpfError(
-                f"{source} is hidden by {Path(name['repository']).absolute()}. Give that path, or work in another "
-                "folder to reach the Hub."
-            )
+        if (local := Path(name["repository"]).absolute()).exists():  # the Hub's libraries would read that in its place
+            remedy = "Give that path, or work in another folder to reach the Hub."
+            raise DvpfError(f"{source} is hidden by {local}. {remedy}")
         return name[0]
     name = _NAME.fullmatch(source if isinstance(source, str) else Path(source).as_posix())
     if not name or name["owner"].lower() in _LOCAL_FOLDERS or Path(name["owner"]).is_dir():
@@ -50,7 +51,7 @@ def hub_name(source: str | os.PathLike[str]) -> str | None:
 
 
 def is_dataset(data: object) -> bool:
-    """Without importing the library, which is slow."""
+    """Whether it is an object of `datasets`, which is too slow to import just to ask."""
     return hasattr(type(data), "with_format")
 
 
@@ -66,7 +67,7 @@ def _plain_cell(cell: Any, where: str) -> Any:
 
 
 def _shown_columns(name: str, dataset: Any) -> dict[str, pa.ChunkedArray]:
-    """The transform runs once for each row, because a random one would give other rows on every pass."""
+    """Return the columns after the transform. It runs once, because a random one would differ on every pass."""
     place = place_in(name)
     try:
         rows = [
@@ -77,10 +78,8 @@ def _shown_columns(name: str, dataset: Any) -> dict[str, pa.ChunkedArray]:
     except (DvpfError, MemoryError):
         raise
     except Exception as error:  # the transform is the user's code
-        raise DvpfError(
-            f"{name} cannot be read ({type(error).__name__}: {error}). Mend the transform, or drop it with "
-            "with_format(None)."
-        ) from error
+        remedy = "Mend the transform, or drop it with with_format(None)."
+        raise DvpfError(f"{name} cannot be read ({type(error).__name__}: {error}). {remedy}") from error
     for key, feature in dataset.features.items():
         if key in columns and hasattr(feature, "names"):  # changed codes may no longer stand for these names
             codes = dataset.with_format(None)[key][:]
@@ -89,7 +88,7 @@ def _shown_columns(name: str, dataset: Any) -> dict[str, pa.ChunkedArray]:
     return columns
 
 
-def from_dataset(name: str, dataset: Any, column: str | None, *, labels_only: bool = False) -> Table:
+def from_dataset(name: str, dataset: Any, choice: Choice) -> Table:
     if isinstance(dataset, Mapping):
         if len(dataset) != 1:
             raise DvpfError(f"{name} has the splits {listing(dataset)}. Give one of them, such as its train subfolder.")
@@ -98,13 +97,13 @@ def from_dataset(name: str, dataset: Any, column: str | None, *, labels_only: bo
         raise DvpfError(f"{name} is a stream, whose rows cannot be counted. Load it without streaming=True.")
     if dataset.format["type"] == "custom":
         name = f"{name} with its transform"
-        return from_arrow(name, pa.table(_shown_columns(name, dataset)), column, labels_only=labels_only)
+        return from_arrow(name, pa.table(_shown_columns(name, dataset)), choice)
 
     def scan(columns: list[str], size: int) -> Iterator[pa.Table]:
         # Through the format, since `dataset.data` ignores select() and shuffle().
         yield from dataset.select_columns(columns).with_format("arrow").iter(size)
 
-    return from_scan(name, dataset.features.arrow_schema, len(dataset), scan, column, labels_only=labels_only)
+    return from_scan(name, dataset.features.arrow_schema, len(dataset), scan, choice)
 
 
 def load_hub_dataset(repo: str, config: str | None, split: str | None) -> Any:
@@ -113,20 +112,23 @@ def load_hub_dataset(repo: str, config: str | None, split: str | None) -> Any:
     try:
         return datasets.load_dataset(repo, config, split=split)
     except Exception as error:  # the Hub client, fsspec and datasets share no base class
-        raise DvpfError(
-            f"{repo} could not be loaded from the Hub ({type(error).__name__}: "
-            f"{str(error)[:200]}). Check the spelling, the connection and `hf auth login`."
-        ) from error
+        problem = f"{repo} could not be loaded from the Hub ({type(error).__name__}: {str(error)[:200]})"
+        raise DvpfError(f"{problem}. Check the spelling, the connection and `hf auth login`.") from error
 
 
-def read_saved_dataset(path: Path, column: str | None) -> Table:
+def read_saved_dataset(path: Path, choice: Choice) -> Table:
     import datasets
 
-    try:
+    causes = OSError, ValueError, KeyError, pa.ArrowException
+    with refusing(f"{path} is a damaged data set", "Save it again with save_to_disk.", *causes):
         dataset = datasets.load_from_disk(str(path)) if path.is_dir() else datasets.Dataset.from_file(str(path))
-    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-        raise DvpfError(f"{path} is a damaged data set ({error}). Save it again with save_to_disk.") from error
-    return from_dataset(str(path), dataset, column)
+    return from_dataset(str(path), dataset, choice)
+
+
+def read_arrow_file(path: Path, choice: Choice) -> Table:
+    """Read either format that goes by `.arrow`: the stream that `datasets` writes, or pandas' and polars' file."""
+    is_feather = starts_with(path, b"ARROW1") or choice.label_name
+    return read_feather(path, choice) if is_feather else read_saved_dataset(path, choice)
 
 
 def download(repo: str, file: str) -> Path:
@@ -135,6 +137,5 @@ def download(repo: str, file: str) -> Path:
     try:
         return Path(hf_hub_download(repo, file))
     except Exception as error:  # the Hub client and its HTTP library share no base class
-        raise DvpfError(
-            f"Could not download {file} from {repo} ({type(error).__name__}). Fetch it yourself and give its path."
-        ) from error
+        problem = f"Could not download {file} from {repo} ({type(error).__name__})"
+        raise DvpfError(f"{problem}. Fetch it yourself and give its path.") from error

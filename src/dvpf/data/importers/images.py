@@ -1,13 +1,14 @@
-"""Decode photos of any mode and orientation into upright RGB."""
+"""Decode photos of any mode and orientation into upright RGB, and find those under a folder."""
 
 import io
 import os
 import re
+import sys
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,7 @@ from PIL import Image, UnidentifiedImageError
 
 from dvpf.data.atomic import SCRATCH_PREFIX, read_json
 from dvpf.data.names import IMAGE_SUFFIXES as IMAGE_SUFFIXES  # TEMPORARY
-from dvpf.data.names import is_image_name, natural_order
+from dvpf.data.names import natural_order
 from dvpf.errors import DvpfError, listing, missing_extra, warn
 from dvpf.models.pictures import to_pixels, upright_rgb
 
@@ -45,7 +46,7 @@ MAX_IMAGE_PIXELS = 100_000_000
 
 
 class UnreadableImageError(DvpfError):
-    pass
+    """Its message is the reason why an image is skipped."""
 
 
 @cache
@@ -71,9 +72,9 @@ def _opened(ref: Path | bytes, formats: list[str]) -> Iterator[Image.Image]:
         yield image
 
 
-def is_image_file(path: Path) -> bool:
-    """By its ending, even if it is damaged, or else by its first bytes."""
-    if is_image_name(path.name):
+def _is_image_file(path: Path) -> bool:
+    """Whether it is an image: by its ending, even if it is damaged, or else by its first bytes."""
+    if path.name.strip().lower().endswith(tuple(IMAGE_SUFFIXES)):
         return True
     formats = readable_formats()
     named = Image.registered_extensions().get(path.suffix.lower())
@@ -84,10 +85,8 @@ def is_image_file(path: Path) -> bool:
             return False
         with _opened(path, formats):
             return True
-    except Image.DecompressionBombError:
-        return True
-    except Exception:  # each of Pillow's plugins fails in its own way
-        return False
+    except Exception as error:  # each of Pillow's plugins fails in its own way
+        return isinstance(error, Image.DecompressionBombError)
 
 
 def _why_unidentified(content: bytes) -> str:
@@ -148,7 +147,7 @@ def image_chunks(
 
 
 def content_of(ref: ImageRef) -> bytes:
-    """The bytes behind an image, undecoded; empty if they cannot be read."""
+    """Return the bytes behind an image, undecoded, or none if they cannot be read."""
     try:
         if isinstance(ref, Path):
             return ref.read_bytes()
@@ -163,45 +162,30 @@ class LeftOut:
     reason: str
 
 
-@dataclass(frozen=True)
-class Photos:
-    files: list[Path] = field(default_factory=list)
-    left_out: list[LeftOut] = field(default_factory=list)
-
-
-def _reason_in_name(name: str) -> str | None:
-    return next((reason for reason, pattern in _PATTERNS.items() if pattern.fullmatch(name)), None)
-
-
 def _is_our_result(folder: Path) -> bool:
-    """Plots and contact sheets that were written among the photos must not become photos."""
+    """Whether dvpf wrote the folder. Its plots and contact sheets must not become photos."""
     for name in _RESULT_RECORDS:
-        try:
-            read_json(folder / name, newest_format=2**31)
-        except DvpfError:
-            continue
-        return True
+        with suppress(DvpfError):
+            return bool(read_json(folder / name, newest_format=sys.maxsize))
     return False
 
 
-def _reason_in_file(entry: os.DirEntry[str]) -> str | None:
-    if is_image_file(Path(entry.path)):
-        return None
-    leads_somewhere = os.access(entry, os.F_OK)
-    return "not an image that Pillow opens" if leads_somewhere else "a link that leads nowhere"
+class PhotoFolder:
+    """The photos under a folder, in natural order, and each other file with the reason why it is left out."""
 
-
-class _Walk:
     def __init__(self, root: Path) -> None:
-        self.found = Photos()
+        self.files: list[Path] = []
+        self.left_out: list[LeftOut] = []
         self._root = root
         self._read: set[Path] = set()
         self._waiting = deque([root])
         while self._waiting:
             self._read_folder(self._waiting.popleft())
+        self.files.sort(key=lambda path: natural_order(path.as_posix()))
+        self.left_out.sort(key=lambda one: natural_order(one.file))
 
     def _leave_out(self, path: Path, reason: str) -> None:
-        self.found.left_out.append(LeftOut(path.relative_to(self._root).as_posix(), reason))
+        self.left_out.append(LeftOut(path.relative_to(self._root).as_posix(), reason))
 
     def _leave_out_folder(self, folder: Path, reason: str) -> None:
         files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
@@ -231,12 +215,14 @@ class _Walk:
 
     def _sort(self, entry: os.DirEntry[str]) -> None:
         path = Path(entry.path)
-        reason = _reason_in_name(entry.name)
-        if not (os.access(entry, os.F_OK) and entry.is_dir()):  # is_dir alone fails on a link to itself
-            if reason := reason or _reason_in_file(entry):
-                self._leave_out(path, reason)
+        reason = next((reason for reason, pattern in _PATTERNS.items() if pattern.fullmatch(entry.name)), None)
+        exists = os.access(entry, os.F_OK)  # is_dir alone fails on a link to itself
+        if not (exists and entry.is_dir()):
+            if not reason and _is_image_file(path):
+                self.files.append(path)
             else:
-                self.found.files.append(path)
+                fault = "not an image that Pillow opens" if exists else "a link that leads nowhere"
+                self._leave_out(path, reason or fault)
         elif reason or _is_our_result(path):
             self._leave_out_folder(path, reason or "written by dvpf")
         elif entry.is_symlink():
@@ -245,16 +231,8 @@ class _Walk:
             self._waiting.appendleft(path)
 
 
-def find_photos(folder: Path) -> Photos:
-    found = _Walk(folder).found
-    return Photos(
-        sorted(found.files, key=lambda path: natural_order(path.as_posix())),
-        sorted(found.left_out, key=lambda one: natural_order(one.file)),
-    )
-
-
 def count_by_reason(left_out: Iterable[LeftOut]) -> str:
-    """Details in brackets differ from file to file, so only the first is given."""
+    """Summarise the files by reason. Details in brackets differ from file to file, so only the first is given."""
     groups = defaultdict(list)
     for one in left_out:
         groups[one.reason.partition(" (")[0]].append(one)

@@ -9,11 +9,11 @@ import pyarrow as pa
 from dvpf.data.importers.arrays import vector_table, with_columns
 from dvpf.data.importers.arrow import from_arrow
 from dvpf.data.importers.text import first_lines, read_fields, read_text
+from dvpf.data.importers.vectors import Choice
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 
 _OPENS_ENTRY = re.compile(r'[^\s,;"|\[]+ +\[\s*([-+\d.eE]+[\s,]+[-+\d.]|$)')
-_ENTRY = re.compile(r'[^\s,;"|]+ +\[(\s+[-+\d.]\S*(?<!,)\s|\s*$)')
 _ENTRY = re.compile(r"\s*(?:#.*\n\s*)*(\S+)[ \t]+(\[[^\[\]]*\])")
 # A key, and then a vector of floats or doubles with its length, or a matrix of one row.
 _BINARY_ENTRY = re.compile(rb"(\S+) \0B([FD])(?:V |M \x04\x01\0\0\0)\x04(....)", re.DOTALL)
@@ -46,11 +46,11 @@ def _read_text_archive(path: Path) -> Table:
         lines.append(line)
         line += entry[2].count("\n")
         position = entry.end()
-    return from_arrow(str(path), pa.table({"file": keys, "embedding": vectors}), None, lines=lines)
+    return from_arrow(str(path), pa.table({"file": keys, "embedding": vectors}), Choice(), lines)
 
 
 def _read_binary_archive(path: Path) -> Table:
-    """Written here because kaldiio, the usual library, loads pickles from an archive."""
+    """Stream a binary archive. The usual library, kaldiio, would load pickles from it."""
     keys = []
     offsets = []
     layouts = set()
@@ -71,14 +71,14 @@ def _read_binary_archive(path: Path) -> Table:
                     "Give one uncompressed vector for each utterance, as copy-vector writes them."
                 )
 
-    def read(first: int, last: int) -> np.ndarray:
+    def read(rows: slice) -> np.ndarray:
         with path.open("rb") as file:
-            return np.stack([np.fromfile(file, dtype, width, offset=at - file.tell()) for at in offsets[first:last]])
+            return np.stack([np.fromfile(file, dtype, width, offset=at - file.tell()) for at in offsets[rows]])
 
-    return with_columns(vector_table(str(path), (len(keys), width), read), {"file": keys})
+    return with_columns(vector_table(str(path), (len(keys), width), read, Choice().keeping_all()), {"file": keys})
 
 
-def read_archive(path: Path) -> Table:
+def read_archive(path: Path, _: Choice) -> Table:
     with path.open("rb") as file:
         is_binary = re.match(rb"\S+ \0B", file.read(_MOST_HEAD_BYTES))
     return _read_binary_archive(path) if is_binary else _read_text_archive(path)
@@ -88,13 +88,8 @@ def is_map(path: Path) -> bool:
     return _MAP.search(path.name.lower()) is not None
 
 
-def maps_in(folder: Path) -> list[Path]:
-    """Of a Kaldi data folder, in the order in which they can be joined."""
-    return [folder / name for name in ("utt2spk", "spk2gender") if (folder / name).is_file()]
-
-
 def read_map(path: Path) -> Table:
-    """The file's name says what it maps: `spk2gender` gives the columns `identity` and `gender`."""
+    """Read a map, whose name says what it maps: `spk2gender` gives the columns `identity` and `gender`."""
     key, value = _MAP.findall(path.name.lower())[0]
     pairs = []
     lines = []
@@ -104,4 +99,11 @@ def read_map(path: Path) -> Table:
         pairs += [(fields[0], field) for field in fields[1:]]
         lines += [line] * (len(fields) - 1)
     columns = {_MAP_COLUMNS.get(name, name): [pair[n] for pair in pairs] for n, name in enumerate((key, value))}
-    return from_arrow(str(path), pa.table(columns), None, labels_only=True, lines=lines)
+    return from_arrow(str(path), pa.table(columns), Choice(label_name=value), lines)
+
+
+def read_maps_in(folder: Path) -> list[Table]:
+    """Read the maps of a Kaldi data folder, in the order in which they can be joined."""
+    if not (maps := [read_map(folder / name) for name in ("utt2spk", "spk2gender") if (folder / name).is_file()]):
+        raise DvpfError(f"{folder} is a folder, and has no utt2spk or spk2gender. Give the label file itself.")
+    return maps

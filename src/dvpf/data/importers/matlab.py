@@ -1,16 +1,19 @@
-"""The arrays of a MATLAB file, with its structs and cell arrays laid flat."""
+"""MATLAB files, with their structs and cell arrays laid flat."""
 
 import struct
 import zlib
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from dvpf.data.importers.arrays import Stored, damaged
+from dvpf.data.importers.arrays import LazyArray, from_named, refusing_damage
 from dvpf.data.importers.hdf5 import hdf5_arrays
 from dvpf.data.importers.text import HDF5, MAX_NESTING, starts_with
+from dvpf.data.importers.vectors import Choice
 from dvpf.data.names import names_vectors
+from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
 from dvpf_gallery.limits import MAX_UNPACKED_BYTES
 
@@ -19,7 +22,7 @@ _COMPRESSED = 15
 
 
 def _unpacked_size(path: Path) -> int:
-    """A compressed variable begins with the size to which it unpacks."""
+    """Return the file's size once unpacked, which each compressed variable gives at its start."""
     size = path.stat().st_size
     with path.open("rb") as file:
         order = {b"IM": "<", b"MI": ">"}.get(file.read(_HEADER_BYTES)[-2:])
@@ -62,22 +65,15 @@ def _flattened(path: Path, name: str, value: object) -> Iterator[tuple[str, np.n
     yield name, np.char.rstrip(array) if array.dtype.kind == "U" else array  # rows of text are padded with spaces
 
 
-def matlab_arrays(path: Path) -> dict[str, Stored]:
+def read_matlab(path: Path, choice: Choice) -> Table:
     from scipy.io import loadmat
 
     if starts_with(path, b"MATLAB 7.3", HDF5):
-        return hdf5_arrays(path)
-    try:
+        return from_named(str(path), hdf5_arrays(path), choice, from_matlab=True)
+    with refusing_damage(path, Exception):  # SciPy passes on whatever its parser meets
         if _unpacked_size(path) > MAX_UNPACKED_BYTES:
             raise DvpfError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save it with -v7.3, which streams.")
         variables = loadmat(path, simplify_cells=True)
-    except DvpfError:
-        raise
-    except Exception as error:  # SciPy passes on whatever its parser meets
-        raise damaged(path, error) from error
-    return {
-        name: Stored.of(array)
-        for variable, value in variables.items()
-        if not variable.startswith("__")
-        for name, array in _flattened(path, variable, value)
-    }
+    flat = (_flattened(path, name, value) for name, value in variables.items() if not name.startswith("__"))
+    arrays = {name: LazyArray.of(array) for name, array in chain.from_iterable(flat)}
+    return from_named(str(path), arrays, choice, from_matlab=True)

@@ -1,4 +1,4 @@
-"""Vectors packed as bytes, or as the base64 or hexadecimal text of those bytes."""
+"""Vectors packed as bytes, in pgvector's binary forms, or as the base64 or hexadecimal text of those."""
 
 import base64
 import io
@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from dvpf.data.importers.vectors import Choice, Place, check_lengths
+from dvpf.data.refusals import refusing
 from dvpf.errors import DvpfError
 from dvpf_gallery.limits import MAX_WIDTH
 
-_HEAD_BYTES = 4
+_PGVECTOR_HEAD_BYTES = 4
 _BASE64 = re.compile(r"(?=.*[A-Za-z])[A-Za-z0-9+/_\-\n]{20,}={0,2}\n?")
 _HEXADECIMAL = re.compile(r"(\\x|(?=.*\d))[0-9a-fA-F]+")  # PostgreSQL begins it with \x
 _PYTHON_BYTES = re.compile(r"""b(['"])(?=.*\\x).*\1""")  # as pandas writes bytes in a CSV
@@ -29,20 +30,20 @@ _USUAL_MAGNITUDES = (1e-7, 1e7)
 _ROWS_TO_PROBE = 256
 
 
-def pgvector_numbers(content: bytes) -> np.ndarray | None:
-    """Of a `vector` or a `halfvec`: two bytes of width, two of zeros, and big-endian floats."""
+def _pgvector_numbers(content: bytes) -> np.ndarray | None:
+    """Read pgvector's `vector` or `halfvec`: two bytes of width, two of zeros, and big-endian floats."""
     width = int.from_bytes(content[:2])
-    number_type = {4 * width: ">f4", 2 * width: ">f2"}.get(len(content) - _HEAD_BYTES)
-    if not width or number_type is None or any(content[2:_HEAD_BYTES]):
+    number_type = {4 * width: ">f4", 2 * width: ">f2"}.get(len(content) - _PGVECTOR_HEAD_BYTES)
+    if not width or number_type is None or any(content[2:_PGVECTOR_HEAD_BYTES]):
         return None
-    return np.frombuffer(content, number_type, offset=_HEAD_BYTES).astype(np.float32)
+    return np.frombuffer(content, number_type, offset=_PGVECTOR_HEAD_BYTES).astype(np.float32)
 
 
-def is_sparse_or_bits(content: bytes) -> bool:
-    """Whether it is a `sparsevec` or a `bit` string."""
+def _is_sparse_or_bits(content: bytes) -> bool:
+    """Whether it is pgvector's `sparsevec` or `bit` string."""
     width, filled, unused = (int.from_bytes(content[start : start + 4]) for start in (0, 4, 8))
     is_sparse = not unused and filled <= width and len(content) == 12 + 8 * filled
-    return width > 0 and (is_sparse or len(content) == _HEAD_BYTES + (width + 7) // 8)
+    return width > 0 and (is_sparse or len(content) == _PGVECTOR_HEAD_BYTES + (width + 7) // 8)
 
 
 def is_encoded(cell: object) -> bool:
@@ -73,7 +74,7 @@ def _to_bytes(cell: str | bytes | None) -> bytes:
 
 
 def _reads_as(content: bytes, number_type: str) -> bool:
-    """Bytes read as the wrong type give numbers that are not finite, or whose magnitudes lie very far apart."""
+    """Whether the numbers are plausible. The wrong type gives some that are not finite, or lie very far apart."""
     numbers = np.frombuffer(content, number_type)
     if not np.isfinite(numbers).all() or not numbers[::2].any():  # the low halves of wider numbers may be all zero
         return False
@@ -87,13 +88,8 @@ def _reads_as(content: bytes, number_type: str) -> bool:
 def _evident_type(cells: Sequence[bytes]) -> str | None:
     content = b"".join(cells[:_ROWS_TO_PROBE])
     size = max(map(len, cells))
-    fitting = [
-        kind
-        for kind in (_HALF, *_FLOATS)
-        if not size % np.dtype(kind).itemsize
-        and (kind != _HALF or len(content) >= 2 * _LEAST_NUMBERS_FOR_HALF)
-        and _reads_as(content, kind)
-    ]
+    kinds = (_HALF, *_FLOATS) if len(content) >= 2 * _LEAST_NUMBERS_FOR_HALF else _FLOATS
+    fitting = [kind for kind in kinds if size % np.dtype(kind).itemsize == 0 and _reads_as(content, kind)]
     if _HALF in fitting and "<f4" in fitting:  # as bfloat16 does
         return None
     return next(iter(fitting), None)  # wider numbers do not read as narrower ones
@@ -107,21 +103,26 @@ def is_packed_vector(cell: object) -> bool:
         content = _to_bytes(cell)
     except ValueError:
         return False
-    if content.startswith(_NPY) or _PRINTED.fullmatch(content) or pgvector_numbers(content) is not None:
+    if content.startswith(_NPY) or _PRINTED.fullmatch(content) or _pgvector_numbers(content) is not None:
         return True
     return len(content) >= 2 * _LEAST_NUMBERS_FOR_HALF and _evident_type([content]) is not None
 
 
+def _usual_type(cells: list[bytes]) -> str | None:
+    """Return the type that most rows show by themselves, so that a row with a NaN is blamed and not the type."""
+    votes = [_evident_type([cell]) for cell in cells[:_ROWS_TO_PROBE]]
+    return next((kind for kind in set(votes) if votes.count(kind) > len(votes) / 2), None)
+
+
 def _from_npy(content: bytes, where: str) -> np.ndarray:
-    try:
+    # NumPy's parser of headers raises errors of many kinds.
+    with refusing(f"{where} does not hold one plain vector", "Store vector.tobytes().", Exception):
         array = np.load(io.BytesIO(content), allow_pickle=False).squeeze()
         return array.astype(np.float64).reshape(len(array))
-    except Exception as error:  # NumPy's parser of headers raises errors of many kinds
-        raise DvpfError(f"{where} does not hold one plain vector ({error}). Store vector.tobytes().") from error
 
 
 def _from_pgvector(content: bytes, where: str) -> np.ndarray:
-    if (numbers := pgvector_numbers(content)) is None:
+    if (numbers := _pgvector_numbers(content)) is None:
         raise DvpfError(f"{where} is not a whole vector in pgvector's form, as the others are. Mend or drop that row.")
     return numbers
 
@@ -152,16 +153,15 @@ class Unpacker:
         if first.startswith(_NPY):
             return pa.array([_from_npy(cell, place(row)) for row, cell in enumerate(cells)])
         probed = list(islice(filter(None, cells), _ROWS_TO_PROBE))
-        if sum(pgvector_numbers(cell) is not None for cell in probed) > len(probed) / 2:
+        if sum(_pgvector_numbers(cell) is not None for cell in probed) > len(probed) / 2:
             return pa.array([_from_pgvector(cell, place(row)) for row, cell in enumerate(cells)])
-        if probed and all(map(is_sparse_or_bits, probed)):
+        if probed and all(map(_is_sparse_or_bits, probed)):
             raise DvpfError(f"{place(0)} holds pgvector's sparsevec or bit form. Export it as a vector or as a list.")
         if all(_PICKLE.fullmatch(cell) for cell in cells[:_ROWS_TO_PROBE]):
-            raise DvpfError(
-                f"{place(0)} holds a pickle, which could run code and is never loaded. Store vector.tobytes()."
-            )
+            remedy = "Store vector.tobytes()."
+            raise DvpfError(f"{place(0)} holds a pickle, which could run code and is never loaded. {remedy}")
         size = check_lengths(np.array([len(cell) for cell in cells]), None, place, "bytes")
-        self._number_type = self._number_type or _evident_type(cells) or self._usual_type(cells)
+        self._number_type = self._number_type or _evident_type(cells) or _usual_type(cells)
         if not size or self._number_type is None or size % np.dtype(self._number_type).itemsize:
             raise DvpfError(
                 f"{place(0)}: these {size:,} bytes do not show which type of number they hold. Name it, as in "
@@ -170,9 +170,3 @@ class Unpacker:
         numbers = np.frombuffer(b"".join(cells), self._number_type)
         with np.errstate(over="ignore", invalid="ignore"):  # the row is named where all vectors are checked
             return pa.FixedSizeListArray.from_arrays(numbers.astype(np.float32), len(numbers) // len(cells))
-
-    @staticmethod
-    def _usual_type(cells: list[bytes]) -> str | None:
-        """What most rows show by themselves, so that a row with a NaN is blamed and not the type."""
-        votes = [_evident_type([cell]) for cell in cells[:_ROWS_TO_PROBE]]
-        return next((kind for kind in set(votes) if votes.count(kind) > len(votes) / 2), None)

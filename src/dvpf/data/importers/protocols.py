@@ -1,5 +1,7 @@
-"""Read lists of pairs, and IJB-C's meta folder."""
+"""Verification protocols: lists of pairs or trials, LFW's list, and IJB-C's meta folder."""
 
+import csv
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
@@ -8,8 +10,23 @@ import numpy as np
 import pandas as pd
 
 from dvpf.data.importers.kaldi import is_text_archive
-from dvpf.data.importers.text import SQLITE, Records, is_number, is_pickle, read_cells, read_fields, starts_with
+from dvpf.data.importers.text import (
+    PICKLE,
+    SEPARATORS,
+    SQLITE,
+    Records,
+    clean_cell,
+    csv_reader,
+    is_count,
+    is_number,
+    read_fields,
+    read_lines,
+    split_fields,
+    starts_with,
+    to_number,
+)
 from dvpf.data.names import is_file_name
+from dvpf.data.refusals import refusing
 from dvpf.errors import DvpfError
 
 TEMPLATE_PROTOCOL = "IJB-C"  # the one whose pairs are templates, each pooled from many photos
@@ -20,6 +37,7 @@ _PAIR_LABELS = {
     **dict.fromkeys(("0", "-1", "false", "nontarget", "non-target", "imp"), False),
 }
 _USUAL_FOLDS = 10
+_LINES_TO_SNIFF = 200
 
 
 @dataclass(frozen=True)
@@ -47,8 +65,36 @@ class Protocol:
             raise DvpfError(f"The {self.name} list needs both matching and non-matching pairs. Give the whole file.")
 
 
-def _is_count(field: str) -> bool:
-    return field.isascii() and field.isdigit() and len(field) < 19
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv_reader([line], separator, strict=True))
+    except csv.Error:  # something else follows a closing quote
+        return []
+    return [text for cell in cells if (text := clean_cell(cell).strip(SEPARATORS))]
+
+
+def _read_cells(path: Path) -> tuple[Records, set[int]]:
+    """Split at the one separator that gives most lines the cells of a pair, so that a cell may hold spaces.
+
+    Lines without it are split at spaces too, and their numbers are returned.
+    """
+    lines = read_lines(path)
+    head = [line for _, line in lines[:_LINES_TO_SNIFF]]
+    counts = {separator: [len(_cells(line, separator)) for line in head] for separator in SEPARATORS}
+    separator = max(counts, key=lambda one: [sum(count >= least for count in counts[one]) for least in (3, 2)])
+    # Plain text may have one tab among its spaces, but a table that lacks a column is still a table.
+    least = 2 if path.suffix.lower() in (".csv", ".tsv") else 3
+    is_separated = 2 * sum(count >= least for count in counts[separator]) >= len(head)
+    records = []
+    spaced = set()
+    for number, line in lines:
+        cells = _cells(line, separator) if is_separated else []
+        if len(cells) < 2:
+            cells = split_fields(line)
+            spaced.add(number)
+        if cells:
+            records.append((number, cells))
+    return records, spaced
 
 
 def _is_trial(fields: list[str]) -> bool:
@@ -70,12 +116,11 @@ def _is_word_header(fields: list[str]) -> bool:
 
 
 def _pair_label(field: str) -> bool | None:
-    key = f"{float(field.replace(',', '.')):g}" if is_number(field) and field.isascii() else field.lower()
-    return _PAIR_LABELS.get(key)
+    return _PAIR_LABELS.get(f"{to_number(field):g}" if is_number(field) and field.isascii() else field.lower())
 
 
 def _check_whole_names(path: Path, records: Records, spaced: set[int]) -> None:
-    """Where spaces separate the fields, a word before a file name may be its start. An index or a label is not."""
+    """Refuse a spaced line in which a word before a file name may be its start. An index or a label is not."""
     pairs = [(line, fields) for line, fields in records if line in spaced and sum(map(is_file_name, fields)) == 2]
     places = [[n for n, field in enumerate(fields) if is_file_name(field)] for _, fields in pairs]
     start = min((first for first, _ in places), default=0)
@@ -88,22 +133,23 @@ def _check_whole_names(path: Path, records: Records, spaced: set[int]) -> None:
             )
 
 
+def _pairs_of_files(records: Records) -> Records:
+    """Return each line as its two file names and then their label, wherever those stand in it."""
+    body = dropwhile(lambda record: not any(map(is_file_name, record[1])), records)
+    lines = [(line, fields) for line, fields in body if any(map(is_file_name, fields)) or _is_trial(fields)]
+    names = [list(filter(is_file_name, fields)) or fields[:2] for _, fields in lines]
+    rests = [[field for field in fields if field not in own] for (_, fields), own in zip(lines, names, strict=True)]
+    # Beside an index or a note, the label is the one place that holds nothing else.
+    places = range(max(map(len, rests)))
+    labelled = [n for n in places if all(n >= len(rest) or _pair_label(rest[n]) is not None for rest in rests)]
+    label = slice(labelled[0], labelled[0] + 1) if len(labelled) == 1 else slice(None)
+    return [(line, own + rest[label]) for (line, _), own, rest in zip(lines, names, rests, strict=True)]
+
+
 def _labelled_pairs(records: Records) -> Records | None:
-    """The lines as two images and then their label, if that is what they hold."""
+    """Return each line as two names and then their label, or None if the list is of another kind."""
     if any(sum(map(is_file_name, fields)) == 2 for _, fields in records):
-        body = dropwhile(lambda record: not any(map(is_file_name, record[1])), records)
-        lines = [(line, fields) for line, fields in body if any(map(is_file_name, fields)) or _is_trial(fields)]
-        names = [list(filter(is_file_name, fields)) or fields[:2] for _, fields in lines]
-        rests = [[field for field in fields if field not in own] for (_, fields), own in zip(lines, names, strict=True)]
-        # Beside an index or a note, the label is the one place that holds nothing else.
-        places = [
-            n for n in range(max(map(len, rests))) if all(n >= len(r) or _pair_label(r[n]) is not None for r in rests)
-        ]
-        place = places[0] if len(places) == 1 else None
-        return [
-            (line, [*own, *(rest if place is None else rest[place : place + 1])])
-            for (line, _), own, rest in zip(lines, names, rests, strict=True)
-        ]
+        return _pairs_of_files(records)
     lines = list(dropwhile(lambda record: len(record[1]) < 3 or _is_word_header(record[1]), records))
     if len(lines) > 1 and lines[0][1][-1].lower() == "target" and is_number(lines[1][1][-1]):
         del lines[0]  # a heading after all
@@ -113,57 +159,56 @@ def _labelled_pairs(records: Records) -> Records | None:
     return lines if any(len(fields) == 3 and _pair_label(fields[2]) is False for _, fields in lines) else None
 
 
-def _read_labelled_pairs(path: Path, lines: Records) -> Protocol:
-    files: dict[str, int] = {}
-    pairs = []
+def _of_names(kind: str, names: list[str], same: np.ndarray, fold: np.ndarray | None) -> Protocol:
+    """Return the protocol of `names`, of which each two are a pair."""
+    numbers, files = pd.factorize(np.array(names, object))
+    return Protocol(kind, files.tolist(), numbers[::2], numbers[1::2], same, fold)
+
+
+def _read_trials(path: Path, lines: Records) -> Protocol:
     for line, fields in lines:
         if not _is_trial(fields):
-            raise DvpfError(
-                f"{path}, line {line}: write a pair as two names and then 1 or target, or 0, -1 or nontarget."
-            )
-        pairs.append([*(files.setdefault(name, len(files)) for name in fields[:2]), bool(_pair_label(fields[2]))])
-    first, second, same = np.array(pairs).T
-    fold = np.arange(len(pairs)) * _USUAL_FOLDS // len(pairs)
-    has_folds = len(pairs) % _USUAL_FOLDS == 0 and all(same[fold == n].mean() == 0.5 for n in range(_USUAL_FOLDS))
-    return Protocol("pairs", list(files), first, second, same.astype(bool), fold if has_folds else None)
+            form = "two names and then 1 or target, or 0, -1 or nontarget"
+            raise DvpfError(f"{path}, line {line}: write a pair as {form}.")
+    same = np.array([_pair_label(fields[2]) for _, fields in lines])
+    fold = np.arange(len(lines)) * _USUAL_FOLDS // len(lines)
+    has_folds = len(lines) % _USUAL_FOLDS == 0 and all(same[fold == n].mean() == 0.5 for n in range(_USUAL_FOLDS))
+    return _of_names("pairs", [name for _, fields in lines for name in fields[:2]], same, fold if has_folds else None)
+
+
+def _read_lfw(path: Path, records: Records) -> Protocol:
+    records = list(dropwhile(lambda record: _is_word_header(record[1]), records))
+    start = next((n for n, (_, fields) in enumerate(records[:5]) if len(fields) < 3 and all(map(is_count, fields))), -1)
+    header = [int(field) for field in records[start][1]] if start >= 0 else []
+    names = []
+    same = []
+    for line, fields in records[start + 1 :]:
+        entries = [fields[0], fields[1], fields[0], fields[2]] if len(fields) == 3 else fields
+        if len(entries) != 4 or not (is_count(entries[1]) and is_count(entries[3])):
+            raise DvpfError(f"{path}, line {line}: write a pair as 'name i j' or 'name1 i name2 j'.")
+        names += [f"{name}/{name}_{int(number):04d}.jpg" for name, number in (entries[:2], entries[2:])]
+        same.append(entries[0] == entries[2])
+    folds = header[0] if len(header) == 2 else 1
+    per_fold = 2 * header[-1] if header else len(same)
+    if not same or folds * per_fold != len(same):
+        due = folds * per_fold or "some"
+        raise DvpfError(f"{path} has {len(same)} pairs where {due} are due. Give the whole file.")
+    if folds > 1 and any(len(set(fold)) < 2 for fold in np.reshape(same, (folds, per_fold))):
+        raise DvpfError(f"{path}: each fold needs matching and non-matching pairs. Restore the file's order.")
+    return _of_names("LFW pairs", names, np.array(same), np.arange(len(same)) // per_fold)
 
 
 def read_pairs(path: Path) -> Protocol:
-    """LFW's form, or two images and a label on each line."""
-    records, spaced = read_cells(path)
+    """Read LFW's list, or one with two names and a label on each line."""
+    records, spaced = _read_cells(path)
     _check_one_separator(path, records)
     _check_whole_names(path, records, spaced)
-    if (lines := _labelled_pairs(records)) is not None:
-        return _read_labelled_pairs(path, lines)
-    records = list(dropwhile(lambda record: _is_word_header(record[1]), records))
-    start = next(
-        (n for n, (_, fields) in enumerate(records[:5]) if len(fields) < 3 and all(map(_is_count, fields))), -1
-    )
-    header = [int(field) for field in records[start][1]] if start >= 0 else []
-    files: dict[str, int] = {}
-    pairs = []
-    for line, fields in records[start + 1 :]:
-        entries = [fields[0], fields[1], fields[0], fields[2]] if len(fields) == 3 else fields
-        if len(entries) != 4 or not (_is_count(entries[1]) and _is_count(entries[3])):
-            raise DvpfError(f"{path}, line {line}: write a pair as 'name i j' or 'name1 i name2 j'.")
-        names = [f"{name}/{name}_{int(number):04d}.jpg" for name, number in (entries[:2], entries[2:])]
-        pairs.append([*(files.setdefault(name, len(files)) for name in names), entries[0] == entries[2]])
-    count, per_fold = (header[0], 2 * header[1]) if len(header) == 2 else (1, 2 * header[0] if header else len(pairs))
-    if not pairs or count * per_fold != len(pairs):
-        raise DvpfError(
-            f"{path} has {len(pairs)} pairs where {count * per_fold or 'some'} are due. Give the whole file."
-        )
-    first, second, same = np.array(pairs).T
-    fold = np.arange(len(pairs)) // per_fold
-    if count > 1 and any(len(set(same[fold == number])) < 2 for number in range(count)):
-        raise DvpfError(f"{path}: each fold needs matching and non-matching pairs. Restore the file's order.")
-    return Protocol("LFW pairs", list(files), first, second, same.astype(bool), fold)
+    lines = _labelled_pairs(records)
+    return _read_lfw(path, records) if lines is None else _read_trials(path, lines)
 
 
 def _columns(path: Path, width: int, layout: str) -> list[tuple[str, ...]]:
-    records = read_fields(path)
-    while records and not is_number(records[0][1][-1]):  # a title or header
-        del records[0]
+    records = list(dropwhile(lambda record: not is_number(record[1][-1]), read_fields(path)))  # a title or header
     for line, fields in records or [(1, [])]:
         if len(fields) != width or not all(map(is_number, fields[1:])):
             raise DvpfError(f"{path}, line {line}: write each line as '{layout}'.")
@@ -171,22 +216,17 @@ def _columns(path: Path, width: int, layout: str) -> list[tuple[str, ...]]:
 
 
 def _integers(path: Path, values: object) -> np.ndarray:
-    try:
+    problem = f"{path}: templates, media and labels must be whole numbers"
+    with refusing(problem, "Mend that value.", ValueError, OverflowError):
         return np.array(values, dtype=np.int64)
-    except (ValueError, OverflowError) as error:
-        raise DvpfError(
-            f"{path}: templates, media and labels must be whole numbers ({error}). Mend that value."
-        ) from error
 
 
 def _template_pairs(path: Path) -> np.ndarray:
     if path.stat().st_size > _LARGE_LIST_BYTES:
-        try:  # the real list has 15 million lines; only an untidy one needs the slow reader
+        with suppress(ValueError, OverflowError):  # the real list has 15 million lines; only an untidy one goes slowly
             pairs = pd.read_csv(path, sep=r"\s+", header=None, dtype=np.int64).to_numpy().T
             if len(pairs) == 3:
                 return pairs
-        except (ValueError, OverflowError):
-            pass
     return _integers(path, _columns(path, 3, "template template 0-or-1"))
 
 
@@ -194,7 +234,7 @@ def _ijb_file(folder: Path, kind: str) -> Path | None:
     return next((p for place in (folder, folder / "meta") for p in sorted(place.glob(f"ijb*_{kind}.txt"))), None)
 
 
-def read_ijbc(folder: Path) -> Protocol:
+def _read_ijbc(folder: Path) -> Protocol:
     listed, paired, scored = (_ijb_file(folder, kind) for kind in _IJB_FILES)
     if listed is None or paired is None or scored is None:
         names = ", ".join(f"ijbc_{kind}.txt" for kind in _IJB_FILES)
@@ -211,38 +251,34 @@ def read_ijbc(folder: Path) -> Protocol:
         raise DvpfError(f"{paired}, pair {np.isin(same, (0, 1)).argmin() + 1}: the label must be 0 or 1.")
     first, second = (pd.Index(known).get_indexer(side).astype(np.int32) for side in sides)
     if (stray := np.minimum(first, second) < 0).any():
-        raise DvpfError(
-            f"{paired}, pair {stray.argmax() + 1}: a template is not in {listed.name}. Use one release's files."
-        )
-    weight = np.array([float(score_of[file].replace("\u2212", "-")) for file in files])
-    return Protocol(
-        TEMPLATE_PROTOCOL, list(files), first, second, same == 1, templates=Templates(template, medium, weight)
-    )
+        where = f"{paired}, pair {stray.argmax() + 1}"
+        raise DvpfError(f"{where}: a template is not in {listed.name}. Use one release's files.")
+    templates = Templates(template, medium, np.array([to_number(score_of[file]) for file in files]))
+    return Protocol(TEMPLATE_PROTOCOL, list(files), first, second, same == 1, templates=templates)
 
 
 def _is_pair_list(path: Path) -> bool:
-    if path.suffix.lower() in (".csv", ".tsv"):
-        return "pairs" in path.name.lower() or "trials" in path.name.lower()
-    is_list = path.suffix.lower() in (".txt", ".lst", ".list", ".trials", "") or path.stem.lower() == "trials"
-    return is_list and not is_text_archive(path) and not starts_with(path, SQLITE)
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        is_list = path.suffix.lower() in (".txt", ".lst", ".list", ".trials", "") or path.stem.lower() == "trials"
+        return is_list and not is_text_archive(path) and not starts_with(path, SQLITE)
+    if "pairs" in path.name.lower() or "trials" in path.name.lower():
+        return True
+    lines = _labelled_pairs(_read_cells(path)[0]) if path.stat().st_size < _LARGE_LIST_BYTES else None
+    return bool(lines and all(len(fields) == 3 and all(map(is_file_name, fields[:2])) for _, fields in lines))
 
 
 def read_protocol(source: object) -> Protocol | None:
-    """The protocol at this path, or None if it is ordinary data."""
+    """Return the protocol at this path, or None if it is ordinary data."""
     if not isinstance(source, str | Path):
         return None
     path = Path(source).expanduser()
-    if path.is_dir():
-        return read_ijbc(path) if any(_ijb_file(path, kind) for kind in _IJB_FILES) else None
-    if path.is_file() and path.stem.endswith(_IJB_FILES):
-        return read_ijbc(path.parent)
-    if path.is_file() and path.suffix.lower() == ".bin" and is_pickle(path):
+    if not path.is_file():
+        return _read_ijbc(path) if any(_ijb_file(path, kind) for kind in _IJB_FILES) else None
+    if path.stem.endswith(_IJB_FILES):
+        return _read_ijbc(path.parent)
+    if path.suffix.lower() == ".bin" and starts_with(path, *PICKLE):
         raise DvpfError(
             f"{path} is a verification pack: a pickle, which could run code and is never loaded. Unpack its images "
             "yourself, embed them, and give --verification the vectors and a list of pairs (two files and 1 or 0)."
         )
-    if path.is_file() and path.suffix.lower() in (".csv", ".tsv") and path.stat().st_size < _LARGE_LIST_BYTES:
-        lines = _labelled_pairs(read_cells(path)[0]) or []
-        if lines and all(len(fields) == 3 and all(map(is_file_name, fields[:2])) for _, fields in lines):
-            return read_pairs(path)
-    return read_pairs(path) if path.is_file() and _is_pair_list(path) else None
+    return read_pairs(path) if _is_pair_list(path) else None

@@ -33,7 +33,7 @@ def _quoted(name: str) -> str:
 
 
 def _folded(name: str) -> bytes:
-    """SQLite's names match in any case of their ASCII letters."""
+    """Return the spelling by which SQLite matches a name: in any case of its ASCII letters."""
     return name.encode().lower()
 
 
@@ -49,14 +49,14 @@ def _opened(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def _plain_tables(database: sqlite3.Connection) -> list[str]:
-    """Views and virtual tables are programs, and the tables behind a virtual one have a layout of their own."""
+    """List the tables, without views and virtual tables, which are programs, or the storage behind those."""
     found = database.execute("SELECT name, rootpage FROM sqlite_master WHERE type = 'table'").fetchall()
     internal = ("sqlite_", *(f"{name}_" for name, page in found if not page))
     return [name for name, page in found if page and not _folded(name).startswith(tuple(map(_folded, internal)))]
 
 
 def _names(database: sqlite3.Connection, table: str, condition: str = "1") -> list[str]:
-    """With generated columns, which table_info leaves out."""
+    """List a table's columns, with the generated ones that table_info leaves out."""
     return [name for (name,) in database.execute(f"SELECT name FROM pragma_table_xinfo(?) WHERE {condition}", [table])]
 
 
@@ -93,9 +93,8 @@ def _has_vectors(database: sqlite3.Connection, table: str, choice: Choice) -> bo
     families = numbered_columns(names)
     if choice.name:
         return bool(choice.among([f"{table}.{name}" for name in [*names, *families]]))
-    return any(len(family) > 4 for family in families.values()) or any(
-        column_key(name) == "embedding" or holds_vector(name, cell) for name, cell in zip(names, first, strict=True)
-    )
+    has_numbered = any(len(family) > 4 for family in families.values())
+    return has_numbered or "embedding" in map(column_key, names) or any(map(holds_vector, names, first))
 
 
 def _choose_table(path: Path, database: sqlite3.Connection, choice: Choice) -> str:
@@ -110,28 +109,27 @@ def _choose_table(path: Path, database: sqlite3.Connection, choice: Choice) -> s
 
 
 def _column_type(database: sqlite3.Connection, query: _Query, sql: str) -> str:
-    """Any cell may have any type, so a column takes the widest that it holds."""
+    """Return the widest type that the column holds, since any cell may have any type."""
     found = {kind.upper() for (kind,) in database.execute(f"SELECT DISTINCT typeof({sql}) FROM {query.source}")}
     return next((kind for kind in reversed(_TYPES) if kind in found), "TEXT")
 
 
 def _census(database: sqlite3.Connection, query: _Query) -> tuple[int, float]:
-    """Labels and vectors are read in separate passes, which must meet the same rows."""
-    count, total = database.execute(f"SELECT count(*), total({query.order[0]}) FROM {query.source}").fetchone()
-    return count, total
+    """Return the count and the sum of the row ids. Labels and vectors are read in passes that must agree."""
+    return database.execute(f"SELECT count(*), total({query.order[0]}) FROM {query.source}").fetchone()
 
 
 def _check_size(path: Path, database: sqlite3.Connection, query: _Query, rows: int) -> None:
-    """One column may be of any size, since the vectors stream. The others are held in memory."""
+    """Refuse what would not fit in memory. One column may be of any size, since the vectors stream."""
     totals = ", ".join(f"total(length({sql}))" for sql in query.columns.values())
     *others, largest = sorted(database.execute(f"SELECT {totals} FROM {query.source}").fetchone())
     if sum(others) + largest * min(1, CHUNK_ROWS / max(rows, 1)) > MAX_UNPACKED_BYTES:
         raise DvpfError(f"{path}: over {MAX_UNPACKED_BYTES:,} bytes would be held at once. Drop the huge columns.")
 
 
-def read_sqlite(path: Path, column: str | None, *, labels_only: bool = False) -> Table:
+def read_sqlite(path: Path, choice: Choice) -> Table:
     with _opened(path) as database:
-        query = _query(database, _choose_table(path, database, Choice.of(column)))
+        query = _query(database, _choose_table(path, database, choice))
         if others := [table for table in _plain_tables(database) if table not in query.tables]:
             warn(f"Only {listing(query.tables)} is read from {path}. It also has the tables {listing(others, 5)}.")
         census = _census(database, query)
@@ -151,4 +149,4 @@ def read_sqlite(path: Path, column: str | None, *, labels_only: bool = False) ->
                 cells = dict(zip(columns, zip(*records, strict=True), strict=True))
                 yield pa.table(cells, pa.schema([schema.field(name) for name in columns]))
 
-    return from_scan(str(path), schema, rows, scan, column, labels_only=labels_only)
+    return from_scan(str(path), schema, rows, scan, choice)

@@ -5,12 +5,14 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dvpf.data.importers.text import to_number
 from dvpf.data.names import column_key, is_same_field, names_vectors
 from dvpf.errors import DvpfError, listing
 from dvpf_gallery.limits import MAX_WIDTH
@@ -29,7 +31,7 @@ _LEAST_ROWS = 3
 _LEAST_FRACTIONAL_PER_WHOLE = 3
 _LEAST_WIDTH_FOR_SCALE = 16
 _OUT_OF_SCALE = 5
-NUMBER_TYPES = {
+_NUMBER_TYPES = {
     "float16": "<f2",
     "float32": "<f4",
     "float64": "<f8",
@@ -38,7 +40,7 @@ NUMBER_TYPES = {
     "int8": "i1",
     "uint8": "u1",
 }
-_ENDINGS = {*NUMBER_TYPES, "rows", "columns", "names", "all", "fractions"}
+_ENDINGS = {*_NUMBER_TYPES, "rows", "columns", "names", "all", "fractions"}
 _USUAL_WIDTHS = {128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 2622, 4096}
 
 
@@ -46,15 +48,14 @@ def seems_transposed(rows: int, width: int) -> bool:
     return rows in _USUAL_WIDTHS and width not in _USUAL_WIDTHS
 
 
-def with_every_number(column: str | None) -> str:
-    """For vectors in which nothing may be taken for an id or a label."""
-    return f"{column or ''}:all"
-
-
 @dataclass(frozen=True)
 class Choice:
+    """What to read from a source: the vectors that `--column` names, or labels alone."""
+
     name: str | None = None
-    endings: frozenset[str] = frozenset()
+    endings: frozenset[str] = frozenset()  # such as :float16, which settle an ambiguous file
+    label_name: str | None = None  # set if labels alone are wanted; a lone unnamed column takes it
+    expected_rows: int | None = None  # of labels; it tells a lone number at the top from the header that pandas writes
 
     @classmethod
     def of(cls, column: str | None) -> "Choice":
@@ -68,29 +69,25 @@ class Choice:
 
     @property
     def number_type(self) -> str | None:
-        return next((kind for name, kind in NUMBER_TYPES.items() if name in self.endings), None)
+        return next((kind for name, kind in _NUMBER_TYPES.items() if name in self.endings), None)
 
     @property
-    def sets_strays_aside(self) -> bool:
+    def sets_ids_aside(self) -> bool:
         return "fractions" in self.endings and "all" not in self.endings
 
+    def keeping_all(self) -> "Choice":
+        """Return this choice for vectors in which nothing may be taken for an id or a label."""
+        return replace(self, endings=self.endings | {"all"})
+
     def flag(self, ending: str) -> str:
-        """What to type in order to add an ending."""
+        """Return what to type in order to add an ending."""
         return f"--column {':'.join([self.name or '', *sorted(self.endings), ending])}"
 
     def among(self, names: list[str]) -> list[str]:
-        """The names that it may mean: those spelt alike, or else those whose path ends alike."""
+        """Return the names that it may mean: one spelt alike, or else those whose path ends alike."""
         wanted = self.name or "embedding"
         alike = [name for name in names if column_key(name) == column_key(wanted)]
         return alike[:1] or [name for name in names if is_same_field(name, wanted)]
-
-
-@dataclass(frozen=True)
-class Head:
-    """What a table's first rows show."""
-
-    textual: list[str]  # the columns of text or bytes that hold vectors
-    widths: dict[str, int]  # of those, roughly, and of the lists
 
 
 def is_printed_vector(cell: str) -> bool:
@@ -102,6 +99,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def numbered_columns(names: Sequence[str]) -> dict[str, list[str]]:
+    """Return each family of columns such as `e0`, `e1`, in order, under its stem."""
     families: dict[str, dict[int, str]] = defaultdict(dict)
     for name in names:
         if (match := _NUMBERED.fullmatch(column_key(name))) and not UNNAMED.fullmatch(name):
@@ -109,12 +107,12 @@ def numbered_columns(names: Sequence[str]) -> dict[str, list[str]]:
     return {stem: [found[n] for n in sorted(found)] for stem, found in families.items() if len(found) > 1}
 
 
-def _likeliest(schema: pa.Schema, families: dict[str, list[str]], head: Head) -> list[list[str]]:
-    """Boxes and landmarks yield to what is far wider. Among the rest, a name for vectors decides."""
+def _likeliest(schema: pa.Schema, families: dict[str, list[str]], widths: dict[str, int]) -> list[list[str]]:
+    """Return the likeliest vectors. Boxes and landmarks yield to what is far wider, and then a usual name decides."""
     lists = [field for field in schema if is_list(field.type)]
     words = [field.name for field in lists if field.type.value_type in (pa.string(), pa.large_string(), pa.null())]
-    candidates = {name: [name] for name in [*(field.name for field in lists), *head.textual]} | families
-    widths = head.widths | {stem: len(names) for stem, names in families.items()}
+    candidates = {name: [name] for name in [*(field.name for field in lists), *widths]} | families
+    widths = widths | {stem: len(names) for stem, names in families.items()}
     has_wide = max(widths.values(), default=0) >= WIDE
     names = [name for name in candidates if not has_wide or widths.get(name, WIDE) > _WIDTH_OF_LANDMARKS]
     usual = [name for name in names if names_vectors(name)]
@@ -122,14 +120,14 @@ def _likeliest(schema: pa.Schema, families: dict[str, list[str]], head: Head) ->
     return [candidates[name] for name in usual or numeric or names]
 
 
-def find_vector_columns(schema: pa.Schema, choice: Choice, source: str, head: Head | None = None) -> list[str]:
-    """The one column, or the numbered columns in order, that hold the vectors; empty if there are none."""
+def find_vector_columns(schema: pa.Schema, choice: Choice, source: str, widths: dict[str, int]) -> list[str]:
+    """Return the one column, or the numbered ones, that hold the vectors. `widths` are of the cells that hold any."""
     families = numbered_columns(schema.names)
     candidates = [[name] for name in choice.among(schema.names)]
     candidates = candidates or [families[stem] for stem in choice.among(list(families))]
     if not candidates and choice.name is not None:
         raise DvpfError(f"{source} has no column {choice.name!r}. Its columns are {listing(schema.names)}.")
-    candidates = candidates or _likeliest(schema, families, head or Head([], {}))
+    candidates = candidates or _likeliest(schema, families, widths)
     if len(candidates) > 1:
         firsts = listing(names[0] for names in candidates)
         raise DvpfError(f"{source} has several columns that could be the vectors: {firsts}. Name one with --column.")
@@ -151,27 +149,13 @@ def not_a_number(where: str) -> DvpfError:
 
 
 def as_matrix(values: np.ndarray, place: Place) -> np.ndarray:
-    """A row that is all NaN passes, since that is how a funnel releases a refused one. `read_table` judges it."""
+    """Return finite float32 rows. One of NaN alone passes, for `read_table` to judge: a funnel releases those."""
     with np.errstate(over="ignore", invalid="ignore"):
         matrix = values.astype(np.float32, copy=False)
         suspects = np.flatnonzero(~np.isfinite(np.einsum("ij->i", matrix)))  # cheaper than testing every number
     if len(suspects := suspects[~np.isnan(matrix[suspects]).all(1)]):
         raise not_a_number(place(int(suspects[0])))
     return matrix
-
-
-def _number(cell: str) -> float:
-    if "_" in cell:  # Python would read 1_0 as ten
-        raise ValueError(cell)
-    return float(cell.replace("\u2212", "-").replace(",", ".") or "nan")
-
-
-def _parse_typed_array(text: str, where: str) -> list[float]:
-    try:
-        numbers = json.loads(text)
-        return [float(numbers[str(n)]) for n in range(len(numbers))]
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        raise DvpfError(f"{where}: the typed array lacks a number or is cut short. Export it again.") from None
 
 
 def parse_vector(text: str, where: str) -> list[float]:
@@ -182,7 +166,10 @@ def parse_vector(text: str, where: str) -> list[float]:
             "Export it again with .tolist(), or as Parquet."
         )
     if _TYPED_ARRAY.match(text):
-        return _parse_typed_array(text, where)
+        with suppress(ValueError, KeyError, TypeError, OverflowError, RecursionError):
+            numbers = json.loads(text)
+            return [float(numbers[str(n)]) for n in range(len(numbers))]
+        raise DvpfError(f"{where}: the typed array lacks a number or is cut short. Export it again.")
     body = _SCALAR.sub(r"\1", text.strip())
     body = _WRAPPED.sub(r"\1", body)
     if sum(map(body.count, "[({")) != sum(map(body.count, "])}")):
@@ -197,13 +184,13 @@ def parse_vector(text: str, where: str) -> list[float]:
     else:
         cells = body.split(",") if "," in body else body.split()
     try:
-        return [_number(cell.strip()) for cell in cells]
+        return [to_number(cell.strip()) for cell in cells]
     except ValueError:
         raise DvpfError(f"{where}: {text[:40]!r} is not a list of numbers. Write it like [0.1, 0.2].") from None
 
 
 def check_lengths(lengths: np.ndarray, usual: int | None, place: Place, unit: str = "numbers") -> int:
-    """The length that all must have: `usual`, or else the commonest."""
+    """Return the length that all must have, which is `usual` or else the commonest, and refuse any other."""
     if not usual:
         found, counts = np.unique(lengths, return_counts=True)
         usual = int(found[counts.argmax()])
@@ -214,13 +201,12 @@ def check_lengths(lengths: np.ndarray, usual: int | None, place: Place, unit: st
 
 
 def _number_column(column: pa.ChunkedArray, name: str, place: Place) -> np.ndarray:
-    try:
+    with suppress(pa.ArrowException):
         return np.asarray(column.cast(pa.float64()).to_numpy(), dtype=np.float64)
-    except pa.ArrowException:
-        numbers = np.empty(len(column))
+    numbers = np.empty(len(column))
     for row, cell in enumerate(column.to_pylist()):
         try:
-            numbers[row] = _number(str(cell or ""))
+            numbers[row] = to_number(str(cell or ""))
         except ValueError:
             raise DvpfError(f"{place(row)}, column {name!r}: {cell!r} is not a number. Mend that cell.") from None
     return numbers
@@ -231,7 +217,7 @@ def _are_single(lists: pa.Array) -> bool:
 
 
 def _without_single_axes(column: pa.Array) -> pa.Array:
-    """Cells such as [[0.1, 0.2]] and [[0.1], [0.2]] as [0.1, 0.2]."""
+    """Turn cells such as [[0.1, 0.2]] and [[0.1], [0.2]] into [0.1, 0.2]."""
     while is_list(column.type) and is_list(column.type.value_type):
         if _are_single(column):
             column = column.flatten()
@@ -244,7 +230,7 @@ def _without_single_axes(column: pa.Array) -> pa.Array:
 
 
 def to_matrix(table: pa.Table, place: Place, width: int | None = None) -> np.ndarray:
-    """The vectors of a table that holds only what `find_vector_columns` named."""
+    """Return the vectors of a table that holds only what `find_vector_columns` named."""
     if table.num_columns > 1:
         check_width(table.num_columns, place(0))
         return as_matrix(np.stack([_number_column(table[n], n, place) for n in table.column_names], 1), place)
@@ -275,38 +261,38 @@ def _whole_among_fractions(chunk: np.ndarray, first_row: np.ndarray) -> list[int
     says_something = (values != values[0]).any(0) | (np.abs(values[0]) > 1)
     found = suspects[is_whole & says_something]
     fractional = chunk.shape[1] - is_whole.sum()
-    return (
-        found.tolist() if len(chunk) >= _LEAST_ROWS and fractional >= _LEAST_FRACTIONAL_PER_WHOLE * len(found) else []
-    )
+    is_telling = len(chunk) >= _LEAST_ROWS and fractional >= _LEAST_FRACTIONAL_PER_WHOLE * len(found)
+    return found.tolist() if is_telling else []
 
 
 def _out_of_scale(chunk: np.ndarray) -> list[int]:
-    """An id or a time at either end, which shows even among coordinates that are whole numbers themselves."""
+    """Return the ends that hold an id or a time, which shows even among coordinates that are whole numbers."""
     if chunk.shape[1] < _LEAST_WIDTH_FOR_SCALE:
         return []
     greatest = np.abs(chunk[:64, 1:-1]).max()
     return [end for end in (0, chunk.shape[1] - 1) if chunk[:, end].min() > _OUT_OF_SCALE * greatest > 0]
 
 
-def _with_strays(chunks: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, set[int]]]:
+def _with_id_columns(chunks: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, set[int]]]:
     first_row = None  # a sorted label may not vary within any one chunk
     for chunk in chunks:
         first_row = chunk[0] if first_row is None else first_row
         yield chunk, {*_whole_among_fractions(chunk, first_row), *_out_of_scale(chunk)}
 
 
-def stray_positions(chunks: Iterable[np.ndarray]) -> list[int]:
-    return sorted({position for _, found in _with_strays(chunks) for position in found})
+def find_id_columns(chunks: Iterable[np.ndarray]) -> list[int]:
+    """Return the positions of ids and labels among the coordinates, where they would decide every score."""
+    return sorted({position for _, found in _with_id_columns(chunks) for position in found})
 
 
-def refusing_strays(
+def refusing_id_columns(
     chunks: Iterable[np.ndarray], source: str, names: Sequence[str], choice: Choice
 ) -> Iterator[np.ndarray]:
-    """They are not dropped unasked: in a release, such a column may be the very leak."""
+    """Yield the chunks, and refuse ids among them. Dropping those unasked could hide a release's very leak."""
     if "all" in choice.endings:
         yield from chunks
         return
-    for chunk, found in _with_strays(chunks):
+    for chunk, found in _with_id_columns(chunks):
         if found:
             raise DvpfError(
                 f"{source}: {listing((names[n] for n in sorted(found)), 5)} looks like an id or a label and not a "

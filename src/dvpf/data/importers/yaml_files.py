@@ -34,7 +34,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def _measure(self, node: yaml.Node, depth: int) -> None:
-        """An alias counts as all that it stands for."""
+        """Count the node towards the limits, with each alias as all that it stands for."""
         self._check_depth(depth, node.start_mark.line)
         self._size += max(len(node.value), 1) if isinstance(node, yaml.ScalarNode) else 1
         if self._size > MAX_YAML_BYTES:
@@ -51,7 +51,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """YAML keeps the last of two equal keys, which may be the looser limit."""
+        """Refuse a key that is stated twice. YAML would keep the last, which may be the looser limit."""
         own = [key for key, _ in node.value if key.value != "<<"]
         mapping = super().construct_mapping(node, deep)  # this also brings the keys merged by << into the node
         lines: dict[Any, int] = {}
@@ -70,10 +70,7 @@ def read_yaml_text(path: Path) -> str:
 
 
 def parse_yaml(text: str, source: str, may_override: bool = False) -> Any:
-    """`text` is from `read_yaml_text`, and `source` names it in messages. A text without settings gives None.
-
-    With `may_override`, a key may replace one that << has merged in.
-    """
+    """Return the settings in a text from `read_yaml_text`. With `may_override`, a key may replace one merged by <<."""
     try:
         return _Loader(text, source, may_override).get_single_data()
     except DvpfError:
