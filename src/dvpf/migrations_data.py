@@ -1,11 +1,10 @@
-"""The format versions of stamps and data sets, and what earlier releases recorded of a backbone."""
+"""The format versions of stamps, and what earlier releases recorded of a backbone."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from dvpf.errors import DvpfError, warn
 
-DATASET_FORMAT = 1
 STAMP_FORMAT = 2
 _PLAIN_STAMP_FORMAT = 1  # of vectors that are not blinded, which every release can read
 # Earlier releases took MagFace for ArcFace. They fed it these, and stored no `pixels` in its record.

@@ -11,8 +11,8 @@ import pytest
 import dvpf
 from dvpf.data.importers.protocols import read_protocol
 from dvpf.data.readers import read_table
-from dvpf.faces.alignment import TEMPLATE, landmarks_of
 from dvpf.faces.backbones import load_embedder
+from dvpf.faces.detection import TEMPLATE, landmarks_of
 from support import frame, labels_of, written
 
 V = np.random.default_rng(0).standard_normal((6, 4)).round(4)

@@ -18,7 +18,7 @@ from PIL import Image
 import dvpf
 from dvpf.builders import BUILDERS
 from dvpf.data.readers import read_table
-from dvpf.faces.alignment import landmarks_of
+from dvpf.faces.detection import landmarks_of
 from support import X, save_photo, written
 
 SEX = ["f", "m", "f"]

@@ -15,8 +15,7 @@ import dvpf
 from dvpf.data.stamps import decode_stamp, file_digest, is_same_backbone
 from dvpf.data.table import Table, common_stamp
 from dvpf.faces import backbones
-from dvpf.faces.backbones import embedder_for, load_embedder, load_trainable_backbone
-from dvpf.faces.checkpoints import convert_checkpoint
+from dvpf.faces.backbones import convert_checkpoint, embedder_for, load_embedder, load_trainable_backbone
 from dvpf.faces.embedder import Pixels
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.models.base import fingerprint_of

@@ -11,7 +11,7 @@ from dvpf.commands import embed as embed_command
 from dvpf.data.importers import images
 from dvpf.data.readers import read_table
 from dvpf.faces import embedding
-from dvpf.faces.alignment import TEMPLATE, align
+from dvpf.faces.detection import TEMPLATE, align
 from onnx_stand_in import save_mean_colour
 from support import save_photo
 

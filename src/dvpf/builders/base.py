@@ -16,17 +16,15 @@ from datasets.features.features import FeatureType
 from dvpf.data.importers.arrow import as_column
 from dvpf.data.importers.huggingface import HUB_PREFIX, from_dataset, hub_name, load_hub_dataset
 from dvpf.data.importers.images import ImageRef, UnreadableImageError, content_of, decode, encode_png
-from dvpf.data.importers.vectors import Choice
 from dvpf.data.labels import MISSING, read_classes
-from dvpf.data.names import locate
+from dvpf.data.names import Choice, locate
 from dvpf.data.readers import read_table
 from dvpf.data.stamps import Stamp, blocks_of
 from dvpf.data.table import Table
 from dvpf.data.writers import vector_column
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.faces.alignment import LANDMARKS, TEMPLATE_SIDE, landmarks_of
 from dvpf.faces.backbones import load_embedder
-from dvpf.faces.detection import Detector
+from dvpf.faces.detection import LANDMARKS, TEMPLATE_SIDE, Detector, landmarks_of
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
 from dvpf.progress import track
 

@@ -10,7 +10,7 @@ from dvpf.data.atomic import atomic_files, remove, scratch_in
 from dvpf.data.outputs import output_folder
 from dvpf.data.writers import write_list, write_parquet
 from dvpf.errors import DvpfError, explaining_memory, listing
-from dvpf.migrations_data import DATASET_FORMAT
+from dvpf.migrations_serving import DATASET_FORMAT
 from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, refuse_licensed
 from dvpf.report.cards import dataset_card
 

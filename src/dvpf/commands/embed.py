@@ -23,9 +23,8 @@ from dvpf.data.stamps import Stamp, file_digest
 from dvpf.data.table import Table
 from dvpf.data.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.faces.alignment import LANDMARKS, landmarks_of
 from dvpf.faces.backbones import BackboneLike, load_embedder
-from dvpf.faces.detection import Detector
+from dvpf.faces.detection import LANDMARKS, Detector, landmarks_of
 from dvpf.faces.embedder import Embedder, Pixels
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
 from dvpf.progress import track

@@ -1,9 +1,10 @@
-"""Match the names of columns and files however they are spelt, and tell what a name stands for."""
+"""Match the names of columns and files however they are spelt, and read what `--column` chooses."""
 
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -22,6 +23,16 @@ _SPLIT_WORD = "(train|val|valid|validation|dev|test|attack|gallery|probes?|query
 _COORDINATE = re.compile(r"([cdefvxz]|dim|col|column|pc|emb\w*|feat\w*|vec\w*|descriptor|encoding)_?\d+")
 
 _PathParts = tuple[str, ...]
+_NUMBER_TYPES = {
+    "float16": "<f2",
+    "float32": "<f4",
+    "float64": "<f8",
+    "float32be": ">f4",
+    "float64be": ">f8",
+    "int8": "i1",
+    "uint8": "u1",
+}
+_ENDINGS = {*_NUMBER_TYPES, "rows", "columns", "names", "all", "fractions"}
 
 
 def caseless(name: str) -> str:
@@ -129,3 +140,45 @@ def best_match(wanted: Sequence[str], lists: Iterable[list[str]]) -> list[str]:
     """Return the list that holds most of the wanted names."""
     keys = {key for path in map(_path, wanted) for key in (_stem(path), *_utterance_names(path))}
     return max(lists, key=lambda names: len(keys.intersection(_stem(_path(name)) for name in names)))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What to read from a source: the vectors that `--column` names, or labels alone."""
+
+    name: str | None = None
+    endings: frozenset[str] = frozenset()  # such as :float16, which settle an ambiguous file
+    label_name: str | None = None  # set if labels alone are wanted; a lone unnamed column takes it
+    expected_rows: int | None = None  # of labels; it tells a lone number at the top from the header that pandas writes
+
+    @classmethod
+    def of(cls, column: str | None) -> "Choice":
+        parts = (column or "").split(":")
+        endings = set()
+        while len(parts) > 1 and parts[-1] in _ENDINGS:
+            endings.add(parts.pop())
+        if len(parts) > 1 and not parts[0]:
+            raise DvpfError(f"--column has no ending ':{parts[-1]}'. Use one of :{', :'.join(sorted(_ENDINGS))}.")
+        return cls(":".join(parts) or None, frozenset(endings))
+
+    @property
+    def number_type(self) -> str | None:
+        return next((kind for name, kind in _NUMBER_TYPES.items() if name in self.endings), None)
+
+    @property
+    def sets_ids_aside(self) -> bool:
+        return "fractions" in self.endings and "all" not in self.endings
+
+    def keeping_all(self) -> "Choice":
+        """Return this choice for vectors in which nothing may be taken for an id or a label."""
+        return replace(self, endings=self.endings | {"all"})
+
+    def flag(self, ending: str) -> str:
+        """Return what to type in order to add an ending."""
+        return f"--column {':'.join([self.name or '', *sorted(self.endings), ending])}"
+
+    def among(self, names: list[str]) -> list[str]:
+        """Return the names that it may mean: one spelt alike, or else those whose path ends alike."""
+        wanted = self.name or "embedding"
+        alike = [name for name in names if column_key(name) == column_key(wanted)]
+        return alike[:1] or [name for name in names if is_same_field(name, wanted)]

@@ -30,9 +30,9 @@ from dvpf.data.importers.matlab import read_matlab
 from dvpf.data.importers.sqlite import read_sqlite
 from dvpf.data.importers.text import HDF5, PICKLE, SQLITE, starts_with
 from dvpf.data.importers.text_tables import read_csv
-from dvpf.data.importers.vectors import Choice, not_a_number
+from dvpf.data.importers.vectors import not_a_number
 from dvpf.data.joins import join_labels
-from dvpf.data.names import natural_order
+from dvpf.data.names import Choice, natural_order
 from dvpf.data.stamps import read_sidecar
 from dvpf.data.table import Source, Table, concatenate, with_spans
 from dvpf.errors import DvpfError, listing, warn

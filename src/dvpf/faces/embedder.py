@@ -13,7 +13,7 @@ import torch
 
 from dvpf.data.stamps import BackboneRecord, PixelRecord
 from dvpf.errors import DvpfError
-from dvpf.faces.alignment import TEMPLATE_SIDE
+from dvpf.faces.detection import TEMPLATE_SIDE
 from dvpf.inference.releasing import evaluating
 from dvpf.models.backbone import BackboneConfig
 from dvpf.models.base import checksum_of

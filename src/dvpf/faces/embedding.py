@@ -10,8 +10,7 @@ from dvpf.data.importers.images import ImageRef, UnreadableImageError, decode
 from dvpf.data.labels import FACE_COLUMNS
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.faces.alignment import align, center_crop
-from dvpf.faces.detection import Detections, Detector
+from dvpf.faces.detection import Detections, Detector, align, center_crop
 from dvpf.faces.embedder import Embedder
 from dvpf.models.pictures import to_pixels
 from dvpf.statistics.comparison import unit

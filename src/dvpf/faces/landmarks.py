@@ -1,3 +1,3 @@
 """# TEMPORARY"""
 
-from dvpf.faces.alignment import landmarks_of  # noqa: F401
+from dvpf.faces.detection import landmarks_of  # noqa: F401

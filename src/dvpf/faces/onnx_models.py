@@ -10,7 +10,7 @@ import numpy as np
 from dvpf.data.refusals import refusing
 from dvpf.data.stamps import BackboneRecord, file_digest
 from dvpf.errors import DvpfError, warn
-from dvpf.faces.alignment import TEMPLATE_SIDE
+from dvpf.faces.detection import TEMPLATE_SIDE
 from dvpf.faces.embedder import Embedder, Pixels, describe_backbone
 from dvpf_gallery.onnx_runtime import import_onnxruntime
 

@@ -22,15 +22,8 @@ from safetensors import SafetensorError, safe_open
 
 from dvpf.data.importers.arrow import as_column, from_arrow, unwrap_vector
 from dvpf.data.importers.packed import is_packed
-from dvpf.data.importers.vectors import (
-    Choice,
-    as_matrix,
-    check_width,
-    find_id_columns,
-    refusing_id_columns,
-    seems_transposed,
-)
-from dvpf.data.names import are_coordinate_names, key_column_name, names_a_split, names_vectors
+from dvpf.data.importers.vectors import as_matrix, check_width, find_id_columns, refusing_id_columns, seems_transposed
+from dvpf.data.names import Choice, are_coordinate_names, key_column_name, names_a_split, names_vectors
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
 from dvpf.errors import DvpfError, listing

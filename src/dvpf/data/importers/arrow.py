@@ -22,7 +22,6 @@ from dvpf.data.importers.text import is_number
 from dvpf.data.importers.vectors import (
     UNNAMED,
     WIDE,
-    Choice,
     find_id_columns,
     find_vector_columns,
     is_list,
@@ -30,7 +29,7 @@ from dvpf.data.importers.vectors import (
     refusing_id_columns,
     to_matrix,
 )
-from dvpf.data.names import IMAGE_SUFFIXES, column_key, is_file_name, names_vectors
+from dvpf.data.names import IMAGE_SUFFIXES, Choice, column_key, is_file_name, names_vectors
 from dvpf.data.refusals import refusing
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in, with_spans

@@ -10,7 +10,7 @@ import numpy as np
 
 from dvpf.data.importers.arrays import Index, LazyArray, from_named, refusing_damage
 from dvpf.data.importers.text import MAX_NESTING
-from dvpf.data.importers.vectors import Choice
+from dvpf.data.names import Choice
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, missing_extra
 from dvpf_gallery.limits import MAX_UNPACKED_BYTES

@@ -15,7 +15,7 @@ from dvpf.data.importers.arrays import image_table, matrix_shape, to_numpy
 from dvpf.data.importers.arrow import as_column, from_arrow, from_scan, read_feather
 from dvpf.data.importers.images import encode_png
 from dvpf.data.importers.text import starts_with
-from dvpf.data.importers.vectors import Choice
+from dvpf.data.names import Choice
 from dvpf.data.refusals import refusing
 from dvpf.data.table import Table, place_in
 from dvpf.errors import DvpfError, listing, warn

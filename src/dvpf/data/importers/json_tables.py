@@ -20,8 +20,9 @@ from dvpf.data.importers.arrays import vector_table
 from dvpf.data.importers.arrow import as_column, from_arrow
 from dvpf.data.importers.packed import is_encoded
 from dvpf.data.importers.text import MAX_NESTING, is_number, read_text
-from dvpf.data.importers.vectors import Choice, is_printed_vector, numbered_columns, seems_transposed
+from dvpf.data.importers.vectors import is_printed_vector, numbered_columns, seems_transposed
 from dvpf.data.names import (
+    Choice,
     are_coordinate_names,
     is_file_name,
     is_same_field,

@@ -9,7 +9,7 @@ import pyarrow as pa
 from dvpf.data.importers.arrays import vector_table, with_columns
 from dvpf.data.importers.arrow import from_arrow
 from dvpf.data.importers.text import first_lines, read_fields, read_text
-from dvpf.data.importers.vectors import Choice
+from dvpf.data.names import Choice
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
 

@@ -11,8 +11,7 @@ import numpy as np
 from dvpf.data.importers.arrays import LazyArray, from_named, refusing_damage
 from dvpf.data.importers.hdf5 import hdf5_arrays
 from dvpf.data.importers.text import HDF5, MAX_NESTING, starts_with
-from dvpf.data.importers.vectors import Choice
-from dvpf.data.names import names_vectors
+from dvpf.data.names import Choice, names_vectors
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
 from dvpf_gallery.limits import MAX_UNPACKED_BYTES

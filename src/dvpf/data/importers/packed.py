@@ -9,7 +9,8 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.importers.vectors import Choice, Place, check_lengths
+from dvpf.data.importers.vectors import Place, check_lengths
+from dvpf.data.names import Choice
 from dvpf.data.refusals import refusing
 from dvpf.errors import DvpfError
 from dvpf_gallery.limits import MAX_WIDTH

@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from dvpf.data.importers.arrow import from_scan, holds_vector
-from dvpf.data.importers.vectors import Choice, numbered_columns
-from dvpf.data.names import column_key
+from dvpf.data.importers.vectors import numbered_columns
+from dvpf.data.names import Choice, column_key
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError, listing, warn
 from dvpf_gallery.limits import MAX_UNPACKED_BYTES

@@ -12,8 +12,8 @@ import pyarrow as pa
 from dvpf.data.importers.arrow import from_arrow
 from dvpf.data.importers.packed import is_packed_vector
 from dvpf.data.importers.text import SEPARATORS, Records, clean_cell, csv_reader, is_number, read_text, to_number
-from dvpf.data.importers.vectors import Choice, is_printed_vector
-from dvpf.data.names import is_file_name
+from dvpf.data.importers.vectors import is_printed_vector
+from dvpf.data.names import Choice, is_file_name
 from dvpf.data.refusals import refusing
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn

@@ -6,14 +6,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dvpf.data.importers.text import to_number
-from dvpf.data.names import column_key, is_same_field, names_vectors
+from dvpf.data.names import Choice, column_key, names_vectors
 from dvpf.errors import DvpfError, listing
 from dvpf_gallery.limits import MAX_WIDTH
 
@@ -31,63 +30,11 @@ _LEAST_ROWS = 3
 _LEAST_FRACTIONAL_PER_WHOLE = 3
 _LEAST_WIDTH_FOR_SCALE = 16
 _OUT_OF_SCALE = 5
-_NUMBER_TYPES = {
-    "float16": "<f2",
-    "float32": "<f4",
-    "float64": "<f8",
-    "float32be": ">f4",
-    "float64be": ">f8",
-    "int8": "i1",
-    "uint8": "u1",
-}
-_ENDINGS = {*_NUMBER_TYPES, "rows", "columns", "names", "all", "fractions"}
 _USUAL_WIDTHS = {128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 2622, 4096}
 
 
 def seems_transposed(rows: int, width: int) -> bool:
     return rows in _USUAL_WIDTHS and width not in _USUAL_WIDTHS
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What to read from a source: the vectors that `--column` names, or labels alone."""
-
-    name: str | None = None
-    endings: frozenset[str] = frozenset()  # such as :float16, which settle an ambiguous file
-    label_name: str | None = None  # set if labels alone are wanted; a lone unnamed column takes it
-    expected_rows: int | None = None  # of labels; it tells a lone number at the top from the header that pandas writes
-
-    @classmethod
-    def of(cls, column: str | None) -> "Choice":
-        parts = (column or "").split(":")
-        endings = set()
-        while len(parts) > 1 and parts[-1] in _ENDINGS:
-            endings.add(parts.pop())
-        if len(parts) > 1 and not parts[0]:
-            raise DvpfError(f"--column has no ending ':{parts[-1]}'. Use one of :{', :'.join(sorted(_ENDINGS))}.")
-        return cls(":".join(parts) or None, frozenset(endings))
-
-    @property
-    def number_type(self) -> str | None:
-        return next((kind for name, kind in _NUMBER_TYPES.items() if name in self.endings), None)
-
-    @property
-    def sets_ids_aside(self) -> bool:
-        return "fractions" in self.endings and "all" not in self.endings
-
-    def keeping_all(self) -> "Choice":
-        """Return this choice for vectors in which nothing may be taken for an id or a label."""
-        return replace(self, endings=self.endings | {"all"})
-
-    def flag(self, ending: str) -> str:
-        """Return what to type in order to add an ending."""
-        return f"--column {':'.join([self.name or '', *sorted(self.endings), ending])}"
-
-    def among(self, names: list[str]) -> list[str]:
-        """Return the names that it may mean: one spelt alike, or else those whose path ends alike."""
-        wanted = self.name or "embedding"
-        alike = [name for name in names if column_key(name) == column_key(wanted)]
-        return alike[:1] or [name for name in names if is_same_field(name, wanted)]
 
 
 def is_printed_vector(cell: str) -> bool:
