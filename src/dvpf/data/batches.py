@@ -89,7 +89,6 @@ class BatchSource:
                 yield Batch.of(x[part], {name: values[part] for name, values in codes.items()}, source[part])
 
     def sample(self, most: int, device: torch.device | str = "cpu") -> Batch:
-        """Return up to `most` random rows."""
         return next(self.epoch(0, most, device))
 
     def batches_per_epoch(self, size: int, ranks: int = 1) -> int:

@@ -199,7 +199,6 @@ def read_identities(tables: Sequence[Table], name: str | None = None) -> np.ndar
 
 
 def person_column(sensitive: Sequence[str], identity: str | None) -> str | None:
-    """Return the one among the sensitive columns that names the person."""
     return next((name for name in sensitive if column_key(name) == column_key(identity or IDENTITY)), None)
 
 

@@ -10,23 +10,14 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from dvpf.data.atomic import (
-    FILE_MODE,
-    SCRATCH_PREFIX,
-    atomic_path,
-    close_to_others,
-    contents,
-    leftovers,
-    remove,
-    restore,
-)
+from dvpf.data import atomic
 from dvpf.data.importers.images import LABEL_FILES, PhotoFolder
 from dvpf.data.readers import is_shard
 from dvpf.data.stamps import sidecar
 from dvpf.errors import DvpfError, warn
 from dvpf.runtime import is_main_rank, process_state
 
-LOCK_PREFIX = f"{SCRATCH_PREFIX}lock"
+LOCK_PREFIX = f"{atomic.SCRATCH_PREFIX}lock"
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)  # as some network file systems answer
 
 PathLike = str | os.PathLike[str]
@@ -39,7 +30,7 @@ def _locked(output: Path, lock_file: Path) -> Iterator[None]:
         yield
         return
     made = [folder for folder in lock_file.parents if not folder.exists()]
-    lock = FileLock(lock_file, timeout=0, mode=FILE_MODE)
+    lock = FileLock(lock_file, timeout=0, mode=atomic.FILE_MODE)
     try:
         lock_file.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -83,7 +74,9 @@ def _refuse_joining_inputs(target: Path, inputs: Iterable[object]) -> None:
     if not (is_shard(target) or target.name in LABEL_FILES) or not target.parent.exists():
         return
     for source in filter(target.parent.samefile, _existing_paths(inputs)):
-        if any(map(is_shard, contents(source))) or PhotoFolder(source).files:  # else it holds labels or a backbone
+        if (
+            any(map(is_shard, atomic.contents(source))) or PhotoFolder(source).files
+        ):  # else it holds labels or a backbone
             raise DvpfError(
                 f"{target} lies in the input folder {source}, and would be read as part of it from then on. "
                 "Write the output somewhere else."
@@ -98,14 +91,14 @@ def output_file(
     target = Path(output).expanduser()
     side_files = [target.with_name(target.name + ending) for ending in beside]
     with _locked(target, target.with_name(f"{LOCK_PREFIX}-{target.name}")):
-        restore(target)
+        atomic.restore(target)
         written = [target, sidecar(target), *side_files]
         for path in written if is_main_rank() else ():
-            for leftover in leftovers(path, path.parent):
-                remove(leftover)
+            for leftover in atomic.leftovers(path, path.parent):
+                atomic.remove(leftover)
         _refuse_inputs(written, inputs)
         _refuse_joining_inputs(target, inputs)
-        if target.is_dir() and contents(target) and not (overwrite and (target / "dataset_info.json").exists()):
+        if target.is_dir() and atomic.contents(target) and not (overwrite and (target / "dataset_info.json").exists()):
             raise DvpfError(f"{target} is a folder that is not empty. Choose another output name.")
         if target.is_file() and not overwrite:
             raise DvpfError(f"{target} already exists. Choose another name, or pass --overwrite.")
@@ -118,8 +111,8 @@ def locked_folder(output: PathLike) -> Iterator[Path]:
     if folder.exists() and not folder.is_dir():
         raise DvpfError(f"{folder} is a file. Give a folder as --output-dir.")
     with _locked(folder, folder / LOCK_PREFIX):
-        if not contents(folder):
-            close_to_others(folder)
+        if not atomic.contents(folder):
+            atomic.close_to_others(folder)
         yield folder
 
 
@@ -132,13 +125,13 @@ def output_folder(
     `writes` is a pattern for the files in it that could be mistaken for inputs.
     """
     with locked_folder(output) as folder:
-        if contents(folder) and not (folder / marker).exists():
+        if atomic.contents(folder) and not (folder / marker).exists():
             raise DvpfError(f"{folder} holds other files. Choose a new or empty --output-dir.")
-        if contents(folder) and not overwrite:
+        if atomic.contents(folder) and not overwrite:
             raise DvpfError(f"{folder} already holds a result. Choose another --output-dir, or pass --overwrite.")
         _refuse_inputs([folder / marker, *(folder.glob(writes) if writes else ())], inputs)
-        for leftover in leftovers(folder, folder):
-            remove(leftover)
+        for leftover in atomic.leftovers(folder, folder):
+            atomic.remove(leftover)
         yield folder
 
 
@@ -162,7 +155,7 @@ class Parts:
     """Chunks of an output that ranks share out, and that survive a kill until they are joined."""
 
     def __init__(self, output: Path, job: str) -> None:
-        self.folder = output.with_name(f"{SCRATCH_PREFIX}parts-{output.name}")
+        self.folder = output.with_name(f"{atomic.SCRATCH_PREFIX}parts-{output.name}")
         self._job = job  # so that another computation's parts are never taken for this one's
 
     def _path(self, key: object) -> Path:
@@ -172,8 +165,8 @@ class Parts:
         return self._path(key).exists()
 
     def save(self, key: object, **arrays: Any) -> None:
-        with atomic_path(self._path(key)) as staged:
-            close_to_others(self.folder)
+        with atomic.atomic_path(self._path(key)) as staged:
+            atomic.close_to_others(self.folder)
             np.savez(staged, **arrays)
 
     def load(self, key: object, name: str) -> np.ndarray:
@@ -181,4 +174,4 @@ class Parts:
             return np.asarray(part[name])
 
     def discard(self) -> None:
-        remove(self.folder)
+        atomic.remove(self.folder)

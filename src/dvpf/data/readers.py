@@ -12,24 +12,9 @@ import numpy as np
 import pandas as pd
 
 from dvpf.data.atomic import restore
-from dvpf.data.importers import kaldi
-from dvpf.data.importers.arrays import from_array, from_arrays, label_table, read_npy, read_npz, read_safetensors
-from dvpf.data.importers.arrow import as_column, frame_to_arrow, from_arrow, read_feather, read_parquet
-from dvpf.data.importers.hdf5 import read_hdf5
-from dvpf.data.importers.huggingface import (
-    from_dataset,
-    hub_name,
-    is_dataset,
-    load_hub_dataset,
-    read_arrow_file,
-    read_saved_dataset,
-)
+from dvpf.data.importers import arrays, arrow, hdf5, huggingface, json_tables, kaldi, matlab, sqlite, text_tables
 from dvpf.data.importers.images import LABEL_FILES, PhotoFolder, count_by_reason, warn_of_left_out
-from dvpf.data.importers.json_tables import read_json_table
-from dvpf.data.importers.matlab import read_matlab
-from dvpf.data.importers.sqlite import read_sqlite
 from dvpf.data.importers.text import HDF5, PICKLE, SQLITE, starts_with
-from dvpf.data.importers.text_tables import read_csv
 from dvpf.data.importers.vectors import not_a_number
 from dvpf.data.joins import join_labels
 from dvpf.data.names import Choice, natural_order
@@ -40,18 +25,18 @@ from dvpf.errors import DvpfError, listing, warn
 Data = Any  # a path, a Hub id, an array, a mapping of columns, a DataFrame or a Dataset
 
 _READERS: dict[str, Callable[[Path, Choice], Table]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), read_csv),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), read_json_table),
-    **dict.fromkeys((".parquet", ".pq"), read_parquet),
-    **dict.fromkeys((".feather", ".ftr", ".ipc"), read_feather),
-    **dict.fromkeys((".db", ".sqlite", ".sqlite3"), read_sqlite),
-    **dict.fromkeys((".h5", ".hdf5"), read_hdf5),
-    ".arrow": read_arrow_file,
+    **dict.fromkeys((".csv", ".tsv", ".txt"), text_tables.read_csv),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), json_tables.read_json_table),
+    **dict.fromkeys((".parquet", ".pq"), arrow.read_parquet),
+    **dict.fromkeys((".feather", ".ftr", ".ipc"), arrow.read_feather),
+    **dict.fromkeys((".db", ".sqlite", ".sqlite3"), sqlite.read_sqlite),
+    **dict.fromkeys((".h5", ".hdf5"), hdf5.read_hdf5),
+    ".arrow": huggingface.read_arrow_file,
     ".ark": kaldi.read_archive,
-    ".mat": read_matlab,
-    ".npy": read_npy,
-    ".npz": read_npz,
-    ".safetensors": read_safetensors,
+    ".mat": matlab.read_matlab,
+    ".npy": arrays.read_npy,
+    ".npz": arrays.read_npz,
+    ".safetensors": arrays.read_safetensors,
 }
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
 _KNOWN = {*_READERS, *_PICKLES}
@@ -65,7 +50,7 @@ def _suffix(path: Path) -> str:
 
 def is_shard(path: Path) -> bool:
     """Whether a file of this name is read as a part of its folder."""
-    return _READERS.get(path.suffix.lower()) in (read_parquet, read_feather, read_arrow_file)
+    return _READERS.get(path.suffix.lower()) in (arrow.read_parquet, arrow.read_feather, huggingface.read_arrow_file)
 
 
 def _format(path: Path) -> str:
@@ -99,9 +84,9 @@ def _read_image_folder(folder: Path) -> Table:
         raise DvpfError(f"{folder} holds no images, Parquet shards or saved data set. {remedy}{left_out}")
     warn_of_left_out(folder, photos.left_out)
     names = [file.relative_to(folder) for file in photos.files]
-    columns = {"file": as_column([name.as_posix() for name in names])}
+    columns = {"file": arrow.as_column([name.as_posix() for name in names])}
     if all(len(name.parts) > 1 for name in names):
-        columns["label"] = as_column([name.parent.name for name in names])
+        columns["label"] = arrow.as_column([name.parent.name for name in names])
     table = Table(str(folder), len(names), columns, images=lambda: iter(photos.files), left_out=photos.left_out)
     metadata = next((folder / name for name in LABEL_FILES if (folder / name).exists()), None)
     return join_labels(table, read_labels(metadata), partial=True) if metadata else table
@@ -109,7 +94,7 @@ def _read_image_folder(folder: Path) -> Table:
 
 def _read_folder(folder: Path, choice: Choice) -> Table:
     if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
-        return read_saved_dataset(folder, choice)
+        return huggingface.read_saved_dataset(folder, choice)
     entries = [entry for entry in folder.iterdir() if not _NOTES.fullmatch(entry.name)]
     shards = [entry for entry in entries if is_shard(entry) and entry.is_file()]
     if not shards:
@@ -132,11 +117,13 @@ def _read_path(source: str, choice: Choice) -> Table:
             choice = choice.keeping_all()
         table = _read_folder(path, choice) if path.is_dir() else _read_file(path, choice)
         return table if table.stamp else replace(table, stamp=stamp)
-    if _suffix(path) in _KNOWN or (name := hub_name(source)) is None:
+    if _suffix(path) in _KNOWN or (name := huggingface.hub_name(source)) is None:
         raise DvpfError(f"{source} does not exist. Check the path.")
     repo, _, subset = name.partition(":")
     config, _, split = subset.partition(":")
-    return from_dataset(source, load_hub_dataset(repo, config or None, split or "train"), choice)
+    return huggingface.from_dataset(
+        source, huggingface.load_hub_dataset(repo, config or None, split or "train"), choice
+    )
 
 
 def _read_label_file(path: Path, choice: Choice) -> Table:
@@ -148,7 +135,7 @@ def _read_label_file(path: Path, choice: Choice) -> Table:
     if kaldi.is_map(path) and (suffix == ".txt" or suffix not in _KNOWN):
         return kaldi.read_map(path)
     if suffix in ("", ".lst", ".list"):
-        return read_csv(path, choice)
+        return text_tables.read_csv(path, choice)
     if suffix not in _READERS or suffix in (".ark", ".safetensors"):
         raise DvpfError(f"{path}: give labels as CSV, TSV, JSON, Parquet, Feather or a one-dimensional .npy.")
     return _READERS[suffix](path, choice)
@@ -159,14 +146,14 @@ def read_labels(labels: Data, name: str = "label", expected_rows: int | None = N
     choice = Choice(label_name=name, expected_rows=expected_rows)
     if isinstance(labels, str | os.PathLike):
         return _read_label_file(Path(labels).expanduser(), choice)
-    if (frame := frame_to_arrow(labels.to_frame(name) if isinstance(labels, pd.Series) else labels)) is not None:
-        return from_arrow("the labels", frame, choice)
-    if is_dataset(labels):
-        return from_dataset("the labels", labels, choice)
+    if (frame := arrow.frame_to_arrow(labels.to_frame(name) if isinstance(labels, pd.Series) else labels)) is not None:
+        return arrow.from_arrow("the labels", frame, choice)
+    if huggingface.is_dataset(labels):
+        return huggingface.from_dataset("the labels", labels, choice)
     columns = labels if isinstance(labels, Mapping) else {name: labels}
     if columns and not any(np.iterable(value) and not isinstance(value, str) for value in columns.values()):
         return read_labels(pd.Series(columns), name)  # from each row's key to its label
-    return label_table("the labels", columns)
+    return arrays.label_table("the labels", columns)
 
 
 def _are_files(labels: Data) -> bool:
@@ -178,11 +165,15 @@ def _are_files(labels: Data) -> bool:
 def _read_any(data: Data, choice: Choice) -> Table:
     if isinstance(data, str | os.PathLike):
         return _read_path(os.fspath(data), choice)
-    if (frame := frame_to_arrow(data)) is not None:
-        return from_arrow("the table", frame, choice)
-    if is_dataset(data):
-        return from_dataset("the data set", data, choice)
-    return from_arrays("the data", data, choice) if isinstance(data, Mapping) else from_array("the array", data)
+    if (frame := arrow.frame_to_arrow(data)) is not None:
+        return arrow.from_arrow("the table", frame, choice)
+    if huggingface.is_dataset(data):
+        return huggingface.from_dataset("the data set", data, choice)
+    return (
+        arrays.from_arrays("the data", data, choice)
+        if isinstance(data, Mapping)
+        else arrays.from_array("the array", data)
+    )
 
 
 def _read_checked(data: Data, column: str | None, are_releases: bool) -> Table:
@@ -239,6 +230,5 @@ def read_tables(data: Data, column: str | None, labels: Data = None, label_name:
 
 
 def read_joined(data: Data, column: str | None) -> Table | None:
-    """Read any number of sources as one table."""
     tables = read_tables(data, column)
     return concatenate(tables, ", ".join(table.name for table in tables)) if tables else None

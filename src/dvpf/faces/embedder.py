@@ -66,7 +66,7 @@ class Pixels:
         return BackboneConfig(**settings)
 
     def fingerprint_with(self, fingerprint: str) -> str:
-        """Return the weights' fingerprint, changed unless the pixels are the usual ones, as the vectors are."""
+        """Return the weights' fingerprint, changed unless these are the usual pixels. Others give other vectors."""
         settings = self.range, self.channel_order
         if settings == (USUAL_PIXELS.range, USUAL_PIXELS.channel_order):
             return fingerprint

@@ -16,19 +16,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import feather
 
+from dvpf.data.importers import vectors
 from dvpf.data.importers.images import ImageRef
 from dvpf.data.importers.packed import Unpacker, is_packed, is_packed_vector
 from dvpf.data.importers.text import is_number
-from dvpf.data.importers.vectors import (
-    UNNAMED,
-    WIDE,
-    find_id_columns,
-    find_vector_columns,
-    is_list,
-    is_printed_vector,
-    refusing_id_columns,
-    to_matrix,
-)
 from dvpf.data.names import IMAGE_SUFFIXES, Choice, column_key, is_file_name, names_vectors
 from dvpf.data.refusals import refusing
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
@@ -73,10 +64,10 @@ def holds_vector(name: str, cell: object) -> bool:
     """Whether a cell of text or bytes holds a vector. Under a name for vectors, less evidence will do."""
     if isinstance(cell, str) and len(cell) < _SHORTEST_PACKED and is_number(cell):  # as nearly all of a wide CSV's are
         return False
-    if (isinstance(cell, str) and is_printed_vector(cell)) or is_packed_vector(cell):
+    if (isinstance(cell, str) and vectors.is_printed_vector(cell)) or is_packed_vector(cell):
         return True
     if isinstance(cell, str) and _BARE_NUMBERS.fullmatch(cell):
-        return names_vectors(name) or _width(cell) >= WIDE
+        return names_vectors(name) or _width(cell) >= vectors.WIDE
     return names_vectors(name) and is_packed(cell)
 
 
@@ -87,20 +78,20 @@ def _image_column(schema: pa.Schema, choice: Choice, scan: Scan) -> str | None:
         return None
     cell = next(scan([name], 1))[0][0].as_py()
     is_path = isinstance(cell, str) and Path(cell).suffix.lower() in IMAGE_SUFFIXES
-    if is_path and choice.name is None and find_vector_columns(schema, choice, "The table", {}):
+    if is_path and choice.name is None and vectors.find_vector_columns(schema, choice, "The table", {}):
         return None  # file names beside numbered columns
     return name if is_path or (isinstance(cell, dict | bytes) and not holds_vector(name, cell)) else None
 
 
 def _vector_columns(schema: pa.Schema, choice: Choice, source: str, scan: Scan) -> list[str]:
     texts = [field.name for field in schema if str(field.type).partition("[")[0] in _TEXT_AND_BYTES]
-    lists = [field.name for field in schema if is_list(field.type)]
+    lists = [field.name for field in schema if vectors.is_list(field.type)]
     probed = [*texts, *(lists if not choice.among(schema.names) else [])]
     first = next(scan(probed, _ROWS_TO_PROBE)).to_pydict() if probed else {}
     head = {name: [cell for cell in cells if cell] for name, cells in first.items()}
     textual = [name for name in texts if any(holds_vector(name, cell) for cell in head[name])]
     widths = {name: max(map(_width, head.get(name, [])), default=0) for name in [*lists, *textual]}
-    names = find_vector_columns(schema, choice, source, widths)
+    names = vectors.find_vector_columns(schema, choice, source, widths)
     # pandas numbers a name or a class along with the coordinates beside it.
     words = {name for name, cells in head.items() if len(cells) > 1 and all(map(_is_word, cells))}
     for end in (0, -1):
@@ -121,7 +112,7 @@ def _is_word(cell: object) -> bool:
 
 def _with_keys_named(columns: dict[str, pa.ChunkedArray]) -> tuple[dict[str, pa.ChunkedArray], np.ndarray | None]:
     """Return the columns and the index. An unnamed column is a key: the index if whole, or else given a name."""
-    named = {name: column for name, column in columns.items() if not UNNAMED.fullmatch(name)}
+    named = {name: column for name, column in columns.items() if not vectors.UNNAMED.fullmatch(name)}
     index = None
     for column in (column for name, column in columns.items() if name not in named and not column.null_count):
         try:
@@ -145,7 +136,7 @@ def _matrices(name: str, scan: Scan, columns: list[str], choice: Choice, lines: 
     width = None
     for span, chunk in with_spans(scan(columns, CHUNK_ROWS)):
         place = place_in(name, lines, span.start)
-        matrix = to_matrix(unpack(chunk.select(columns), place), place, width)
+        matrix = vectors.to_matrix(unpack(chunk.select(columns), place), place, width)
         width = matrix.shape[1]
         yield matrix
 
@@ -160,7 +151,9 @@ def from_scan(name: str, schema: pa.Schema, rows: int, scan: Scan, choice: Choic
         image = _image_column(schema, choice, scan)
         x_columns = [image] if image else _vector_columns(schema, choice, name, scan)
     if len(x_columns) > 1 and choice.sets_ids_aside:
-        x_columns = np.delete(x_columns, find_id_columns(_matrices(name, scan, x_columns, choice, lines))).tolist()
+        x_columns = np.delete(
+            x_columns, vectors.find_id_columns(_matrices(name, scan, x_columns, choice, lines))
+        ).tolist()
     taken = set(x_columns)
     others = [other for other in schema.names if other not in taken]
     small = pa.concat_tables(scan(others, 2**16)) if others else pa.table({})
@@ -170,15 +163,15 @@ def from_scan(name: str, schema: pa.Schema, rows: int, scan: Scan, choice: Choic
     index = _pandas_range(schema, rows) if index is None else index
     table = Table(name, rows, columns, stamp=stamp, lines=lines, index=index)
 
-    def vectors() -> Iterator[np.ndarray]:
+    def matrices() -> Iterator[np.ndarray]:
         found = _matrices(name, scan, x_columns, choice, lines)
-        return refusing_id_columns(found, name, x_columns, choice) if len(x_columns) > 1 else found
+        return vectors.refusing_id_columns(found, name, x_columns, choice) if len(x_columns) > 1 else found
 
     def images() -> Iterator[ImageRef]:
         for chunk in scan(x_columns, _IMAGES_PER_SCAN):
             yield from (_image_ref(cell, Path(name).parent) for cell in chunk.column(0).to_pylist())
 
-    return replace(table, images=images) if image else replace(table, vectors=vectors if x_columns else None)
+    return replace(table, images=images) if image else replace(table, vectors=matrices if x_columns else None)
 
 
 def from_arrow(name: str, table: pa.Table, choice: Choice, lines: Lines = None) -> Table:

@@ -16,20 +16,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from dvpf.data import names
 from dvpf.data.importers.arrays import vector_table
 from dvpf.data.importers.arrow import as_column, from_arrow
 from dvpf.data.importers.packed import is_encoded
 from dvpf.data.importers.text import MAX_NESTING, is_number, read_text
 from dvpf.data.importers.vectors import is_printed_vector, numbered_columns, seems_transposed
-from dvpf.data.names import (
-    Choice,
-    are_coordinate_names,
-    is_file_name,
-    is_same_field,
-    key_column_name,
-    names_a_split,
-    names_vectors,
-)
+from dvpf.data.names import Choice, names_vectors
 from dvpf.data.refusals import refusing
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
@@ -158,7 +151,7 @@ class _Unnester:
 
     def _evidence(self, name: str, value: Any) -> _Evidence:
         if width := _vector_width(value):
-            is_chosen = bool(self.choice.name and is_same_field(name, self.choice.name))
+            is_chosen = bool(self.choice.name and names.is_same_field(name, self.choice.name))
             return _Evidence(is_chosen, names_vectors(name), width)
         if isinstance(value, dict):
             return max((self._evidence(f"{name}.{key}", inner) for key, inner in value.items()), default=_Evidence())
@@ -171,7 +164,7 @@ class _Unnester:
         evidence = [self._evidence("", value) for value in filled.values()]
         if not evidence or not all(found.width for found in evidence):
             return False
-        usual = [key for key in filled if (key == "data" or names_vectors(key)) and not is_file_name(key)]
+        usual = [key for key in filled if (key == "data" or names_vectors(key)) and not names.is_file_name(key)]
         if usual and len(filled) - len(usual) <= _MOST_OTHER_FIELDS:
             return False
         if self.choice.name and (self.choice.among(list(filled)) or self.choice.name.split(".")[0] in filled):
@@ -187,10 +180,10 @@ class _Unnester:
     def _keyed(self, whole: Record) -> list[Record] | None:
         if not self._is_keyed(whole):
             return None
-        if len(whole) > 1 and all(map(names_a_split, whole)):
+        if len(whole) > 1 and all(map(names.names_a_split, whole)):
             remedy = f"Name one and its vectors, as in --column {next(iter(whole))}.embedding."
             raise DvpfError(f"{self.path} holds several splits: {listing(whole)}. {remedy}")
-        key = key_column_name(next(iter(whole)))
+        key = names.key_column_name(next(iter(whole)))
         records: list[Record] = []
         for name, value in whole.items():
             for item in value if isinstance(value, list) and _is_plural(value) else [value]:
@@ -240,21 +233,21 @@ class _Unnester:
 
 def _numbers_are_columns(path: Path, whole: Record, choice: Choice) -> bool:
     """Whether the objects of numbers are pandas' columns, and not JavaScript's typed arrays, which look alike."""
-    names = list(whole)
-    length = len(whole[names[0]])
-    families = numbered_columns(names)
+    keys = list(whole)
+    length = len(whole[keys[0]])
+    families = numbered_columns(keys)
     stem = max(families, key=lambda stem: len(families[stem]), default=None)
-    if stem is None or len(families[stem]) <= len(names) / 2:
+    if stem is None or len(families[stem]) <= len(keys) / 2:
         return False
-    if are_coordinate_names(names) or seems_transposed(len(names), length) or choice.name == stem:
+    if names.are_coordinate_names(keys) or seems_transposed(len(keys), length) or choice.name == stem:
         return True
-    numbers = [int(re.findall(r"\d+", name)[-1]) for name in families[stem]]
+    numbers = [int(re.findall(r"\d+", key)[-1]) for key in families[stem]]
     if numbers != list(range(numbers[0], numbers[0] + len(numbers))) or numbers[0] > (1 if stem else 0):
         return False
-    if not stem and not (seems_transposed(length, len(names)) and length > len(names)):
-        return length > len(names)
+    if not stem and not (seems_transposed(length, len(keys)) and length > len(keys)):
+        return length > len(keys)
     raise DvpfError(
-        f"{path}: rows and columns cannot be told apart. {names[0]!r} may be a row of {length:,} numbers, as "
+        f"{path}: rows and columns cannot be told apart. {keys[0]!r} may be a row of {length:,} numbers, as "
         f"JavaScript saves a typed array, or a column, as pandas saves one. Give {choice.flag('rows')} or "
         f"{choice.flag('columns')}."
     )
@@ -332,9 +325,9 @@ def _as_record(item: Any, label_name: str | None) -> Record:
     key, *rest = item
     # A name and then its vectors, as in the entries of a JavaScript Map, or a name and then its numbers.
     if isinstance(key, str | int) and len(rest) == 1 and isinstance(rest[0], list | dict):
-        return {key_column_name(str(key)): key, **_as_record(rest[0], None)}
+        return {names.key_column_name(str(key)): key, **_as_record(rest[0], None)}
     if isinstance(key, str) and not is_number(key) and type(rest[0]) in (int, float):
-        return {key_column_name(key): key, "embedding": rest}
+        return {names.key_column_name(key): key, "embedding": rest}
     return {"embedding": item}
 
 

@@ -40,8 +40,7 @@ def _pgvector_numbers(content: bytes) -> np.ndarray | None:
     return np.frombuffer(content, number_type, offset=_PGVECTOR_HEAD_BYTES).astype(np.float32)
 
 
-def _is_sparse_or_bits(content: bytes) -> bool:
-    """Whether it is pgvector's `sparsevec` or `bit` string."""
+def _is_sparsevec_or_bit(content: bytes) -> bool:
     width, filled, unused = (int.from_bytes(content[start : start + 4]) for start in (0, 4, 8))
     is_sparse = not unused and filled <= width and len(content) == 12 + 8 * filled
     return width > 0 and (is_sparse or len(content) == _PGVECTOR_HEAD_BYTES + (width + 7) // 8)
@@ -156,7 +155,7 @@ class Unpacker:
         probed = list(islice(filter(None, cells), _ROWS_TO_PROBE))
         if sum(_pgvector_numbers(cell) is not None for cell in probed) > len(probed) / 2:
             return pa.array([_from_pgvector(cell, place(row)) for row, cell in enumerate(cells)])
-        if probed and all(map(_is_sparse_or_bits, probed)):
+        if probed and all(map(_is_sparsevec_or_bit, probed)):
             raise DvpfError(f"{place(0)} holds pgvector's sparsevec or bit form. Export it as a vector or as a list.")
         if all(_PICKLE.fullmatch(cell) for cell in cells[:_ROWS_TO_PROBE]):
             remedy = "Store vector.tobytes()."

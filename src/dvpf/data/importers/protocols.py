@@ -9,22 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dvpf.data.importers import text
 from dvpf.data.importers.kaldi import is_text_archive
-from dvpf.data.importers.text import (
-    PICKLE,
-    SEPARATORS,
-    SQLITE,
-    Records,
-    clean_cell,
-    csv_reader,
-    is_count,
-    is_number,
-    read_fields,
-    read_lines,
-    split_fields,
-    starts_with,
-    to_number,
-)
+from dvpf.data.importers.text import Records, is_count, is_number
 from dvpf.data.names import is_file_name
 from dvpf.data.refusals import refusing
 from dvpf.errors import DvpfError
@@ -67,10 +54,10 @@ class Protocol:
 
 def _cells(line: str, separator: str) -> list[str]:
     try:
-        cells = next(csv_reader([line], separator, strict=True))
+        cells = next(text.csv_reader([line], separator, strict=True))
     except csv.Error:  # something else follows a closing quote
         return []
-    return [text for cell in cells if (text := clean_cell(cell).strip(SEPARATORS))]
+    return [cleaned for cell in cells if (cleaned := text.clean_cell(cell).strip(text.SEPARATORS))]
 
 
 def _read_cells(path: Path) -> tuple[Records, set[int]]:
@@ -78,9 +65,9 @@ def _read_cells(path: Path) -> tuple[Records, set[int]]:
 
     Lines without it are split at spaces too, and their numbers are returned.
     """
-    lines = read_lines(path)
+    lines = text.read_lines(path)
     head = [line for _, line in lines[:_LINES_TO_SNIFF]]
-    counts = {separator: [len(_cells(line, separator)) for line in head] for separator in SEPARATORS}
+    counts = {separator: [len(_cells(line, separator)) for line in head] for separator in text.SEPARATORS}
     separator = max(counts, key=lambda one: [sum(count >= least for count in counts[one]) for least in (3, 2)])
     # Plain text may have one tab among its spaces, but a table that lacks a column is still a table.
     least = 2 if path.suffix.lower() in (".csv", ".tsv") else 3
@@ -90,7 +77,7 @@ def _read_cells(path: Path) -> tuple[Records, set[int]]:
     for number, line in lines:
         cells = _cells(line, separator) if is_separated else []
         if len(cells) < 2:
-            cells = split_fields(line)
+            cells = text.split_fields(line)
             spaced.add(number)
         if cells:
             records.append((number, cells))
@@ -116,7 +103,7 @@ def _is_word_header(fields: list[str]) -> bool:
 
 
 def _pair_label(field: str) -> bool | None:
-    return _PAIR_LABELS.get(f"{to_number(field):g}" if is_number(field) and field.isascii() else field.lower())
+    return _PAIR_LABELS.get(f"{text.to_number(field):g}" if is_number(field) and field.isascii() else field.lower())
 
 
 def _check_whole_names(path: Path, records: Records, spaced: set[int]) -> None:
@@ -199,7 +186,6 @@ def _read_lfw(path: Path, records: Records) -> Protocol:
 
 
 def read_pairs(path: Path) -> Protocol:
-    """Read LFW's list, or one with two names and a label on each line."""
     records, spaced = _read_cells(path)
     _check_one_separator(path, records)
     _check_whole_names(path, records, spaced)
@@ -208,7 +194,7 @@ def read_pairs(path: Path) -> Protocol:
 
 
 def _columns(path: Path, width: int, layout: str) -> list[tuple[str, ...]]:
-    records = list(dropwhile(lambda record: not is_number(record[1][-1]), read_fields(path)))  # a title or header
+    records = list(dropwhile(lambda record: not is_number(record[1][-1]), text.read_fields(path)))  # a title or header
     for line, fields in records or [(1, [])]:
         if len(fields) != width or not all(map(is_number, fields[1:])):
             raise DvpfError(f"{path}, line {line}: write each line as '{layout}'.")
@@ -253,14 +239,14 @@ def _read_ijbc(folder: Path) -> Protocol:
     if (stray := np.minimum(first, second) < 0).any():
         where = f"{paired}, pair {stray.argmax() + 1}"
         raise DvpfError(f"{where}: a template is not in {listed.name}. Use one release's files.")
-    templates = Templates(template, medium, np.array([to_number(score_of[file]) for file in files]))
+    templates = Templates(template, medium, np.array([text.to_number(score_of[file]) for file in files]))
     return Protocol(TEMPLATE_PROTOCOL, list(files), first, second, same == 1, templates=templates)
 
 
 def _is_pair_list(path: Path) -> bool:
     if path.suffix.lower() not in (".csv", ".tsv"):
         is_list = path.suffix.lower() in (".txt", ".lst", ".list", ".trials", "") or path.stem.lower() == "trials"
-        return is_list and not is_text_archive(path) and not starts_with(path, SQLITE)
+        return is_list and not is_text_archive(path) and not text.starts_with(path, text.SQLITE)
     if "pairs" in path.name.lower() or "trials" in path.name.lower():
         return True
     lines = _labelled_pairs(_read_cells(path)[0]) if path.stat().st_size < _LARGE_LIST_BYTES else None
@@ -276,7 +262,7 @@ def read_protocol(source: object) -> Protocol | None:
         return _read_ijbc(path) if any(_ijb_file(path, kind) for kind in _IJB_FILES) else None
     if path.stem.endswith(_IJB_FILES):
         return _read_ijbc(path.parent)
-    if path.suffix.lower() == ".bin" and starts_with(path, *PICKLE):
+    if path.suffix.lower() == ".bin" and text.starts_with(path, *text.PICKLE):
         raise DvpfError(
             f"{path} is a verification pack: a pickle, which could run code and is never loaded. Unpack its images "
             "yourself, embed them, and give --verification the vectors and a list of pairs (two files and 1 or 0)."

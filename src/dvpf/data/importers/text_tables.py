@@ -55,7 +55,6 @@ def _fits_column(cell: str, column: list[str]) -> bool:
 
 
 def _is_record(first: list[str], below: list[list[str]], expected_rows: int | None) -> bool:
-    """Whether the first row is a record, and not a header."""
     rows = [row for row in islice(below, _ROWS_TO_COMPARE) if len(row) >= len(first)]
     others = [row for row in rows if row[: len(first)] != first]
     columns = [(cell, [row[n] for row in others if row[n]]) for n, cell in enumerate(first) if cell]
@@ -87,7 +86,7 @@ def _is_record(first: list[str], below: list[list[str]], expected_rows: int | No
 
 
 def _is_mostly_fractions(column: Sequence[str]) -> bool:
-    """Whether it is a coordinate even so: a word or an accountant's (0.5) in it is then a fault."""
+    """Whether most cells are fractions. A word or an accountant's (0.5) among them is a fault, not a label."""
     cells = column[:_ROWS_TO_COMPARE]
     return sum(_kind(cell.strip("()-")) == "fraction" for cell in cells) > len(cells) / 2
 
@@ -118,7 +117,7 @@ def _name_columns(columns: list[Sequence[str]], choice: Choice) -> list[str]:
 
 
 def _lines(text: str) -> Iterator[str]:
-    """Yield the lines without copying the text, as StringIO would."""
+    """Yield the lines. Unlike StringIO, this makes no copy of the text."""
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
@@ -218,7 +217,6 @@ def _may_omit_the_key(names: list[str], separator: str) -> bool:
 
 
 def _take_header(path: Path, records: Records, separator: str, choice: Choice) -> tuple[list[str] | None, Records]:
-    """Return the header, if there is one, and the records below it."""
     position = _header_position(records)
     line, first = records[position]
     unnamed = DvpfError(f"{path}, line {line}: this is a record, not a header. Name every column above it.")
@@ -245,7 +243,7 @@ def _take_header(path: Path, records: Records, separator: str, choice: Choice) -
 
 
 def _is_summary(records: Records) -> bool:
-    """Whether the last row is one. A person or class may be called "Mean", so a full row must be a lone total."""
+    """Whether the last row holds totals. A person may be called "Mean", so a full row must be a lone total."""
     last = records[-1][1]
     word, *rest = filter(None, last)
     if not _SUMMARY.fullmatch(word):
