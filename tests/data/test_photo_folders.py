@@ -75,12 +75,12 @@ def test_linked_folders_are_read_once(tmp_path):
     assert left_out.keys() == {"alias", "bo/root", "up", "self", "ann/back", "pipe"}
 
 
-def test_a_huge_snapshot_is_not_listed_to_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "_MOST_LISTED", 2)
-    for number in range(5):
-        save_photo(tmp_path / f"#snapshot/{number}.png")
+def test_a_huge_snapshot_is_not_listed_to_its_end(tmp_path):
+    (tmp_path / "#snapshot").mkdir()
+    for number in range(10_003):
+        (tmp_path / f"#snapshot/{number}.png").touch()
     left_out = sorted_out(tmp_path)[1]
-    assert len(left_out) == 3 and "uncounted" in left_out["#snapshot"]
+    assert len(left_out) == 10_001 and "uncounted" in left_out["#snapshot"]
 
 
 def test_heic_names_its_extra_and_is_embedded_once_that_is_installed(tmp_path, monkeypatch):

@@ -93,8 +93,8 @@ def _check_one_separator(path: Path, records: Records) -> None:
     for line, cells in records:
         if len(cells) == 2 and _is_trial([*cells[0].split(), cells[1]]):
             raise DvpfError(
-                f"{path}, line {line}: {cells[0]!r} is one cell, so it is read as one name. Put the same separator "
-                "between the two names as before the label."
+                f"{path}, line {line}: {cells[0]!r} is one cell, so it is read as one name, and a pair needs two. "
+                "Put the same separator between them as before the label."
             )
 
 
