@@ -195,3 +195,8 @@ def test_shards_go_in_natural_order(tmp_path):
     for number in range(12):
         frame({"embedding": [[number]]}).to_parquet(tmp_path / f"part-{number}.parquet")
     assert read_table(tmp_path).load()[:, 0].tolist() == list(range(12))
+
+
+def test_a_list_of_tensors_with_gradients_is_read_as_their_stack():
+    rows = [torch.tensor(row, requires_grad=True) for row in X]
+    np.testing.assert_array_equal(read_table(rows).load(), read_table(torch.stack(rows)).load())

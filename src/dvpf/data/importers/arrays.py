@@ -42,7 +42,7 @@ def to_numpy(values: Any, name: str) -> np.ndarray:
         return np.asarray(values.float() if values.is_floating_point() else values)
     if isinstance(values, np.ndarray) and values.dtype != object:
         return values
-    values = list(map(unwrap_vector, values))
+    values = [to_numpy(row, name) if isinstance(row, torch.Tensor) else unwrap_vector(row) for row in values]
     for row, value in enumerate(values):
         if np.shape(value) != np.shape(values[0]):
             where = place_in(name)(row)
