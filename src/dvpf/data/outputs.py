@@ -74,9 +74,7 @@ def _refuse_joining_inputs(target: Path, inputs: Iterable[object]) -> None:
     if not (is_shard(target) or target.name in LABEL_FILES) or not target.parent.exists():
         return
     for source in filter(target.parent.samefile, _existing_paths(inputs)):
-        if (
-            any(map(is_shard, atomic.contents(source))) or PhotoFolder(source).files
-        ):  # else it holds labels or a backbone
+        if any(map(is_shard, atomic.contents(source))) or PhotoFolder(source).files:  # not so for labels or a backbone
             raise DvpfError(
                 f"{target} lies in the input folder {source}, and would be read as part of it from then on. "
                 "Write the output somewhere else."

@@ -121,9 +121,8 @@ def _read_path(source: str, choice: Choice) -> Table:
         raise DvpfError(f"{source} does not exist. Check the path.")
     repo, _, subset = name.partition(":")
     config, _, split = subset.partition(":")
-    return huggingface.from_dataset(
-        source, huggingface.load_hub_dataset(repo, config or None, split or "train"), choice
-    )
+    dataset = huggingface.load_hub_dataset(repo, config or None, split or "train")
+    return huggingface.from_dataset(source, dataset, choice)
 
 
 def _read_label_file(path: Path, choice: Choice) -> Table:
@@ -169,11 +168,9 @@ def _read_any(data: Data, choice: Choice) -> Table:
         return arrow.from_arrow("the table", frame, choice)
     if huggingface.is_dataset(data):
         return huggingface.from_dataset("the data set", data, choice)
-    return (
-        arrays.from_arrays("the data", data, choice)
-        if isinstance(data, Mapping)
-        else arrays.from_array("the array", data)
-    )
+    if isinstance(data, Mapping):
+        return arrays.from_arrays("the data", data, choice)
+    return arrays.from_array("the array", data)
 
 
 def _read_checked(data: Data, column: str | None, are_releases: bool) -> Table:

@@ -151,9 +151,8 @@ def from_scan(name: str, schema: pa.Schema, rows: int, scan: Scan, choice: Choic
         image = _image_column(schema, choice, scan)
         x_columns = [image] if image else _vector_columns(schema, choice, name, scan)
     if len(x_columns) > 1 and choice.sets_ids_aside:
-        x_columns = np.delete(
-            x_columns, vectors.find_id_columns(_matrices(name, scan, x_columns, choice, lines))
-        ).tolist()
+        ids = vectors.find_id_columns(_matrices(name, scan, x_columns, choice, lines))
+        x_columns = np.delete(x_columns, ids).tolist()
     taken = set(x_columns)
     others = [other for other in schema.names if other not in taken]
     small = pa.concat_tables(scan(others, 2**16)) if others else pa.table({})

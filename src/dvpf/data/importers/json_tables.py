@@ -204,10 +204,8 @@ class _Unnester:
             return None
         best = max(plural, key=plural.__getitem__)
         count = len(record[best])  # Numbers as many as the list's items are ids or classes, and no vector.
-        single = [
-            self._evidence(name, value) for name, value in record.items() if _vector_width(value) not in (0, count)
-        ]
-        return best if all(found < plural[best] for found in single) else None
+        single = [name for name, value in record.items() if _vector_width(value) not in (0, count)]
+        return best if all(self._evidence(name, record[name]) < plural[best] for name in single) else None
 
     def _unnest(self, item: Record, is_outermost: bool = False) -> Iterator[Record]:
         record = _flattened(item)
