@@ -9,7 +9,7 @@ from sklearn.linear_model import RidgeClassifier
 
 from dvpf.methods.variational.leakage import mmd
 from dvpf.models.funnel import Funnel, FunnelConfig
-from dvpf.statistics.principal import Principal
+from dvpf.statistics.moments import Principal
 from dvpf.training.config import RankSettings
 
 _IVE_ROWS = 6000

@@ -21,7 +21,7 @@ from dvpf.data.readers import read_table
 from dvpf.data.table import Table
 from dvpf.models.release import FunnelBase
 from dvpf.report.figures import panels, plot_style, save
-from dvpf.statistics.whitening import Projection
+from dvpf.statistics.moments import Projection
 from face_data import FaceAudit, costs
 
 COLOURS = {

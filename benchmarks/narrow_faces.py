@@ -14,8 +14,7 @@ import typer
 import dvpf
 from dvpf.data.readers import read_table
 from dvpf.inference.loading import load_funnel
-from dvpf.statistics.comparison import comparison_for
-from dvpf.statistics.matching import all_pairs
+from dvpf.statistics.matching import all_pairs, comparison_for
 from dvpf.training.hiding import HidesTooLittleError
 from dvpf.training.run_folder import BEST_FOUND
 from faces import print_table

@@ -23,7 +23,7 @@ from torch.nn import functional as F
 import dvpf
 from dvpf.data.readers import read_table
 from dvpf.faces.detection import Detector
-from dvpf.statistics.comparison import unit
+from dvpf.statistics.matching import unit
 
 app = typer.Typer()
 

@@ -15,9 +15,9 @@ from dvpf.audit.sweep_summary import sweep_record
 from dvpf.audit.vectors import AuditedVectors, Scope
 from dvpf.commands.audit_inputs import verification_inputs
 from dvpf.data.atomic import read_json, write_json
+from dvpf.migrations import SWEEP_FORMAT, upgrade_sweep
 from dvpf.report.sweep_results import Cell, Sweep, write_comparison
 
-Auditor = AuditedVectors  # TEMPORARY
 ALPHAS = {"dispf": [0.1, 1, 10], "genpf": [0.1, 0.5, 1, 10]}
 _TRAINING_ROWS = 12_000  # an audit learns from two thirds of them
 
@@ -44,7 +44,7 @@ def training_columns(path: Path, train: str, rows: int, attributes: list[str]) -
     for attribute in attributes:
         if attribute not in found:
             scope = Scope(frozenset({"leakage", "information"}))
-            vectors = Auditor(assemble([at_most(train, rows)], attributes), scope)
+            vectors = AuditedVectors(assemble([at_most(train, rows)], attributes), scope)
             found[attribute] = sweep_record(run_audit(vectors, None, [attribute])[0].final, attribute)
             write_json(path, {"format_version": 1, "rows": rows, "attributes": found})
     return found
@@ -90,7 +90,7 @@ def main(
                 output_dir=folder,
                 **grid,
             )
-        record = read_json(folder / "sweep.json", 1)
+        record = upgrade_sweep(read_json(folder / "sweep.json", SWEEP_FORMAT))
         training = training_columns(folder / "training_rows.json", filled(train, names), training_rows, attributes)
         sweep = Sweep(list(record["cells"].values()), record["raw"], training)
         pairs, _ = verification_inputs(verified, None)

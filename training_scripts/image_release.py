@@ -9,7 +9,7 @@ from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
 
 import dvpf
 from dvpf.data.readers import read_table
-from dvpf.report.contact_sheet import contact_sheet
+from dvpf.report.figures import contact_sheet
 
 _SHEET_COLUMNS = 16
 

@@ -4,7 +4,7 @@ The names below are the public interface; the submodules may change between rele
 """
 
 from dvpf import runtime as _runtime  # noqa: F401  (first: it must run before torch loads)
-from dvpf.audit.metrics.loading import load_metric
+from dvpf.audit.metrics import load_metric
 from dvpf.commands.apply import apply
 from dvpf.commands.audit import audit
 from dvpf.commands.compare import compare
@@ -12,7 +12,6 @@ from dvpf.commands.compare_audits import compare_audits
 from dvpf.commands.dataset import dataset
 from dvpf.commands.demo import demo
 from dvpf.commands.embed import embed
-from dvpf.commands.estimator import FunnelTransformer
 from dvpf.commands.export import export
 from dvpf.commands.generate import generate
 from dvpf.commands.push import push
@@ -21,6 +20,7 @@ from dvpf.commands.sweep import sweep
 from dvpf.commands.train import train
 from dvpf.commands.verify import verify
 from dvpf.errors import DvpfError, DvpfWarning
+from dvpf.estimator import FunnelTransformer
 from dvpf_gallery import __version__ as __version__
 
 __all__ = [

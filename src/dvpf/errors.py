@@ -4,7 +4,8 @@ import difflib
 import functools
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 from pydantic import ValidationError
@@ -78,3 +79,14 @@ def as_names(names: str | Sequence[str] | None) -> list[str]:
 def check_seed(seed: int | None) -> None:
     if seed is not None and seed < 0:
         raise DvpfError(f"--seed must be 0 or more, not {seed}.")
+
+
+@contextmanager
+def refusing(problem: str, remedy: str, *causes: type[Exception]) -> Iterator[None]:
+    """Turn a library's error of these kinds into a `DvpfError` that reads "problem (the error). remedy"."""
+    try:
+        yield
+    except DvpfError:
+        raise
+    except causes as error:
+        raise DvpfError(f"{problem} ({str(error)[:200]}). {remedy}") from error

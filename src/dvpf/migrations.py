@@ -4,7 +4,11 @@ No other module knows an earlier format. `models/` and `dvpf_gallery` keep their
 `dvpf`. Each format has its fixtures in `tests/fixtures/`.
 """
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+
+from dvpf.errors import DvpfError, warn
 
 Record = dict[str, Any]
 
@@ -12,6 +16,17 @@ RECIPE_FORMAT = 4
 RUN_FORMAT = 1  # run.json and limits.json
 CHECKPOINT_FORMAT = 1
 SWEEP_FORMAT = 1
+DATASET_FORMAT = 1
+GENERATION_FORMAT = 1
+POLICY_FORMAT = 1
+METRICS_FORMAT = 1  # an earlier metrics.json only lacks keys, for which the audit's result classes have defaults
+STAMP_FORMAT = 2
+_PLAIN_STAMP_FORMAT = 1  # of vectors that are not blinded, which every release can read
+
+
+def check_version(source: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise DvpfError(f"{source} has format {version}; this dvpf reads up to {newest}. Upgrade dvpf.")
 
 
 # Recipes and runs
@@ -117,6 +132,61 @@ def upgrade_run_settings(stored: Record, today: Record) -> Record:
 
 
 def upgrade_sweep(record: Record) -> Record:
-    """Name each cell after what trained its encoder. A cell's `model` once named only the networks behind that."""
-    cells = {name: cell | {"model": cell.get("encoder") or cell["model"]} for name, cell in record["cells"].items()}
-    return record | {"cells": cells}
+    """Give each cell the figures that earlier sweeps lacked, and name it after what trained its encoder."""
+    absent = {"estimator": None, "attacker": None, "complexity": None, "utility_information": None, "by_rows": []}
+    cells = {
+        name: absent | cell | {"model": cell.get("encoder") or cell["model"]} for name, cell in record["cells"].items()
+    }
+    return record | {"cells": cells, "raw": {name: absent | raw for name, raw in record["raw"].items()}}
+
+
+# Funnels
+
+# Earlier releases saved these beside a funnel too, so a push may find them in the repository.
+RETIRED_MODULES = ("gaussian_mechanism", "input_check", "iresnet", "pictures", "portable", "vector_funnel")
+
+
+def method_in(provenance: Record, takes_images: bool) -> str | None:
+    """Return what trained the encoder. Format 1 named its default projection after the paper of its decoders."""
+    is_projection = provenance.get("recipe") == "default" and not provenance.get("utility") and not takes_images
+    return "projection" if is_projection and "other_networks" not in provenance else provenance.get("model")
+
+
+def thresholds_of_rows(stored: dict[str, float] | None, of_templates: list[dict]) -> dict[str, float] | None:
+    """Return a funnel's thresholds, unless they are an audit's for templates, which an earlier release stored too."""
+    return None if stored in of_templates else stored
+
+
+def has_unguarded_code(run: Path) -> bool:
+    """Say whether the Python files beside a funnel are from before it refused any rows."""
+    return not (run / "measured.py").exists()
+
+
+# Stamped vectors and backbones
+
+# Earlier releases took MagFace for ArcFace. They fed it these, and stored no `pixels` in its record.
+UNRECORDED_PIXELS: Record = {"range": (-1.0, 1.0), "channel_order": "rgb", "layout": "nchw"}
+
+
+def stored_stamp(stamp: Mapping[str, Any], is_blinded: bool, is_sidecar: bool) -> Any:
+    """Return the stamp in the oldest format that can hold it."""
+    record = {"format_version": STAMP_FORMAT if is_blinded else _PLAIN_STAMP_FORMAT, **stamp}
+    # Releases of format 1 check the version in a sidecar only. A list stops them before they score by cosine.
+    return [record] if is_blinded and not is_sidecar else record
+
+
+def upgrade_stamp(stored: Any, source: object) -> Any:
+    """Return today's stamp from a stored one of any format."""
+    (record,) = stored if isinstance(stored, list) else [stored]
+    check_version(source, int(record.pop("format_version", _PLAIN_STAMP_FORMAT)), STAMP_FORMAT)
+    return record
+
+
+def matches_older_fingerprint(backbone: Mapping[str, Any], older: Mapping[str, Any]) -> bool:
+    """Whether `older` is this ONNX model as earlier releases recorded it, without its side files. If so, warn."""
+    if is_match := backbone.get("graph_fingerprint") == older["fingerprint"]:
+        warn(
+            f"An earlier dvpf recorded only the graph of {older['name']}, and not the weights in its side files. "
+            "Make sure that the weights are the same."
+        )
+    return is_match

@@ -47,8 +47,7 @@ def beside_chance(leak: dict[str, float]) -> str:
 
 def show_audit(metrics: dict[str, Any], folder: Path) -> None:
     from dvpf.audit.gate import gate_sentences
-    from dvpf.audit.results import Audit
-    from dvpf.audit.verdict import summary_rows
+    from dvpf.audit.results import Audit, summary_rows
 
     audit = Audit.model_validate(metrics)
     show_table(summary_rows(audit))

@@ -12,7 +12,7 @@ from dvpf.attacks.views import Views
 from dvpf.audit.measurements import CurvePoint
 from dvpf.audit.sections.leakage import is_rising
 from dvpf.statistics.cells import ClusterSettings, Gaussians
-from dvpf.statistics.thresholds import same_person_cut
+from dvpf.statistics.matching import same_person_cut
 from support import TINY, noise, people
 
 

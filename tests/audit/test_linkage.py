@@ -10,9 +10,8 @@ import torch
 import dvpf
 from dvpf.attacks.linkage import FMR, accepted_pairs, link
 from dvpf.audit.results import read_audit
-from dvpf.data.limits import MAX_CLASSES
-from dvpf.statistics.comparison import unit
-from dvpf.statistics.matching import all_pairs, comparing, rank_one
+from dvpf.data.labels import MAX_CLASSES
+from dvpf.statistics.matching import all_pairs, comparing, rank_one, unit
 from support import people
 
 pytestmark = pytest.mark.filterwarnings("ignore::dvpf.DvpfWarning")

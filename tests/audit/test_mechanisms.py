@@ -17,7 +17,7 @@ from dvpf.audit.sections import QUICK
 from dvpf.audit.vectors import AuditedVectors, Scope
 from dvpf.data.pairing import pair_rows
 from dvpf.data.readers import read_table
-from dvpf.statistics.dependence import are_related
+from dvpf.statistics.similarity import are_related
 from narrow_audit import auditing_only
 from support import frame, people, pictures
 

@@ -6,12 +6,11 @@ from sklearn.metrics import roc_curve
 
 import dvpf
 from dvpf.audit.verification import PairCounts, open_set, pool_templates, verify_protocol
-from dvpf.data.file_names import file_names, locate
 from dvpf.data.importers.protocols import read_protocol
+from dvpf.data.names import locate
 from dvpf.data.readers import read_table
 from dvpf.data.table import concatenate
-from dvpf.statistics.comparison import unit
-from dvpf.statistics.matching import MatchScores, all_pairs, comparing, pair_scores, rank_one, verification_rows
+from dvpf.statistics.matching import MatchScores, all_pairs, comparing, pair_scores, rank_one, unit, verification_rows
 from support import noise
 
 TIED_SCORES = st.lists(st.integers(0, 8).map(float), min_size=1, max_size=60)
@@ -93,7 +92,7 @@ def test_ijbc_pools_by_score_then_medium_then_template(tmp_path):
 def test_lfw_accuracy_of_the_raw_embeddings(real_data):
     table = concatenate([read_table(real_data / f"lfw/{split}.parquet") for split in ("train", "test")], "lfw")
     protocol = read_protocol(real_data / "lfw/pairs.txt")
-    z = table.take(locate(protocol.files, file_names(table), "lfw"))
+    z = table.take(locate(protocol.files, table.files(), "lfw"))
     assert verify_protocol(z, protocol).accuracy == pytest.approx(0.9945, abs=0.001)
 
 

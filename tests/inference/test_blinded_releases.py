@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 from transformers import AutoModel, pipeline
 
 import dvpf
-from dvpf.audit.matching.protocols import pool_templates
 from dvpf.audit.results import read_audit
+from dvpf.audit.verification import pool_templates
 from dvpf.commands.export import relative_difference
 from dvpf.data.importers.protocols import Templates
 from dvpf.data.stamps import decode_stamp, encode_stamp

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from transformers import AutoModel
 
 import dvpf
-from dvpf.attacks.funnel.membership import infer_membership
+from dvpf.attacks.membership_inference import infer_membership
 from dvpf.inference.releasing import code_lengths
 from dvpf.models.pipeline import FunnelPipeline
 from support import ROOT, attacking_briefly, of_one_model

@@ -41,7 +41,7 @@ def test_face_tables_join_several_backbones_and_resume(script, tmp_path, monkeyp
     assert f"| {training['information']:.3f} | {raw['information']:.3f} |" in tables
     figures = {"alpha", "tsne-group", "confusion-group", "identities"}
     assert {path.stem for path in out.glob("*.png")} == figures
-    monkeypatch.setattr(face_tables, "Auditor", lambda *_: pytest.fail("The training rows were attacked again."))
+    monkeypatch.setattr(face_tables, "AuditedVectors", lambda *_: pytest.fail("The training rows were attacked again."))
     monkeypatch.setattr(face_tables, "write_figures", lambda *_: None)
     monkeypatch.setattr("dvpf.commands.sweep.train", lambda *_, **__: pytest.fail("A finished run was trained again."))
     face_tables.main("{backbone}-train.parquet", test, out, [test], quick=True, **options)

@@ -22,6 +22,7 @@ LAYERS = [
     {"methods", "report"},
     {"publishing"},
     {"commands"},
+    {"estimator"},
     {"__init__"},
 ]
 
@@ -29,10 +30,10 @@ LAYERS = [
 def test_imports_run_one_way():
     level = {name: number for number, names in enumerate(LAYERS) for name in names}
     for path in (ROOT / "src/dvpf").rglob("*.py"):
-        own = path.relative_to(ROOT / "src/dvpf").parts[0].removesuffix(".py").split("_")[0] or "__init__"
+        own = path.relative_to(ROOT / "src/dvpf").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("dvpf."):
-                other = node.module.split(".")[1].split("_")[0]
+                other = node.module.split(".")[1]
                 assert own != "models" and (other == own or level[other] < level[own]), f"{path} imports {node.module}"
 
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dvpf.attacks.identities.linkage import link
+from dvpf.attacks.linkage import link
 from dvpf.statistics.matching import HighestImpostors, all_pairs, comparing, pair_scores, rank_one, unit
 from dvpf_gallery.thresholds import false_matches_allowed, match_threshold
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 import dvpf
-from dvpf.attacks.results import Reading
+from dvpf.attacks.results import AttackResult
 from dvpf.methods import load_config
 from dvpf.methods.variational.config import VariationalConfig
 from dvpf.methods.variational.dispf import DisPF
@@ -26,7 +26,7 @@ def everywhere(rows=700):
 
 
 def read_at(score, at_least=None):
-    return Reading(strongest=score, strongest_attacker="linear", chance=0.5, at_least=at_least or score - 0.02)
+    return AttackResult(strongest=score, strongest_attacker="linear", chance=0.5, at_least=at_least or score - 0.02)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dvpf.statistics.whitening import Projection
+from dvpf.statistics.moments import Projection
 from dvpf_gallery.scores import in_blocks
 
 _RIDGE_PER_ROW = 1e-3

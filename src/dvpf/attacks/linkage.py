@@ -17,14 +17,20 @@ from dvpf.attacks.results import Linkage, LinkerScore
 from dvpf.attacks.views import NOT_BLINDED, Blinding, Views
 from dvpf.data.labels import MISSING
 from dvpf.data.splits import place_in_group, subsample
-from dvpf.statistics import comparison
-from dvpf.statistics.comparison import Compare, comparison_for
+from dvpf.statistics import matching
 from dvpf.statistics.intervals import interval_of_hits, least_of_the_best
-from dvpf.statistics.matching import RowScorer, comparing, rank_one, verification_rows
-from dvpf.statistics.neighbours import nearest
-from dvpf.statistics.shrinkage import shrunk, trust
-from dvpf.statistics.thresholds import HighestImpostors, seem_one_person
-from dvpf.statistics.whitening import Axes
+from dvpf.statistics.matching import (
+    Compare,
+    HighestImpostors,
+    RowScorer,
+    comparing,
+    comparison_for,
+    nearest,
+    rank_one,
+    seem_one_person,
+    verification_rows,
+)
+from dvpf.statistics.moments import Axes, shrunk, trust
 from dvpf_gallery.scores import aligned
 
 _ROWS_PER_PERSON = 10
@@ -55,7 +61,7 @@ class Discriminant:
 class LinkageInput:
     views: Views
     people: np.ndarray  # of the known rows
-    compare: comparison.Compare = comparison.cosine  # the score for which the releases were made
+    compare: matching.Compare = matching.cosine  # the score for which the releases were made
 
     @cached_property
     def discriminant(self) -> Discriminant | None:
@@ -205,7 +211,7 @@ def link(
     known_people: np.ndarray,
     query: np.ndarray,
     people: np.ndarray,
-    compare: Compare = comparison.cosine,
+    compare: Compare = matching.cosine,
     *,
     blinding: Blinding = NOT_BLINDED,
 ) -> Linkage:

@@ -11,8 +11,8 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from dvpf.attacks.results import Result
 from dvpf.attacks.views import as_features
 from dvpf.inference.releasing import cell_densities, code_lengths
+from dvpf.models.funnel import VectorFunnel
 from dvpf.models.release import FunnelBase
-from dvpf.models.vector_funnel import VectorFunnel
 from dvpf.statistics.matching import MatchScores
 
 LEAST_ROWS = 20  # on each side

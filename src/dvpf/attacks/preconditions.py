@@ -110,6 +110,3 @@ def about_linkers(found: Linkage) -> Iterator[UnmetPrecondition]:
     if not found.learnt_from_identities:
         remedy = "give attack rows with identities, of a few hundred people who have several rows each"
         yield UnmetPrecondition("the linkers had too few people with several rows to learn from", remedy)
-
-
-Doubt = UnmetPrecondition  # TEMPORARY alias

@@ -15,8 +15,6 @@ class Result(BaseModel):
     def replace(self, **changes: Any) -> Self:
         return type(self)(**{**self.measured(), **changes})
 
-    but = replace  # TEMPORARY
-
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)
 
@@ -128,6 +126,3 @@ class Check(Result):
 
     def __str__(self) -> str:
         return f"{self.subject} {self.reason}" + (f": {self.remedy}" if self.remedy else "")
-
-
-Reading = AttackResult  # TEMPORARY alias

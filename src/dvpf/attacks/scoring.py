@@ -191,6 +191,3 @@ def summarise(
     confusion = _confusion(truth, scores[found.strongest_attacker], len(classes))
     recall = np.max([_recalls_at_1_percent_fpr(truth, values) for values in scores.values()], 0)
     return found.replace(confusion=confusion.tolist(), recall_at_1_percent_fpr=_by_class(classes, recall))
-
-
-reading = attack_result  # TEMPORARY alias

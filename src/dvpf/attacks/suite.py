@@ -21,8 +21,8 @@ from dvpf.attacks.scoring import strongest
 from dvpf.attacks.views import NOT_BLINDED, Blinding, Views
 from dvpf.data.splits import folds, hold_out
 from dvpf.runtime import statistics_device
-from dvpf.statistics.neighbours import nearest, vote
-from dvpf.statistics.whitening import Projection
+from dvpf.statistics.matching import nearest, vote
+from dvpf.statistics.moments import Projection
 
 QUICK = ("linear", "quadratic", "weighted_neighbours")
 ROW_HUNGRY = ("weighted_neighbours", "mixture", "mixture_and_neighbours")  # those that gain most from more rows

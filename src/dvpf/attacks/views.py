@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dvpf.runtime import statistics_device
-from dvpf.statistics.whitening import ROUNDING_NOISE, Projection
+from dvpf.statistics.moments import ROUNDING_NOISE, Projection
 from dvpf_gallery.scores import blinded, in_blocks
 
 _FLOAT32_NOISE = 1e-13

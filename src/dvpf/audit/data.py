@@ -9,20 +9,20 @@ from dvpf.attacks.limits import joint_labels
 from dvpf.attacks.linkage import linkable_rows
 from dvpf.attacks.scoring import people_per_class
 from dvpf.audit.label_columns import MOST_OTHER_COLUMNS, other_columns
-from dvpf.data.file_names import locate, names_like
-from dvpf.data.importers.choice import column_key
 from dvpf.data.importers.protocols import Protocol
 from dvpf.data.labels import (
     IDENTITY,
     MISSING,
+    RANGES,
     Labels,
     check_named_alike,
     missing_labels,
     read_attribute,
     read_classes,
     read_identities,
+    read_numbers,
 )
-from dvpf.data.numbers import RANGES, read_numbers
+from dvpf.data.names import column_key, locate
 from dvpf.data.screening import not_failed, refused_rows
 from dvpf.data.splits import groups_of, hold_out, subsample
 from dvpf.data.table import Table, check_alike, concatenate
@@ -159,7 +159,7 @@ def _check_sides(name: str, labels: Labels, is_test: np.ndarray, where: str) -> 
 
 
 def _protocol_rows(protocol: Protocol, table: Table, is_usable: np.ndarray) -> Rows:
-    rows = locate(protocol.files, names_like(table, protocol.files), table.name)
+    rows = locate(protocol.files, table.names_like(protocol.files), table.name)
     if (rows < 0).any():
         absent = [file for file, row in zip(protocol.files, rows, strict=True) if row < 0]
         raise DvpfError(

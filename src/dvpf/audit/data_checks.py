@@ -12,8 +12,7 @@ from dvpf.audit.recording import Inputs
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import subsample
 from dvpf.data.stamps import row_fingerprints
-from dvpf.statistics.neighbours import nearest
-from dvpf.statistics.thresholds import FIXED_SAME_PERSON_CUT, seem_one_person
+from dvpf.statistics.matching import FIXED_SAME_PERSON_CUT, nearest, seem_one_person
 
 _FEW_ATTACK_ROWS = 1000
 _NEAR_COPY = 0.95

@@ -16,17 +16,17 @@ from dvpf.attacks.views import as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.measurements import ForeignKind, FunnelMetadata
 from dvpf.audit.mechanisms import Arrays, Mechanism, split_like
-from dvpf.data.blinding import agreed_blocks, check_blocks, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.importers.arrays import to_numpy
 from dvpf.data.importers.vectors import check_width
 from dvpf.data.pairing import pair_rows
+from dvpf.data.screening import agreed_blocks, check_blocks, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.splits import subsample
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing
 from dvpf.faces.onnx_models import NUMBER_TYPES, open_session, read_model
 from dvpf.inference.releasing import evaluating
 from dvpf.models.release import FOREIGN_ROWS, are_mostly_foreign
-from dvpf.statistics.dependence import LEAST_ROWS, are_related
+from dvpf.statistics.similarity import LEAST_ROWS, are_related
 
 _CHECKED_ROWS = 2000
 _SHARE_OF_PURE_NOISE = 0.9  # of the variance; the rest allows for luck

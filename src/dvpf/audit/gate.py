@@ -17,7 +17,7 @@ from dvpf.audit.results import Gate
 from dvpf.audit.sections import SECTIONS
 from dvpf.data.importers.yaml_files import read_yaml
 from dvpf.errors import DvpfError, explain
-from dvpf.migrations_audit import POLICY_FORMAT
+from dvpf.migrations import POLICY_FORMAT
 
 _LIMITS = [limit for section in SECTIONS for limit in section.limits]
 _GROUPS = list(dict.fromkeys(limit.group for limit in _LIMITS))

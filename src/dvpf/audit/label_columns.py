@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.importers.choice import column_key
 from dvpf.data.importers.text import is_number
-from dvpf.data.labels import FACE_COLUMNS, MISSING, Labels, plain_text, read_classes
-from dvpf.data.numbers import read_in_ranges
+from dvpf.data.labels import FACE_COLUMNS, MISSING, Labels, plain_text, read_classes, read_in_ranges
+from dvpf.data.names import column_key
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing
 

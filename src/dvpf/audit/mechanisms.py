@@ -18,8 +18,8 @@ from dvpf.audit.measurements import FunnelMetadata, Training
 from dvpf.data.screening import not_failed
 from dvpf.data.table import Source, Table
 from dvpf.inference import releasing
-from dvpf.inference.decoding import Decoder
 from dvpf.inference.input_checks import PopulationCheck, screen
+from dvpf.inference.releasing import Decoder
 from dvpf.models.release import FunnelBase
 
 Arrays = Mapping[str, np.ndarray]  # by the part of the audit's data

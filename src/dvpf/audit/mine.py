@@ -23,7 +23,7 @@ from dvpf.data.splits import folds
 from dvpf.errors import DvpfError
 from dvpf.models.layers import conv_layers
 from dvpf.statistics.cells import Gaussians
-from dvpf.statistics.comparison import score_blocks
+from dvpf.statistics.matching import score_blocks
 
 _MOVING_AVERAGE_RATE = 0.05
 _CRITIC_RANGE = 12.0

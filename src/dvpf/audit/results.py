@@ -11,7 +11,7 @@ from dvpf.audit.section import FigureSource, Line, Topic
 from dvpf.audit.sections import SECTIONS
 from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError
-from dvpf.migrations_audit import METRICS_FORMAT
+from dvpf.migrations import METRICS_FORMAT
 
 METRICS = "metrics.json"
 Holds = Literal["rows", "labels", "pairs", "releases"]

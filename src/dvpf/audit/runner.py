@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from dvpf.attacks.preconditions import unreadable_labels
-from dvpf.audit.data import AuditData
 from dvpf.audit.data_checks import blinding_warnings, data_warnings, describe_data, shortcuts
 from dvpf.audit.measurements import Findings, Leakage, Measurements, Utility
 from dvpf.audit.mechanisms import Mechanism, TrainingProvenance
 from dvpf.audit.recording import Inputs
 from dvpf.audit.section import Section
 from dvpf.audit.sections import SECTIONS
-from dvpf.audit.vectors import AuditedVectors, Scope
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.errors import warn
-from dvpf.migrations_audit import METRICS_FORMAT
+from dvpf.migrations import METRICS_FORMAT
 from dvpf.progress import status
 
 
@@ -78,11 +77,3 @@ def run_audit(
         training=provenance.training,
     )
     return findings, final
-
-
-class Auditor:  # TEMPORARY
-    def __init__(self, data: AuditData, scope: Scope, *, seed: int = 0) -> None:  # TEMPORARY
-        self._given, self._seed = AuditedVectors(data, scope), seed  # TEMPORARY
-
-    def run(self, mechanism: Mechanism, attributes: Sequence[str]) -> tuple[Findings, AuditedVectors]:  # TEMPORARY
-        return run_audit(self._given, mechanism, attributes, self._seed)  # TEMPORARY

@@ -68,6 +68,3 @@ def decoder_accuracy(funnel: FunnelBase, decoder: Any, table: Table) -> float:
     z = release_array(funnel, as_input_of(funnel, table).take(rows), seed=0)
     guesses = decoder(torch.from_numpy(z)).argmax(1).numpy()
     return float(np.mean(guesses == read_classes([table], name, classes).codes[rows]))
-
-
-digest = sweep_record  # TEMPORARY alias

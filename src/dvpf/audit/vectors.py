@@ -17,7 +17,7 @@ from dvpf.audit.measurements import REPEATS, FunnelMetadata, Measurements
 from dvpf.audit.mechanisms import Arrays, Mechanism
 from dvpf.data.labels import MISSING
 from dvpf.data.stamps import blocks_of
-from dvpf.statistics.comparison import Compare, comparison_for
+from dvpf.statistics.matching import Compare, comparison_for
 from dvpf_gallery.scores import summed
 
 WITH_UNLABELLED = "_with_unlabelled"  # ends the name of an attacker that also used the rows it labelled itself

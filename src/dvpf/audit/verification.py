@@ -24,10 +24,20 @@ from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.importers.protocols import Protocol, Templates
 from dvpf.data.labels import Labels
 from dvpf.data.splits import subsample
-from dvpf.statistics.comparison import Compare, comparison_for, cosine, score_blocks, unit
 from dvpf.statistics.intervals import clustered_interval, genuine_interval
-from dvpf.statistics.matching import MatchScores, all_pairs, comparing, pair_scores, rank_one
-from dvpf.statistics.thresholds import seem_one_person
+from dvpf.statistics.matching import (
+    Compare,
+    MatchScores,
+    all_pairs,
+    comparing,
+    comparison_for,
+    cosine,
+    pair_scores,
+    rank_one,
+    score_blocks,
+    seem_one_person,
+    unit,
+)
 from dvpf_gallery.scores import aligned
 from dvpf_gallery.thresholds import match_threshold
 

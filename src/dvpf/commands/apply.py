@@ -7,16 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dvpf.data.importers.choice import column_key
-from dvpf.data.importers.image_tables import write_images
 from dvpf.data.labels import IDENTITY, read_classes
-from dvpf.data.outputs import output_file
-from dvpf.data.parts import Parts, Ranks
+from dvpf.data.names import column_key
+from dvpf.data.outputs import Parts, Ranks, output_file
 from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import refused_rows
 from dvpf.data.splits import groups_of
 from dvpf.data.table import Table
-from dvpf.data.writers import Vectors, check_format, write_vectors
+from dvpf.data.writers import Vectors, check_format, write_images, write_vectors
 from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
 from dvpf.inference.evidence import evidence_of
 from dvpf.inference.input_checks import PopulationCheck, screen

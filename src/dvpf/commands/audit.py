@@ -13,12 +13,11 @@ from dvpf.audit.runner import run_audit
 from dvpf.audit.sections import FULL, QUICK
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.commands.audit_inputs import AuditTables, MechanismLike, open_mechanism
-from dvpf.commands.options import as_names, check_seed
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, as_sources, read_table, read_tables
 from dvpf.data.screening import not_failed
 from dvpf.data.table import Table, common_stamp
-from dvpf.errors import DvpfError, explaining_memory, listing
+from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, listing
 from dvpf.inference.loading import run_folder_of
 from dvpf.publishing.attachment import attach_audit
 

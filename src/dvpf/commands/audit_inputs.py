@@ -11,15 +11,14 @@ from dvpf.audit.foreign_mechanisms import FinishedRows, Foreign, Function, Graph
 from dvpf.audit.label_columns import label_columns
 from dvpf.audit.measurements import Training
 from dvpf.audit.mechanisms import Mechanism, OwnFunnel, TrainingProvenance
-from dvpf.data.blinding import agreed_blocks, as_blinded, refuse_unstated_blinding, stamped_blocks
-from dvpf.data.importers.choice import with_every_number
 from dvpf.data.importers.protocols import Protocol, read_protocol
 from dvpf.data.labels import IDENTITY, person_column
 from dvpf.data.readers import Data, as_sources, read_joined, read_table
+from dvpf.data.screening import agreed_blocks, as_blinded, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError
-from dvpf.inference.decoding import load_decoder
 from dvpf.inference.loading import FunnelLike, best_device, load_funnel, run_folder_of
+from dvpf.inference.releasing import load_decoder
 from dvpf.models.release import FunnelBase
 from dvpf.training import run_folder
 
@@ -86,11 +85,11 @@ def _read_released(source: Data, column: str | None) -> Table:
     Every number of a release is attacked, even one that looks like a label.
     """
     try:
-        return read_table(source, column=with_every_number(column))
+        return read_table(source, column=f"{column or ''}:all")
     except DvpfError:
         if column is None:
             raise
-        return read_table(source, column=with_every_number(None))
+        return read_table(source, column=":all")
 
 
 class AuditTables:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dvpf.data.blinding import agreed_blocks, check_blocks, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.readers import Data, read_releases
+from dvpf.data.screening import agreed_blocks, check_blocks, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.table import Table, check_comparable
 from dvpf.errors import DvpfError, explaining_memory
 from dvpf.inference.loading import FunnelLike, load_funnel

@@ -8,7 +8,6 @@ import numpy as np
 from dvpf.commands.audit import audit
 from dvpf.commands.train import train
 from dvpf.data.atomic import remove
-from dvpf.data.coloring import COLORS, paint
 from dvpf.data.outputs import output_folder
 from dvpf.data.splits import hold_out
 
@@ -16,6 +15,8 @@ _MARKER = "demo.txt"
 
 
 def _in_every_color(grey: np.ndarray, digits: np.ndarray) -> dict[str, np.ndarray]:
+    from dvpf.builders.colored_mnist import COLORS, paint  # `datasets` is slow to import
+
     drawing, color = np.divmod(np.arange(len(grey) * len(COLORS)), len(COLORS))
     pixels = paint(grey[drawing], color).reshape(len(drawing), -1)
     return {"embedding": pixels, "digit": digits[drawing], "color": np.array(COLORS)[color]}

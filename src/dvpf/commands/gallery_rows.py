@@ -6,18 +6,16 @@ from typing import cast
 import numpy as np
 
 from dvpf.commands.embed import with_folders_as_people
-from dvpf.data.file_names import file_names
 from dvpf.data.importers.arrow import as_column
-from dvpf.data.importers.images import IMAGE_SUFFIXES
 from dvpf.data.labels import IDENTITY
+from dvpf.data.names import IMAGE_SUFFIXES
 from dvpf.data.readers import read_table
 from dvpf.data.stamps import BackboneRecord
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import embedder_behind
-from dvpf.faces.detection import Detector
+from dvpf.faces.detection import Detector, landmarks_of
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
-from dvpf.faces.landmarks import landmarks_of
 from dvpf.progress import track
 from dvpf_gallery.files import Rows
 from dvpf_gallery.funnel import Funnel
@@ -44,7 +42,7 @@ def _embedded(
         for start, refs in chunks_of(table):
             parts.append(embed_chunk(embedder, cropper, start, refs, _BATCH_SIZE))
             advance(count=len(refs))
-    names = file_names(table) or [f"row {row + 1}" for row in range(len(table))]
+    names = table.files() if table.file_column else [f"row {row + 1}" for row in range(len(table))]
     reasons = np.concatenate([part.reasons for part in parts])
     skipped = [f"{names[row]} ({reason})" for row, reason in enumerate(reasons) if reason]
     if len(skipped) == len(table):
@@ -76,7 +74,7 @@ def read_rows(
         table = read_table(source, column=column, labels=labels, label_name=identity)
         table = with_folders_as_people(table) if person_folders else table
     identities = table.column(identity).to_pylist() if table.find(identity) else None
-    files = file_names(table)
+    files = table.files() if table.file_column else None
     if table.images is None:
         return Rows(table.name, table.chunks(), identities, files, table.stamp)
     vectors, rows = _embedded(table, funnel, backbone, detector)

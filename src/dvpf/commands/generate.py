@@ -13,18 +13,17 @@ import pyarrow as pa
 from dvpf.commands.audit import audit
 from dvpf.data.atomic import atomic_files, remove
 from dvpf.data.importers.arrow import as_column
-from dvpf.data.importers.image_tables import image_column
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import refused_rows
 from dvpf.data.stamps import Stamp
 from dvpf.data.table import Table
-from dvpf.data.writers import vector_column, write_parquet
+from dvpf.data.writers import image_column, vector_column, write_parquet
 from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
 from dvpf.inference.generation import Renderer, exact_shares, find_copies
 from dvpf.inference.input_checks import screen
 from dvpf.inference.releasing import KNOWN_SEED, as_input_of, stamp_of
-from dvpf.migrations_serving import GENERATION_FORMAT
+from dvpf.migrations import GENERATION_FORMAT
 
 _RECORD = "generation.json"
 _SHEET_COLUMNS = 16
@@ -62,7 +61,7 @@ def _write_rows(
 
 def _sheet(path: Path, renderer: Renderer, table: Table | None, rng: np.random.Generator) -> None:
     """Draw a contact sheet of the same few codes, rendered as each class."""
-    from dvpf.report.contact_sheet import contact_sheet  # matplotlib is slow to import
+    from dvpf.report.figures import contact_sheet
 
     strips = {} if table is None else {"input": table.take(np.arange(min(_SHEET_COLUMNS, len(table))))}
     z = next(renderer.prior_codes(_SHEET_COLUMNS, rng)) if table is None else renderer.codes_of(strips["input"], rng)

@@ -11,7 +11,6 @@ import pyarrow as pa
 import torch
 
 from dvpf.commands.compare import blocks_to_score
-from dvpf.data.file_names import file_column
 from dvpf.data.labels import IDENTITY, read_identities
 from dvpf.data.outputs import output_file
 from dvpf.data.readers import Data, read_releases
@@ -121,7 +120,7 @@ def _exactly(column: pa.ChunkedArray, rows: np.ndarray) -> pd.Series:
 
 
 def _names(table: Table, identity: str | None, rows: np.ndarray, prefix: str) -> dict[str, pd.Series]:
-    columns = {"identity": table.find(identity or IDENTITY), "file": file_column(table)}
+    columns = {"identity": table.find(identity or IDENTITY), "file": table.file_column}
     return {prefix + key: _exactly(table.column(name), rows) for key, name in columns.items() if name}
 
 

@@ -1,7 +1,6 @@
 """`dvpf sweep`"""
 
 import hashlib
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -12,29 +11,26 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.audit.catalogue import FULL, QUICK
-from dvpf.audit.data import AuditData, assemble
-from dvpf.audit.runner import Auditor
-from dvpf.audit.sweep_summary import decoder_accuracy, digest
+from dvpf.audit.data import assemble
+from dvpf.audit.runner import run_audit
+from dvpf.audit.sections import FULL, QUICK
+from dvpf.audit.sweep_summary import decoder_accuracy, sweep_record
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
-from dvpf.commands.options import as_names, check_seed
 from dvpf.commands.train import train
 from dvpf.data.atomic import read_json, write_json
-from dvpf.data.labels import person_column, read_attribute, read_identities
-from dvpf.data.numbers import read_in_ranges
+from dvpf.data.labels import person_column, read_attribute, read_identities, read_in_ranges
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table, read_tables
 from dvpf.data.splits import groups_of, hold_out
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, common_stamp
-from dvpf.errors import DvpfError, explaining_memory, warn
+from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
 from dvpf.inference.loading import load_funnel, load_network
-from dvpf.inference.releasing import method_of
 from dvpf.methods import load_config
 from dvpf.methods.mixture.config import MixtureConfig
-from dvpf.migrations import SWEEP_FORMAT
+from dvpf.migrations import SWEEP_FORMAT, upgrade_sweep
 from dvpf.models.parts import DECODER
-from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.training.hiding import HidesTooLittleError
 from dvpf.training.recipes import InputKind
@@ -89,12 +85,42 @@ def _content(tables: Sequence[Table], columns: Sequence[str]) -> str:
     return content.hexdigest()[:16]
 
 
-def _decoder_accuracies(funnel: FunnelBase, run: Path, trained_on: Table, data: AuditData) -> dict[str, float]:
-    splits = {"train": trained_on}
-    for split, part in (("validation", data.parts["attack"]), ("test", data.parts["test"])):
-        splits[split] = part.table.select(np.isin(np.arange(len(part.table)), part.rows))
-    decoder = load_network(run, DECODER)
-    return {split: decoder_accuracy(funnel, decoder, rows) for split, rows in splits.items()}
+def _hold_out(table: Table, attribute: str, identity: str | None, seed: int) -> tuple[Table, Table]:
+    """Split a table by person into rows to train on and rows to audit."""
+    groups = groups_of(read_identities([table], identity), len(table))
+    labels = read_in_ranges([table], attribute) or read_attribute([table], attribute, may_have_gaps=True)
+    held = hold_out(groups, _AUDIT_SHARE, seed, labels.codes)
+    return table.select(~held), table.select(held)
+
+
+def _opened_record(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the record of the sweep in `folder`, which must have these settings, or begin one."""
+    if not (folder / _RECORD).exists():
+        write_json(folder / _RECORD, {"format_version": SWEEP_FORMAT, "settings": settings, "raw": {}, "cells": {}})
+    record = upgrade_sweep(read_json(folder / _RECORD, SWEEP_FORMAT))
+    check_same_settings(folder, record["settings"], settings)
+    return record
+
+
+def _run_cell(
+    run: Path, tables: Sequence[Table], attribute: str, hidden: list[str], raw: AuditedVectors, **options: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Train and audit one funnel, and return the figures of the raw rows and its own."""
+    try:
+        funnel, saved = train(tables, hidden, output_dir=run, resume=True, **options), run
+    except HidesTooLittleError:  # a sweep is there to show that
+        funnel, saved = load_funnel(run / BEST_FOUND), run / BEST_FOUND
+    findings, _ = run_audit(raw, with_its_run(funnel), [attribute], options["seed"])
+    result = {"run": run.name, "latent_dim": funnel.config.latent_dim, **sweep_record(findings.final, attribute)}
+    result |= {key: funnel.config.provenance[key] for key in ("model", "alpha", "beta")}
+    result["encoder"] = result["model"]
+    if options["utility"] is not None:
+        splits = {"train": tables[0]}
+        for split, part in (("validation", raw.data.parts["attack"]), ("test", raw.data.parts["test"])):
+            splits[split] = part.table.select(np.isin(np.arange(len(part.table)), part.rows))
+        decoder = load_network(saved, DECODER)
+        result["decoder_accuracy"] = {split: decoder_accuracy(funnel, decoder, rows) for split, rows in splits.items()}
+    return sweep_record(findings.sides["raw"], attribute), result
 
 
 @explaining_memory
@@ -160,26 +186,16 @@ def sweep(
         warn("A sweep attacks each person as a class. Run `dvpf audit` to see how well a funnel's releases still link.")
     tables = read_tables(data, column, labels, sensitive[0])
     kind: InputKind = "vectors" if tables[0].images is None else "images"
-    plans = [load_config(Request(recipe=recipe, flags=cell.flags, utility=utility), kind) for cell in grid]
-    size = plans[0].image_size
-    tables = [replace(table, image_size=(size[0], size[1]) if size else None).decoded() for table in tables]
+    # Before any run, so that a bad cell fails at once.
+    configs = {cell: load_config(Request(recipe=recipe, flags=cell.flags, utility=utility), kind) for cell in grid}
+    tables = [replace(table, image_size=configs[grid[0]].image_size).decoded() for table in tables]
     audited = [
         replace(read_table(part, column=column), image_size=tables[0].image_size)
         for part in (attack_data, test_data)
         if part is not None
     ]
     if not audited:
-        groups = groups_of(read_identities(tables[:1], identity), len(tables[0]))
-        held = hold_out(
-            groups,
-            _AUDIT_SHARE,
-            seed,
-            (
-                read_in_ranges(tables[:1], sensitive[0]) or read_attribute(tables[:1], sensitive[0], may_have_gaps=True)
-            ).codes,
-        )
-        audited = [tables[0].select(held)]
-        tables[0] = tables[0].select(~held)
+        tables[0], *audited = _hold_out(tables[0], sensitive[0], identity, seed)
     pairs, protocol = verification_inputs(verification, column)
     everything = [*tables, *audited, *([pairs] if pairs else [])]
     common_stamp(everything)
@@ -187,7 +203,7 @@ def sweep(
         audited, sensitive, utility=utility, identity=identity, verification=pairs, protocol=protocol, seed=seed
     )
     scope = QUICK if quick else FULL.without("scenarios", "inversion", "other_attributes")
-    auditor = Auditor(audit_rows, scope, seed=seed)
+    raw = AuditedVectors(audit_rows, scope)
 
     settings = {
         "data": _content(everything, [*sensitive, utility or "", identity or "identity"]),
@@ -197,39 +213,16 @@ def sweep(
         "epochs": epochs,
         "seed": seed,
     }
+    options = {"utility": utility, "recipe": recipe, "epochs": epochs, "identity": identity, "seed": seed}
     with output_folder(output_dir, _RECORD, overwrite=True) as folder:
-        record: dict[str, Any] = {
-            "format_version": SWEEP_FORMAT,
-            "settings": json.loads(json.dumps(settings)),
-            "raw": {},
-            "cells": {},
-        }
-        if (folder / _RECORD).exists():
-            record = read_json(folder / _RECORD, SWEEP_FORMAT)
-            check_same_settings(folder, record["settings"], settings)
-        write_json(folder / _RECORD, record)
-        for number, (attribute, (cell, plan)) in enumerate(product(sensitive, zip(grid, plans, strict=True)), 1):
-            if (name := _folder_name(attribute, cell)) in record["cells"]:
-                continue
-            say(f"Run {number} of {len(sensitive) * len(grid)}: {name}")
-            run = folder / "runs" / name
-            hidden = [attribute] if plan.uses_sensitive else []
-            options = {"utility": utility, "recipe": recipe, "epochs": epochs, "identity": identity, **asdict(cell)}
-            try:
-                funnel = train(tables, hidden, output_dir=run, seed=seed, resume=True, **options)
-            except HidesTooLittleError:  # a sweep is there to show that
-                run /= BEST_FOUND
-                funnel = load_funnel(run)
-            findings, _ = auditor.run(with_its_run(funnel), [attribute])
-            record["raw"][attribute] = digest(findings.sides["raw"], attribute)
-            result = {"run": name, "latent_dim": funnel.config.latent_dim, **digest(findings.final, attribute)}
-            result |= {"model": plan.model, **{key: funnel.config.provenance[key] for key in ("alpha", "beta")}}
-            result["encoder"] = method_of(funnel)
-            if utility is not None:
-                result["decoder_accuracy"] = _decoder_accuracies(funnel, run, tables[0], audit_rows)
-            record["cells"][name] = result
-            write_json(folder / _RECORD, record)
-        # A recipe may name a paper's model for the other networks alone, and earlier releases' default did.
-        cells = [{**cell, "model": cell.get("encoder") or cell["model"]} for cell in record["cells"].values()]
+        record = _opened_record(folder, settings)
+        for number, (attribute, (cell, config)) in enumerate(product(sensitive, configs.items()), 1):
+            if (name := _folder_name(attribute, cell)) not in record["cells"]:
+                say(f"Run {number} of {len(sensitive) * len(configs)}: {name}")
+                hidden = [attribute] if config.uses_sensitive else []
+                found = _run_cell(folder / "runs" / name, tables, attribute, hidden, raw, **options, **cell.flags)
+                record["raw"][attribute], record["cells"][name] = found
+                write_json(folder / _RECORD, record)
+        cells = list(record["cells"].values())
         write_results(folder, cells, record["raw"])
         return cells

@@ -13,9 +13,8 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from dvpf.data.refusals import refusing
-from dvpf.errors import DvpfError
-from dvpf.migrations_data import check_version
+from dvpf.errors import DvpfError, refusing
+from dvpf.migrations import check_version
 
 SCRATCH_PREFIX = ".dvpf-"
 FILE_MODE = 0o600

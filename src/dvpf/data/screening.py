@@ -9,7 +9,7 @@ import numpy as np
 from dvpf.data.stamps import FunnelMark, blocks_of
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError
-from dvpf_gallery.lengths import GROSS_SCALE_ERROR, SCALE_TOLERANCE
+from dvpf_gallery.funnel import GROSS_SCALE_ERROR, SCALE_TOLERANCE
 
 _WILD_DISTANCE = 10  # times that of the row at the 99th percentile
 _MOST_WILD_VARIANCE = 0.2  # of all the variance

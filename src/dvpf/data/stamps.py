@@ -10,10 +10,9 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from dvpf.data.atomic import atomic_path, read_json, remove
-from dvpf.data.refusals import refusing
-from dvpf.errors import DvpfError, warn
-from dvpf.migrations_data import STAMP_FORMAT, matches_older_fingerprint, stored_stamp, upgrade_stamp
-from dvpf_gallery.evidence import Evidence
+from dvpf.errors import DvpfError, refusing, warn
+from dvpf.migrations import STAMP_FORMAT, matches_older_fingerprint, stored_stamp, upgrade_stamp
+from dvpf_gallery.thresholds import Evidence
 
 METADATA_KEY = "dvpf"
 

@@ -20,16 +20,14 @@ from torch import Tensor
 
 from dvpf.data.importers.huggingface import download, hub_name
 from dvpf.data.importers.text import HDF5, starts_with
-from dvpf.data.refusals import refusing
 from dvpf.data.stamps import BackboneRecord, is_same_backbone
-from dvpf.errors import DvpfError, warn
+from dvpf.errors import DvpfError, refusing, warn
 from dvpf.faces.embedder import USUAL_PIXELS, Embedder, Pixels, describe_backbone, from_callable
 from dvpf.faces.onnx_models import onnx_embedder
 from dvpf.inference.loading import load_network
-from dvpf.migrations_data import UNRECORDED_PIXELS
-from dvpf.models.backbone import Backbone, BackboneConfig
+from dvpf.migrations import UNRECORDED_PIXELS
+from dvpf.models.backbone import BLOCKS_PER_STAGE, Backbone, BackboneConfig
 from dvpf.models.base import fingerprint_of
-from dvpf.models.iresnet import BLOCKS_PER_STAGE
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import process_device
 

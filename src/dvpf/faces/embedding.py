@@ -12,8 +12,8 @@ from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.detection import Detections, Detector, align, center_crop
 from dvpf.faces.embedder import Embedder
-from dvpf.models.pictures import to_pixels
-from dvpf.statistics.comparison import unit
+from dvpf.models.image_funnel import to_pixels
+from dvpf.statistics.matching import unit
 
 CHUNK_IMAGES = 256
 _CHOICES = ("central", "largest", "all", "skip")

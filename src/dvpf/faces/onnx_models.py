@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dvpf.data.refusals import refusing
 from dvpf.data.stamps import BackboneRecord, file_digest
-from dvpf.errors import DvpfError, warn
+from dvpf.errors import DvpfError, refusing, warn
 from dvpf.faces.detection import TEMPLATE_SIDE
 from dvpf.faces.embedder import Embedder, Pixels, describe_backbone
-from dvpf_gallery.onnx_runtime import import_onnxruntime
+from dvpf_gallery.funnel import import_onnxruntime
 
 _OPENING_NODES = 8
 NUMBER_TYPES = {

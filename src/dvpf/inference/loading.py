@@ -11,7 +11,7 @@ import torch
 from transformers import PreTrainedConfig
 from transformers.utils import logging
 
-from dvpf.data.hub_names import hub_name
+from dvpf.data.importers.huggingface import hub_name
 from dvpf.errors import DvpfError
 from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.data.blinding import refuse_as_input
+from dvpf.data.screening import refuse_as_input
 from dvpf.data.stamps import FunnelMark, Stamp, is_same_backbone
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
 from dvpf.inference.loading import load_funnel, load_network, run_folder_of
-from dvpf.migrations_serving import method_in
+from dvpf.migrations import method_in
 from dvpf.models.base import fingerprint_of
 from dvpf.models.parts import DECODER
 from dvpf.models.release import FunnelBase, Seed, noise_source

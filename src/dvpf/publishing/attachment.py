@@ -4,13 +4,13 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 
-from dvpf.audit.matching.results import Verification
+from dvpf.audit.measurements import VerificationRates
 from dvpf.audit.results import Audit, read_audit
 from dvpf.data.atomic import FILE_MODE, atomic_path, json_text
 from dvpf.data.outputs import locked_folder
 from dvpf.errors import DvpfError, warn
 from dvpf.inference.loading import load_funnel
-from dvpf.migrations_serving import has_unguarded_code, thresholds_of_rows
+from dvpf.migrations import has_unguarded_code, thresholds_of_rows
 from dvpf.models.measured import ATTACHED_AUDIT
 from dvpf.models.release import FunnelBase
 from dvpf.report.cards import is_our_card, model_card
@@ -19,7 +19,7 @@ from dvpf.training.run_folder import CARD, CONFIG
 _UNFINISHED = "attaching"  # a file that lies in the run's folder while an attachment moves into place
 
 
-def _thresholds_of(scored: Verification) -> dict[str, float]:
+def _thresholds_of(scored: VerificationRates) -> dict[str, float]:
     return {fmr: point.threshold for fmr, point in scored.at_fmr.items() if point.threshold is not None}
 
 

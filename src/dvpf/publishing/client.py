@@ -11,7 +11,7 @@ from huggingface_hub.utils import validate_repo_id
 from dvpf import models
 from dvpf.data.atomic import atomic_files, scratch_in
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.migrations_serving import RETIRED_MODULES
+from dvpf.migrations import RETIRED_MODULES
 from dvpf.models.measured import ATTACHED_AUDIT
 from dvpf.models.parts import AUXILIARY
 from dvpf.training.run_folder import CHECKPOINT, CONFIG, FITTED, LOSS_LOG, RECIPE, RECORD, TRAINING_ROWS

@@ -11,7 +11,7 @@ from pathlib import Path
 from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.loading import load_funnel, load_network, quiet_transformers, save_in_subfolder
-from dvpf.migrations_serving import DATASET_FORMAT
+from dvpf.migrations import DATASET_FORMAT
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.publishing.attachment import attached_audit, audit_of, check_gate, take_results

@@ -14,8 +14,8 @@ from dvpf.audit.results import Audit, summary_rows
 from dvpf.audit.sections.utility import utility_headlines
 from dvpf.inference.releasing import may_name_people, method_of
 from dvpf.inference.threshold_notice import measure_notice
+from dvpf.models.base import LOWEST_TRANSFORMERS
 from dvpf.models.measured import CARD_SIGNATURE
-from dvpf.models.portable import LOWEST_TRANSFORMERS
 from dvpf.models.release import FunnelBase
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&|#~$@!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")

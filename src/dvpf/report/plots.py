@@ -14,7 +14,7 @@ from dvpf.audit.section import ByAttribute, SectionResults
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import subsample
 from dvpf.report.figures import SIDE_COLOURS, draw_confusion, log_x, panels, short
-from dvpf.statistics.comparison import comparison_for, unit
+from dvpf.statistics.matching import comparison_for, unit
 
 _MAP_ROWS = 800
 _MAP_CLASSES = 10

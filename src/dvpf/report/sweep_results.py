@@ -8,7 +8,6 @@ from typing import Any
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.data.atomic import atomic_path
 from dvpf.data.writers import write_list
-from dvpf.migrations_audit import upgrade_sweep_cell
 from dvpf.report.cards import as_text, markdown_table
 from dvpf.report.figures import log_x, panels, plot_style, save, short
 
@@ -207,8 +206,8 @@ def _tables(sweeps: dict[str, Sweep]) -> str:
     for source, sweep in sweeps.items():
         for attribute, before in sweep.raw.items():
             name = f"{source}: {attribute}" if source else attribute
-            first.append(_row_before(name, upgrade_sweep_cell(before), sweep.training.get(attribute)))
-            rows = [_row_after(upgrade_sweep_cell(cell)) for cell in sweep.cells if cell["attribute"] == attribute]
+            first.append(_row_before(name, before, sweep.training.get(attribute)))
+            rows = [_row_after(cell) for cell in sweep.cells if cell["attribute"] == attribute]
             second += [f"### {as_text(name)}", _table(rows)]
     parts = [
         "# Sweep",
@@ -240,7 +239,6 @@ def write_comparison(folder: Path, sweeps: dict[str, Sweep]) -> None:
 def write_results(folder: Path, cells: list[Cell], raw: dict[str, Cell]) -> None:
     """Write the same for one sweep, and its results.csv and further plots."""
     write_comparison(folder, {"": Sweep(cells, raw)})
-    cells = [upgrade_sweep_cell(cell) for cell in cells]
     write_list(folder / "results.csv", list(_CSV_COLUMNS), ([cell.get(key) for key in _CSV_COLUMNS] for cell in cells))
     with plot_style():
         _trade_off(folder / "tradeoff.png", cells, raw)

@@ -9,8 +9,6 @@ import numpy as np
 
 from dvpf.attacks.preconditions import STRAY_TRAINING_ROWS
 from dvpf.data.batches import BatchSource
-from dvpf.data.blinding import refuse_as_input
-from dvpf.data.importers.choice import column_key
 from dvpf.data.labels import (
     IDENTITY,
     MISSING,
@@ -19,10 +17,12 @@ from dvpf.data.labels import (
     missing_labels,
     read_attribute,
     read_identities,
+    read_in_ranges,
+    read_numbers,
     require_complete,
 )
-from dvpf.data.numbers import read_in_ranges, read_numbers
-from dvpf.data.screening import check_one_scale, length_range, refuse_wild_rows, row_lengths, zero_rows
+from dvpf.data.names import column_key
+from dvpf.data.screening import check_one_scale, length_range, refuse_as_input, refuse_wild_rows, row_lengths, zero_rows
 from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import Stamp, row_fingerprints
 from dvpf.data.table import Table, common_stamp, concatenate

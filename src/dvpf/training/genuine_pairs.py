@@ -15,10 +15,8 @@ from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.releasing import release_array
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.comparison import comparison_for
-from dvpf.statistics.matching import all_pairs, pair_scores, verification_rows
-from dvpf.statistics.principal import Principal
-from dvpf.statistics.whitening import Projection
+from dvpf.statistics.matching import all_pairs, comparison_for, pair_scores, verification_rows
+from dvpf.statistics.moments import Principal, Projection
 
 TMR = "TMR at FMR 1e-3"
 ESTIMATED_TMR = f"estimated {TMR}"

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from dvpf.attacks.campaign import QUICK, cross_validated
-from dvpf.attacks.results import Reading
-from dvpf.attacks.scoring import reading
+from dvpf.attacks.results import AttackResult
+from dvpf.attacks.scoring import attack_result
+from dvpf.attacks.suite import QUICK, cross_validated
 from dvpf.attacks.views import as_features
 from dvpf.data.batches import BatchSource
 from dvpf.data.labels import MISSING
@@ -26,7 +26,7 @@ class HidesTooLittleError(DvpfError):
     """The fit is in the run's `best_found` folder."""
 
 
-def barely_hidden(name: str, released: Reading, raw: Reading, verb: str = "read") -> Iterator[str]:
+def barely_hidden(name: str, released: AttackResult, raw: AttackResult, verb: str = "read") -> Iterator[str]:
     """Yield a finding if the release keeps most of the raw rows' advantage, and that is more than luck."""
     if raw.is_above_chance and released.excess > MOST_ADVANTAGE_KEPT * raw.excess:
         yield (
@@ -47,7 +47,7 @@ class TrainingSample:
         self._codes = {name: source.codes[name][rows] for name in attributes}
         self.raw = self.readings(as_features)
 
-    def readings(self, release: Callable[[np.ndarray], np.ndarray]) -> dict[str, Reading]:
+    def readings(self, release: Callable[[np.ndarray], np.ndarray]) -> dict[str, AttackResult]:
         """Return what attackers read after `release`, of each attribute that these rows can show."""
         z = release(self._x)
         found = {}
@@ -58,5 +58,5 @@ class TrainingSample:
                 continue
             truth, people = np.unique(codes[rows], return_inverse=True)[1], self._people[rows]
             if scores := cross_validated(z[rows], truth, truth.max() + 1, groups=people, names=QUICK, count=_FOLDS):
-                found[name] = reading(truth, scores, people)
+                found[name] = attack_result(truth, scores, people)
         return found

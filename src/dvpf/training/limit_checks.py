@@ -5,13 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dvpf.attacks.judging import unmeasured
-from dvpf.attacks.labels import combinations_of, joint_labels
-from dvpf.attacks.leakage_limits import judge_combination, judge_number, judge_reading
-from dvpf.attacks.preconditions import Doubt
-from dvpf.attacks.results import Check, Reading
-from dvpf.data.labels import MISSING, Labels
-from dvpf.data.numbers import Numbers
+from dvpf.attacks.limits import combinations_of, joint_labels, judge_attack, judge_combination, judge_number, unmeasured
+from dvpf.attacks.preconditions import UnmetPrecondition
+from dvpf.attacks.results import AttackResult, Check
+from dvpf.data.labels import MISSING, Labels, Numbers
 from dvpf.errors import listing
 
 _WHO = "validation people"
@@ -25,9 +22,9 @@ class Attacked:
     """One label in the validation rows of one source, or of all."""
 
     name: str
-    released: Reading
-    raw: Reading
-    doubts: Sequence[Doubt]
+    released: AttackResult
+    raw: AttackResult
+    doubts: Sequence[UnmetPrecondition]
 
 
 def _labels_of_a_number(name: str, numbers: Numbers, classes: Labels) -> dict[str, Labels]:
@@ -61,7 +58,7 @@ def _check(one: Attacked, sensitive: Sequence[str], limit: float) -> Iterator[Ch
         elif one.name == _EXACT.format(name):
             yield from judge_number(name, limit, None, one.released, _WHO)
         elif one.name in (name, _RANGES.format(name)):
-            yield judge_reading(one.name, one.released, limit, one.raw, one.doubts, _WHO)
+            yield judge_attack(one.name, one.released, limit, one.raw, one.doubts, _WHO)
     if one.name in combinations_of(sensitive):
         yield judge_combination(one.name, one.released, limit, one.raw, one.doubts, _WHO)
 

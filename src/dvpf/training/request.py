@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dvpf.data.importers.choice import column_key
 from dvpf.data.labels import person_column
+from dvpf.data.names import column_key
 from dvpf.errors import DvpfError
 from dvpf.models.release import ReleaseConfig
 from dvpf.training import run_folder

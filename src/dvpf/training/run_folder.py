@@ -23,10 +23,10 @@ from dvpf.data.atomic import (
     unkept_folder,
     write_json,
 )
-from dvpf.data.importers.array_files import map_npy
+from dvpf.data.importers.arrays import map_npy
 from dvpf.data.outputs import LOCK_PREFIX, locked_folder
 from dvpf.errors import DvpfError
-from dvpf.inference.loading import quiet_transformers, save_in_subfolder
+from dvpf.inference.loading import BEST_FOUND, quiet_transformers, save_in_subfolder
 from dvpf.migrations import RUN_FORMAT
 from dvpf.models.base import DvpfModel
 from dvpf.models.release import FunnelBase
@@ -37,7 +37,6 @@ RECIPE = "recipe.yaml"
 RECORD = "run.json"
 LOSS_LOG = "losses.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
-BEST_FOUND = "best_found"  # the run of a fit that failed its check or its limits
 TRIALS = "search"  # the runs of a search, until it ends
 LIMITS = "limits.json"  # of a search, until it has met them
 FITTED = "fitted"  # the encoder after its fit from statistics, until the run is finished

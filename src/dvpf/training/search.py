@@ -53,7 +53,7 @@ def _trial(trainer: Trainer, plan: Plan, folder: Path, setting: str, value: floa
     if plan.request.max_leakage is not None and score.failed_checks is None:  # a trial without a verdict has not passed
         score = plan.data.validation.judge(load_funnel(run), plan.request.max_leakage)
     say(_describe(setting, value, score))
-    return score.but(failed_checks=score.failed_checks or [])
+    return score.replace(failed_checks=score.failed_checks or [])
 
 
 def _choose(plan: Plan, setting: str, scores: dict[float, Score]) -> tuple[float, str | None]:

@@ -119,7 +119,7 @@ def select_checkpoint(validation: Validation, settings: CheckSettings, enough_ut
     selector = Selector(lambda _: validation.score(loop.model.networks[ENCODER]), earlier, on_every_rank=False)
     selector.score(progress.update)
     start = next(iter(selector.scores.values()))
-    start = start.but(utility=min(start.utility, enough_utility))
+    start = start.replace(utility=min(start.utility, enough_utility))
     chosen = selector.best(lambda candidate, best: improves(candidate, best, start, settings))
     progress.candidates = selector.record("update")
     progress.chosen = list(selector.scores).index(chosen)

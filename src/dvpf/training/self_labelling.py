@@ -4,8 +4,7 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from dvpf.attacks.campaign import Campaign
-from dvpf.attacks.unlabelled_rows import best_labeller, label_scores, one_class_per_person
+from dvpf.attacks.suite import AttackSuite, best_labeller, label_scores, one_class_per_person
 from dvpf.attacks.views import Views
 from dvpf.data.labels import MISSING
 from dvpf.data.splits import subsample
@@ -44,7 +43,7 @@ def _label(
     x = data.table.take(known)
     y = codes[known]
     labeller, accuracy = best_labeller(x, y, classes, data.people[known], settings.labellers, settings)
-    campaign = Campaign(given=Views(x, x[:1]), labels=y, classes=classes, settings=settings)
+    campaign = AttackSuite(given=Views(x, x[:1]), labels=y, classes=classes, settings=settings)
     is_wanted = np.zeros(len(codes), bool)
     is_wanted[wanted] = True
     passes = regrouped(data.table.select(is_wanted).chunks(), _ROWS_PER_PASS)

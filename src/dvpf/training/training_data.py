@@ -12,7 +12,7 @@ from dvpf.data.batches import Batch, BatchSource
 from dvpf.data.labels import Labels
 from dvpf.data.table import Table
 from dvpf.errors import listing, warn
-from dvpf.statistics.principal import Principal
+from dvpf.statistics.moments import Principal
 from dvpf.training.genuine_pairs import TmrEvaluator
 from dvpf.training.hiding import TrainingSample
 from dvpf.training.validation import Task, Validation

@@ -7,26 +7,36 @@ from functools import cached_property
 import numpy as np
 
 from dvpf.attacks.base import ATTACKERS, Attacker, Scores
-from dvpf.attacks.campaign import QUICK, SIDE, SIGN_SUMS, Campaign, cross_validated, every_attacker
-from dvpf.attacks.funnel.membership import LEAST_ROWS, Membership, infer_membership
-from dvpf.attacks.identities.linkage import link, linkable_rows
-from dvpf.attacks.judging import undecided, unmeasured
-from dvpf.attacks.labelled_releases.neighbours import votes_of_other_people
-from dvpf.attacks.leakage_limits import allowed_score, judge_linked
-from dvpf.attacks.preconditions import Doubt, about_linkers, about_power, about_raw_rows, about_training_rows
-from dvpf.attacks.results import Check, Headline, Linkage, Reading
-from dvpf.attacks.scoring import balanced_accuracy, examined, people_per_class, reading, strongest, summarise
-from dvpf.attacks.settings import AUDIT_SETTINGS, AttackSettings
+from dvpf.attacks.cells import AUDIT_SETTINGS, AttackSettings
+from dvpf.attacks.limits import allowed_score, judge_linked, undecided, unmeasured
+from dvpf.attacks.linkage import link, linkable_rows
+from dvpf.attacks.membership_inference import LEAST_ROWS, Membership, infer_membership
+from dvpf.attacks.preconditions import (
+    UnmetPrecondition,
+    about_linkers,
+    about_power,
+    about_raw_rows,
+    about_training_rows,
+)
+from dvpf.attacks.results import AttackResult, Check, Headline, Linkage
+from dvpf.attacks.scoring import attack_result, balanced_accuracy, examined, people_per_class, strongest, summarise
+from dvpf.attacks.suite import (
+    QUICK,
+    SIDE,
+    SIGN_SUMS,
+    AttackSuite,
+    cross_validated,
+    every_attacker,
+    votes_of_other_people,
+)
 from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.data.batches import Batch
-from dvpf.data.labels import MISSING, Labels
-from dvpf.data.numbers import Numbers
+from dvpf.data.labels import MISSING, Labels, Numbers
 from dvpf.data.splits import groups_of
 from dvpf.data.stamps import row_fingerprints
 from dvpf.inference.releasing import cells_of, release_array, unblinded_array
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.comparison import comparison_for
-from dvpf.statistics.matching import verification_rows
+from dvpf.statistics.matching import comparison_for, verification_rows
 from dvpf.statistics.ranges import Count, Rate, Share
 from dvpf.statistics.similarity import close_pairs_kept, crowding, neighbours_kept
 from dvpf.training.genuine_pairs import RealPairs, TmrEvaluator, second_views
@@ -98,7 +108,7 @@ class _Released:
         return Blinding(self.funnel.config.blocks, has_signs=True)
 
 
-def _leaks(readings: list[tuple[_Comparison, Reading]]) -> dict[str, Leak]:
+def _leaks(readings: list[tuple[_Comparison, AttackResult]]) -> dict[str, Leak]:
     """An attribute's last entry stands, which is where it leaks most."""
     return {
         asked.name: Leak(strongest=found.strongest, chance=found.chance, at_most=found.at_most, rows=len(asked.rows))
@@ -147,7 +157,7 @@ class Validation:
         return usable, self.training_rows.labels[name].numpy()[usable]
 
     @cached_property
-    def _informed_campaigns(self) -> dict[str, Campaign]:
+    def _informed_campaigns(self) -> dict[str, AttackSuite]:
         """Of attackers that hold the raw training rows, for each label of which those show two classes."""
         raw = as_features(self.training_rows.x.numpy())
         campaigns = {}
@@ -155,7 +165,7 @@ class Validation:
             usable, labels = self._trained(name)
             if len(np.unique(labels)) > 1:
                 given = Views(raw[usable], raw[:1])
-                campaigns[name] = Campaign(given=given, labels=labels, classes=len(classes), settings=self.settings)
+                campaigns[name] = AttackSuite(given=given, labels=labels, classes=len(classes), settings=self.settings)
         return campaigns
 
     def _votes(self, z: _Released, asked: _Comparison) -> Scores:
@@ -234,7 +244,7 @@ class Validation:
         return "close pairs kept", close_pairs_kept(z, release_array(funnel, views, seed=1), compare)
 
     def _score(
-        self, z: _Released, readings: list[tuple[_Comparison, Reading]], *, across_methods: bool = False
+        self, z: _Released, readings: list[tuple[_Comparison, AttackResult]], *, across_methods: bool = False
     ) -> Score:
         excesses = [found.excess for _, found in readings] or [0.0]
         released = blinded(z.validation, blocks=z.blinding.blocks)
@@ -262,7 +272,7 @@ class Validation:
                 settings=self.settings,
                 blinding=z.blinding,
             )
-            readings.append((asked, reading(asked.truth, scores | self._votes(z, asked), asked.groups)))
+            readings.append((asked, attack_result(asked.truth, scores | self._votes(z, asked), asked.groups)))
         return self._score(z, readings)
 
     def informed_score(self, funnel: FunnelBase) -> Score:
@@ -272,16 +282,16 @@ class Validation:
         for asked in self._comparisons(self._sensitive):
             scores = self._with_training_rows(z, asked)
             if scores:
-                readings.append((asked, reading(asked.truth, scores, asked.groups)))
+                readings.append((asked, attack_result(asked.truth, scores, asked.groups)))
         return self._score(z, readings, across_methods=True)
 
-    def _quick_raw_reading(self, asked: _Comparison) -> Reading:
+    def _quick_raw_reading(self, asked: _Comparison) -> AttackResult:
         """What quick attackers that hold the training rows read before any funnel."""
         key = ("quick", asked.name, asked.rows.tobytes())
         if key not in self._raw_readings:
             campaign = self._informed_campaigns[asked.name]
             views = Views(campaign.given.known, as_features(self.x[asked.rows]))
-            self._raw_readings[key] = reading(asked.truth, campaign.scores(views, QUICK), asked.groups)
+            self._raw_readings[key] = attack_result(asked.truth, campaign.scores(views, QUICK), asked.groups)
         return self._raw_readings[key]
 
     def raw_leakage(self) -> dict[str, Leak]:
@@ -315,11 +325,11 @@ class Validation:
         return people
 
     @cached_property
-    def _raw_readings(self) -> dict[tuple[str, str, bytes], Reading]:
+    def _raw_readings(self) -> dict[tuple[str, str, bytes], AttackResult]:
         """They are the same for every funnel of a search."""
         return {}
 
-    def _raw_reading(self, asked: _Comparison) -> Reading:
+    def _raw_reading(self, asked: _Comparison) -> AttackResult:
         key = ("thorough", asked.name, asked.rows.tobytes())
         if key not in self._raw_readings:
             scores = cross_validated(
@@ -342,7 +352,7 @@ class Validation:
         people = groups_of(trained, len(trained))
         return link(training, people, validation[rows], self.codes[name][rows], blinding=blinding)
 
-    def _doubts(self, z: _Released, known_rows: int) -> list[Doubt]:
+    def _doubts(self, z: _Released, known_rows: int) -> list[UnmetPrecondition]:
         width = int(np.prod(z.validation.shape[1:]))
         return list(about_power(known_rows, known_rows, width, "training or validation"))
 
@@ -352,7 +362,7 @@ class Validation:
         has_attributes = np.all([self.codes[name] != MISSING for name in self.task.sensitive], 0)
         rare_rows = max(int((in_scope & has_attributes).sum()) - len(asked.rows), 0)
         doubts = self._doubts(z, own_rows + len(z.training))
-        return Attacked(asked.name, found.but(unlabelled_rows=rare_rows), self._raw_reading(asked), doubts)
+        return Attacked(asked.name, found.replace(unlabelled_rows=rare_rows), self._raw_reading(asked), doubts)
 
     def _linkage_check(self, z: _Released, name: str, found: Linkage | None, limit: float) -> Check:
         if found is None:
@@ -399,8 +409,8 @@ class Validation:
         person = self.hidden_people
         linkage = None if person is None else self._linkage(person, z.training, z.validation, z.blinding)
         if linkage is not None:
-            score = score.but(linkage={self.hidden_people: linkage}, excess=max(score.excess, linkage.excess))
-        score = score.but(barely_hidden=self._barely_hidden(headlines, linkage))
+            score = score.replace(linkage={self.hidden_people: linkage}, excess=max(score.excess, linkage.excess))
+        score = score.replace(barely_hidden=self._barely_hidden(headlines, linkage))
         if limit is None:
             return score
         attacked = [self._attacked(z, asked, found) for asked, found in headlines]
@@ -410,4 +420,4 @@ class Validation:
         if earlier_rows is not None:
             doubts = list(about_training_rows(np.isin(row_fingerprints(self.x), earlier_rows).mean(), "validation"))
             checks += [undecided("the limit", "was judged after --init-from", doubts)] if doubts else []
-        return score.but(failed_checks=[str(check) for check in checks if check.outcome != "passed"])
+        return score.replace(failed_checks=[str(check) for check in checks if check.outcome != "passed"])

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import dvpf
-from dvpf.commands.audit_mechanism import _read_released
+from dvpf.commands.audit_inputs import _read_released
 from dvpf.data.readers import read_table
 from dvpf.data.table import CHUNK_ROWS
 from dvpf.data.writers import Vectors, write_vectors

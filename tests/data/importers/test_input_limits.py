@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import dvpf
-from dvpf.audit.policy import read_policy
+from dvpf.audit.gate import read_policy
 from dvpf.data.importers import text
 from dvpf.data.importers.yaml_files import read_yaml
 from dvpf.data.readers import read_table

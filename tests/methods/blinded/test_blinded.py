@@ -11,8 +11,7 @@ from dvpf.methods.blinded.config import BlindingSettings
 from dvpf.methods.blinded.fit import dealt, gaussian_contrasts
 from dvpf.methods.mixture.cells import CellMoments
 from dvpf.methods.mixture.projection import Projector
-from dvpf.statistics.comparison import comparison_for
-from dvpf.statistics.matching import all_pairs
+from dvpf.statistics.matching import all_pairs, comparison_for
 from support import ROOT, SHORT_FIT, faces, frame, record, same_weights
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")

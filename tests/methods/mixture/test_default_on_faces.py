@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import dvpf
-from dvpf.attacks.campaign import ROW_HUNGRY, attack
 from dvpf.attacks.scoring import strongest
+from dvpf.attacks.suite import ROW_HUNGRY, attack
 from dvpf.attacks.views import Views
 from dvpf.statistics.matching import all_pairs, verification_rows
 

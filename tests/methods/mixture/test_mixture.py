@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from transformers import AutoModel
 
 import dvpf
-from dvpf.attacks.campaign import attack
 from dvpf.attacks.scoring import strongest
+from dvpf.attacks.suite import attack
 from dvpf.attacks.views import Views
 from dvpf.methods.mixture import cells
 from dvpf.methods.mixture.projection import Projector, projected

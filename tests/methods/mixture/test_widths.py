@@ -16,7 +16,7 @@ from dvpf.methods.mixture.projection import on_principal_axes
 from dvpf.methods.mixture.trade_off import remark_on
 from dvpf.methods.mixture.width import WidthRule, possible_widths
 from dvpf.statistics.matching import all_pairs
-from dvpf.statistics.principal import Principal
+from dvpf.statistics.moments import Principal
 from dvpf.training.genuine_pairs import SimulatedPairs
 from dvpf.training.scores import Leak, Point, Score, TradeOff
 from dvpf.training.selection import Selector

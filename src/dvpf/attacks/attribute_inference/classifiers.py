@@ -19,8 +19,8 @@ from dvpf.attacks.probes import fit_probe, private_seed
 from dvpf.attacks.views import View
 from dvpf.data.splits import subsample
 from dvpf.statistics.cells import Gaussians
-from dvpf.statistics.neighbours import nearest, vote
-from dvpf.statistics.shrinkage import shrunk, shrunk_covariance, trust
+from dvpf.statistics.matching import nearest, vote
+from dvpf.statistics.moments import shrunk, shrunk_covariance, trust
 
 _QUERIES_PER_BLOCK = 2048
 _LOWEST_EXPONENT = -60  # below this, exp gives denormal numbers, which are slow

@@ -11,7 +11,7 @@ from dvpf.attacks.results import AsNumber
 from dvpf.attacks.scoring import attack_result
 from dvpf.attacks.views import Views
 from dvpf.data.splits import subsample
-from dvpf.statistics.neighbours import nearest
+from dvpf.statistics.matching import nearest
 
 _POSTERIORS = ("mlp", "mixture", "blinded_neighbours", "signs_summed", "signs_summed_with_neighbours")  # as logarithms
 

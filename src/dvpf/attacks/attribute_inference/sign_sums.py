@@ -17,8 +17,7 @@ from dvpf.attacks.attribute_inference.sign_free import closeness, logarithm, sha
 from dvpf.attacks.base import AttackInput, attacker
 from dvpf.attacks.cells import Clustering
 from dvpf.attacks.views import Views
-from dvpf.statistics.shrinkage import shrunk_covariance
-from dvpf.statistics.whitening import ROUNDING_NOISE, Axes
+from dvpf.statistics.moments import ROUNDING_NOISE, Axes, shrunk_covariance
 
 _CLOSEST_ROWS = 128
 _LOWEST_EXPONENT = -60  # below this, exp gives denormal numbers, which are slow

@@ -9,8 +9,8 @@ from dvpf.audit.data import assemble
 from dvpf.audit.runner import measure
 from dvpf.audit.vectors import AuditedVectors, Scope
 from dvpf.audit.verification import summarise_pairs
-from dvpf.data.blinding import agreed_blocks, as_blinded, refuse_unstated_blinding
 from dvpf.data.readers import read_table
+from dvpf.data.screening import agreed_blocks, as_blinded, refuse_unstated_blinding
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.statistics.matching import MatchScores
 

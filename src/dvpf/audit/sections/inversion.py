@@ -10,8 +10,7 @@ from dvpf.audit.measurements import Measurements
 from dvpf.audit.section import FigureSource, Line, Section, SectionResults, are_released, not_hidden, one_in
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import subsample
-from dvpf.statistics.comparison import unit
-from dvpf.statistics.matching import all_pairs
+from dvpf.statistics.matching import all_pairs, unit
 
 _GUESSED_ROWS = 1000
 

@@ -27,7 +27,7 @@ from dvpf.data.names import Choice, are_coordinate_names, key_column_name, names
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
 from dvpf.errors import DvpfError, listing
-from dvpf_gallery.limits import MAX_UNPACKED_BYTES
+from dvpf_gallery.files import MAX_UNPACKED_BYTES
 
 _AS_GIVEN = Choice().keeping_all()
 

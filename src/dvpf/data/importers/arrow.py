@@ -21,12 +21,10 @@ from dvpf.data.importers.images import ImageRef
 from dvpf.data.importers.packed import Unpacker, is_packed, is_packed_vector
 from dvpf.data.importers.text import is_number
 from dvpf.data.names import IMAGE_SUFFIXES, Choice, column_key, is_file_name, names_vectors
-from dvpf.data.refusals import refusing
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in, with_spans
-from dvpf.errors import DvpfError, listing
-from dvpf_gallery.files import class_names
-from dvpf_gallery.limits import MAX_UNPACKED_BYTES
+from dvpf.errors import DvpfError, listing, refusing
+from dvpf_gallery.files import MAX_UNPACKED_BYTES, class_names
 
 Scan = Callable[[list[str], int], Iterator[pa.Table]]  # (columns, rows per chunk) -> chunks
 Lines = Sequence[int] | None  # where each row starts in a text file

@@ -13,7 +13,7 @@ from dvpf.data.importers.text import MAX_NESTING
 from dvpf.data.names import Choice
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, missing_extra
-from dvpf_gallery.limits import MAX_UNPACKED_BYTES
+from dvpf_gallery.files import MAX_UNPACKED_BYTES
 
 _DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, MemoryError)
 _MOST_NAMES_PER_LINK = 10

@@ -16,10 +16,9 @@ from dvpf.data.importers.arrow import as_column, from_arrow, from_scan, read_fea
 from dvpf.data.importers.images import encode_png
 from dvpf.data.importers.text import starts_with
 from dvpf.data.names import Choice
-from dvpf.data.refusals import refusing
 from dvpf.data.table import Table, place_in
-from dvpf.errors import DvpfError, listing, warn
-from dvpf.models.pictures import to_pixels, upright_rgb
+from dvpf.errors import DvpfError, listing, refusing, warn
+from dvpf.models.image_funnel import to_pixels, upright_rgb
 
 HUB_PREFIX = "hf://"
 _PREFIXED = re.compile(r"hf:/(?:(?:datasets|models)/(?=.*/))?(.*)")  # as a Path spells it, with one slash

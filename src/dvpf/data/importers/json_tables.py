@@ -23,10 +23,9 @@ from dvpf.data.importers.packed import is_encoded
 from dvpf.data.importers.text import MAX_NESTING, is_number, read_text
 from dvpf.data.importers.vectors import is_printed_vector, numbered_columns, seems_transposed
 from dvpf.data.names import Choice, names_vectors
-from dvpf.data.refusals import refusing
 from dvpf.data.table import Table
-from dvpf.errors import DvpfError, listing, warn
-from dvpf_gallery.limits import MAX_UNPACKED_BYTES
+from dvpf.errors import DvpfError, listing, refusing, warn
+from dvpf_gallery.files import MAX_UNPACKED_BYTES
 
 _WIDTH_OF_TEXT = 16  # which is not parsed yet: more than a box or landmarks, less than any embedding
 _CONTAINERS = {list, dict}

@@ -14,7 +14,7 @@ from dvpf.data.importers.text import HDF5, MAX_NESTING, starts_with
 from dvpf.data.names import Choice, names_vectors
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
-from dvpf_gallery.limits import MAX_UNPACKED_BYTES
+from dvpf_gallery.files import MAX_UNPACKED_BYTES
 
 _HEADER_BYTES = 128
 _COMPRESSED = 15

@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from dvpf.data.importers.vectors import Place, check_lengths
 from dvpf.data.names import Choice
-from dvpf.data.refusals import refusing
-from dvpf.errors import DvpfError
-from dvpf_gallery.limits import MAX_WIDTH
+from dvpf.errors import DvpfError, refusing
+from dvpf_gallery.files import MAX_WIDTH
 
 _PGVECTOR_HEAD_BYTES = 4
 _BASE64 = re.compile(r"(?=.*[A-Za-z])[A-Za-z0-9+/_\-\n]{20,}={0,2}\n?")

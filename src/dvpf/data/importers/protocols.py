@@ -13,8 +13,7 @@ from dvpf.data.importers import text
 from dvpf.data.importers.kaldi import is_text_archive
 from dvpf.data.importers.text import Records, is_count, is_number
 from dvpf.data.names import is_file_name
-from dvpf.data.refusals import refusing
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, refusing
 
 TEMPLATE_PROTOCOL = "IJB-C"  # the one whose pairs are templates, each pooled from many photos
 _IJB_FILES = ("face_tid_mid", "template_pair_label", "name_5pts_score")

@@ -13,7 +13,7 @@ from dvpf.data.importers.vectors import numbered_columns
 from dvpf.data.names import Choice, column_key
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError, listing, warn
-from dvpf_gallery.limits import MAX_UNPACKED_BYTES
+from dvpf_gallery.files import MAX_UNPACKED_BYTES
 
 _TYPES = {"INTEGER": pa.int64(), "REAL": pa.float64(), "TEXT": pa.string(), "BLOB": pa.large_binary()}
 

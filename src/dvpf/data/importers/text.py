@@ -12,9 +12,8 @@ from typing import Any
 
 from bs4 import UnicodeDammit
 
-from dvpf.data.refusals import refusing
-from dvpf.errors import DvpfError, warn
-from dvpf_gallery.limits import MAX_UNPACKED_BYTES
+from dvpf.errors import DvpfError, refusing, warn
+from dvpf_gallery.files import MAX_UNPACKED_BYTES
 
 SQLITE = b"SQLite format 3\0"
 HDF5 = b"\x89HDF"

@@ -14,10 +14,9 @@ from dvpf.data.importers.packed import is_packed_vector
 from dvpf.data.importers.text import SEPARATORS, Records, clean_cell, csv_reader, is_number, read_text, to_number
 from dvpf.data.importers.vectors import is_printed_vector
 from dvpf.data.names import Choice, is_file_name
-from dvpf.data.refusals import refusing
 from dvpf.data.table import Table
-from dvpf.errors import DvpfError, listing, warn
-from dvpf_gallery.limits import MAX_WIDTH
+from dvpf.errors import DvpfError, listing, refusing, warn
+from dvpf_gallery.files import MAX_WIDTH
 
 _ROWS_TO_COMPARE = 2000
 _MOST_REPEATED_HEADERS = 0.04  # of the rows; a lone value that recurs more often is a class

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from dvpf.data.importers.text import to_number
 from dvpf.data.names import Choice, column_key, names_vectors
 from dvpf.errors import DvpfError, listing
-from dvpf_gallery.limits import MAX_WIDTH
+from dvpf_gallery.files import MAX_WIDTH
 
 Place = Callable[[int], str]  # a row's position -> "file, row n"
 

@@ -11,8 +11,7 @@ from dvpf.errors import DvpfError, listing, warn
 from dvpf.methods.linear.config import MomentSettings
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
-from dvpf.statistics.moments import ClassMoments, MomentFitter
-from dvpf.statistics.whitening import Axes
+from dvpf.statistics.moments import Axes, ClassMoments, MomentFitter
 from dvpf.training.training_data import TrainingData
 
 _SMALLEST_VARIANCE = 1e-8  # of the largest

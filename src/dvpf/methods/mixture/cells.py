@@ -17,8 +17,7 @@ from dvpf.data.batches import Batch
 from dvpf.methods.mixture.config import PartitionSettings
 from dvpf.progress import track
 from dvpf.statistics.cells import ClusterSettings, Gaussians, cell_count, cluster
-from dvpf.statistics.moments import CellSums
-from dvpf.statistics.shrinkage import trust
+from dvpf.statistics.moments import CellSums, trust
 from dvpf.training.run import Run
 from dvpf.training.selection import from_main_rank
 from dvpf.training.training_data import TrainingData

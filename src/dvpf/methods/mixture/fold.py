@@ -11,8 +11,7 @@ from dvpf.methods.mixture.cells import CellMoments, cell_sums, partitions_of
 from dvpf.methods.mixture.config import CellsConfig
 from dvpf.models.mixture_funnel import MixtureFunnel
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.shrinkage import shrunk
-from dvpf.statistics.whitening import Axes
+from dvpf.statistics.moments import Axes, shrunk
 from dvpf.training.run import Run
 from dvpf.training.training_data import TrainingData
 

@@ -20,8 +20,7 @@ from dvpf.methods.mixture.fold import resized, supported_cells
 from dvpf.models.base import checksum_of
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
-from dvpf.statistics.moments import CellSums, ClassMoments, Moments
-from dvpf.statistics.whitening import ROUNDING_NOISE, Axes
+from dvpf.statistics.moments import ROUNDING_NOISE, Axes, CellSums, ClassMoments, Moments
 from dvpf.training.run import Run
 
 _OF_THE_PROJECTION = ("linear.weight", "linear.bias", "log_variance")

@@ -82,4 +82,4 @@ def tabulate(
             points.append(point(width))
     measure = selector.score(chosen).utility_measure
     trade_off = TradeOff(utility_measure=measure, raw=raw, funnels=points, chosen_width=chosen)
-    run.notes["trade_off"] = trade_off.but(remark=remark_on(trade_off, config.width)).to_json()
+    run.notes["trade_off"] = trade_off.replace(remark=remark_on(trade_off, config.width)).to_json()

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from dvpf.methods.variational.forward_pass import ForwardPass
 from dvpf.models.divergences import F_DIVERGENCES, f_information
-from dvpf.statistics.whitening import whitened_columns
+from dvpf.statistics.moments import whitened_columns
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-from dvpf.errors import *  # noqa: F403  # TEMPORARY

@@ -1,3 +1,0 @@
-"""# TEMPORARY"""
-
-from dvpf.data.importers.huggingface import hub_name  # noqa: F401

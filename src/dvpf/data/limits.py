@@ -1,3 +1,0 @@
-"""# TEMPORARY"""
-
-from dvpf.data.labels import MAX_CLASSES  # noqa: F401

@@ -1,3 +1,0 @@
-"""# TEMPORARY"""
-
-from dvpf.data.outputs import Parts, Ranks  # noqa: F401

@@ -1,3 +1,0 @@
-"""# TEMPORARY"""
-
-from dvpf.faces.detection import landmarks_of  # noqa: F401

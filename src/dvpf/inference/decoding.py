@@ -1,1 +1,0 @@
-from dvpf.inference.releasing import *  # noqa: F403  # TEMPORARY

@@ -1,1 +1,0 @@
-from .backbone import *  # noqa: F403  # TEMPORARY

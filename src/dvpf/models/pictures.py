@@ -1,1 +1,0 @@
-from .image_funnel import *  # noqa: F403  # TEMPORARY

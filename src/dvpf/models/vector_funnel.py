@@ -1,1 +1,0 @@
-from .funnel import *  # noqa: F403  # TEMPORARY

@@ -1,1 +1,0 @@
-from dvpf.statistics.matching import *  # noqa: F403  # TEMPORARY

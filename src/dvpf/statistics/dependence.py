@@ -1,1 +1,0 @@
-from dvpf.statistics.similarity import *  # noqa: F403  # TEMPORARY

@@ -1,1 +1,0 @@
-from dvpf.statistics.moments import *  # noqa: F403  # TEMPORARY

@@ -1,1 +1,0 @@
-from dvpf_gallery.thresholds import *  # noqa: F403  # TEMPORARY

@@ -1,1 +1,0 @@
-from dvpf_gallery.files import *  # noqa: F403  # TEMPORARY

@@ -1,1 +1,0 @@
-from dvpf_gallery.funnel import *  # noqa: F403  # TEMPORARY
