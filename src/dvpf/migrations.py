@@ -133,7 +133,7 @@ def upgrade_run_settings(stored: Record, today: Record) -> Record:
 
 def upgrade_sweep(record: Record) -> Record:
     """Give each cell the figures that earlier sweeps lacked, and name it after what trained its encoder."""
-    absent = {"estimator": None, "attacker": None, "complexity": None, "utility_information": None, "by_rows": []}
+    absent: Record = dict.fromkeys(["estimator", "attacker", "complexity", "utility_information"]) | {"by_rows": []}
     cells = {
         name: absent | cell | {"model": cell.get("encoder") or cell["model"]} for name, cell in record["cells"].items()
     }
