@@ -53,7 +53,7 @@ class AttackInput:
     def rehearsal(self, held: np.ndarray) -> "AttackInput":
         """Return an input whose query is the `held` known rows, and whose known rows are the rest."""
         return AttackInput(
-            views=Views(self.views.known[~held], self.views.known[held]).on_device,
+            views=Views(self.views.known[~held], self.views.known[held]),
             y=self.y[~held],
             groups=self.groups[~held],
             clusterings=lambda: [clustering.of(~held) for clustering in self.clusterings()],

@@ -149,7 +149,7 @@ def blockwise_plda(inputs: LinkageInput) -> RowScorer | None:
     known = np.concatenate([known, -known])
     people = np.concatenate([people, people + len(first_rows)])
     by_block = zip(np.split(known, blocks, 1), np.split(inputs.views.query, blocks, 1), strict=True)
-    fitted = [LinkageInput(Views(*block).on_device, people).discriminant for block in by_block]
+    fitted = [LinkageInput(Views(*block), people).discriminant for block in by_block]
     terms = [discriminant.ratio_terms() for discriminant in fitted if discriminant]
     offsets = torch.stack([offsets for _, offsets in terms]).sum(0)
 
@@ -217,7 +217,7 @@ def link(
 ) -> Linkage:
     """Fit every linker on the known rows, and score it on all pairs of the query rows, which are of other people."""
     compare = comparison_for(blinding.blocks) if blinding.blocks else compare
-    inputs = LinkageInput(Views(known, query, blinding).on_device, known_people, compare)
+    inputs = LinkageInput(Views(known, query, blinding), known_people, compare)
     scores = {name: _measure(scorer, people) for name, fit in LINKERS.items() if (scorer := fit(inputs))}
     best = max(scores, key=lambda name: scores[name].tmr)
     genuine, impostor = _pair_counts(people)

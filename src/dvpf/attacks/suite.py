@@ -61,16 +61,16 @@ class AttackSuite:
     @cached_property
     def _clusterings(self) -> list[Clustering]:
         signed = Views(self.given.as_given, self.given.query) if self.given.blinding.has_signs else self.given
-        return find_clusterings(signed.on_device.white[0], self._y, self.other_labels, self.thorough, self.settings)
+        return find_clusterings(signed.white[0], self._y, self.other_labels, self.thorough, self.settings)
 
     def _inputs(self, views: Views, funnel_cells: Tensor | None = None) -> AttackInput:
         return AttackInput(
-            views=views.on_device,
+            views=views,
             y=self._y,
             groups=np.arange(len(self.labels)) if self.groups is None else self.groups,
             clusterings=lambda: self._clusterings,
             settings=self.settings,
-            raw=None if views is self.given else self.given.on_device,
+            raw=None if views is self.given else self.given,
             funnel_cells=None if funnel_cells is None else funnel_cells.to(self._y.device),
         )
 
@@ -159,7 +159,7 @@ def votes_of_other_people(
     y = torch.from_numpy(labels).to(statistics_device())
     everyone = np.concatenate([groups, np.full(len(z) - len(groups), -1)])
     if blinding.blocks:
-        rows = unit_rows(Views(z, z[:1], blinding).on_device.blockwise[0])
+        rows = unit_rows(Views(z, z[:1], blinding).blockwise[0])
         votes = class_densities(rows[: len(groups)], rows, y, sharpness_for(rows), everyone).exp()
     else:
         white = Projection.fit(z, whiten=True)(z).to(y.device)

@@ -15,7 +15,6 @@ from dvpf_gallery.scores import blinded, in_blocks
 _FLOAT32_NOISE = 1e-13
 _OUTLIER_FACTOR = 20
 _MOST_BLINDED_DIRECTIONS = 512
-_CPU = torch.device("cpu")
 MOST_BLOCKS_TO_UNDO = 64
 IMAGE_SIDE = 16
 
@@ -61,29 +60,18 @@ def _clip_outliers(known: np.ndarray, query: np.ndarray, center: np.ndarray | fl
 
 
 class Views:
-    """The attacker's labelled rows and the rows to be read, as (known, query) pairs.
+    """The attacker's labelled rows and the rows to be read, as (known, query) pairs on Accelerate's device.
 
     The query rows are blinded here, so that no attacker can see signs that their release would lack.
     """
 
-    def __init__(
-        self, known: np.ndarray, query: np.ndarray, blinding: Blinding = NOT_BLINDED, device: torch.device = _CPU
-    ) -> None:
+    def __init__(self, known: np.ndarray, query: np.ndarray, blinding: Blinding = NOT_BLINDED) -> None:
         center = 0.0 if blinding.blocks else np.median(known[:: len(known) // 2000 + 1], 0)
         self.blinding = blinding
-        self.device = device  # of the views; the rows themselves are arrays
+        self.device = statistics_device()  # of the views; the rows themselves are arrays
         self.as_given, query = _clip_outliers(known, query, center)  # with any signs that they came with
         self.known = blinded(self.as_given, blocks=blinding.blocks)
         self.query = blinded(query, blocks=blinding.blocks)
-
-    @property
-    def on_device(self) -> "Views":
-        """The same views on the device that Accelerate picks, where attackers work."""
-        return self if self.device == statistics_device() else self._moved
-
-    @cached_property
-    def _moved(self) -> "Views":
-        return Views(self.as_given, self.query, self.blinding, statistics_device())
 
     def knowing(self, rows: np.ndarray) -> "Views":
         """Keep only these of the known rows."""

@@ -128,7 +128,7 @@ class AuditedVectors:
             is_stranger = ~np.isin(np.asarray(data.test.identities), np.asarray(data.attack.identities))
         if "unlabelled" in data.parts or not data.knows_identities:
             views = self._views_with_unlabelled() if "unlabelled" in data.parts else self.views
-            known, query = views.on_device.white
+            known, query = views.white
             is_stranger &= seem_strangers(query, known[len(data.attack.rows) :] if data.knows_identities else known)
         return is_stranger
 

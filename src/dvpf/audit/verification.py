@@ -233,7 +233,7 @@ def false_matches_by_group(vectors: AuditedVectors, scored: VerificationRates | 
     """Count false matches among the test rows: of different people, unless identities or raw vectors say otherwise."""
     raw = vectors.raw
     # Whitening would mix the blocks of rows that were given blinded.
-    raw_white = torch.as_tensor(raw.features["test"]) if raw.blocks else raw.views.white[1]
+    raw_white = torch.as_tensor(raw.features["test"]) if raw.blocks else raw.views.white[1].cpu()
     rows = subsample(len(raw_white), _MOST_ROWS, 0)
     rows = rows[~_likely_repeats(raw_white[rows], raw.compare)]
     z = vectors.features["test"][rows]

@@ -37,7 +37,6 @@ def attack_number(
         return None
     center = known.mean()
     spread = max(known.std(), 1e-12)
-    views = views.on_device
     found = _regressions(views, torch.from_numpy((known - center) / spread).float().to(views.device))
     guesses = {name: center + spread * values.cpu().double().numpy() for name, values in found.items()}
     classes = next(iter(scores.values())).shape[1]

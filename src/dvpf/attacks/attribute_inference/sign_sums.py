@@ -213,7 +213,7 @@ def with_guessed_signs(inputs: AttackInput) -> Views:
     """Return the unblinded known rows, and each query row under its likeliest pattern."""
     views = inputs.views
     signs = inputs.once(_sign_sum).likeliest.cpu().numpy()
-    return Views(views.as_given, views.query * signs.repeat(views.query.shape[1] // signs.shape[1], 1)).on_device
+    return Views(views.as_given, views.query * signs.repeat(views.query.shape[1] // signs.shape[1], 1))
 
 
 @attacker(needs_signs=True, most_classes=MOST_CLASSES, accompanies=("mixture",))

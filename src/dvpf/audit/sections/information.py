@@ -24,7 +24,7 @@ _MOST_CLASSES_TO_CROSS = 2500
 
 def mine_figures(vectors: AuditedVectors, name: str) -> dict[str, Figure]:
     """Return MINE's estimate for a label, with each of the two critics."""
-    views = vectors.views.on_device
+    views = vectors.views
     codes = (vectors.data.parts[part].labels[name].codes for part in ("attack", "test"))
     y, truth = (torch.from_numpy(side).to(views.device) for side in codes)
     rows = subsample(len(y), _MINE_ROWS, 0)
