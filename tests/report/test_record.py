@@ -16,7 +16,7 @@ from dvpf.audit.section import Line
 from dvpf.data.readers import read_table
 from dvpf.data.table import concatenate
 from dvpf.report.first_page import first_page, in_full
-from dvpf.report.page import render_report
+from dvpf.report.page import TEMPLATES, render_report
 from narrow_audit import auditing_only
 from support import ROOT, frame, people
 
@@ -25,7 +25,7 @@ LONG = "Self_reported_ETHNICITY_of_the_enrolled_person_as_recorded_at_the_front_
 
 @pytest.fixture(scope="module", autouse=True)
 def without_pictures():
-    with mock.patch("dvpf.report.page.data_uri", return_value=""):
+    with mock.patch.dict(TEMPLATES.globals, data_uri=lambda figure: ""):
         yield
 
 

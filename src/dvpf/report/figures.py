@@ -1,4 +1,4 @@
-"""The look that every plot shares, and the pictures that several commands draw."""
+"""The look that every plot and table shares, and the pictures that several commands draw."""
 
 import base64
 import io
@@ -43,6 +43,16 @@ def log_x(axes: Any) -> None:
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter("")
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    return "n/a" if share is None else f"{share:.{digits}%}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
 
 
 def short(label: object) -> str:

@@ -1,7 +1,7 @@
-"""The plots of report.html."""
+"""The plots of report.html. Its templates call these."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
-from dvpf.audit.measurements import Leakage, Utility
-from dvpf.audit.section import ByAttribute, SectionResults
+from dvpf.audit.measurements import Findings
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import subsample
 from dvpf.report.figures import SIDE_COLOURS, draw_confusion, log_x, panels, short
@@ -21,7 +20,9 @@ _MAP_CLASSES = 10
 _MAP_PEOPLE = 20
 
 
-def _attackers(sides: dict[str, Leakage]) -> Figure:
+def attackers(audit: Findings, attribute: str) -> Figure:
+    """Draw each attacker's score, and beside it the learning curve if that was measured."""
+    sides = {name: side.leakage[attribute] for name, side in audit.sides.items()}
     has_curve = all(side.by_rows for side in sides.values())
     figure, ((bars, *curve),) = panels(1 + has_curve, height=4.2)
     names = list(dict.fromkeys(name for side in sides.values() for name in side.attackers))
@@ -48,27 +49,19 @@ def _attackers(sides: dict[str, Leakage]) -> Figure:
     return figure
 
 
-def _attacker_plots(found: ByAttribute) -> dict[str, Figure]:
-    return {name: _attackers({side: one[name] for side, one in found.sides.items()}) for name in found.final}
-
-
-def _confusions(sides: dict[str, Leakage]) -> Figure:
-    figure, (row,) = panels(len(sides), height=3.6)
-    for axes, (name, found) in zip(row, sides.items(), strict=True):
+def confusions(audit: Findings, attribute: str) -> Figure:
+    figure, (row,) = panels(len(audit.sides), height=3.6)
+    for axes, (name, side) in zip(row, audit.sides.items(), strict=True):
+        found = side.leakage[attribute]
         draw_confusion(axes, np.array(found.confusion), found.classes)
         axes.set_title(f"{name}: {found.strongest_attacker.replace('_', ' ')} (% of row)")
     return figure
 
 
-def _confusion_plots(found: ByAttribute) -> dict[str, Figure]:
-    names = [name for name, final in found.final.items() if final.confusion]
-    return {name: _confusions({side: one[name] for side, one in found.sides.items()}) for name in names}
-
-
-def _roc(sides: dict[str, Utility], key: str) -> Figure:
+def roc(audit: Findings, pairs: str) -> Figure:
     figure, ((axes,),) = panels(1, width=5.5)
-    for name, side in sides.items():
-        curve = side.scored_pairs()[key].roc
+    for name, side in audit.sides.items():
+        curve = side.utility.scored_pairs()[pairs].roc
         axes.plot(curve.fmr, 100 * np.array(curve.tmr), color=SIDE_COLOURS[name], label=name)
     axes.set(xlabel="false match rate", ylabel="true match rate (%)")
     log_x(axes)
@@ -77,20 +70,8 @@ def _roc(sides: dict[str, Utility], key: str) -> Figure:
     return figure
 
 
-def _roc_plots(found: SectionResults[Utility]) -> dict[str, Figure]:
-    return {key: _roc(found.sides, key) for key in found.final.scored_pairs()}
-
-
-SECTION_PLOTS: dict[
-    str, Callable[[SectionResults[Any]], dict[str, Figure]]
-] = {  # each is handed to that section's template
-    "leakage": _attacker_plots,
-    "breakdown": _confusion_plots,
-    "verification": _roc_plots,
-}
-
-
 def embed(z: np.ndarray, blocks: int) -> np.ndarray:
+    """Return the rows' t-SNE, as [rows, 2]."""
     vectors = unit(z).numpy() if z.shape[1] > 2 else z
     if np.ptp(vectors, axis=0).max() == 0:
         return np.zeros((len(z), 2))

@@ -1,6 +1,7 @@
 """What a sweep writes: its tables in the papers' form, results.csv, and its plots against alpha and beta."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,30 +10,22 @@ from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
 from dvpf.data.atomic import atomic_path
 from dvpf.data.writers import write_list
 from dvpf.report.cards import as_text, markdown_table
-from dvpf.report.figures import log_x, panels, plot_style, save, short
+from dvpf.report.figures import log_x, number, panels, percent, plot_style, save, short
 
 _INFORMATION_TITLES = {
     "complexity": "I(X;Z), at most",
     "utility_information": "I(U;Z), at least",
     "information": "I(S;Z), at least",
 }
-_CSV_COLUMNS = (
-    "run",
-    "attribute",
-    "model",
-    "latent_dim",
-    "alpha",
-    "beta",
-    "utility",
-    "strongest",
-    "chance",
-    "information",
-    "pareto",
-    "estimator",
-    "attacker",
-    "complexity",
-    "utility_information",
-)
+_ON_BOTH_FILES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "H(S)": ("entropy", number),
+    "I(X;S)": ("information", number),
+    "SVC": ("svc", percent),
+    "Strongest": ("strongest", percent),
+}
+_CSV_SETTINGS = ("run", "attribute", "model", "latent_dim", "alpha", "beta")
+_CSV_HEADLINES = ("utility", "strongest", "chance", "information", "pareto")
+_CSV_DETAILS = ("estimator", "attacker", "complexity", "utility_information")
 
 Cell = dict[str, Any]  # a record of sweep.json
 
@@ -117,12 +110,12 @@ def _against_alpha(path: Path, sweeps: dict[str, list[Cell]]) -> None:
     figure, grid = panels(2, len(rows))
     for (kept, leaked), ((source, attribute), own) in zip(grid, rows.items(), strict=True):
         lines = grouped(sorted(own, key=lambda cell: cell["alpha"]), "model", "latent_dim", "beta")
-        for number, ((model, size, beta), series) in enumerate(lines.items()):
+        for line, ((model, size, beta), series) in enumerate(lines.items()):
             label = f"{model}, {size} dimensions" + ("" if beta is None else f", β {beta:g}")
             for axes, key in ((kept, "utility"), (leaked, "strongest")):
-                _line(axes, series, key, "o-", color=f"C{number}", label=label)
-            _line(kept, series, "tmr", "s--", color=f"C{number}")
-            _line(leaked, series, "svc", "s--", color=f"C{number}")
+                _line(axes, series, key, "o-", color=f"C{line}", label=label)
+            _line(kept, series, "tmr", "s--", color=f"C{line}")
+            _line(leaked, series, "svc", "s--", color=f"C{line}")
         for axes, key, label in ((kept, "tmr", "TMR at FMR 0.1"), (leaked, "svc", "SVC")):
             if own[0][key] is not None:
                 axes.plot([], [], "s--", color="grey", label=label)
@@ -150,15 +143,11 @@ def pareto_front(points: list[tuple[float, float]]) -> list[bool]:
     ]
 
 
-def _bits(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.3f}"
-
-
 def _leakage(cell: Cell) -> dict[str, str]:
     return {
         "Estimator": LOWER_BOUND_ESTIMATORS.get(cell["estimator"], "not recorded"),
-        "SVC": _share(cell["svc"]),
-        "Strongest": _share(cell["strongest"]),
+        "SVC": percent(cell["svc"]),
+        "Strongest": percent(cell["strongest"]),
         "Attacker": (cell["attacker"] or "not recorded").replace("_", " "),
     }
 
@@ -166,23 +155,22 @@ def _leakage(cell: Cell) -> dict[str, str]:
 def _row_before(name: str, test: Cell, training: Cell | None) -> dict[str, str]:
     row = {"Attribute": name}
     if training is None:
-        row |= {"H(S)": _bits(test["entropy"]), "I(X;S)": _bits(test["information"]), **_leakage(test)}
-        return row | {"Chance": _share(test["chance"])}
-    columns = (("H(S)", "entropy", _bits), ("I(X;S)", "information", _bits))
-    for title, key, as_cell in (*columns, ("SVC", "svc", _share), ("Strongest", "strongest", _share)):
-        row |= {f"{title}, training": as_cell(training[key]), f"{title}, test": as_cell(test[key])}
-    return row | {"Chance": _share(test["chance"])}
+        row |= {"H(S)": number(test["entropy"]), "I(X;S)": number(test["information"]), **_leakage(test)}
+    else:
+        for title, (key, show) in _ON_BOTH_FILES.items():
+            row |= {f"{title}, training": show(training[key]), f"{title}, test": show(test[key])}
+    return row | {"Chance": percent(test["chance"])}
 
 
 def _row_after(cell: Cell) -> dict[str, str]:
     row = {"Model": cell["model"], "Latent size": cell["latent_dim"], "Weights": weights_of(cell)}
     if cell["tmr"] is not None:
-        row["TMR at FMR 0.1"] = _share(cell["tmr"])
-    row[cell["utility_measure"]] = _share(cell["utility"])
-    row |= {title: _bits(cell[key]) for key, title in _INFORMATION_TITLES.items() if cell[key] is not None}
+        row["TMR at FMR 0.1"] = percent(cell["tmr"])
+    row[cell["utility_measure"]] = percent(cell["utility"])
+    row |= {title: number(cell[key]) for key, title in _INFORMATION_TITLES.items() if cell[key] is not None}
     row |= _leakage(cell)
     for point in cell["by_rows"][:1]:
-        row[f"With {point['share']:.0%} of its rows"] = _share(point["strongest"])
+        row[f"With {point['share']:.0%} of its rows"] = percent(point["strongest"])
     return row | {"Pareto": "yes" if cell["pareto"] else ""}
 
 
@@ -209,18 +197,15 @@ def _tables(sweeps: dict[str, Sweep]) -> str:
             first.append(_row_before(name, before, sweep.training.get(attribute)))
             rows = [_row_after(cell) for cell in sweep.cells if cell["attribute"] == attribute]
             second += [f"### {as_text(name)}", _table(rows)]
-    parts = [
+    opening = [
         "# Sweep",
         "Every figure is from rows that the attackers did not learn from, and their scores are balanced accuracies. "
         "Information is in bits. H(S) comes from the class counts. I(X;Z) is an estimate of an upper bound. The others "
         "are each the highest of three estimates of a lower bound.",
     ]
-    parts += ["## Table 1: before the funnel", _table(first), "## Table 2: after it", *second]
-    return "\n\n".join(parts) + "\n"
-
-
-def _share(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.1%}"
+    return (
+        "\n\n".join([*opening, "## Table 1: before the funnel", _table(first), "## Table 2: after it", *second]) + "\n"
+    )
 
 
 def write_comparison(folder: Path, sweeps: dict[str, Sweep]) -> None:
@@ -239,7 +224,8 @@ def write_comparison(folder: Path, sweeps: dict[str, Sweep]) -> None:
 def write_results(folder: Path, cells: list[Cell], raw: dict[str, Cell]) -> None:
     """Write the same for one sweep, and its results.csv and further plots."""
     write_comparison(folder, {"": Sweep(cells, raw)})
-    write_list(folder / "results.csv", list(_CSV_COLUMNS), ([cell.get(key) for key in _CSV_COLUMNS] for cell in cells))
+    columns = [*_CSV_SETTINGS, *_CSV_HEADLINES, *_CSV_DETAILS]
+    write_list(folder / "results.csv", columns, ([cell.get(key) for key in columns] for cell in cells))
     with plot_style():
         _trade_off(folder / "tradeoff.png", cells, raw)
         if with_beta := [cell for cell in cells if cell["beta"] is not None]:
