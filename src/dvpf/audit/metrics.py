@@ -1,6 +1,5 @@
-"""The audit's main figures for plain arrays. The modules here wrap them for `evaluate`, and open offline."""
+"""The audit's main figures for plain arrays. `evaluate_modules` wraps them."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,11 @@ from dvpf.data.screening import agreed_blocks, as_blinded, refuse_unstated_blind
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.statistics.matching import MatchScores
 
-_NAMES = ("leakage", "mutual_information", "verification")
 _LABEL = "label"
 
 
 def load_metric(name: str) -> Any:
-    """Open one of the audit's metrics as an `evaluate` module, from local files.
+    """Return one of the audit's metrics as an `evaluate` module, which works offline.
 
     Args:
         name: "leakage", "mutual_information" or "verification". The references of "mutual_information" are
@@ -32,14 +30,14 @@ def load_metric(name: str) -> Any:
     Example:
         >>> dvpf.load_metric("leakage").compute(predictions=z, references=classes)["strongest"]
     """
-    if name not in _NAMES:
-        raise DvpfError(f"There is no metric {name!r}. Choose among {listing(_NAMES)}.")
-    import evaluate
+    from dvpf.audit.evaluate_modules import MODULES  # evaluate is slow to import
 
-    return evaluate.load(str(Path(__file__).with_name(f"{name}.py")))
+    if name not in MODULES:
+        raise DvpfError(f"There is no metric {name!r}. Choose among {listing(MODULES)}.")
+    return MODULES[name]()
 
 
-def _audited(z: Any, labels: Any, identities: Any, seed: int, blocks: int | None) -> AuditedVectors:
+def _audited(z: Any, labels: Any, identities: Any = None, seed: int = 0, blocks: int | None = None) -> AuditedVectors:
     table = read_table({"embedding": z, _LABEL: labels, **({} if identities is None else {"identity": identities})})
     table = as_blinded(table, agreed_blocks({"blocks": blocks}))
     if blocks is None:
@@ -50,16 +48,13 @@ def _audited(z: Any, labels: Any, identities: Any, seed: int, blocks: int | None
     return AuditedVectors(data, Scope(frozenset({"leakage", "information"})))
 
 
-def leakage_of(z: Any, labels: Any, identities: Any = None, seed: int = 0, blocks: int | None = None) -> dict[str, Any]:
-    vectors = _audited(z, labels, identities, seed, blocks)
+def leakage_of(z: Any, labels: Any, **options: Any) -> dict[str, Any]:
+    vectors = _audited(z, labels, **options)
     return vectors.headline(_LABEL, vectors.scores(_LABEL)).to_json()
 
 
-def mutual_information_of(
-    z: Any, labels: Any, identities: Any = None, seed: int = 0, blocks: int | None = None
-) -> dict[str, Any]:
-    vectors = _audited(z, labels, identities, seed, blocks)
-    figures = measure(vectors, [_LABEL]).leakage[_LABEL].information
+def mutual_information_of(z: Any, labels: Any, **options: Any) -> dict[str, Any]:
+    figures = measure(_audited(z, labels, **options), [_LABEL]).leakage[_LABEL].information
     return {key: figure.to_json() for key, figure in figures.items()}
 
 
