@@ -8,6 +8,7 @@ import dvpf
 from dvpf.audit.data import assemble
 from dvpf.audit.results import read_audit
 from dvpf.data.readers import read_table
+from dvpf.report.page import render_report
 from narrow_audit import auditing_only
 from support import ROOT, TINY, attacking_briefly, frame, people
 
@@ -113,9 +114,15 @@ def test_vectors_of_two_funnels_are_never_compared(run, tmp_path):
             mix()
 
 
-def test_metrics_of_format_1_open_and_newer_ones_are_refused(tmp_path):
-    from dvpf.report.page import render_report
+@pytest.mark.parametrize("history", [[{"epoch": 1}], [{"epoch": 1, "alpha": 1, "losses": 3}], [7], "lost"])
+def test_a_damaged_training_history_is_refused_by_its_file(run, tmp_path, history):
+    file = shutil.copytree(run, tmp_path / "run") / "run.json"
+    file.write_text(json.dumps({**json.loads(file.read_text()), "history": history}))
+    with pytest.raises(dvpf.DvpfError, match=r"run\.json is damaged: its 'history'"):
+        dvpf.audit(people(), "group", funnel=file.parent, output_dir=tmp_path / "audit")
 
+
+def test_metrics_of_format_1_open_and_newer_ones_are_refused(tmp_path):
     path = ROOT / "tests/fixtures/format_1/metrics.json"
     audit, metrics = read_audit(path), json.loads(path.read_text())
     assert audit.to_json() == metrics and audit.verdict[0].title in render_report(audit)

@@ -153,7 +153,7 @@ def allowed_score(limit: float, chance: float) -> float:
 
 
 def _estimate(found: AttackResult, verb: str, who: str) -> Estimate:
-    interval = (found.strongest if found.at_least is None else found.at_least, found.at_most or 1)
+    interval = (found.at_least, found.at_most)
     return Estimate(found.strongest, interval, best=found.chance, worst=1, people=found.test_people, who=who, verb=verb)
 
 
@@ -210,7 +210,7 @@ def judge_number(
         check = judge(subject, _estimate(above_median, "is read at", who), allowed)
         yield qualified(check, "as above or below its median")
     # Some exact values are always rare, so these count only where they are shown to leak.
-    if exact and ((exact.at_least or 0) > allowed_score(limit, exact.chance) or is_class_exposed(exact, limit)):
+    if exact and (exact.at_least > allowed_score(limit, exact.chance) or is_class_exposed(exact, limit)):
         yield qualified(judge_attack(subject, exact, limit), "by its exact values")
 
 

@@ -36,8 +36,8 @@ class AttackResult(Result):
     strongest: float
     strongest_attacker: str
     chance: float
-    at_most: float | None = None  # the highest score of these attackers that the test rows cannot rule out
-    at_least: float | None = None  # the lowest, allowing for having picked the best attacker
+    at_most: float = 1.0  # the highest score of these attackers that the test rows cannot rule out
+    at_least: float = 0.0  # the lowest, allowing for having picked the best attacker
     attack_rows: int | None = None  # if some lack the label
     test_rows: int | None = None
     test_people: int | None = None
@@ -56,7 +56,7 @@ class AttackResult(Result):
     @property
     def is_above_chance(self) -> bool:
         """Whether the score beats chance by more than luck would give the best of many attackers."""
-        return self.at_least is not None and self.at_least > self.chance
+        return self.at_least > self.chance
 
     def without_details(self) -> dict[str, Any]:
         """Return the fields of `AttackResult` alone, without those that a subclass adds."""

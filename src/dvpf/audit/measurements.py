@@ -5,12 +5,13 @@ A field with a default is left out of the file unless it was measured, and may b
 
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import JsonValue, field_validator
 
 from dvpf.attacks.results import AsNumber, AttackResult, Headline, Linkage, RepeatedReleases, Result
 from dvpf.data.importers.protocols import TEMPLATE_PROTOCOL
 
 REPEATS = 10  # releases of each row, for the attacker that averages them
+_ANY_SHARE = (0.0, 1.0)  # an interval that says nothing, which the page does not show
 
 ForeignKind = Literal["function", "onnx", "table"]
 
@@ -57,12 +58,25 @@ class DataMetadata(Result):
     left_out_of_headline: dict[str, str] = {}  # the same, if no attribute was named and so every label was meant
 
 
+class _Epoch(Result):
+    epoch: int
+    alpha: float
+    losses: dict[str, float | None]
+
+
 class Training(Result):
     """The funnel's training, as its run folder recorded it."""
 
     history: list[dict[str, JsonValue]] | None
     candidates: list[dict[str, JsonValue]] | None
     chosen: int | None
+
+    @field_validator("history")
+    @classmethod
+    def _can_be_drawn(cls, history: list[object] | None) -> list[object] | None:
+        for epoch in history or ():
+            _Epoch.model_validate(epoch)
+        return history
 
 
 class OperatingPoint(Result):
@@ -80,16 +94,16 @@ class Roc(Result):
 
 class FalseMatches(Result):
     fmr: float
-    fmr_interval: tuple[float, float] | None = None
+    fmr_interval: tuple[float, float] = _ANY_SHARE
     false_matches: int | None = None
     impostor_pairs: int | None = None
-    people: int | None = None
+    people: int = 0
 
 
 class GroupErrors(FalseMatches):
     fnmr: float
     genuine_pairs: int
-    fnmr_interval: tuple[float, float] | None = None
+    fnmr_interval: tuple[float, float] = _ANY_SHARE
     false_rejects: int | None = None
 
 

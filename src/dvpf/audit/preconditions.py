@@ -38,7 +38,7 @@ def about_attack(audit: Findings, rows: int | None = None) -> list[UnmetPrecondi
     """Check the figures of attackers that learnt from the attack rows, or from so many `rows` of them."""
     every_row = audit.data.rows["attack"]
     rows = rows or every_row
-    people = round(audit.data.people.get("attack", every_row) * rows / every_row)
+    people = round(audit.data.people["attack"] * rows / every_row)
     return [*about_rows(audit, "attack", "test"), *about_power(rows, people, audit.final.width), *_about_signs(audit)]
 
 

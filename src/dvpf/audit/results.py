@@ -28,7 +28,9 @@ class Gate(Result):
 
     @property
     def word(self) -> Word:
-        return "passed" if self.passed else "failed" if self.over else "undecided"
+        if self.passed:
+            return "passed"
+        return "failed" if self.over else "undecided"
 
 
 class Input(Result):
@@ -95,7 +97,7 @@ def read_audit(path: Path) -> Audit:
 def verdict(findings: Findings) -> list[Line]:
     sections = sorted(SECTIONS, key=lambda section: section.line_order or section.order)
     lines = [line for section in sections for line in section.lines(section.results_in(findings))]
-    return sorted(lines, key=lambda line: get_args(Topic).index(line.topic or "hidden"))
+    return sorted(lines, key=lambda line: get_args(Topic).index(line.topic))
 
 
 def summary_rows(findings: Findings) -> list[list[str]]:

@@ -31,7 +31,7 @@ class Line(Result):
     """A finding in the verdict."""
 
     level: Level
-    topic: Topic | None = None
+    topic: Topic = "hidden"
     title: str
     text: str
 
@@ -73,40 +73,28 @@ class Limit(Generic[R]):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Section(Generic[R]):
-    """One part of an audit.
+    """One part of an audit: its measurement, its sentences and its limits.
 
-    Args:
-        name: That of its template in report/sections/, and of its key on each side of metrics.json.
-        order: Its place among the sections.
-        inside: "leakage" or "utility", to add fields to that section's result and a block to its part of the page.
-        line_order: The place of its lines in their part of the verdict, if that is another.
-        result: The type of its result, unless `Measurements` has a field for it.
-        is_slow: Whether `--quick` skips it.
-        applies: Whether the vectors have what it needs.
-        measure: Given the vectors and the earlier sections' results, it returns what stands under its key.
-        measure_attribute: For a section inside "leakage". Given the vectors, an attribute's name, the attackers'
-            scores and the attribute's result so far, it returns that result with its own fields added.
-        lines: Its findings, for the verdict.
-        rows: Its rows of the summary: a title, a figure for each side, and chance.
-        measured_on: Its figures that are not fitted on the attack rows and scored on the test rows.
-        limits: What a policy can demand of it.
-        beyond_the_gate: What it measures that no limit covers.
+    `measure` is given the vectors and the earlier sections' results, and returns what stands under its `key`. A section
+    inside "leakage" has `measure_attribute` in its place. That is given the vectors, an attribute's name, the
+    attackers' scores and the attribute's result so far, and returns that result with its own fields added.
     """
 
-    name: str
-    order: int
-    inside: Literal["leakage", "utility"] | None = None
-    line_order: int | None = None
-    result: Any = Any
-    is_slow: bool = False
+    name: str  # of its template in report/sections/, and of its key on each side of metrics.json
+    order: int  # its place among the sections
+    inside: Literal["leakage", "utility"] | None = None  # the section to whose result and part of the page it adds
+    line_order: int | None = None  # the place of its lines in their part of the verdict, if that is another
+    result: Any = Any  # its type, unless `Measurements` has a field for it
+    is_slow: bool = False  # then --quick skips it
     applies: Callable[[AuditedVectors], bool] = lambda vectors: True
     measure: Callable[[AuditedVectors, Measurements], R] | None = None
     measure_attribute: Callable[[AuditedVectors, str, Scores, Leakage], Leakage] | None = None
-    lines: Callable[[SectionResults[R]], Iterable[Line]] = lambda found: ()
-    rows: Callable[[SectionResults[R]], Iterable[list[str]]] = lambda found: ()
+    lines: Callable[[SectionResults[R]], Iterable[Line]] = lambda found: ()  # of the verdict
+    rows: Callable[[SectionResults[R]], Iterable[list[str]]] = lambda found: ()  # of the summary: title, sides, chance
+    # Its figures that are not fitted on the attack rows and scored on the test rows.
     measured_on: Callable[[SectionResults[R]], Iterable[FigureSource]] = lambda found: ()
-    limits: Sequence[Limit[R]] = ()
-    beyond_the_gate: str | None = None
+    limits: Sequence[Limit[R]] = ()  # what a policy can demand of it
+    beyond_the_gate: str | None = None  # what it measures that no limit covers
 
     @property
     def key(self) -> str:

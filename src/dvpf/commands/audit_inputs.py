@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from dvpf.audit.data import AuditData, TooFewToLink, assemble
 from dvpf.audit.foreign_mechanisms import FinishedRows, Foreign, Function, Graph
 from dvpf.audit.label_columns import label_columns
@@ -44,14 +46,25 @@ def verification_inputs(sources: Data, column: str | None) -> tuple[Table | None
     return concatenate(tables, ", ".join(t.name for t in tables)) if tables else None, next(iter(protocols), None)
 
 
+def _training_in(folder: Path) -> Training | None:
+    if (record := run_folder.read_record(folder)) is None:
+        return None
+    try:
+        return Training(**{key: record.get(key) for key in Training.model_fields})
+    except ValidationError as error:
+        raise DvpfError(
+            f"{folder / run_folder.RECORD} is damaged: its {error.errors()[0]['loc'][0]!r} cannot be read. Restore "
+            "the file, or take that entry out."
+        ) from error
+
+
 def with_its_run(funnel: FunnelBase) -> OwnFunnel:
     """Wrap a funnel with what its config and its run folder record of its training."""
-    training = None
     if (folder := run_folder_of(funnel)) is None:
+        training = None
         rows, has_every_row = run_folder.UNSAVED_TRAINING_ROWS.get(funnel, (None, False))
     else:
-        if (record := run_folder.read_record(folder)) is not None:
-            training = Training(**{key: record.get(key) for key in Training.model_fields})
+        training = _training_in(folder)
         rows = run_folder.read_training_rows(folder)
         has_every_row = run_folder.knows_all_training_rows(folder)
     labels = funnel.config.provenance or {}

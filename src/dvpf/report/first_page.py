@@ -122,7 +122,7 @@ def _not_hidden(audit: Audit) -> Iterator[Entry]:
     yield from _verdict_on(audit, "not_hidden")
 
 
-def _verdict_on(audit: Audit, *topics: str | None) -> list[Entry]:
+def _verdict_on(audit: Audit, *topics: str) -> list[Entry]:
     return [Entry(line.level, line.title, line.text) for line in audit.verdict if line.topic in topics]
 
 
@@ -138,7 +138,7 @@ def in_full(audit: Audit) -> FirstPage:
         gate=_gate_entry(audit.gate),
         checks=_worst_first([Entry(check.word, f"{check.word.capitalize()}:", f"{check}.") for check in checks]),
         figures=summary_rows(audit),
-        findings=_worst_first(_verdict_on(audit, "hidden", None)),
+        findings=_worst_first(_verdict_on(audit, "hidden")),
         costs=Block(_verdict_on(audit, "cost", "who_pays")),
         not_covered=Block([Entry("limit", "Not covered by the gate:", f"{uncovered}.")] if uncovered else []),
         not_hidden=Block(list(_not_hidden(audit))),

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -24,26 +23,26 @@ _GAPS = "gaps between groups"
 _NEARLY_ALL = 0.9
 
 
-def _estimate(
-    groups: Sequence[FalseMatches], value: float, interval: tuple[float, float], best: float, worst: float
-) -> Estimate:
-    people = sum(group.people or 0 for group in groups) or None
-    return Estimate(value, interval, best, worst, people, who="people across the groups", is_share=False)
+def _estimate(groups: Sequence[FalseMatches], value: float, interval: tuple[float, float], **scale: Any) -> Estimate:
+    people = sum(group.people for group in groups)
+    return Estimate(value, interval, people=people, who="people across the groups", is_share=False, **scale)
 
 
 def _judge_gap(subject: str, groups: Sequence[GroupErrors], widest: float, unmet: Iterable[UnmetPrecondition]) -> Check:
     """Judge the widest difference between the groups' false reject rates."""
     rates = np.array([group.fnmr for group in groups])
-    interval = widest_difference(rates, np.array([group.fnmr_interval or (0, 1) for group in groups]))
-    found = _estimate(groups, float(np.ptp(rates)), interval, best=0, worst=1)
-    return judge(subject, replace(found, show=lambda gap: f"{100 * gap:.1f} points"), widest, unmet)
+    interval = widest_difference(rates, np.array([group.fnmr_interval for group in groups]))
+    found = _estimate(
+        groups, float(np.ptp(rates)), interval, best=0, worst=1, show=lambda gap: f"{100 * gap:.1f} points"
+    )
+    return judge(subject, found, widest, unmet)
 
 
 def _judge_ratio(
     subject: str, groups: Sequence[FalseMatches], highest: float, unmet: Iterable[UnmetPrecondition]
 ) -> Check:
     """Judge the highest ratio of the groups' false match rates. A group with none leaves it without an upper bound."""
-    intervals = np.array([group.fmr_interval or (0, 1) for group in groups])
+    intervals = np.array([group.fmr_interval for group in groups])
     rates = np.array([group.fmr for group in groups])
     if rates.min() > 0:
         value = rates.max() / rates.min()
@@ -52,9 +51,9 @@ def _judge_ratio(
         low = max(intervals[:, 0].max() / intervals[:, 1].min(), 1)
         value = low
         high = math.inf
-    found = _estimate(groups, value, (low, high), best=1, worst=math.inf)
     verb = "is" if math.isfinite(high) else "is at least"
-    return judge(subject, replace(found, verb=verb, show=lambda ratio: f"{ratio:.1f}"), highest, unmet)
+    found = _estimate(groups, value, (low, high), best=1, worst=math.inf, verb=verb, show="{:.1f}".format)
+    return judge(subject, found, highest, unmet)
 
 
 def _measure(vectors: AuditedVectors, found: Measurements) -> Utility:
@@ -101,7 +100,7 @@ def _false_matches(found: Utility, raw: Utility | None) -> Iterator[str]:
     before = _false_matches_within(raw) if raw else {}
     if len(groups) < 2:
         return
-    worst = max(groups, key=lambda key: (groups[key].fmr_interval or (0, 0))[0])
+    worst = max(groups, key=lambda key: groups[key].fmr_interval[0])
     if groups[worst].fmr > 0:
         earlier = f" (raw {one_in(before[worst].fmr)})" if worst in before else ""
         overall = f", against {one_in(found.false_matches.overall.fmr)} overall" if found.false_matches else ""

@@ -103,7 +103,7 @@ def _read_within(
 
 def _sure_excess(subgroup: Subgroup) -> float:
     """Return its excess less the margin of error, or the smallest subgroup would usually be the worst by luck."""
-    return subgroup.excess - ((subgroup.at_most or 1) - subgroup.strongest)
+    return subgroup.excess - (subgroup.at_most - subgroup.strongest)
 
 
 def _measure_subgroups(vectors: AuditedVectors, attribute: str, scores: Scores, found: Leakage) -> Leakage:
@@ -153,7 +153,7 @@ def _subgroup_check(found: ByAttribute, name: str, limit: float) -> Check:
         finding = f"the column {column!r} has over {MOST_SUBGROUPS} classes"
         unmet.append(UnmetPrecondition(finding, "merge the classes of that column"))
     checks = []
-    for one in sorted(final.subgroups, key=lambda one: one.chance - (one.at_most or 1)):
+    for one in sorted(final.subgroups, key=lambda one: one.chance - one.at_most):
         check = judge_attack(subject, one, limit, raw.get((one.column, one.name)), unmet, "test people of that group")
         checks.append(qualified(check, f"within {one.column} {one.name!r}"))
     checks += [_unread(subject, small) for small in final.small_subgroups]
