@@ -22,7 +22,7 @@ from dvpf.data.pairing import pair_rows
 from dvpf.data.screening import agreed_blocks, check_blocks, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.splits import subsample
 from dvpf.data.table import Table, concatenate
-from dvpf.errors import DvpfError, listing
+from dvpf.errors import DvpfError, listing, refusing
 from dvpf.faces.onnx_models import NUMBER_TYPES, open_session, read_model
 from dvpf.inference.releasing import evaluating
 from dvpf.models.release import FOREIGN_ROWS, are_mostly_foreign
@@ -33,6 +33,7 @@ _SHARE_OF_PURE_NOISE = 0.9  # of the variance; the rest allows for luck
 _ROUNDING = 1e-3  # of the spread; float32 sums differ by less when the batch changes
 _MOST_LOST_TO_FLOAT32 = 0.01  # of a coordinate's spread
 _IMAGES_PER_BATCH = 64
+_ONNX_ERRORS = Exception  # those of onnxruntime derive from it directly
 _POSITION = "\0position of the release"  # a column that rides along with the raw rows; no user's has this name
 
 
@@ -40,6 +41,8 @@ class Foreign(Mechanism):
     kind: ClassVar[ForeignKind]
     name: str
     stated_blocks: int | None = None  # by its metadata, a stamp or the user
+    digest: str | None = None  # of its weights, if those can be had
+    standing_doubts: Sequence[str] = ()  # that hold whatever it releases
 
     @property
     def blocks(self) -> int:
@@ -51,24 +54,21 @@ class Foreign(Mechanism):
             "better than new ones: check that the audit rows are not among them."
         ]
 
-    def fingerprint(self, released: Arrays) -> str:
-        """Hash its releases of the test rows, for want of weights."""
-        return hashlib.sha256(released["test"].tobytes()).hexdigest()[:16]
-
     def metadata(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelMetadata:
         check_blocks(self.name, released["test"].shape[1], self.blocks)
         if self.stated_blocks is None:
             refuse_unstated_blinding(self.name, released["test"])
+        digest = self.digest or hashlib.sha256(released["test"].tobytes()).hexdigest()
         return FunnelMetadata(
             kind=self.kind,
             name=self.name,
-            fingerprint=f"{self.kind}-{self.fingerprint(released)}",
+            fingerprint=f"{self.kind}-{digest[:16]}",
             latent_dim=released["test"].shape[1],
             release=release,
             epsilon=None,
             delta=None,
             blocks=self.blocks,
-            doubts=list(doubts),
+            doubts=[*doubts, *self.standing_doubts],
         )
 
 
@@ -205,19 +205,26 @@ class Graph(Runnable):
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise DvpfError(f"{path} does not exist. Check the path.")
-        try:
+        with refusing(f"{path} is not an ONNX graph that runs", "Export it again.", _ONNX_ERRORS):
             model = read_model(path)
             self._session = open_session(model)
-        except Exception as error:  # onnxruntime's errors derive from Exception directly
-            raise DvpfError(f"{path} is not an ONNX graph that runs ({str(error)[:200]}). Export it again.") from error
         self.name = path.name
-        self._digest = hashlib.sha256(model.SerializeToString()).hexdigest()[:16]  # its weights may lie beside it
+        self.digest = hashlib.sha256(model.SerializeToString()).hexdigest()  # its weights may lie beside it
         metadata = self._session.get_modelmeta().custom_metadata_map
         self._exported_from = metadata.get("fingerprint")
         blocks = metadata.get("blocks")
         if blocks is not None and not blocks.isdecimal():
             raise DvpfError(f"{path} counts {blocks[:60]!r} blocks in its metadata. Export it again.")
         self.stated_blocks = None if blocks is None else int(blocks)
+        first, *others = (output.name for output in self._session.get_outputs())
+        if others:
+            self.standing_doubts = [
+                f"Only the output {first!r} of {self.name} was audited, and not {listing(others)}, which may leak. "
+                "Export a graph whose one output is all that you release."
+            ]
+        self._find_inputs(path)
+
+    def _find_inputs(self, path: Path) -> None:
         inputs = {entry.name: entry for entry in self._session.get_inputs()}
         # Only of our own exports is it known what the noise must be. Too much of it would hide a leak.
         self._noise = inputs.pop("noise", None) if self._exported_from else None
@@ -261,31 +268,14 @@ class Graph(Runnable):
             )
         return is_accepted
 
-    def metadata(self, released: Arrays, release: str, doubts: Iterable[str]) -> FunnelMetadata:
-        first, *others = (output.name for output in self._session.get_outputs())
-        if others:
-            doubt = (
-                f"Only the output {first!r} of {self.name} was audited, and not {listing(others)}, which may leak. "
-                "Export a graph whose one output is all that you release."
-            )
-            doubts = [*doubts, doubt]
-        return super().metadata(released, release, doubts)
-
-    def fingerprint(self, released: Arrays) -> str:
-        return self._digest
-
     def _run_batch(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         number_type = NUMBER_TYPES[self._rows.type]
         needs_scaling = x.ndim == 4 and number_type is not np.uint8
         feed = {self._rows.name: (x / 255 if needs_scaling else x).astype(number_type)}
         if self._noise is not None:
             feed["noise"] = rng.standard_normal((len(x), self._noise.shape[1]), np.float32)
-        try:
+        with refusing(f"{self.name} failed on rows of shape {x.shape}", "Export it again.", _ONNX_ERRORS):
             z = np.asarray(self._session.run(None, feed)[0])
-        except Exception as error:  # as above
-            raise DvpfError(
-                f"{self.name} failed on rows of shape {x.shape} ({str(error)[:200]}). Export it again."
-            ) from error
         if z.shape[:1] != (len(x),):
             raise DvpfError(f"{self.name} gave shape {z.shape} for {len(x):,} rows. It must give one vector for each.")
         return z.reshape(len(x), -1)
@@ -314,14 +304,12 @@ class FinishedRows(Foreign):
         self.sources = self._released.sources
         self._paired = list(zip(raw, pair_rows(raw, released, key), strict=True))
 
-    def _positions(self, table: Table) -> np.ndarray | None:
+    def positions(self, table: Table) -> np.ndarray | None:
+        """Return where each row's release lies, or None if the table has none."""
         return next(positions for paired, positions in self._paired if paired is table)
 
-    def covers(self, table: Table) -> bool:
-        return self._positions(table) is not None
-
     def as_input(self, table: Table) -> Table:
-        if (positions := self._positions(table)) is None:
+        if (positions := self.positions(table)) is None:
             raise DvpfError(f"{self._source} has no release of any row of {table.name}. Add them with --released.")
         return replace(table, columns={**table.columns, _POSITION: pa.chunked_array([positions])})
 

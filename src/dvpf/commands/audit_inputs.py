@@ -126,7 +126,7 @@ class AuditTables:
         """Pair the rows with their releases. Leave out the tables that have none, and say what is then not measured."""
         releases = [_read_released(source, column) for source in as_sources(released)]
         mechanism = FinishedRows(releases, self.everything, key)
-        for part in [part for part, table in self.further.items() if not mechanism.covers(table)]:
+        for part in [part for part, table in self.further.items() if mechanism.positions(table) is None]:
             name = Path(self.further.pop(part).name).name
             self.notes.append(
                 f"--released has no rows of {name}, so {_LOST_WITHOUT[part]} was not measured. Give their releases too."
