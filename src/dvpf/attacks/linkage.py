@@ -19,17 +19,7 @@ from dvpf.data.labels import MISSING
 from dvpf.data.splits import place_in_group, subsample
 from dvpf.statistics import matching
 from dvpf.statistics.intervals import interval_of_hits, least_of_the_best
-from dvpf.statistics.matching import (
-    Compare,
-    HighestImpostors,
-    RowScorer,
-    comparing,
-    comparison_for,
-    nearest,
-    rank_one,
-    seem_one_person,
-    verification_rows,
-)
+from dvpf.statistics.matching import Compare, RowScorer, comparing
 from dvpf.statistics.moments import Axes, shrunk, trust
 from dvpf_gallery.scores import aligned
 
@@ -61,7 +51,7 @@ class Discriminant:
 class LinkageInput:
     views: Views
     people: np.ndarray  # of the known rows
-    compare: matching.Compare = matching.cosine  # the score for which the releases were made
+    compare: Compare = matching.cosine  # the score for which the releases were made
 
     @cached_property
     def discriminant(self) -> Discriminant | None:
@@ -177,13 +167,13 @@ def _pair_counts(people: np.ndarray) -> tuple[int, int]:
 
 def linkable_rows(identities: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Return the rows of people who are not among the `known`, or none if they give too few pairs for the FMR."""
-    rows = verification_rows(np.where(np.isin(identities, known), MISSING, identities))
+    rows = matching.verification_rows(np.where(np.isin(identities, known), MISSING, identities))
     return rows if _pair_counts(identities[rows])[1] * FMR >= 1 else rows[:0]
 
 
 def accepted_pairs(score: RowScorer, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each genuine pair's chance of being accepted at the FMR, and its person."""
-    impostors = HighestImpostors(FMR, _pair_counts(people)[1])
+    impostors = matching.HighestImpostors(FMR, _pair_counts(people)[1])
     genuine = []
     owners = []
     for start in range(0, len(people), _BLOCK_ROWS):
@@ -203,7 +193,7 @@ def accepted_pairs(score: RowScorer, people: np.ndarray) -> tuple[np.ndarray, np
 def _measure(score: RowScorer, people: np.ndarray) -> LinkerScore:
     accepted, owners = accepted_pairs(score, people)
     interval = interval_of_hits(accepted, owners)
-    return LinkerScore(tmr=accepted.mean(), interval=interval, rank_1=rank_one(score, people))
+    return LinkerScore(tmr=accepted.mean(), interval=interval, rank_1=matching.rank_one(score, people))
 
 
 def link(
@@ -216,7 +206,7 @@ def link(
     blinding: Blinding = NOT_BLINDED,
 ) -> Linkage:
     """Fit every linker on the known rows, and score it on all pairs of the query rows, which are of other people."""
-    compare = comparison_for(blinding.blocks) if blinding.blocks else compare
+    compare = matching.comparison_for(blinding.blocks) if blinding.blocks else compare
     inputs = LinkageInput(Views(known, query, blinding), known_people, compare)
     scores = {name: _measure(scorer, people) for name, fit in LINKERS.items() if (scorer := fit(inputs))}
     best = max(scores, key=lambda name: scores[name].tmr)
@@ -244,4 +234,4 @@ def seem_strangers(query: Tensor, known: Tensor) -> np.ndarray:
     rank = known.shape[1]
     if rank < _LEAST_RANK:
         return np.ones(len(query), bool)
-    return ~seem_one_person(nearest(query, known, 1)[0][:, 0], rank).cpu().numpy()
+    return ~matching.seem_one_person(matching.nearest(query, known, 1)[0][:, 0], rank).cpu().numpy()

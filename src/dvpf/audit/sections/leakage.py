@@ -8,17 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from dvpf.attacks import limits
 from dvpf.attacks.attribute_inference.regression import attack_number
 from dvpf.attacks.base import Scores
-from dvpf.attacks.limits import (
-    ABOVE_CHANCE,
-    allowed_score,
-    is_class_exposed,
-    judge_attack,
-    judge_number,
-    unmeasured,
-    worst_of,
-)
 from dvpf.attacks.preconditions import about_coding, about_thin_classes
 from dvpf.attacks.results import Check, Headline
 from dvpf.attacks.scoring import strongest
@@ -73,8 +65,9 @@ def _measure_curve(vectors: AuditedVectors, name: str, scores: Scores, found: Le
 def _judged(name: str, found: ByAttribute, limit: float) -> Check:
     """Return the worst outcome among the ways in which the attribute was attacked."""
     final = found.final[name]
-    classes = judge_attack(name, final, limit, found.before[name] if found.before else None, about_attack(found.audit))
-    return worst_of([classes, *judge_number(name, limit, final.above_median, final.exact_values)])
+    raw = found.before[name] if found.before else None
+    classes = limits.judge_attack(name, final, limit, raw, about_attack(found.audit))
+    return limits.worst_of([classes, *limits.judge_number(name, limit, final.above_median, final.exact_values)])
 
 
 def _level(name: str, found: Leakage, is_after: bool, outcome: str) -> tuple[Level, str]:
@@ -82,16 +75,16 @@ def _level(name: str, found: Leakage, is_after: bool, outcome: str) -> tuple[Lev
     is_above_chance = found.interval[0] > found.chance
     if found.below_chance is not None:
         return "unknown", f"This audit cannot tell whether {name} leaks."
-    if outcome == "over" and (is_above_chance or found.strongest <= allowed_score(CLEAR_LEAK, found.chance)):
+    if outcome == "over" and (is_above_chance or found.strongest <= limits.allowed_score(CLEAR_LEAK, found.chance)):
         return "clear", f"An attacker can {still}read {name}."
     if is_above_chance:
         return "some", f"Some of {name} can {still}be read."
     if outcome != "passed":
         return "unknown", f"These rows cannot show whether {name} leaks."
     subgroup = found.worst_subgroup
-    if subgroup and subgroup.is_above_chance and subgroup.strongest > allowed_score(CLEAR_LEAK, subgroup.chance):
+    if subgroup and subgroup.is_above_chance and subgroup.strongest > limits.allowed_score(CLEAR_LEAK, subgroup.chance):
         return "some", f"The average shows no clear leak of {name}, but an attacker reads it within a subgroup."
-    if any(one.strongest > allowed_score(CLEAR_LEAK, one.chance) for one in found.better_placed().values()):
+    if any(one.strongest > limits.allowed_score(CLEAR_LEAK, one.chance) for one in found.better_placed().values()):
         return "some", f"One row shows no clear leak of {name}, but a better-placed attacker reads it."
     return "none", f"These attackers found no clear leak of {name}."
 
@@ -126,7 +119,7 @@ def _sentences(found: Leakage, before: Leakage | None) -> Iterator[str]:
             f"It scores {found.strangers.strongest:.1%} on strangers and {found.known_people.strongest:.1%} on "
             "people whom it already holds."
         )
-    if (worst := found.worst_class) and len(found.classes) > 2 and is_class_exposed(found, CLEAR_LEAK):
+    if (worst := found.worst_class) and len(found.classes) > 2 and limits.is_class_exposed(found, CLEAR_LEAK):
         yield (
             f"It finds {worst.recall:.0%} of the class {worst.name!r} while wrongly flagging "
             f"{worst.false_positive_rate:.0%} of the rest."
@@ -166,7 +159,7 @@ def _checks(found: ByAttribute, limit: float) -> Iterator[Check]:
     for name in found.final:
         yield _judged(name, found, limit)
     for name, why in found.audit.data.left_out_of_headline.items():
-        yield unmeasured(name, f"{why}, so mend or drop that column, or name the others with --sensitive")
+        yield limits.unmeasured(name, f"{why}, so mend or drop that column, or name the others with --sensitive")
 
 
 LEAKAGE = Section(
@@ -174,7 +167,7 @@ LEAKAGE = Section(
     order=20,
     lines=_lines,
     rows=_rows,
-    limits=[Limit("leakage.headline", ABOVE_CHANCE, _checks, ONE_ROW)],
+    limits=[Limit("leakage.headline", limits.ABOVE_CHANCE, _checks, ONE_ROW)],
 )
 NUMBERS = Section[Any](name="numbers", inside="leakage", order=35, measure_attribute=_measure_number)
 LEARNING_CURVE = Section[Any](

@@ -2,14 +2,7 @@
 
 from collections.abc import Iterator
 
-from dvpf.attacks.limits import (
-    ABOVE_CHANCE,
-    FEWER_COMBINATIONS,
-    combinations_of,
-    judge_attack,
-    judge_combination,
-    unmeasured,
-)
+from dvpf.attacks import limits
 from dvpf.attacks.results import AttackResult, Check, Headline
 from dvpf.audit.measurements import Measurements
 from dvpf.audit.preconditions import about_attack
@@ -30,18 +23,18 @@ def _measure_joint(vectors: AuditedVectors, found: Measurements) -> dict[str, He
 
 def _joint_lines(found: ByCombination) -> Iterator[Line]:
     for name, headline in found.final.items():
-        if headline.interval[0] > headline.chance and judge_attack(name, headline, CLEAR_LEAK).outcome == "over":
+        if headline.interval[0] > headline.chance and limits.judge_attack(name, headline, CLEAR_LEAK).outcome == "over":
             title = f"An attacker can read {name} together."
             yield Line(level="clear", topic="hidden", title=title, text=score_sentence(headline))
 
 
 def _joint_checks(found: ByCombination, limit: float) -> Iterator[Check]:
     raw = found.before or {}
-    for name in combinations_of(list(found.audit.final.leakage)):
+    for name in limits.combinations_of(list(found.audit.final.leakage)):
         if name in found.final:
-            yield judge_combination(name, found.final[name], limit, raw.get(name), about_attack(found.audit))
+            yield limits.judge_combination(name, found.final[name], limit, raw.get(name), about_attack(found.audit))
         else:
-            yield unmeasured(name, FEWER_COMBINATIONS)
+            yield limits.unmeasured(name, limits.FEWER_COMBINATIONS)
 
 
 def _measure_others(vectors: AuditedVectors, found: Measurements) -> dict[str, AttackResult]:
@@ -68,13 +61,13 @@ def _other_checks(found: ByColumn, limit: float) -> Iterator[Check]:
     raw = found.before or {}
     for name in data.other_columns:
         if result := found.final.get(name):
-            yield judge_attack(name, result, limit, raw.get(name), about_attack(found.audit, result.attack_rows))
+            yield limits.judge_attack(name, result, limit, raw.get(name), about_attack(found.audit, result.attack_rows))
         else:
-            yield unmeasured(name, "give it in both the attack and the test rows, and leave out --quick")
+            yield limits.unmeasured(name, "give it in both the attack and the test rows, and leave out --quick")
     for name, why in data.skipped_columns.items():
-        yield unmeasured(name, f"name it with --sensitive or drop it, as {why}")
+        yield limits.unmeasured(name, f"name it with --sensitive or drop it, as {why}")
     if not data.other_columns and not data.skipped_columns:
-        yield unmeasured("any other attribute", "give rows with further label columns")
+        yield limits.unmeasured("any other attribute", "give rows with further label columns")
 
 
 JOINT = Section(
@@ -82,7 +75,7 @@ JOINT = Section(
     order=30,
     measure=_measure_joint,
     lines=_joint_lines,
-    limits=[Limit("leakage.headline", ABOVE_CHANCE, _joint_checks)],
+    limits=[Limit("leakage.headline", limits.ABOVE_CHANCE, _joint_checks)],
 )
 OTHER_ATTRIBUTES = Section(
     name="other_attributes",
@@ -91,5 +84,5 @@ OTHER_ATTRIBUTES = Section(
     is_slow=True,
     measure=_measure_others,
     lines=_other_lines,
-    limits=[Limit("leakage.other_attributes", ABOVE_CHANCE, _other_checks, "attributes that were not named")],
+    limits=[Limit("leakage.other_attributes", limits.ABOVE_CHANCE, _other_checks, "attributes that were not named")],
 )
