@@ -8,10 +8,9 @@ from typing import Literal
 from pydantic import JsonValue, field_validator
 
 from dvpf.attacks.results import AsNumber, AttackResult, Headline, Linkage, RepeatedReleases, Result
-from dvpf.data.importers.protocols import TEMPLATE_PROTOCOL
+from dvpf.audit.verification import FalseMatches, GroupErrors, VerificationRates
 
 REPEATS = 10  # releases of each row, for the attacker that averages them
-_ANY_SHARE = (0.0, 1.0)  # an interval that says nothing, which the page does not show
 
 ForeignKind = Literal["function", "onnx", "table"]
 
@@ -77,84 +76,6 @@ class Training(Result):
         for epoch in history or ():
             _Epoch.model_validate(epoch)
         return history
-
-
-class OperatingPoint(Result):
-    tmr: float | None
-    threshold: float | None
-    false_matches: int | None = None
-    note: str | None = None
-    interval: tuple[float, float] | None = None  # of the TMR
-
-
-class Roc(Result):
-    fmr: list[float]
-    tmr: list[float]
-
-
-class FalseMatches(Result):
-    fmr: float
-    fmr_interval: tuple[float, float] = _ANY_SHARE
-    false_matches: int | None = None
-    impostor_pairs: int | None = None
-    people: int = 0
-
-
-class GroupErrors(FalseMatches):
-    fnmr: float
-    genuine_pairs: int
-    fnmr_interval: tuple[float, float] = _ANY_SHARE
-    false_rejects: int | None = None
-
-
-class FalseMatchesByGroup(Result):
-    """False matches among the test rows, which need no identities for this."""
-
-    threshold: float
-    set_on: Literal["verification", "test"]  # the rows on which that threshold gives `nominal_fmr`
-    nominal_fmr: str
-    overall: FalseMatches
-    groups: dict[str, dict[str, FalseMatches]]
-
-
-class OpenSet(Result):
-    identified: float
-    false_alarms: float
-    threshold: float
-    gallery: int
-    probes: int
-    interval: tuple[float, float] | None = None
-    people: int | None = None  # whom the probes show
-
-
-class PairScores(Result):
-    genuine_pairs: int
-    impostor_pairs: int
-    at_fmr: dict[str, OperatingPoint]
-    eer: float
-    accuracy: float
-    roc: Roc
-    people: int | None = None  # whom the genuine pairs show
-
-    @property
-    def usual_rate(self) -> str | None:
-        """The false match rate that headlines use: 1e-3, unless there are too few pairs for it."""
-        return next((fmr for fmr in ("1e-3", "1e-1") if self.at_fmr[fmr].tmr is not None), None)
-
-
-class VerificationRates(PairScores):
-    protocol: str
-    rank_1: float | None = None
-    open_set: OpenSet | None = None
-    group_threshold: float | None = None  # the one at `usual_rate`
-    groups: dict[str, dict[str, GroupErrors]] | None = None
-    accuracy_std: float | None = None
-    folds: int | None = None
-
-    @property
-    def compares_templates(self) -> bool:
-        """Whether pooled photos were compared. Their thresholds do not hold for two single photos."""
-        return self.protocol == TEMPLATE_PROTOCOL
 
 
 class PartOfRows(AttackResult):
@@ -246,6 +167,16 @@ class Leakage(Headline, extra="allow"):
             "holding a pooled template on the second data set": second and second.template,
         }
         return {way: one for way, one in scenarios.items() if one}
+
+
+class FalseMatchesByGroup(Result):
+    """False matches among the test rows, which need no identities for this."""
+
+    threshold: float
+    set_on: Literal["verification", "test"]  # the rows on which that threshold gives `nominal_fmr`
+    nominal_fmr: str
+    overall: FalseMatches
+    groups: dict[str, dict[str, FalseMatches]]
 
 
 class TaskUtility(Result):

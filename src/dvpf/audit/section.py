@@ -14,7 +14,6 @@ from dvpf.audit.vectors import AuditedVectors
 R = TypeVar("R")  # a section's result for the raw rows, or for their releases
 CLEAR_LEAK = 0.10  # above chance: from here the verdict says that an attribute can be read
 ONE_ROW = "leakage from one row"
-COST_TO_UTILITY = "the cost to utility"
 SCENARIOS = {  # by their keys in a policy and in metrics.json
     "strangers": "strangers alone",
     "worst_subgroup": "the worst subgroup",

@@ -1,6 +1,7 @@
 """Verification and identification rates: of all pairs, of a standard protocol, and within groups.
 
 A score above the threshold is a match. Groups share one threshold, as they do in a deployed system.
+The results' fields are keys of metrics.json.
 """
 
 from dataclasses import dataclass
@@ -10,44 +11,87 @@ import torch
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from dvpf.audit.measurements import (
-    FalseMatches,
-    FalseMatchesByGroup,
-    GroupErrors,
-    OpenSet,
-    OperatingPoint,
-    PairScores,
-    Roc,
-    VerificationRates,
-)
-from dvpf.audit.vectors import AuditedVectors
-from dvpf.data.importers.protocols import Protocol, Templates
+from dvpf.attacks.results import Result
+from dvpf.data.importers.protocols import TEMPLATE_PROTOCOL, Protocol, Templates
 from dvpf.data.labels import Labels
-from dvpf.data.splits import subsample
+from dvpf.statistics import matching
 from dvpf.statistics.intervals import clustered_interval, genuine_interval
-from dvpf.statistics.matching import (
-    Compare,
-    MatchScores,
-    all_pairs,
-    comparing,
-    comparison_for,
-    cosine,
-    pair_scores,
-    rank_one,
-    score_blocks,
-    seem_one_person,
-    unit,
-)
+from dvpf.statistics.matching import Compare, MatchScores, cosine, score_blocks, unit
 from dvpf_gallery.scores import aligned
-from dvpf_gallery.thresholds import match_threshold
 
 FALSE_MATCH_RATES = ("1e-1", "1e-3", "1e-4", "1e-5")
 FALSE_ALARMS = 0.01
 _ROUGH_BELOW = 30  # false matches
 _ALIGNMENT_ROUNDS = 2
-_MOST_ROWS = 5000
-_NOMINAL_FMR = "1e-3"
-_LEAST_FALSE_MATCHES = 30
+_ANY_SHARE = (0.0, 1.0)  # an interval that says nothing, which the page does not show
+
+
+class OperatingPoint(Result):
+    tmr: float | None
+    threshold: float | None
+    false_matches: int | None = None
+    note: str | None = None
+    interval: tuple[float, float] | None = None  # of the TMR
+
+
+class Roc(Result):
+    fmr: list[float]
+    tmr: list[float]
+
+
+class FalseMatches(Result):
+    fmr: float
+    fmr_interval: tuple[float, float] = _ANY_SHARE
+    false_matches: int | None = None
+    impostor_pairs: int | None = None
+    people: int = 0
+
+
+class GroupErrors(FalseMatches):
+    fnmr: float
+    genuine_pairs: int
+    fnmr_interval: tuple[float, float] = _ANY_SHARE
+    false_rejects: int | None = None
+
+
+class OpenSet(Result):
+    identified: float
+    false_alarms: float
+    threshold: float
+    gallery: int
+    probes: int
+    interval: tuple[float, float] | None = None
+    people: int | None = None  # whom the probes show
+
+
+class PairScores(Result):
+    genuine_pairs: int
+    impostor_pairs: int
+    at_fmr: dict[str, OperatingPoint]
+    eer: float
+    accuracy: float
+    roc: Roc
+    people: int | None = None  # whom the genuine pairs show
+
+    @property
+    def usual_rate(self) -> str | None:
+        """The false match rate that headlines use: 1e-3, unless there are too few pairs for it."""
+        return next((fmr for fmr in ("1e-3", "1e-1") if self.at_fmr[fmr].tmr is not None), None)
+
+
+class VerificationRates(PairScores):
+    protocol: str
+    rank_1: float | None = None
+    open_set: OpenSet | None = None
+    group_threshold: float | None = None  # the one at `usual_rate`
+    groups: dict[str, dict[str, GroupErrors]] | None = None
+    accuracy_std: float | None = None
+    folds: int | None = None
+
+    @property
+    def compares_templates(self) -> bool:
+        """Whether pooled photos were compared. Their thresholds do not hold for two single photos."""
+        return self.protocol == TEMPLATE_PROTOCOL
 
 
 def _operating_point(scores: MatchScores, fmr: float) -> OperatingPoint:
@@ -87,17 +131,16 @@ def open_set(z: np.ndarray, identities: np.ndarray, compare: Compare = cosine) -
         genuine[rows] = block.numpy()[places]
         block.numpy()[places] = -np.inf
         best_other[rows] = block.amax(1)
-    threshold = match_threshold(np.sort(best_other), FALSE_ALARMS)
-    found = np.delete((genuine > best_other) & (genuine > threshold), enrolled)
     owners = np.delete(own, enrolled)
     # A probe that another person outscores is missed at any threshold.
     searches = MatchScores(np.delete(np.where(genuine > best_other, genuine, -np.inf), enrolled), best_other, owners)
+    threshold = searches.threshold_at(FALSE_ALARMS)
     return OpenSet(
-        identified=found.mean(),
+        identified=(searches.genuine > threshold).mean(),
         false_alarms=FALSE_ALARMS,
         threshold=threshold,
         gallery=len(people),
-        probes=len(found),
+        probes=len(owners),
         interval=searches.tmr_interval(FALSE_ALARMS),
         people=len(np.unique(owners)),
     )
@@ -139,7 +182,7 @@ def _owners(protocol: Protocol, count: int) -> np.ndarray:
 def verify_protocol(z: np.ndarray, protocol: Protocol, blocks: int = 0) -> VerificationRates:
     """Score a standard list of pairs. `z` has one row for each of the protocol's files."""
     vectors = z if protocol.templates is None else pool_templates(z, protocol.templates, blocks)
-    scores = pair_scores(vectors, protocol.first, protocol.second, comparison_for(blocks))
+    scores = matching.pair_scores(vectors, protocol.first, protocol.second, matching.comparison_for(blocks))
     owners = _owners(protocol, len(vectors))
     summary = summarise_pairs(MatchScores(scores[protocol.same], scores[~protocol.same], owners)).measured()
     if protocol.fold is not None and protocol.fold.max() > 0:
@@ -193,7 +236,7 @@ class PairCounts:
         )
 
 
-def _by_class(
+def pairs_by_class(
     z: np.ndarray, people: np.ndarray, labels: Labels, threshold: float, compare: Compare
 ) -> dict[str, PairCounts]:
     masks = {name: labels.codes == code for code, name in enumerate(labels.classes)}
@@ -210,48 +253,14 @@ def verify_identities(
     """Score all pairs and a search, and count the errors within each class of the `columns`."""
     scored = VerificationRates(
         protocol="all pairs",
-        **summarise_pairs(all_pairs(z, people, compare=compare)).measured(),
-        rank_1=rank_one(comparing(unit(z), compare), people),
+        **summarise_pairs(matching.all_pairs(z, people, compare=compare)).measured(),
+        rank_1=matching.rank_one(matching.comparing(unit(z), compare), people),
         open_set=open_set(z, people, compare),
     )
     if scored.usual_rate is None or (threshold := scored.at_fmr[scored.usual_rate].threshold) is None:
         return scored
     groups = {}
     for column, labels in columns.items():
-        counts = _by_class(z, people, labels, threshold, compare)
+        counts = pairs_by_class(z, people, labels, threshold, compare)
         groups[column] = {name: one.errors() for name, one in counts.items() if one.genuine.any()}
     return scored.replace(group_threshold=threshold, groups=groups)
-
-
-def _likely_repeats(white: torch.Tensor, compare: Compare = cosine) -> np.ndarray:
-    """Mark the whitened rows that probably show the same person as an earlier row."""
-    closest = torch.cat([block.tril(start - 1).amax(1) for start, block in score_blocks(white, white, compare)])
-    return seem_one_person(closest, white.shape[1]).numpy()
-
-
-def false_matches_by_group(vectors: AuditedVectors, scored: VerificationRates | None) -> FalseMatchesByGroup | None:
-    """Count false matches among the test rows: of different people, unless identities or raw vectors say otherwise."""
-    raw = vectors.raw
-    # Whitening would mix the blocks of rows that were given blinded.
-    raw_white = torch.as_tensor(raw.features["test"]) if raw.blocks else raw.views.white[1].cpu()
-    rows = subsample(len(raw_white), _MOST_ROWS, 0)
-    rows = rows[~_likely_repeats(raw_white[rows], raw.compare)]
-    z = vectors.features["test"][rows]
-    people = vectors.data.test.groups[rows]
-    if len(np.unique(people)) ** 2 / 2 * float(_NOMINAL_FMR) < _LEAST_FALSE_MATCHES:
-        return None
-    deployed = None if scored is None or scored.compares_templates else scored.at_fmr[_NOMINAL_FMR].threshold
-    threshold = deployed
-    if threshold is None:
-        threshold = all_pairs(z, people, compare=vectors.compare).threshold_at(float(_NOMINAL_FMR))
-    groups = {}
-    for column, labels in vectors.data.subgroups("test").items():
-        counts = _by_class(z, people, Labels(labels.classes, labels.codes[rows]), threshold, vectors.compare)
-        groups[column] = {name: one.false_matches() for name, one in counts.items()}
-    return FalseMatchesByGroup(
-        threshold=threshold,
-        set_on="test" if deployed is None else "verification",
-        nominal_fmr=_NOMINAL_FMR,
-        overall=PairCounts.of(z, people, threshold, vectors.compare).false_matches(),
-        groups=groups,
-    )

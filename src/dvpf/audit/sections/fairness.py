@@ -1,26 +1,33 @@
 """Who bears the errors: false rejects and false matches in each group, at one threshold for all."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 from pydantic import Field
 
 from dvpf.attacks.limits import SHARE, Estimate, judge, qualified, unmeasured
 from dvpf.attacks.preconditions import UnmetPrecondition
 from dvpf.attacks.results import Check
 from dvpf.audit.data import MOST_SUBGROUPS
-from dvpf.audit.measurements import FalseMatches, GroupErrors, Measurements, Utility
+from dvpf.audit.measurements import FalseMatchesByGroup, Measurements, Utility
 from dvpf.audit.preconditions import about_rows, about_skipped_columns
 from dvpf.audit.section import FigureSource, Limit, Line, Section, SectionResults, one_in, with_raw
 from dvpf.audit.vectors import AuditedVectors
-from dvpf.audit.verification import false_matches_by_group
+from dvpf.audit.verification import FalseMatches, GroupErrors, PairCounts, VerificationRates, pairs_by_class
+from dvpf.data.labels import Labels
+from dvpf.data.splits import subsample
 from dvpf.errors import listing
 from dvpf.statistics.intervals import widest_difference
+from dvpf.statistics.matching import Compare, all_pairs, score_blocks, seem_one_person
 
 _GAPS = "gaps between groups"
 _NEARLY_ALL = 0.9
+_MOST_ROWS = 5000
+_NOMINAL_FMR = "1e-3"
+_LEAST_FALSE_MATCHES = 30
 
 
 def _estimate(groups: Sequence[FalseMatches], value: float, interval: tuple[float, float], **scale: Any) -> Estimate:
@@ -28,7 +35,7 @@ def _estimate(groups: Sequence[FalseMatches], value: float, interval: tuple[floa
     return Estimate(value, interval, people=people, who="people across the groups", is_share=False, **scale)
 
 
-def _judge_gap(subject: str, groups: Sequence[GroupErrors], widest: float, unmet: Iterable[UnmetPrecondition]) -> Check:
+def _judge_gap(subject: str, groups: Sequence[GroupErrors], widest: float, unmet: list[UnmetPrecondition]) -> Check:
     """Judge the widest difference between the groups' false reject rates."""
     rates = np.array([group.fnmr for group in groups])
     interval = widest_difference(rates, np.array([group.fnmr_interval for group in groups]))
@@ -38,9 +45,7 @@ def _judge_gap(subject: str, groups: Sequence[GroupErrors], widest: float, unmet
     return judge(subject, found, widest, unmet)
 
 
-def _judge_ratio(
-    subject: str, groups: Sequence[FalseMatches], highest: float, unmet: Iterable[UnmetPrecondition]
-) -> Check:
+def _judge_ratio(subject: str, groups: Sequence[FalseMatches], highest: float, unmet: list[UnmetPrecondition]) -> Check:
     """Judge the highest ratio of the groups' false match rates. A group with none leaves it without an upper bound."""
     intervals = np.array([group.fmr_interval for group in groups])
     rates = np.array([group.fmr for group in groups])
@@ -54,6 +59,40 @@ def _judge_ratio(
     verb = "is" if math.isfinite(high) else "is at least"
     found = _estimate(groups, value, (low, high), best=1, worst=math.inf, verb=verb, show="{:.1f}".format)
     return judge(subject, found, highest, unmet)
+
+
+def _likely_repeats(white: torch.Tensor, compare: Compare) -> np.ndarray:
+    """Mark the whitened rows that probably show the same person as an earlier row."""
+    closest = torch.cat([block.tril(start - 1).amax(1) for start, block in score_blocks(white, white, compare)])
+    return seem_one_person(closest, white.shape[1]).numpy()
+
+
+def _among_test_rows(vectors: AuditedVectors, scored: VerificationRates | None) -> FalseMatchesByGroup | None:
+    """Count false matches among the test rows: of different people, unless identities or raw vectors say otherwise."""
+    raw = vectors.raw
+    # Whitening would mix the blocks of rows that were given blinded.
+    raw_white = torch.as_tensor(raw.features["test"]) if raw.blocks else raw.views.white[1].cpu()
+    rows = subsample(len(raw_white), _MOST_ROWS, 0)
+    rows = rows[~_likely_repeats(raw_white[rows], raw.compare)]
+    z = vectors.features["test"][rows]
+    people = vectors.data.test.groups[rows]
+    if len(np.unique(people)) ** 2 / 2 * float(_NOMINAL_FMR) < _LEAST_FALSE_MATCHES:
+        return None
+    deployed = None if scored is None or scored.compares_templates else scored.at_fmr[_NOMINAL_FMR].threshold
+    threshold = deployed
+    if threshold is None:
+        threshold = all_pairs(z, people, compare=vectors.compare).threshold_at(float(_NOMINAL_FMR))
+    groups = {}
+    for column, labels in vectors.data.subgroups("test").items():
+        counts = pairs_by_class(z, people, Labels(labels.classes, labels.codes[rows]), threshold, vectors.compare)
+        groups[column] = {name: one.false_matches() for name, one in counts.items()}
+    return FalseMatchesByGroup(
+        threshold=threshold,
+        set_on="test" if deployed is None else "verification",
+        nominal_fmr=_NOMINAL_FMR,
+        overall=PairCounts.of(z, people, threshold, vectors.compare).false_matches(),
+        groups=groups,
+    )
 
 
 def _measure(vectors: AuditedVectors, found: Measurements) -> Utility:
@@ -70,7 +109,7 @@ def _measure(vectors: AuditedVectors, found: Measurements) -> Utility:
     are_paired_already = pairs is not None and pairs.table is data.test.table
     if not is_for_matching or are_paired_already:
         return utility
-    return utility.replace(false_matches=false_matches_by_group(vectors, scored))
+    return utility.replace(false_matches=_among_test_rows(vectors, scored))
 
 
 def _false_rejects(found: Utility, raw: Utility | None) -> Iterator[str]:

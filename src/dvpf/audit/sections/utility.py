@@ -11,26 +11,23 @@ from dvpf.attacks.results import Check
 from dvpf.attacks.scoring import strongest
 from dvpf.attacks.suite import attack
 from dvpf.audit.information import posterior_information
-from dvpf.audit.measurements import Measurements, Similarity, TaskUtility, Utility, VerificationRates
+from dvpf.audit.measurements import Measurements, Similarity, TaskUtility, Utility
 from dvpf.audit.preconditions import about_rows
-from dvpf.audit.section import (
-    COST_TO_UTILITY,
-    FigureSource,
-    Limit,
-    Line,
-    Section,
-    SectionResults,
-    are_released,
-    one_in,
-    with_raw,
-)
+from dvpf.audit.section import FigureSource, Limit, Line, Section, SectionResults, are_released, one_in, with_raw
 from dvpf.audit.sections.information import mine_figures
 from dvpf.audit.vectors import AuditedVectors
-from dvpf.audit.verification import FALSE_ALARMS, FALSE_MATCH_RATES, verify_identities, verify_protocol
+from dvpf.audit.verification import (
+    FALSE_ALARMS,
+    FALSE_MATCH_RATES,
+    VerificationRates,
+    verify_identities,
+    verify_protocol,
+)
 from dvpf.errors import listing
 from dvpf.statistics.intervals import interval_of_hits
 from dvpf.statistics.similarity import neighbours_kept, similarity_correlation
 
+_COST = "the cost to utility"
 _HEADLINE_RATES = ("1e-3", "1e-4", "1e-5")
 _FALSE_MATCHES_FOR_A_BOUND = 3  # with fewer expected, even the strictest threshold may let more through
 _PAIRED_PEOPLE = "people with several rows"
@@ -239,8 +236,8 @@ VERIFICATION = Section(
     measure=_measure_matching,
     measured_on=_measured_on,
     limits=[
-        Limit("utility.tmr", _FloorsByRate, _tmr_checks, COST_TO_UTILITY),
-        Limit("utility.open_set", SHARE, _open_set_checks, COST_TO_UTILITY),
+        Limit("utility.tmr", _FloorsByRate, _tmr_checks, _COST),
+        Limit("utility.open_set", SHARE, _open_set_checks, _COST),
     ],
 )
 TASK = Section(
@@ -248,6 +245,6 @@ TASK = Section(
     inside="utility",
     order=150,
     measure=_measure_task,
-    limits=[Limit("utility.accuracy", SHARE, _task_check, COST_TO_UTILITY)],
+    limits=[Limit("utility.accuracy", SHARE, _task_check, _COST)],
 )
 SIMILARITY = Section(name="similarity", inside="utility", order=160, applies=are_released, measure=_measure_similarity)
