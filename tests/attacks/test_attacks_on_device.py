@@ -7,10 +7,12 @@ import torch
 
 import dvpf
 from dvpf.attacks.attribute_inference.regression import attack_number
+from dvpf.attacks.attribute_inference.sign_sums import with_guessed_signs
+from dvpf.attacks.base import ATTACKERS
 from dvpf.attacks.cells import AUDIT_SETTINGS
 from dvpf.attacks.linkage import LINKERS, link
 from dvpf.attacks.probes import fit_probe
-from dvpf.attacks.suite import AttackSuite, every_attacker, votes_of_other_people
+from dvpf.attacks.suite import AttackSuite, votes_of_other_people
 from dvpf.attacks.views import Blinding, Views
 from narrow_audit import auditing_only
 from on_device import on_device
@@ -33,8 +35,8 @@ def everything():
     suite = AttackSuite(given=raw, labels=Y[:KNOWN], classes=2, groups=WHO[:KNOWN], other_labels=[WHO[:KNOWN] % 2])
     with mock.patch("dvpf.attacks.attribute_inference.classifiers.fit_probe", one_epoch):
         found = suite.scores(Views(X[:KNOWN], X[KNOWN:], blinding), funnel_cells=torch.arange(KNOWN) % 3)
-    assert list(found) == every_attacker()
-    found["sampled"] = suite.with_guessed_signs(Views(X[:KNOWN], X[-5:], Blinding(12, has_signs=True)))
+    assert list(found) == list(ATTACKERS)
+    found["sampled"] = with_guessed_signs(suite.inputs(Views(X[:KNOWN], X[-5:], Blinding(12, has_signs=True)))).query
     found["number"] = attack_number(raw, X[:KNOWN, 2], X[KNOWN:, 2], WHO[KNOWN:], Y[:KNOWN], found).r_squared
     for one in (Blinding(), blinding):
         found[f"votes {one}"] = votes_of_other_people(X, Y, 2, WHO, AUDIT_SETTINGS, one)

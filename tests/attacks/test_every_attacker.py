@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from dvpf.attacks.attribute_inference.regression import attack_number
+from dvpf.attacks.base import ATTACKERS
 from dvpf.attacks.cells import AUDIT_SETTINGS
 from dvpf.attacks.linkage import LINKERS, link
 from dvpf.attacks.scoring import balanced_accuracy
-from dvpf.attacks.suite import AttackSuite, every_attacker, votes_of_other_people
+from dvpf.attacks.suite import AttackSuite, votes_of_other_people
 from dvpf.attacks.views import Blinding, Views
 
 KNOWN = 1000
@@ -150,27 +151,27 @@ def views(rows, blocks=0):
 def accuracies(leak):
     rows = leak()
     names = [name for attacker, (own, beaten) in LEAKS.items() if own is leak for name in (attacker, beaten) if name]
-    names += [name for name in every_attacker() if leak is blinded_noise and name not in accuracies(noise)]
+    names += [name for name in list(ATTACKERS) if leak is blinded_noise and name not in accuracies(noise)]
     released = views(rows.z, rows.blocks)
     suite = AttackSuite(given=released if rows.raw is None else views(rows.raw), labels=rows.s[:KNOWN], classes=2)
     scores = suite.scores(released, names or None, funnel_cells=torch.from_numpy(rows.cells[:KNOWN]))
     return {name: balanced_accuracy(rows.s[KNOWN:], values.argmax(1)) for name, values in scores.items()}
 
 
-@pytest.mark.parametrize("name", every_attacker())
+@pytest.mark.parametrize("name", list(ATTACKERS))
 def test_an_attacker_finds_its_own_leak(name):
     leak, beaten = LEAKS[name]
     assert accuracies(leak)[name] > 0.8
     assert beaten is None or accuracies(leak)[beaten] < 0.6
 
 
-@pytest.mark.parametrize("name", every_attacker())
+@pytest.mark.parametrize("name", list(ATTACKERS))
 def test_an_attacker_reads_noise_at_chance(name):
     assert accuracies(noise if name in accuracies(noise) else blinded_noise)[name] == pytest.approx(0.5, abs=0.05)
 
 
 def test_ties_go_to_the_simplest_attacker():
-    assert every_attacker() == list(LEAKS)
+    assert list(ATTACKERS) == list(LEAKS)
 
 
 @pytest.mark.parametrize(("leak", "expected"), [(in_a_quiet_product, 0.9), (noise, 0.5)])

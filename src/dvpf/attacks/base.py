@@ -87,7 +87,7 @@ class Attacker:
         return not lacks_something and inputs.classes <= self.most_classes and len(inputs.y) >= self.least_rows
 
 
-ATTACKERS: dict[str, Attacker] = {}
+ATTACKERS: dict[str, Attacker] = {}  # in the order that breaks ties
 
 
 def attacker(**needs: Any) -> Callable[[Attack], Attack]:

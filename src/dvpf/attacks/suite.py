@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.attacks.attribute_inference import sign_sums
 from dvpf.attacks.attribute_inference.sign_free import class_densities, sharpness_for, unit_rows
 from dvpf.attacks.base import ATTACKERS, AttackInput, Scores
 from dvpf.attacks.cells import AUDIT_SETTINGS, AttackSettings, Clustering, find_clusterings
@@ -31,14 +30,13 @@ SIGN_SUMS = ("signs_summed", "signs_summed_with_neighbours")  # the strongest ag
 _HELD_OUT_SHARE = 0.25
 
 
-def every_attacker() -> list[str]:
-    """Return the attackers' names, in the order that breaks ties."""
+def every_attacker() -> list[str]:  # TEMPORARY
     return list(ATTACKERS)
 
 
 def _with_companions(names: Sequence[str]) -> list[str]:
     """Add the attackers of blinded vectors that go with these, so that no list is blind against blinding."""
-    companions = [name for name in every_attacker() if set(ATTACKERS[name].accompanies) & set(names)]
+    companions = [name for name in ATTACKERS if set(ATTACKERS[name].accompanies) & set(names)]
     return list(dict.fromkeys([*companions, *names]))
 
 
@@ -63,7 +61,8 @@ class AttackSuite:
         signed = Views(self.given.as_given, self.given.query) if self.given.blinding.has_signs else self.given
         return find_clusterings(signed.white[0], self._y, self.other_labels, self.thorough, self.settings)
 
-    def _inputs(self, views: Views, funnel_cells: Tensor | None = None) -> AttackInput:
+    def inputs(self, views: Views, funnel_cells: Tensor | None = None) -> AttackInput:
+        """Return what each attacker is given, for the given rows or a release of them."""
         return AttackInput(
             views=views,
             y=self._y,
@@ -74,21 +73,17 @@ class AttackSuite:
             funnel_cells=None if funnel_cells is None else funnel_cells.to(self._y.device),
         )
 
-    def with_guessed_signs(self, views: Views) -> np.ndarray:
-        """Return the blinded query rows, each under the signs that these attackers find likeliest."""
-        return sign_sums.with_guessed_signs(self._inputs(views)).query
-
     def scores(self, views: Views, names: Sequence[str] | None = None, *, funnel_cells: Tensor | None = None) -> Scores:
         """Run the named attackers, or all, on the given rows or on a release of them.
 
         An attacker that lacks what it needs is left out. A class that no known row has is never guessed.
         """
         present = np.unique(self.labels)
-        inputs = self._inputs(views, funnel_cells)
+        inputs = self.inputs(views, funnel_cells)
         scores = {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="sklearn")  # an attacker that has not converged still counts
-            for name in _with_companions(names) if names else every_attacker():
+            for name in _with_companions(names) if names else ATTACKERS:
                 if ATTACKERS[name].can_attack(inputs):
                     own = inputs.scores_of(name) if len(present) > 1 else torch.zeros(len(views.query), 1)
                     scores[name] = np.full((len(own), self.classes), float(own.min()) - 1, np.float32)

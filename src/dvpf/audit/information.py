@@ -30,13 +30,29 @@ def entropy(labels: np.ndarray) -> float:
     return float(-(shares * np.log2(shares)).sum()) + 0.0
 
 
-def _tempered(scores: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
+def _centred(scores: np.ndarray) -> np.ndarray:
+    return scores - scores.mean(1, keepdims=True)
+
+
+def _tempered(scores: Scores, present: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
     """Calibrate by the one softmax temperature that fits the other rows best, for too many classes to regress."""
-    logits = torch.from_numpy(scores - scores.mean(1, keepdims=True))
+    logits = torch.from_numpy(_centred(scores.get("mlp", next(iter(scores.values())))[:, present]))
     logits = logits / logits.std().clamp_min(1e-12)
     temperatures = [0.0, *np.geomspace(0.01, 10, 16)]
     best = min(temperatures, key=lambda t: float(F.cross_entropy(t * logits[~held], torch.from_numpy(y[~held]))))
     return (best * logits[held]).softmax(1).numpy()
+
+
+def _regressed(scores: Scores, present: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Calibrate by a logistic regression on all attackers' scores for the other rows."""
+    features = np.concatenate([_centred(values[:, present]) for values in scores.values()], 1)
+    features = (features - features.mean(0)) / features.std(0).clip(1e-12)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="sklearn")
+        model = LogisticRegression(C=0.3, max_iter=200).fit(features[~held], y[~held])
+    posterior = np.zeros((held.sum(), len(present)))
+    posterior[:, model.classes_] = model.predict_proba(features[held])
+    return posterior
 
 
 def held_out_posterior(scores: Scores, truth: np.ndarray, groups: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -44,21 +60,11 @@ def held_out_posterior(scores: Scores, truth: np.ndarray, groups: np.ndarray) ->
     present, y = np.unique(truth, return_inverse=True)
     prior = np.bincount(y) / len(y)
     posterior = np.tile(prior, (len(y), 1))
-    if len(present) <= MANY_CLASSES:
-        features = np.concatenate([s[:, present] - s[:, present].mean(1, keepdims=True) for s in scores.values()], 1)
-        features = (features - features.mean(0)) / features.std(0).clip(1e-12)
+    calibrated = _regressed if len(present) <= MANY_CLASSES else _tempered
     fold_of = folds(groups, 4, 0, y)
     for held in (fold_of == fold for fold in np.unique(fold_of)):
-        if len(np.unique(y[~held])) < 2:
-            continue
-        if len(present) > MANY_CLASSES:
-            posterior[held] = _tempered(scores.get("mlp", next(iter(scores.values())))[:, present], y, held)
-            continue
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="sklearn")
-            model = LogisticRegression(C=0.3, max_iter=200).fit(features[~held], y[~held])
-        posterior[held] = 0
-        posterior[np.ix_(held, model.classes_)] = model.predict_proba(features[held])
+        if len(np.unique(y[~held])) > 1:
+            posterior[held] = calibrated(scores, present, y, held)
     return torch.from_numpy(0.999 * posterior + 0.001 * prior), torch.from_numpy(y)
 
 

@@ -34,7 +34,9 @@ _LEAST_RATIO = 0.01  # so that a class with no near voter is unlikely, and not i
 _PRIOR_ROWS_PER_DIMENSION = 4.0
 _GAUSSIAN_DIMENSIONS = 512  # the widest; a covariance costs the square of this
 _LOWEST_LOG_POSTERIOR = -30
-_ITERATIONS = 600  # from here on, for two vectors
+
+# Between two vectors
+_ITERATIONS = 600
 _CHECK_EVERY = 60
 _BATCH_SIZE = 256
 _LEARNING_RATE = 3e-3

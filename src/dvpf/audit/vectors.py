@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dvpf.attacks.attribute_inference.sign_sums import with_guessed_signs
 from dvpf.attacks.base import Scores
 from dvpf.attacks.inversion import with_recovered_signs
 from dvpf.attacks.linkage import seem_strangers
@@ -161,7 +162,8 @@ class AuditedVectors:
     def with_guessed_signs(self, query: np.ndarray) -> np.ndarray:
         """Return blinded rows under their likeliest signs. Any label's cells will serve, and so will none."""
         unlabelled = AttackSuite(given=self.raw.views, labels=np.zeros(len(self.views.known), int), classes=1)
-        return next(iter(self.raw._suites.values()), unlabelled).with_guessed_signs(self.views.asking(query))
+        suite = next(iter(self.raw._suites.values()), unlabelled)
+        return with_guessed_signs(suite.inputs(self.views.asking(query))).query
 
     def scores(self, name: str) -> Scores:
         """Run the headline's attackers against a label, and return their scores for the test rows."""

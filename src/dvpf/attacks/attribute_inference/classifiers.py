@@ -217,9 +217,8 @@ def boosted_trees(inputs: AttackInput) -> Tensor:
         early_stopping=bool(torch.bincount(y).min() >= 50),
         random_state=0,
     )
-    return _as_class_scores(
-        model.fit(known.cpu().numpy(), inputs.y.cpu().numpy()).decision_function(query.cpu().numpy())
-    )
+    model.fit(known.cpu().numpy(), y.cpu().numpy())
+    return _as_class_scores(model.decision_function(query.cpu().numpy()))
 
 
 def _mlp(view: View, inputs: AttackInput) -> Tensor:
