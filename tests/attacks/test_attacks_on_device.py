@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 import dvpf
+from dvpf.attacks.attribute_inference.blinded import with_guessed_signs
 from dvpf.attacks.attribute_inference.regression import attack_number
-from dvpf.attacks.attribute_inference.sign_sums import with_guessed_signs
 from dvpf.attacks.base import ATTACKERS
 from dvpf.attacks.cells import AUDIT_SETTINGS
 from dvpf.attacks.linkage import LINKERS, link

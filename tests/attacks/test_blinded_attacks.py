@@ -8,14 +8,22 @@ import torch
 from scipy import stats
 
 import dvpf
-from dvpf.attacks.attribute_inference.sign_free import closeness, sharpness_for, unit_rows
-from dvpf.attacks.attribute_inference.sign_sums import CellEvidence, NeighbourEvidence, listed, sampled, sign_terms
+from dvpf.attacks.attribute_inference.blinded import (
+    CellEvidence,
+    NeighbourEvidence,
+    closeness,
+    listed,
+    sampled,
+    sharpness_for,
+    sign_terms,
+    unit_rows,
+)
 from dvpf.attacks.cells import AUDIT_SETTINGS, Clustering
 from dvpf.attacks.inversion import with_recovered_signs
 from dvpf.attacks.scoring import strongest
 from dvpf.attacks.suite import SIGN_SUMS, attack, cross_validated, votes_of_other_people
 from dvpf.attacks.views import Blinding, Views
-from dvpf.audit.data_checks import blinding_warnings
+from dvpf.audit.runner import blinding_warnings
 from dvpf.models.blinded_funnel import BlindedFunnel, BlindedFunnelConfig
 from dvpf_gallery.scores import blinded
 from narrow_audit import auditing_only

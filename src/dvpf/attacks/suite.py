@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.attacks.attribute_inference.sign_free import class_densities, sharpness_for, unit_rows
+from dvpf.attacks.attribute_inference.blinded import class_densities, sharpness_for, unit_rows
 from dvpf.attacks.base import ATTACKERS, AttackInput, Scores
 from dvpf.attacks.cells import AUDIT_SETTINGS, AttackSettings, Clustering, find_clusterings
 from dvpf.attacks.scoring import strongest

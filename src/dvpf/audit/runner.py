@@ -1,19 +1,145 @@
-"""Run an audit's sections: on the given vectors alone, or on a mechanism's releases of them too."""
+"""Run an audit: warn of rows that would mislead it, and then measure the given vectors and any releases of them."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from dvpf.attacks.attribute_inference.classifiers import KERNEL_ROWS
+from dvpf.attacks.base import MANY_CLASSES
 from dvpf.attacks.preconditions import unreadable_labels
-from dvpf.audit.data_checks import blinding_warnings, data_warnings, describe_data, shortcuts
-from dvpf.audit.measurements import Findings, Leakage, Measurements, Utility
-from dvpf.audit.mechanisms import Mechanism, TrainingProvenance
+from dvpf.attacks.views import IMAGE_SIDE, MOST_BLOCKS_TO_UNDO, Blinding, Views
+from dvpf.audit.data import AuditData
+from dvpf.audit.measurements import DataMetadata, Findings, Leakage, Measurements, Utility
+from dvpf.audit.mechanisms import Arrays, Mechanism, TrainingProvenance
 from dvpf.audit.recording import Inputs
 from dvpf.audit.section import Section
 from dvpf.audit.sections import SECTIONS
 from dvpf.audit.vectors import AuditedVectors
+from dvpf.data.splits import subsample
+from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import warn
 from dvpf.migrations import METRICS_FORMAT
 from dvpf.progress import status
+from dvpf.statistics.matching import FIXED_SAME_PERSON_CUT, nearest, seem_one_person
+
+_FEW_ATTACK_ROWS = 1000
+_NEAR_COPY = 0.95
+_WIDE = 64  # below this many dimensions, unrelated rows reach a cosine of 0.5 by chance
+
+
+def _seen_in_training(given: AuditedVectors, training_rows: np.ndarray) -> dict[str, float]:
+    seen = {part: float(np.isin(row_fingerprints(x), training_rows).mean()) for part, x in given.arrays.items()}
+    parts = given.data.parts
+    if "verification" in parts and parts.get("second", parts["test"]).table is parts["verification"].table:
+        del seen["verification"]  # the same rows need only one warning
+    seen.pop("unlabelled", None)  # an attacker may well hold the training rows
+    return seen
+
+
+def _copies_among(x: np.ndarray, labels: np.ndarray) -> int:
+    """Count the rows that repeat another. Equal vectors with different labels are a coarse code, and no copies."""
+    vector = np.unique(row_fingerprints(x), return_inverse=True)[1]
+    labels_per_vector = np.bincount(np.unique(np.stack([vector, labels]), axis=1)[0])
+    return int((np.bincount(vector) - 1)[labels_per_vector == 1].sum())
+
+
+def _copies(data: AuditData, arrays: Arrays) -> dict[str, float]:
+    """Return the share of each part's rows that repeat another. For pairs, it is of those after a person's first."""
+    found = {}
+    for name, part in data.parts.items():
+        if name == "verification":
+            found[name] = _copies_among(arrays[name], part.groups) / (len(part.rows) - len(np.unique(part.groups)))
+        elif part.labels:
+            found[name] = _copies_among(arrays[name], next(iter(part.labels.values())).codes) / len(part.rows)
+    return found
+
+
+def _near_duplicates(views: Views) -> tuple[float, float]:
+    """Return the shares of test rows with a near copy among the attack rows, and with a likely second photo there."""
+    known, query = views.white
+    rank = known.shape[1]
+    if rank < 8:
+        return float(np.isin(row_fingerprints(views.query), row_fingerprints(views.known)).mean()), 0.0
+    cosines = nearest(query[subsample(len(query), 4000, 0)], known, 1)[0]
+    is_copy = cosines > (_NEAR_COPY if rank >= 24 else 0.999)
+    is_same = seem_one_person(cosines, rank, cut=FIXED_SAME_PERSON_CUT)
+    return float(is_copy.float().mean()), float(is_same.float().mean()) if rank >= _WIDE else 0.0
+
+
+def _describe_data(given: AuditedVectors, inputs: Inputs, training_rows: np.ndarray | None) -> DataMetadata:
+    data = given.data
+    near_copies, same_person = _near_duplicates(given.views)
+    return DataMetadata(
+        names={name: ", ".join(inputs.behind(part)) for name, part in data.parts.items()},
+        rows={name: len(part.rows) for name, part in data.parts.items()},
+        split=data.split,
+        labels_joined=list(dict.fromkeys(join for part in data.parts.values() for join in part.table.joins)),
+        seen_in_training=None if training_rows is None else _seen_in_training(given, training_rows),
+        near_copies=near_copies,
+        same_person=same_person,
+        people={name: len(np.unique(part.groups)) for name, part in data.parts.items()},
+        copies=_copies(data, given.arrays),
+        other_columns=data.others,
+        left_out_of_headline=data.left_out_of_headline,
+        skipped_columns=data.skipped_columns,
+    )
+
+
+def _data_warnings(data: AuditData, metadata: DataMetadata, keeps_identity: bool) -> list[str]:
+    found = list(data.notes)
+    may_share_people = data.split != "by identity" and data.test.table.images is None
+    for part, share in (metadata.seen_in_training or {}).items():
+        if share > 0:
+            found.append(
+                f"{share:.1%} of the {part} rows were used to train the funnel or choose its checkpoint. It hides "
+                "those better than new rows, and may match them worse, so audit on rows that it never saw."
+            )
+    if metadata.near_copies > 0.005:
+        found.append(
+            f"Near-duplicates cross the split: {metadata.near_copies:.1%} of the test rows have one among "
+            "the attack rows."
+        )
+    elif metadata.same_person > 0.02 and may_share_people and keeps_identity:
+        found.append(
+            f"Near-duplicates cross the split: {metadata.same_person:.0%} of the test rows have a close "
+            "match among the attack rows, perhaps the same person. Attackers read those through any funnel "
+            "that keeps identity."
+        )
+    if (rows := len(data.attack.rows)) < _FEW_ATTACK_ROWS:
+        found.append(f"The attackers had only {rows:,} rows to learn from. One with more will read more.")
+    return found
+
+
+def blinding_warnings(blinding: Blinding) -> list[str]:
+    if not blinding.blocks or blinding.can_be_undone:
+        return []
+    limited = "so only attackers that need no signs ran. One that works out the signs may read much more"
+    if blinding.has_signs:
+        return [f"The releases have over {MOST_BLOCKS_TO_UNDO} blocks, {limited}."]
+    return [
+        f"These blinded releases came without their raw rows, {limited}, and anyone who holds the funnel can try. "
+        "Audit the raw rows, with --funnel or --released."
+    ]
+
+
+def _shortcuts(data: AuditData) -> list[str]:
+    """Say where the audit did less than it could, to stay quick."""
+    attack = data.attack
+    found = []
+    if len(attack.rows) > KERNEL_ROWS:
+        found.append(
+            f"The SVC and kernel ridge were fitted on {KERNEL_ROWS:,} of the {len(attack.rows):,} attack rows; "
+            "the other attackers on all."
+        )
+    if attack.table.images is not None:
+        found.append(
+            f"Attackers saw images as pixels, averaged down to {IMAGE_SIDE} a side. A vision model would read more."
+        )
+    for name in data.sensitive:
+        if len(attack.labels[name].classes) > MANY_CLASSES:
+            found.append(f"{name} has over {MANY_CLASSES} classes, so the SVC, the trees and the stack did not run.")
+    return found
 
 
 def _measure_attribute(vectors: AuditedVectors, name: str, sections: Sequence[Section[Any]]) -> Leakage:
@@ -51,8 +177,8 @@ def run_audit(
     """Return the findings, and the mechanism's releases, or without one the given vectors."""
     provenance = mechanism.provenance if mechanism else TrainingProvenance()
     inputs = Inputs(given.data, mechanism.sources if mechanism else ())
-    metadata = describe_data(given, inputs, provenance.rows)
-    warnings = data_warnings(given.data, metadata, keeps_identity=not provenance.kept_label)
+    metadata = _describe_data(given, inputs, provenance.rows)
+    warnings = _data_warnings(given.data, metadata, keeps_identity=not provenance.kept_label)
     final = given
     if mechanism is not None:
         warnings += mechanism.input_warnings(given.data, given.arrays)
@@ -71,7 +197,7 @@ def run_audit(
         funnel=funnel,
         data=metadata,
         warnings=[inputs.without_paths(message) for message in warnings],
-        shortcuts=shortcuts(given.data),
+        shortcuts=_shortcuts(given.data),
         raw=raw,
         released=measure(final, attributes) if final.name == "released" else None,
         training=provenance.training,

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dvpf.attacks.attribute_inference.sign_sums import with_guessed_signs
+from dvpf.attacks.attribute_inference.blinded import with_guessed_signs
 from dvpf.attacks.base import Scores
 from dvpf.attacks.inversion import with_recovered_signs
 from dvpf.attacks.linkage import seem_strangers
