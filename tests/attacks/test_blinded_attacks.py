@@ -63,7 +63,7 @@ def test_the_neighbours_evidence_averages_to_that_closeness():
 
 def test_the_cells_evidence_is_their_gaussian_density_under_each_pattern():
     one_cell_each = Clustering.by_label(torch.zeros_like(Y), Y)
-    found = CellEvidence.fit(KNOWN, Y, one_cell_each, prior_rows=0).of(QUERY)(sign_terms(PATTERNS[None]))
+    found = CellEvidence(KNOWN, Y, one_cell_each, prior_rows=0).of(QUERY)(sign_terms(PATTERNS[None]))
     by_class = [KNOWN[c == Y].flatten(1).double() for c in range(2)]
     gaussians = [stats.multivariate_normal(rows.mean(0), rows.T.cov(correction=0)) for rows in by_class]
     gap = found.numpy() - np.stack([one.logpdf(under_every_pattern(QUERY)) for one in gaussians], 2)

@@ -106,7 +106,7 @@ def test_open_set_needs_the_right_person_first_and_above_the_strangers():
 
 def test_errors_in_a_group_are_counted_per_pair():
     z, people = np.array([[1, 0], [1, 0.1], [0, 1], [1, 0.2]], np.float32), np.array([0, 0, 1, 1])
-    errors = PairCounts.of(z, people, 0.9).errors()
+    errors = PairCounts(z, people, 0.9).errors()
     assert (errors.false_rejects, errors.genuine_pairs, errors.false_matches, errors.impostor_pairs) == (1, 2, 2, 4)
     assert errors.fnmr_interval[0] < errors.fnmr == 0.5 < errors.fnmr_interval[1]
 

@@ -1,7 +1,5 @@
 """Inversion: with pairs of raw rows and their releases, rebuild other raw rows, or recover the signs of blinding."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
@@ -13,22 +11,16 @@ _ROUNDS = 30
 _MOST_RAW_DIRECTIONS = 512
 
 
-@dataclass(frozen=True)
 class LinearInverse:
     """The linear map that best takes releases back to their raw rows."""
 
-    whiten: Projection
-    weights: torch.Tensor
-    mean: torch.Tensor
-
-    @classmethod
-    def fit(cls, z: np.ndarray, x: np.ndarray) -> "LinearInverse":
-        whiten = Projection.fit(z, whiten=True)
-        known = whiten(z).double()
+    def __init__(self, z: np.ndarray, x: np.ndarray) -> None:
+        self.whiten = Projection.fit(z, whiten=True)
+        known = self.whiten(z).double()
         target = torch.from_numpy(x).double()
-        mean = target.mean(0)
+        self.mean = target.mean(0)
         gram = known.T @ known + _RIDGE_PER_ROW * len(known) * torch.eye(known.shape[1])
-        return cls(whiten, torch.linalg.solve(gram, known.T @ (target - mean)), mean)
+        self.weights = torch.linalg.solve(gram, known.T @ (target - self.mean))
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return (self.whiten(z).double() @ self.weights + self.mean).float().numpy()

@@ -38,15 +38,12 @@ _POSITION = "\0position of the release"  # a column that rides along with the ra
 
 
 class Foreign(Mechanism):
+    """A mechanism whose training is unknown."""
+
     kind: ClassVar[ForeignKind]
     name: str
-    stated_blocks: int | None = None  # by its metadata, a stamp or the user
     digest: str | None = None  # of its weights, if those can be had
     standing_doubts: Sequence[str] = ()  # that hold whatever it releases
-
-    @property
-    def blocks(self) -> int:
-        return self.stated_blocks or 0
 
     def input_warnings(self, data: AuditData, raw: Arrays) -> list[str]:
         return [

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
 
-from dvpf.attacks.limits import unmeasured
+from dvpf.attacks.limits import unmeasured, worst_of
 from dvpf.attacks.results import Check
 from dvpf.audit.measurements import Findings
 from dvpf.audit.results import Gate
@@ -104,15 +104,15 @@ def gate(findings: Findings, fail_above: float | None, policy: Policy | None) ->
     if fail_above is not None:
         policy[_HEADLINE] = min(fail_above, policy.get(_HEADLINE, fail_above))
     checks = list(_checks(findings, policy))
-    found = Gate(
+    return Gate(
         limit=policy.get(_HEADLINE),
         passed=all(check.outcome == "passed" for check in checks),
         over=[check.subject for check in checks if check.outcome == "over"],
         undecided=[check.subject for check in checks if check.outcome == "undecided"],
         checks=checks,
         not_covered=_not_covered(findings, policy),
+        outcome=worst_of(checks).word,
     )
-    return found.replace(outcome=found.word)
 
 
 def gate_sentences(found: Gate) -> tuple[str, list[str]]:

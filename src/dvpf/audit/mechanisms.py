@@ -46,11 +46,12 @@ class Mechanism(ABC):
 
     provenance = TrainingProvenance()
     sources: Sequence[Source] = ()  # of its releases, if it was given as those
+    stated_blocks: int | None = None  # by its metadata, a stamp or the user
 
     @property
     def blocks(self) -> int:
         """In how many blocks its releases are blinded, which sets their score; 0 if they are not."""
-        return 0
+        return self.stated_blocks or 0
 
     def as_input(self, table: Table) -> Table:
         """Return the table as the mechanism takes it, or raise an error that says why it cannot."""

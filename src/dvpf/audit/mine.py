@@ -280,5 +280,5 @@ def mine_between(x: Any, z: Any, identities: Any = None, seed: int = 0, critic: 
     ceiling = math.log2(len(x) / _ROUNDS)  # no bound that is read on n rows can show more than log n
     if bits > ceiling - _NEAR_CEILING_BITS:
         note = f"{len(x):,} rows can show at most {ceiling:.1f} bits, so the truth may be far higher"
-        return Figure(value=min(bits, ceiling), unit="bits", kind=LOWER_BOUND, note=note)
+        return figure(min(bits, ceiling), LOWER_BOUND).replace(note=note)
     return figure(max(bits, 0.0), LOWER_BOUND)

@@ -4,8 +4,6 @@ A score above the threshold is a match. Groups share one threshold, as they do i
 The results' fields are keys of metrics.json.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -191,17 +189,10 @@ def verify_protocol(z: np.ndarray, protocol: Protocol, blocks: int = 0) -> Verif
     return VerificationRates(protocol=protocol.name, **summary)
 
 
-@dataclass(frozen=True)
 class PairCounts:
     """Each person's pairs and errors at one threshold. A pair is counted from both of its rows."""
 
-    genuine: np.ndarray
-    rejected: np.ndarray
-    impostor: np.ndarray
-    matched: np.ndarray
-
-    @classmethod
-    def of(cls, z: np.ndarray, people: np.ndarray, threshold: float, compare: Compare = cosine) -> "PairCounts":
+    def __init__(self, z: np.ndarray, people: np.ndarray, threshold: float, compare: Compare = cosine) -> None:
         people = np.unique(people, return_inverse=True)[1]
         sizes = np.bincount(people)
         accepted = np.zeros(len(z))
@@ -213,9 +204,10 @@ class PairCounts:
             is_same = people[rows, None] == people
             accepted[rows] = (is_match & is_same).sum(1)
             matched[rows] = (is_match & ~is_same).sum(1)
-        genuine = sizes * (sizes - 1)
-        rejected = genuine - np.bincount(people, accepted)
-        return cls(genuine, rejected, sizes * (len(z) - sizes), np.bincount(people, matched))
+        self.genuine = sizes * (sizes - 1)
+        self.rejected = self.genuine - np.bincount(people, accepted)
+        self.impostor = sizes * (len(z) - sizes)
+        self.matched = np.bincount(people, matched)
 
     def false_matches(self) -> FalseMatches:
         return FalseMatches(
@@ -241,7 +233,7 @@ def pairs_by_class(
 ) -> dict[str, PairCounts]:
     masks = {name: labels.codes == code for code, name in enumerate(labels.classes)}
     return {
-        name: PairCounts.of(z[inside], people[inside], threshold, compare)
+        name: PairCounts(z[inside], people[inside], threshold, compare)
         for name, inside in masks.items()
         if len(np.unique(people[inside])) > 1
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from dvpf.audit.results import METRICS, Audit, as_audit, read_audit
+from dvpf.audit.results import METRICS, as_audit, read_audit
 from dvpf.data.outputs import output_folder
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.publishing.attachment import ATTACHED_AUDIT
@@ -29,23 +29,12 @@ def _file_of(source: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _read(source: AuditLike, number: int) -> Audit:
-    if isinstance(source, str | os.PathLike):
-        return read_audit(_file_of(source))
-    return as_audit(source, f"Audit {number}")
-
-
-def _place_of(source: str | os.PathLike[str]) -> Path:
-    file = _file_of(source).resolve()
-    return file.parent if file.name in (METRICS, ATTACHED_AUDIT) else file.with_suffix("")
-
-
-def _default_names(sources: Sequence[AuditLike]) -> list[str]:
-    """Name the audits by as few of their paths' last parts as tell them apart."""
-    places = [
-        _place_of(source).parts if isinstance(source, str | os.PathLike) else (f"audit {number}",)
-        for number, source in enumerate(sources, 1)
-    ]
+def _default_names(sources: Sequence[object]) -> list[str]:
+    """Name the audits by as few of their files' last parts as tell them apart."""
+    places = []
+    for number, source in enumerate(sources, 1):
+        file = source.resolve() if isinstance(source, Path) else Path(f"audit {number}")
+        places.append((file.parent if file.name in (METRICS, ATTACHED_AUDIT) else file.with_suffix("")).parts)
     for depth in range(1, max(map(len, places)) + 1):
         names = ["/".join(place[-depth:]) for place in places]
         if len(set(names)) == len(names):
@@ -56,10 +45,14 @@ def _default_names(sources: Sequence[AuditLike]) -> list[str]:
 def read_audits(sources: Sequence[AuditLike], name: str | Sequence[str]) -> Audits:
     if not isinstance(sources, list | tuple) or len(sources) < 2:
         raise DvpfError("Give a list of two audits or more: each is a folder, a metrics.json or what `audit` returned.")
-    names = [name] if isinstance(name, str) else list(name or _default_names(sources))
+    found = [_file_of(source) if isinstance(source, str | os.PathLike) else source for source in sources]
+    names = [name] if isinstance(name, str) else list(name or _default_names(found))
     if len(names) != len(sources) or len(set(names)) != len(names):
         raise DvpfError(f"Give each of the {len(sources)} audits its own --name, in order, and not {listing(names)}.")
-    return {own: _read(source, number) for number, (own, source) in enumerate(zip(names, sources, strict=True), 1)}
+    return {
+        own: read_audit(source) if isinstance(source, Path) else as_audit(source, f"Audit {number}")
+        for number, (own, source) in enumerate(zip(names, found, strict=True), 1)
+    }
 
 
 def compare_audits(

@@ -146,18 +146,10 @@ def sign_terms(patterns: Tensor) -> Tensor:
     return padded[..., first] * padded[..., second]
 
 
-@dataclass(frozen=True)
 class CellEvidence:
     """One Gaussian for each cell. Its exponent is a weighted sum of `sign_terms`, so a pattern costs little."""
 
-    # For each block, the exponent's matrix between it and itself and each later one: [those, block width², cells].
-    quadratic: list[Tensor]
-    linear: Tensor  # [blocks, block width, cells]
-    constant: Tensor  # [cells]
-    classes: Tensor  # [cells, classes]: one over the rows of the cell's class, and 0 for the others
-
-    @classmethod
-    def fit(cls, known: Tensor, y: Tensor, clustering: Clustering, prior_rows: float) -> "CellEvidence":
+    def __init__(self, known: Tensor, y: Tensor, clustering: Clustering, prior_rows: float) -> None:
         """Fit the cells to `known`, [rows, blocks, block width], which still has its signs."""
         _, blocks, width = known.shape
         rows = known.flatten(1)
@@ -179,12 +171,15 @@ class CellEvidence:
             linear.append(to_cell[:, -1] @ to_cell[:, :-1])
             constant.append(count.log() - root.diagonal().log().sum() - to_cell[:, -1].square().sum() / 2)
         by_pair = torch.stack(precisions).view(-1, blocks, width, blocks, width).permute(1, 3, 2, 4, 0)
-        quadratic = [-by_pair[block, block:].flatten(1, 2).contiguous() for block in range(blocks)]
-        for matrices in quadratic:
+        # For each block, the exponent's matrix between it and itself and each later one: [those, block width², cells].
+        self.quadratic = [-by_pair[block, block:].flatten(1, 2).contiguous() for block in range(blocks)]
+        for matrices in self.quadratic:
             matrices[0] /= 2  # every other pair of blocks occurs twice in the exponent
+        self.linear = torch.stack(linear, 1).view(blocks, width, -1)  # [blocks, block width, cells]
+        self.constant = torch.stack(constant)
         sizes = torch.bincount(y)
-        classes = F.one_hot(y.new_tensor(numbers) % clustering.classes, len(sizes)) / sizes
-        return cls(quadratic, torch.stack(linear, 1).view(blocks, width, -1), torch.stack(constant), classes)
+        # [cells, classes]: one over the rows of the cell's class, and 0 for the others.
+        self.classes = F.one_hot(y.new_tensor(numbers) % clustering.classes, len(sizes)) / sizes
 
     def of(self, query: Tensor) -> Densities:
         """Return the query rows' densities, as a function of `sign_terms`, which several clusterings can share."""
@@ -294,7 +289,7 @@ def _sign_sum(inputs: AttackInput) -> SignSum:
     clusterings = inputs.clusterings()
     if inputs.funnel_cells is not None:
         clusterings = [*clusterings, Clustering.by_label(inputs.funnel_cells, inputs.y)]
-    cells = [CellEvidence.fit(known, inputs.y, one, inputs.settings.mixture_prior_rows) for one in clusterings]
+    cells = [CellEvidence(known, inputs.y, one, inputs.settings.mixture_prior_rows) for one in clusterings]
     neighbours = NeighbourEvidence(known, inputs.y, query)
     generator = torch.Generator().manual_seed(0)
     sums = []

@@ -90,7 +90,7 @@ def _among_test_rows(vectors: AuditedVectors, scored: VerificationRates | None) 
         threshold=threshold,
         set_on="test" if deployed is None else "verification",
         nominal_fmr=_NOMINAL_FMR,
-        overall=PairCounts.of(z, people, threshold, vectors.compare).false_matches(),
+        overall=PairCounts(z, people, threshold, vectors.compare).false_matches(),
         groups=groups,
     )
 

@@ -8,7 +8,6 @@ import torch
 from dvpf.attacks.base import Scores
 from dvpf.attacks.scoring import attack_result
 from dvpf.attacks.views import shrink
-from dvpf.audit.data import AuditData
 from dvpf.audit.information import LOWER_BOUND, figure, posterior_information
 from dvpf.audit.measurements import Figure, ImpliedByUtility, Leakage, Measurements
 from dvpf.audit.mine import class_hints, mine
@@ -53,25 +52,22 @@ def _measure_information(vectors: AuditedVectors, name: str, scores: Scores, fou
     return found.replace(information=figures)
 
 
-def _implied_by_utility(data: AuditData, name: str) -> ImpliedByUtility | None:
+def _measure_implied(vectors: AuditedVectors, name: str, _: Scores, found: Leakage) -> Leakage:
     """Read an attribute from the utility label alone: a funnel that keeps that label whole cannot leak less."""
-    if data.utility is None:
-        return None
-    u = data.attack.labels[data.utility]
-    s = data.attack.labels[name]
-    if max(len(u.classes), len(s.classes)) > _MOST_CLASSES_TO_CROSS:
-        return None
+    data = vectors.data
+    known = data.attack.labels
+    if data.utility is None or max(len(known[data.utility].classes), len(known[name].classes)) > _MOST_CLASSES_TO_CROSS:
+        return found.replace(implied_by_utility=None)
+    u = known[data.utility]
+    s = known[name]
     counts = np.full((len(u.classes), len(s.classes)), 0.5)
     np.add.at(counts, (u.codes, s.codes), 1)
     likelihoods = np.log(counts / counts.sum(0)).astype(np.float32)
     scores = {"utility label": likelihoods[data.test.labels[data.utility].codes]}
     truth = data.test.labels[name].codes
     bits = posterior_information(scores, truth, data.test.groups)["classifier_bound"]
-    return ImpliedByUtility(**attack_result(truth, scores, data.test.groups).measured(), information=bits)
-
-
-def _measure_implied(vectors: AuditedVectors, name: str, scores: Scores, found: Leakage) -> Leakage:
-    return found.replace(implied_by_utility=_implied_by_utility(vectors.data, name))
+    implied = ImpliedByUtility(**attack_result(truth, scores, data.test.groups).measured(), information=bits)
+    return found.replace(implied_by_utility=implied)
 
 
 def _measure_complexity(vectors: AuditedVectors, found: Measurements) -> Figure | None:

@@ -31,7 +31,7 @@ def _measure(vectors: AuditedVectors, so_far: Measurements) -> Inversion:
     """Fit a linear map back, and match its output against raw vectors."""
     x = vectors.raw.features
     z = vectors.for_attackers
-    invert = LinearInverse.fit(z["attack"], x["attack"])
+    invert = LinearInverse(z["attack"], x["attack"])
     cosine = _mean_cosine(invert(z["test"]), x["test"])
     found = Inversion(known_pairs=len(z["attack"]), cosine_to_input=cosine, tmr_against_raw=None)
     if vectors.blinding.can_be_undone:
