@@ -87,7 +87,6 @@ def enrol(
     force: Annotated[bool, Option("--force", help="Pool photos even if they seem to show someone else.")] = False,
 ) -> None:
     """Enrol people, or add photos to them. Photos of someone else or from another face model are left out."""
-
     from dvpf_gallery.funnel import Funnel
 
     graph = Funnel(funnel)

@@ -5,7 +5,7 @@ It is found on the gallery's own people, who stand in for strangers when their o
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -40,20 +40,8 @@ _SPREADS_TO_A_DUPLICATE = 20
 _FEWEST_FOR_A_SPREAD = 20
 _ALWAYS_A_DUPLICATE = 0.9999
 
-Chunks = Iterable[tuple[Array, np.ndarray, np.ndarray | None]]  # the arguments of `TopK.update`, in order
-
-
-@dataclass(frozen=True)
-class Duplicate:
-    query: int
-    position: int
-    score: float
-
-
-@dataclass(frozen=True)
-class Calibration:
-    finding: Finding
-    duplicates: list[Duplicate]  # left out of the trials; the most alike first
+Chunks = Iterable[tuple[Array, np.ndarray, np.ndarray]]  # rows, the number of each row's person, and its position
+Duplicates = dict[tuple[int, int], float]  # scores by query and position, the highest first. No trial counts them
 
 
 def people_needed_to_search(rate: float) -> int:
@@ -80,19 +68,22 @@ def _duplicate_cut(neighbours: TopK, width: int, blocks: int) -> float:
     return min(float(cut), _ALWAYS_A_DUPLICATE)
 
 
-def _neighbours(queries: Array, chunks: Chunks, blocks: int, alike: float) -> tuple[TopK, np.ndarray, list[Duplicate]]:
-    """Return the nearest rows, for each query the score above which a row is its duplicate, and those duplicates."""
+def _neighbours(
+    queries: Array, askers: np.ndarray, chunks: Chunks, blocks: int, alike: float
+) -> tuple[TopK, np.ndarray, Duplicates]:
+    """Return other people's nearest rows, each query's score above which a row is its duplicate, and those rows."""
     nearest = TopK(queries, _NEIGHBOURS, blocks)
-    for rows, barred_for, positions in chunks:
-        nearest.update(rows, barred_for, positions=positions)
+    for rows, people, positions in chunks:
+        query = np.searchsorted(askers, people).clip(max=len(askers) - 1)
+        nearest.update(rows, np.where(askers[query] == people, query, NOWHERE), positions=positions)
     cut = _duplicate_cut(nearest, queries.shape[1], blocks)
     is_lone_pair = (nearest.scores > alike).sum(1) == 1  # several who are so alike are a kind of face, and count
     cuts = np.where(is_lone_pair, min(alike, cut), cut)
-    duplicates = [
-        Duplicate(int(query), int(nearest.positions[query, place]), float(nearest.scores[query, place]))
+    duplicates = {
+        (int(query), int(nearest.positions[query, place])): float(nearest.scores[query, place])
         for query, place in np.argwhere(nearest.scores > cuts[:, None])
-    ]
-    return nearest, cuts, sorted(duplicates, key=lambda duplicate: -duplicate.score)
+    }
+    return nearest, cuts, dict(sorted(duplicates.items(), key=lambda duplicate: -duplicate[1]))
 
 
 def _mean_score(people: Array, cuts: np.ndarray, blocks: int) -> float | None:
@@ -111,37 +102,40 @@ def _finding(highest: np.ndarray, errors: int, trials: int, mean: float | None) 
 
 
 def calibrate_search(
-    queries: Array, chunks: Chunks, rate: float, blocks: int, people: int, alike: float
-) -> Calibration:
+    queries: Array, askers: np.ndarray, chunks: Chunks, rate: float, blocks: int, people: int, alike: float
+) -> tuple[Finding, Duplicates]:
     """Find the threshold above which at most that share of searches for a stranger finds a match.
 
     Args:
         queries: One row of unit length each of some of the gallery's people.
-        chunks: All the gallery's rows, each barred for the query of its own person.
+        askers: The numbers of those people, in rising order. They do not find their own rows.
+        chunks: All the gallery's rows.
         rate: The false alarm rate.
         blocks: 0 unless the rows are blinded.
         people: How many the gallery holds.
         alike: Two people above this score, who are that like nobody else, count as duplicates.
     """
-    nearest, cuts, duplicates = _neighbours(queries, chunks, blocks, alike)
+    nearest, cuts, duplicates = _neighbours(queries, askers, chunks, blocks, alike)
     best = np.where(nearest.scores > cuts[:, None], -np.inf, nearest.scores).max(1)
     best = best[np.isfinite(best)]
     repeats = 1 + min(len(queries) / people, 1)  # a look-alike who is among the queries repeats the same score
     errors = math.floor(errors_supporting(rate, len(best) / repeats) * repeats)
-    return Calibration(_finding(best, errors, len(best), _mean_score(queries, cuts, blocks)), duplicates)
+    return _finding(best, errors, len(best), _mean_score(queries, cuts, blocks)), duplicates
 
 
-def calibrate_pairs(templates: np.ndarray, positions: np.ndarray, rate: float, header: Header) -> Calibration:
+def calibrate_pairs(
+    templates: np.ndarray, slots: np.ndarray, rate: float, header: Header
+) -> tuple[Finding, Duplicates]:
     """Find the threshold that at most `rate` of the pairs exceed. Each template is of another person."""
     if len(templates) < 2:
-        return Calibration(NOTHING_FOUND, [])
+        return NOTHING_FOUND, {}
     blocks = header.space.blocks
     alike = header.evidence.beyond_strangers(len(templates), header.space.width)
     people = np.arange(len(templates))
     size = max(_SCORES_PER_BLOCK // len(templates), 1)
     starts = range(0, len(templates), size)
-    chunks = ((templates[at : at + size], people[at : at + size], positions[at : at + size]) for at in starts)
-    _, cuts, duplicates = _neighbours(templates, chunks, blocks, alike)
+    chunks = ((templates[at : at + size], people[at : at + size], slots[at : at + size]) for at in starts)
+    _, cuts, duplicates = _neighbours(templates, people, chunks, blocks, alike)
     kept = math.ceil(rate * math.comb(len(templates), 2)) + 1
     highest = np.empty(0, np.float32)
     pairs = 0
@@ -152,52 +146,46 @@ def calibrate_pairs(templates: np.ndarray, positions: np.ndarray, rate: float, h
         pairs += len(impostors)
         pool = np.concatenate([highest, impostors])
         highest = np.partition(pool, -kept)[-kept:] if len(pool) > kept else pool
-    finding = _finding(highest, errors_supporting(rate, pairs), pairs, _mean_score(templates, cuts, blocks))
-    return Calibration(finding, duplicates)
+    return _finding(highest, errors_supporting(rate, pairs), pairs, _mean_score(templates, cuts, blocks)), duplicates
 
 
-def _named(store: Store, found: Calibration, asking: list[Person]) -> list[tuple[Identity, Identity, float]]:
-    others = store.people_at([duplicate.position for duplicate in found.duplicates])
+def _named(store: Store, duplicates: Duplicates, asking: list[Person]) -> list[tuple[Identity, Identity, float]]:
+    others = store.people_at([slot for _, slot in duplicates])
     pairs = {
-        frozenset((asking[one.query].key, others[one.position].key)): one.score
-        for one in found.duplicates
-        if one.position in others
+        frozenset((asking[query].key, others[slot].key)): score
+        for (query, slot), score in duplicates.items()
+        if slot in others
     }
     return [(identity_of(min(keys)), identity_of(max(keys)), score) for keys, score in pairs.items()]
 
 
-def _search_store(store: Store, asking: list[Person], rate: float, header: Header) -> Calibration:
+def _search_store(store: Store, asking: list[Person], rate: float, header: Header) -> tuple[Finding, Duplicates]:
     """Search the store for some of its people, given by rising slot, who may not find themselves."""
     if len(asking) < 2:
-        return Calibration(NOTHING_FOUND, [])
-    own = np.array([person.slot for person in asking])
-
-    def barred_for(slots: np.ndarray) -> np.ndarray:
-        query = np.searchsorted(own, slots).clip(max=len(own) - 1)
-        return np.where(own[query] == slots, query, NOWHERE)
-
-    chunks = ((rows, barred_for(slots), slots) for slots, rows in store.templates())
-    queries = np.stack([one.template for one in asking])
+        return NOTHING_FOUND, {}
+    queries = np.stack([person.template for person in asking])
+    askers = np.array([person.slot for person in asking])
+    chunks = ((rows, slots, slots) for slots, rows in store.templates())
     alike = header.evidence.beyond_strangers(header.people, header.space.width)
-    return calibrate_search(queries, chunks, rate, header.space.blocks, header.people, alike)
+    return calibrate_search(queries, askers, chunks, rate, header.space.blocks, header.people, alike)
 
 
 def find_duplicates(store: Store) -> list[tuple[Identity, Identity, float]]:
     header = store.header()
     everyone = store.sample(header.people)
-    return _named(store, _search_store(store, everyone, 0, header), everyone)
+    return _named(store, _search_store(store, everyone, 0, header)[1], everyone)
 
 
 def _measure(store: Store, header: Header, kind: str, rate: float) -> Finding:
     if kind == FALSE_ALARMS:
         people = store.sample(searches_wanted(rate, header.people))
-        found = _search_store(store, people, rate, header)
+        finding, found = _search_store(store, people, rate, header)
         gain = max((person.gain for person in people), default=1.0)
     else:
         wanted = math.ceil(math.sqrt(2 * _ERRORS_TO_CALIBRATE_ON / rate))
         people = store.sample(min(max(wanted, _FEWEST_PEOPLE_TO_PAIR), _MOST_PEOPLE_TO_PAIR))
         templates = np.array([person.template for person in people])
-        found = calibrate_pairs(templates, np.array([person.slot for person in people]), rate, header)
+        finding, found = calibrate_pairs(templates, np.array([person.slot for person in people]), rate, header)
         gain = 1.0
     if duplicates := _named(store, found, people):
         shown = ", ".join(f"{a!r} and {b!r} ({score:.2f})" for a, b, score in duplicates[:_SHOWN_DUPLICATES])
@@ -205,7 +193,7 @@ def _measure(store: Store, header: Header, kind: str, rate: float) -> Finding:
             f"Duplicate enrolments were left out of the calibration: {len(duplicates):,} pairs seem to be of one "
             f"person, such as {shown}. List them with `dvpf gallery list --duplicates`, and check each."
         )
-    return replace(found.finding, gain=gain)
+    return replace(finding, gain=gain)
 
 
 def _supported(header: Header, kind: str, rate: float, own: Finding, gain: float) -> float | None:

@@ -12,7 +12,7 @@ from dvpf_gallery.calibration import calibrate_pairs
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.funnel import SAME_MODEL, Releases
 from dvpf_gallery.identities import Identity, identity_of, spelling_of, stands_for_unknown
-from dvpf_gallery.scores import scores, summed
+from dvpf_gallery.scores import NOWHERE, scores, summed
 from dvpf_gallery.stores.records import Person, Records
 from dvpf_gallery.thresholds import Finding
 
@@ -54,7 +54,7 @@ def _pooling_threshold(records: Records, newcomers: np.ndarray) -> float:
     header = records.header
 
     def measure(templates: np.ndarray) -> Finding:
-        return calibrate_pairs(templates, np.arange(len(templates)), _RATE, header).finding
+        return calibrate_pairs(templates, np.arange(len(templates)), _RATE, header)[0]
 
     if len(newcomers) > header.people:
         own = measure(newcomers[:: max(len(newcomers) // _PEOPLE_TO_PAIR, 1)])
@@ -117,7 +117,7 @@ def _with_photos(key: bytes, before: Person | None, photos: np.ndarray, blocks: 
     weight = float(np.linalg.norm(total))
     if weight < _LEAST_WEIGHT:
         raise GalleryError(f"The embeddings of {identity_of(key)!r} cancel out. Give photos of one person.")
-    return Person(key, total / weight, count, weight, before.slot if before else None)
+    return Person(key, total / weight, count, weight, before.slot if before else NOWHERE)
 
 
 def _by_person(
@@ -161,7 +161,7 @@ def add_photos(
                 reasons |= dict.fromkeys(compress(rows, ~passes), reason)
             if kept := [row for row in rows if row not in reasons]:
                 changed.append(_with_photos(keys[kept[0]], before, releases.z[kept], blocks))
-        header.people += sum(person.slot is None for person in changed)
+        header.people += sum(person.slot == NOWHERE for person in changed)
         header.changes += len(changed)
         records.put(changed)
         people += len(changed)

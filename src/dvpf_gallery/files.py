@@ -1,4 +1,7 @@
-"""Read embeddings for the gallery's commands, from the files that need neither `dvpf` nor torch."""
+"""Read embeddings for the gallery's commands, from the files that need neither `dvpf` nor torch.
+
+The limits on a file's size hold for `dvpf`'s readers too.
+"""
 
 import json
 import zlib
@@ -19,8 +22,6 @@ from dvpf_gallery.identities import Identity, key_of, names_of_codes, spelling_o
 MAX_WIDTH = 16_384
 # Of whatever is read whole: text, .npz and MATLAB files, and the columns beside vectors that stream.
 MAX_UNPACKED_BYTES = 4 * 2**30
-
-
 IDENTITY = "identity"
 FILE = "file"
 _NEWEST_STAMP = 2

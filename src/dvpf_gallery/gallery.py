@@ -13,7 +13,6 @@ from dvpf_gallery.funnel import SAME_MODEL, Embeddings, Funnel, Releases, releas
 from dvpf_gallery.identities import Identity, identity_of, key_of, keys_of
 from dvpf_gallery.scores import paired_scores, too_many_hits
 from dvpf_gallery.stores import open_store
-from dvpf_gallery.stores.migrations import settle_namesakes
 from dvpf_gallery.thresholds import is_score
 
 _SHOWN_IDENTITIES = 10
@@ -98,6 +97,7 @@ class Gallery:
 
     def _enrol(self, keys: list[bytes], releases: Releases, *, force: bool, is_import: bool) -> Enrolment:
         with self._store.transaction(write=True) as records:
+            self._store.add_evidence(records.header)
             enrolment = add_photos(records, keys, releases, force=force, is_import=is_import)
         if left_out := enrolment.left_out:
             warn(f"Left out: {len(left_out):,} of {len(keys):,} photos. {describe(left_out)}")
@@ -242,11 +242,7 @@ class Gallery:
             with self._store.transaction(write=True) as records:
                 people = records.find(keys)
                 if len(people) == len(keys):
-                    leaving, staying = settle_namesakes(records, list(people.values()))
-                    records.header.people -= len(leaving)
-                    records.header.photos -= sum(person.photos for person in leaving)
-                    records.header.changes += len(leaving)
-                    records.remove(leaving)
+                    staying = records.delete(people.values())
         if unknown := [key for key in keys if key not in people]:
             raise self._not_enrolled(unknown, " Nobody was deleted.")
         if staying:

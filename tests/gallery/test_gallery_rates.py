@@ -186,3 +186,11 @@ def test_without_any_evidence_only_an_unmistakable_photo_is_pooled(tmp_path):
     x = np.eye(WIDTH)
     gallery.enrol("ada", x[0])
     assert [photo.row for photo in gallery.enrol("ada", [x[0] + 2 * x[1], x[0] + x[2]]).left_out] == [0]
+
+
+def test_a_deletion_leaves_the_stored_scores_as_they_are(tmp_path):
+    store = tmp_path / "people.db"
+    newer = write_funnel(tmp_path / "newer.onnx", thresholds={"1e-2": 0.9})
+    Gallery(store, newer).enrol_many(range(3), faces(3))
+    Gallery(store, write_funnel(tmp_path / "older.onnx", thresholds={"1e-2": 0.1})).delete(0)
+    assert Gallery(store).calibrate() == 0.9

@@ -24,7 +24,7 @@ from dvpf.models.release import FunnelBase
 from dvpf.runtime import process_device
 from dvpf.statistics.matching import unit
 from dvpf_gallery.calibration import calibrate_search, people_needed_to_search, searches_wanted
-from dvpf_gallery.scores import NOWHERE, TopK, too_many_hits
+from dvpf_gallery.scores import TopK, too_many_hits
 from dvpf_gallery.thresholds import Evidence, is_score
 
 _PROBES_PER_PASS = 2**16
@@ -93,22 +93,21 @@ def _calibrate(
     people = groups_of(read_identities([gallery], identity), len(gallery))
     firsts = np.unique(people, return_index=True)[1]
     asking = firsts[subsample(len(firsts), searches_wanted(rate, len(gallery)), 0)]
-    query_of = np.full(len(firsts), NOWHERE)
-    query_of[people[asking]] = np.arange(len(asking))
 
-    def chunks() -> Iterator[tuple[torch.Tensor, np.ndarray, None]]:
+    def chunks() -> Iterator[tuple[torch.Tensor, np.ndarray, np.ndarray]]:
         start = 0
         for chunk in gallery.chunks():
-            yield _on_device(chunk), query_of[people[start : start + len(chunk)]], None
+            rows = np.arange(start, start + len(chunk))
+            yield _on_device(chunk), people[rows], rows
             start += len(chunk)
 
     alike = evidence.beyond_strangers(len(gallery), gallery.shape[0])
-    found = calibrate_search(_on_device(gallery.take(asking)), chunks(), rate, blocks, len(firsts), alike)
-    threshold = evidence.threshold(rate / len(gallery), found.finding, gallery.shape[0], gain=1)
+    queries = _on_device(gallery.take(asking))
+    finding, duplicates = calibrate_search(queries, people[asking], chunks(), rate, blocks, len(firsts), alike)
+    threshold = evidence.threshold(rate / len(gallery), finding, gallery.shape[0], gain=1)
     if threshold is None:
-        raise _unsupported(gallery, rate, max(found.finding.trials, 1), evidence)
-    if found.duplicates:
-        pairs = [(int(asking[duplicate.query]), duplicate.position) for duplicate in found.duplicates]
+        raise _unsupported(gallery, rate, max(finding.trials, 1), evidence)
+    if pairs := [(int(asking[query]), row) for query, row in duplicates]:
         _report_duplicates(gallery, places, identity, list(dict.fromkeys((min(pair), max(pair)) for pair in pairs)))
     return threshold
 

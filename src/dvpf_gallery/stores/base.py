@@ -12,8 +12,7 @@ import numpy as np
 
 from dvpf_gallery.errors import GalleryError, StoreError, warn
 from dvpf_gallery.forks import PerProcess
-from dvpf_gallery.stores.migrations import FORMAT_VERSION
-from dvpf_gallery.stores.records import Header, Measurement, Person, Records, Space
+from dvpf_gallery.stores.records import FORMAT_VERSION, Header, Measurement, Person, Records, Space
 from dvpf_gallery.thresholds import Evidence, Finding
 
 WAIT_SECONDS = 60.0  # for another writer
@@ -32,7 +31,7 @@ class Store(ABC, Generic[R]):
     """The people of one gallery. It may be shared by threads, and used after a fork."""
 
     schema: str | None = None
-    evidence = Evidence()  # the funnel's. Writes keep a copy in the header, for callers who have no funnel
+    evidence = Evidence()  # the funnel's. Enrolling and calibrating store it, for callers who have no funnel
 
     def __init__(self, name: str, space: Space | None) -> None:
         self.name = name
@@ -52,6 +51,8 @@ class Store(ABC, Generic[R]):
             self._read_header(records, write)
             if write and records.header.is_outdated:
                 raise StoreError(f"An older backup has just taken the place of {self.name}. Try again.")
+            if not write:  # or a mere deletion would store it, over that of a newer graph
+                self.add_evidence(records.header)
             yield records
             if write:
                 records.write_header(records.header.encode())
@@ -63,8 +64,10 @@ class Store(ABC, Generic[R]):
                 f"{self.name} was filled by another funnel, with the fingerprint {header.space.fingerprint}. Releases "
                 "of two funnels do not match. Give that funnel, or enrol everyone into a new gallery."
             )
-        header.evidence = self.evidence.filled_from(header.evidence)
         self._is_outdated = header.is_outdated
+
+    def add_evidence(self, header: Header) -> None:
+        header.evidence = self.evidence.filled_from(header.evidence)
 
     def _upgrade(self) -> None:
         with self._begin(True, WAIT_SECONDS) as records:
@@ -84,7 +87,7 @@ class Store(ABC, Generic[R]):
         for start in range(0, len(slots), ROWS_PER_READ):
             with self.transaction() as records:
                 people += records.at(slots[start : start + ROWS_PER_READ])
-        return {person.slot: person for person in people if person.slot is not None}
+        return {person.slot: person for person in people}
 
     def _known(self, name: str, header: Header) -> Measurement | None:
         known = (header.measurements.get(name), self._unstored.get((header.serial, name)))
@@ -110,6 +113,7 @@ class Store(ABC, Generic[R]):
             with self.transaction(write=True, wait=wait) as records:
                 if records.header.serial == header.serial:
                     records.header.keep(name, measurement)
+                    self.add_evidence(records.header)
             self._unstored.pop((header.serial, name), None)
         except StoreError as error:  # a full disk or a read-only copy must not stop recognition
             warn(f"The calibration for {name} is kept in this process only. {error}")
@@ -129,9 +133,6 @@ class Store(ABC, Generic[R]):
     def _check_whole(self) -> None: ...
 
     @abstractmethod
-    def prepare_to_delete(self) -> None: ...
-
-    @abstractmethod
     def keys(self) -> list[bytes]: ...
 
     @abstractmethod
@@ -148,6 +149,9 @@ class Store(ABC, Generic[R]):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def prepare_to_delete(self) -> None:
+        """Drop stale copies of people, if the store can. A server decides for itself when the bytes go."""
 
     def is_indexed(self) -> bool:
         return False

@@ -93,39 +93,32 @@ class Connections:
         return connection
 
     @contextmanager
-    def _turn(self, work: Work, wait: float) -> Iterator[None]:
+    def transaction(self, work: Work, wait: float = WAIT_SECONDS) -> Iterator[psycopg.Connection]:
+        write = work is Work.WRITE
+        outcome = " Nothing was changed." if write else ""
         turns = self._turns.get()[work]
         if not turns.acquire(timeout=wait):
             raise StoreError(f"All connections to {self.name} have been busy for {wait:g} seconds. Try again.")
         try:
-            yield
+            connection = self._begun(work, wait)
+            try:
+                yield connection
+                if write:
+                    outcome = " The change may or may not have been stored, so check before you repeat it."
+                connection.execute("COMMIT")
+            except BaseException:
+                connection.close()  # which rolls back
+                raise
+            self._idle.get().append(connection)
+        except psycopg.Error as error:
+            reason = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".?")
+            remedy = "Check that the server is running, has pgvector and free disk space, and lets this user in."
+            if isinstance(error, psycopg.errors.LockNotAvailable):
+                remedy = f"Another client has held it for {wait:g} seconds. Try again when that has finished."
+            verb = "written" if write else "read"
+            raise StoreError(f"{self.name} cannot be {verb}: {reason}.{outcome} {remedy}") from error
         finally:
             turns.release()
-
-    @contextmanager
-    def transaction(self, work: Work, wait: float = WAIT_SECONDS) -> Iterator[psycopg.Connection]:
-        write = work is Work.WRITE
-        outcome = " Nothing was changed." if write else ""
-        with self._turn(work, wait):
-            try:
-                connection = self._begun(work, wait)
-                try:
-                    yield connection
-                    if write:
-                        outcome = " The change may or may not have been stored, so check before you repeat it."
-                    connection.execute("COMMIT")
-                except BaseException:
-                    connection.close()  # which rolls back
-                    raise
-            except psycopg.Error as error:
-                reason = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".?")
-                remedy = "Check that the server is running, has pgvector and free disk space, and lets this user in."
-                if isinstance(error, psycopg.errors.LockNotAvailable):
-                    remedy = f"Another client has held it for {wait:g} seconds. Try again when that has finished."
-                raise StoreError(
-                    f"{self.name} cannot be {'written' if write else 'read'}: {reason}.{outcome} {remedy}"
-                ) from error
-            self._idle.get().append(connection)
 
     def close(self) -> None:
         _close(self._idle)
@@ -164,9 +157,6 @@ class PostgresStore(Store[PostgresRecords]):
     def _check_whole(self) -> None:
         with self.transaction() as records:
             records.check_whole()
-
-    def prepare_to_delete(self) -> None:
-        """The server decides when the bytes go."""
 
     def keys(self) -> list[bytes]:
         with self._scanning() as records:

@@ -10,6 +10,7 @@ from psycopg import sql
 
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.identities import filed_under
+from dvpf_gallery.scores import NOWHERE
 from dvpf_gallery.stores.base import ROWS_PER_READ
 from dvpf_gallery.stores.records import Header, Person, Records, Space, have_unit_length
 
@@ -145,7 +146,7 @@ class PostgresRecords(Records):
 
     def sample(self, count: int) -> list[Person]:
         drawn = "SELECT identity FROM @dvpf_people ORDER BY hashint8(slot) LIMIT %s"
-        return sorted(self._people(f"JOIN ({drawn}) s USING (identity)", count), key=lambda person: person.slot or 0)
+        return sorted(self._people(f"JOIN ({drawn}) s USING (identity)", count), key=lambda person: person.slot)
 
     def keys(self) -> list[bytes]:
         return [key for (key,) in self.run("SELECT identity FROM @dvpf_people ORDER BY slot")]
@@ -167,7 +168,7 @@ class PostgresRecords(Records):
         self.check_count(people)
 
     def put(self, people: Sequence[Person]) -> None:
-        self.remove([person for person in people if person.slot is not None])
+        self.remove([person for person in people if person.slot != NOWHERE])
         parts = parts_of(self.header.space)
         table = f"@dvpf_people (identity, spelling, checksum, photos, weight, {', '.join(parts)})"
         rows = []

@@ -1,4 +1,8 @@
-"""What a store holds: its people, its header, and the `Records` through which one transaction reaches them."""
+"""What a store holds: its people, its header, and the `Records` through which one transaction reaches them.
+
+A store of format 1 has no checksums, and may hold namesakes: people with one spelling, as 7 and "7". Reading leaves it
+as it is. The first write calls `Records.upgrade`, after which only the namesakes remain.
+"""
 
 import json
 import secrets
@@ -14,9 +18,10 @@ import numpy as np
 
 from dvpf_gallery.errors import GalleryError, StoreError
 from dvpf_gallery.identities import places_to_look, spelling_of
-from dvpf_gallery.stores.migrations import FORMAT_VERSION, measurements_of_format_1, person_meant
+from dvpf_gallery.scores import NOWHERE, paired_scores
 from dvpf_gallery.thresholds import Evidence, Finding, score_beyond_chance
 
+FORMAT_VERSION = 2
 FLOAT = np.dtype("<f4")
 _COUNTS = struct.Struct("<qdH")  # after the template: photos, weight, and the length of the key that follows
 _KEY_ROOM = 64  # keys are padded to multiples of this, so that most people fit any free slot
@@ -24,6 +29,7 @@ _ROUNDING = 1e-4
 _RENEWAL_SHARE = 0.1  # false alarms grow with the gallery, so they drift by no more than this
 _MOST_MEASUREMENTS = 64
 _BEYOND_CHANCE = 1e-5
+_ERRORS_BEHIND_A_THRESHOLD = 5
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Person:
     template: np.ndarray  # of unit length
     photos: int
     weight: float  # the length of the sum of their photos' releases
-    slot: int | None = None  # the store's number for them, once they are stored
+    slot: int = NOWHERE  # the store's number for them, once they are stored
 
     @classmethod
     def unpack(cls, record: bytes, width: int, slot: int) -> "Person":
@@ -95,6 +101,18 @@ def _checksum(record: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(record).encode())
 
 
+def _measurements_of_format_1(stored: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Drop the thresholds that were guesses. One that rested on enough errors holds until the next change."""
+    kept = {}
+    for name, found in stored.items():
+        _, is_threshold, rate = name.partition("=")
+        if not is_threshold:
+            kept[name] = found
+        elif float(rate) * (found["trials"] + 1) >= _ERRORS_BEHIND_A_THRESHOLD:
+            kept[name] = {**found, "people": 0}  # a tenth of whom may change
+    return kept
+
+
 @dataclass
 class Header:
     """What a store records about itself, as one JSON text."""
@@ -139,7 +157,7 @@ class Header:
             version = stored["format_version"]
             if version <= FORMAT_VERSION:
                 if version == 1:
-                    stored["measurements"] = measurements_of_format_1(stored["measurements"])
+                    stored["measurements"] = _measurements_of_format_1(stored["measurements"])
                 elif stored.pop("checksum") != _checksum(stored):
                     raise ValueError("it does not match its checksum")
                 stored["space"] = Space(**stored["space"])
@@ -169,9 +187,34 @@ class Records(ABC):
         namesakes = self.namesakes(keys)
         found = {}
         for key in keys if namesakes else ():
-            if person := person_meant(key, namesakes[spelling_of(key)], self.header):
-                found[key] = person
+            people = namesakes[spelling_of(key)]
+            if exact := [person for person in people if person.key == key]:
+                found[key] = exact[0]
+            elif people and zlib.crc32(spelling_of(key)) not in self.header.exact_spellings:
+                found[key] = min(people, key=lambda person: person.key)
         return found
+
+    def delete(self, people: Collection[Person]) -> list[Person]:
+        """Delete the people, and their namesakes who have the same face. Return the other namesakes, who stay.
+
+        From then on those answer to their exact identity alone, so that they cannot be taken for a deleted person.
+        """
+        header, space = self.header, self.header.space
+        leaving = {person.key: person for person in people}
+        namesakes = self.namesakes(leaving)
+        for person in people:
+            for twin in namesakes[spelling_of(person.key)]:
+                if paired_scores(person.template, twin.template, blocks=space.blocks) > space.beyond_chance:
+                    leaving[twin.key] = twin
+        spellings = {spelling_of(person.key) for person in people}
+        staying = [twin for spelling in spellings for twin in namesakes[spelling] if twin.key not in leaving]
+        exact = set(header.exact_spellings) - set(map(zlib.crc32, spellings))
+        header.exact_spellings = sorted(exact | {zlib.crc32(spelling_of(twin.key)) for twin in staying})
+        header.people -= len(leaving)
+        header.photos -= sum(person.photos for person in leaving.values())
+        header.changes += len(leaving)
+        self.remove(list(leaving.values()))
+        return staying
 
     def damaged_person(self) -> StoreError:
         return damaged(self.store, "a person's record has changed since it was written")

@@ -104,7 +104,7 @@ class SqliteStore(Store[SqliteRecords]):
         self._everyone(lambda records, last: [(slot, None) for slot in records.findable_after(last)])
 
     def keys(self) -> list[bytes]:
-        return self._everyone(lambda records, last: [(one.slot or 0, one.key) for one in records.after(last)])
+        return self._everyone(lambda records, last: [(one.slot, one.key) for one in records.after(last)])
 
     def sample(self, count: int) -> list[Person]:
         with self.transaction() as records:

@@ -22,6 +22,7 @@ import numpy as np
 from dvpf_gallery.errors import GalleryError, StoreError
 from dvpf_gallery.forks import holding_forks_back
 from dvpf_gallery.identities import filed_under
+from dvpf_gallery.scores import NOWHERE
 from dvpf_gallery.stores.base import ROWS_PER_READ
 from dvpf_gallery.stores.records import FLOAT, Header, Person, Records, damaged
 
@@ -155,14 +156,13 @@ class SqliteRecords(Records):
     def put(self, people: Sequence[Person]) -> None:
         for person in people:
             tag = _tag(filed_under(person.key))
-            if person.slot is None:
+            if person.slot == NOWHERE:
                 self._add(person.pack(), tag)
             else:
                 self._overwrite(person.slot, person.pack(), tag, is_free=False)
 
     def remove(self, people: Sequence[Person]) -> None:
         for person in people:
-            assert person.slot is not None
             self._overwrite(person.slot, bytes(len(person.pack())), None, is_free=False)
 
     def read_header(self, lock: bool) -> str:
@@ -179,11 +179,10 @@ class SqliteRecords(Records):
         count = last = 0
         while people := self.after(last):
             for person in people:
-                last = person.slot or 0
-                checksum = person.checksum
-                entry = (_tag(filed_under(person.key)), checksum, last)
+                entry = (_tag(filed_under(person.key)), person.checksum, person.slot)
                 self._connection.execute("UPDATE slots SET tag = ?, checksum = ? WHERE slot = ?", entry)
-                self._count_in_digest(last, checksum)
+                self._count_in_digest(person.slot, person.checksum)
+            last = people[-1].slot
             count += len(people)
         self.check_count(count)
 
@@ -222,12 +221,9 @@ class SqliteFile:
 
     @contextmanager
     def _connect(self, write: bool, wait: float) -> Iterator[sqlite3.Connection]:
-        address = f"{self.path.as_uri()}?mode=rw"
+        uri = f"{self.path.as_uri()}?mode=rw"
         try:
-            with (
-                holding_forks_back(),
-                closing(sqlite3.connect(address, wait, isolation_level=None, uri=True)) as opened,
-            ):
+            with holding_forks_back(), closing(sqlite3.connect(uri, wait, isolation_level=None, uri=True)) as opened:
                 for setting in _SETTINGS:
                     opened.execute(setting)
                 if write:
@@ -239,9 +235,8 @@ class SqliteFile:
             if primary_code == sqlite3.SQLITE_BUSY:
                 remedy = f"Another process has held it for {wait:g} seconds. Try again when that has finished."
             outcome = " Nothing was changed." if write else ""
-            raise StoreError(
-                f"{self.name} cannot be {'written' if write else 'read'}: {error}.{outcome} {remedy}"
-            ) from error
+            verb = "written" if write else "read"
+            raise StoreError(f"{self.name} cannot be {verb}: {error}.{outcome} {remedy}") from error
 
     def _leave_write_ahead_log(self, connection: sqlite3.Connection) -> None:
         if _pragma(connection, "journal_mode") != "wal":
