@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import dvpf
+from dvpf.commands.generate import find_copies
 from dvpf.data.readers import read_table
-from dvpf.inference.generation import find_copies
 from support import TINY, people, pictures
 
 
