@@ -20,7 +20,7 @@ from dvpf.faces.embedding import Cropper, embed_crops
 from dvpf.inference.input_checks import screen
 from dvpf.inference.loading import FunnelLike, best_device, load_funnel
 from dvpf.inference.releasing import as_input_of, release_array
-from dvpf.models.image_funnel import to_pixels, upright_rgb
+from dvpf.models.pictures import to_pixels, upright_rgb
 from dvpf.models.release import FunnelBase
 from dvpf_gallery.scores import paired_scores, unit
 from dvpf_gallery.thresholds import is_score
