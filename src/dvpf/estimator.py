@@ -1,6 +1,7 @@
 """A funnel as a scikit-learn transformer."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ def _label_columns(labels: Any, rows: int) -> dict[str, np.ndarray]:
     return {f"sensitive_{n}": values for n, values in enumerate(table.T)}
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A funnel as a scikit-learn transformer.
 
@@ -40,30 +42,16 @@ class FunnelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         >>> z = dvpf.FunnelTransformer(latent_dim=64).fit(x, gender).transform(x_new)
     """
 
-    def __init__(
-        self,
-        *,
-        model: str | None = None,
-        recipe: Any = "default",
-        alpha: float | None = None,
-        beta: float | None = None,
-        latent_dim: int | None = None,
-        epochs: int | None = None,
-        max_leakage: float | None = None,
-        random_state: Any = 0,
-        blind: bool = False,
-        blocks: int | None = None,
-    ) -> None:
-        self.model = model
-        self.recipe = recipe
-        self.alpha = alpha
-        self.beta = beta
-        self.latent_dim = latent_dim
-        self.epochs = epochs
-        self.max_leakage = max_leakage
-        self.random_state = random_state
-        self.blind = blind
-        self.blocks = blocks
+    model: str | None = None
+    recipe: Any = "default"
+    alpha: float | None = None
+    beta: float | None = None
+    latent_dim: int | None = None
+    epochs: int | None = None
+    max_leakage: float | None = None
+    random_state: Any = 0
+    blind: bool = False
+    blocks: int | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from dvpf.runtime import is_main_rank
 
@@ -34,14 +34,8 @@ def status(message: str) -> Iterator[None]:
 
 @contextmanager
 def track(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yield `advance(note, count)`."""
-    columns = (
-        TextColumn(title),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        TextColumn("{task.description}"),
-    )
+    """Show a task's progress, and yield `advance(note, count)`."""
+    columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}")
     shows_bar = _console.is_terminal and not _is_silent()
     with Progress(*columns, console=_console) if shows_bar else nullcontext() as bar:
         task = bar.add_task("", total=total, completed=done) if bar else None

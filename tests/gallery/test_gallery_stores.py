@@ -256,7 +256,8 @@ def test_telemetry_is_off_before_onnx_runtime_loads(monkeypatch):
 
 def test_children_forked_beside_busy_threads_work_and_exit(store, funnel):
     script = """
-import signal, threading
+import signal, threading, warnings
+warnings.filterwarnings("ignore", "The calibration .* is kept in this process only")  # if the writers hold the file
 gallery.enrol_many(range(3000), x[:3000])
 is_busy = True
 def search_and_write(n):

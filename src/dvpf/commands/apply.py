@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,21 +17,13 @@ from dvpf.data.splits import groups_of
 from dvpf.data.table import Table
 from dvpf.data.writers import Vectors, check_format, write_images, write_vectors
 from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
+from dvpf.inference import threshold_notice
 from dvpf.inference.evidence import evidence_of
 from dvpf.inference.input_checks import PopulationCheck, screen
 from dvpf.inference.loading import FunnelLike, best_device, load_funnel, run_folder_of
 from dvpf.inference.releasing import KNOWN_SEED, Decoder, as_input_of, load_decoder, release_array, stamp_of
-from dvpf.inference.threshold_notice import (
-    CALIBRATION_ROWS,
-    is_off_centre,
-    measure_notice,
-    score_name,
-    unusual_input,
-)
 from dvpf.models.release import FunnelBase, noise_source
 from dvpf.progress import say
-
-_AS_NAN = "Such rows are released as NaN, which matches nothing."
 
 
 def _people(table: Table) -> np.ndarray:
@@ -39,10 +32,11 @@ def _people(table: Table) -> np.ndarray:
     return groups_of(people, len(table))
 
 
-def _screened(funnel: FunnelBase, table: Table, consequence: str) -> np.ndarray:
+def _screened(funnel: FunnelBase, table: Table, leaves_out: bool) -> np.ndarray:
     """Say which rows are released. Vectors that do not suit the funnel are refused before anything is written."""
     population = PopulationCheck(funnel, _people(table))
     is_accepted = screen(funnel, table, population)
+    consequence = "Such rows are left out." if leaves_out else "Such rows are released as NaN, which matches nothing."
     for message in (*refused_rows(table, is_accepted, consequence), *population.warnings(table.name)):
         warn(message)
     return is_accepted
@@ -80,34 +74,23 @@ class _Releaser:
 
 
 def _released_by_all_ranks(release: _Releaser, table: Table, parts: Parts, ranks: Ranks) -> Iterator[np.ndarray]:
-    funnel = release.funnel
     count = 0
     for count, chunk in enumerate(table.chunks(), 1):
         if ranks.owns(count):
             parts.save(count, z=release(chunk))
         elif release.generator is not None:
-            funnel.draw_noise(len(chunk), release.generator)  # so that a seed gives what it gives on one rank
+            release.funnel.draw_noise(len(chunk), release.generator)  # so that a seed gives what it gives on one rank
     ranks.wait()
     return (parts.load(number, "z") for number in range(1, count + 1))
 
 
-def _read(
-    funnel: FunnelLike, data: Data, labels: Data, column: str | None, seed: int | None, normalize: bool, decoded: bool
-) -> tuple[_Releaser, Table]:
-    model = load_funnel(funnel, device=best_device())
-    if seed is not None and model.config.noise_dim:
-        warn(KNOWN_SEED)
-    release = _Releaser(model, load_decoder(model) if decoded else None, noise_source(seed), normalize)
-    return release, as_input_of(model, read_table(data, column=column, labels=labels))
-
-
 def _name_the_measure(release: _Releaser, table: Table) -> None:
-    if not unusual_input(release.funnel):
+    if not threshold_notice.unusual_input(release.funnel):
         return
-    first = next(table.chunks())[:CALIBRATION_ROWS]
+    first = next(table.chunks())[: threshold_notice.CALIBRATION_ROWS]
     people = _people(table)[: len(first)] if table.find(IDENTITY) else None
     trial = replace(release, generator=np.random.default_rng(0))  # its own noise, since these releases never leave
-    for message in measure_notice(release.funnel, trial(first), people, decoded=release.decoder is not None):
+    for message in threshold_notice.measure_notice(release.funnel, trial(first), people, decoded=bool(release.decoder)):
         warn(message)
 
 
@@ -139,6 +122,16 @@ def _write(target: Path, release: _Releaser, table: Table, keep: list[str], is_a
         if ranks.index == 0:
             parts.discard()
     ranks.wait()
+
+
+def _as_array(release: _Releaser, table: Table, is_accepted: np.ndarray) -> np.ndarray:
+    released = np.concatenate(list(_in_their_places(map(release, table.chunks()), is_accepted)))
+    # With no figure from these rows, so that a program that calls this in a loop is told only once.
+    # Centred rows of another length, as ArcFace gives them, are too common to warn of in every such program.
+    if release.decoder or threshold_notice.is_off_centre(release.funnel):
+        for message in threshold_notice.measure_notice(release.funnel, decoded=release.decoder is not None):
+            warn(message)
+    return released
 
 
 @explaining_memory
@@ -183,29 +176,28 @@ def apply(
     """
     keep = as_names(keep)
     check_seed(seed)
-    if output is None:
-        if keep:
-            raise DvpfError("`keep` needs an `output` to write the columns to.")
-        release, table = _read(funnel, data, labels, column, seed, normalize, decoded)
-        is_accepted = _screened(release.funnel, table, _AS_NAN)
-        released = np.concatenate(list(_in_their_places(map(release, table.select(is_accepted).chunks()), is_accepted)))
-        # With no figure from these rows, so that a program that calls this in a loop is told only once.
-        # Centred rows of another length, as ArcFace gives them, are too common to warn of in every such program.
-        if decoded or is_off_centre(release.funnel):
-            for message in measure_notice(release.funnel, decoded=decoded):
-                warn(message)
-        return released
-    check_format(Path(output), keep)
-    with output_file(output, overwrite, [data, labels]) as target:
-        if (folder := run_folder_of(funnel)) and target.exists() and target.resolve().is_relative_to(folder.resolve()):
+    if output is not None:
+        check_format(Path(output), keep)
+    elif keep:
+        raise DvpfError("`keep` needs an `output` to write the columns to.")
+    with nullcontext() if output is None else output_file(output, overwrite, [data, labels]) as target:
+        folder = run_folder_of(funnel) if target and target.exists() else None
+        if target and folder and target.resolve().is_relative_to(folder.resolve()):
             raise DvpfError(f"{target} is part of the funnel's folder. Write the output somewhere else.")
-        release, table = _read(funnel, data, labels, column, seed, normalize, decoded)
+        model = load_funnel(funnel, device=best_device())
+        if seed is not None and model.config.noise_dim:
+            warn(KNOWN_SEED)
+        release = _Releaser(model, load_decoder(model) if decoded else None, noise_source(seed), normalize)
+        table = as_input_of(model, read_table(data, column=column, labels=labels))
         for name in keep:
             table.column(name)  # refuses a misspelt name before the rows are read
-        is_accepted = _screened(release.funnel, table, "Such rows are left out." if keep else _AS_NAN)
+        is_accepted = _screened(model, table, leaves_out=bool(keep))
         table = table.select(is_accepted)
+        if target is None:
+            return _as_array(release, table, is_accepted)
         _write(target, release, table, keep, is_accepted)
     _name_the_measure(release, table)
-    if blocks := release.funnel.config.blocks:
-        say(f"These releases are blinded. Compare them by {score_name(blocks)}, as `dvpf search` does, not by cosine.")
+    if blocks := model.config.blocks:
+        score = threshold_notice.score_name(blocks)
+        say(f"These releases are blinded. Compare them by {score}, as `dvpf search` does, not by cosine.")
     return None

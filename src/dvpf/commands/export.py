@@ -1,4 +1,4 @@
-"""`dvpf export`"""
+"""`dvpf export`: build the ONNX graph of a funnel, alone or behind its backbone, and check it against torch."""
 
 import copy
 import json
@@ -19,7 +19,7 @@ from dvpf.data.labels import read_identities
 from dvpf.data.outputs import output_file
 from dvpf.data.readers import Data, read_joined
 from dvpf.data.splits import groups_of
-from dvpf.errors import DvpfError, explaining_memory, warn
+from dvpf.errors import DvpfError, explaining_memory, refusing, warn
 from dvpf.faces.backbones import embedder_for
 from dvpf.faces.embedder import Embedder, Pixels
 from dvpf.faces.embedding import embed_crops
@@ -32,9 +32,12 @@ from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.release import FunnelBase
 from dvpf.publishing.attachment import attached_audit, check_gate
 from dvpf_gallery.scores import aligned, in_blocks
-from dvpf_gallery.thresholds import Evidence
 
 _OPSET = 20
+_TOLERANCE = 1e-3  # of the largest output
+_BACKBONE_TOLERANCE = 1e-2  # deep networks round more, above all in half precision
+_PROBE_ROWS = 5
+_LEAST_ROWS = 20
 
 
 class _Graph(nn.Module):
@@ -91,8 +94,8 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], output: str, opset: int
     return program.model_proto
 
 
-def _noise(funnel: FunnelBase) -> dict[str, Tensor]:
-    return {"noise": funnel.draw_noise(2, seed=0)} if funnel.config.noise_dim else {}
+def _noise(funnel: FunnelBase, rows: int = 2, seed: int = 0) -> dict[str, Tensor]:
+    return {"noise": funnel.draw_noise(rows, seed)} if funnel.config.noise_dim else {}
 
 
 def _open_backbone(path: Path) -> tuple[Any, int]:
@@ -102,12 +105,9 @@ def _open_backbone(path: Path) -> tuple[Any, int]:
     model = read_model(path)
     del model.graph.output[1:]
     opset = next(one.version for one in model.opset_import if one.domain in ("", "ai.onnx"))
-    try:
-        model = onnx.version_converter.convert_version(model, _OPSET) if opset < _OPSET else model
-    except RuntimeError as error:
-        raise DvpfError(
-            f"{path} cannot be brought to ONNX operator set {_OPSET} ({error}). Export it again."
-        ) from error
+    if opset < _OPSET:
+        with refusing(f"{path} cannot be brought to ONNX operator set {_OPSET}", "Export it again.", RuntimeError):
+            model = onnx.version_converter.convert_version(model, _OPSET)
     return onnx.compose.add_prefix(model, "backbone/"), max(opset, _OPSET)
 
 
@@ -137,7 +137,7 @@ def _behind_onnx(path: Path, embedder: Embedder, graph: _Graph) -> Any:
     return onnx.compose.merge_models(joined, after, [(exit_.name, "embedding")])
 
 
-def accepting_every_row(model: Any) -> Any:
+def _accepting_every_row(model: Any) -> Any:
     """Return a copy whose input check has no limits, so that made-up rows can test the rest of the graph."""
     from onnx import numpy_helper
 
@@ -148,7 +148,7 @@ def accepting_every_row(model: Any) -> Any:
     return model
 
 
-def onnx_model(funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> Any:
+def _onnx_model(funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -> Any:
     """Build the graph from `x` and, if the funnel is random, `noise` to `z`, which is NaN for a refused row."""
     if embedder is None:
         x = funnel.example_input(2, torch.Generator().manual_seed(0))
@@ -162,18 +162,12 @@ def onnx_model(funnel: FunnelBase, embedder: Embedder | None, normalize: bool) -
     return _trace(graph, {"x": torch.rand(2, 3, *embedder.image_size), **_noise(funnel)}, "z", _OPSET)
 
 
-_TOLERANCE = 1e-3  # of the largest output
-_BACKBONE_TOLERANCE = 1e-2  # deep networks round more, above all in half precision
-_PROBE_ROWS = 5
-_LEAST_ROWS = 20
-
-
-def _metadata(funnel: FunnelBase, evidence: Evidence) -> dict[str, str]:
+def _metadata(funnel: FunnelBase) -> dict[str, str]:
     """Return all that a program without torch must know to check the graph's inputs and compare its outputs."""
     return {
         "fingerprint": funnel.fingerprint(),
         "thresholds": json.dumps(funnel.audited_thresholds() or None),
-        "impostors": json.dumps(evidence.to_json()["impostors"]),
+        "impostors": json.dumps(evidence_of(funnel).to_json()["impostors"]),
         "blocks": str(funnel.config.blocks),
         "backbone": json.dumps((funnel.config.provenance or {}).get("backbone")),
         "lengths": json.dumps(length_limits(funnel)),
@@ -212,7 +206,7 @@ def relative_difference(z: np.ndarray, expected: np.ndarray, blocks: int, tolera
 
 def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, normalize: bool, tolerance: float) -> float:
     """Return the `relative_difference` between the graph and what `embed` and `apply` give."""
-    session = open_session(accepting_every_row(graph))
+    session = open_session(_accepting_every_row(graph))
     generator = torch.Generator().manual_seed(1)
     batch = session.get_inputs()[0].shape[0]
     rows = batch if isinstance(batch, int) else _PROBE_ROWS
@@ -222,7 +216,7 @@ def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, norma
         crops = (255 * F.interpolate(coarse, embedder.image_size, mode="bilinear")).byte()
         given = crops / 255
         x = torch.from_numpy(embed_crops(embedder, crops.numpy()))
-    noise = {"noise": funnel.draw_noise(rows, seed=1)} if funnel.config.noise_dim else {}
+    noise = _noise(funnel, rows, seed=1)
     expected = funnel.blind(funnel.unguarded(x, noise=noise.get("noise"), normalize=normalize)).numpy()
     (z,) = session.run(None, {name: value.numpy() for name, value in {"x": given, **noise}.items()})
     return relative_difference(z, expected, funnel.config.blocks, tolerance)
@@ -278,9 +272,8 @@ def export(
         if backbone is not None:  # the graph sees each crop once, without its mirror image
             embedder = embedder_for(model, backbone)
             embedder = replace(embedder, record={**embedder.record, "mirror": False})
-        graph = onnx_model(model, embedder, normalize)
-        evidence = evidence_of(model)
-        onnx.helper.set_model_props(graph, _metadata(model, evidence))
+        graph = _onnx_model(model, embedder, normalize)
+        onnx.helper.set_model_props(graph, _metadata(model))
         tolerance = _TOLERANCE if embedder is None else _BACKBONE_TOLERANCE
         difference = _difference(graph, model, embedder, normalize, tolerance)
         if not difference <= tolerance:
@@ -288,7 +281,7 @@ def export(
                 f"The ONNX graph differs from torch by {difference:.2g}, so it was not written. Upgrade onnxscript."
             )
         onnx.save_model(graph, staged, format="protobuf")
-    if not evidence.impostors:
+    if not model.measured("impostors"):
         warn(
             "No impostor scores were measured on this funnel's weights, so a small gallery will refuse to decide. Give "
             "the training rows as --data."

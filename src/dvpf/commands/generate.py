@@ -1,4 +1,4 @@
-"""`dvpf generate`"""
+"""`dvpf generate`: run a GenPF generator, and look for training rows and leaks in what it draws."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import refused_rows
 from dvpf.data.splits import subsample
 from dvpf.data.stamps import Stamp
-from dvpf.data.table import Table
+from dvpf.data.table import Table, with_spans
 from dvpf.data.writers import image_column, vector_column, write_parquet
 from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, listing, warn
 from dvpf.inference.input_checks import screen
@@ -30,6 +30,10 @@ from dvpf.migrations import GENERATION_FORMAT
 from dvpf.models.parts import GENERATOR, PRIOR
 from dvpf.models.release import FunnelBase, Seed
 
+_RECORD = "generation.json"
+_SHEET_COLUMNS = 16
+_SHEET_CLASSES = 12
+_LEAST_ROWS_TO_AUDIT = 100
 _BATCH = 256
 _REFERENCE_ROWS = 500
 _MOST_CELLS = 2**26
@@ -86,7 +90,7 @@ class Renderer:
         return release_array(self.funnel, x, seed) * np.float32(self.funnel.config.decoder_scale)
 
 
-def exact_shares(shares: dict[str, np.ndarray], count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def _exact_shares(shares: dict[str, np.ndarray], count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Draw classes in the asked proportions, to the row, in random order."""
     positions = (np.arange(count) + 0.5) / count
     return {
@@ -105,16 +109,14 @@ class Copies:
 def _least_distances(rows: np.ndarray, chunks: Iterator[np.ndarray], own_places: np.ndarray) -> torch.Tensor:
     """Return each row's distance to its nearest training row. `own_places` are positions to pass over, or -1."""
     flat = torch.from_numpy(rows).flatten(1).float()
-    start = 0
     center = flat.mean(0)
     least = torch.full((len(rows),), torch.inf)
     flat = flat - center
-    for chunk in chunks:
+    for span, chunk in with_spans(chunks):
         distances = torch.cdist(flat, torch.tensor(chunk).flatten(1).float() - center)
-        own = np.flatnonzero((own_places >= start) & (own_places < start + len(chunk)))
-        distances[own, own_places[own] - start] = torch.inf
+        own = np.flatnonzero((own_places >= span.start) & (own_places < span.stop))
+        distances[own, own_places[own] - span.start] = torch.inf
         least = torch.minimum(least, distances.amin(1))
-        start = start + len(chunk)
     return least
 
 
@@ -136,12 +138,6 @@ def find_copies(synthetic: Table, training: Table) -> Copies:
     )
 
 
-_RECORD = "generation.json"
-_SHEET_COLUMNS = 16
-_SHEET_CLASSES = 12
-_LEAST_ROWS_TO_AUDIT = 100
-
-
 def _write_rows(
     path: Path,
     renderer: Renderer,
@@ -159,12 +155,10 @@ def _write_rows(
     features |= {"image": datasets.Image()} if is_image else {"embedding": datasets.List(datasets.Value("float32"))}
 
     def tables() -> Iterator[pa.Table]:
-        start = 0
-        for z in codes:
-            x = renderer.render(z, {name: classes[start : start + len(z)] for name, classes in s.items()})
+        for span, z in with_spans(codes):
+            x = renderer.render(z, {name: classes[span] for name, classes in s.items()})
             made = {"image": image_column(x)} if is_image else {"embedding": vector_column(x)}
-            yield pa.table({**{name: column.slice(start, len(x)) for name, column in columns.items()}, **made})
-            start += len(x)
+            yield pa.table({name: column[span] for name, column in columns.items()} | made)
 
     stamp = Stamp(funnel=stamp_of(renderer.funnel)["funnel"])
     write_parquet(path, tables(), datasets.Features(features).arrow_schema, stamp)
@@ -267,7 +261,7 @@ def generate(
         if table is None:
             kept = {}
             codes = renderer.prior_codes(count, rng)
-            s = exact_shares(shares, count, rng)
+            s = _exact_shares(shares, count, rng)
         else:
             table = _screened(table, renderer, keep)
             if seed is not None:

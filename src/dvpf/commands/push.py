@@ -9,6 +9,7 @@ from pathlib import Path
 from dvpf.errors import DvpfError, as_names
 from dvpf.inference.loading import FunnelLike, load_funnel, quiet_transformers, run_folder_of
 from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, push_funnel
+from dvpf.report.cards import membership_sentence
 
 
 def push(
@@ -55,16 +56,15 @@ def push(
         with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
             copy.deepcopy(source).save_pretrained(temporary)
             source = load_funnel(temporary)
+    funnel = load_funnel(source)
+    if public and not public_training_rows:
+        raise DvpfError(
+            f"Nothing was pushed. {membership_sentence(funnel)} If everyone may know whose rows trained it, add "
+            "--public-training-rows (public_training_rows=True in Python). Otherwise keep the repository private."
+        )
+    if license is not None:
+        funnel.config.provenance = {**(funnel.config.provenance or {}), "license": license}
+    audit = None if audit is None else Path(audit)
     return push_funnel(
-        load_funnel(source),
-        folder,
-        repo_id,
-        public,
-        None if audit is None else Path(audit),
-        as_names(include),
-        license_id=license,
-        public_training_rows=public_training_rows,
-        allow_failed_gate=allow_failed_gate,
-        token=token,
-        message=commit_message,
+        funnel, folder, repo_id, public, audit, as_names(include), allow_failed_gate, token, commit_message
     )

@@ -1,7 +1,6 @@
 """`dvpf search`"""
 
 import os
-from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from dvpf.data.labels import IDENTITY, read_identities
 from dvpf.data.outputs import output_file
 from dvpf.data.readers import Data, read_releases
 from dvpf.data.splits import groups_of, subsample
-from dvpf.data.table import Table, common_stamp, regrouped
+from dvpf.data.table import Table, common_stamp, regrouped, with_spans
 from dvpf.data.writers import check_frame_format, write_frame
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.inference.evidence import evidence_of
@@ -93,17 +92,11 @@ def _calibrate(
     people = groups_of(read_identities([gallery], identity), len(gallery))
     firsts = np.unique(people, return_index=True)[1]
     asking = firsts[subsample(len(firsts), searches_wanted(rate, len(gallery)), 0)]
-
-    def chunks() -> Iterator[tuple[torch.Tensor, np.ndarray, np.ndarray]]:
-        start = 0
-        for chunk in gallery.chunks():
-            rows = np.arange(start, start + len(chunk))
-            yield _on_device(chunk), people[rows], rows
-            start += len(chunk)
-
+    rows = np.arange(len(gallery))
+    chunks = ((_on_device(chunk), people[span], rows[span]) for span, chunk in with_spans(gallery.chunks()))
     alike = evidence.beyond_strangers(len(gallery), gallery.shape[0])
     queries = _on_device(gallery.take(asking))
-    finding, duplicates = calibrate_search(queries, people[asking], chunks(), rate, blocks, len(firsts), alike)
+    finding, duplicates = calibrate_search(queries, people[asking], chunks, rate, blocks, len(firsts), alike)
     threshold = evidence.threshold(rate / len(gallery), finding, gallery.shape[0], gain=1)
     if threshold is None:
         raise _unsupported(gallery, rate, max(finding.trials, 1), evidence)

@@ -1,1 +1,1 @@
-"""Using a trained funnel: loading it, checking its input, releasing, decoding and generating."""
+"""Using a trained funnel: loading it, checking its input, releasing and decoding."""

@@ -16,6 +16,7 @@ from dvpf.errors import DvpfError
 from dvpf.inference.loading import load_funnel, load_network, run_folder_of
 from dvpf.migrations import method_in
 from dvpf.models.base import fingerprint_of
+from dvpf.models.mixture_funnel import MixtureFunnel
 from dvpf.models.parts import DECODER
 from dvpf.models.release import FunnelBase, Seed, noise_source
 
@@ -66,10 +67,10 @@ def unblinded_array(funnel: FunnelBase, x: np.ndarray, seed: Seed = None) -> np.
 
 
 def cell_densities(funnel: FunnelBase, x: np.ndarray) -> torch.Tensor | None:
+    if not isinstance(funnel, MixtureFunnel):
+        return None
     with evaluating(funnel):
-        found = [funnel.cell_densities(batch.to(funnel.device)) for batch in in_batches(x)]
-    parts = [part.cpu() for part in found if part is not None]
-    return torch.cat(parts) if parts else None
+        return torch.cat([funnel.cell_densities(batch.to(funnel.device)).cpu() for batch in in_batches(x)])
 
 
 def cells_of(funnel: FunnelBase, x: np.ndarray) -> torch.Tensor | None:

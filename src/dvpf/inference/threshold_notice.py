@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dvpf.models.funnel import VectorFunnel
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.matching import all_pairs, comparison_for
 
@@ -17,7 +18,8 @@ def score_name(blocks: int) -> str:
 
 
 def is_off_centre(funnel: FunnelBase) -> bool:
-    return (funnel.center_length() or 0.0) > _FAR_FROM_ORIGIN * (funnel.typical_length() or 1.0)
+    offset = float(funnel.center.norm()) if isinstance(funnel, VectorFunnel) else 0.0
+    return offset > _FAR_FROM_ORIGIN * (funnel.typical_length() or 1.0)
 
 
 def unusual_input(funnel: FunnelBase) -> str | None:

@@ -93,9 +93,6 @@ class VectorFunnel(FunnelBase):
             return None
         return float((self.center.square().sum() + self.basis.square().sum(0).reciprocal().sum()).sqrt())
 
-    def center_length(self) -> float:
-        return float(self.center.norm())
-
     def set_scaling(self, center: Tensor, basis: Tensor) -> None:
         self.center.copy_(center)
         self.basis.copy_(basis)

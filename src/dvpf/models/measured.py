@@ -23,13 +23,17 @@ class MeasuredConfig(LayeredConfig):
     rounded_from: dict[str, str] | None = None  # from the hash of weights in float16 to their fingerprint before
 
 
+def _outcome(gate: dict) -> str:
+    if gate["passed"]:
+        return "passed"
+    return "failed" if gate["over"] else "undecided"
+
+
 def _audit_beside(folder: Path) -> dict | None:
     """Read the gate's outcome and the audited fingerprint from the only file where earlier releases kept them."""
     try:
         audit = json.loads((folder / ATTACHED_AUDIT).read_text(encoding="utf-8"))
-        gate = audit["gate"] and (
-            "passed" if audit["gate"]["passed"] else "failed" if audit["gate"]["over"] else "undecided"
-        )
+        gate = audit["gate"] and _outcome(audit["gate"])
         return {"fingerprint": audit["funnel"]["fingerprint"], "gate": gate}
     except (OSError, ValueError, KeyError, TypeError):  # the funnel still loads; export and push name any damage
         return None

@@ -69,6 +69,7 @@ class MixtureFunnel(VectorFunnel):
         return self.linear.weight
 
     def cell_densities(self, x: Tensor) -> Tensor:
+        """Return each row's log density in each cell, [n, cells], for an attacker to use."""
         return torch.cat([self._views(block)[1] for block in self._blocks(self.prepare(x))])
 
     def posterior(self, prepared: Tensor) -> tuple[Tensor, Tensor]:

@@ -176,10 +176,6 @@ class FunnelBase(MeasuredModel):
         """The root mean square length of the vectors that it was scaled for; None if their length does not matter."""
         return None
 
-    def center_length(self) -> float | None:
-        """How far the mean of those vectors lies from the origin; None if it takes no vectors."""
-        return None
-
     def pretrained_parameters(self) -> list[nn.Parameter]:
         """The weights that came from a backbone, which are tuned more gently than the rest."""
         return []
@@ -204,10 +200,6 @@ class FunnelBase(MeasuredModel):
     def projection(self) -> Tensor | None:
         """The last matrix, [latent_dim, prepared width]; None if Z's mean is not made by one."""
         return self.linear_map()
-
-    def cell_densities(self, x: Tensor) -> Tensor | None:
-        """Each row's log density in each cell, [n, cells], for an attacker to use; None if the funnel has no cells."""
-        return None
 
     def set_scaling(self, center: Tensor, basis: Tensor) -> None:
         """Prepare vectors as (x - center) @ basis from now on."""

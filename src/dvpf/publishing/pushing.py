@@ -15,14 +15,8 @@ from dvpf.migrations import DATASET_FORMAT
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.publishing.attachment import attached_audit, audit_of, check_gate, take_results
-from dvpf.publishing.client import (
-    HUB_FOLDER,
-    copy_checkpoint,
-    fetch_checkpoint,
-    pushable_name,
-    upload,
-)
-from dvpf.report.cards import membership_sentence, model_card
+from dvpf.publishing.client import HUB_FOLDER, copy_checkpoint, fetch_checkpoint, pushable_name, upload
+from dvpf.report.cards import model_card
 from dvpf.training.run_folder import CARD, CHECKPOINT, CONFIG, is_finished
 
 DATASET_RECORD = "dataset.json"
@@ -50,21 +44,14 @@ def push_funnel(
     is_public: bool,
     audit: Path | None = None,
     include: Sequence[str] = (),
-    *,
-    license_id: str | None = None,
-    checkpoint_of: Path | None = None,
-    clears_checkpoint: bool = False,
-    public_training_rows: bool = False,
     allow_failed_gate: bool = False,
     token: str | None = None,
     message: str | None = None,
+    *,
+    checkpoint_of: Path | None = None,
+    clears_checkpoint: bool = False,
 ) -> str:
     """Push a funnel with its card and its audit's results, and return the repository's address."""
-    if is_public and not public_training_rows:
-        raise DvpfError(
-            f"Nothing was pushed. {membership_sentence(funnel)} If everyone may know whose rows trained it, add "
-            "--public-training-rows (public_training_rows=True in Python). Otherwise keep the repository private."
-        )
     metrics = attached_audit(funnel, run)
     metrics = metrics if audit is None else audit_of(funnel, audit)
     funnel = copy.deepcopy(funnel)
@@ -72,8 +59,6 @@ def push_funnel(
         take_results(funnel, metrics)
     check_gate(funnel, allow_failed_gate)
     repo_id = pushable_name(repo_id, token)
-    if license_id is not None:
-        funnel.config.provenance = {**(funnel.config.provenance or {}), "license": license_id}
     with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
         staged = Path(temporary)
         _copy_named(run, include, staged)

@@ -91,6 +91,16 @@ def _spherical_k_means(rows: Tensor, count: int, generator: torch.Generator, rou
     return centers
 
 
+def assign(
+    rows: Tensor, sample: Tensor, cell: Tensor, count: int, settings: ClusterSettings = USUAL_CLUSTERING
+) -> Tensor:
+    """Return log densities [rows, count] under the Gaussians of a sample's cells."""
+    gaussians = Gaussians.of_cells(sample, cell, settings)
+    densities = rows.new_full((len(rows), count), -torch.inf)
+    densities[:, gaussians.numbers] = gaussians.log_densities(rows)
+    return densities
+
+
 def cluster(rows: Tensor, count: int, seed: int, settings: ClusterSettings = USUAL_CLUSTERING) -> Tensor:
     """Find at most `count` cells by spherical k-means, then hard EM, and return log densities [rows, count]."""
     if count == 1 or len(rows) < 2 * settings.least_rows:
@@ -100,10 +110,9 @@ def cluster(rows: Tensor, count: int, seed: int, settings: ClusterSettings = USU
     for _ in range(settings.em_rounds):
         # Each half is assigned by the other half's Gaussians. By its own, every row would stay where it is.
         half = torch.randperm(len(rows), generator=generator).to(rows.device) % 2 == 0
-        densities = rows.new_full((len(rows), count), -torch.inf)
+        densities = rows.new_empty(len(rows), count)
         for side in (half, ~half):
-            others = Gaussians.of_cells(rows[~side], cell[~side], settings)
-            densities[side.nonzero(), others.numbers] = others.log_densities(rows[side])
+            densities[side] = assign(rows[side], rows[~side], cell[~side], count, settings)
         cell = densities.argmax(1)
     return densities
 
@@ -111,13 +120,3 @@ def cluster(rows: Tensor, count: int, seed: int, settings: ClusterSettings = USU
 def cell_count(cells: int, class_rows: int, all_rows: int) -> int:
     """Return one class's share of the cells."""
     return max(round(cells * class_rows / all_rows), 1)
-
-
-def assign(
-    rows: Tensor, sample: Tensor, cell: Tensor, count: int, settings: ClusterSettings = USUAL_CLUSTERING
-) -> Tensor:
-    """Return log densities [rows, count] under the cells that `cluster` found on a sample."""
-    gaussians = Gaussians.of_cells(sample, cell, settings)
-    densities = rows.new_full((len(rows), count), -torch.inf)
-    densities[:, gaussians.numbers] = gaussians.log_densities(rows)
-    return densities

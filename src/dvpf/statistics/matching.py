@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dvpf.data.labels import MISSING
+from dvpf.data.splits import place_in_group
 from dvpf.statistics.intervals import interval_of_hits
 from dvpf_gallery.scores import scores
 from dvpf_gallery.thresholds import CHANCE_OF_SEEMING_ONE_PERSON, false_matches_allowed, match_threshold
@@ -145,9 +146,7 @@ def verification_rows(identities: np.ndarray, most: int = _ALL_PAIRS_ROWS) -> np
     rows = np.flatnonzero(identities != MISSING)
     turn = np.random.default_rng(0).permutation(identities.max() + 1)[identities[rows]]
     rows = rows[np.argsort(turn, kind="stable")]
-    turn = np.sort(turn)
-    photo_number = np.arange(len(rows)) - np.searchsorted(turn, turn)
-    rows = np.sort(rows[photo_number < PHOTOS_PER_PERSON][:most])
+    rows = np.sort(rows[place_in_group(identities[rows]) < PHOTOS_PER_PERSON][:most])
     return rows if 1 < len(np.unique(identities[rows])) < len(rows) else rows[:0]
 
 
