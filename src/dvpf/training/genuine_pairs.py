@@ -156,9 +156,9 @@ def read_real_pairs(tables: Sequence[Table], like: Table, identity: str | None, 
 
 
 def second_views(
-    x: np.ndarray, funnel: FunnelBase, *, mean_cosine: float, cosine_deviation: float, within_spread: bool = False
+    x: np.ndarray, funnel: FunnelBase, cosine: tuple[float, float], within_spread: bool = False
 ) -> np.ndarray:
-    """Return noisy views of all rows in turn, from hard to easy, in the space that the funnel reads.
+    """Return noisy views of all rows in turn, whose cosines with them have this mean and deviation.
 
     With `within_spread`, a view moves no further along a direction than the rows do. A fold magnifies the narrow
     directions, so it would otherwise be judged on rows unlike any that it will meet.
@@ -167,9 +167,9 @@ def second_views(
     rng = np.random.default_rng(0)
     x = np.tile(x, (max(_VIEW_CELLS // max(x.shape[1], 512) // rows, 1), 1))
     prepared = funnel.prepare(torch.from_numpy(x).to(funnel.device)).cpu()
-    cosine = torch.tensor(rng.normal(mean_cosine, cosine_deviation, (len(x), 1)).clip(0, 1), dtype=torch.float32)
+    cosines = torch.tensor(rng.normal(*cosine, (len(x), 1)).clip(0, 1), dtype=torch.float32)
     offsets = torch.from_numpy(rng.standard_normal((len(x), *funnel.prepared_shape), np.float32))
     if within_spread:
         offsets *= prepared[:rows].std(0).clamp_max(1)
-    views = cosine * prepared + (1 - cosine**2).sqrt() * offsets
+    views = cosines * prepared + (1 - cosines**2).sqrt() * offsets
     return funnel.restore(views.to(funnel.device)).cpu().numpy()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from dvpf.data.stamps import BackboneRecord
@@ -20,6 +21,7 @@ from dvpf.models.release import FunnelBase
 from dvpf.training.config import FitConfig
 from dvpf.training.gathering import Sources
 from dvpf.training.request import Request
+from dvpf.training.run_folder import read_training_rows
 from dvpf.training.training_data import TrainingData
 
 
@@ -37,6 +39,10 @@ class Initialisation:
     backbone: Backbone | None = None  # to fine-tune
     backbone_record: BackboneRecord | None = None
     image_size: tuple[int, int] | None = None
+
+    def earlier_rows(self) -> np.ndarray | None:
+        """Return the fingerprints of the rows that trained the earlier run, if it has kept them."""
+        return None if self.earlier_folder is None else read_training_rows(self.earlier_folder)
 
     def identifiers(self) -> dict[str, str | int | None]:
         """Return what a resumed run must have in common with its start."""

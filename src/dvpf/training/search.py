@@ -12,6 +12,7 @@ from dvpf.errors import DvpfError
 from dvpf.inference.loading import load_funnel
 from dvpf.progress import say
 from dvpf.training import run_folder
+from dvpf.training.judging import judge
 from dvpf.training.planning import Plan
 from dvpf.training.run_folder import BEST_FOUND, TRIALS
 from dvpf.training.scores import Score
@@ -51,7 +52,9 @@ def _trial(trainer: Trainer, plan: Plan, folder: Path, setting: str, value: floa
     score = trainer.fit(replace(plan, config=replace(plan.config, **changes)), run)
     assert score is not None and plan.data.validation is not None  # a search is planned only with validation rows
     if plan.request.max_leakage is not None and score.failed_checks is None:  # a trial without a verdict has not passed
-        score = plan.data.validation.judge(load_funnel(run), plan.request.max_leakage)
+        score = judge(
+            plan.data.validation, load_funnel(run), plan.request.max_leakage, plan.initialisation.earlier_rows()
+        )
     say(_describe(setting, value, score))
     return score.replace(failed_checks=score.failed_checks or [])
 

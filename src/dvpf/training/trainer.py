@@ -22,6 +22,7 @@ from dvpf.training import run_folder
 from dvpf.training.checkpoint import Progress, load_checkpoint, read_progress
 from dvpf.training.finishing import for_release
 from dvpf.training.hiding import HidesTooLittleError, barely_hidden
+from dvpf.training.judging import judge
 from dvpf.training.loop import DivergedError, seed_torch
 from dvpf.training.planning import Plan
 from dvpf.training.recipes import Settings, merged, without_unused
@@ -32,13 +33,8 @@ from dvpf.training.scores import Score, TradeOff
 _REFUSAL = "refusal"  # in the run.json of a fit that hides too little, for every rank to raise
 
 
-def _earlier_rows(plan: Plan) -> np.ndarray | None:
-    earlier = plan.initialisation.earlier_folder
-    return None if earlier is None else run_folder.read_training_rows(earlier)
-
-
 def _seen_rows(plan: Plan) -> np.ndarray:
-    before = _earlier_rows(plan)
+    before = plan.initialisation.earlier_rows()
     return plan.data.fingerprints if before is None else np.union1d(before, plan.data.fingerprints)
 
 
@@ -46,7 +42,7 @@ def _attack(funnel: FunnelBase, plan: Plan) -> tuple[dict[str, object], list[str
     """Return the entries of run.json that say what the funnel leaks, and the findings of what it barely hides."""
     if plan.data.validation is not None:
         with status("Attacking the validation rows"):
-            score = plan.data.validation.judge(funnel, plan.request.max_leakage, _earlier_rows(plan))
+            score = judge(plan.data.validation, funnel, plan.request.max_leakage, plan.initialisation.earlier_rows())
         return {"validation": score.to_json()}, list(score.barely_hidden)
     # A projection over-corrects its own rows, so they say nothing about new ones.
     if (sample := plan.data.sample) is None or plan.config.projects:

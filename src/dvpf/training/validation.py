@@ -1,25 +1,17 @@
-"""Judge a funnel by fresh attackers and by utility, on validation rows."""
+"""Score funnels by fresh attackers and by utility, on the validation rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from dvpf.attacks.base import ATTACKERS, Attacker, Scores
-from dvpf.attacks.cells import AUDIT_SETTINGS, AttackSettings
-from dvpf.attacks.limits import allowed_score, judge_linked, undecided, unmeasured
-from dvpf.attacks.linkage import link, linkable_rows
+from dvpf.attacks.cells import AttackSettings
 from dvpf.attacks.membership_inference import LEAST_ROWS, Membership, infer_membership
-from dvpf.attacks.preconditions import (
-    UnmetPrecondition,
-    about_linkers,
-    about_power,
-    about_raw_rows,
-    about_training_rows,
-)
-from dvpf.attacks.results import AttackResult, Check, Headline, Linkage
-from dvpf.attacks.scoring import attack_result, balanced_accuracy, examined, people_per_class, strongest, summarise
+from dvpf.attacks.results import AttackResult
+from dvpf.attacks.scoring import attack_result, balanced_accuracy, examined, people_per_class, strongest
 from dvpf.attacks.suite import (
     QUICK,
     SIDE,
@@ -33,20 +25,16 @@ from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.data.batches import Batch
 from dvpf.data.labels import MISSING, Labels, Numbers
 from dvpf.data.splits import groups_of
-from dvpf.data.stamps import row_fingerprints
-from dvpf.inference.releasing import cells_of, release_array, unblinded_array
+from dvpf.inference.releasing import release_array, unblinded_array
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.matching import comparison_for, verification_rows
 from dvpf.statistics.ranges import Count, Rate, Share
 from dvpf.statistics.similarity import close_pairs_kept, crowding, neighbours_kept
 from dvpf.training.genuine_pairs import RealPairs, TmrEvaluator, second_views
-from dvpf.training.hiding import barely_hidden
-from dvpf.training.limit_checks import Attacked, attribute_checks, labels_under_a_limit
 from dvpf.training.scores import Leak, Score
 from dvpf_gallery.scores import blinded
 
-_FOLDS = 3
-_FOLDS_FOR_A_LIMIT = 4
+FOLDS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,19 +73,8 @@ class Task:
 
 
 @dataclass(frozen=True)
-class _Comparison:
-    """The validation rows of one source, or of all, that have one label."""
-
-    name: str
-    rows: np.ndarray
-    truth: np.ndarray
-    classes: list[str]
-    groups: np.ndarray
-
-
-@dataclass(frozen=True)
-class _Released:
-    """Before any blinding, which attackers can skip on their own rows."""
+class Releases:
+    """A funnel's releases before any blinding, which attackers can skip on their own rows."""
 
     funnel: FunnelBase
     validation: np.ndarray
@@ -108,16 +85,86 @@ class _Released:
         return Blinding(self.funnel.config.blocks, has_signs=True)
 
 
-def _leaks(readings: list[tuple[_Comparison, AttackResult]]) -> dict[str, Leak]:
-    """An attribute's last entry stands, which is where it leaks most."""
+class Target:
+    """One label in the validation rows of one source, or of all, with the attacks on it."""
+
+    def __init__(self, validation: "Validation", name: str, labels: Labels, rows: np.ndarray) -> None:
+        self.name = name
+        self.rows = rows
+        self.truth = labels.codes[rows]
+        self.classes = labels.classes
+        self.groups = validation.groups[rows]
+        self._validation = validation
+        self._settings = validation.settings
+
+    @property
+    def x(self) -> np.ndarray:
+        return self._validation.x[self.rows]
+
+    def result(self, scores: Scores) -> AttackResult:
+        return attack_result(self.truth, scores, self.groups)
+
+    def cross_validated(self, z: np.ndarray, names: Sequence[str] | None, count: int = FOLDS, **options: Any) -> Scores:
+        """Score these rows' vectors `z` by attackers that learn from the other folds."""
+        classes = len(self.classes)
+        return cross_validated(z, self.truth, classes, groups=self.groups, names=names, count=count, **options)
+
+    def votes(self, z: Releases) -> Scores:
+        """Run the neighbour vote, which gains most from rows: among all other people, and with training rows too."""
+        usable, trained = self._validation.training_labels(self.name)
+        own = z.validation[self.rows]
+        with_training_rows = np.concatenate([own, z.training[usable]]), np.concatenate([self.truth, trained])
+        pools = {"neighbours_among_all": (own, self.truth), "neighbours_with_training_rows": with_training_rows}
+        return {
+            attacker: votes_of_other_people(*pool, len(self.classes), self.groups, self._settings, z.blinding)
+            for attacker, pool in pools.items()
+        }
+
+    def informed_scores(self, z: Releases) -> Scores:
+        """Run the attackers that hold the training rows."""
+        scores = self.votes(z)
+        if suite := self._validation.informed_suites.get(self.name):
+            usable, _ = self._validation.training_labels(self.name)
+            views = Views(z.training[usable], z.validation[self.rows], z.blinding)
+            found = suite.scores(views, SIGN_SUMS if z.blinding.blocks else self._settings.informed_attackers)
+            scores |= {f"{attacker}_from_training_rows": values for attacker, values in found.items()}
+        # A funnel over-corrects its own training rows, so a score below chance says nothing about the labels here.
+        chance = 1 / len(np.unique(self.truth))
+        return {name: one for name, one in scores.items() if balanced_accuracy(self.truth, one.argmax(1)) >= chance}
+
+    def known_people(self) -> np.ndarray:
+        """Count, for each class, the people whom attackers learn from: here, and among the training rows."""
+        people = people_per_class(self.truth, self.groups, len(self.classes))
+        if self.name in self._validation.task.sensitive:
+            people += np.bincount(self._validation.training_labels(self.name)[1], minlength=len(people)) * (people > 0)
+        return people
+
+    @cached_property
+    def quickly_raw(self) -> AttackResult | None:
+        """What quick attackers that hold the training rows read before any funnel, if those rows show two classes."""
+        if (suite := self._validation.informed_suites.get(self.name)) is None:
+            return None
+        return self.result(suite.scores(Views(suite.given.known, as_features(self.x)), QUICK))
+
+    @cached_property
+    def raw(self) -> AttackResult:
+        """What cross-validated attackers read before any funnel."""
+        scores = self.cross_validated(as_features(self.x), SIDE)
+        return examined(self.truth, scores, self.classes, self.groups, self.known_people())
+
+
+def _leaks(results: Mapping[Target, AttackResult]) -> dict[str, Leak]:
+    """Return each attribute's result in the source where it leaks most."""
     return {
-        asked.name: Leak(strongest=found.strongest, chance=found.chance, at_most=found.at_most, rows=len(asked.rows))
-        for asked, found in sorted(readings, key=lambda entry: entry[1].excess)
+        target.name: Leak(strongest=found.strongest, chance=found.chance, at_most=found.at_most, rows=len(target.rows))
+        for target, found in sorted(results.items(), key=lambda entry: entry[1].excess)
     }
 
 
 @dataclass(frozen=True)
 class Validation:
+    """The held-out rows, with a sample of the training rows for attackers to hold."""
+
     x: np.ndarray
     codes: dict[str, np.ndarray]
     source: np.ndarray
@@ -129,85 +176,50 @@ class Validation:
     evaluator: TmrEvaluator | None = None  # if given, utility is measured by this alone
     numbers: dict[str, Numbers] = field(default_factory=dict)  # of the sensitive columns that hold them
 
-    @property
-    def _groups(self) -> np.ndarray:
+    @cached_property
+    def groups(self) -> np.ndarray:
         return groups_of(self.identities, len(self.x))
 
     @property
-    def _sensitive(self) -> dict[str, Labels]:
+    def sensitive(self) -> dict[str, Labels]:
         return {name: Labels(classes, self.codes[name]) for name, classes in self.task.sensitive.items()}
 
-    def _comparisons(self, labels: dict[str, Labels], pooled_too: bool = False) -> Iterator[_Comparison]:
+    @cached_property
+    def _targets(self) -> dict[tuple[str, int], Target]:
+        """They are kept, since what they read of the raw rows is the same for every funnel."""
+        return {}
+
+    def targets(self, labels: dict[str, Labels], pooled_too: bool = False) -> Iterator[Target]:
+        """Yield each label in each source that has enough rows of it."""
         scopes = [self.source == origin for origin in np.unique(self.source)]
         if pooled_too and len(scopes) > 1:  # an attacker can also read a class off the source in which it is common
             scopes.append(np.ones(len(self.x), bool))
         for name, column in labels.items():
-            for scope in scopes:
+            for number, scope in enumerate(scopes):
                 rows = np.flatnonzero(scope & (column.codes != MISSING))
                 if len(np.unique(column.codes[rows])) > 1 and len(rows) >= self.settings.least_rows:
-                    yield _Comparison(name, rows, column.codes[rows], column.classes, self._groups[rows])
+                    yield self._targets.setdefault((name, number), Target(self, name, column, rows))
 
-    def _release(self, funnel: FunnelBase) -> _Released:
+    def release(self, funnel: FunnelBase) -> Releases:
         training = unblinded_array(funnel, self.training_rows.x.numpy(), seed=2)
-        return _Released(funnel, unblinded_array(funnel, self.x, seed=0), training)
+        return Releases(funnel, unblinded_array(funnel, self.x, seed=0), training)
 
-    def _trained(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """Which of the sampled training rows have this label, and their classes."""
+    def training_labels(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return which of the sampled training rows have this label, and their classes."""
         usable = self.training_rows.known[name].numpy()
         return usable, self.training_rows.labels[name].numpy()[usable]
 
     @cached_property
-    def _informed_campaigns(self) -> dict[str, AttackSuite]:
-        """Of attackers that hold the raw training rows, for each label of which those show two classes."""
+    def informed_suites(self) -> dict[str, AttackSuite]:
+        """The attackers that hold the raw training rows, for each label of which those show two classes."""
         raw = as_features(self.training_rows.x.numpy())
-        campaigns = {}
+        suites = {}
         for name, classes in self.task.sensitive.items():
-            usable, labels = self._trained(name)
+            usable, labels = self.training_labels(name)
             if len(np.unique(labels)) > 1:
                 given = Views(raw[usable], raw[:1])
-                campaigns[name] = AttackSuite(given=given, labels=labels, classes=len(classes), settings=self.settings)
-        return campaigns
-
-    def _votes(self, z: _Released, asked: _Comparison) -> Scores:
-        """The neighbour vote gains most from rows, so it gets all the others, and then training rows too."""
-        usable, trained = self._trained(asked.name)
-        own = z.validation[asked.rows]
-        pools = {
-            "neighbours_among_all": (own, asked.truth),
-            "neighbours_with_training_rows": (
-                np.concatenate([own, z.training[usable]]),
-                np.concatenate([asked.truth, trained]),
-            ),
-        }
-        return {
-            attacker: votes_of_other_people(rows, labels, len(asked.classes), asked.groups, self.settings, z.blinding)
-            for attacker, (rows, labels) in pools.items()
-        }
-
-    def _with_training_rows(self, z: _Released, asked: _Comparison) -> Scores:
-        scores = self._votes(z, asked)
-        if asked.name in self._informed_campaigns:
-            views = Views(z.training[self._trained(asked.name)[0]], z.validation[asked.rows], z.blinding)
-            names = SIGN_SUMS if z.blinding.blocks else self.settings.informed_attackers
-            found = self._informed_campaigns[asked.name].scores(views, names)
-            scores |= {f"{attacker}_from_training_rows": values for attacker, values in found.items()}
-        # A funnel over-corrects its own training rows, so a score below chance says nothing about the labels here.
-        chance = 1 / len(np.unique(asked.truth))
-        return {name: one for name, one in scores.items() if balanced_accuracy(asked.truth, one.argmax(1)) >= chance}
-
-    def _task_accuracy(self, z: np.ndarray, name: str) -> float:
-        rows = np.flatnonzero(self.codes[name] != MISSING)
-        labels = self.codes[name][rows]
-        scores = cross_validated(
-            z[rows],
-            labels,
-            len(self.task.utility_classes),
-            groups=self._groups[rows],
-            names=self.settings.task_classifiers,
-            count=_FOLDS,
-            settings=self.settings,
-        )
-        return strongest(labels, scores)[1] if scores else 0.0
+                suites[name] = AttackSuite(given=given, labels=labels, classes=len(classes), settings=self.settings)
+        return suites
 
     def real_pairs(self) -> RealPairs | None:
         """Return rows on which a TMR can be measured and not only estimated, if there are enough."""
@@ -219,8 +231,14 @@ class Validation:
     def has_topics(self, rank: int) -> bool:
         return crowding(self.x, rank) > self.settings.least_crowding_of_topics
 
-    def utility(self, funnel: FunnelBase, z: np.ndarray, *, across_methods: bool = False) -> tuple[str, float]:
-        """The name of the best measure that these rows allow, and its value.
+    def _task_accuracy(self, z: np.ndarray, name: str) -> float:
+        rows = np.flatnonzero(self.codes[name] != MISSING)
+        target = Target(self, name, Labels(self.task.utility_classes, self.codes[name]), rows)
+        scores = target.cross_validated(z[rows], self.settings.task_classifiers, settings=self.settings)
+        return strongest(target.truth, scores)[1] if scores else 0.0
+
+    def _utility(self, funnel: FunnelBase, z: np.ndarray, across_methods: bool) -> tuple[str, float]:
+        """Return the name of the best measure that these rows allow, and its value.
 
         `across_methods` asks for a measure that is fair between a fold and a linear map. Checkpoints are not chosen
         by it, because a saved recipe must go on choosing the checkpoint that it did.
@@ -234,23 +252,16 @@ class Validation:
         compare = comparison_for(funnel.config.blocks)
         if self.x.ndim > 2 or (across_methods and self.has_topics(funnel.prepared_shape[0])):
             return "neighbours kept", neighbours_kept(as_features(self.x), z, self.settings.neighbours, compare)
-        views = second_views(
-            self.x,
-            funnel,
-            mean_cosine=self.settings.close_pair_cosine,
-            cosine_deviation=self.settings.close_pair_deviation,
-            within_spread=across_methods,
-        )
+        cosine = self.settings.close_pair_cosine, self.settings.close_pair_deviation
+        views = second_views(self.x, funnel, cosine, within_spread=across_methods)
         return "close pairs kept", close_pairs_kept(z, release_array(funnel, views, seed=1), compare)
 
-    def _score(
-        self, z: _Released, readings: list[tuple[_Comparison, AttackResult]], *, across_methods: bool = False
-    ) -> Score:
-        excesses = [found.excess for _, found in readings] or [0.0]
-        released = blinded(z.validation, blocks=z.blinding.blocks)
-        measure, utility = self.utility(z.funnel, released, across_methods=across_methods)
+    def summary(self, z: Releases, results: Mapping[Target, AttackResult], across_methods: bool = False) -> Score:
+        """Return the score of these attacks, with the funnel's utility."""
+        excesses = [found.excess for found in results.values()] or [0.0]
+        measure, utility = self._utility(z.funnel, blinded(z.validation, blocks=z.blinding.blocks), across_methods)
         return Score(
-            leakage=_leaks(readings),
+            leakage=_leaks(results),
             excess=max(excesses),
             mean_excess=float(np.mean(excesses)),
             utility=utility,
@@ -258,166 +269,27 @@ class Validation:
         )
 
     def score(self, funnel: FunnelBase) -> Score:
-        """A quick score, good enough to compare the checkpoints of one run."""
-        z = self._release(funnel)
-        readings = []
-        for asked in self._comparisons(self._sensitive):
-            scores = cross_validated(
-                z.validation[asked.rows],
-                asked.truth,
-                len(asked.classes),
-                groups=asked.groups,
-                names=self.settings.checkpoint_attackers,
-                count=_FOLDS,
-                settings=self.settings,
-                blinding=z.blinding,
-            )
-            readings.append((asked, attack_result(asked.truth, scores | self._votes(z, asked), asked.groups)))
-        return self._score(z, readings)
+        """Score a funnel quickly, which is good enough to compare the checkpoints of one run."""
+        z, names, results = self.release(funnel), self.settings.checkpoint_attackers, {}
+        for target in self.targets(self.sensitive):
+            rows = z.validation[target.rows]
+            scores = target.cross_validated(rows, names, settings=self.settings, blinding=z.blinding)
+            results[target] = target.result(scores | target.votes(z))
+        return self.summary(z, results)
 
     def informed_score(self, funnel: FunnelBase) -> Score:
-        """By the attackers that hold the training rows, which are the ones that tell closed-form fits apart."""
-        z = self._release(funnel)
-        readings = []
-        for asked in self._comparisons(self._sensitive):
-            scores = self._with_training_rows(z, asked)
-            if scores:
-                readings.append((asked, attack_result(asked.truth, scores, asked.groups)))
-        return self._score(z, readings, across_methods=True)
-
-    def _quick_raw_reading(self, asked: _Comparison) -> AttackResult:
-        """What quick attackers that hold the training rows read before any funnel."""
-        key = ("quick", asked.name, asked.rows.tobytes())
-        if key not in self._raw_readings:
-            campaign = self._informed_campaigns[asked.name]
-            views = Views(campaign.given.known, as_features(self.x[asked.rows]))
-            self._raw_readings[key] = attack_result(asked.truth, campaign.scores(views, QUICK), asked.groups)
-        return self._raw_readings[key]
+        """Score a funnel by the attackers that hold the training rows, which are those that tell designs apart."""
+        z = self.release(funnel)
+        scores = {target: target.informed_scores(z) for target in self.targets(self.sensitive)}
+        return self.summary(
+            z, {target: target.result(own) for target, own in scores.items() if own}, across_methods=True
+        )
 
     def raw_leakage(self) -> dict[str, Leak]:
-        informed = [asked for asked in self._comparisons(self._sensitive) if asked.name in self._informed_campaigns]
-        return _leaks([(asked, self._quick_raw_reading(asked)) for asked in informed])
-
-    def _headline(self, z: _Released, asked: _Comparison, by_every_attacker: bool) -> Headline | None:
-        scores = cross_validated(
-            z.validation[asked.rows],
-            asked.truth,
-            len(asked.classes),
-            groups=asked.groups,
-            names=None if by_every_attacker else (*self.settings.checkpoint_attackers, "mlp"),
-            count=_FOLDS_FOR_A_LIMIT if by_every_attacker else _FOLDS,
-            raw=as_features(self.x[asked.rows]),
-            funnel_cells=cells_of(z.funnel, self.x[asked.rows]),
-            settings=AUDIT_SETTINGS,
-            blinding=z.blinding,
-        )
-        if asked.name in self.task.sensitive:
-            scores |= self._with_training_rows(z, asked)
-        if not scores:
-            return None
-        return summarise(asked.truth, scores, asked.classes, asked.groups, self._known_people(asked))
-
-    def _known_people(self, asked: _Comparison) -> np.ndarray:
-        """For each class of these rows, those whom the attackers learn from: here, and among the training rows."""
-        people = people_per_class(asked.truth, asked.groups, len(asked.classes))
-        if asked.name in self.task.sensitive:
-            people += np.bincount(self._trained(asked.name)[1], minlength=len(people)) * (people > 0)
-        return people
-
-    @cached_property
-    def _raw_readings(self) -> dict[tuple[str, str, bytes], AttackResult]:
-        """They are the same for every funnel of a search."""
-        return {}
-
-    def _raw_reading(self, asked: _Comparison) -> AttackResult:
-        key = ("thorough", asked.name, asked.rows.tobytes())
-        if key not in self._raw_readings:
-            scores = cross_validated(
-                as_features(self.x[asked.rows]),
-                asked.truth,
-                len(asked.classes),
-                groups=asked.groups,
-                names=SIDE,
-                count=_FOLDS,
-            )
-            people = self._known_people(asked)
-            self._raw_readings[key] = examined(asked.truth, scores, asked.classes, asked.groups, people)
-        return self._raw_readings[key]
-
-    def _linkage(self, name: str, training: np.ndarray, validation: np.ndarray, blinding: Blinding) -> Linkage | None:
-        trained = self.training_rows.labels[name].where(self.training_rows.known[name], MISSING).numpy()
-        rows = linkable_rows(self.codes[name], trained)
-        if not len(rows):
-            return None
-        people = groups_of(trained, len(trained))
-        return link(training, people, validation[rows], self.codes[name][rows], blinding=blinding)
-
-    def _doubts(self, z: _Released, known_rows: int) -> list[UnmetPrecondition]:
-        width = int(np.prod(z.validation.shape[1:]))
-        return list(about_power(known_rows, known_rows, width, "training or validation"))
-
-    def _attacked(self, z: _Released, asked: _Comparison, found: Headline) -> Attacked:
-        own_rows = len(asked.rows) * (_FOLDS_FOR_A_LIMIT - 1) // _FOLDS_FOR_A_LIMIT
-        in_scope = np.isin(self.source, self.source[asked.rows])
-        has_attributes = np.all([self.codes[name] != MISSING for name in self.task.sensitive], 0)
-        rare_rows = max(int((in_scope & has_attributes).sum()) - len(asked.rows), 0)
-        doubts = self._doubts(z, own_rows + len(z.training))
-        return Attacked(asked.name, found.replace(unlabelled_rows=rare_rows), self._raw_reading(asked), doubts)
-
-    def _linkage_check(self, z: _Released, name: str, found: Linkage | None, limit: float) -> Check:
-        if found is None:
-            return unmeasured(name, "give validation rows of a few hundred new people, with several rows each")
-        doubts = [*self._doubts(z, len(z.training)), *about_linkers(found), *about_raw_rows(self._raw_linkage)]
-        return judge_linked(name, found, allowed_score(limit, found.chance), doubts)
-
-    @cached_property
-    def _raw_linkage(self) -> Linkage | None:
-        raw = as_features(self.training_rows.x.numpy()), as_features(self.x)
-        return None if self.hidden_people is None else self._linkage(self.hidden_people, *raw, Blinding())
-
-    def _barely_hidden(self, headlines: list[tuple[_Comparison, Headline]], linkage: Linkage | None) -> list[str]:
-        """One finding for each attribute, from whichever source shows it."""
-        findings = {
-            asked.name: finding
-            for asked, found in headlines
-            if asked.name in self._informed_campaigns
-            for finding in barely_hidden(asked.name, found, self._quick_raw_reading(asked))
-        }
-        if linkage is None or self._raw_linkage is None:
-            return list(findings.values())
-        return [*findings.values(), *barely_hidden("people", linkage, self._raw_linkage, "link")]
+        return _leaks({target: target.quickly_raw for target in self.targets(self.sensitive) if target.quickly_raw})
 
     def membership(self, funnel: FunnelBase) -> Membership | None:
-        """Against training rows of the same sources, if these are held out of any: a source is easy to tell."""
+        """Tell these rows from training rows: of the same sources where possible, since a source is easy to tell."""
         is_alike = np.isin(self.training_rows.source.numpy(), self.source)
         members = self.training_rows.x.numpy()[is_alike if is_alike.any() else slice(None)]
         return infer_membership(funnel, members, self.x) if min(len(members), len(self.x)) >= LEAST_ROWS else None
-
-    def judge(self, funnel: FunnelBase, limit: float | None = None, earlier_rows: np.ndarray | None = None) -> Score:
-        """The finished funnel's score. With a limit, every attacker of the audit runs and the gate's rule decides.
-
-        `earlier_rows` are the fingerprints of the rows that trained the run from which this one started.
-        """
-        z = self._release(funnel)
-        labels = self._sensitive if limit is None else labels_under_a_limit(self._sensitive, self.numbers)
-        headlines = []
-        for asked in self._comparisons(labels, pooled_too=True):
-            headline = self._headline(z, asked, by_every_attacker=limit is not None)
-            if headline is not None:
-                headlines.append((asked, headline))
-        score = self._score(z, [(asked, found) for asked, found in headlines if asked.name in self.task.sensitive])
-        person = self.hidden_people
-        linkage = None if person is None else self._linkage(person, z.training, z.validation, z.blinding)
-        if linkage is not None:
-            score = score.replace(linkage={self.hidden_people: linkage}, excess=max(score.excess, linkage.excess))
-        score = score.replace(barely_hidden=self._barely_hidden(headlines, linkage))
-        if limit is None:
-            return score
-        attacked = [self._attacked(z, asked, found) for asked, found in headlines]
-        checks = list(attribute_checks(attacked, self._sensitive, limit))
-        if self.hidden_people is not None:
-            checks.append(self._linkage_check(z, self.hidden_people, linkage, limit))
-        if earlier_rows is not None:
-            doubts = list(about_training_rows(np.isin(row_fingerprints(self.x), earlier_rows).mean(), "validation"))
-            checks += [undecided("the limit", "was judged after --init-from", doubts)] if doubts else []
-        return score.replace(failed_checks=[str(check) for check in checks if check.outcome != "passed"])

@@ -66,7 +66,7 @@ def test_several_attributes_and_a_source_that_lacks_one(tmp_path):
 
 def test_close_pairs_kept_is_the_share_of_views_above_the_impostors():
     x = np.random.default_rng(0).standard_normal((1000, 96), np.float32)
-    views = second_views(x, Funnel(FunnelConfig(input_dim=96)), mean_cosine=0.6, cosine_deviation=0.15)
+    views = second_views(x, Funnel(FunnelConfig(input_dim=96)), (0.6, 0.15))
     # Impostors reach 3.09 / √96 = 0.31; views lie at 0.6, with a deviation of √(0.15² + 0.07²).
     assert close_pairs_kept(x, views) == pytest.approx(0.95, abs=0.015)
     assert close_pairs_kept(x, views[::-1].copy()) < 0.01
@@ -74,9 +74,7 @@ def test_close_pairs_kept_is_the_share_of_views_above_the_impostors():
 
 def test_views_within_the_spread_stay_narrow_where_the_rows_are():
     x = np.random.default_rng(0).standard_normal((4000, 3), np.float32) * np.float32([0.01, 1, 3])
-    views = second_views(
-        x, Funnel(FunnelConfig(input_dim=3)), mean_cosine=0.6, cosine_deviation=0.15, within_spread=True
-    )
+    views = second_views(x, Funnel(FunnelConfig(input_dim=3)), (0.6, 0.15), within_spread=True)
     # The cosines' mean square is 0.6² + 0.15² = 0.38, and along a wide direction the rest is noise of variance 1.
     assert views.std(0) == pytest.approx([0.01, 1, (0.38 * 9 + 0.62) ** 0.5], rel=0.05)
 
