@@ -6,7 +6,7 @@ import dvpf
 from dvpf.data import batches
 from dvpf.data.readers import read_table
 from dvpf.methods.variational import losses
-from dvpf.training.stepper import Stepper
+from dvpf.training.loop import Stepper
 from support import BRIEF, QUICK, TINY, people, record
 
 

@@ -26,8 +26,8 @@ from dvpf.training import run_folder
 from dvpf.training.gathering import Sources
 from dvpf.training.planning import make_plan
 from dvpf.training.request import Request
+from dvpf.training.run import check_trackers
 from dvpf.training.search import search
-from dvpf.training.trackers import check_trackers
 from dvpf.training.trainer import Trainer
 
 

@@ -10,22 +10,73 @@ from pathlib import Path
 from typing import Any
 
 from accelerate import Accelerator
+from accelerate.tracking import GeneralTracker, get_available_trackers
 
 from dvpf.data.atomic import atomic_path
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, listing
 from dvpf.inference.loading import load_funnel, load_network, quiet_transformers
 from dvpf.models.base import DvpfModel
 from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
 from dvpf.training.checkpoint import Progress, restore
 from dvpf.training.loop import Loop, LoopSettings, Trainable
-from dvpf.training.run_folder import CHECKPOINT, FITTED, RECIPE
+from dvpf.training.run_folder import CHECKPOINT, FITTED, LOSS_LOG, RECIPE
 from dvpf.training.selection import from_main_rank
-from dvpf.training.trackers import tracking
 from dvpf.training.training_data import TrainingData
 
 UNMEASURED_LEAK = "unmeasured_leak"  # in the notes: findings about a funnel that no labels can check
 _NOTES = "notes.json"
+
+
+def check_trackers(names: Sequence[str]) -> None:
+    installed = [str(tracker) for tracker in get_available_trackers()]
+    if unknown := [name for name in names if name not in installed]:
+        raise DvpfError(
+            f"--log-with {listing(unknown)}: no such tracker is installed. Installed are {listing(installed)}."
+        )
+
+
+@contextmanager
+def tracking(
+    accelerator: Accelerator, folder: Path, names: Sequence[str], settings: dict[str, object], updates_done: int
+) -> Iterator[None]:
+    """Send `accelerator.log` to the run's own log and to the named trackers."""
+    accelerator.trackers = []
+    if accelerator.is_main_process:
+        accelerator.project_configuration.logging_dir = str(folder / "logs")
+        accelerator.log_with = [JsonLinesTracker(folder, updates_done), *names]
+        accelerator.init_trackers("dvpf", {k: v for k, v in settings.items() if isinstance(v, int | float | str)})
+    try:
+        yield
+    finally:
+        for tracker in accelerator.trackers:
+            tracker.finish()
+
+
+class JsonLinesTracker(GeneralTracker):
+    name = "jsonl"
+    requires_logging_directory = False
+
+    def __init__(self, folder: Path, kept_updates: int) -> None:
+        """Open the log, cut back to `kept_updates` lines: a resumed run repeats the updates after its checkpoint."""
+        super().__init__()
+        self._file = (folder / LOSS_LOG).open("a+b")
+        self._file.seek(0)
+        self._file.truncate(sum(len(self._file.readline()) for _ in range(kept_updates)))
+
+    @property
+    def tracker(self) -> Any:
+        return self._file
+
+    def store_init_configuration(self, values: dict[str, int | float | str]) -> None:
+        """The run's recipe.yaml already holds these."""
+
+    def log(self, values: dict[str, float], step: int | None = None, **_: Any) -> None:
+        self._file.write(json.dumps({"update": step, **values}).encode() + b"\n")
+        self._file.flush()
+
+    def finish(self) -> None:
+        self._file.close()
 
 
 def _outline(network: DvpfModel) -> tuple[object, object]:

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 import dvpf
 from dvpf.methods.mixture.config import WidthSettings
 from dvpf.methods.mixture.projection import on_principal_axes
-from dvpf.methods.mixture.trade_off import remark_on
-from dvpf.methods.mixture.width import WidthRule, possible_widths
+from dvpf.methods.mixture.width import WidthRule, possible_widths, remark_on
 from dvpf.statistics.matching import all_pairs
 from dvpf.statistics.moments import Principal
 from dvpf.training.genuine_pairs import SimulatedPairs

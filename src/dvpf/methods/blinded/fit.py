@@ -16,9 +16,7 @@ from dvpf.methods.linear.projection import refuse_more_than_the_rank
 from dvpf.methods.mixture.cells import CellMoments, Partition
 from dvpf.methods.mixture.fold import fold, resized
 from dvpf.methods.mixture.projection import Projector, class_contrasts, on_principal_axes
-from dvpf.methods.mixture.trade_off import tabulate
-from dvpf.methods.mixture.width import measure_width
-from dvpf.methods.mixture.working_space import settle_working_space
+from dvpf.methods.mixture.width import measure_width, settle_working_space, tabulate
 from dvpf.models.blinded_funnel import BlindedFunnel
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say

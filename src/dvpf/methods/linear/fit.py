@@ -15,7 +15,7 @@ from dvpf.methods.variational.leakage import neighbour_votes
 from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.moments import ClassMoments
-from dvpf.training.initialisation import Initialisation
+from dvpf.training.planning import Initialisation
 from dvpf.training.run import Run
 from dvpf.training.training_data import TrainingData
 

@@ -6,7 +6,7 @@ from dvpf.methods.variational import losses
 from dvpf.methods.variational.forward_pass import ForwardPass
 from dvpf.methods.variational.model import VariationalModel
 from dvpf.models.parts import CLASSIFIER, DECODER
-from dvpf.training.stepper import Step
+from dvpf.training.loop import Step
 
 
 class Decoders(VariationalModel):

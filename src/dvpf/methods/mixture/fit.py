@@ -13,9 +13,7 @@ from dvpf.methods.linear.projection import check_width, project
 from dvpf.methods.mixture.config import MixtureConfig
 from dvpf.methods.mixture.fold import fold, fold_cells, resized
 from dvpf.methods.mixture.projection import Projector
-from dvpf.methods.mixture.trade_off import tabulate
-from dvpf.methods.mixture.width import measure_width
-from dvpf.methods.mixture.working_space import settle_working_space
+from dvpf.methods.mixture.width import measure_width, settle_working_space, tabulate
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
 from dvpf.training.run import Run

@@ -2,23 +2,84 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from dvpf.errors import warn
+from dvpf.errors import listing, warn
 from dvpf.methods.mixture.config import CellsConfig, WidthSettings
 from dvpf.methods.mixture.projection import Projector
 from dvpf.models.release import FunnelBase
-from dvpf.training.genuine_pairs import RealPairs, TmrEvaluator
+from dvpf.progress import status
+from dvpf.training.genuine_pairs import RealPairs, SimulatedPairs, TmrEvaluator
 from dvpf.training.run import Run
-from dvpf.training.scores import Score
+from dvpf.training.scores import Point, Score, TradeOff
 from dvpf.training.selection import Bracket, Selector, from_main_rank
+from dvpf.training.training_data import TrainingData
 
+_REMEDY = "Give rows with identities as --verification to measure it."
+Config = TypeVar("Config", bound=CellsConfig)
 TRIED_WIDTHS = "tried_widths"  # in the run's notes
 _LEAST_LOSS = 1e-3  # a smaller one is noise, and has no logarithm
 _LONGEST_STEP = 2.0  # times the width
+_USUAL_STEP = 1.25  # between two widths of the table
+_MOST_FURTHER_WIDTHS = 3
+_LEAST_STEP = 1.08  # closer widths differ by less than the validation rows can show
+
+
+def _narrowed(config: CellsConfig, data: TrainingData) -> TrainingData:
+    """Return the data without its narrowest directions, so that each cell has enough rows for those that are left."""
+    sizes = config.sizes
+    if sizes.working_ranks is None:
+        return data
+    supported = data.independent_rows / (sizes.rows_per_cell_and_dimension * sizes.cells_to_fill)
+    rank = int(np.clip(supported, *sizes.working_ranks))
+    if config.latent_dim is not None and config.latent_dim >= rank:
+        rank = math.ceil(config.latent_dim / config.width.roomy_share)
+    return replace(data, working_rank=rank)
+
+
+def _evaluator(config: CellsConfig, data: TrainingData, checks_for_topics: bool) -> TmrEvaluator | None:
+    """Return an evaluator on real pairs, or else on simulated ones, unless the rows do not seem to be of people."""
+    validation, width = data.validation, config.width
+    if validation is None:
+        warn(f"Verification was not measured, since there are too few rows to hold any out. {_REMEDY}")
+        return None
+    if (pairs := validation.real_pairs()) is not None:
+        return validation.evaluator or TmrEvaluator.measured(pairs)
+    cause = "Verification was not measured, since the held-out rows have too few pairs of one person"
+    if validation.identities is None:
+        cause = "Verification was not measured, since the rows have no identities"
+    rank = data.all_directions.basis.shape[1]
+    mean_cosine = float(np.interp(rank, width.ranks, width.sighting_cosines))
+    if data.strata >= config.sizes.many_strata:
+        mean_cosine -= width.cosine_lost_to_many_strata
+    cosine, others = (mean_cosine, width.sighting_deviation), validation.training_rows.x.numpy()
+    simulated = SimulatedPairs.of(validation.x, others, width.sightings, cosine, width.tail_deviations)
+    estimate = TmrEvaluator.estimated(simulated, data.principal)
+    if (checks_for_topics and validation.has_topics(rank)) or estimate.raw_tmr < width.least_raw_tmr:
+        warn(f"{cause}. They are too unlike a face model's for an estimate. {_REMEDY}")
+        return None
+    warn(f"{cause}. The TMR is an estimate from made-up second sightings, and can be several points off. {_REMEDY}")
+    return estimate
+
+
+def settle_working_space(
+    config: Config, data: TrainingData, *, is_new: bool, checks_for_topics: bool
+) -> tuple[Config, TrainingData]:
+    """Narrow the data and give it a TMR to measure. A new funnel whose rows do not verify gets a share of the rank."""
+    data = _narrowed(config, data)
+    if not config.measures_width:
+        return config, data
+    evaluator = _evaluator(config, data, checks_for_topics)
+    if evaluator is not None:
+        data = data.verified_by(evaluator)
+    if is_new and (evaluator is None or evaluator.raw_tmr < config.width.least_raw_tmr):
+        config = config.at_a_share()
+        data = _narrowed(config, data)
+    return config, data
 
 
 def possible_widths(rank: int, blocks: int, contrasts: int, settings: WidthSettings) -> range:
@@ -126,3 +187,72 @@ def measure_width(config: CellsConfig, designs: Sequence[FunnelBase], projector:
         is_roomy=width <= nearest(settings.roomy_share * data.rank, widths),
         allows=lambda funnel: from_main_rank(evaluator.raw_tmr - evaluator.tmr_of(funnel) <= allowed),
     )
+
+
+def _neighbours(chosen: int, tried: list[int], widths: range) -> set[int]:
+    """Return a wider and a narrower width. Those that were fitted already cost nothing, so they serve if they can."""
+    wider = min((w for w in tried if w >= chosen * _LEAST_STEP), default=nearest(chosen * _USUAL_STEP, widths))
+    narrower = max((w for w in tried if w <= chosen / _LEAST_STEP), default=nearest(chosen / _USUAL_STEP, widths))
+    return {wider, narrower}
+
+
+def hides(point: Point, raw: Point, settings: WidthSettings) -> bool:
+    """Whether every attribute that can be read from the raw rows has lost enough of its lead over chance."""
+    for name, before in raw.leakage.items():
+        lead = before.strongest - before.chance
+        if name not in point.leakage or lead <= settings.least_lead:
+            continue
+        if point.leakage[name].strongest - before.chance > (1 - settings.enough_hidden) * lead:
+            return False
+    return True
+
+
+def remark_on(trade_off: TradeOff, settings: WidthSettings) -> str | None:
+    """Return a sentence if no width both keeps verification and hides."""
+    raw = trade_off.raw
+    if raw.utility is None:
+        return None
+    floor = raw.utility - settings.usual_loss - settings.tolerance
+    useful = [point for point in trade_off.funnels if (point.utility or 0) >= floor]
+    if any(hides(point, raw, settings) for point in useful):
+        return None
+    (chosen,) = (point for point in trade_off.funnels if point.width == trade_off.chosen_width)
+    aim = f"keeps TMR within {100 * settings.usual_loss:g} points of the raw rows'"
+    cost = f"The chosen width gives up {100 * max(raw.utility - (chosen.utility or 0), 0):.1f} points"
+    if not chosen.leakage:
+        return f"No width that was tried {aim}. {cost}."
+    readings = [f"{name} at {leak.strongest:.1%}" for name, leak in chosen.leakage.items()]
+    return (
+        f"No width that was tried gives both: none {aim} and also hides most of {listing(raw.leakage)}. "
+        f"{cost}, and attackers still read {', '.join(readings)}."
+    )
+
+
+def tabulate(
+    config: CellsConfig, funnel: FunnelBase, project: Callable[[FunnelBase, int], FunnelBase], run: Run
+) -> None:
+    """Note the trade-off for run.json. `project` must be what made the funnel, or --latent-dim would give another."""
+    data, validation, chosen = run.data, run.data.validation, funnel.config.latent_dim
+    if not config.width.table or run.is_trial or validation is None:
+        return
+    widths = possible_widths(data.rank, funnel.config.blocks, data.contrasts, config.width)
+    selector = Selector[int](
+        lambda width: validation.informed_score(funnel if width == chosen else project(funnel, width))
+    )
+
+    def point(width: int) -> Point:
+        return Point(width=width, utility=selector.score(width).utility, leakage=selector.score(width).leakage)
+
+    with status("Measuring the trade-off"):
+        shown = {chosen} | _neighbours(chosen, run.notes.get(TRIED_WIDTHS, []), widths)
+        points = [point(width) for width in sorted(shown, reverse=True)]
+        raw_tmr = None if validation.evaluator is None else validation.evaluator.raw_tmr
+        raw = from_main_rank(Point(width=data.table.shape[0], utility=raw_tmr, leakage=validation.raw_leakage()))
+        for _ in range(_MOST_FURTHER_WIDTHS):  # so that the table shows what hiding would cost
+            width = nearest(points[-1].width / _USUAL_STEP, widths)
+            if width >= points[-1].width or hides(points[-1], raw, config.width):
+                break
+            points.append(point(width))
+    measure = selector.score(chosen).utility_measure
+    trade_off = TradeOff(utility_measure=measure, raw=raw, funnels=points, chosen_width=chosen)
+    run.notes["trade_off"] = trade_off.replace(remark=remark_on(trade_off, config.width)).to_json()

@@ -5,8 +5,8 @@ from torch import Tensor
 from dvpf.methods.variational import losses
 from dvpf.methods.variational.forward_pass import ForwardPass
 from dvpf.methods.variational.vib import VIB
-from dvpf.models.parts import CLASSIFIER, DECODER, ENCODER
-from dvpf.training.stepper import Step
+from dvpf.models import parts
+from dvpf.training.loop import Step
 
 
 class CLUB(VIB):
@@ -18,7 +18,10 @@ class CLUB(VIB):
     opposes_classifier = True
 
     def algorithm(self) -> list[Step]:
-        return [Step("funnel", (ENCODER, DECODER, CLASSIFIER), self.funnel_loss), *super().algorithm()[1:]]
+        return [
+            Step("funnel", (parts.ENCODER, parts.DECODER, parts.CLASSIFIER), self.funnel_loss),
+            *super().algorithm()[1:],
+        ]
 
     def funnel_loss(self, it: ForwardPass) -> Tensor:
         """Step 1: φ and θ minimise VIB's loss plus α·leakage, and ξ minimises its cross-entropy."""

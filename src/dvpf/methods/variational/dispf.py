@@ -10,16 +10,8 @@ from torch.nn import functional as F
 from dvpf.methods.variational import losses
 from dvpf.methods.variational.forward_pass import ForwardPass, straight_through
 from dvpf.methods.variational.model import VariationalModel
-from dvpf.models.parts import (
-    CLASSIFIER,
-    DECODER,
-    ENCODER,
-    LABEL_DISCRIMINATOR,
-    LATENT_DISCRIMINATOR,
-    OUTPUT_DISCRIMINATOR,
-    PRIOR,
-)
-from dvpf.training.stepper import Step
+from dvpf.models import parts
+from dvpf.training.loop import Step
 
 
 class DisPF(VariationalModel):
@@ -30,12 +22,12 @@ class DisPF(VariationalModel):
 
     def algorithm(self) -> list[Step]:
         return [
-            Step("funnel", (ENCODER, DECODER, CLASSIFIER), self.funnel_loss),
-            Step("latent_discriminator", (LATENT_DISCRIMINATOR,), self.latent_discriminator_loss),
-            Step("latent_adversary", (ENCODER, PRIOR), self.latent_adversary_loss),
-            Step("output_discriminator", (OUTPUT_DISCRIMINATOR,), self.output_discriminator_loss),
-            Step("output_adversary", (PRIOR, DECODER, CLASSIFIER), self.output_adversary_loss),
-            Step("label_discriminator", (LABEL_DISCRIMINATOR,), self.label_discriminator_loss),
+            Step("funnel", (parts.ENCODER, parts.DECODER, parts.CLASSIFIER), self.funnel_loss),
+            Step("latent_discriminator", (parts.LATENT_DISCRIMINATOR,), self.latent_discriminator_loss),
+            Step("latent_adversary", (parts.ENCODER, parts.PRIOR), self.latent_adversary_loss),
+            Step("output_discriminator", (parts.OUTPUT_DISCRIMINATOR,), self.output_discriminator_loss),
+            Step("output_adversary", (parts.PRIOR, parts.DECODER, parts.CLASSIFIER), self.output_adversary_loss),
+            Step("label_discriminator", (parts.LABEL_DISCRIMINATOR,), self.label_discriminator_loss),
         ]
 
     def funnel_loss(self, it: ForwardPass) -> Tensor:

@@ -9,16 +9,8 @@ from torch import Tensor
 from dvpf.methods.variational import losses
 from dvpf.methods.variational.forward_pass import ForwardPass, as_data
 from dvpf.methods.variational.model import VariationalModel
-from dvpf.models.parts import (
-    DECODER,
-    ENCODER,
-    GENERATOR,
-    LABEL_DISCRIMINATOR,
-    LATENT_DISCRIMINATOR,
-    OUTPUT_DISCRIMINATOR,
-    PRIOR,
-)
-from dvpf.training.stepper import Step
+from dvpf.models import parts
+from dvpf.training.loop import Step
 
 
 class GenPF(VariationalModel):
@@ -29,16 +21,16 @@ class GenPF(VariationalModel):
     @property
     def _utility_discriminator(self) -> str:
         """The network that judges θ. ω judges X, so a θ that classifies U needs a discriminator of labels."""
-        return OUTPUT_DISCRIMINATOR if self.task.utility is None else LABEL_DISCRIMINATOR
+        return parts.OUTPUT_DISCRIMINATOR if self.task.utility is None else parts.LABEL_DISCRIMINATOR
 
     def algorithm(self) -> list[Step]:
         return [
-            Step("funnel", (ENCODER, DECODER, GENERATOR), self.funnel_loss),
-            Step("latent_discriminator", (LATENT_DISCRIMINATOR,), self.latent_discriminator_loss),
-            Step("latent_adversary", (ENCODER, PRIOR), self.latent_adversary_loss),
+            Step("funnel", (parts.ENCODER, parts.DECODER, parts.GENERATOR), self.funnel_loss),
+            Step("latent_discriminator", (parts.LATENT_DISCRIMINATOR,), self.latent_discriminator_loss),
+            Step("latent_adversary", (parts.ENCODER, parts.PRIOR), self.latent_adversary_loss),
             Step("output_discriminator", (self._utility_discriminator,), self.output_discriminator_loss),
-            Step("output_adversary", (PRIOR, DECODER, GENERATOR), self.output_adversary_loss),
-            Step("generator_discriminator", (OUTPUT_DISCRIMINATOR,), self.generator_discriminator_loss),
+            Step("output_adversary", (parts.PRIOR, parts.DECODER, parts.GENERATOR), self.output_adversary_loss),
+            Step("generator_discriminator", (parts.OUTPUT_DISCRIMINATOR,), self.generator_discriminator_loss),
         ]
 
     def funnel_loss(self, it: ForwardPass) -> Tensor:

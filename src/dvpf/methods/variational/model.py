@@ -13,7 +13,7 @@ from dvpf.methods.variational.leakage import LEAKAGE_LOSSES
 from dvpf.models import decoders, discriminators, parts
 from dvpf.models.prior import PriorGenerator
 from dvpf.models.release import FunnelBase
-from dvpf.training.stepper import Step
+from dvpf.training.loop import Step
 from dvpf.training.validation import Task
 
 if TYPE_CHECKING:

@@ -6,12 +6,9 @@ from torch.nn import functional as F
 
 from dvpf.methods.variational.forward_pass import ForwardPass
 from dvpf.methods.variational.model import VariationalModel
+from dvpf.models import parts
 from dvpf.models.divergences import gaussian_kl
-from dvpf.models.parts import (
-    DECODER,
-    ENCODER,
-)
-from dvpf.training.stepper import Step
+from dvpf.training.loop import Step
 
 
 class Unlink(VariationalModel):
@@ -27,7 +24,7 @@ class Unlink(VariationalModel):
     hides_people = True
 
     def algorithm(self) -> list[Step]:
-        return [Step("funnel", (ENCODER, DECODER), self.funnel_loss)]
+        return [Step("funnel", (parts.ENCODER, parts.DECODER), self.funnel_loss)]
 
     def funnel_loss(self, it: ForwardPass) -> Tensor:
         """The cross-entropy of U, plus α times the KL from Z to a unit Gaussian at its class's centre."""

@@ -7,13 +7,8 @@ from torch import Tensor
 from dvpf.methods.variational import losses
 from dvpf.methods.variational.forward_pass import ForwardPass
 from dvpf.methods.variational.model import VariationalModel
-from dvpf.models.parts import (
-    DECODER,
-    ENCODER,
-    LATENT_DISCRIMINATOR,
-    OUTPUT_DISCRIMINATOR,
-)
-from dvpf.training.stepper import Step
+from dvpf.models import parts
+from dvpf.training.loop import Step
 
 
 class VIB(VariationalModel):
@@ -26,11 +21,11 @@ class VIB(VariationalModel):
 
     def algorithm(self) -> list[Step]:
         return [
-            Step("funnel", (ENCODER, DECODER), self.funnel_loss),
-            Step("latent_discriminator", (LATENT_DISCRIMINATOR,), self.latent_discriminator_loss),
-            Step("latent_adversary", (ENCODER,), self.latent_adversary_loss),
-            Step("output_discriminator", (OUTPUT_DISCRIMINATOR,), self.output_discriminator_loss),
-            Step("output_adversary", (DECODER,), self.output_adversary_loss),
+            Step("funnel", (parts.ENCODER, parts.DECODER), self.funnel_loss),
+            Step("latent_discriminator", (parts.LATENT_DISCRIMINATOR,), self.latent_discriminator_loss),
+            Step("latent_adversary", (parts.ENCODER,), self.latent_adversary_loss),
+            Step("output_discriminator", (parts.OUTPUT_DISCRIMINATOR,), self.output_discriminator_loss),
+            Step("output_adversary", (parts.DECODER,), self.output_adversary_loss),
         ]
 
     def funnel_loss(self, it: ForwardPass) -> Tensor:
