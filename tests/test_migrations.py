@@ -12,7 +12,7 @@ from transformers import AutoModel
 
 import dvpf
 from dvpf.audit.results import read_audit
-from dvpf.methods import load_config
+from dvpf.methods import choose
 from dvpf.training.request import Request
 from support import ROOT, SHORT_FIT, faces, people, record
 
@@ -31,7 +31,7 @@ BEGUN_WITH = {
 
 
 def settings_of(recipe, kind="vectors", **request):
-    return json.loads(json.dumps(asdict(load_config(Request(recipe=recipe, **request), kind))))
+    return json.loads(json.dumps(asdict(choose(Request(recipe=recipe, **request), kind).config)))
 
 
 def assert_agrees(settings, stored):
@@ -90,6 +90,16 @@ def test_a_recipe_that_was_written_for_a_share_of_the_rank_trains_as_it_did(reci
     for name in ("latent_share", "sizes", "partitions", "projection", "width"):
         assert loaded[name] == saved[name]
     assert settings_of({"extends": "default", "format_version": 2}, blind=True)["latent_share"] is None
+
+
+def test_an_earlier_recipe_that_starts_a_mixture_on_another_base_has_the_values_of_its_release():
+    settings = settings_of({"extends": "linear", "start": "mixture", "weights": {"leakage": {}}})
+    assert (settings["refinement_updates"], settings["projection"]["whitening"]) == (0, 0)
+
+
+def test_a_papers_name_on_a_projection_still_resumes_once_its_recipe_is_saved_anew():
+    begun = {"format_version": 4, "start": "mixture", "model": "dispf"}
+    assert settings_of("default", flags={"model": "dispf"}, begun_with=begun)["start"] == "mixture"
 
 
 def test_a_recipe_of_a_later_format_is_refused():

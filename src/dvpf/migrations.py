@@ -1,7 +1,8 @@
 """Every format that `dvpf` stores: today's version, and how an earlier record is brought up to it as it is read.
 
-No other module knows an earlier format. `models/` and `dvpf_gallery` keep their own checks, since they run without
-`dvpf`. Each format has its fixtures in `tests/fixtures/`.
+The rest of the code knows only today's formats, though it may find an optional field absent.
+`models/` and `dvpf_gallery` keep their own checks, since they run without `dvpf`.
+Each format has its fixtures in `tests/fixtures/`.
 """
 
 from collections.abc import Mapping
@@ -68,6 +69,7 @@ _SHARED_DEFAULTS: Record = {
     },
     "width": {"usual_estimated_loss": 0.03, "roomy_share": 0.65, "fallback_share": 0.44, "table": False},
 }
+_OF_THE_MIXTURE = ("refinement_updates", "sizes", "partitions", "projection", "width")
 _PAPERS_FUNNELS = ("dispf", "genpf")
 
 
@@ -102,24 +104,30 @@ def upgrade_recipe(stored: Record, blind: bool) -> Record:
         raise ValueError(f"it has format {version}, so it needs a newer dvpf")
     if version < 4 and recipe.get("extends") is None:
         return _with_fallback(_with_shared_defaults(recipe), "model", "dispf", {"model": None})
+    if (
+        version < 4
+        and recipe["extends"] in ("linear", "paper", "redraw")
+        and recipe.get("start") in ("mixture", "blinded")
+    ):
+        filled = _with_shared_defaults(recipe)  # its base had none of the mixture funnel's values
+        return recipe | {name: filled[name] for name in _OF_THE_MIXTURE}
     if version < 3 and recipe["extends"] == "default" and not blind:
         return _on_default_of_format_2(recipe)
     return recipe
 
 
-def recipe_as_begun(recipe: Record, flags: Record, begun: Record) -> tuple[Record, Record]:
-    """Return the recipe and flags that mean today what these meant when a run saved `begun` as its recipe.yaml."""
-    version = begun.get("format_version", RECIPE_FORMAT)
-    extends_default = recipe.get("extends") == "default"
-    if version == 1 and extends_default:
-        recipe = recipe | {"extends": "linear"}
-    elif version == 2 and extends_default:
+def recipe_as_begun(recipe: Record, model_flag: str | None, begun: Record) -> Record:
+    """Return the recipe that means today what this one meant when a run saved `begun` as its recipe.yaml."""
+    if recipe.get("extends") != "default":
+        return recipe
+    if begun.get("format_version") == 1:
+        return recipe | {"extends": "linear"}
+    if begun.get("format_version") == 2:
         recipe = _on_default_of_format_2(recipe)
-    # --model dispf and genpf named only the networks behind a projection. Today a recipe has to ask for that.
-    if version < 4 and begun.get("start") in ("mixture", "projection") and begun.get("model") in _PAPERS_FUNNELS:
-        recipe = {"start": begun["start"]} | recipe | {"model": flags.get("model", begun["model"])}
-        flags = {name: value for name, value in flags.items() if name != "model"}
-    return recipe, flags
+    # The papers' names once stood only for the networks behind a projection. Today a recipe has to ask for that.
+    if begun.get("start") in ("mixture", "projection") and (model_flag or recipe.get("model")) in _PAPERS_FUNNELS:
+        return {"start": begun["start"]} | recipe
+    return recipe
 
 
 def upgrade_run_settings(stored: Record, today: Record) -> Record:

@@ -2,7 +2,7 @@
 
 import os
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     import torch
@@ -17,10 +17,19 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # 2**16 cycles
 # How long ranks wait for each other. The first alone validates, writes and pushes, and NCCL allows only ten minutes.
 RANK_TIMEOUT = timedelta(days=1)
 
+Value = TypeVar("Value")
+
 
 def is_main_rank() -> bool:
     """Whether this process is the one that prints and writes. It does not start Accelerate to find out."""
     return os.environ.get("RANK", "0") == "0"
+
+
+def from_main_rank(value: Value) -> Value:
+    """Return the main rank's value. Rounding may differ between machines, and ranks must agree on every choice."""
+    from accelerate.utils import broadcast_object_list
+
+    return broadcast_object_list([value])[0]
 
 
 def process_state() -> Any:

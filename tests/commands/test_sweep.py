@@ -3,6 +3,7 @@ import pytest
 
 import dvpf
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
+from dvpf.migrations import upgrade_sweep
 from dvpf.report.sweep_results import pareto_front, write_results
 from support import TINY, people
 
@@ -34,7 +35,8 @@ def test_a_sweeps_table_marks_only_the_runs_that_none_beats(tmp_path):
     common |= {"chance": 0.5, "entropy": 1, "information": 0, "utility_measure": "TMR"}
     points = {"private": (0.6, 0.8), "beaten": (0.7, 0.7), "useful": (0.8, 0.9)}
     cells = [{**common, "run": run, "strongest": leak, "utility": use} for run, (leak, use) in points.items()]
-    write_results(tmp_path, cells, {"s": {**cells[0], "strongest": 0.95}})
+    old = upgrade_sweep({"cells": dict(enumerate(cells)), "raw": {"s": {**cells[0], "strongest": 0.95}}})
+    write_results(tmp_path, list(old["cells"].values()), old["raw"])
     assert pd.read_csv(tmp_path / "results.csv").pareto.tolist() == [True, False, True]
 
 

@@ -4,7 +4,7 @@ from package_copy import copy_of_the_package
 from support import ROOT, python
 
 NEW_FUNNEL = """
-from .vector_funnel import VectorConfig, VectorFunnel
+from .funnel import VectorConfig, VectorFunnel
 
 
 class SquashedConfig(VectorConfig):
@@ -54,6 +54,7 @@ with attacking_briefly():
     funnel = dvpf.train(people(), "task", recipe="narrowest", output_dir="run")
     assert torch.equal(funnel.linear.weight, torch.eye(12)[-3:]) and funnel.config.provenance["model"] == "narrowest"
     assert dvpf.train(people(), "group", recipe="run/recipe.yaml").config.provenance["model"] == "narrowest"
+    assert dvpf.train(people(), "task", init_from="run").config.provenance["model"] == "narrowest"
     assert dvpf.train(people(), "group", recipe=SHORT_FIT).config.provenance["model"] == "mixture"
 """
 USE_IT = """

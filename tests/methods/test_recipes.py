@@ -4,9 +4,10 @@ import dataclasses
 import warnings
 
 import pytest
+import yaml
 
 import dvpf
-from dvpf.methods import load_config
+from dvpf.methods import choose
 from dvpf.methods.blinded.config import BlindedConfig
 from dvpf.methods.linear.config import LinearConfig
 from dvpf.methods.mixture.config import MixtureConfig
@@ -23,7 +24,7 @@ SHORT = {
 
 
 def load(recipe):
-    return load_config(Request(recipe=recipe))
+    return choose(Request(recipe=recipe)).config
 
 
 @pytest.mark.parametrize(
@@ -45,11 +46,17 @@ def test_a_setting_changes_the_funnel_and_the_saved_recipe_repeats_it(tmp_path, 
 
 def test_the_defaults_that_a_config_states_are_the_ones_that_run():
     assert load("default") == MixtureConfig() and load("linear") == LinearConfig()
-    assert load_config(Request(blind=True)) == BlindedConfig()
+    assert choose(Request(blind=True)).config == BlindedConfig()
 
 
 def test_a_method_ignores_the_settings_of_others():
     assert load({"extends": "linear", "cells": 3, "projection": {"damping": 0.1}}) == LinearConfig()
+
+
+def test_a_stated_setting_holds_when_the_width_falls_back_on_a_share():
+    choice = choose(Request(recipe={"extends": "default", "projection": {"whitening": 0.25}}))
+    projection = choice.config.at_a_share(choice.stated).projection
+    assert (projection.whitening, projection.moment_steps) == (0.25, 400)
 
 
 def test_naming_one_setting_of_a_group_keeps_the_others():
@@ -59,7 +66,7 @@ def test_naming_one_setting_of_a_group_keeps_the_others():
 
 def test_repeating_any_value_of_the_default_changes_nothing():
     default = load("default")
-    stated = dataclasses.asdict(default)
+    stated = yaml.safe_load(default.to_yaml())
     repeats = [{name: value} for name, value in stated.items()]
     repeats += [{"weights": {name: value}} for name, value in stated["weights"].items()]
     with warnings.catch_warnings(action="error"):
@@ -81,6 +88,10 @@ def test_a_change_that_only_gradient_steps_use_says_that_it_switches_the_method(
         ({"extends": "default", "fold": {"softnes": [1, 2]}}, "did you mean 'softness'"),
         ({"extends": "default", "projection": {"mixture_steps": 0}}, "mixture_steps must be greater than 0"),
         ({"extends": "default", "fold": 3}, "fold must be"),
+        ({"extends": "default", "weights": None}, "weights must be"),
+        ({"extends": "default", "blinding": {"blokcs": 4}}, "did you mean 'blocks'"),
+        ({"extends": "blinded", "batch_size": -5}, "batch_size must be"),
+        ({"extends": "default", "refinement": {"weights": {"leakage": {"hsci": 1}}}}, "leakage losses must be among"),
     ],
 )
 def test_settings_that_do_not_fit_are_refused_before_anything_is_written(tmp_path, recipe, message):

@@ -6,7 +6,7 @@ import yaml
 
 import dvpf
 from dvpf.attacks.results import AttackResult
-from dvpf.methods import load_config
+from dvpf.methods import choose
 from dvpf.methods.variational.config import VariationalConfig
 from dvpf.methods.variational.dispf import DisPF
 from dvpf.training.hiding import barely_hidden
@@ -112,7 +112,7 @@ def test_a_papers_name_trains_the_papers_model_which_only_prints_its_figure(cli,
     ],
 )
 def test_a_recipe_that_names_a_papers_model_gets_it_unless_it_says_otherwise(source, start):
-    assert load_config(Request(recipe=source)).start == start
+    assert choose(Request(recipe=source)).config.start == start
 
 
 def test_a_papers_name_is_refused_on_one_of_our_projections(matching_run):

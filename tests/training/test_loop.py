@@ -44,9 +44,9 @@ def test_a_changing_loss_scale_leaves_the_weights_as_they_were(monkeypatch):
         torch.amp.GradScaler("cpu", 1.0, growth_interval=3),
     )
 
-    def with_scaler(self, accelerator, *arguments):
+    def with_scaler(self, model, settings, accelerator):
         accelerator.scaler = scaler
-        real(self, accelerator, *arguments)
+        real(self, model, settings, accelerator)
 
     monkeypatch.setattr(Stepper, "__init__", with_scaler)
     scaled = dvpf.train(people(), "group", recipe=TINY)

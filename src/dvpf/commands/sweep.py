@@ -27,7 +27,7 @@ from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
 from dvpf.inference.loading import load_funnel, load_network
-from dvpf.methods import load_config
+from dvpf.methods import choose
 from dvpf.methods.mixture.config import MixtureConfig
 from dvpf.migrations import SWEEP_FORMAT, upgrade_sweep
 from dvpf.models.parts import DECODER
@@ -187,7 +187,7 @@ def sweep(
     tables = read_tables(data, column, labels, sensitive[0])
     kind: InputKind = "vectors" if tables[0].images is None else "images"
     # Before any run, so that a bad cell fails at once.
-    configs = {cell: load_config(Request(recipe=recipe, flags=cell.flags, utility=utility), kind) for cell in grid}
+    configs = {cell: choose(Request(recipe=recipe, flags=cell.flags, utility=utility), kind).config for cell in grid}
     tables = [replace(table, image_size=configs[grid[0]].image_size).decoded() for table in tables]
     audited = [
         replace(read_table(part, column=column), image_size=tables[0].image_size)

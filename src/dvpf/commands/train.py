@@ -54,18 +54,8 @@ def _flags(blocks: int | None, **settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _publisher(request: Request, repository: str | None, push_checkpoint: bool, is_main: bool) -> TrainingPublisher:
-    if push_checkpoint and not repository:
-        raise DvpfError("--push-checkpoint needs a repository. Name one with --push-to-hub.")
-    if push_checkpoint and request.is_search:
-        raise DvpfError(
-            "A search is many runs, with no single checkpoint. Drop --push-checkpoint, or the search's limit."
-        )
-    return TrainingPublisher(repository if is_main else None, push_checkpoint)
-
-
 def _train(
-    request: Request, sources: Sources, trainer: Trainer, publisher: TrainingPublisher, folder: Path, resume: bool
+    request: Request, sources: Sources, trainer: Trainer, publisher: TrainingPublisher, folder: Path
 ) -> FunnelBase:
     """Resolve the method, plan its fit, carry that out in `folder`, and return the saved funnel."""
     if not sources.labelled:
@@ -84,9 +74,6 @@ def _train(
             lambda: scratch.enter_context(scratch_in(folder, folder)),
         )
         say(plan.method_sentence())
-        if resume:
-            publisher.fetch(folder)
-            trainer.accelerator.wait_for_everyone()
         with publisher.training(folder):
             if request.is_search:
                 search(trainer, plan, folder)
@@ -210,12 +197,20 @@ def train(
         blind=blind,
         license=license,
     )
-    if resume and output_dir:
-        request = request.resuming(Path(output_dir).expanduser())
+    if push_checkpoint and not push_to_hub:
+        raise DvpfError("--push-checkpoint needs a repository. Name one with --push-to-hub.")
     accelerator = _accelerator(mixed_precision, gradient_accumulation)
-    publisher = _publisher(request, push_to_hub, push_checkpoint, accelerator.is_main_process)
+    publisher = TrainingPublisher(push_to_hub if accelerator.is_main_process else None, push_checkpoint)
     trainer = Trainer(accelerator=accelerator, log_with=as_names(log_with), write_card=model_card)
     with run_folder.opened(output_dir, resume, accelerator) as folder:
+        if resume:
+            publisher.fetch(folder)
+            accelerator.wait_for_everyone()
+            request = request.resuming(folder)
+        if push_checkpoint and request.is_search:
+            raise DvpfError(
+                "A search is many runs, with no single checkpoint. Drop --push-checkpoint, or the search's limit."
+            )
         label_name = (request.sensitive or [utility or "label"])[0]
         sources = Sources(
             labelled=read_tables(data, column, labels, label_name),
@@ -223,7 +218,7 @@ def train(
             unlabelled=read_tables(unlabelled, column),
             verification=read_tables(verification, column),
         )
-        funnel = _train(request, sources, trainer, publisher, folder, resume)
+        funnel = _train(request, sources, trainer, publisher, folder)
         if output_dir is None:
             run_folder.keep_training_rows(funnel, folder)
         return funnel

@@ -1,9 +1,10 @@
 """The methods, one folder each, and how a request resolves to one of them."""
 
 from dataclasses import asdict, replace
+from functools import cache
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from dvpf import migrations
 from dvpf.errors import DvpfError, explain, listing, warn
@@ -12,17 +13,8 @@ from dvpf.methods import blinded, linear, mixture, variational
 from dvpf.methods.variational.config import MODELS
 from dvpf.models.release import FunnelBase
 from dvpf.training.config import FitConfig
-from dvpf.training.planning import Choice, Method
-from dvpf.training.recipes import (
-    InputKind,
-    Settings,
-    Situation,
-    differences,
-    merged,
-    read_recipe,
-    settings_in,
-    without_unused,
-)
+from dvpf.training.planning import Choice, Config, Method
+from dvpf.training.recipes import InputKind, Settings, Situation, merged, read_recipe, settings_in, without_unused
 from dvpf.training.request import Request
 
 METHODS: list[Method[Any]] = [mixture.METHOD, blinded.METHOD, linear.METHOD, variational.METHOD]
@@ -36,6 +28,7 @@ _PROJECTIONS = ("mixture", "blinded", "projection")  # as `method_of` names them
 _OF_A_TRAINED_ENCODER = ("select", "encoder_hidden", "encoder_learning_rate", "warmup_share", "leakage", "close_pairs")
 
 
+@cache
 def known_settings() -> Settings:
     """Return the settings of all methods together. A recipe may state any, and a method ignores those of others."""
     return merged({"format_version": None}, *(asdict(method.config_class()) for method in METHODS))
@@ -46,12 +39,18 @@ def setting_names(settings: Settings) -> list[str]:
     return [*settings, *(name for group in groups for name in setting_names(group))]
 
 
+def _config_of(method: Method[Config], settings: Settings) -> Config:
+    config_class = method.config_class
+    return config_class.from_settings(without_unused(settings, asdict(config_class()), known_settings()))
+
+
 def _trains_the_encoder(stated: Settings) -> bool:
     """Whether a recipe that extends `default` asks for gradient steps on the encoder."""
     if "start" in stated:
         return stated["start"] in BY_START and BY_START[stated["start"]].config_class.trains_encoder
-    changes = differences(asdict(mixture.METHOD.config_class()), stated)
-    names = [name for name in _OF_A_TRAINED_ENCODER if name in changes or name in changes.get("weights", {})]
+    configs = (_config_of(mixture.METHOD, settings) for settings in ({}, stated))
+    usual, given = (vars(config) | vars(config.weights) for config in configs)
+    names = [name for name in _OF_A_TRAINED_ENCODER if given[name] != usual[name]]
     if names:
         warn(
             f"The recipe changes {listing(names)}, which only gradient steps use, so it extends the linear recipe "
@@ -64,13 +63,13 @@ def _default_recipe(request: Request, situation: Situation, stated: Settings, ea
     """Return the built-in recipe that `default` stands for."""
     if not situation.keeps_similarity:
         return "variational"
-    trained_as = None if earlier is None else method_of(earlier)
+    trained_as = "" if earlier is None else method_of(earlier) or ""
     blinds = request.blind or (earlier is not None and earlier.config.blocks > 0)
     if not blinds:
         if situation.model in ("dispf", "genpf") and "start" not in stated and trained_as not in _PROJECTIONS:
             return "paper"
         if earlier is not None and trained_as != "mixture" and request.flags.get("model") != "mixture":
-            return "linear"  # what gradient steps began, they also finish
+            return trained_as if trained_as in BY_RECIPE else "linear"  # what gradient steps began, they also finish
     if _trains_the_encoder(stated):
         return "linear"
     return "blinded" if blinds else "mixture"
@@ -81,36 +80,48 @@ def _hides_identity(request: Request, earlier: FunnelBase | None) -> bool:
     return bool(request.person and request.utility) and (earlier is None or method_of(earlier) == "unlink")
 
 
-def _settings(request: Request, kind: InputKind, earlier: FunnelBase | None) -> Settings:
-    """Return the settings of the recipe's base, overridden by its own and then by the flags."""
+def _settings(request: Request, kind: InputKind, earlier: FunnelBase | None) -> tuple[Settings, Settings]:
+    """Return the settings of the recipe's base, and those that the recipe and the flags state."""
     recipe, base = request.recipe, request.recipe.get("extends")
     if base == "default" and _hides_identity(request, earlier):
         recipe = {"model": "unlink"} | recipe
     situation = Situation(kind, bool(request.utility), request.flags.get("model", recipe.get("model")))
     stated = merged(settings_in(recipe, situation), request.flags)
+    for method in METHODS:  # a wrong value is refused even where the chosen method would ignore it
+        _config_of(method, stated)
     if base is None:
-        return stated
+        return {}, stated
     situation = replace(situation, model=stated.get("model"))
     if base == "default":
         base = _default_recipe(request, situation, stated, earlier)
-    elif base == "linear" and not situation.keeps_similarity:  # then it is the same as `default`
-        base = "variational"
-    elif base == "redraw" and situation.keeps_similarity:
+    elif base in ("linear", "redraw") and situation.keeps_similarity:
         base = "linear"
+    elif base == "linear":  # then it is the same as `default`
+        base = "variational"
     if base not in BY_RECIPE:
         raise ValueError(f"extends must be one of {listing(BUILT_IN)}")
     config_class = BY_RECIPE[base].config_class
-    return merged(asdict(config_class()), config_class.preset(base, situation, stated), stated)
+    return merged(asdict(config_class()), config_class.preset(base, situation, stated)), stated
 
 
-def _config(settings: Settings) -> FitConfig:
-    if settings.get("start") not in BY_START:
-        raise ValueError(f"start must be one of {listing(BY_START)}, not {settings.get('start')!r}")
-    config_class = BY_START[settings["start"]].config_class
-    defaults = asdict(config_class())
-    return TypeAdapter(config_class).validate_python(
-        merged(defaults, without_unused(settings, defaults, known_settings()))
-    )
+def choose(request: Request, kind: InputKind = "vectors", earlier: FunnelBase | None = None) -> Choice:
+    """Return the method and the config that a request's recipe and flags give, without checking its other arguments."""
+    try:
+        recipe = migrations.upgrade_recipe(read_recipe(request.recipe, BUILT_IN), request.blind)
+        recipe = migrations.recipe_as_begun(recipe, request.flags.get("model"), request.begun_with)
+        base, stated = _settings(replace(request, recipe=recipe), kind, earlier)
+        settings = merged(base, stated)
+        if (method := BY_START.get(settings.get("start", ""))) is None:
+            raise ValueError(f"start must be one of {listing(BY_START)}, not {settings.get('start')!r}")
+        config = _config_of(method, settings)
+        config.check_settings(Situation(kind, bool(request.utility)))
+    except DvpfError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        problem = explain(error, setting_names(known_settings())) if isinstance(error, ValidationError) else error
+        name = "given" if isinstance(request.recipe, dict) else request.recipe
+        raise DvpfError(f"Recipe {name} with these options: {problem}. docs/recipes.md lists the settings.") from error
+    return Choice(method, config, stated, request.recipe if request.recipe in BUILT_IN else "custom")
 
 
 def _refuse_blinding(request: Request, earlier: FunnelBase | None) -> None:
@@ -138,26 +149,6 @@ def _check_papers_name(request: Request, config: FitConfig, earlier: FunnelBase 
     )
 
 
-def _load(request: Request, kind: InputKind, earlier: FunnelBase | None) -> tuple[Request, FitConfig]:
-    try:
-        recipe = migrations.upgrade_recipe(read_recipe(request.recipe, BUILT_IN), request.blind)
-        recipe, flags = migrations.recipe_as_begun(recipe, request.flags, request.begun_with)
-        config = _config(_settings(replace(request, recipe=recipe, flags=flags), kind, earlier))
-        config.check_settings(Situation(kind, bool(request.utility)))
-    except DvpfError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        problem = explain(error, setting_names(known_settings())) if isinstance(error, ValidationError) else error
-        name = "given" if isinstance(request.recipe, dict) else request.recipe
-        raise DvpfError(f"Recipe {name} with these options: {problem}. docs/recipes.md lists the settings.") from error
-    return replace(request, flags=flags), config
-
-
-def load_config(request: Request, kind: InputKind = "vectors") -> FitConfig:
-    """Return the config that a request's recipe and flags give, without checking its other arguments."""
-    return _load(request, kind, None)[1]
-
-
 def resolve(request: Request, has_images: bool, earlier: FunnelBase | None) -> Choice:
     """Return the method and the config for a request, checked against its arguments and any earlier funnel."""
     kind: InputKind = "images" if has_images else "vectors"
@@ -165,10 +156,10 @@ def resolve(request: Request, has_images: bool, earlier: FunnelBase | None) -> C
         kind = "backbone"
     if earlier is not None:  # starting from a run must not quietly weaken its release
         request = replace(request, flags={"release": earlier.config.release} | request.flags)
-    request, config = _load(request, kind, earlier)
-    method = BY_START[config.start]
-    if method is not blinded.METHOD:
+    choice = choose(request, kind, earlier)
+    if choice.method is not blinded.METHOD:
         _refuse_blinding(request, earlier)
-    config.check_request(request)
-    _check_papers_name(request, config, earlier)
-    return Choice(method, config, request.recipe if request.recipe in BUILT_IN else "custom")
+    choice.config.check_request(request)
+    if request.begun_with.get("start") != choice.config.start:  # a run goes on as it was begun
+        _check_papers_name(request, choice.config, earlier)
+    return choice

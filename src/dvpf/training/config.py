@@ -1,23 +1,30 @@
 """The settings that every method has, and what training asks of a method's config. See docs/recipes.md."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Annotated, ClassVar, Literal, Self
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import yaml
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.migrations import RECIPE_FORMAT
 from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.ranges import Count, Rate, Share, Weight, Whole
-from dvpf.training.recipes import Settings, Situation
+from dvpf.training.recipes import Settings, Situation, merged
 from dvpf.training.request import Request
 from dvpf.training.selection import CheckSettings
 from dvpf.training.training_data import TrainingData
 from dvpf.training.validation import ValidationSettings
 
 Channels = Annotated[tuple[Count, ...], Field(min_length=1)]
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def own_method(title: str) -> str:
+    return f"dvpf's own {title}, which is none of the papers' models."
 
 
 @dataclass(frozen=True)
@@ -39,8 +46,8 @@ class FitConfig:
     trains_encoder: ClassVar[bool] = False  # by gradient steps, whose close candidates need more validation rows
     needs_labels: ClassVar[bool] = True
 
-    start: str
-    model: str
+    start: str = ""
+    model: str = ""
     alpha: Weight = 1.0
     latent_dim: Count | None = None
     latent_share: Rate | None = 0.5  # of the rank; None has verification set the width
@@ -68,6 +75,11 @@ class FitConfig:
         """Return where one of `recipes` departs from the defaults, given the settings that the user has stated."""
         return {}
 
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        """Return the config with these settings and otherwise its defaults. Pydantic checks each name and range."""
+        return _adapter(cls).validate_python(merged(asdict(cls()), settings))
+
     def to_settings(self) -> Settings:
         return {"format_version": RECIPE_FORMAT, **asdict(self)}
 
@@ -80,7 +92,7 @@ class FitConfig:
         return self.start
 
     def describe(self) -> str:
-        return f"dvpf's own {self.title}, which is none of the papers' models."
+        return own_method(self.title)
 
     @property
     def weight_names(self) -> tuple[str, ...]:
@@ -99,7 +111,7 @@ class FitConfig:
     @property
     def measures_width(self) -> bool:
         """Whether verification sets Z's width, unless `latent_dim` does."""
-        return self.latent_share is None
+        return False
 
     def usual_share(self, data: TrainingData) -> float:
         """Return Z's width as a share of the rank."""
@@ -127,7 +139,9 @@ class FitConfig:
         if self.architecture not in (None, *funnels):
             raise ValueError(f"architecture must be one of {listing(funnels)}, not {self.architecture!r}")
         if situation.input != "vectors" and self.projects:
-            raise ValueError("images need start: random and close_pairs: 0")
+            raise ValueError(f"start: {self.start} is for vectors, and images need start: random")
+        if self.latent_share is None and not self.measures_width:
+            raise ValueError(f"latent_share must be a number, since start: {self.start} does not measure the width")
         if self.bins == 1:
             raise ValueError("bins must be at least 2, or 0 to take each number as a class")
 

@@ -15,6 +15,7 @@ from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.releasing import release_array
 from dvpf.models.release import FunnelBase
+from dvpf.runtime import from_main_rank
 from dvpf.statistics.matching import all_pairs, comparison_for, pair_scores, verification_rows
 from dvpf.statistics.moments import Principal, Projection
 
@@ -113,13 +114,13 @@ class TmrEvaluator:
 
     @classmethod
     def measured(cls, pairs: RealPairs) -> "TmrEvaluator":
-        return cls(pairs, pairs.tmr(as_features(pairs.x), blocks=0))
+        return cls(pairs, from_main_rank(pairs.tmr(as_features(pairs.x), blocks=0)))
 
     @classmethod
     def estimated(cls, pairs: SimulatedPairs, working: Principal) -> "TmrEvaluator":
         """Take the raw TMR in the `working` directions, which the rows suffice to whiten."""
         raw = working.whitened(torch.from_numpy(pairs.x).to(working.center.device))
-        return cls(pairs, pairs.tmr(raw.cpu().numpy(), blocks=0))
+        return cls(pairs, from_main_rank(pairs.tmr(raw.cpu().numpy(), blocks=0)))
 
     def tmr_of(self, funnel: FunnelBase) -> float:
         return self.pairs.tmr(release_array(funnel, self.pairs.x, seed=1), funnel.config.blocks)

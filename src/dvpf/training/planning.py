@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -25,6 +25,7 @@ from dvpf.models.image_funnel import ImageFunnel
 from dvpf.models.release import FunnelBase
 from dvpf.training.config import FitConfig
 from dvpf.training.gathering import Sources, gather
+from dvpf.training.recipes import Settings
 from dvpf.training.request import Request
 from dvpf.training.run import Run
 from dvpf.training.run_folder import read_training_rows
@@ -43,6 +44,8 @@ def _set_dropout(funnel: FunnelBase, rate: float) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Initialisation:
+    """Where a funnel comes from before it is fitted: nowhere, a backbone, or an earlier run."""
+
     earlier: FunnelBase | None = None
     earlier_folder: Path | None = None
     backbone: Backbone | None = None  # to fine-tune
@@ -92,7 +95,7 @@ class Initialisation:
         return funnel.to(data.device)
 
 
-def find_initialisation(
+def _find_initialisation(
     request: Request, config: FitConfig, earlier: FunnelBase | None, sources: Sources
 ) -> Initialisation:
     record = sources.checked_stamp().get("backbone")
@@ -120,13 +123,13 @@ class Method(Generic[Config]):
     Attributes:
         config_class: Its settings, with their defaults and checks.
         fit: Fits a new or an earlier funnel on the run's data, and returns that funnel or another.
-        settle: Returns the config and the data with whatever follows from the rows, given any earlier funnel. It runs
-            before anything is written, so it is the place to refuse rows.
+        settle: Returns the config and the data with whatever follows from the plan's rows. It runs before anything
+            is written, so it is the place to refuse rows.
     """
 
     config_class: type[Config]
     fit: Callable[[Config, FunnelBase, Run], FunnelBase]
-    settle: Callable[[Config, TrainingData, FunnelBase | None, Accelerator], tuple[Config, TrainingData]] | None = None
+    settle: Callable[[Config, "Plan"], tuple[Config, TrainingData]] = lambda config, plan: (config, plan.data)
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,7 @@ class Choice:
 
     method: Method[Any]
     config: FitConfig
+    stated: Settings  # by the recipe and the flags, as against the defaults
     recipe_name: str  # a built-in recipe's, or "custom"
 
 
@@ -144,7 +148,7 @@ def _data_name(table: Table) -> str:
     return str(table.stamp.get("dataset") or (path.name if path.is_absolute() else "/".join(path.parts[-2:])))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Plan:
     """Everything that a fit needs, checked and settled."""
 
@@ -154,6 +158,7 @@ class Plan:
     sources: Sources
     data: TrainingData
     initialisation: Initialisation
+    accelerator: Accelerator
 
     @property
     def earlier(self) -> FunnelBase | None:
@@ -222,7 +227,7 @@ def make_plan(
 ) -> Plan:
     """Gather and check the rows, and let the method settle its config on them. `spool` makes a folder for shards."""
     config = choice.config
-    initialisation = find_initialisation(request, config, earlier, sources)
+    initialisation = _find_initialisation(request, config, earlier, sources)
     if earlier is not None:
         width = earlier.config.latent_dim
         if request.flags.get("latent_dim", width) != width:
@@ -235,12 +240,10 @@ def make_plan(
         warn(message)
     if data.gaps:
         data = self_labelled(data, config.attackers)
-    if choice.method.settle is not None:
-        config, data = choice.method.settle(config, data, earlier, accelerator)
+    plan = Plan(request, choice, config, sources, data, initialisation, accelerator)
+    config, data = choice.method.settle(config, plan)
     if (request.is_search or sources.verification) and data.validation is None:
         flags = "--max-leakage and --min-tmr need" if request.is_search else "--verification needs"
         raise DvpfError(f"{flags} more validation rows than this. Give them with --validation.")
     data.warn_if_thin()
-    return Plan(
-        request=request, choice=choice, config=config, sources=sources, data=data, initialisation=initialisation
-    )
+    return replace(plan, config=config, data=data)

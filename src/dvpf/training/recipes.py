@@ -48,15 +48,6 @@ def merged(*layers: Settings) -> Settings:
     return result
 
 
-def differences(usual: Settings, given: Settings) -> Settings:
-    """Return those of the given settings that are not as usual."""
-    return {
-        name: differences(usual[name], value) if _is_group(name, usual.get(name), value) else value
-        for name, value in given.items()
-        if name not in usual or value != usual[name]
-    }
-
-
 def without_unused(settings: Settings, used: Settings, known: Settings) -> Settings:
     """Return the settings without those that are `known` but not `used`. Unknown ones stay, to be refused."""
     return {
@@ -69,7 +60,8 @@ def without_unused(settings: Settings, used: Settings, known: Settings) -> Setti
 def settings_in(recipe: Settings, situation: Situation) -> Settings:
     """Return what a recipe itself states, with its cases applied in order."""
     own = {name: value for name, value in recipe.items() if name not in ("extends", "cases")}
-    return merged(own, *(case["use"] for case in recipe.get("cases", []) if situation.matches(case["when"])))
+    cases = [(case["when"], case["use"]) for case in recipe.get("cases", [])]
+    return merged(own, *(use for when, use in cases if situation.matches(when)))
 
 
 @lru_cache(maxsize=8)  # a sweep reads the built-in recipes for every run, and YAML is slow to parse

@@ -18,10 +18,10 @@ from dvpf.inference.loading import load_funnel, load_network, quiet_transformers
 from dvpf.models.base import DvpfModel
 from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
+from dvpf.runtime import from_main_rank
 from dvpf.training.checkpoint import Progress, restore
 from dvpf.training.loop import Loop, LoopSettings, Trainable
 from dvpf.training.run_folder import CHECKPOINT, FITTED, LOSS_LOG, RECIPE
-from dvpf.training.selection import from_main_rank
 from dvpf.training.training_data import TrainingData
 
 UNMEASURED_LEAK = "unmeasured_leak"  # in the notes: findings about a funnel that no labels can check

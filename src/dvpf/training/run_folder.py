@@ -98,7 +98,7 @@ def begin(folder: Path, recipe: str) -> None:
     # First, because it marks the folder as a run's; a recipe.yaml may be the user's own.
     (folder / LOSS_LOG).touch(FILE_MODE)
     is_under_way = (folder / CHECKPOINT).exists() or (folder / TRIALS).exists()
-    if not (is_under_way and (folder / RECIPE).exists()):  # its format tells a resumed run what `default` meant
+    if not (is_under_way and (folder / RECIPE).exists()):  # a run keeps the recipe with which it was begun
         with atomic_path(folder / RECIPE) as staged:
             staged.write_text(recipe)
 

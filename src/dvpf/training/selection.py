@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from accelerate.utils import broadcast_object_list
 
 from dvpf.models.parts import ENCODER
+from dvpf.runtime import from_main_rank
 from dvpf.statistics.ranges import Count, Share, Weight
 from dvpf.training.checkpoint import snapshot
 from dvpf.training.loop import Loop
@@ -15,7 +15,6 @@ from dvpf.training.scores import Score
 from dvpf.training.validation import Validation
 
 Candidate = TypeVar("Candidate")
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -30,11 +29,6 @@ class CheckSettings:
     utility_tie: float = 0.01
     most_utility_lost: Weight = 0.02  # matching mixtures can drop the very directions that matter, such as topics
     later_checkpoints: Count = 6
-
-
-def from_main_rank(value: Value) -> Value:
-    """Return the main rank's value. Rounding may differ between machines, and ranks must agree on every choice."""
-    return broadcast_object_list([value])[0]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Label the rows that have no label, by a model fitted on those that do. These labels never leave memory."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from dvpf.data.splits import subsample
 from dvpf.data.table import regrouped
 from dvpf.errors import DvpfError, warn
 from dvpf.progress import say, status
-from dvpf.training.selection import from_main_rank
+from dvpf.runtime import from_main_rank
 from dvpf.training.training_data import TrainingData
 from dvpf.training.validation import ValidationSettings
 
@@ -21,19 +22,10 @@ _ROWS_PER_PASS = 32_000
 _USELESS_SKILL = 0.3  # of the way from chance to perfect
 
 
-@dataclass(frozen=True)
-class SelfLabels:
-    """How labelling one column went. The fields are keys of run.json."""
-
-    rows: int
-    labeller: str
-    estimated_accuracy: float
-    chance: float
-
-
 def _label(
     data: TrainingData, name: str, wanted: np.ndarray, settings: ValidationSettings
-) -> tuple[np.ndarray, SelfLabels]:
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """Return the labels of the wanted rows, and what run.json says of them."""
     codes = data.source.codes[name]
     classes = len(data.task.sensitive[name])
     labelled = data.source.rows[codes[data.source.rows] != MISSING]
@@ -43,24 +35,25 @@ def _label(
     x = data.table.take(known)
     y = codes[known]
     labeller, accuracy = best_labeller(x, y, classes, data.people[known], settings.labellers, settings)
-    campaign = AttackSuite(given=Views(x, x[:1]), labels=y, classes=classes, settings=settings)
+    suite = AttackSuite(given=Views(x, x[:1]), labels=y, classes=classes, settings=settings)
     is_wanted = np.zeros(len(codes), bool)
     is_wanted[wanted] = True
     passes = regrouped(data.table.select(is_wanted).chunks(), _ROWS_PER_PASS)
-    scores = np.concatenate([label_scores(campaign, rows, [labeller]) for rows in passes])
+    scores = np.concatenate([label_scores(suite, rows, [labeller]) for rows in passes])
     found = one_class_per_person(scores, data.people[wanted], data.people[labelled], codes[labelled])
-    return found, SelfLabels(len(wanted), labeller, accuracy, chance=1 / len(np.unique(y)))
+    chance = 1 / len(np.unique(y))
+    _tell(name, accuracy, chance)
+    return found, {"rows": len(wanted), "labeller": labeller, "estimated_accuracy": accuracy, "chance": chance}
 
 
-def _tell(name: str, report: SelfLabels) -> None:
-    accuracy = report.estimated_accuracy
+def _tell(name: str, accuracy: float, chance: float) -> None:
     say(
         f"The self-labels of {name} are about {accuracy:.0%} right, judged on labelled rows; on another "
         "population they may be less so."
     )
-    if accuracy - report.chance < _USELESS_SKILL * (1 - report.chance):
+    if accuracy - chance < _USELESS_SKILL * (1 - chance):
         warn(
-            f"Self-labels of {name} are only {accuracy:.0%} right (chance {report.chance:.0%}), so the "
+            f"Self-labels of {name} are only {accuracy:.0%} right (chance {chance:.0%}), so the "
             "unlabelled rows help little. Label more rows."
         )
 
@@ -73,10 +66,8 @@ def self_labelled(data: TrainingData, settings: ValidationSettings) -> TrainingD
     reports = {}
     for name, wanted in data.gaps.items():
         with status(f"Labelling {name} on {len(wanted):,} rows"):
-            found, report = from_main_rank(_label(data, name, wanted, settings))
+            found, reports[name] = from_main_rank(_label(data, name, wanted, settings))
         codes[name] = codes[name].copy()
         codes[name][wanted] = found
         sources[wanted] = data.source.origins[wanted] + first_new
-        reports[name] = asdict(report)
-        _tell(name, report)
     return replace(data, source=data.source.relabelled(codes, sources), gaps={}, self_labels=reports)

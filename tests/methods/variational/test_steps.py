@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from dvpf.data.batches import Batch
-from dvpf.methods import load_config
+from dvpf.methods import choose
 from dvpf.methods.linear.fit import refinement_losses
 from dvpf.methods.variational import leakage, losses
 from dvpf.methods.variational.forward_pass import LATENT_NOISE
@@ -16,7 +16,7 @@ from dvpf.methods.variational.model import alpha_at
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.statistics.moments import ClassMoments, MomentFitter
 from dvpf.training.checkpoint import snapshot
-from dvpf.training.loop import make_stepper
+from dvpf.training.loop import Stepper
 from dvpf.training.request import Request
 from dvpf.training.validation import Task
 from support import TINY, people
@@ -38,12 +38,12 @@ class Bench:
         keeps = model in ("vib", "club")
         self.task = Task({"group": ["a", "b"]}, "task" if keeps else None, ["0", "1"] if keeps else [])
         recipe = {**TINY, "dropout": 0, "learning_rate": 1e-4, "beta": 0.5, "latent_noise": True, **settings}
-        config = load_config(Request(recipe=recipe, flags={"model": model}, utility=self.task.utility))
+        config = choose(Request(recipe=recipe, flags={"model": model}, utility=self.task.utility)).config
         encoder = Funnel(FunnelConfig(input_dim=12, latent_dim=4, hidden_sizes=config.encoder_hidden))
         torch.nn.init.constant_(encoder.log_variance, config.initial_log_variance)
         self.model = config.model_class(config, self.task, encoder)
         self.networks, self.steps = self.model.networks, self.model.steps()
-        self.stepper = make_stepper(self.model, config, Accelerator())
+        self.stepper = Stepper(self.model, config, Accelerator())
         rows = people()
         codes = {"group": torch.tensor(rows["group"] == "b").long(), "task": torch.tensor(rows["task"])}
         self.batch = Batch.of(torch.tensor(rows["embedding"]), codes, torch.zeros(300, dtype=torch.long))

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from accelerate import Accelerator
 from torch import Tensor
 
 from dvpf.errors import DvpfError
@@ -16,21 +15,24 @@ from dvpf.methods.linear.projection import refuse_more_than_the_rank
 from dvpf.methods.mixture.cells import CellMoments, Partition
 from dvpf.methods.mixture.fold import fold, resized
 from dvpf.methods.mixture.projection import Projector, class_contrasts, on_principal_axes
-from dvpf.methods.mixture.width import measure_width, settle_working_space, tabulate
+from dvpf.methods.mixture.width import measure_width, narrowed, tabulate, with_a_tmr
 from dvpf.models.blinded_funnel import BlindedFunnel
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
+from dvpf.training.planning import Plan
 from dvpf.training.run import UNMEASURED_LEAK, Run
 from dvpf.training.training_data import TrainingData
 
 
-def settle(
-    config: BlindedConfig, data: TrainingData, earlier: FunnelBase | None, accelerator: Accelerator
-) -> tuple[BlindedConfig, TrainingData]:
+def settle(config: BlindedConfig, plan: Plan) -> tuple[BlindedConfig, TrainingData]:
     """Keep the widest directions, choose the attributes whose classes get cells, and check the blocks."""
-    config, data = settle_working_space(config, data, is_new=earlier is None, checks_for_topics=False)
+    data = narrowed(config, plan.data)
+    if config.measures_width:
+        data, verifies = with_a_tmr(config, data, checks_for_topics=False)
+        if not verifies and plan.earlier is None:
+            config = replace(config, latent_share=config.width.fallback_share)
     data = _stratified(config, data)
-    if earlier is None:
+    if plan.earlier is None:
         _check_blocks(config.block_counts(data)[0], config.usual_width(data), data)
     return config, data
 

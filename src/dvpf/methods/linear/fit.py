@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from accelerate import Accelerator
 from torch import Tensor
 
 from dvpf.errors import DvpfError
@@ -15,19 +14,17 @@ from dvpf.methods.variational.leakage import neighbour_votes
 from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.moments import ClassMoments
-from dvpf.training.planning import Initialisation
+from dvpf.training.planning import Plan
 from dvpf.training.run import Run
 from dvpf.training.training_data import TrainingData
 
 
-def settle(
-    config: LinearConfig, data: TrainingData, earlier: FunnelBase | None, accelerator: Accelerator
-) -> tuple[LinearConfig, TrainingData]:
+def settle(config: LinearConfig, plan: Plan) -> tuple[LinearConfig, TrainingData]:
     """Fix Z's width and the epochs, and refuse an encoder that the fit cannot serve."""
-    config, data = settle_steps(config, data, earlier, accelerator)
-    if earlier is None:
+    config, data = settle_steps(config, plan)
+    if plan.earlier is None:
         check_width(config.usual_width(data), data)
-        if config.weights.leakage.get("moments") and Initialisation().funnel(config, data).linear_map() is None:
+        if config.weights.leakage.get("moments") and plan.initialisation.funnel(config, data).linear_map() is None:
             raise DvpfError(
                 f"The moments loss needs a linear encoder, and the architecture {config.architecture} is not one. "
                 "Leave architecture out of the recipe, or moments out of its weights.leakage."

@@ -1,21 +1,23 @@
 """The mixture funnel's settings, with the values that the default fit runs on. See docs/recipes.md.
 
-A pair of values is for a pair of `ranks`, and a rank between them gets a value between them.
+Two groups are the same for every method, and stand where they are used: `check` in training/selection.py, and
+`attackers` in training/validation.py. A pair of values is for a pair of `ranks`, and a rank between them gets
+a value between them.
 """
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Annotated, Self
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from dvpf.errors import DvpfError
-from dvpf.methods.linear.config import WITH_A_GENERATOR, MomentSettings, refinement_weights
+from dvpf.methods.linear.config import WITH_A_GENERATOR, LinearConfig, MomentSettings, refinement_weights
 from dvpf.methods.mixture.decoders import Decoders
 from dvpf.methods.variational.config import MODELS, StepsConfig, Weights
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.ranges import Count, Rate, Share, Weight, Whole
 from dvpf.training.config import FitConfig, RankSettings
-from dvpf.training.recipes import Settings, Situation, differences, merged
+from dvpf.training.recipes import Settings, Situation, merged
 from dvpf.training.training_data import TrainingData
 
 
@@ -144,6 +146,8 @@ class CellsConfig(FitConfig):
     """The base of the methods that fold and project Gaussian cells: this one and the blinded funnel."""
 
     model: str = "mixture"
+    alpha: Weight = 1.0
+    release: Literal["sample", "mean"] = "mean"
     latent_share: Rate | None = None
     rows_per_person: Count | None = 3  # a cell that holds many rows of one person would fold that identity away
     cells: Whole | None = None  # of the fold; None takes as many as the rows support
@@ -154,13 +158,13 @@ class CellsConfig(FitConfig):
     projection: ProjectionSettings = field(default_factory=ProjectionSettings)
     width: WidthSettings = field(default_factory=WidthSettings)
 
+    @property
+    def measures_width(self) -> bool:
+        return self.latent_share is None
+
     def usual_share(self, data: TrainingData) -> float:
         """Where the width is to be measured, return the share that stands until then."""
         return (self.latent_share or self.width.fallback_share) * self.room_for(data.contrasts)
-
-    def at_a_share(self) -> Self:
-        """Return the config for rows whose width cannot be measured."""
-        return replace(self, latent_share=self.width.fallback_share)
 
     def check_settings(self, situation: Situation) -> None:
         super().check_settings(situation)
@@ -205,9 +209,19 @@ class MixtureConfig(CellsConfig, StepsConfig):
             return merged(preset, WITH_A_GENERATOR, {"iterations": 1500, "batch_size": 512, "warmup_share": 0.0})
         return preset
 
-    def at_a_share(self) -> Self:
-        """Return the config for rows whose width cannot be measured. Settings that the user has changed stay."""
-        usual, rank = asdict(type(self)()), self.width.fallback_rank
-        fallback = {"latent_share": self.width.fallback_share, "sizes": {"working_ranks": (rank, rank)}}
-        settings = merged(usual, _AT_A_SHARE, differences(usual, asdict(self)), fallback, {"width": asdict(self.width)})
-        return TypeAdapter(type(self)).validate_python(settings)
+    def at_a_share(self, stated: Settings) -> Self:
+        """Return the config for rows whose width cannot be measured. What the user has `stated` stays."""
+        own = {group: stated[group] for group in _AT_A_SHARE if group in stated}
+        fallback = {
+            "latent_share": self.width.fallback_share,
+            "sizes": {"working_ranks": [self.width.fallback_rank] * 2},
+        }
+        return self.from_settings(merged(asdict(self), _AT_A_SHARE, own, fallback, {"width": asdict(self.width)}))
+
+    def of_the_refinement(self) -> LinearConfig:
+        shared: Settings = {"alpha": self.alpha, "projection": self.projection, "check": self.check}
+        return LinearConfig(**vars(self.refinement), **shared, iterations=self.refinement_updates)
+
+    def check_settings(self, situation: Situation) -> None:
+        super().check_settings(situation)
+        self.of_the_refinement().check_losses()

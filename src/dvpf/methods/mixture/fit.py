@@ -5,17 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
-from accelerate import Accelerator
-
-from dvpf.methods.linear.config import LinearConfig
 from dvpf.methods.linear.fit import refine
 from dvpf.methods.linear.projection import check_width, project
 from dvpf.methods.mixture.config import MixtureConfig
 from dvpf.methods.mixture.fold import fold, fold_cells, resized
 from dvpf.methods.mixture.projection import Projector
-from dvpf.methods.mixture.width import measure_width, settle_working_space, tabulate
+from dvpf.methods.mixture.width import measure_width, narrowed, tabulate, with_a_tmr
 from dvpf.models.release import FunnelBase
 from dvpf.progress import say
+from dvpf.training.planning import Plan
 from dvpf.training.run import Run
 from dvpf.training.selection import Selector
 from dvpf.training.training_data import TrainingData
@@ -23,14 +21,17 @@ from dvpf.training.training_data import TrainingData
 _BASELINE = "yardstick"  # as run.json names the projection that matches only the classes' moments
 
 
-def settle(
-    config: MixtureConfig, data: TrainingData, earlier: FunnelBase | None, accelerator: Accelerator
-) -> tuple[MixtureConfig, TrainingData]:
+def settle(config: MixtureConfig, plan: Plan) -> tuple[MixtureConfig, TrainingData]:
     """Keep the widest directions, and decide whether Z's width can be measured or must be a share of them."""
-    config, data = settle_working_space(config, data, is_new=earlier is None, checks_for_topics=True)
-    if earlier is None:
+    data = narrowed(config, plan.data)
+    if config.measures_width:
+        data, verifies = with_a_tmr(config, data, checks_for_topics=True)
+        if not verifies and plan.earlier is None:
+            config = config.at_a_share(plan.choice.stated)
+            data = narrowed(config, data)
+    if plan.earlier is None:
         check_width(config.usual_width(data), data)
-    return replace(config, epochs=config.epochs_on(data, accelerator)), data
+    return replace(config, epochs=config.epochs_on(data, plan.accelerator)), data
 
 
 def fit(config: MixtureConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
@@ -83,18 +84,11 @@ def _refined(
     validation = run.data.validation
     if not (config.refinement_updates and config.epochs) or funnel.linear_map() is None or validation is None:
         return funnel
-    linear = LinearConfig(
-        **vars(config.refinement),
-        alpha=config.alpha,
-        iterations=config.refinement_updates,
-        projection=config.projection,
-        check=config.check,
-    )
     # The linear funnel's own start is the bar, so that the result neither keeps nor hides less than that funnel.
     bar = validation.score(_baseline(config, run, funnel, funnel.config.latent_dim))
     refined = copy.deepcopy(funnel)
     with run.aside() as aside:
-        refine(linear, refined, aside, enough_utility=bar.utility)
+        refine(config.of_the_refinement(), refined, aside, enough_utility=bar.utility)
     if not allows(refined):
         return funnel
     run.notes["refinement"] = {"candidates": aside.progress.candidates, "chosen": aside.progress.chosen}

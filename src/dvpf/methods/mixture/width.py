@@ -1,10 +1,9 @@
-"""Find Z's width from the TMR that a few widths lose. Each width costs a fit, so the search tries as few as it can."""
+"""Choose Z's width by the TMR that it loses, and tabulate the trade-off. Each width costs a fit, so few are tried."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,14 +12,14 @@ from dvpf.methods.mixture.config import CellsConfig, WidthSettings
 from dvpf.methods.mixture.projection import Projector
 from dvpf.models.release import FunnelBase
 from dvpf.progress import status
+from dvpf.runtime import from_main_rank
 from dvpf.training.genuine_pairs import RealPairs, SimulatedPairs, TmrEvaluator
 from dvpf.training.run import Run
 from dvpf.training.scores import Point, Score, TradeOff
-from dvpf.training.selection import Bracket, Selector, from_main_rank
+from dvpf.training.selection import Bracket, Selector
 from dvpf.training.training_data import TrainingData
 
 _REMEDY = "Give rows with identities as --verification to measure it."
-Config = TypeVar("Config", bound=CellsConfig)
 TRIED_WIDTHS = "tried_widths"  # in the run's notes
 _LEAST_LOSS = 1e-3  # a smaller one is noise, and has no logarithm
 _LONGEST_STEP = 2.0  # times the width
@@ -29,7 +28,7 @@ _MOST_FURTHER_WIDTHS = 3
 _LEAST_STEP = 1.08  # closer widths differ by less than the validation rows can show
 
 
-def _narrowed(config: CellsConfig, data: TrainingData) -> TrainingData:
+def narrowed(config: CellsConfig, data: TrainingData) -> TrainingData:
     """Return the data without its narrowest directions, so that each cell has enough rows for those that are left."""
     sizes = config.sizes
     if sizes.working_ranks is None:
@@ -41,7 +40,7 @@ def _narrowed(config: CellsConfig, data: TrainingData) -> TrainingData:
     return replace(data, working_rank=rank)
 
 
-def _evaluator(config: CellsConfig, data: TrainingData, checks_for_topics: bool) -> TmrEvaluator | None:
+def _find_evaluator(config: CellsConfig, data: TrainingData, checks_for_topics: bool) -> TmrEvaluator | None:
     """Return an evaluator on real pairs, or else on simulated ones, unless the rows do not seem to be of people."""
     validation, width = data.validation, config.width
     if validation is None:
@@ -66,20 +65,12 @@ def _evaluator(config: CellsConfig, data: TrainingData, checks_for_topics: bool)
     return estimate
 
 
-def settle_working_space(
-    config: Config, data: TrainingData, *, is_new: bool, checks_for_topics: bool
-) -> tuple[Config, TrainingData]:
-    """Narrow the data and give it a TMR to measure. A new funnel whose rows do not verify gets a share of the rank."""
-    data = _narrowed(config, data)
-    if not config.measures_width:
-        return config, data
-    evaluator = _evaluator(config, data, checks_for_topics)
-    if evaluator is not None:
-        data = data.verified_by(evaluator)
-    if is_new and (evaluator is None or evaluator.raw_tmr < config.width.least_raw_tmr):
-        config = config.at_a_share()
-        data = _narrowed(config, data)
-    return config, data
+def with_a_tmr(config: CellsConfig, data: TrainingData, checks_for_topics: bool) -> tuple[TrainingData, bool]:
+    """Return the data with any TMR that can be had as its utility, and whether that is high enough to set Z's width."""
+    evaluator = _find_evaluator(config, data, checks_for_topics)
+    if evaluator is None:
+        return data, False
+    return data.verified_by(evaluator), evaluator.raw_tmr >= config.width.least_raw_tmr
 
 
 def possible_widths(rank: int, blocks: int, contrasts: int, settings: WidthSettings) -> range:

@@ -22,7 +22,7 @@ from dvpf.methods.variational.unlink import Unlink
 from dvpf.methods.variational.vib import VIB
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.ranges import Count, Rate, Share, Weight
-from dvpf.training.config import Channels, FitConfig
+from dvpf.training.config import Channels, FitConfig, own_method
 from dvpf.training.loop import LoopSettings
 from dvpf.training.recipes import Settings, Situation, merged, read_recipe_file, settings_in
 from dvpf.training.request import Request
@@ -106,7 +106,7 @@ class StepsConfig(LoopSettings, FitConfig):
             )
         if self.model not in self.models:
             raise ValueError(f"model must be one of {listing(dict.fromkeys(['mixture', *MODELS]))}, not {self.model!r}")
-        self._check_losses()
+        self.check_losses()
         super().check_settings(situation)
         if situation.input != "vectors" and (self.start != "random" or self.weights.close_pairs):
             raise ValueError("images need start: random and close_pairs: 0")
@@ -117,7 +117,7 @@ class StepsConfig(LoopSettings, FitConfig):
         if self.steps is not None and 1 not in self.steps:
             raise ValueError("steps must include 1")
 
-    def _check_losses(self) -> None:
+    def check_losses(self) -> None:
         losses = {name for name, weight in self.weights.leakage.items() if weight}
         if losses - {*LEAKAGE_LOSSES, "moments"}:
             raise ValueError(f"leakage losses must be among {listing([*LEAKAGE_LOSSES, 'moments'], 20)}")
@@ -173,11 +173,9 @@ class VariationalConfig(StepsConfig):
         return "projection" if self.weights.close_pairs else self.model
 
     def describe(self) -> str:
-        if self.weights.close_pairs:
-            return super().describe()
         title = self.model_class.title
-        if not self.model_class.is_from_a_paper:
-            return f"dvpf's own {title}, which is none of the papers' models."
+        if self.weights.close_pairs or not self.model_class.is_from_a_paper:
+            return own_method(self.title if self.weights.close_pairs else title)
         added = [name for name, weight in self.weights.leakage.items() if weight and name != "cross_entropy"]
         added += ["bottleneck"] if self.weights.bottleneck else []
         if not added:
@@ -193,8 +191,6 @@ class VariationalConfig(StepsConfig):
 
     def check_settings(self, situation: Situation) -> None:
         super().check_settings(situation)
-        if self.measures_width:
-            raise ValueError("latent_share must be a number, since only start: mixture or blinded measures the width")
         if self.model_class.opposes_classifier and not self.weights.leakage:
             raise ValueError(
                 "weights.leakage names no loss, so nothing would be hidden; add one, or 'extends: default'"

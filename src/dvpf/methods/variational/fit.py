@@ -5,11 +5,11 @@ from functools import partial
 from typing import TypeVar
 
 import torch
-from accelerate import Accelerator
 
 from dvpf.methods.variational.config import VariationalConfig
 from dvpf.methods.variational.model import VariationalModel
 from dvpf.models.release import FunnelBase
+from dvpf.training.planning import Plan
 from dvpf.training.run import Run
 from dvpf.training.selection import select_checkpoint
 from dvpf.training.training_data import TrainingData
@@ -19,14 +19,13 @@ _WIDEST_FOR_A_LABEL = 16
 Config = TypeVar("Config", bound=VariationalConfig)
 
 
-def settle(
-    config: Config, data: TrainingData, earlier: FunnelBase | None, accelerator: Accelerator
-) -> tuple[Config, TrainingData]:
+def settle(config: Config, plan: Plan) -> tuple[Config, TrainingData]:
     """Fix Z's width and the epochs."""
+    data = plan.data
     width = config.usual_width(data)
     if config.latent_dim is None and config.hides_people:  # a spare dimension could only tell who it is
         width = min(len(data.task.utility_classes) - 1, _WIDEST_FOR_A_LABEL)
-    return replace(config, latent_dim=width, epochs=config.epochs_on(data, accelerator)), data
+    return replace(config, latent_dim=width, epochs=config.epochs_on(data, plan.accelerator)), data
 
 
 def fit(config: VariationalConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
