@@ -22,16 +22,15 @@ from safetensors import SafetensorError, safe_open
 
 from dvpf.data.importers.arrow import as_column, from_arrow, unwrap_vector
 from dvpf.data.importers.packed import is_packed
+from dvpf.data.importers.text import check_size
 from dvpf.data.importers.vectors import as_matrix, check_width, find_id_columns, refusing_id_columns, seems_transposed
 from dvpf.data.names import Choice, are_coordinate_names, key_column_name, names_a_split, names_vectors
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in
 from dvpf.errors import DvpfError, listing
-from dvpf_gallery.files import MAX_UNPACKED_BYTES
-
-_AS_GIVEN = Choice().keeping_all()
 
 Index = tuple[slice, ...]
+AS_GIVEN = Choice().keeping_all()
 TEXT_COLUMNS_KEY = "dvpf_columns"  # safetensors holds only numbers, so text columns go in its metadata
 _DAMAGE = (OSError, ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
@@ -92,7 +91,7 @@ def from_array(name: str, values: Any) -> Table:
         return image_table(name, array)
     if array.ndim != 2 or not len(array) or array.dtype.kind not in "fiub":
         raise DvpfError(f"{name} holds an array of shape {array.shape}. Give numbers of shape [rows, width].")
-    return vector_table(name, array.shape, lambda rows: array[rows], _AS_GIVEN)
+    return vector_table(name, array.shape, lambda rows: array[rows], AS_GIVEN)
 
 
 def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
@@ -111,9 +110,14 @@ def label_table(name: str, columns: Mapping[str, Any]) -> Table:
     return with_columns(Table(name, len(next(iter(columns.values()))), {}), columns)
 
 
+def _rank(values: Any) -> int:
+    """Count the axes by the first row alone, which spares converting all of them."""
+    return 1 + np.ndim(unwrap_vector(next(iter(values), 0))) if np.iterable(values) else 0
+
+
 def from_arrays(name: str, arrays: Mapping[str, Any], choice: Choice) -> Table:
     """Read a mapping of columns in memory."""
-    ranks = {key: 1 + np.ndim(unwrap_vector(next(iter(v), 0))) if np.iterable(v) else 0 for key, v in arrays.items()}
+    ranks = {key: _rank(values) for key, values in arrays.items()}
     found = choice.among(list(ranks))
     if not found and not choice.name:
         found = Choice("image").among(list(ranks)) or [key for key, rank in ranks.items() if rank > 1]
@@ -151,6 +155,10 @@ class LazyArray:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def is_numbers(self) -> bool:
         return self.dtype.kind in "fiub" and self.size > 0
 
@@ -162,18 +170,13 @@ class LazyArray:
         return LazyArray(self.shape[::-1], self.dtype, read)
 
 
-def _check_size(source: str, arrays: Mapping[str, LazyArray]) -> None:
-    if sum(array.size * array.dtype.itemsize for array in arrays.values()) > MAX_UNPACKED_BYTES:
-        remedy = "Use Parquet, which streams."
-        raise DvpfError(f"{source}: {listing(arrays, 3)} unpack to over {MAX_UNPACKED_BYTES:,} bytes. {remedy}")
-
-
 def _matrix_table(source: str, array: LazyArray, choice: Choice) -> Table:
     array = array.transposed() if "columns" in choice.endings else array
     is_one_vector = array.rank == 1 and len(array.shape) == 1 and array.dtype.kind == "f"
     shape = (1, array.size) if is_one_vector else matrix_shape(array.shape)
     if len(shape) == 4 and array.is_numbers:
-        _check_size(source, {} if isinstance(array.read((slice(1),)), np.memmap) else {"the images": array})
+        if not isinstance(array.read((slice(1),)), np.memmap):
+            check_size(source, array.nbytes)
         return image_table(source, array.read(()))
     if len(shape) != 2 or not array.is_numbers:
         raise DvpfError(f"{source} holds an array of shape {array.shape}. Give numbers of shape [rows, width].")
@@ -187,9 +190,10 @@ def _matrix_table(source: str, array: LazyArray, choice: Choice) -> Table:
 
 
 def _columns(source: str, arrays: Mapping[str, LazyArray]) -> dict[str, np.ndarray]:
+    """Return the arrays as columns, each under the last part of its name if that tells it from the others."""
     distinct = {(posixpath.basename(name), array): name for name, array in arrays.items()}
     arrays = {name: arrays[name] for name in distinct.values()}
-    _check_size(source, arrays)
+    check_size(f"{source}, in {listing(arrays, 3)},", sum(array.nbytes for array in arrays.values()))
     leaves = [posixpath.basename(name) for name in arrays]
     columns = {}
     for leaf, (name, array) in zip(leaves, arrays.items(), strict=True):
@@ -212,7 +216,7 @@ def _beside(arrays: Mapping[str, LazyArray], key: str, rows: int) -> dict[str, L
 
 def _by_name(source: str, arrays: Mapping[str, LazyArray]) -> Table:
     """Return a table of arrays that each belong to the person or file that they are named after."""
-    _check_size(source, arrays)
+    check_size(source, sum(array.nbytes for array in arrays.values()))
     leaves = {posixpath.basename(name) for name in arrays}
     matrices = {name: np.atleast_2d(np.squeeze(array.read(()))) for name, array in arrays.items()}
     width = int(np.median([matrix.shape[-1] for matrix in matrices.values()]))
@@ -220,11 +224,12 @@ def _by_name(source: str, arrays: Mapping[str, LazyArray]) -> Table:
         if matrix.shape[1:] != (width,):
             raise DvpfError(f"{source}: {name!r} has shape {arrays[name].shape}, others {width} numbers. Drop it.")
     keys = [posixpath.dirname(name) if len(leaves) == 1 < len(arrays) else name for name in arrays]
-    table = _matrix_table(source, LazyArray.of(np.concatenate(list(matrices.values()))), _AS_GIVEN)
+    table = _matrix_table(source, LazyArray.of(np.concatenate(list(matrices.values()))), AS_GIVEN)
     return with_columns(table, {key_column_name(keys[0]): np.repeat(keys, [len(m) for m in matrices.values()])})
 
 
 def _are_by_name(arrays: Mapping[str, LazyArray]) -> bool:
+    """Whether each array seems to hold the vectors of the person or file that it is named after."""
     names = list(arrays)
     if len(names) < 2 or are_coordinate_names(names) or any(array.rank > 2 for array in arrays.values()):
         return False
@@ -341,8 +346,7 @@ def read_npy(path: Path, choice: Choice) -> Table:
 
 def read_npz(path: Path, choice: Choice) -> Table:
     with refusing_damage(path, *_DAMAGE, MemoryError, RuntimeError), zipfile.ZipFile(path) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise DvpfError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Use .npy or Parquet.")
+        check_size(path, sum(entry.file_size for entry in archive.infolist()), "Use .npy or Parquet.")
         with np.load(path, allow_pickle=False) as loaded:
             arrays = {key: LazyArray.of(value) for key, value in loaded.items() if isinstance(value, np.ndarray)}
     return from_named(str(path), arrays, choice)

@@ -19,12 +19,12 @@ from pyarrow import feather
 from dvpf.data.importers import vectors
 from dvpf.data.importers.images import ImageRef
 from dvpf.data.importers.packed import Unpacker, is_packed, is_packed_vector
-from dvpf.data.importers.text import is_number
+from dvpf.data.importers.text import check_size, is_number
 from dvpf.data.names import IMAGE_SUFFIXES, Choice, column_key, is_file_name, names_vectors
 from dvpf.data.stamps import METADATA_KEY, decode_stamp
 from dvpf.data.table import CHUNK_ROWS, Table, place_in, with_spans
 from dvpf.errors import DvpfError, listing, refusing
-from dvpf_gallery.files import MAX_UNPACKED_BYTES, class_names
+from dvpf_gallery.files import class_names
 
 Scan = Callable[[list[str], int], Iterator[pa.Table]]  # (columns, rows per chunk) -> chunks
 Lines = Sequence[int] | None  # where each row starts in a text file
@@ -194,8 +194,8 @@ def read_parquet(path: Path, choice: Choice) -> Table:
         schema = pq.read_schema(path)
         metadata = pq.read_metadata(path)
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        if group.total_byte_size / max(group.num_rows, 1) * min(group.num_rows, _IMAGES_PER_SCAN) > MAX_UNPACKED_BYTES:
-            raise DvpfError(f"{path}: a few rows unpack to over {MAX_UNPACKED_BYTES:,} bytes. Drop the huge columns.")
+        smallest_scan = group.total_byte_size * min(1, _IMAGES_PER_SCAN / max(group.num_rows, 1))
+        check_size(f"{path}: a chunk of a few rows", smallest_scan, "Drop the huge columns.")
     return from_scan(str(path), schema, metadata.num_rows, scan, choice)
 
 

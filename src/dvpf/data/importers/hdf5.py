@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from dvpf.data.importers.arrays import Index, LazyArray, from_named, refusing_damage
-from dvpf.data.importers.text import MAX_NESTING
+from dvpf.data.importers.text import MAX_NESTING, check_size
 from dvpf.data.names import Choice
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, missing_extra
-from dvpf_gallery.files import MAX_UNPACKED_BYTES
 
 _DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, MemoryError)
 _MOST_NAMES_PER_LINK = 10
@@ -24,8 +23,8 @@ def _check(path: Path, dataset: Any) -> None:
     where = f"{path}: {dataset.name!r}"
     if dataset.external or dataset.is_virtual:
         raise DvpfError(f"{where} keeps its numbers in other files, which are never opened. Copy them into this one.")
-    if math.prod(dataset.chunks or ()) * dataset.dtype.itemsize > MAX_UNPACKED_BYTES:
-        raise DvpfError(f"{where} has chunks of over {MAX_UNPACKED_BYTES:,} bytes. Save it with smaller chunks.")
+    chunk_bytes = math.prod(dataset.chunks or ()) * dataset.dtype.itemsize
+    check_size(f"{where} has a chunk that", chunk_bytes, "Save it with smaller chunks.")
 
 
 def _matlab_text(codes: np.ndarray) -> np.ndarray:
@@ -40,8 +39,7 @@ def _matlab_cells(path: Path, dataset: Any) -> np.ndarray:
         cell = dataset.file[reference]
         _check(path, cell)
         size += cell.nbytes
-        if size > MAX_UNPACKED_BYTES:
-            raise DvpfError(f"{path}: {dataset.name!r} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save a matrix.")
+        check_size(f"{path}: {dataset.name!r}", size, "Save a matrix.")
         if cell.attrs.get("MATLAB_empty"):
             cells.append("")
         else:
@@ -63,9 +61,7 @@ def _arrays_of(path: Path, dataset: Any) -> dict[str, LazyArray]:
     matlab_class = dataset.attrs.get("MATLAB_class")
     is_matlab_text = matlab_class == b"char"
     if is_matlab_text or h5py.check_ref_dtype(dataset.dtype):
-        if dataset.nbytes > MAX_UNPACKED_BYTES:
-            name = dataset.name.removeprefix("/")
-            raise DvpfError(f"{path}: {name!r} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Leave it out.")
+        check_size(f"{path}: {dataset.name!r}", dataset.nbytes, "Leave it out.")
         if dataset.attrs.get("MATLAB_empty"):
             return {}
         return {"": LazyArray.of(_matlab_text(dataset[()]) if is_matlab_text else _matlab_cells(path, dataset))}

@@ -108,11 +108,9 @@ def from_dataset(name: str, dataset: Any, choice: Choice) -> Table:
 def load_hub_dataset(repo: str, config: str | None, split: str | None) -> Any:
     import datasets
 
-    try:
+    remedy = "Check the spelling, the connection and `hf auth login`."
+    with refusing(f"{repo} could not be loaded from the Hub", remedy, Exception):  # its libraries share no base class
         return datasets.load_dataset(repo, config, split=split)
-    except Exception as error:  # the Hub client, fsspec and datasets share no base class
-        problem = f"{repo} could not be loaded from the Hub ({type(error).__name__}: {str(error)[:200]})"
-        raise DvpfError(f"{problem}. Check the spelling, the connection and `hf auth login`.") from error
 
 
 def read_saved_dataset(path: Path, choice: Choice) -> Table:
@@ -133,8 +131,5 @@ def read_arrow_file(path: Path, choice: Choice) -> Table:
 def download(repo: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    try:
+    with refusing(f"Could not download {file} from {repo}", "Fetch it yourself and give its path.", Exception):
         return Path(hf_hub_download(repo, file))
-    except Exception as error:  # the Hub client and its HTTP library share no base class
-        problem = f"Could not download {file} from {repo} ({type(error).__name__})"
-        raise DvpfError(f"{problem}. Fetch it yourself and give its path.") from error

@@ -110,7 +110,7 @@ def decode(ref: ImageRef) -> Image.Image:
         raise UnreadableImageError(_why_unidentified(content_of(ref))) from error
     except MemoryError:
         raise
-    except Exception as error:  # as above
+    except Exception as error:  # each of Pillow's plugins fails in its own way
         raise UnreadableImageError(f"the image is unreadable ({error})") from error
 
 

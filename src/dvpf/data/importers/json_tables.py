@@ -20,12 +20,11 @@ from dvpf.data import names
 from dvpf.data.importers.arrays import vector_table
 from dvpf.data.importers.arrow import as_column, from_arrow
 from dvpf.data.importers.packed import is_encoded
-from dvpf.data.importers.text import MAX_NESTING, is_number, read_text
+from dvpf.data.importers.text import MAX_NESTING, check_size, is_number, read_text
 from dvpf.data.importers.vectors import is_printed_vector, numbered_columns, seems_transposed
 from dvpf.data.names import Choice, names_vectors
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, refusing, warn
-from dvpf_gallery.files import MAX_UNPACKED_BYTES
 
 _WIDTH_OF_TEXT = 16  # which is not parsed yet: more than a box or landmarks, less than any embedding
 _CONTAINERS = {list, dict}
@@ -177,6 +176,7 @@ class _Unnester:
         return not are_parallel and commonest > len(evidence) / 2
 
     def _keyed(self, whole: Record) -> list[Record] | None:
+        """Return the records of an object from names to vectors, or None for any other object."""
         if not self._is_keyed(whole):
             return None
         if len(whole) > 1 and all(map(names.names_a_split, whole)):
@@ -198,11 +198,12 @@ class _Unnester:
         return changed
 
     def _list_to_follow(self, record: Record) -> str | None:
+        """Return the list that leads to the vectors, or None if the record holds its own."""
         plural = {name: self._evidence(name, value) for name, value in record.items() if _is_plural(value)}
         if not plural:
             return None
         best = max(plural, key=plural.__getitem__)
-        count = len(record[best])  # Numbers as many as the list's items are ids or classes, and no vector.
+        count = len(record[best])  # a list of just so many numbers holds ids or classes, and is no vector
         single = [name for name, value in record.items() if _vector_width(value) not in (0, count)]
         return best if all(self._evidence(name, record[name]) < plural[best] for name in single) else None
 
@@ -298,12 +299,16 @@ def _frame_records(path: Path, whole: Record, choice: Choice) -> list[Record] | 
     return [{_KEY: key, **value} for key, value in whole.items()] if choice.label_name or has_coordinates else None
 
 
-def _parse_lines(path: Path, text: str) -> tuple[list[Any], list[int]]:
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()[:1] not in ("", "#", "/")]
-    if lines and lines[0][1].strip() in ("{", "["):  # one value, laid out over many lines
-        lines = [(lines[0][0], "\n".join(text.split("\n")[lines[0][0] - 1 :]))]
+def _parse(path: Path) -> tuple[Any, list[int]]:
+    """Return the file's one value or, for JSON Lines, the list of its values with their line numbers."""
+    text = read_text(path)
+    with suppress(ValueError, RecursionError):  # then it is JSON Lines, or its fault is found below
+        return json.loads(text), []
+    lines = {n: line for n, line in enumerate(text.split("\n"), 1) if line.strip()[:1] not in ("", "#", "/")}
+    if lines and lines[start := min(lines)].strip() in ("{", "["):  # one value, laid out over many lines
+        lines = {start: text.split("\n", start - 1)[-1]}
     values = []
-    for number, line in lines:
+    for number, line in lines.items():
         try:
             values.append(json.loads(line))
         except RecursionError as error:
@@ -311,7 +316,7 @@ def _parse_lines(path: Path, text: str) -> tuple[list[Any], list[int]]:
         except ValueError as error:
             where = f"{path}, line {number + getattr(error, 'lineno', 1) - 1}"
             raise DvpfError(f"{where}: not valid JSON ({getattr(error, 'msg', error)}). Mend that line.") from error
-    return values, [number for number, _ in lines]
+    return values[0] if len(values) == 1 else values, list(lines)
 
 
 def _as_record(item: Any, label_name: str | None) -> Record:
@@ -355,8 +360,7 @@ def _to_arrow(path: Path, records: list[Record]) -> pa.Table:
     paths = list(dict.fromkeys(name for record in records for name in record))
     # What is repeated for each vector, or missing from most records, takes more room than it did in the file.
     text = sum(len(cell) for record in records for cell in record.values() if isinstance(cell, str | bytes))
-    if text + _BYTES_PER_CELL * len(paths) * len(records) > MAX_UNPACKED_BYTES:
-        raise DvpfError(f"{path} makes a table of over {MAX_UNPACKED_BYTES:,} bytes. Leave out the large fields.")
+    check_size(path, text + _BYTES_PER_CELL * len(paths) * len(records), "Leave out the large fields.")
     columns = {name: [record.get(name) for record in records] for name in paths}
     vectors = [name for name, cells in columns.items() if _vector_width(_first_filled(cells))]
     with refusing(f"{path} holds broken Unicode escapes", "Export it again as UTF-8.", UnicodeError):
@@ -364,14 +368,7 @@ def _to_arrow(path: Path, records: list[Record]) -> pa.Table:
 
 
 def read_json_table(path: Path, choice: Choice) -> Table:
-    text = read_text(path)
-    whole = None
-    lines: list[int] = []
-    with suppress(ValueError, RecursionError):  # then it is JSON Lines, or its fault is found below
-        whole = json.loads(text)
-    if whole is None:
-        values, lines = _parse_lines(path, text)
-        whole = values[0] if len(values) == 1 else values
+    whole, lines = _parse(path)
     records = _records(path, whole, choice)
     table = from_arrow(str(path), _to_arrow(path, records), choice, lines if len(lines) == len(records) > 1 else None)
     are_bare_rows = isinstance(whole, list) and all(isinstance(row, list) for row in whole) and not table.columns

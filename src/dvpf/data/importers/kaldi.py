@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from dvpf.data.importers.arrays import vector_table, with_columns
+from dvpf.data.importers.arrays import AS_GIVEN, vector_table, with_columns
 from dvpf.data.importers.arrow import from_arrow
 from dvpf.data.importers.text import first_lines, read_fields, read_text
 from dvpf.data.names import Choice
@@ -75,7 +75,7 @@ def _read_binary_archive(path: Path) -> Table:
         with path.open("rb") as file:
             return np.stack([np.fromfile(file, dtype, width, offset=at - file.tell()) for at in offsets[rows]])
 
-    return with_columns(vector_table(str(path), (len(keys), width), read, Choice().keeping_all()), {"file": keys})
+    return with_columns(vector_table(str(path), (len(keys), width), read, AS_GIVEN), {"file": keys})
 
 
 def read_archive(path: Path, _: Choice) -> Table:

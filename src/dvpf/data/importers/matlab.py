@@ -10,11 +10,10 @@ import numpy as np
 
 from dvpf.data.importers.arrays import LazyArray, from_named, refusing_damage
 from dvpf.data.importers.hdf5 import hdf5_arrays
-from dvpf.data.importers.text import HDF5, MAX_NESTING, starts_with
+from dvpf.data.importers.text import HDF5, MAX_NESTING, check_size, starts_with
 from dvpf.data.names import Choice, names_vectors
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
-from dvpf_gallery.files import MAX_UNPACKED_BYTES
 
 _HEADER_BYTES = 128
 _COMPRESSED = 15
@@ -70,8 +69,7 @@ def read_matlab(path: Path, choice: Choice) -> Table:
     if starts_with(path, b"MATLAB 7.3", HDF5):
         return from_named(str(path), hdf5_arrays(path), choice, from_matlab=True)
     with refusing_damage(path, Exception):  # SciPy passes on whatever its parser meets
-        if _unpacked_size(path) > MAX_UNPACKED_BYTES:
-            raise DvpfError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save it with -v7.3, which streams.")
+        check_size(path, _unpacked_size(path), "Save it with -v7.3, which streams.")
         variables = loadmat(path, simplify_cells=True)
     flat = (_flattened(path, name, value) for name, value in variables.items() if not name.startswith("__"))
     arrays = {name: LazyArray.of(array) for name, array in chain.from_iterable(flat)}

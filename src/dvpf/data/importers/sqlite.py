@@ -9,11 +9,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from dvpf.data.importers.arrow import from_scan, holds_vector
+from dvpf.data.importers.text import check_size
 from dvpf.data.importers.vectors import numbered_columns
 from dvpf.data.names import Choice, column_key
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError, listing, warn
-from dvpf_gallery.files import MAX_UNPACKED_BYTES
 
 _TYPES = {"INTEGER": pa.int64(), "REAL": pa.float64(), "TEXT": pa.string(), "BLOB": pa.large_binary()}
 
@@ -119,12 +119,11 @@ def _census(database: sqlite3.Connection, query: _Query) -> tuple[int, float]:
     return database.execute(f"SELECT count(*), total({query.order[0]}) FROM {query.source}").fetchone()
 
 
-def _check_size(path: Path, database: sqlite3.Connection, query: _Query, rows: int) -> None:
-    """Refuse what would not fit in memory. One column may be of any size, since the vectors stream."""
+def _held_bytes(database: sqlite3.Connection, query: _Query, rows: int) -> float:
+    """Return how much is in memory at once. The largest column counts by one chunk, since the vectors stream."""
     totals = ", ".join(f"total(length({sql}))" for sql in query.columns.values())
     *others, largest = sorted(database.execute(f"SELECT {totals} FROM {query.source}").fetchone())
-    if sum(others) + largest * min(1, CHUNK_ROWS / max(rows, 1)) > MAX_UNPACKED_BYTES:
-        raise DvpfError(f"{path}: over {MAX_UNPACKED_BYTES:,} bytes would be held at once. Drop the huge columns.")
+    return sum(others) + largest * min(1, CHUNK_ROWS / max(rows, 1))
 
 
 def read_sqlite(path: Path, choice: Choice) -> Table:
@@ -135,7 +134,7 @@ def read_sqlite(path: Path, choice: Choice) -> Table:
         census = _census(database, query)
         rows = census[0]
         kinds = {name: _column_type(database, query, sql) for name, sql in query.columns.items()}
-        _check_size(path, database, query, rows)
+        check_size(path, _held_bytes(database, query, rows), "Drop the huge columns.")
     schema = pa.schema({name: _TYPES[kind] for name, kind in kinds.items()})
 
     def scan(columns: list[str], size: int) -> Iterator[pa.Table]:

@@ -7,6 +7,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,13 @@ def starts_with(path: Path, *signatures: bytes) -> bool:
         return file.read(16).startswith(signatures)
 
 
-def _open(path: Path) -> Any:
+def check_size(subject: object, size: float, remedy: str = _USE_PARQUET) -> None:
+    """Refuse what is to be read whole and is too large for that."""
+    if size > MAX_UNPACKED_BYTES:
+        raise DvpfError(f"{subject} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. {remedy}")
+
+
+def _open(path: Path) -> BufferedIOBase:
     return gzip.open(path) if starts_with(path, _GZIP) else path.open("rb")
 
 
