@@ -28,8 +28,7 @@ from dvpf.faces.detection import LANDMARKS, TEMPLATE_SIDE, Detector, landmarks_o
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
 from dvpf.progress import track
 
-# For each photo, why it was skipped or ''; and the columns of the photos that were kept.
-_Chunk = tuple[np.ndarray, dict[str, Any]]
+_Chunk = tuple[np.ndarray, Any]  # for each photo, why it was skipped or ''; and the cells of those that were kept
 
 
 def find_file(folder: Path, *patterns: str) -> Path | None:
@@ -45,6 +44,20 @@ def require_file(folder: Path, *patterns: str) -> Path:
     if (path := find_file(folder, *patterns)) is None:
         raise DvpfError(f"{folder} has no {patterns[0]}. Give the data set's own folder as --source.")
     return path
+
+
+def _encoded(ref: ImageRef, row: int, aligner: Cropper | None) -> bytes | str:
+    """Return the bytes to store for an image, or why it is skipped."""
+    if aligner is not None:
+        crops = aligner(ref, row)
+        return crops if isinstance(crops, str) else encode_png(crops[0].pixels)
+    if isinstance(ref, np.ndarray):
+        return encode_png(ref.transpose(2, 0, 1))
+    try:
+        decode(ref)
+    except UnreadableImageError as error:
+        return str(error)
+    return content_of(ref)
 
 
 class ImageSetBuilder(datasets.ArrowBasedBuilder):
@@ -156,55 +169,43 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(name, {"split": name}) for name in self._splits]
 
-    def _stored(self, ref: ImageRef, row: int, cropper: Cropper | None) -> bytes | str:
-        """Return the image's bytes, or why it is skipped."""
-        if cropper is not None:
-            return crops if isinstance(crops := cropper(ref, row), str) else encode_png(crops[0].pixels)
-        if isinstance(ref, np.ndarray):
-            return encode_png(ref.transpose(2, 0, 1))
-        try:
-            decode(ref)
-        except UnreadableImageError as error:
-            return str(error)
-        return content_of(ref)
-
-    def _images(self, table: Table, points: np.ndarray | None) -> Iterator[_Chunk]:
-        aligner = Cropper((TEMPLATE_SIDE, TEMPLATE_SIDE), True, points, self._detector) if self._aligns else None
-        for start, refs in chunks_of(table):
-            stored = {row: self._stored(ref, row, aligner) for row, ref in enumerate(refs, start)}
-            kept = [row for row, content in stored.items() if isinstance(content, bytes)]
-            columns: dict[str, Any] = {"image": [{"bytes": stored[row], "path": None} for row in kept]}
-            if points is not None and aligner is None:
-                columns[LANDMARKS] = [None if np.isnan(points[row]).any() else points[row].ravel() for row in kept]
-            yield np.array([content if isinstance(content, str) else "" for content in stored.values()]), columns
-
     def _chunks(self, table: Table, points: np.ndarray | None) -> Iterator[_Chunk]:
+        """Yield the given vectors, those of the backbone, or else the images."""
         if self._vectors is not None:
             rows = locate(table.files(), self._vectors.files(), self._vectors.name)
             reasons = np.where(rows < 0, "no embedding with this file name", "")
-            yield reasons, {"embedding": vector_column(self._vectors.take(rows[rows >= 0]))}
+            yield reasons, vector_column(self._vectors.take(rows[rows >= 0]))
         elif (embedder := self._embedder) is not None:
             cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, self._detector, embedder.crop_share)
             for start, refs in chunks_of(table):
-                found = embed_chunk(embedder, cropper, start, refs, batch_size=32)
-                yield found.reasons, {"embedding": vector_column(found.vectors)} if len(found.vectors) else {}
+                embedded = embed_chunk(embedder, cropper, start, refs, batch_size=32)
+                yield embedded.reasons, list(embedded.vectors)
         else:
-            yield from self._images(table, points)
+            aligner = Cropper((TEMPLATE_SIDE, TEMPLATE_SIDE), True, points, self._detector) if self._aligns else None
+            for start, refs in chunks_of(table):
+                found = [_encoded(ref, row, aligner) for row, ref in enumerate(refs, start)]
+                reasons = np.array([one if isinstance(one, str) else "" for one in found])
+                yield reasons, [{"bytes": one, "path": None} for one in found if isinstance(one, bytes)]
 
     def _generate_tables(self, split: str) -> Iterator[tuple[Any, pa.Table]]:
         table = self._splits[split]
+        points = self._landmarks[split]
+        features = list(self.info.features or ())
+        x_column = "image" if self._vectors is None and self._embedder is None else "embedding"
         labels = {name: column.cast(pa.string()) for name, column in table.columns.items() if name not in self._classes}
         for name, classes in self._classes.items():
             labels[name] = as_column(np.ma.masked_equal(read_classes([table], name, classes).codes, MISSING))
+        if points is not None:
+            labels[LANDMARKS] = as_column([None if np.isnan(face).any() else face.ravel() for face in points])
         names = table.files() if table.file_column else range(1, len(table) + 1)
         skipped = []
         start = 0
         with track(f"Building {split}", len(table)) as advance:
-            for reasons, columns in self._chunks(table, self._landmarks[split]):
+            for reasons, cells in self._chunks(table, points):
                 skipped += [[split, names[start + n], reasons[n]] for n in np.flatnonzero(reasons != "")]
                 if len(rows := start + np.flatnonzero(reasons == "")):
-                    columns |= {name: column.take(rows) for name, column in labels.items()}
-                    yield datasets.builder.Key(0, start), pa.table(columns).select(list(self.info.features or ()))
+                    columns = {name: column.take(rows) for name, column in labels.items()} | {x_column: cells}
+                    yield datasets.builder.Key(0, start), pa.table(columns).select(features)
                 start += len(reasons)
                 advance(count=len(reasons))
         if len(skipped) == len(table):

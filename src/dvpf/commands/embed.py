@@ -17,7 +17,7 @@ from dvpf.data.importers.arrow import as_column
 from dvpf.data.importers.images import LeftOut, content_of, count_by_reason, readable_formats
 from dvpf.data.joins import join_labels
 from dvpf.data.labels import FACE_COLUMNS, IDENTITY
-from dvpf.data.outputs import Parts, Ranks, output_file
+from dvpf.data.outputs import Parts, output_file
 from dvpf.data.readers import Data, read_labels, read_table
 from dvpf.data.stamps import Stamp, file_digest
 from dvpf.data.table import Table
@@ -28,12 +28,14 @@ from dvpf.faces.detection import LANDMARKS, Detector, landmarks_of
 from dvpf.faces.embedder import Embedder, Pixels
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
 from dvpf.progress import track
+from dvpf.runtime import process_state
 
 _LABELS = ".labels.csv"
 _SKIPPED = ".skipped.csv"
 
 
 def with_folders_as_people(table: Table) -> Table:
+    """Return the table with each photo's folder as its identity, and no longer as its label."""
     folders = [PurePosixPath(name.replace("\\", "/")).parent.as_posix() for name in table.files()]
     if "." in folders:
         where = table.place(folders.index("."))
@@ -53,9 +55,9 @@ def _job(embedder: Embedder, cropper: Cropper) -> str:
     return digest.hexdigest()[:16]
 
 
-def _embed_parts(
-    table: Table, embedder: Embedder, cropper: Cropper, batch_size: int, parts: Parts, ranks: Ranks
-) -> list[str]:
+def _embed_parts(table: Table, embedder: Embedder, cropper: Cropper, batch_size: int, parts: Parts) -> list[str]:
+    """Embed this rank's chunks, unless an interrupted run left them. Return the keys of all the chunks."""
+    ranks = process_state()
     keys = []
     try:
         with track("Embedding", len(table)) as advance:
@@ -63,7 +65,7 @@ def _embed_parts(
                 # Named by content, so that an image changed since the interruption is embedded anew.
                 digest = hashlib.sha256(b"".join(hashlib.sha256(content_of(ref)).digest() for ref in refs))
                 keys.append(f"{number}-{digest.hexdigest()[:16]}")
-                if ranks.owns(number) and not parts.has(keys[-1]):
+                if number % ranks.num_processes == ranks.process_index and not parts.has(keys[-1]):
                     parts.save(keys[-1], **vars(embed_chunk(embedder, cropper, start, refs, batch_size)))
                 advance(count=len(refs))
     except KeyboardInterrupt:
@@ -174,7 +176,7 @@ def embed(
     if batch_size < 1:
         raise DvpfError("--batch-size must be at least 1.")
     pixels = Pixels.parse(pixel_range, channel_order, layout)
-    ranks = Ranks()
+    ranks = process_state()
     with output_file(output, overwrite, [data, labels, landmarks, backbone, detector], (_LABELS, _SKIPPED)) as target:
         table = read_table(data, column=column)
         if labels is not None:
@@ -186,13 +188,13 @@ def embed(
         finder = None if detector is None else Detector(detector)
         cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, finder, embedder.crop_share, faces)
         parts = Parts(target, _job(embedder, cropper))
-        keys = _embed_parts(table, embedder, cropper, batch_size, parts, ranks)
+        keys = _embed_parts(table, embedder, cropper, batch_size, parts)
         summary = {}
-        ranks.wait()
-        if ranks.index == 0:
+        ranks.wait_for_everyone()
+        if ranks.is_main_process:
             stamp = Stamp(dataset=table.stamp["dataset"]) if "dataset" in table.stamp else Stamp()
             stamp["backbone"] = embedder.record
             summary = _write(target, table, cropper, parts, keys, stamp)
             parts.discard()
-        ranks.wait()
+        ranks.wait_for_everyone()
         return summary

@@ -31,6 +31,8 @@ class Batch:
 
 
 class BatchSource:
+    """Serves a table's rows as batches, with their class codes and the source that each came from."""
+
     def __init__(
         self,
         table: Table,

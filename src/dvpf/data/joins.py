@@ -58,6 +58,7 @@ class _Column:
 
     @property
     def counts_rows(self) -> bool:
+        """Whether it is an index that only counts from 0."""
         return self.name == _INDEX and self.values == list(map(str, range(len(self.values))))
 
     @cached_property
@@ -73,6 +74,7 @@ class _Column:
 
     @property
     def names_rows(self) -> bool:
+        """Whether it seems meant to tell the rows apart."""
         is_key = self.is_text or names_a_key(self.name) or (len(self.column) >= 100 and self.is_shuffled)
         return self.is_nearly_unique and not self.counts_rows and is_key
 

@@ -46,6 +46,7 @@ class Labels:
 
 
 def plain_text(value: object) -> str:
+    """Return a cell as text with single spaces, or "" for a gap."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     text = "" if value is None or value != value else " ".join(unicodedata.normalize("NFKC", str(value)).split())
@@ -53,6 +54,7 @@ def plain_text(value: object) -> str:
 
 
 def class_key(value: object) -> str:
+    """Return the spelling by which classes match."""
     text = plain_text(value).casefold()
     return text.removesuffix(".") or text
 
@@ -199,6 +201,7 @@ def read_identities(tables: Sequence[Table], name: str | None = None) -> np.ndar
 
 
 def person_column(sensitive: Sequence[str], identity: str | None) -> str | None:
+    """Return the sensitive column that names people, if one does."""
     return next((name for name in sensitive if column_key(name) == column_key(identity or IDENTITY)), None)
 
 

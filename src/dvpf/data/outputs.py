@@ -105,6 +105,7 @@ def output_file(
 
 @contextmanager
 def locked_folder(output: PathLike) -> Iterator[Path]:
+    """Yield a folder that no other process may write meanwhile."""
     folder = Path(output).expanduser()
     if folder.exists() and not folder.is_dir():
         raise DvpfError(f"{folder} is a file. Give a folder as --output-dir.")
@@ -133,7 +134,7 @@ def output_folder(
         yield folder
 
 
-class Ranks:
+class Ranks:  # TEMPORARY
     """This process among those that `accelerate launch` started, if any."""
 
     def __init__(self) -> None:

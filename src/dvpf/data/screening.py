@@ -48,6 +48,7 @@ def not_failed(table: Table) -> np.ndarray:
 
 
 def zero_rows(table: Table, lengths: np.ndarray, consequence: str) -> list[str]:
+    """Return a warning about the rows of length 0, if there are any."""
     if not len(rows := np.flatnonzero(lengths == 0)):
         return []
     return [
@@ -57,6 +58,7 @@ def zero_rows(table: Table, lengths: np.ndarray, consequence: str) -> list[str]:
 
 
 def refused_rows(table: Table, is_accepted: np.ndarray, consequence: str) -> list[str]:
+    """Return a warning about the rows that the funnel does not accept, if there are any."""
     if not len(rows := np.flatnonzero(~is_accepted)):
         return []
     return [
@@ -118,6 +120,7 @@ def check_blocks(name: str, width: int, blocks: int) -> None:
 
 
 def refuse_as_input(table: Table) -> None:
+    """Refuse blinded releases as the input of a funnel."""
     if blocks_of(table.stamp):
         raise DvpfError(f"{table.name} holds blinded releases, which would not match after a funnel. Give raw rows.")
 

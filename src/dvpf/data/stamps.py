@@ -5,22 +5,16 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from dvpf.data.atomic import atomic_path, read_json, remove
+from dvpf.data.atomic import atomic_path, read_json, remove, write_json
 from dvpf.errors import DvpfError, refusing, warn
 from dvpf.migrations import STAMP_FORMAT, matches_older_fingerprint, stored_stamp, upgrade_stamp
 from dvpf_gallery.thresholds import Evidence
 
 METADATA_KEY = "dvpf"
-
-
-class PixelRecord(TypedDict):
-    range: tuple[float, float] | None
-    channel_order: str | None
-    layout: str | None
 
 
 class BackboneRecord(TypedDict):
@@ -30,7 +24,7 @@ class BackboneRecord(TypedDict):
     architecture: NotRequired[str | None]
     loss: NotRequired[str | None]
     training_set: NotRequired[str | None]
-    pixels: NotRequired[PixelRecord]
+    pixels: NotRequired[dict[str, Any]]  # the fields of `Pixels`
     mirror: NotRequired[bool]
     keep_length: NotRequired[bool]
 
@@ -101,6 +95,7 @@ def _sidecar_record(path: Path) -> dict:
 
 
 def read_sidecar(path: Path) -> Stamp:
+    """Return the stamp that lies beside a file, unless the file has changed since."""
     if not sidecar(path).exists():
         return {}
     record = _sidecar_record(path)
@@ -122,30 +117,25 @@ def _record_for(path: Path, stamp: Stamp) -> dict:
     return stored_stamp(stamp, is_blinded=bool(blocks_of(stamp)), is_sidecar=True) | {"file": _size_and_start(path)}
 
 
-def _write_sidecar(path: Path, record: dict) -> None:
-    with atomic_path(sidecar(path)) as staged:
-        staged.write_text(json.dumps(record), encoding="utf-8")
-
-
 @contextmanager
 def stamped_path(target: Path, stamp: Stamp) -> Iterator[Path]:
-    """As `atomic_path`, with a sidecar that is right for the old file or the new one wherever a kill leaves them."""
+    """Yield a path to write at, as `atomic_path` does, and stamp it. A kill leaves each file with its own stamp."""
     with atomic_path(target) as staged:
         yield staged
         record = _record_for(staged, stamp)
         if staged.is_dir():
             if stamp:
-                _write_sidecar(staged, record)
+                write_json(sidecar(staged), record)
             return
         if target.is_file():
             old = _record_for(target, {})
             with suppress(DvpfError):  # the old file has no sidecar, or a damaged one
                 old = _sidecar_record(target)
-            _write_sidecar(target, {**old, "next": {file_digest(staged): record}})
+            write_json(sidecar(target), {**old, "next": {file_digest(staged): record}})
         elif not target.exists():
-            _write_sidecar(target, record)
+            write_json(sidecar(target), record)
     if stamp:
-        _write_sidecar(target, record)
+        write_json(sidecar(target), record)
     else:
         remove(sidecar(target))
 

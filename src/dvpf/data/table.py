@@ -51,6 +51,7 @@ class Table:
         return place_in(self.name, self.lines)(row)
 
     def find(self, name: str) -> str | None:
+        """Return the table's own spelling of a column's name, or None if it has no such column."""
         if name in self.columns:
             return name
         found = [present for present in self.columns if column_key(present) == column_key(name)]
@@ -203,6 +204,7 @@ def check_alike(tables: Sequence[Table]) -> None:
 
 
 def check_comparable(tables: Sequence[Table]) -> None:
+    """Refuse tables whose vectors cannot be scored against each other."""
     common_stamp(tables)
     check_alike(tables)
     if any(table.images is not None for table in tables):

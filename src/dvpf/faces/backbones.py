@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
@@ -285,7 +286,7 @@ def _torch_embedder(name: str, backbone: Backbone, crop_share: float, asked: Pix
         backbone.load_state_dict(weights)
     record = _describe(name, backbone, str(asked.range) if is_rescaled else "")
     if asked != Pixels():
-        record["pixels"] = asked.record()  # so that `export` and `verify` feed it alike
+        record["pixels"] = asdict(asked)  # so that `export` and `verify` feed it alike
     device = process_device()
     torch.nn.Module.to(backbone, device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -324,7 +325,7 @@ def embedder_for(funnel: FunnelBase, source: BackboneLike) -> Embedder:
 
 
 def embedder_behind(trained: BackboneRecord, input_shape: tuple[int, ...], source: BackboneLike) -> Embedder:
-    """Do as `embedder_for`, from the record of the backbone that an exported funnel was `trained` behind."""
+    """Return the backbone, run as its record `trained` says, for a funnel that takes rows of `input_shape`."""
     embedder = _as_trained(trained, source)
     width = embedder.forward(np.zeros((1, 3, *embedder.image_size), np.uint8)).shape[1]
     if input_shape != (width,):

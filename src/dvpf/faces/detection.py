@@ -86,7 +86,8 @@ def _among_other_numbers(path: Path, numbers: np.ndarray) -> np.ndarray:
     return best
 
 
-def _read_file(path: Path) -> tuple[list[str], np.ndarray]:
+def _read_landmarks(path: Path) -> tuple[list[str], np.ndarray]:
+    """Return the files that have landmarks, and their ten numbers."""
     table = read_labels(path)
     names = table.files()
     is_named = all(map(table.find, _COORDINATES))
@@ -104,7 +105,7 @@ def landmarks_of(table: Table, path: Path | None) -> np.ndarray | None:
     """Return [rows, 5, 2] from the file or a `landmarks` column, NaN where an image has none, or None for neither."""
     found = np.full((len(table), 10), np.nan, np.float32)
     if path is not None:
-        names, points = _read_file(path)
+        names, points = _read_landmarks(path)
         rows = locate(table.files(), names, str(path))
         if (rows < 0).all():
             raise DvpfError(f"{path} names none of the images in {table.name}. Its `file` column must match theirs.")

@@ -4,14 +4,14 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from dvpf.data.stamps import BackboneRecord, PixelRecord
+from dvpf.data.stamps import BackboneRecord
 from dvpf.errors import DvpfError
 from dvpf.faces.detection import TEMPLATE_SIDE
 from dvpf.inference.releasing import evaluating
@@ -43,10 +43,8 @@ class Pixels:
         meaning = "the value of black and of white, such as 0,255 or -1,1"
         raise DvpfError(f"--pixel-range is {meaning}; not {pixel_range!r}.")
 
-    def record(self) -> PixelRecord:
-        return PixelRecord(range=self.range, channel_order=self.channel_order, layout=self.layout)
-
     def otherwise(self, found: "Pixels") -> "Pixels":
+        """Return these settings, with each that was left open taken from `found`."""
         return replace(found, **{name: value for name, value in vars(self).items() if value is not None})
 
     def convert(self, crops: np.ndarray) -> np.ndarray:
@@ -139,5 +137,5 @@ def from_callable(function: Callable[[Any], Any], asked: Pixels) -> Embedder:
         weights = {key: v for key, v in state.items() if isinstance(v, torch.Tensor) and not v.is_quantized}
         fingerprint = pixels.fingerprint_with(checksum_of(weights)[:16])
     record = describe_backbone(name, fingerprint, None)
-    record["pixels"] = pixels.record()
+    record["pixels"] = asdict(pixels)
     return Embedder(forward, (TEMPLATE_SIDE, TEMPLATE_SIDE), is_for_faces=True, record=record, pixels=pixels)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,7 @@ def _describe(path: Path, pixels: Pixels) -> BackboneRecord:
 
     graph_digest = file_digest(path)
     record = describe_backbone(str(path), pixels.fingerprint_with(graph_digest), None)
-    record["pixels"] = pixels.record()  # so that `export` and `verify` feed it alike
+    record["pixels"] = asdict(pixels)  # so that `export` and `verify` feed it alike
     if side_files := sorted(set(_side_files(onnx.load(path, load_external_data=False)))):
         digests = [graph_digest, *(file_digest(path.parent / name) for name in side_files)]
         record["graph_fingerprint"] = pixels.fingerprint_with(graph_digest)

@@ -36,6 +36,7 @@ _BARE_NUMBERS = re.compile(r"([-+\d.eE]+[,; ]+){3,}[-+\d.eE]+")
 
 
 def _plain(column: pa.ChunkedArray, classes: list[str] | None) -> pa.ChunkedArray:
+    """Return the column with class names for codes, and without Arrow's dictionaries and views."""
     if classes is not None and pa.types.is_integer(column.type):
         return pc.take(pa.array(classes), pc.if_else(pc.less(column, 0), None, column))
     column = column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
@@ -99,6 +100,7 @@ def _vector_columns(schema: pa.Schema, choice: Choice, source: str, scan: Scan) 
 
 
 def _width(cell: Any) -> int:
+    """Return roughly how many numbers a cell holds."""
     if isinstance(cell, list):
         return _width(cell[0]) if cell and isinstance(cell[0], list) else len(cell)
     return len(cell) // 4 if is_packed(cell) else len(re.split(r"[\s,;]+", cell or ""))

@@ -19,7 +19,7 @@ _MOST_NAMES_PER_LINK = 10
 _NAMES_FOR_ANY_FILE = 10_000
 
 
-def _check(path: Path, dataset: Any) -> None:
+def _check_dataset(path: Path, dataset: Any) -> None:
     where = f"{path}: {dataset.name!r}"
     if dataset.external or dataset.is_virtual:
         raise DvpfError(f"{where} keeps its numbers in other files, which are never opened. Copy them into this one.")
@@ -37,7 +37,7 @@ def _matlab_cells(path: Path, dataset: Any) -> np.ndarray:
     size = 0
     for reference in dataset[()].ravel():
         cell = dataset.file[reference]
-        _check(path, cell)
+        _check_dataset(path, cell)
         size += cell.nbytes
         check_size(f"{path}: {dataset.name!r}", size, "Save a matrix.")
         if cell.attrs.get("MATLAB_empty"):
@@ -57,7 +57,7 @@ def _arrays_of(path: Path, dataset: Any) -> dict[str, LazyArray]:
         with refusing_damage(path, *_DAMAGE):
             return np.asarray(source[index])
 
-    _check(path, dataset)
+    _check_dataset(path, dataset)
     matlab_class = dataset.attrs.get("MATLAB_class")
     is_matlab_text = matlab_class == b"char"
     if is_matlab_text or h5py.check_ref_dtype(dataset.dtype):

@@ -46,6 +46,7 @@ def _is_sparsevec_or_bit(content: bytes) -> bool:
 
 
 def is_encoded(cell: object) -> bool:
+    """Whether the cell is text that spells bytes, as base64, as hexadecimal or as Python prints them."""
     if not isinstance(cell, str):
         return False
     if _PYTHON_BYTES.fullmatch(cell):
@@ -85,6 +86,7 @@ def _reads_as(content: bytes, number_type: str) -> bool:
 
 
 def _evident_type(cells: Sequence[bytes]) -> str | None:
+    """Return the type of number under which the cells read plausibly, or None if that is unclear."""
     content = b"".join(cells[:_ROWS_TO_PROBE])
     size = max(map(len, cells))
     kinds = (_HALF, *_FLOATS) if len(content) >= 2 * _LEAST_NUMBERS_FOR_HALF else _FLOATS

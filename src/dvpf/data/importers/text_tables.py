@@ -54,6 +54,7 @@ def _fits_column(cell: str, column: list[str]) -> bool:
 
 
 def _is_record(first: list[str], below: list[list[str]], expected_rows: int | None) -> bool:
+    """Whether the first row is a record like those below it, and not their header."""
     rows = [row for row in islice(below, _ROWS_TO_COMPARE) if len(row) >= len(first)]
     others = [row for row in rows if row[: len(first)] != first]
     columns = [(cell, [row[n] for row in others if row[n]]) for n, cell in enumerate(first) if cell]
@@ -195,6 +196,7 @@ def _is_spaced(text: str) -> bool:
 
 
 def _split(path: Path) -> tuple[Records, str]:
+    """Return the rows as cells, and the separator between those."""
     text = read_text(path)
     if hint := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
         text = "\n" + text[hint.end() :]
@@ -216,6 +218,7 @@ def _may_omit_the_key(names: list[str], separator: str) -> bool:
 
 
 def _take_header(path: Path, records: Records, separator: str, choice: Choice) -> tuple[list[str] | None, Records]:
+    """Return the header, or None if the table has none, and the records below it."""
     position = _header_position(records)
     line, first = records[position]
     unnamed = DvpfError(f"{path}, line {line}: this is a record, not a header. Name every column above it.")
