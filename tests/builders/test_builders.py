@@ -10,6 +10,7 @@ import dvpf
 from dvpf.builders import BUILDERS, base
 from dvpf.data.readers import read_table
 from dvpf.data.writers import Vectors, write_vectors
+from dvpf.faces.detection import TEMPLATE
 from support import save_photo
 
 
@@ -78,6 +79,19 @@ def test_blinded_vectors_keep_their_blocks(fairface, tmp_path):
     write_vectors(tmp_path / "z.parquet", Vectors(given.chunks(), (3, 4), given.columns, stamp))
     files = dvpf.dataset("fairface", fairface, embeddings=tmp_path / "z.parquet", output_dir=tmp_path / "out")
     assert read_table(files["test"]).stamp["funnel"] == stamp["funnel"]
+
+
+def test_landmarks_are_stored_or_used_and_a_photo_without_them_is_then_skipped(fairface, tmp_path):
+    def build(name, **options):
+        return dvpf.dataset("fairface", fairface, output_dir=tmp_path / name, **options)["test"]
+
+    marks = pd.DataFrame([TEMPLATE.ravel() / 4] * 3, columns=[f"{axis}{n}" for n in range(1, 6) for axis in "xy"])
+    marks.assign(file=["train/0.jpg", "val/0.jpg", "val/2.jpg"]).to_csv(fairface / "landmarks.csv", index=False)
+    assert columns(build("plain")).landmarks.isna().tolist() == [False, True, False]
+    aligned = build("aligned", align=True)
+    embedded = build("embedded", backbone=lambda pixels: pixels[:, :, 56, 56])
+    assert (read_table(aligned).shape, read_table(embedded).shape) == ((3, 112, 112), (3,))
+    assert columns(aligned).age.tolist() == columns(embedded).age.tolist() == ["3-9", "20-29"]
 
 
 def test_a_changed_label_or_image_is_not_answered_from_the_cache(fairface, tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from dvpf.data.atomic import restore
-from dvpf.data.importers import arrays, arrow, hdf5, huggingface, json_tables, kaldi, matlab, sqlite, text_tables
+from dvpf.data.importers import arrays, arrow, hdf5_matlab, huggingface, json_tables, kaldi, sqlite, text_tables
 from dvpf.data.importers.images import LABEL_FILES, PhotoFolder, count_by_reason, warn_of_left_out
 from dvpf.data.importers.text import HDF5, PICKLE, SQLITE, starts_with
 from dvpf.data.importers.vectors import not_a_number
@@ -30,10 +30,10 @@ _READERS: dict[str, Callable[[Path, Choice], Table]] = {
     **dict.fromkeys((".parquet", ".pq"), arrow.read_parquet),
     **dict.fromkeys((".feather", ".ftr", ".ipc"), arrow.read_feather),
     **dict.fromkeys((".db", ".sqlite", ".sqlite3"), sqlite.read_sqlite),
-    **dict.fromkeys((".h5", ".hdf5"), hdf5.read_hdf5),
+    **dict.fromkeys((".h5", ".hdf5"), hdf5_matlab.read_hdf5),
     ".arrow": huggingface.read_arrow_file,
     ".ark": kaldi.read_archive,
-    ".mat": matlab.read_matlab,
+    ".mat": hdf5_matlab.read_matlab,
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
     ".safetensors": arrays.read_safetensors,

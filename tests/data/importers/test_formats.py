@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import dvpf
-from dvpf.data.importers import arrays, json_tables, matlab, sqlite
+from dvpf.data.importers import text
 from dvpf.data.readers import read_table
 from support import labels_of, written
 
@@ -409,8 +409,7 @@ def test_a_refusal_names_the_cause(tmp_path, name, content, message):
 
 
 def test_the_limit_of_size_covers_what_is_read_whole(tmp_path, monkeypatch):
-    for module in (json_tables, matlab, arrays, sqlite):
-        monkeypatch.setattr(module, "MAX_UNPACKED_BYTES", 5000)
+    monkeypatch.setattr(text, "MAX_UNPACKED_BYTES", 5000)
     scipy.io.savemat(tmp_path / "x.mat", {"cells": np.array([np.zeros(999), "a"], object)}, do_compression=True)
     hdf5(tmp_path / "x.h5", {"x": V, "notes": np.zeros(6, "S999")})
     notes = database(tmp_path, "CREATE TABLE t AS SELECT '[1, 2]' AS embedding, zeroblob(6000) AS photo")

@@ -110,7 +110,7 @@ def test_no_other_matrix_stands_in_for_a_link_that_is_not_followed(tmp_path, h5p
 
 
 def test_links_cannot_multiply_without_end(tmp_path, h5py, monkeypatch):
-    monkeypatch.setattr("dvpf.data.importers.hdf5._NAMES_FOR_ANY_FILE", 100)
+    monkeypatch.setattr("dvpf.data.importers.hdf5_matlab._NAMES_FOR_ANY_FILE", 100)
     with h5py.File(path := tmp_path / "x.h5", "w") as file:
         group = file
         for _ in range(12):
