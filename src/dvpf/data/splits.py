@@ -1,6 +1,7 @@
 """Split rows so that no person is on both sides."""
 
 import numpy as np
+import pandas as pd
 
 from dvpf.data.labels import MISSING
 
@@ -15,10 +16,7 @@ def groups_of(identities: np.ndarray | None, rows: int) -> np.ndarray:
 
 def place_in_group(groups: np.ndarray) -> np.ndarray:
     """Return 0 for each group's first row, 1 for its second, and so on."""
-    order = np.argsort(groups, kind="stable")
-    place = np.empty(len(groups), int)
-    place[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return place
+    return pd.Series(groups).groupby(groups).cumcount().to_numpy(copy=True)
 
 
 def _position_in_stratum(groups: np.ndarray, strata: np.ndarray | None, seed: int) -> np.ndarray:

@@ -60,6 +60,7 @@ def align(image: Image.Image, landmarks: np.ndarray, size: tuple[int, int]) -> I
 
 
 def center_crop(image: Image.Image, size: tuple[int, int], share: float) -> Image.Image:
+    """Return the middle `share` of the image at (height, width). `ImageOps.fit` lacks timm's shares above 1."""
     scale = share * min(image.height / size[0], image.width / size[1])
     left, top = (image.width - scale * size[1]) / 2, (image.height - scale * size[0]) / 2
     box = max(left, 0), max(top, 0), min(image.width - left, image.width), min(image.height - top, image.height)

@@ -224,7 +224,7 @@ def _by_name(source: str, arrays: Mapping[str, LazyArray]) -> Table:
         if matrix.shape[1:] != (width,):
             raise DvpfError(f"{source}: {name!r} has shape {arrays[name].shape}, others {width} numbers. Drop it.")
     keys = [posixpath.dirname(name) if len(leaves) == 1 < len(arrays) else name for name in arrays]
-    table = _matrix_table(source, LazyArray.of(np.concatenate(list(matrices.values()))), AS_GIVEN)
+    table = from_array(source, np.concatenate(list(matrices.values())))
     return with_columns(table, {key_column_name(keys[0]): np.repeat(keys, [len(m) for m in matrices.values()])})
 
 

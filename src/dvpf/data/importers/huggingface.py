@@ -19,6 +19,7 @@ from dvpf.data.names import Choice
 from dvpf.data.table import Table, place_in
 from dvpf.errors import DvpfError, listing, refusing, warn
 from dvpf.models.image_funnel import to_pixels, upright_rgb
+from dvpf_gallery.identities import names_of_codes
 
 HUB_PREFIX = "hf://"
 _PREFIXED = re.compile(r"hf:/(?:(?:datasets|models)/(?=.*/))?(.*)")  # as a Path spells it, with one slash
@@ -83,7 +84,7 @@ def _shown_columns(name: str, dataset: Any) -> dict[str, pa.ChunkedArray]:
         if key in columns and hasattr(feature, "names"):  # changed codes may no longer stand for these names
             codes = dataset.with_format(None)[key][:]
             if columns[key].to_pylist() == codes:
-                columns[key] = as_column([None if code is None or code < 0 else feature.names[code] for code in codes])
+                columns[key] = as_column(names_of_codes(codes, feature.names))
     return columns
 
 
