@@ -11,7 +11,7 @@ import typer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dvpf.builders.colored_mnist import COLORS
+from dvpf.builders.data_sets import COLORS
 from dvpf.data.labels import read_classes
 from dvpf.data.readers import read_table
 from dvpf.models.layers import conv_layers

@@ -11,9 +11,9 @@ from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
 import dvpf
 from dvpf.audit.data import assemble
 from dvpf.audit.runner import run_audit
-from dvpf.audit.sweep_summary import sweep_record
 from dvpf.audit.vectors import AuditedVectors, Scope
 from dvpf.commands.audit_inputs import verification_inputs
+from dvpf.commands.sweep import sweep_record
 from dvpf.data.atomic import read_json, write_json
 from dvpf.migrations import SWEEP_FORMAT, upgrade_sweep
 from dvpf.report.sweep_results import Cell, Sweep, write_comparison

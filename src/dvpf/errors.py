@@ -1,14 +1,11 @@
-"""How `dvpf` tells a user that something is wrong, and the checks of arguments that several commands share."""
+"""How `dvpf` tells a user that something is wrong."""
 
-import difflib
 import functools
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
-
-from pydantic import ValidationError
 
 
 class DvpfError(ValueError):
@@ -34,18 +31,6 @@ def missing_extra(feature: str, extra: str) -> DvpfError:
     return DvpfError(f'{feature} needs the {extra} extra. In the dvpf checkout, run: pip install ".[{extra}]"')
 
 
-def explain(error: ValidationError, known: Iterable[str]) -> str:
-    """Put the first fault in a file of settings into words. `known` are the settings that exist."""
-    first = error.errors()[0]
-    name = next((part for part in reversed(first["loc"]) if isinstance(part, str)), "it")
-    if first["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
-        if close := difflib.get_close_matches(name, known, 1):
-            return f"there is no setting {name!r} (did you mean {close[0]!r}?)"
-        return f"there is no setting {name!r}"
-    demand = re.sub(r"^(\w+ should|Value error, must)", "must", first["msg"])
-    return f"{name} {demand}, not {first['input']!r}"
-
-
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 
@@ -66,19 +51,6 @@ def explaining_memory(command: Callable[Parameters, Returned]) -> Callable[Param
             ) from error
 
     return run
-
-
-def as_names(names: str | Sequence[str] | None) -> list[str]:
-    """Return one column name, several or none as a list without repeats."""
-    listed = [names] if isinstance(names, str) else [] if names is None else list(names)
-    if not all(isinstance(name, str) for name in listed):
-        raise DvpfError("Give columns by name. An array of labels goes in `labels`, as {'name': array}.")
-    return list(dict.fromkeys(listed))
-
-
-def check_seed(seed: int | None) -> None:
-    if seed is not None and seed < 0:
-        raise DvpfError(f"--seed must be 0 or more, not {seed}.")
 
 
 @contextmanager

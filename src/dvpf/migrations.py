@@ -148,10 +148,18 @@ def upgrade_sweep(record: Record) -> Record:
     return record | {"cells": cells, "raw": {name: absent | raw for name, raw in record["raw"].items()}}
 
 
+def upgrade_metrics(record: Any) -> Any:
+    """Give a gate that was stored before its checks were a note to show in their place."""
+    match record:
+        case {"gate": {"limit": int() | float() as limit} as gate} if not gate.get("checks"):
+            return {**record, "gate": {**gate, "note": f"The limit was {100 * limit:.1f} points above chance."}}
+    return record
+
+
 # Funnels
 
 # Earlier releases saved these beside a funnel too, so a push may find them in the repository.
-RETIRED_MODULES = ("gaussian_mechanism", "input_check", "iresnet", "pictures", "portable", "vector_funnel")
+RETIRED_MODULES = ("gaussian_mechanism", "input_check", "iresnet", "portable", "vector_funnel")
 
 
 def method_in(provenance: Record, takes_images: bool) -> str | None:

@@ -6,7 +6,8 @@ import pytest
 
 import dvpf
 from dvpf.audit.data import assemble
-from dvpf.audit.results import read_audit
+from dvpf.audit.gate import gate_sentences
+from dvpf.audit.results import as_audit, read_audit
 from dvpf.data.readers import read_table
 from dvpf.report.page import render_report
 from narrow_audit import auditing_only
@@ -120,6 +121,13 @@ def test_a_damaged_training_history_is_refused_by_its_file(run, tmp_path, histor
     file.write_text(json.dumps({**json.loads(file.read_text()), "history": history}))
     with pytest.raises(dvpf.DvpfError, match=r"run\.json is damaged: its 'history'"):
         dvpf.audit(people(), "group", funnel=file.parent, output_dir=tmp_path / "audit")
+
+
+def test_a_gate_that_was_stored_without_its_checks_states_its_limit():
+    metrics = json.loads((ROOT / "tests/fixtures/format_1/metrics.json").read_text())
+    metrics["gate"] = {"limit": 0.2, "passed": True, "over": [], "undecided": []}
+    audit = as_audit(metrics, "It")
+    assert gate_sentences(audit.gate)[1] == ["The limit was 20.0 points above chance."] and audit.to_json() == metrics
 
 
 def test_metrics_of_format_1_open_and_newer_ones_are_refused(tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dvpf
-from dvpf.builders.colored_mnist import read_idx
+from dvpf.builders.data_sets import read_idx
 from dvpf.data.importers.protocols import read_pairs
 from dvpf.data.importers.vectors import parse_vector
 from dvpf.data.readers import read_table

@@ -16,7 +16,7 @@ from dvpf.data.stamps import decode_stamp, file_digest, is_same_backbone
 from dvpf.data.table import Table, common_stamp
 from dvpf.faces import backbones
 from dvpf.faces.backbones import convert_checkpoint, embedder_for, load_embedder, load_trainable_backbone
-from dvpf.faces.embedder import Pixels
+from dvpf.faces.embedding import Pixels
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.models.base import fingerprint_of
 from onnx_stand_in import save_mean_colour

@@ -12,7 +12,7 @@ from support import ROOT, python
 # Each may import only from the rows above its own.
 LAYERS = [
     {"errors", "runtime", "models"},
-    {"progress", "migrations"},
+    {"arguments", "progress", "migrations"},
     {"data"},
     {"statistics"},
     {"inference"},

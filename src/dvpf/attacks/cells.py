@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dvpf.arguments import Count, Rate
 from dvpf.data.splits import subsample
 from dvpf.statistics.cells import assign, cell_count, cluster
-from dvpf.statistics.ranges import Count, Rate
 
 _MOST_CLUSTERED_ROWS = 40_000  # further rows are only assigned
 _MANY_ROWS = 20_000

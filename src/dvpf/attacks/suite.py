@@ -16,9 +16,8 @@ from torch import Tensor
 from dvpf.attacks.attribute_inference.blinded import class_densities, sharpness_for, unit_rows
 from dvpf.attacks.base import ATTACKERS, AttackInput, Scores
 from dvpf.attacks.cells import AUDIT_SETTINGS, AttackSettings, Clustering, find_clusterings
-from dvpf.attacks.scoring import strongest
 from dvpf.attacks.views import NOT_BLINDED, Blinding, Views
-from dvpf.data.splits import folds, hold_out
+from dvpf.data.splits import folds
 from dvpf.runtime import statistics_device
 from dvpf.statistics.matching import nearest, vote
 from dvpf.statistics.moments import Projection
@@ -27,11 +26,6 @@ QUICK = ("linear", "quadratic", "weighted_neighbours")
 ROW_HUNGRY = ("weighted_neighbours", "mixture", "mixture_and_neighbours")  # those that gain most from more rows
 SIDE = ("linear", "quadratic", "kernel_ridge", "mlp", *ROW_HUNGRY)  # for the figures beside the headline
 SIGN_SUMS = ("signs_summed", "signs_summed_with_neighbours")  # the strongest against blinded rows, for one price
-_HELD_OUT_SHARE = 0.25
-
-
-def every_attacker() -> list[str]:  # TEMPORARY
-    return list(ATTACKERS)
 
 
 def _with_companions(names: Sequence[str]) -> list[str]:
@@ -163,30 +157,7 @@ def votes_of_other_people(
     return np.pad(votes.cpu().numpy(), ((0, 0), (0, classes - votes.shape[1])), constant_values=-1)
 
 
-def best_labeller(
-    x: np.ndarray, y: np.ndarray, classes: int, people: np.ndarray, labellers: Sequence[str], settings: AttackSettings
-) -> tuple[str, float]:
-    """Return the best of the `labellers`, and its balanced accuracy on labelled people whom it did not see."""
-    held = hold_out(people, _HELD_OUT_SHARE, 0, y)
-    views = Views(x[~held], x[held])
-    suite = AttackSuite(given=views, labels=y[~held], classes=classes, groups=people[~held], settings=settings)
-    return strongest(y[held], suite.scores(views, labellers))
-
-
 def label_scores(suite: AttackSuite, unlabelled: np.ndarray, labellers: Sequence[str]) -> np.ndarray:
     """Score unlabelled rows, [rows, classes], by the first of the labellers that can read this many classes."""
     scores = suite.scores(suite.given.asking(unlabelled), labellers)
     return next(iter(scores.values()))
-
-
-def one_class_per_person(
-    scores: np.ndarray, people: np.ndarray, labelled_people: np.ndarray, labels: np.ndarray
-) -> np.ndarray:
-    """Label each scored row: by its person's labelled rows, or else by the best class over all that person's rows."""
-    persons, person = np.unique(people, return_inverse=True)
-    totals = np.zeros((len(persons), scores.shape[1]), np.float32)
-    np.add.at(totals, person, scores)
-    given = np.zeros_like(totals)
-    shared = np.isin(labelled_people, persons)
-    np.add.at(given, (np.searchsorted(persons, labelled_people[shared]), labels[shared]), 1)
-    return np.where(given.any(1), given.argmax(1), totals.argmax(1))[person]

@@ -172,8 +172,7 @@ def _protocol_rows(protocol: Protocol, table: Table, is_usable: np.ndarray) -> R
 
 
 def _most_rows(table: Table) -> int:
-    row_bytes = int(np.prod(table.shape)) * (4 if table.images is None else 1)
-    return min(_MOST_ROWS, _MOST_BYTES // row_bytes)
+    return min(_MOST_ROWS, _MOST_BYTES // table.row_bytes)
 
 
 @dataclass(frozen=True)

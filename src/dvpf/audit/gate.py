@@ -10,13 +10,14 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
 
+from dvpf.arguments import explain
 from dvpf.attacks.limits import unmeasured, worst_of
 from dvpf.attacks.results import Check
 from dvpf.audit.measurements import Findings
 from dvpf.audit.results import Gate
 from dvpf.audit.sections import SECTIONS
 from dvpf.data.importers.yaml_files import read_yaml
-from dvpf.errors import DvpfError, explain
+from dvpf.errors import DvpfError
 from dvpf.migrations import POLICY_FORMAT
 
 _LIMITS = [limit for section in SECTIONS for limit in section.limits]
@@ -119,8 +120,8 @@ def gate_sentences(found: Gate) -> tuple[str, list[str]]:
     """Return the banner's title, and the sentences that it rests on."""
     checks = [check for check in found.checks if found.passed or check.outcome != "passed"]
     shown = [f"{check.word.capitalize()}: {check}." for check in sorted(checks, key=lambda check: check.word)]
-    if not found.checks and found.limit is not None:  # an audit stored before checks were recorded
-        shown = [f"The limit was {100 * found.limit:.1f} points above chance."]
+    if found.note:
+        shown = [found.note]
     if found.not_covered:
         shown.append(f"The gate did not cover {', '.join(found.not_covered[:-1])} or {found.not_covered[-1]}.")
     return _TITLES[found.word], shown

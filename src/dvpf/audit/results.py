@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal, get_args
 
-from pydantic import JsonValue, ValidationError, field_validator
+from pydantic import Field, JsonValue, ValidationError, field_validator
 
 from dvpf.attacks.results import Check, Result, Word
 from dvpf.audit.measurements import Findings, Measurements
@@ -11,7 +11,7 @@ from dvpf.audit.section import FigureSource, Line, Topic
 from dvpf.audit.sections import SECTIONS
 from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError
-from dvpf.migrations import METRICS_FORMAT
+from dvpf.migrations import METRICS_FORMAT, upgrade_metrics
 
 METRICS = "metrics.json"
 Holds = Literal["rows", "labels", "pairs", "releases"]
@@ -24,6 +24,7 @@ class Gate(Result):
     undecided: list[str]
     checks: list[Check] = []
     not_covered: list[str] = []
+    note: str = Field(default="", exclude=True)  # shown in place of the checks
     outcome: Word | None = None  # an older file lacks it, so read `word`
 
     @property
@@ -82,7 +83,7 @@ class Audit(Findings):
 
 def as_audit(metrics: object, where: object) -> Audit:
     try:
-        return Audit.model_validate(metrics)
+        return Audit.model_validate(upgrade_metrics(metrics))
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"])) or "its content"
         raise DvpfError(f"{where} is not a whole audit: {place} is missing or wrong. Run the audit again.") from error

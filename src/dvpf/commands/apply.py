@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from accelerate import PartialState
 
+from dvpf.arguments import as_names, check_seed
 from dvpf.data.labels import IDENTITY, read_classes
 from dvpf.data.names import column_key
-from dvpf.data.outputs import Parts, Ranks, output_file
+from dvpf.data.outputs import Parts, output_file
 from dvpf.data.readers import Data, read_table
 from dvpf.data.screening import refused_rows
 from dvpf.data.splits import groups_of
 from dvpf.data.table import Table
 from dvpf.data.writers import Vectors, check_format, write_images, write_vectors
-from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
+from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.inference import threshold_notice
 from dvpf.inference.evidence import evidence_of
 from dvpf.inference.input_checks import PopulationCheck, screen
@@ -24,6 +26,7 @@ from dvpf.inference.loading import FunnelLike, best_device, load_funnel, run_fol
 from dvpf.inference.releasing import KNOWN_SEED, Decoder, as_input_of, load_decoder, release_array, stamp_of
 from dvpf.models.release import FunnelBase, noise_source
 from dvpf.progress import say
+from dvpf.runtime import process_state
 
 
 def _people(table: Table) -> np.ndarray:
@@ -73,14 +76,14 @@ class _Releaser:
         return self.decoder(release_array(self.funnel, chunk, self.generator), self.normalize)
 
 
-def _released_by_all_ranks(release: _Releaser, table: Table, parts: Parts, ranks: Ranks) -> Iterator[np.ndarray]:
+def _released_by_all_ranks(release: _Releaser, table: Table, parts: Parts, ranks: PartialState) -> Iterator[np.ndarray]:
     count = 0
     for count, chunk in enumerate(table.chunks(), 1):
-        if ranks.owns(count):
+        if count % ranks.num_processes == ranks.process_index:
             parts.save(count, z=release(chunk))
         elif release.generator is not None:
             release.funnel.draw_noise(len(chunk), release.generator)  # so that a seed gives what it gives on one rank
-    ranks.wait()
+    ranks.wait_for_everyone()
     return (parts.load(number, "z") for number in range(1, count + 1))
 
 
@@ -106,22 +109,22 @@ def _write(target: Path, release: _Releaser, table: Table, keep: list[str], is_a
     for name in keep:
         if column_key(name) in hidden:
             warn(f"--keep {name} writes the sensitive label itself beside the vectors. Use that file for audits only.")
-    ranks = Ranks()
+    ranks = process_state()
     parts = Parts(target, "apply")
     chunks: Iterator[np.ndarray] = map(release, table.chunks())
     try:
-        if ranks.count > 1:
+        if ranks.num_processes > 1:
             chunks = _released_by_all_ranks(release, table, parts, ranks)
-        if ranks.index == 0 and decoder and funnel.takes_images:
+        if ranks.is_main_process and decoder and funnel.takes_images:
             write_images(target, chunks, columns, stamp)
-        elif ranks.index == 0 and keep:
+        elif ranks.is_main_process and keep:
             write_vectors(target, Vectors(chunks, (len(table), width), columns, stamp))
-        elif ranks.index == 0:
+        elif ranks.is_main_process:
             write_vectors(target, Vectors(_in_their_places(chunks, is_accepted), (len(is_accepted), width), {}, stamp))
     finally:
-        if ranks.index == 0:
+        if ranks.is_main_process:
             parts.discard()
-    ranks.wait()
+    ranks.wait_for_everyone()
 
 
 def _as_array(release: _Releaser, table: Table, is_accepted: np.ndarray) -> np.ndarray:

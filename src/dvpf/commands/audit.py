@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from dvpf.arguments import as_names, check_seed
 from dvpf.audit.gate import gate, read_policy
 from dvpf.audit.mechanisms import Mechanism, OwnFunnel
 from dvpf.audit.recording import make_record
@@ -17,7 +18,7 @@ from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, as_sources, read_table, read_tables
 from dvpf.data.screening import not_failed
 from dvpf.data.table import Table, common_stamp
-from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, listing
+from dvpf.errors import DvpfError, explaining_memory, listing
 from dvpf.inference.loading import run_folder_of
 from dvpf.publishing.attachment import attach_audit
 

@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from dvpf.arguments import check_seed
 from dvpf.data.atomic import atomic_files, remove, scratch_in
 from dvpf.data.outputs import output_folder
 from dvpf.data.writers import write_list, write_parquet
-from dvpf.errors import DvpfError, check_seed, explaining_memory, listing
+from dvpf.errors import DvpfError, explaining_memory, listing
 from dvpf.migrations import DATASET_FORMAT
 from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, refuse_licensed
 from dvpf.report.cards import dataset_card

@@ -15,7 +15,7 @@ _MARKER = "demo.txt"
 
 
 def _in_every_color(grey: np.ndarray, digits: np.ndarray) -> dict[str, np.ndarray]:
-    from dvpf.builders.colored_mnist import COLORS, paint  # `datasets` is slow to import
+    from dvpf.builders.data_sets import COLORS, paint  # `datasets` is slow to import
 
     drawing, color = np.divmod(np.arange(len(grey) * len(COLORS)), len(COLORS))
     pixels = paint(grey[drawing], color).reshape(len(drawing), -1)

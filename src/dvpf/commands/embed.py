@@ -25,8 +25,7 @@ from dvpf.data.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.faces.backbones import BackboneLike, load_embedder
 from dvpf.faces.detection import LANDMARKS, Detector, landmarks_of
-from dvpf.faces.embedder import Embedder, Pixels
-from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
+from dvpf.faces.embedding import Cropper, Embedder, Pixels, chunks_of, embed_chunk
 from dvpf.progress import track
 from dvpf.runtime import process_state
 

@@ -21,8 +21,7 @@ from dvpf.data.readers import Data, read_joined
 from dvpf.data.splits import groups_of
 from dvpf.errors import DvpfError, explaining_memory, refusing, warn
 from dvpf.faces.backbones import embedder_for
-from dvpf.faces.embedder import Embedder, Pixels
-from dvpf.faces.embedding import embed_crops
+from dvpf.faces.embedding import Embedder, Pixels, embed_crops
 from dvpf.faces.onnx_models import open_session, read_model
 from dvpf.inference.evidence import Sample, add_evidence, evidence_of
 from dvpf.inference.input_checks import PopulationCheck, accepted_rows, length_limits

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from dvpf.arguments import as_names, check_seed
 from dvpf.commands.audit import audit
 from dvpf.data.atomic import atomic_files, remove
 from dvpf.data.importers.arrow import as_column
@@ -22,7 +23,7 @@ from dvpf.data.splits import subsample
 from dvpf.data.stamps import Stamp
 from dvpf.data.table import Table, with_spans
 from dvpf.data.writers import image_column, vector_column, write_parquet
-from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, listing, warn
+from dvpf.errors import DvpfError, explaining_memory, listing, warn
 from dvpf.inference.input_checks import screen
 from dvpf.inference.loading import load_funnel, load_network
 from dvpf.inference.releasing import KNOWN_SEED, as_input_of, release_array, stamp_of

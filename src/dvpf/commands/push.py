@@ -6,7 +6,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from dvpf.errors import DvpfError, as_names
+from dvpf.arguments import as_names
+from dvpf.errors import DvpfError
 from dvpf.inference.loading import FunnelLike, load_funnel, quiet_transformers, run_folder_of
 from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, push_funnel
 from dvpf.report.cards import membership_sentence

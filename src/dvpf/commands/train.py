@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 
+from dvpf.arguments import as_names, check_seed
 from dvpf.data.atomic import scratch_in
 from dvpf.data.readers import Data, read_tables
-from dvpf.errors import DvpfError, as_names, check_seed, explaining_memory, warn
+from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.inference.loading import load_funnel, refuse_sharding
 from dvpf.inference.threshold_notice import measure_notice
 from dvpf.methods import resolve

@@ -15,8 +15,7 @@ from dvpf.data.readers import read_table
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import BackboneLike, embedder_for
 from dvpf.faces.detection import Detector
-from dvpf.faces.embedder import Embedder
-from dvpf.faces.embedding import Cropper, embed_crops
+from dvpf.faces.embedding import Cropper, Embedder, embed_crops
 from dvpf.inference.input_checks import screen
 from dvpf.inference.loading import FunnelLike, best_device, load_funnel
 from dvpf.inference.releasing import as_input_of, release_array

@@ -15,7 +15,7 @@ from dvpf.data.importers.images import LABEL_FILES, PhotoFolder
 from dvpf.data.readers import is_shard
 from dvpf.data.stamps import sidecar
 from dvpf.errors import DvpfError, warn
-from dvpf.runtime import is_main_rank, process_state
+from dvpf.runtime import is_main_rank
 
 LOCK_PREFIX = f"{atomic.SCRATCH_PREFIX}lock"
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)  # as some network file systems answer
@@ -132,22 +132,6 @@ def output_folder(
         for leftover in atomic.leftovers(folder, folder):
             atomic.remove(leftover)
         yield folder
-
-
-class Ranks:  # TEMPORARY
-    """This process among those that `accelerate launch` started, if any."""
-
-    def __init__(self) -> None:
-        self._state = process_state() if int(os.environ.get("WORLD_SIZE", "1")) > 1 else None
-        self.index: int = self._state.process_index if self._state else 0
-        self.count: int = self._state.num_processes if self._state else 1
-
-    def owns(self, chunk: int) -> bool:
-        return chunk % self.count == self.index
-
-    def wait(self) -> None:
-        if self._state:
-            self._state.wait_for_everyone()
 
 
 class Parts:

@@ -99,6 +99,11 @@ class Table:
         """The shape of one row of X."""
         return tuple(next(self.chunks()).shape[1:])
 
+    @property
+    def row_bytes(self) -> int:
+        """The memory that one row of X takes, as float32 numbers or as pixels."""
+        return int(np.prod(self.shape)) * (4 if self.images is None else 1)
+
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Return X at the given rows, holding no more than those in memory."""
         order = np.argsort(rows, kind="stable")

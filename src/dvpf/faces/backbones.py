@@ -23,7 +23,7 @@ from dvpf.data.importers.huggingface import download, hub_name
 from dvpf.data.importers.text import HDF5, starts_with
 from dvpf.data.stamps import BackboneRecord, is_same_backbone
 from dvpf.errors import DvpfError, refusing, warn
-from dvpf.faces.embedder import USUAL_PIXELS, Embedder, Pixels, describe_backbone, from_callable
+from dvpf.faces.embedding import USUAL_PIXELS, Embedder, Pixels, describe_backbone, from_callable
 from dvpf.faces.onnx_models import onnx_embedder
 from dvpf.inference.loading import load_network
 from dvpf.migrations import UNRECORDED_PIXELS

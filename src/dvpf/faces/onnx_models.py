@@ -11,7 +11,7 @@ import numpy as np
 from dvpf.data.stamps import BackboneRecord, file_digest
 from dvpf.errors import DvpfError, refusing, warn
 from dvpf.faces.detection import TEMPLATE_SIDE
-from dvpf.faces.embedder import Embedder, Pixels, describe_backbone
+from dvpf.faces.embedding import Embedder, Pixels, describe_backbone
 from dvpf_gallery.funnel import import_onnxruntime
 
 _OPENING_NODES = 8

@@ -44,8 +44,8 @@ class Sample:
     @classmethod
     def of(cls, table: Table, rows: np.ndarray, people: np.ndarray) -> "Sample":
         """Sample from the table's sorted `rows`. `people` numbers the person of every row of the table."""
-        most, size = (_MOST_ROWS, 4) if table.images is None else (_MOST_IMAGES, 1)
-        rows = rows[subsample(len(rows), min(most, _SAMPLE_BYTES // (size * int(np.prod(table.shape)))), 0)]
+        most = _MOST_ROWS if table.images is None else _MOST_IMAGES
+        rows = rows[subsample(len(rows), min(most, _SAMPLE_BYTES // table.row_bytes), 0)]
         return cls(table.take(rows), people[rows])
 
 

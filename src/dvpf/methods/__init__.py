@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from dvpf import migrations
-from dvpf.errors import DvpfError, explain, listing, warn
+from dvpf.arguments import explain
+from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.releasing import method_of
 from dvpf.methods import blinded, linear, mixture, variational
 from dvpf.methods.variational.config import MODELS

@@ -12,7 +12,6 @@ from .layers import LOG_VARIANCE_RANGE, as_unit_images, conv_layers, mlp
 from .pictures import to_pixels, upright_rgb
 from .release import FunnelBase, ReleaseConfig
 
-__all__ = ["ImageFunnel", "ImageFunnelConfig", "to_pixels", "upright_rgb"]  # TEMPORARY
 _OFF_THE_SCALE = 8  # floats run from 0 to 1; those that run to 255, or 16-bit pixels, go far beyond this
 
 

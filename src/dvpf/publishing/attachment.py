@@ -4,8 +4,8 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 
-from dvpf.audit.measurements import VerificationRates
 from dvpf.audit.results import Audit, read_audit
+from dvpf.audit.verification import VerificationRates
 from dvpf.data.atomic import FILE_MODE, atomic_path, json_text
 from dvpf.data.outputs import locked_folder
 from dvpf.errors import DvpfError, warn

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dvpf.arguments import Count, Rate
 from dvpf.statistics.moments import shrunk_covariance
-from dvpf.statistics.ranges import Count, Rate
 
 _NUMBERS_PER_BLOCK = 2**22
 _BAND = 64

@@ -8,11 +8,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import yaml
 from pydantic import ConfigDict, Field, TypeAdapter
 
+from dvpf.arguments import Count, Rate, Share, Weight, Whole
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.migrations import RECIPE_FORMAT
 from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.ranges import Count, Rate, Share, Weight, Whole
 from dvpf.training.recipes import Settings, Situation, merged
 from dvpf.training.request import Request
 from dvpf.training.selection import CheckSettings

@@ -22,11 +22,11 @@ from pydantic import Field
 from torch import Tensor
 from torch.optim import Optimizer
 
+from dvpf.arguments import Count, Rate, Share, Weight
 from dvpf.data.batches import Batch, BatchSource
 from dvpf.errors import DvpfError
 from dvpf.models.parts import ENCODER
 from dvpf.progress import track
-from dvpf.statistics.ranges import Count, Rate, Share, Weight
 from dvpf.training.checkpoint import Progress, load_checkpoint, save_checkpoint
 from dvpf.training.run_folder import CHECKPOINT
 

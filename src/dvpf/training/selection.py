@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from dvpf.arguments import Count, Share, Weight
 from dvpf.models.parts import ENCODER
 from dvpf.runtime import from_main_rank
-from dvpf.statistics.ranges import Count, Share, Weight
 from dvpf.training.checkpoint import snapshot
 from dvpf.training.loop import Loop
 from dvpf.training.scores import Score

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dvpf.arguments import Count, Rate, Share
 from dvpf.attacks.base import ATTACKERS, Attacker, Scores
 from dvpf.attacks.cells import AttackSettings
 from dvpf.attacks.membership_inference import LEAST_ROWS, Membership, infer_membership
@@ -18,7 +19,6 @@ from dvpf.attacks.suite import (
     SIGN_SUMS,
     AttackSuite,
     cross_validated,
-    every_attacker,
     votes_of_other_people,
 )
 from dvpf.attacks.views import Blinding, Views, as_features
@@ -28,7 +28,6 @@ from dvpf.data.splits import groups_of
 from dvpf.inference.releasing import release_array, unblinded_array
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.matching import comparison_for, verification_rows
-from dvpf.statistics.ranges import Count, Rate, Share
 from dvpf.statistics.similarity import close_pairs_kept, crowding, neighbours_kept
 from dvpf.training.genuine_pairs import RealPairs, TmrEvaluator, second_views
 from dvpf.training.scores import Leak, Score
@@ -58,7 +57,7 @@ class ValidationSettings(AttackSettings):
         for setting in ("checkpoint_attackers", "informed_attackers", "task_classifiers", "labellers"):
             names = getattr(self, setting)
             if not names or not set(names) <= ATTACKERS.keys():
-                raise ValueError(f"{setting} must list some of {', '.join(every_attacker())}")
+                raise ValueError(f"{setting} must list some of {', '.join(ATTACKERS)}")
             if not any(ATTACKERS[name] == Attacker(attack=ATTACKERS[name].attack) for name in names):
                 raise ValueError(f"{setting} must include an attacker that runs on any data, such as linear")
 

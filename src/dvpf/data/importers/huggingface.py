@@ -18,7 +18,7 @@ from dvpf.data.importers.text import starts_with
 from dvpf.data.names import Choice
 from dvpf.data.table import Table, place_in
 from dvpf.errors import DvpfError, listing, refusing, warn
-from dvpf.models.image_funnel import to_pixels, upright_rgb
+from dvpf.models.pictures import to_pixels, upright_rgb
 from dvpf_gallery.identities import names_of_codes
 
 HUB_PREFIX = "hf://"

@@ -19,7 +19,7 @@ from PIL import Image, UnidentifiedImageError
 from dvpf.data.atomic import SCRATCH_PREFIX, read_json
 from dvpf.data.names import IMAGE_SUFFIXES, natural_order
 from dvpf.errors import DvpfError, listing, missing_extra, warn
-from dvpf.models.image_funnel import to_pixels, upright_rgb
+from dvpf.models.pictures import to_pixels, upright_rgb
 
 ImageRef = Path | bytes | np.ndarray | None  # a file, its content, or [height, width, 3] pixels
 # Pillow runs an external program for EPS, which IPTC can hold. It recognises the others and cannot decode them.

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from dvpf.arguments import Count, Weight
 from dvpf.errors import DvpfError
 from dvpf.methods.mixture.config import CellsConfig, ProjectionSettings, SizeSettings, WidthSettings
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.ranges import Count, Weight
 from dvpf.training.recipes import Situation
 from dvpf.training.request import Request
 from dvpf.training.training_data import TrainingData

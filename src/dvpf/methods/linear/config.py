@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from dvpf.arguments import Count, Rate, Weight
 from dvpf.errors import DvpfError
 from dvpf.methods.variational.config import VariationalConfig, Weights
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.ranges import Count, Rate, Weight
 from dvpf.training.recipes import Settings, Situation
 
 # With `model: genpf`, its generator is trained too, and has a head start on the encoder.

@@ -12,6 +12,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from accelerate import Accelerator
 from pydantic import Field
 
+from dvpf.arguments import Count, Rate, Share, Weight
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.methods.variational.club import CLUB
 from dvpf.methods.variational.dispf import DisPF
@@ -21,7 +22,6 @@ from dvpf.methods.variational.model import VariationalModel
 from dvpf.methods.variational.unlink import Unlink
 from dvpf.methods.variational.vib import VIB
 from dvpf.models.release import FunnelBase
-from dvpf.statistics.ranges import Count, Rate, Share, Weight
 from dvpf.training.config import Channels, FitConfig, own_method
 from dvpf.training.loop import LoopSettings
 from dvpf.training.recipes import Settings, Situation, merged, read_recipe_file, settings_in

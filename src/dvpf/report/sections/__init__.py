@@ -1,1 +1,0 @@
-"""A template for each section of the audit, under its name."""
