@@ -1,8 +1,16 @@
-"""Choose the device, and make idle threads sleep soon. This is imported before torch and NumPy."""
+"""The process: its threads, its device, its rank, and the progress that it shows on standard error.
+
+This is imported before torch and NumPy.
+"""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 if TYPE_CHECKING:
     import torch
@@ -16,6 +24,9 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # 2**16 cycles
 
 # How long ranks wait for each other. The first alone validates, writes and pushes, and NCCL allows only ten minutes.
 RANK_TIMEOUT = timedelta(days=1)
+
+_console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+_LINES_PER_TASK = 5
 
 Value = TypeVar("Value")
 
@@ -51,3 +62,41 @@ def statistics_device() -> "torch.device":
 
     device = process_device()
     return torch.device("cpu") if device.type == "mps" else device
+
+
+def _is_silent() -> bool:
+    return not is_main_rank() or os.environ.get("DVPF_QUIET", "0") != "0"
+
+
+def say(message: str) -> None:
+    if not _is_silent():
+        _console.print(message)
+
+
+@contextmanager
+def status(message: str) -> Iterator[None]:
+    if _console.is_terminal and not _is_silent():
+        with _console.status(message):
+            yield
+    else:
+        say(message)
+        yield
+
+
+@contextmanager
+def track(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Show a task's progress, and yield `advance(note, count)`."""
+    columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}")
+    shows_bar = _console.is_terminal and not _is_silent()
+    with Progress(*columns, console=_console) if shows_bar else nullcontext() as bar:
+        task = bar.add_task("", total=total, completed=done) if bar else None
+
+        def advance(note: str = "", count: int = 1) -> None:
+            nonlocal done
+            done += count
+            if bar and task is not None:
+                bar.update(task, completed=done, description=note)
+            elif done * _LINES_PER_TASK // total > (done - count) * _LINES_PER_TASK // total:
+                say(f"{title} {done:,}/{total:,} {note}")
+
+        yield advance

@@ -27,7 +27,7 @@ Verification = Annotated[
     list[str] | None, option("Rows with identities, LFW's pairs.txt or IJB-C's meta folder. Repeatable.", "PATH")
 ]
 Recipe = Annotated[
-    str, option("default, linear, paper, redraw, or a YAML file such as a run's recipe.yaml.", "NAME|FILE")
+    str, option("A built-in recipe, such as linear or paper, or a YAML file such as a run's recipe.yaml.", "NAME|FILE")
 ]
 Epochs = Annotated[int | None, option("Passes over the data. 0 takes no gradient step.")]
 Seed = Annotated[int, option("The same seed gives the same result.")]

@@ -20,7 +20,7 @@ from dvpf.data.splits import subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import warn
 from dvpf.migrations import METRICS_FORMAT
-from dvpf.progress import status
+from dvpf.runtime import status
 from dvpf.statistics.matching import FIXED_SAME_PERSON_CUT, nearest, seem_one_person
 
 _FEW_ATTACK_ROWS = 1000

@@ -26,7 +26,7 @@ from dvpf.errors import DvpfError, listing, warn
 from dvpf.faces.backbones import load_embedder
 from dvpf.faces.detection import LANDMARKS, TEMPLATE_SIDE, Detector, landmarks_of
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
-from dvpf.progress import track
+from dvpf.runtime import track
 
 _Chunk = tuple[np.ndarray, Any]  # for each photo, why it was skipped or ''; and the cells of those that were kept
 

@@ -25,8 +25,7 @@ from dvpf.inference.input_checks import PopulationCheck, screen
 from dvpf.inference.loading import FunnelLike, best_device, load_funnel, run_folder_of
 from dvpf.inference.releasing import KNOWN_SEED, Decoder, as_input_of, load_decoder, release_array, stamp_of
 from dvpf.models.release import FunnelBase, noise_source
-from dvpf.progress import say
-from dvpf.runtime import process_state
+from dvpf.runtime import process_state, say
 
 
 def _people(table: Table) -> np.ndarray:

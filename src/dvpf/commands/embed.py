@@ -26,8 +26,7 @@ from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.faces.backbones import BackboneLike, load_embedder
 from dvpf.faces.detection import LANDMARKS, Detector, landmarks_of
 from dvpf.faces.embedding import Cropper, Embedder, Pixels, chunks_of, embed_chunk
-from dvpf.progress import track
-from dvpf.runtime import process_state
+from dvpf.runtime import process_state, track
 
 _LABELS = ".labels.csv"
 _SKIPPED = ".skipped.csv"

@@ -16,7 +16,7 @@ from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import embedder_behind
 from dvpf.faces.detection import Detector, landmarks_of
 from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
-from dvpf.progress import track
+from dvpf.runtime import track
 from dvpf_gallery.files import Rows
 from dvpf_gallery.funnel import Funnel
 

@@ -38,7 +38,7 @@ from dvpf.methods.mixture.config import MixtureConfig
 from dvpf.migrations import SWEEP_FORMAT, upgrade_sweep
 from dvpf.models.parts import DECODER
 from dvpf.models.release import FunnelBase
-from dvpf.progress import say
+from dvpf.runtime import say
 from dvpf.training.hiding import HidesTooLittleError
 from dvpf.training.recipes import InputKind
 from dvpf.training.request import Request

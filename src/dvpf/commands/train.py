@@ -19,10 +19,9 @@ from dvpf.inference.loading import load_funnel, refuse_sharding
 from dvpf.inference.threshold_notice import measure_notice
 from dvpf.methods import resolve
 from dvpf.models.release import FunnelBase
-from dvpf.progress import say
 from dvpf.publishing.pushing import TrainingPublisher
 from dvpf.report.cards import model_card
-from dvpf.runtime import RANK_TIMEOUT
+from dvpf.runtime import RANK_TIMEOUT, say
 from dvpf.training import run_folder
 from dvpf.training.gathering import Sources
 from dvpf.training.planning import make_plan
@@ -139,7 +138,7 @@ def train(
         validation: Rows to judge the funnel on. By default they are held out of `data`.
         model: "mixture", "dispf", "genpf", "vib", "club" or "unlink". By default the recipe chooses. For vectors
             without `utility`, "dispf" and "genpf" bring the paper recipe.
-        recipe: "default", "linear", "paper", "redraw", a YAML file or a mapping. Arguments override it.
+        recipe: A built-in one, such as "linear" or "paper", a YAML file or a mapping. Arguments override it.
         alpha: The weight of the leakage terms.
         beta: The weight of I(X;Z), for VIB and CLUB.
         latent_dim: The width of Z. A smaller one hides more and keeps less.

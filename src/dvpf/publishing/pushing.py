@@ -13,10 +13,10 @@ from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.loading import load_funnel, load_network, quiet_transformers, save_in_subfolder
 from dvpf.migrations import DATASET_FORMAT
 from dvpf.models.release import FunnelBase
-from dvpf.progress import say
 from dvpf.publishing.attachment import attached_audit, audit_of, check_gate, take_results
 from dvpf.publishing.client import HUB_FOLDER, copy_checkpoint, fetch_checkpoint, pushable_name, upload
 from dvpf.report.cards import model_card
+from dvpf.runtime import say
 from dvpf.training.run_folder import CARD, CHECKPOINT, CONFIG, is_finished
 
 DATASET_RECORD = "dataset.json"

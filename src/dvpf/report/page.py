@@ -14,10 +14,10 @@ from dvpf.audit.sections import SECTIONS
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.atomic import atomic_files
 from dvpf.inference.threshold_notice import score_name
-from dvpf.progress import status
 from dvpf.report import plots
 from dvpf.report.figures import data_uri, number, percent, plot_style
 from dvpf.report.first_page import first_page, in_full, without_middle
+from dvpf.runtime import status
 
 TEMPLATES = Environment(
     loader=ChoiceLoader([PackageLoader("dvpf.report"), PackageLoader("dvpf.report", "sections")]),

@@ -27,8 +27,7 @@ from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import Stamp, row_fingerprints
 from dvpf.data.table import Table, common_stamp, concatenate
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.progress import say
-from dvpf.runtime import statistics_device
+from dvpf.runtime import say, statistics_device
 from dvpf.training.config import FitConfig
 from dvpf.training.genuine_pairs import RealPairs, TmrEvaluator, read_real_pairs
 from dvpf.training.request import Request

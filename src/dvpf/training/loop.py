@@ -26,7 +26,7 @@ from dvpf.arguments import Count, Rate, Share, Weight
 from dvpf.data.batches import Batch, BatchSource
 from dvpf.errors import DvpfError
 from dvpf.models.parts import ENCODER
-from dvpf.progress import track
+from dvpf.runtime import track
 from dvpf.training.checkpoint import Progress, load_checkpoint, save_checkpoint
 from dvpf.training.run_folder import CHECKPOINT
 

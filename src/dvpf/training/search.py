@@ -10,7 +10,7 @@ from typing import Any
 from dvpf.data.atomic import atomic_files, remove
 from dvpf.errors import DvpfError
 from dvpf.inference.loading import load_funnel
-from dvpf.progress import say
+from dvpf.runtime import say
 from dvpf.training import run_folder
 from dvpf.training.judging import judge
 from dvpf.training.planning import Plan

@@ -12,8 +12,7 @@ from dvpf.data.labels import MISSING
 from dvpf.data.splits import hold_out, subsample
 from dvpf.data.table import regrouped
 from dvpf.errors import DvpfError, warn
-from dvpf.progress import say, status
-from dvpf.runtime import from_main_rank
+from dvpf.runtime import from_main_rank, say, status
 from dvpf.training.training_data import TrainingData
 from dvpf.training.validation import ValidationSettings
 

@@ -17,7 +17,7 @@ from dvpf.inference.releasing import unblinded_array
 from dvpf.migrations import upgrade_run_settings
 from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
-from dvpf.progress import status
+from dvpf.runtime import status
 from dvpf.training import run_folder
 from dvpf.training.checkpoint import Progress, load_checkpoint, read_progress
 from dvpf.training.finishing import for_release

@@ -18,7 +18,7 @@ from dvpf.methods.mixture.projection import Projector, class_contrasts, on_princ
 from dvpf.methods.mixture.width import measure_width, narrowed, tabulate, with_a_tmr
 from dvpf.models.blinded_funnel import BlindedFunnel
 from dvpf.models.release import FunnelBase
-from dvpf.progress import say
+from dvpf.runtime import say
 from dvpf.training.planning import Plan
 from dvpf.training.run import UNMEASURED_LEAK, Run
 from dvpf.training.training_data import TrainingData

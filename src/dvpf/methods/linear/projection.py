@@ -10,7 +10,7 @@ from torch import Tensor, linalg
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.methods.linear.config import MomentSettings
 from dvpf.models.release import FunnelBase
-from dvpf.progress import status
+from dvpf.runtime import status
 from dvpf.statistics.moments import Axes, ClassMoments, MomentFitter
 from dvpf.training.training_data import TrainingData
 

@@ -15,8 +15,7 @@ from torch.nn import functional as F
 
 from dvpf.data.batches import Batch
 from dvpf.methods.mixture.config import PartitionSettings
-from dvpf.progress import track
-from dvpf.runtime import from_main_rank
+from dvpf.runtime import from_main_rank, track
 from dvpf.statistics.cells import ClusterSettings, Gaussians, cell_count, cluster
 from dvpf.statistics.moments import CellSums, trust
 from dvpf.training.run import Run

@@ -12,7 +12,7 @@ from dvpf.methods.mixture.fold import fold, fold_cells, resized
 from dvpf.methods.mixture.projection import Projector
 from dvpf.methods.mixture.width import measure_width, narrowed, tabulate, with_a_tmr
 from dvpf.models.release import FunnelBase
-from dvpf.progress import say
+from dvpf.runtime import say
 from dvpf.training.planning import Plan
 from dvpf.training.run import Run
 from dvpf.training.selection import Selector

@@ -19,7 +19,7 @@ from dvpf.methods.mixture.config import CellsConfig, ProjectionSettings
 from dvpf.methods.mixture.fold import resized, supported_cells
 from dvpf.models.base import checksum_of
 from dvpf.models.release import FunnelBase
-from dvpf.progress import status
+from dvpf.runtime import status
 from dvpf.statistics.moments import ROUNDING_NOISE, Axes, CellSums, ClassMoments, Moments
 from dvpf.training.run import Run
 

@@ -11,8 +11,7 @@ from dvpf.errors import listing, warn
 from dvpf.methods.mixture.config import CellsConfig, WidthSettings
 from dvpf.methods.mixture.projection import Projector
 from dvpf.models.release import FunnelBase
-from dvpf.progress import status
-from dvpf.runtime import from_main_rank
+from dvpf.runtime import from_main_rank, status
 from dvpf.training.genuine_pairs import RealPairs, SimulatedPairs, TmrEvaluator
 from dvpf.training.run import Run
 from dvpf.training.scores import Point, Score, TradeOff
