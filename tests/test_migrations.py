@@ -73,6 +73,7 @@ def test_a_saved_recipe_gives_the_same_method_with_the_same_values(path):
     assert_agrees(settings, saved)
 
 
+@pytest.mark.slow
 def test_a_recipe_of_format_2_gets_the_values_of_its_release_and_still_folds():
     path = FIXTURES / "format_2/mixture/recipe.yaml"
     released = yaml.safe_load((FIXTURES / "format_3/unstated_settings.yaml").read_text())
@@ -122,12 +123,14 @@ def test_a_default_run_begun_in_format_1_ends_as_it_would_have(tmp_path):
     assert funnel.config.provenance["model"] == "projection" and len(run["history"]) == 3
 
 
+@pytest.mark.slow
 def test_a_default_run_begun_in_format_2_goes_on_with_a_share(tmp_path):
     shutil.copy(FIXTURES / "format_2/mixture/recipe.yaml", tmp_path)
     (tmp_path / "losses.jsonl").touch()
     assert dvpf.train(faces(400), "group", recipe=SHORT_FIT, output_dir=tmp_path, resume=True).config.latent_dim == 56
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [

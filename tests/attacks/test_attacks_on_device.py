@@ -3,6 +3,7 @@
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 
 import dvpf
@@ -45,6 +46,7 @@ def everything():
     return found | {f"linker {name}": score.tmr for name, score in linked.items()}
 
 
+@pytest.mark.slow
 def test_attackers_and_linkers_run_on_the_device():
     expected = everything()
     with on_device() as calls:

@@ -8,6 +8,7 @@ from dvpf.audit.metrics import leakage_of
 from support import noise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hiding", ["variance", "xor", "tiny coordinate", "tiny coordinate among copies"])
 def test_a_hidden_attribute_is_found(hiding):
     z, s = noise()
@@ -21,6 +22,7 @@ def test_a_hidden_attribute_is_found(hiding):
     assert leakage_of(z, s)["strongest"] > 0.88
 
 
+@pytest.mark.slow
 def test_independent_labels_read_as_chance_even_when_unbalanced():
     z, s = noise(3000, classes=5)
     found = leakage_of(z, s == 0)
@@ -43,6 +45,7 @@ def test_an_interval_is_ordered_and_within_range(rows):
     assert 0 <= low < high <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoiler", ["a faint rotated direction", "wild rows"])
 def test_a_leak_is_found_despite(spoiler):
     z, s = noise()

@@ -83,6 +83,7 @@ def test_sampled_patterns_come_close_to_the_posterior_of_all_patterns():
     assert torch.equal(found.likeliest, exact.likeliest)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shuffled", "least", "most"), [(False, 0.75, 1), (True, 0.38, 0.62)])
 def test_twenty_blocks_are_undone_without_listing_their_patterns(shuffled, least, most):
     z, s = behind_the_signs(1200, 20, width=4)

@@ -158,6 +158,7 @@ def accuracies(leak):
     return {name: balanced_accuracy(rows.s[KNOWN:], values.argmax(1)) for name, values in scores.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", list(ATTACKERS))
 def test_an_attacker_finds_its_own_leak(name):
     leak, beaten = LEAKS[name]

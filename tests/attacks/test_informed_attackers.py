@@ -45,6 +45,7 @@ def test_cells_found_on_raw_rows_read_what_matched_moments_leave():
     assert quadratic < 0.57 and mixture > 0.65
 
 
+@pytest.mark.slow
 def test_strangers_are_scored_apart_from_people_the_attacker_holds():
     rng = np.random.default_rng(0)
     centers, s = rng.standard_normal((900, 64)), rng.integers(2, size=900)
@@ -61,6 +62,7 @@ def test_strangers_are_scored_apart_from_people_the_attacker_holds():
     assert same_person_cut(192) == pytest.approx(0.45, abs=0.005)
 
 
+@pytest.mark.slow
 def test_unlabelled_rows_and_repeated_attack_data_reach_the_attackers():
     halves = [people(40, 1, seed=seed) for seed in (1, 2)]
     funnel = dvpf.train(people(), "group", recipe=TINY, release="mean")
@@ -70,6 +72,7 @@ def test_unlabelled_rows_and_repeated_attack_data_reach_the_attackers():
     assert metrics["released"]["leakage"]["group"]["attackers"]["mixture_with_unlabelled"]["balanced_accuracy"] > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("digits", [0, 2])
 def test_age_is_attacked_as_a_number_and_trained_in_ranges(digits):
     z, _ = noise(1500, 8)
@@ -84,6 +87,7 @@ def test_age_is_attacked_as_a_number_and_trained_in_ranges(digits):
     assert abs(np.corrcoef(released.T, rows["age"])[-1, :-1]).max() < 0.1
 
 
+@pytest.mark.slow
 def test_codes_that_look_like_numbers_are_still_read_as_classes():
     z, s = noise(1800, 30, 30)
     z[np.arange(1800), s] += 6
@@ -102,6 +106,7 @@ def test_many_classes_are_read_by_the_attackers_that_read_few(hiding, attacker):
     assert balanced_accuracy(s[3000:], scores[attacker].argmax(1)) > 0.25
 
 
+@pytest.mark.slow
 def test_the_worst_subgroup_reaches_the_verdict():
     z, s = noise(2400, 12)
     site = np.arange(2400) % 3

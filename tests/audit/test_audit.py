@@ -26,6 +26,7 @@ def report(run, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_metrics_hold_every_part_of_the_audit(report):
     metrics = read_audit(report).to_json()
     raw, released = metrics["raw"]["leakage"]["group"], metrics["released"]["leakage"]["group"]
@@ -39,6 +40,7 @@ def test_metrics_hold_every_part_of_the_audit(report):
     assert metrics["data"]["split"] == "by identity" and not any(metrics["data"]["seen_in_training"].values())
 
 
+@pytest.mark.slow
 def test_the_page_in_a_browser(report):
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs chromium on PATH")
@@ -130,6 +132,7 @@ def test_a_gate_that_was_stored_without_its_checks_states_its_limit():
     assert gate_sentences(audit.gate)[1] == ["The limit was 20.0 points above chance."] and audit.to_json() == metrics
 
 
+@pytest.mark.slow
 def test_metrics_of_format_1_open_and_newer_ones_are_refused(tmp_path):
     path = ROOT / "tests/fixtures/format_1/metrics.json"
     audit, metrics = read_audit(path), json.loads(path.read_text())

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 
 import dvpf
@@ -47,6 +48,7 @@ assert SECTION.of(read_audit(Path("with")).final) == Signs(positive=0.75)
 """
 
 
+@pytest.mark.slow
 def test_a_section_with_a_limit_is_one_file_and_one_template(tmp_path):
     package = copy_of_the_package(tmp_path)
     (package / "audit/sections/signs.py").write_text(NEW_SECTION)
@@ -61,6 +63,7 @@ def test_a_section_with_a_limit_is_one_file_and_one_template(tmp_path):
     assert "<h2>Signs: 75.0%</h2>" in page and "75% are positive." in page
 
 
+@pytest.mark.slow
 def test_an_attacker_is_one_function_that_gets_what_it_declares(run):
     given = []
 

@@ -65,6 +65,7 @@ def test_fifteen_times_chance_is_a_leak_among_many_classes():
     assert outcome(truth, np.where(guess % 14 == 0, truth, guess), 0.1) == "over"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 15, 120])
 def test_independent_labels_pass(classes):
     z, s = noise(2400, 8, classes)
@@ -83,6 +84,7 @@ def test_attributes_that_leak_only_together_fail():
     assert metrics["raw"]["joint"]["a & b"]["strongest"] == pytest.approx(0.5, abs=0.07)
 
 
+@pytest.mark.slow
 def test_a_policy_gates_on_scenarios_utility_and_gaps(tmp_path):
     rows = people(300, seed=1)
     rows["embedding"] += (rows["group"] == "b")[:, None] * np.random.default_rng(0).standard_normal((600, 12))

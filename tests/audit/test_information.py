@@ -14,6 +14,7 @@ from support import noise, only_attackers
 ESTIMATES = ("classifier_bound", "mine_mlp", "mine_cnn", "f_kl")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("classes", "spacing"), [(2, 1.0), (2, 3.0), (4, 2.0)])
 def test_information_of_a_gaussian_mixture(classes, spacing):
     z, s = noise(12_000, 4, classes)
@@ -30,6 +31,7 @@ def test_information_of_a_gaussian_mixture(classes, spacing):
     assert "lower bound" in found["mine_mlp"]["kind"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "bits"), [("constant", 0), ("equal to S", 1), ("independent", 0)])
 def test_information_at_the_extremes(kind, bits):
     z, s = noise(width=3)
@@ -72,6 +74,7 @@ def correlated(rows, width, correlation):
     return x, correlation * x + (1 - correlation**2) ** 0.5 * other
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "correlation", "critic"), [(2, 0.0, "mlp"), (1, 0.9, "cnn"), (4, 0.7, "mlp")])
 def test_information_between_correlated_gaussians(width, correlation, critic):
     x, z = correlated(20_000, width, correlation)
@@ -79,12 +82,14 @@ def test_information_between_correlated_gaussians(width, correlation, critic):
     assert found[f"mine_{critic}"]["value"] == pytest.approx(-width / 2 * np.log2(1 - correlation**2), abs=0.1)
 
 
+@pytest.mark.slow
 def test_mine_says_when_the_rows_limit_it():
     x, _ = correlated(400, 2, 0)
     found = mine_between(x, x)
     assert found.value <= np.log2(400 / 3) and "may be far higher" in found.note
 
 
+@pytest.mark.slow
 def test_mine_does_not_count_memorised_people():
     x, z = (np.repeat(rows, 10, 0) for rows in correlated(150, 8, 0))
     assert mine_between(x, z, np.repeat(np.arange(150), 10)).value < 0.1
@@ -99,6 +104,7 @@ def test_mine_refuses_unusable_vectors(z, problem):
         mine_between(np.ones((50, 2)), z)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("widening", [1.0, 1.25])
 def test_mine_finds_a_difference_of_spread_in_wide_rows_and_none_where_there_is_none(widening):
     z, s = noise(3000, 64)

@@ -72,6 +72,7 @@ def test_tied_scores_are_drawn_by_lot():
     assert accepted_pairs(comparing(code), WHO)[0] == pytest.approx(allowed / ties)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")  # every linker still runs
 def test_the_funnel_keeps_the_label_and_hides_unseen_people(hidden, tmp_path, cli):
     rows = people(2000, 3, seed=1)
@@ -119,6 +120,7 @@ def test_a_fixed_set_of_people_is_classified_and_not_linked():
     assert found["leakage"]["identity"]["strongest"] > 0.9 and not found.get("linkage")
 
 
+@pytest.mark.slow
 def test_any_number_of_people_under_any_column_name():
     count = MAX_CLASSES + 1
     x = np.random.default_rng(0).normal(size=(count, 4)).astype(np.float32)
@@ -127,6 +129,7 @@ def test_any_number_of_people_under_any_column_name():
     assert funnel.config.provenance["model"] == "unlink" and funnel.config.provenance["sensitive"] == ["who"]
 
 
+@pytest.mark.slow
 def test_an_attribute_is_hidden_beside_identity(tmp_path):
     dvpf.train(people(600), ["identity", "group"], utility="task", recipe=SHORT, output_dir=tmp_path / "run")
     validation = json.loads((tmp_path / "run/run.json").read_text())["validation"]
@@ -151,6 +154,7 @@ def test_training_refuses_what_it_cannot_do(without, options, message):
         dvpf.train({name: values for name, values in people().items() if name != without}, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")  # every linker still runs
 def test_lfw_people_do_not_link_while_gender_reads(real_data):
     funnel = dvpf.train(real_data / "lfw/train.parquet", "identity", utility="gender")

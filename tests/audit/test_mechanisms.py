@@ -91,6 +91,7 @@ def test_one_map_gives_the_same_figures_in_every_form(tmp_path):
         assert "cannot know which rows did" in " ".join(metrics["warnings"])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 def test_a_random_function_meets_the_attackers_that_need_raw_rows_or_repeat_it(tmp_path):
     rng = np.random.default_rng(0)
@@ -188,6 +189,7 @@ def test_graphs_that_cannot_be_fed_are_refused(tmp_path):
             audit(**options)
 
 
+@pytest.mark.slow
 def test_our_own_export_gets_its_noise(run, tmp_path):
     dvpf.export(run, tmp_path / "run.onnx")
     exported, own = (audit(funnel=funnel) for funnel in (tmp_path / "run.onnx", run))
@@ -196,6 +198,7 @@ def test_our_own_export_gets_its_noise(run, tmp_path):
     assert cosines[0] == pytest.approx(cosines[1], abs=0.05)
 
 
+@pytest.mark.slow
 def test_released_files_on_the_command_line(cli, tmp_path):
     parts = {name: named(people(60, seed=seed), name) for seed, name in enumerate(("attack", "test", "pairs"))}
     for name, rows in parts.items():

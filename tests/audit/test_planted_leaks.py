@@ -21,6 +21,7 @@ def test_every_kind_of_limit_is_planted():
     assert {limit.key for section in SECTIONS for limit in section.limits} <= PLANTED.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", PLANTED)
 def test_a_planted_fault_never_passes(kind):
     rng = np.random.default_rng(list(PLANTED).index(kind))

@@ -93,6 +93,7 @@ def test_a_limit_that_no_score_could_break(policy):
     assert "no score could break" in said({**ROWS, "task": SCENE.labels()}, policy, utility="task")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["headline", "strangers", "worst_subgroup", "several_photos", "repeated_releases"])
 def test_doubts_about_the_labels_stand_against_every_scenario(key):
     person = np.arange(2400) // 2 * 2 + S

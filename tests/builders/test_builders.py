@@ -196,6 +196,7 @@ def test_colored_mnist(mnist):
         build("e", races=6)
 
 
+@pytest.mark.slow
 def test_real_fairface_ages_and_landmarks(real_data, tmp_path):
     files = dvpf.dataset("fairface", real_data / "fairface_images", output_dir=tmp_path)
     rows, source = columns(files["train"]), pd.read_csv(real_data / "fairface_images/fairface_label_train.csv")

@@ -34,6 +34,7 @@ class OnRepeatedRows(dvpf.FunnelTransformer):
         return super().fit(np.concatenate([X] * 4), np.concatenate([y] * 4))
 
 
+@pytest.mark.slow
 def test_scikit_learns_own_checks():
     results = check_estimator(
         dvpf.FunnelTransformer(recipe=BRIEF, epochs=0), expected_failed_checks=EXPECTED_FAILURES, on_skip=None
@@ -43,6 +44,7 @@ def test_scikit_learns_own_checks():
     assert all("too few rows" in str(error) for error in failed.values())
 
 
+@pytest.mark.slow
 def test_the_checks_that_lack_rows_pass_with_more():
     checks = estimator_checks_generator(OnRepeatedRows(recipe=BRIEF, epochs=0, latent_dim=1))
     lacking = [(estimator, check) for estimator, check in checks if check.func.__name__ in EXPECTED_FAILURES]
@@ -51,6 +53,7 @@ def test_the_checks_that_lack_rows_pass_with_more():
         check(estimator)
 
 
+@pytest.mark.slow
 def test_scikit_learn_transformer():
     rows = people(500)
     x, y = rows["embedding"], rows["task"]

@@ -58,6 +58,7 @@ def records(printed):
     return [json.loads(line) for line in printed.splitlines() if not line.startswith("Warning")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["raw", "parquet", "csv", "npz", "safetensors"])
 def test_a_persons_life_in_the_gallery(gallery, model, ending):
     source = "people.parquet" if ending == "raw" else f"released.{ending}"
@@ -157,6 +158,7 @@ def test_photos_are_enrolled_and_identified(gallery, tmp_path, backbone):
     assert (best["file"], best["identity"], best["score"]) == ("photos/b/1.png", "b", pytest.approx(1, abs=1e-4))
 
 
+@pytest.mark.slow
 def test_the_gallery_installs_alone_by_way_of_an_sdist_and_imports_a_release_without_torch(gallery, tmp_path, model):
     for folder in ("gallery", "src/dvpf_cli", "src/dvpf_gallery"):
         shutil.copytree(ROOT / folder, tmp_path / "clone" / folder)

@@ -38,6 +38,7 @@ def test_search_is_exact_across_chunks_and_blocks(monkeypatch):
     assert (found.match == (found.score > 0.6)).all() and 0 < found.match.mean() < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "photos"), [(0.01, 1), (0.05, 3)])
 def test_strangers_match_at_the_rate_asked_and_the_enrolled_are_found(rate, photos):
     gallery = crowd(4000, photos)
@@ -165,6 +166,7 @@ def test_the_pgvector_recipe_keeps_its_rows_and_finds_what_search_finds(postgres
     np.testing.assert_allclose(scores, expected.score, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 def test_about_one_real_stranger_in_a_hundred_matches(real_data):
     funnel = dvpf.train(

@@ -10,6 +10,7 @@ from support import TINY, people
 pytestmark = pytest.mark.usefixtures("brief_attacks")
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_and_extends(tmp_path):
     options = {"utility": "task", "recipe": TINY, "output_dir": tmp_path}
     (first,) = dvpf.sweep(people(80), "group", model="vib", beta=0.1, **options)

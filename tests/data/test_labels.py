@@ -56,6 +56,7 @@ def test_a_gallery_enrols_nobody_as_unknown(in_file):
     assert list(in_file) == ["ada"] and [one.row for one in enrolment.left_out] == [1, 2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unknown", [-1, np.nan])
 def test_unknown_labels_do_not_dilute_a_leak(unknown):
     rows = people(900, 1)
@@ -68,6 +69,7 @@ def test_unknown_labels_do_not_dilute_a_leak(unknown):
     assert any(message.startswith("600 of 900 rows have no gender") for message in found["warnings"])
 
 
+@pytest.mark.slow
 def test_a_class_that_may_be_a_gap_keeps_the_gate_from_passing():
     rng = np.random.default_rng(0)
     rows = {"embedding": rng.standard_normal((3000, 2)), "s": rng.choice(["f", "m", "None"], 3000)}
@@ -107,6 +109,7 @@ def test_sources_that_share_no_class_name_are_refused_and_those_that_share_some_
         dvpf.train([sources[0], renamed(1, "Man", "Female")], "group", recipe=TINY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [SHORT_FIT, TINY], ids=["own", "paper"])
 def test_labels_without_a_sign_draw_the_audits_message_in_training(recipe, recwarn):
     rows = people(600, 1)

@@ -41,6 +41,7 @@ def published_name(key, family):
     return f"layer{stage}.{block}.{part}.{tensor}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "prefix", "red_channel"), [("arcface", "", 0), ("adaface", "model.", 2), ("adaface", "model.net.", 0)]
 )
@@ -76,6 +77,7 @@ def test_code_in_a_checkpoint_is_never_run(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
+@pytest.mark.slow
 def test_an_onnx_face_model_gets_rgb_from_minus_one_to_one(tmp_path):
     network = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()).eval()
     torch.onnx.export(network, (torch.zeros(1, 3, 112, 112),), tmp_path / "face.onnx", verbose=False)
@@ -96,6 +98,7 @@ def test_the_backbone_is_recorded_and_a_mismatch_reported(tmp_path, backbone):
         dvpf.apply(funnel, tmp_path / "b.parquet")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["dispf", "genpf"])
 def test_fine_tuning_starts_from_the_backbone_and_saves_all_of_it(tmp_path, backbone, model):
     options = {"model": model, "backbone": backbone, "backbone_layer": "layer2", "recipe": TINY}
@@ -106,6 +109,7 @@ def test_fine_tuning_starts_from_the_backbone_and_saves_all_of_it(tmp_path, back
     assert AutoModel.from_pretrained(tmp_path)(torch.rand(2, 3, 50, 40)).z.shape == (2, 4)
 
 
+@pytest.mark.slow
 def test_a_timm_model_by_name_equals_timms_own_output():
     import timm
 
@@ -163,6 +167,7 @@ def trained_behind(record, width):
     return SimpleNamespace(config=SimpleNamespace(provenance={"backbone": record}), input_shape=(width,))
 
 
+@pytest.mark.slow
 def test_magface_gets_its_own_pixels_and_eps_unless_flags_or_an_older_funnel_say_otherwise(tmp_path):
     source = Backbone(BackboneConfig(architecture="iresnet18", output_dim=8)).trunk.network.eval()
     source.stem[1].running_var.fill_(1e-5)  # so that eps matters

@@ -129,6 +129,7 @@ class BrightSquares:
         return 1, np.float32(rows) if rows else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("faces", "expected"), [("central", [1]), ("largest", [0]), ("all", [0, 1, 2]), ("skip", [])])
 def test_faces_of_any_size_are_found_in_a_large_photo(tmp_path, monkeypatch, faces, expected):
     monkeypatch.setattr("cv2.FaceDetectorYN", SimpleNamespace(create=lambda *_: BrightSquares()))

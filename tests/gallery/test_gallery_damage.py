@@ -35,6 +35,7 @@ def answers(store, z):
     return found
 
 
+@pytest.mark.slow
 def test_no_flipped_bit_and_no_cut_changes_an_answer(tmp_path, funnel):
     path = tmp_path / "people.db"
     z, _ = Funnel(funnel).release(X)

@@ -95,6 +95,7 @@ def test_two_spellings_of_a_name_are_one_person(gallery):
             assert first not in gallery and len(gallery) == 0
 
 
+@pytest.mark.slow
 @given(st.one_of(st.integers(), st.text().filter(str.strip)), st.sampled_from(["", " ", "\u00a0", "\u200b"]))
 def test_a_name_is_looked_for_wherever_its_other_spellings_are_filed(name, padding):
     key, padded = key_of(name), key_of(f"{padding}{name}{padding}")

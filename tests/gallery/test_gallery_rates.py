@@ -43,6 +43,7 @@ def test_the_strictest_measurement_holds_if_any_supports_the_rate(evidence, rate
     assert evidence.threshold(rate, own, width=100, gain=1) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @BOTH_FUNNELS
 def test_strangers_match_at_the_rates_asked(in_file):
     people = faces(2000)
@@ -147,6 +148,7 @@ def test_a_strangers_photo_is_left_out_wherever_it_comes(gallery):
     assert gallery.enrol("bo", stranger, force=True).left_out == [] and gallery.verify("bo", stranger)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evidence", [{}, {"impostors": None}], ids=["with evidence", "without"])
 @pytest.mark.parametrize("in_one_call", [True, False])
 def test_few_strangers_are_pooled_even_in_a_population_of_look_alikes(tmp_path, evidence, in_one_call):

@@ -32,6 +32,7 @@ def start(script, store, funnel, *arguments):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
+@pytest.mark.slow
 def test_two_processes_start_a_gallery_and_write_at_once_without_torch(store, funnel):
     script = """
 for n in range(25):
@@ -144,6 +145,7 @@ def test_a_writer_that_holds_the_file_too_long_is_reported(tmp_path, funnel, mon
         gallery.enrol("ada", faces(1))
 
 
+@pytest.mark.slow
 def test_no_byte_of_a_deleted_person_or_of_a_raw_embedding_is_kept(tmp_path, funnel, monkeypatch):
     monkeypatch.setattr(
         "dvpf_gallery.stores.sqlite_file._SETTINGS", ["PRAGMA synchronous = OFF", "PRAGMA secure_delete = ON"]
@@ -254,6 +256,7 @@ def test_telemetry_is_off_before_onnx_runtime_loads(monkeypatch):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 False\n"
 
 
+@pytest.mark.slow
 def test_children_forked_beside_busy_threads_work_and_exit(store, funnel):
     script = """
 import signal, threading, warnings

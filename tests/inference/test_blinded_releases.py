@@ -144,6 +144,7 @@ def test_a_template_of_blinded_photos_is_that_of_the_unblinded_ones():
     np.testing.assert_allclose(blinded(pooled, blocks=BLOCKS), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_graph_blinds_says_so_and_gives_failed_embeddings_nothing_to_match(saved, graph):
     session = onnxruntime.InferenceSession(graph)
     x = X[:6].copy()

@@ -25,6 +25,7 @@ def shifted(seed):
     return {**rows, "embedding": 5 * rows["embedding"] + 20}
 
 
+@pytest.mark.slow
 def test_the_output_is_in_the_inputs_own_space(dispf):
     x = shifted(1)["embedding"]
     decoded = dvpf.apply(dispf, x, decoded=True)
@@ -48,6 +49,7 @@ def test_its_stamp_is_not_that_of_z(dispf, tmp_path):
         dvpf.compare(z, decoded)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 def test_the_audit_measures_what_apply_releases(dispf, tmp_path):
     rows, file = shifted(1), tmp_path / "decoded.parquet"
@@ -87,6 +89,7 @@ def image_dispf(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_released_images_keep_their_shape_and_lose_their_colour(image_dispf, tmp_path):
     unseen = pictures(150, seed=1)
     dvpf.apply(image_dispf, unseen, tmp_path / "out.parquet", decoded=True, keep="shape", seed=0)
@@ -103,6 +106,7 @@ def test_released_images_keep_their_shape_and_lose_their_colour(image_dispf, tmp
         assert not (tmp_path / name).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 def test_the_audit_attacks_the_released_images(image_dispf):
     found = dvpf.audit(pictures(240, seed=1), "color", funnel=image_dispf, utility="shape", decoded=True)

@@ -78,6 +78,7 @@ def test_the_check_measures_the_mahalanobis_distance_also_with_few_axes(monkeypa
         assert funnel.input_check.distances(probes).tolist() == pytest.approx(expected, rel=0.06)
 
 
+@pytest.mark.slow
 def test_the_funnel_its_graph_and_the_gallery_refuse_the_same_rows(trained, tmp_path):
     funnel, graph = trained
     own = rows_of(1, 500, seed=1)
@@ -102,6 +103,7 @@ def test_a_small_search_is_answered_from_the_stamp_or_the_funnel(trained, tmp_pa
         assert matches[:5].all() and matches[5:].mean() <= 0.01
 
 
+@pytest.mark.slow
 def test_evidence_is_lost_with_the_weights_and_measured_again_by_export(trained, tmp_path):
     funnel = copy.deepcopy(trained[0])
     funnel.set_input_check(None)
@@ -123,6 +125,7 @@ def test_evidence_is_lost_with_the_weights_and_measured_again_by_export(trained,
         gallery.enrol(3, rows_of(2, 1))
 
 
+@pytest.mark.slow
 def test_real_face_models_are_told_apart_and_their_other_populations_pass(real_data):
     def read(path):
         return np.stack(pd.read_parquet(real_data / f"{path}.parquet").embedding)

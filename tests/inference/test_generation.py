@@ -16,6 +16,7 @@ def test_synthetic_vectors_come_in_the_asked_odds(run, tmp_path):
         dvpf.generate(run, odds={"c": 1}, output_dir=tmp_path, overwrite=True)
 
 
+@pytest.mark.slow
 def test_re_rendered_images_take_the_asked_colour_and_keep_their_shape(tmp_path):
     recipe = {"extends": "default", "iterations": 250, "batch_size": 64, "channels": [8], "latent_dim": 2}
     dvpf.train(pictures(400), "color", model="genpf", recipe=recipe, output_dir=tmp_path / "run")

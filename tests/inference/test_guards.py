@@ -48,6 +48,7 @@ def routes(matching_run, graph):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["apply", "loaded", "pipeline", "estimator", "graph"])
 def test_refused_rows_give_nan_and_the_others_their_own_unit_release(routes, route):
     expected = routes["loaded"](OWN)
@@ -139,6 +140,7 @@ def test_releases_return_to_their_places_whatever_the_chunks(is_accepted, size):
     np.testing.assert_array_equal(placed[:, 0], np.where(is_accepted, np.arange(len(is_accepted)), np.nan))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 @pytest.mark.parametrize("through", ["nothing", "funnel", "graph", "function"])
 def test_failed_rows_do_not_dilute_an_audit(matching_run, graph, through):

@@ -72,6 +72,7 @@ def test_it_passes_its_funnel_on_to_a_private_one(recipe, folder):
     assert same_weights(private, AutoModel.from_pretrained(folder)) and private.config.privacy_noise > 0
 
 
+@pytest.mark.slow
 def test_its_graph_releases_the_same(folder, tmp_path):
     dvpf.export(folder, tmp_path / "funnel.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "funnel.onnx")

@@ -1,5 +1,7 @@
 """A method and a funnel architecture, each added as docs/contributing.md says."""
 
+import pytest
+
 from package_copy import copy_of_the_package
 from support import ROOT, python
 
@@ -67,6 +69,7 @@ print(abs(dvpf.apply("run", people())).max() <= 1, width)
 """
 
 
+@pytest.mark.slow
 def test_a_funnel_architecture_is_one_file(tmp_path):
     package = copy_of_the_package(tmp_path)
     (package / "models/squashed.py").write_text(NEW_FUNNEL)
@@ -76,6 +79,7 @@ def test_a_funnel_architecture_is_one_file(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_method_is_one_folder_and_one_registration(tmp_path):
     package = copy_of_the_package(tmp_path)
     (package / "methods/narrowest").mkdir()

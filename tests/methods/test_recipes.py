@@ -27,6 +27,7 @@ def load(recipe):
     return choose(Request(recipe=recipe)).config
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [

@@ -66,6 +66,7 @@ def test_changed_weights_lose_what_was_measured(failed, hub, tmp_path, is_old):
     assert not (failed / "README.md").exists()
 
 
+@pytest.mark.slow
 def test_a_graph_of_changed_weights_has_no_thresholds(failed, tmp_path):
     dvpf.export(tuned(failed), tmp_path / "a.onnx")
     assert {entry.key: entry.value for entry in onnx.load(tmp_path / "a.onnx").metadata_props}["thresholds"] == "null"
@@ -88,6 +89,7 @@ def test_float16_keeps_the_fingerprint_and_the_thresholds(failed, tmp_path, how)
     assert whole.fingerprint() not in (half.fingerprint(), AutoModel.from_pretrained(failed).bfloat16().fingerprint())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["folder", "old folder", "copy", "audited again without a gate"])
 def test_a_failed_gate_stops_export_and_push_unless_the_user_says_so(failed, hub, tmp_path, source):
     if source == "old folder":
@@ -109,6 +111,7 @@ def test_a_failed_gate_stops_export_and_push_unless_the_user_says_so(failed, hub
     assert "Gate failed" in card or "did not pass the gate" in card
 
 
+@pytest.mark.slow
 def test_an_undecided_gate_stops_them_too_and_a_passed_one_lifts_the_stop(failed, tmp_path):
     for policy, outcome in (
         ({"utility": {"accuracy": 0.5}}, "undecided"),
@@ -122,6 +125,7 @@ def test_an_undecided_gate_stops_them_too_and_a_passed_one_lifts_the_stop(failed
     assert dvpf.export(failed, tmp_path / "a.onnx") < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["config.json", "README.md", "audit.json"])
 @pytest.mark.parametrize("step", ["write_text", "replace"])
 def test_an_attachment_is_whole_or_absent_or_named_as_unfinished(failed, tmp_path, monkeypatch, name, step):

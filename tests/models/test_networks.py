@@ -82,6 +82,7 @@ def test_round_trip_and_a_gradient_for_every_weight(tmp_path, name, settings, in
     assert [key for key, w in network.named_parameters() if w.requires_grad and w.grad is None] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["", *OLDER_TRANSFORMERS], ids=lambda path: path or "installed")
 def test_every_network_loads_where_dvpf_is_absent(run, tmp_path, library):
     cases = []

@@ -48,6 +48,7 @@ def test_the_systems_bytes_become_independent_standard_normal_numbers(draw, monk
     assert draw()[0, 0] == pytest.approx((2 * 128 * np.log(2)) ** 0.5)
 
 
+@pytest.mark.slow
 def test_without_a_seed_every_route_draws_from_the_system(tmp_path, monkeypatch):
     torch.manual_seed(0)
     funnel = Funnel(FunnelConfig(input_dim=6, latent_dim=4, release="mean", epsilon=1.0, delta=1e-5)).eval()

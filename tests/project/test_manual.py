@@ -32,6 +32,7 @@ def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
     ] == []
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 @pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
 def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
@@ -56,6 +57,7 @@ def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
     assert variables["verify_and_move"]("ada", x[0], old, new) and "ada" in new and "ada" not in old
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 def test_the_blinded_guide_runs_and_its_index_finds_the_best_score(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

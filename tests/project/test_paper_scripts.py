@@ -17,6 +17,7 @@ def script(monkeypatch):
     return importlib.import_module
 
 
+@pytest.mark.slow
 def test_face_tables_join_several_backbones_and_resume(script, tmp_path, monkeypatch):
     face_tables = script("face_tables")
     monkeypatch.setattr(face_tables, "ALPHAS", {"genpf": [0.1, 0.5]})

@@ -2,9 +2,12 @@ import json
 import shutil
 import sysconfig
 
+import pytest
+
 from support import ROOT, python
 
 
+@pytest.mark.slow
 def test_the_demo_from_a_wheel_installed_elsewhere(tmp_path):
     source = shutil.copytree(
         ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "tests")

@@ -9,6 +9,7 @@ from onnx_stand_in import save_mean_colour
 from support import BRIEF, FOLDED, TINY, people, pictures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "name", "options"),
     [
@@ -28,6 +29,7 @@ def test_onnx_agrees_with_torch_and_takes_its_noise_as_an_input(tmp_path, data, 
     assert session.get_modelmeta().custom_metadata_map["fingerprint"] == funnel.fingerprint()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [None, 1, "rows"])
 def test_one_graph_goes_from_crops_to_what_embed_and_apply_give(tmp_path, backbone, batch):
     if batch:

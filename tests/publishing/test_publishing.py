@@ -49,6 +49,7 @@ def xet(hub, monkeypatch):
     return storage
 
 
+@pytest.mark.slow
 def test_a_pushed_funnel_loads_by_name_where_dvpf_is_absent(hub, run, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run")
     metrics = dvpf.audit(people(seed=1), "group", funnel=folder, quick=True, attach=True)
@@ -159,6 +160,7 @@ def test_training_pushes_its_checkpoints(hub, monkeypatch):
     assert len(hub.blobs) == 2 and funnel.fingerprint() in hub.files["someone/funnel"]["README.md"].decode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [TINY, {**BRIEF, **FOLDED, "epochs": 3, "batch_size": 64}], ids=["paper", "mixture"])
 def test_an_interrupted_run_goes_on_from_the_hub_in_another_folder(hub, tmp_path, monkeypatch, recipe):
     options = {"recipe": recipe, "push_to_hub": "someone/funnel", "push_checkpoint": True, "resume": True}
@@ -193,6 +195,7 @@ def test_a_checkpoint_that_cannot_be_pushed_is_refused_before_training(hub, opti
         dvpf.train(people(), "group", push_checkpoint=True, **options)
 
 
+@pytest.mark.slow
 def test_a_run_holds_its_card_and_an_attached_audit_refreshes_it(tmp_path):
     rows = people()
     dvpf.train(rows, "group", recipe=TINY, output_dir=tmp_path, license="cc-by-nc-4.0", validation=people(seed=2))
@@ -223,6 +226,7 @@ def test_a_rejected_card_is_reported_with_the_hubs_reason(hub, run):
     assert not hub.files
 
 
+@pytest.mark.slow
 def test_a_data_set_name_with_accents_gives_a_card_that_the_hub_takes(hub, run, tmp_path):
     frame(people(40, seed=1)).to_parquet(tmp_path / "données_顔.parquet")
     dvpf.audit(tmp_path / "données_顔.parquet", "group", funnel=run, quick=True, output_dir=tmp_path / "audit")
@@ -281,6 +285,7 @@ def test_a_data_set_goes_up_with_its_card(hub, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_card_names_no_person_and_a_later_audit_keeps_the_thresholds(hub, run, tmp_path):
     folder, rows = shutil.copytree(run, tmp_path / "run"), people(30, 4, seed=7)
     dvpf.audit(people(seed=1), "group", funnel=folder, quick=True, attach=True)
@@ -291,6 +296,7 @@ def test_a_card_names_no_person_and_a_later_audit_keeps_the_thresholds(hub, run,
     assert "1e-3" in json.loads(hub.files["someone/funnel"]["config.json"])["thresholds"]
 
 
+@pytest.mark.slow
 def test_thresholds_of_pooled_templates_are_not_stored_for_single_photos(run, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run")
     rows = people(60, 4, seed=3)

@@ -54,6 +54,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_record_names_and_hashes_every_input(folder):
     audit = read_audit(folder / "audit")
     record = audit.record
@@ -125,6 +126,7 @@ def test_a_crowded_first_page_keeps_the_worst_and_counts_the_rest(folder):
     assert page.is_shortened and all(str(check) in html for check in audit.gate.checks)
 
 
+@pytest.mark.slow
 def test_the_first_page_fits_on_one_sheet(folder):
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs chromium on PATH")

@@ -32,6 +32,7 @@ def population_warning(funnel, rows):
     return "".join(str(one.message) for one in caught if "population" in str(one.message))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "width"), [(1000, 128), (250, 128), (300, 400)])
 def test_fresh_rows_of_a_population_that_was_seen_thinly_are_not_reported(rows, width):
     funnel = fitted_on(normal(rows, width, seed=0))
@@ -39,6 +40,7 @@ def test_fresh_rows_of_a_population_that_was_seen_thinly_are_not_reported(rows, 
     assert population_warning(funnel, normal(200, width)) == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("share", "step"), [(0.2, 0.4), (0.7, 0.2), (1.0, 0.2)])
 def test_the_share_is_reported_even_if_those_rows_come_last(funnel, share, step):
     x = normal(3 * CHUNK_ROWS)

@@ -42,6 +42,7 @@ def test_the_bar_is_three_quarters_of_an_advantage_that_is_no_luck(released, raw
     assert bool(list(barely_hidden("s", released, raw))) == fails
 
 
+@pytest.mark.slow
 def test_a_fit_that_hides_next_to_nothing_fails_with_its_table_and_is_not_finished(cli, tmp_path):
     frame(everywhere()).to_parquet(tmp_path / "rows.parquet")
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(WITH_A_TABLE))
@@ -58,6 +59,7 @@ def test_a_fit_that_hides_next_to_nothing_fails_with_its_table_and_is_not_finish
     assert code == 0 and record(tmp_path / "run")["validation"]["barely_hidden"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"recipe": "linear", "epochs": 0}, {"recipe": SHORT_FIT, "blind": True, "blocks": 1}],
@@ -70,6 +72,7 @@ def test_our_other_methods_fail_too_unless_the_point_is_chosen(options):
         dvpf.train(everywhere(), "group", latent_dim=16 if "blind" in options else 8, **options)
 
 
+@pytest.mark.slow
 def test_the_default_for_a_kept_label_fails_if_the_attribute_gets_through(monkeypatch):
     monkeypatch.setattr(VariationalConfig, "epochs_on", lambda *_: 50)  # --epochs would count as a choice
     monkeypatch.setattr(DisPF, "leakage", lambda *_: 0)
@@ -90,6 +93,7 @@ def test_a_sweep_shows_such_a_fit(tmp_path):
     assert cell["strongest"] > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "name"), [("dispf", "DisPF"), ("genpf", "GenPF")])
 def test_a_papers_name_trains_the_papers_model_which_only_prints_its_figure(cli, tmp_path, model, name):
     frame(everywhere()).to_parquet(tmp_path / "rows.parquet")
@@ -115,6 +119,7 @@ def test_a_recipe_that_names_a_papers_model_gets_it_unless_it_says_otherwise(sou
     assert choose(Request(recipe=source)).config.start == start
 
 
+@pytest.mark.slow
 def test_a_papers_name_is_refused_on_one_of_our_projections(matching_run):
     for options in ({"recipe": "linear"}, {"init_from": matching_run}):
         with pytest.raises(dvpf.DvpfError, match="Drop --model"):

@@ -45,6 +45,7 @@ def launch(*arguments, precision="no"):
     return python("-c", launcher, *options, "--mixed_precision", precision, *arguments, **environment)
 
 
+@pytest.mark.slow
 def test_two_ranks_end_with_the_same_weights_and_one_ranks_quality(tmp_path):
     Backbone(BackboneConfig(family="timm", architecture="test_resnet", image_size=[32, 32])).save_pretrained(
         tmp_path / "backbone"
@@ -83,6 +84,7 @@ def test_two_ranks_end_with_the_same_weights_and_one_ranks_quality(tmp_path):
     np.testing.assert_allclose(*(dvpf.compare(z, z, blocks=2) for z in (together, single)), atol=0.02)
 
 
+@pytest.mark.slow
 def test_the_training_script_on_two_ranks_in_mixed_precision(tmp_path):
     launch(ROOT / "training_scripts/train.py", *write_job(tmp_path), "--output-dir", tmp_path / "run", precision="bf16")
     settings = run_folder.read_record(tmp_path / "run")["settings"]
@@ -91,6 +93,7 @@ def test_the_training_script_on_two_ranks_in_mixed_precision(tmp_path):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("precision", ["no", "bf16", "fp16"])
+@pytest.mark.slow
 def test_every_model_learns_on_a_gpu(tmp_path, precision):
     python(ROOT / "tests/helpers/gpu_training.py", tmp_path, precision)
 
@@ -116,6 +119,7 @@ def test_a_funnel_is_loaded_onto_the_device_that_accelerate_picks(run, monkeypat
     assert best_device().type == "cpu"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="asks GNU OpenMP for its settings")
 @pytest.mark.parametrize(("chosen", "spins"), [({}, 1000), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)])
 def test_waiting_threads_spin_briefly_unless_the_user_chose(chosen, spins):
@@ -130,6 +134,7 @@ def test_waiting_threads_spin_briefly_unless_the_user_chose(chosen, spins):
     assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)) == {str(spins)}
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_bits(cli, tmp_path):
     job, log = write_job(tmp_path, epochs=25), tmp_path / "killed/losses.jsonl"
     process = subprocess.Popen([sys.executable, "-m", "dvpf_cli", "train", *job, "--output-dir", log.parent])
@@ -155,6 +160,7 @@ def unbroken():
     return options, dvpf.train(people(), "group", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["checkpoint", "final save"])
 def test_a_kill_during_a_save_loses_nothing(tmp_path, monkeypatch, unbroken, moment):
     options, expected = unbroken

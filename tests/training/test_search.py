@@ -10,6 +10,7 @@ from support import BRIEF, QUICK, noise, only_attackers, people, record, same_we
 pytestmark = pytest.mark.usefixtures("brief_attacks")
 
 
+@pytest.mark.slow
 def test_max_leakage_returns_a_funnel_within_the_limit(tmp_path):
     dvpf.train(people(500), "group", validation=people(800, 1, seed=1), epochs=0, max_leakage=0.1, output_dir=tmp_path)
     trials = record(tmp_path)["search"]["trials"]
@@ -17,6 +18,7 @@ def test_max_leakage_returns_a_funnel_within_the_limit(tmp_path):
     assert record(tmp_path)["validation"]["utility"] == max(t["utility"] for t in trials if not t["failed_checks"])
 
 
+@pytest.mark.slow
 def test_an_unreachable_limit_is_an_error_that_shows_the_best_found(tmp_path):
     rows = people(200, 1, width=4)
     rows["embedding"] *= np.where(rows["group"] == "a", 1, 30)[:, None]
@@ -25,6 +27,7 @@ def test_an_unreachable_limit_is_an_error_that_shows_the_best_found(tmp_path):
     assert (tmp_path / "best_found/config.json").exists() and not (tmp_path / "config.json").exists()
 
 
+@pytest.mark.slow
 def test_a_finished_search_is_not_taken_for_another(tmp_path):
     options = {"recipe": BRIEF, "epochs": 0, "max_leakage": 0.45, "output_dir": tmp_path, "resume": True}
     rows = people(1000, 1, width=3)
@@ -33,6 +36,7 @@ def test_a_finished_search_is_not_taken_for_another(tmp_path):
         dvpf.train(rows, "group", **{**options, "max_leakage": 0.01})
 
 
+@pytest.mark.slow
 def test_a_resumed_search_keeps_its_limit(tmp_path):
     options = {"recipe": BRIEF, "epochs": 0, "output_dir": tmp_path, "resume": True}
     with (
@@ -54,12 +58,14 @@ def test_a_search_without_stored_limits_is_not_resumed_as_a_plain_run(tmp_path):
         Request(sensitive=["group"]).resuming(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_limit_is_not_met_on_two_rows_of_a_rare_class():
     z, _ = noise(1200, 8)
     with pytest.raises(dvpf.DvpfError, match="too few"):
         dvpf.train({"embedding": z, "s": np.arange(1200) < 12}, "s", recipe=BRIEF, epochs=0, max_leakage=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [("median", "above or below its median is read at"), ("order", "in the raw rows"), ("rows", "also training rows")],
@@ -79,6 +85,7 @@ def test_max_leakage_has_the_rule_of_the_gate(fault, message):
         dvpf.train(rows, "age", validation=validation, recipe=QUICK, epochs=0, max_leakage=0.25)
 
 
+@pytest.mark.slow
 def test_min_tmr_finds_the_narrowest_funnel_that_keeps_it(tmp_path):
     pairs = {name: values for name, values in people(400, seed=1).items() if name != "group"}
     funnel = dvpf.train(people(), "group", validation=pairs, epochs=0, min_tmr=0.8, output_dir=tmp_path)

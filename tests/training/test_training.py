@@ -19,6 +19,7 @@ def test_a_run_holds_the_funnel_its_networks_recipe_and_losses(run, tmp_path):
     assert not same_weights(again, dvpf.train(people(), "group", recipe=run / "recipe.yaml", seed=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [BRIEF, "paper"], ids=["default", "paper"])
 @pytest.mark.parametrize("kind", ["vectors", "images"])
 @pytest.mark.parametrize(
@@ -34,6 +35,7 @@ def test_every_model_trains_on_every_input(recipe, kind, model, keeps):
     assert z.shape == (len(data[hidden]), 3) and z.std(0).min() > 0
 
 
+@pytest.mark.slow
 def test_init_from_goes_on_from_the_weights_and_the_alpha(run, tmp_path):
     options = {"model": "genpf", "recipe": TINY, "init_from": run}
     assert same_weights(dvpf.train(people(), "group", epochs=0, **options), AutoModel.from_pretrained(run))
@@ -59,6 +61,7 @@ def test_the_command_trains_applies_and_never_overwrites(cli, tmp_path):
     assert "also an input" in cli(*apply, tmp_path / "rows.parquet", "--overwrite")[1]
 
 
+@pytest.mark.slow
 def test_init_from_keeps_the_release_as_private_as_it_was(tmp_path):
     dvpf.train(people(), "group", recipe=BRIEF, epochs=0, release="sample", epsilon=2, delta=1e-5, output_dir=tmp_path)
     config = dvpf.train(people(), "group", recipe=BRIEF, epochs=0, init_from=tmp_path).config

@@ -49,6 +49,7 @@ def test_harmless_aliases_load(tmp_path):
     assert read_yaml(written(tmp_path, dumped, "recipe.yaml")) == settings
 
 
+@pytest.mark.slow
 def test_the_widest_table_is_read_and_a_wider_one_is_refused_at_its_first_line(tmp_path):
     x = np.random.default_rng(0).normal(size=(2, 20_000)).round(3)
     np.savetxt(tmp_path / "rows.csv", x[:, :16_384], "%.3f", ",")

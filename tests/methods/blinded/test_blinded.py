@@ -44,6 +44,7 @@ def test_each_source_is_compared_with_one_gaussian_and_its_classes_with_each_oth
     torch.testing.assert_close(weights[:, 2:], torch.tensor([[0.25, -0.75], [-0.25, 0.75], [0, 0]]) / 8**0.5)
 
 
+@pytest.mark.slow
 def test_without_labels_it_keeps_verification_and_its_blocks_are_uncorrelated(blinded):
     funnel = AutoModel.from_pretrained(blinded)
     assert funnel.config.blocks == 8 and funnel.config.provenance["sensitive"] == []
@@ -76,6 +77,7 @@ def test_init_from_keeps_the_fold_and_the_blocks(blinded):
     assert torch.equal(again.roots, funnel.roots) and not torch.equal(again.linear.weight, funnel.linear.weight)
 
 
+@pytest.mark.slow
 def test_labels_are_used_and_checked_and_other_sources_may_lack_them(tmp_path):
     sources = [faces(1200), unlabelled(400, seed=4)]
     funnel = dvpf.train(sources, "group", blind=True, blocks=4, latent_dim=96, recipe=SHORT, output_dir=tmp_path)

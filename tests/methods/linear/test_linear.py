@@ -28,6 +28,7 @@ def test_projection_equalises_means_and_covariances():
     assert (first.T.cov() - second.T.cov()).abs().max() < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("disguise", ["none", "times 1000", "rotated into more dimensions"])
 def test_the_default_hides_the_group_whatever_the_coordinates(disguise):
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((30, 12)))[0].T
@@ -45,6 +46,7 @@ def test_the_default_hides_the_group_whatever_the_coordinates(disguise):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 def test_selection_never_ends_worse_than_the_start(tmp_path):
     ruinous = {**QUICK, "encoder_learning_rate": 1.0, "weights": {"leakage": {"moments": 0}}}
@@ -53,6 +55,7 @@ def test_selection_never_ends_worse_than_the_start(tmp_path):
     assert same_weights(ruined, dvpf.train(people(1500), "group", recipe=QUICK, epochs=0))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 def test_several_attributes_and_a_source_that_lacks_one(tmp_path):
     second = {name: values for name, values in people(600, seed=1).items() if name != "task"}
@@ -92,6 +95,7 @@ def test_topics_are_told_from_an_offset_and_from_narrow_directions():
     assert crowding(x + 5, 128) < 7 and crowding(x * np.linspace(0.01, 1, 128, dtype=np.float32), 128) < 7
 
 
+@pytest.mark.slow
 def test_vectors_with_topics_keep_as_many_neighbours_as_under_the_plain_projection(tmp_path):
     with pytest.raises(dvpf.DvpfError, match="hides next to nothing"):  # the topics that it keeps give s away
         dvpf.train(topics(1500), "s", epochs=0, output_dir=tmp_path)
@@ -102,6 +106,7 @@ def test_vectors_with_topics_keep_as_many_neighbours_as_under_the_plain_projecti
     assert chosen["utility_measure"] == "neighbours kept" and chosen["utility"] >= plain["utility"] - 0.02
 
 
+@pytest.mark.slow
 def test_one_file_per_class_is_pooled():
     rows, unseen = people(1500), people(1000, 1, seed=1)
     files = [{name: values[rows["group"] == group] for name, values in rows.items()} for group in "ab"]

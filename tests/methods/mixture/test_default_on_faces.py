@@ -19,6 +19,7 @@ def read(path, column):
     return np.stack(table.embedding).astype(np.float32), pd.factorize(table[column], sort=True)[0]
 
 
+@pytest.mark.slow
 def test_the_default_keeps_verification_and_hides_gender(real_data):
     funnel = dvpf.train(real_data / "fairface/train.parquet", "gender", recipe=ENCODER_ONLY)
 

@@ -49,6 +49,7 @@ def mixture(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 def test_the_default_folds_and_hides_more_than_a_narrower_linear_funnel(mixture):
     funnel, linear = AutoModel.from_pretrained(mixture), dvpf.train(clustered(5000, 1), "s", recipe=QUICK)
@@ -99,10 +100,12 @@ def test_the_quick_projection_of_covariances_has_the_plain_one_s_value_and_gradi
     torch.testing.assert_close(*found)
 
 
+@pytest.mark.slow
 def test_few_rows_per_dimension_give_a_linear_map():
     assert dvpf.train(clustered(500, 1), "s", epochs=0).linear_map() is not None
 
 
+@pytest.mark.slow
 def test_a_linear_fallback_is_refined_aside_from_the_runs_own_log(tmp_path, monkeypatch):
     monkeypatch.setattr(selection, "improves", lambda *_: True)
     options = {"data": clustered(500, 1), "sensitive": "s", "recipe": {**SHORT, "refinement_updates": 12}}
@@ -113,6 +116,7 @@ def test_a_linear_fallback_is_refined_aside_from_the_runs_own_log(tmp_path, monk
     assert same_weights(refined, dvpf.train(clustered(500, 1), "s", recipe=tmp_path / "recipe.yaml"))
 
 
+@pytest.mark.slow
 def test_a_fold_takes_no_refinement_and_its_candidates_share_their_clusterings(tmp_path, monkeypatch):
     real, counts = cells.find_partitions, []
     monkeypatch.setattr(cells, "find_partitions", lambda *given: counts.append(given[1]) or real(*given))
@@ -120,6 +124,7 @@ def test_a_fold_takes_no_refinement_and_its_candidates_share_their_clusterings(t
     assert len(record(tmp_path)["contest"]["tried"]) > 1 and counts == [1, 12] and "refinement" not in record(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tolerance", "folds"), [(1, 2), (-1, 1)])
 def test_a_narrower_fold_is_tried_only_if_the_wider_kept_enough(tmp_path, tolerance, folds):
     recipe = {**SHORT, "sizes": {"least_cells": 2}, "check": {"leakage_tie": -1, "utility_tie": tolerance}}
@@ -127,6 +132,7 @@ def test_a_narrower_fold_is_tried_only_if_the_wider_kept_enough(tmp_path, tolera
     assert sum(name.startswith("fold") for name in record(tmp_path)["contest"]["tried"]) == folds
 
 
+@pytest.mark.slow
 def test_remembered_cells_are_those_that_each_batch_would_get_afresh(monkeypatch):
     real, asked = cells.hard_shares, []
 
@@ -142,6 +148,7 @@ def test_remembered_cells_are_those_that_each_batch_would_get_afresh(monkeypatch
     assert {number for _, number in asked} == {0, 1} and len(asked) > len(set(asked))
 
 
+@pytest.mark.slow
 def test_the_papers_networks_train_behind_the_same_encoder_and_do_not_lend_it_their_name(tmp_path):
     plain = dvpf.train(people(500), "group", recipe=FOLDED, epochs=0)
     behind = {**FOLDED, "start": "mixture", "model": "genpf"}
@@ -156,6 +163,7 @@ def test_the_papers_networks_train_behind_the_same_encoder_and_do_not_lend_it_th
     )
 
 
+@pytest.mark.slow
 def test_a_recipe_repeats_the_run_and_init_from_keeps_the_fold(mixture):
     funnel = AutoModel.from_pretrained(mixture)
     assert same_weights(funnel, dvpf.train(clustered(5000, 1), "s", recipe=mixture / "recipe.yaml", epochs=0))
@@ -165,6 +173,7 @@ def test_a_recipe_repeats_the_run_and_init_from_keeps_the_fold(mixture):
     assert torch.equal(again.roots, funnel.roots) and not torch.equal(again.linear.weight, funnel.linear.weight)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_does_not_fit_the_fold_again(tmp_path, monkeypatch):
     options = {"data": people(500), "sensitive": "group", "recipe": FOLDED, "epochs": 2}
     unbroken = dvpf.train(**options)
@@ -176,6 +185,7 @@ def test_a_resumed_run_does_not_fit_the_fold_again(tmp_path, monkeypatch):
     assert not (tmp_path / "fitted").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 def test_unlabelled_rows_are_used_and_their_labels_are_not_written(tmp_path):
     few, many = clustered(300, 1), clustered(5000, 2)
@@ -185,6 +195,7 @@ def test_unlabelled_rows_are_used_and_their_labels_are_not_written(tmp_path):
     assert report["rows"] == 5000 and report["estimated_accuracy"] > 0.85 and len(json.dumps(report)) < 200
 
 
+@pytest.mark.slow
 def test_empty_cells_are_filled_from_the_same_person_or_by_the_model(tmp_path, monkeypatch):
     rows, seen = people(600), []
     gaps = np.where((np.arange(1200) % 2 == 1) | (np.arange(1200) > 800), None, rows["group"])
@@ -196,6 +207,7 @@ def test_empty_cells_are_filled_from_the_same_person_or_by_the_model(tmp_path, m
     assert np.array_equal(seen[0].origins[used] > 0, np.equal(gaps[used], None))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_attacks")
 def test_rows_of_another_population_are_noticed_until_they_are_trained_on(mixture, recwarn):
     abroad = clustered(1500, 4, shift=1.5)
@@ -210,11 +222,13 @@ def test_rows_of_another_population_are_noticed_until_they_are_trained_on(mixtur
     assert "--unlabelled" in " ".join(dvpf.audit(abroad, "s", funnel=mixture, quick=True)["warnings"])
 
 
+@pytest.mark.slow
 def test_a_funnel_that_leaves_nothing_out_says_so():
     with pytest.warns(dvpf.DvpfWarning, match="hides nothing"):
         dvpf.train(people(), "group", latent_dim=12, epochs=0)
 
 
+@pytest.mark.slow
 def test_a_map_that_loses_most_utility_gives_way_to_the_plain_projection(tmp_path, monkeypatch):
     def one_direction(self, funnel, width):
         funnel.set_projection(torch.ones_like(funnel.projection()), torch.zeros(funnel.prepared_shape))

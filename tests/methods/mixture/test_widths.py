@@ -93,6 +93,7 @@ def measured(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_with_verification_rows_the_funnel_gives_up_about_three_points_on_new_people(measured):
     assert loss_of(measured, faces(800, 3, seed=2)) == pytest.approx(0.03, abs=0.012)
 
@@ -139,6 +140,7 @@ def test_without_identities_the_tmr_is_called_an_estimate_and_the_flag_is_named(
     assert 0.005 < loss_of(funnel, faces(500, 3, seed=2)) < 0.07
 
 
+@pytest.mark.slow
 def test_the_working_rank_follows_the_rows_and_makes_room_for_a_wide_z():
     def rank(rows, **options):
         sizes = {"working_ranks": [70, 90], "cells_to_fill": 1}
@@ -204,6 +206,7 @@ def test_a_plain_sentence_says_when_no_width_gives_both():
     assert remark(point(79, 0.88, 0.64), point(70, 0.84, 0.62)) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blind", [False, True])
 def test_the_statistics_run_on_the_device_and_give_the_same_funnel(blind):
     options = {"recipe": {**SHORT_FIT, "cells": 2, "width": {"table": True, "sightings": 200}}, "blind": blind}

@@ -153,6 +153,7 @@ def test_direct_measures_tell_dependence_from_none(measure):
     assert measure(z[:200].repeat_interleave(2, 0), one_hot).abs() < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", leakage.LEAKAGE_LOSSES)
 def test_every_leakage_loss_can_be_lowered_by_the_encoder(name):
     bench = Bench(
