@@ -2,7 +2,6 @@
 
 The rest of the code knows only today's formats, though it may find an optional field absent.
 `models/` and `dvpf_gallery` keep their own checks, since they run without `dvpf`.
-Each format has its fixtures in `tests/fixtures/`.
 """
 
 from collections.abc import Mapping
@@ -89,7 +88,7 @@ def _with_fallback(recipe: Record, name: str, value: object, when: Record) -> Re
 
 
 def _on_default_of_format_2(recipe: Record) -> Record:
-    """That default gave Z a share of the rank, and fitted the mixture funnel under the papers' names too."""
+    """Return the recipe with what that default did: a share of the rank, and a mixture under a paper's name."""
     on_faces = {"input": "vectors", "utility": False}
     if recipe.get("model") in _PAPERS_FUNNELS:
         recipe = _with_fallback(recipe, "start", "mixture", on_faces)
@@ -102,13 +101,11 @@ def upgrade_recipe(stored: Record, blind: bool) -> Record:
     version = int(recipe.pop("format_version", 3))
     if version > RECIPE_FORMAT:
         raise ValueError(f"it has format {version}, so it needs a newer dvpf")
-    if version < 4 and recipe.get("extends") is None:
+    if version >= 4:
+        return recipe
+    if recipe.get("extends") is None:
         return _with_fallback(_with_shared_defaults(recipe), "model", "dispf", {"model": None})
-    if (
-        version < 4
-        and recipe["extends"] in ("linear", "paper", "redraw")
-        and recipe.get("start") in ("mixture", "blinded")
-    ):
+    if recipe["extends"] in ("linear", "paper", "redraw") and recipe.get("start") in ("mixture", "blinded"):
         filled = _with_shared_defaults(recipe)  # its base had none of the mixture funnel's values
         return recipe | {name: filled[name] for name in _OF_THE_MIXTURE}
     if version < 3 and recipe["extends"] == "default" and not blind:

@@ -69,7 +69,7 @@ class JsonLinesTracker(GeneralTracker):
         return self._file
 
     def store_init_configuration(self, values: dict[str, int | float | str]) -> None:
-        """The run's recipe.yaml already holds these."""
+        """Store nothing, since the run's recipe.yaml already holds these."""
 
     def log(self, values: dict[str, float], step: int | None = None, **_: Any) -> None:
         self._file.write(json.dumps({"update": step, **values}).encode() + b"\n")

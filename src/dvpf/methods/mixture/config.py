@@ -163,7 +163,7 @@ class CellsConfig(FitConfig):
         return self.latent_share is None
 
     def usual_share(self, data: TrainingData) -> float:
-        """Where the width is to be measured, return the share that stands until then."""
+        """Return Z's share of the rank. Where the width is to be measured, the fallback stands until then."""
         return (self.latent_share or self.width.fallback_share) * self.room_for(data.contrasts)
 
     def check_settings(self, situation: Situation) -> None:

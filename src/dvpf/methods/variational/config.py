@@ -141,7 +141,7 @@ class StepsConfig(LoopSettings, FitConfig):
             )
 
     def continued_from(self, earlier: FunnelBase) -> Self:
-        """Also let alpha rise from where the earlier run ended."""
+        """Return the config for going on from an earlier funnel, with alpha rising from where that run ended."""
         reached = (earlier.config.provenance or {}).get("alpha")
         config = super().continued_from(earlier)
         return config if reached is None or self.alpha_start is None else replace(config, alpha_start=reached)
@@ -183,7 +183,7 @@ class VariationalConfig(StepsConfig):
         return f"{title}, with losses that the paper lacks ({', '.join(added)}). --recipe paper leaves those out."
 
     def is_chosen_on_purpose(self, request: Request) -> bool:
-        """The papers' models are studied at weak settings too, so naming one or its settings counts as a choice."""
+        """Whether the user has set a weight, or named a paper's model, which is studied at weak settings too."""
         if self.projects:
             return super().is_chosen_on_purpose(request)
         is_studied = request.recipe != "default" or "model" in request.flags or "epochs" in request.flags

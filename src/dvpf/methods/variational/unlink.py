@@ -27,7 +27,7 @@ class Unlink(VariationalModel):
         return [Step("funnel", (parts.ENCODER, parts.DECODER), self.funnel_loss)]
 
     def funnel_loss(self, it: ForwardPass) -> Tensor:
-        """The cross-entropy of U, plus α times the KL from Z to a unit Gaussian at its class's centre."""
+        """Return the cross-entropy of U, plus α times the KL from Z to a unit Gaussian at its class's centre."""
         name = str(self.task.utility)
         known = it.batch.known[name]
         labels = it.batch.labels[name][known]
