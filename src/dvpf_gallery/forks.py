@@ -10,6 +10,10 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
+# NumPy imports these on first use. A child that is forked during an import would wait for that module for ever.
+import numpy.ma
+import numpy.random  # noqa: F401
+
 T = TypeVar("T")
 
 

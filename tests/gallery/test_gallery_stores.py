@@ -256,6 +256,20 @@ def test_telemetry_is_off_before_onnx_runtime_loads(monkeypatch):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 False\n"
 
 
+def test_an_open_gallery_imports_nothing_since_a_fork_during_an_import_hangs_the_child(store, funnel, tmp_path):
+    np.save(tmp_path / "x.npy", faces(800))
+    script = """
+import sys, warnings, numpy as np, dvpf_gallery
+warnings.simplefilter("ignore")
+x, gallery = np.load(sys.argv[3]), dvpf_gallery.Gallery(*sys.argv[1:3])
+before = set(sys.modules)
+gallery.enrol_many(range(len(x)), x), gallery.enrol(0, x[0]), gallery.verify(0, x[0]), gallery.identify(x[:20])
+gallery.calibrate(0.01), gallery.duplicates(), gallery.delete(1), gallery.info(), list(gallery)
+print(sorted(sys.modules.keys() - before))"""
+    command = [sys.executable, "-c", script, store, funnel, tmp_path / "x.npy"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
 @pytest.mark.slow
 def test_children_forked_beside_busy_threads_work_and_exit(store, funnel):
     script = """
