@@ -49,7 +49,7 @@ class BatchSource:
         self.codes = codes
         self.origins = source
         self._seed = seed
-        size = len(rows) * int(np.prod(self.shape)) * self._dtype.itemsize
+        size = len(rows) * table.row_bytes
         if size <= IN_MEMORY_BYTES:
             self._shards: list[_Shard] = [(rows, table.take(rows))]
         else:

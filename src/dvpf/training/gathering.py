@@ -307,7 +307,7 @@ def gather(
     least_pairs = config.attackers.least_genuine_pairs
     if sources.verification:
         data = _with_given_pairs(data, read_real_pairs(sources.verification, data.table, request.identity, least_pairs))
-    if request.min_tmr is not None and (data.validation is None or data.validation.real_pairs() is None):
+    if request.min_tmr is not None and (data.validation is None or data.validation.real_pairs is None):
         raise DvpfError(
             f"--min-tmr needs {least_pairs} pairs of rows of one person to measure a TMR on. "
             "Give rows with identities as --verification."

@@ -220,8 +220,9 @@ class Validation:
                 suites[name] = AttackSuite(given=given, labels=labels, classes=len(classes), settings=self.settings)
         return suites
 
+    @cached_property
     def real_pairs(self) -> RealPairs | None:
-        """Return rows on which a TMR can be measured and not only estimated, if there are enough."""
+        """Rows on which a TMR can be measured and not only estimated, if there are enough."""
         if self.evaluator is not None:
             return self.evaluator.pairs if isinstance(self.evaluator.pairs, RealPairs) else None
         pairs = None if self.identities is None else RealPairs.among(self.x, self.identities)
@@ -246,7 +247,7 @@ class Validation:
             return f"balanced accuracy on {self.task.utility}", self._task_accuracy(z, self.task.utility)
         if self.evaluator is not None:
             return self.evaluator.pairs.measure, self.evaluator.tmr_of(funnel)
-        if self.identities is not None and (pairs := self.real_pairs()) is not None:
+        if self.identities is not None and (pairs := self.real_pairs) is not None:
             return pairs.measure, pairs.tmr(z[verification_rows(self.identities)], funnel.config.blocks)
         compare = comparison_for(funnel.config.blocks)
         if self.x.ndim > 2 or (across_methods and self.has_topics(funnel.prepared_shape[0])):

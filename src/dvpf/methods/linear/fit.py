@@ -24,7 +24,8 @@ def settle(config: LinearConfig, plan: Plan) -> tuple[LinearConfig, TrainingData
     config, data = settle_steps(config, plan)
     if plan.earlier is None:
         check_width(config.usual_width(data), data)
-        if config.weights.leakage.get("moments") and plan.initialisation.funnel(config, data).linear_map() is None:
+        is_in_doubt = config.architecture is not None and config.weights.leakage.get("moments")  # the usual is linear
+        if is_in_doubt and plan.initialisation.funnel(config, data).linear_map() is None:
             raise DvpfError(
                 f"The moments loss needs a linear encoder, and the architecture {config.architecture} is not one. "
                 "Leave architecture out of the recipe, or moments out of its weights.leakage."

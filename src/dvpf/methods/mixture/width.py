@@ -45,7 +45,7 @@ def _find_evaluator(config: CellsConfig, data: TrainingData, checks_for_topics: 
     if validation is None:
         warn(f"Verification was not measured, since there are too few rows to hold any out. {_REMEDY}")
         return None
-    if (pairs := validation.real_pairs()) is not None:
+    if (pairs := validation.real_pairs) is not None:
         return validation.evaluator or TmrEvaluator.measured(pairs)
     cause = "Verification was not measured, since the held-out rows have too few pairs of one person"
     if validation.identities is None:
