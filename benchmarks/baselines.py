@@ -7,8 +7,8 @@ from scipy.linalg import null_space
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import RidgeClassifier
 
-from dvpf.methods.variational.leakage import mmd
 from dvpf.models.funnel import Funnel, FunnelConfig
+from dvpf.models.leakage import mmd
 from dvpf.statistics.moments import Principal
 from dvpf.training.config import RankSettings
 

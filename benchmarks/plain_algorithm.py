@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
-from dvpf.methods.variational.forward_pass import LATENT_NOISE, draw
 from dvpf.models import parts as role
+from dvpf.models.forward_pass import LATENT_NOISE, draw
 
 
 def epoch(networks: dict[str, Any], loader: DataLoader[Any], attribute: str, alpha: float = 1.0) -> None:

@@ -4,6 +4,7 @@ The names below are the public interface; the submodules may change between rele
 """
 
 from dvpf import runtime as _runtime  # noqa: F401  (first: it must run before torch loads)
+from dvpf import saved_code as saved_code
 from dvpf.audit.metrics import load_metric
 from dvpf.commands.apply import apply
 from dvpf.commands.audit import audit
@@ -21,12 +22,69 @@ from dvpf.commands.train import train
 from dvpf.commands.verify import verify
 from dvpf.errors import DvpfError, DvpfWarning
 from dvpf.estimator import FunnelTransformer
+from dvpf.models.club import CLUBConfig, CLUBModel
+from dvpf.models.decoders import (
+    FilmGenerator,
+    FilmGeneratorConfig,
+    SensitiveClassifier,
+    SensitiveClassifierConfig,
+    UtilityDecoder,
+    UtilityDecoderConfig,
+)
+from dvpf.models.discriminators import (
+    LabelDiscriminator,
+    LabelDiscriminatorConfig,
+    LatentDiscriminator,
+    LatentDiscriminatorConfig,
+    OutputDiscriminator,
+    OutputDiscriminatorConfig,
+)
+from dvpf.models.dispf import DisPFConfig, DisPFModel
+from dvpf.models.forward_pass import ForwardPass
+from dvpf.models.funnel import Funnel, FunnelConfig
+from dvpf.models.genpf import GenPFConfig, GenPFModel
+from dvpf.models.image_funnel import ImageFunnel, ImageFunnelConfig
+from dvpf.models.prior import PriorGenerator, PriorGeneratorConfig
+from dvpf.models.variational import Step
+from dvpf.models.vib import VIBConfig, VIBModel
+from dvpf.training.trainer import FunnelTrainer
+from dvpf.training.training_arguments import FunnelTrainingArguments
 from dvpf_gallery import __version__ as __version__
 
 __all__ = [
+    "CLUBConfig",
+    "CLUBModel",
+    "DisPFConfig",
+    "DisPFModel",
     "DvpfError",
     "DvpfWarning",
+    "FilmGenerator",
+    "FilmGeneratorConfig",
+    "ForwardPass",
+    "Funnel",
+    "FunnelConfig",
+    "FunnelTrainer",
+    "FunnelTrainingArguments",
     "FunnelTransformer",
+    "GenPFConfig",
+    "GenPFModel",
+    "ImageFunnel",
+    "ImageFunnelConfig",
+    "LabelDiscriminator",
+    "LabelDiscriminatorConfig",
+    "LatentDiscriminator",
+    "LatentDiscriminatorConfig",
+    "OutputDiscriminator",
+    "OutputDiscriminatorConfig",
+    "PriorGenerator",
+    "PriorGeneratorConfig",
+    "SensitiveClassifier",
+    "SensitiveClassifierConfig",
+    "Step",
+    "UtilityDecoder",
+    "UtilityDecoderConfig",
+    "VIBConfig",
+    "VIBModel",
     "apply",
     "audit",
     "compare",

@@ -14,7 +14,7 @@ Record = dict[str, Any]
 
 RECIPE_FORMAT = 4
 RUN_FORMAT = 1  # run.json and limits.json
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 SWEEP_FORMAT = 1
 DATASET_FORMAT = 1
 GENERATION_FORMAT = 1
@@ -134,6 +134,24 @@ def upgrade_run_settings(stored: Record, today: Record) -> Record:
     # A change of bins that matters changes the data's digest, and a blinded fit stored epochs that it never ran.
     uncompared = ["format_version", "bins", *(["epochs"] if stored["start"] == "blinded" else [])]
     return _with_shared_defaults(stored) | {name: today[name] for name in uncompared}
+
+
+def upgrade_progress(progress: Record, version: int, source: object) -> Record:
+    """Return a checkpoint's progress as today's. Format 1 summed only each step's loss, under the step's name."""
+    check_version(source, version, CHECKPOINT_FORMAT)
+    if version > 1:
+        return progress
+    return progress | {"loss_sums": {f"loss/{step}": sums for step, sums in progress["loss_sums"].items()}}
+
+
+def model_settings_of_run(record: Record) -> Record:
+    """Return the settings of the model that a run trained, among others. Earlier runs stored only their recipe's."""
+    if "model_config" in record:
+        return dict(record["model_config"])
+    settings = _with_shared_defaults(record["settings"])
+    task = settings["task"]
+    kept = {task["utility"]: task["utility_classes"]} if task["utility"] else None
+    return settings | {"model_type": settings["model"], "sensitive": task["sensitive"], "utility": kept}
 
 
 def upgrade_sweep(record: Record) -> Record:

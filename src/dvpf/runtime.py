@@ -84,10 +84,10 @@ def status(message: str) -> Iterator[None]:
 
 
 @contextmanager
-def track(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+def track(title: str, total: int, done: int = 0, is_hidden: bool = False) -> Iterator[Callable[..., None]]:
     """Show a task's progress, and yield `advance(note, count)`."""
     columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}")
-    shows_bar = _console.is_terminal and not _is_silent()
+    shows_bar = _console.is_terminal and not _is_silent() and not is_hidden
     with Progress(*columns, console=_console) if shows_bar else nullcontext() as bar:
         task = bar.add_task("", total=total, completed=done) if bar else None
 
@@ -96,7 +96,7 @@ def track(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]
             done += count
             if bar and task is not None:
                 bar.update(task, completed=done, description=note)
-            elif done * _LINES_PER_TASK // total > (done - count) * _LINES_PER_TASK // total:
+            elif not is_hidden and done * _LINES_PER_TASK // total > (done - count) * _LINES_PER_TASK // total:
                 say(f"{title} {done:,}/{total:,} {note}")
 
         yield advance

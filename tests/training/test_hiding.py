@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import yaml
+from dvpf.methods.variational.dispf import DisPF
 
 import dvpf
 from dvpf.attacks.results import AttackResult
 from dvpf.methods import choose
 from dvpf.methods.variational.config import VariationalConfig
-from dvpf.methods.variational.dispf import DisPF
 from dvpf.training.hiding import barely_hidden
 from dvpf.training.request import Request
 from support import SHORT_FIT, TINY, frame, people, record

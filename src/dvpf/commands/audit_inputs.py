@@ -60,13 +60,9 @@ def _training_in(folder: Path) -> Training | None:
 
 def with_its_run(funnel: FunnelBase) -> OwnFunnel:
     """Wrap a funnel with what its config and its run folder record of its training."""
-    if (folder := run_folder_of(funnel)) is None:
-        training = None
-        rows, has_every_row = run_folder.UNSAVED_TRAINING_ROWS.get(funnel, (None, False))
-    else:
-        training = _training_in(folder)
-        rows = run_folder.read_training_rows(folder)
-        has_every_row = run_folder.knows_all_training_rows(folder)
+    folder = run_folder_of(funnel)
+    training = None if folder is None else _training_in(folder)
+    rows, has_every_row = run_folder.training_rows_of(funnel)
     labels = funnel.config.provenance or {}
     hidden = tuple(labels.get("sensitive") or ())
     return OwnFunnel(funnel, TrainingProvenance(rows, has_every_row, training, labels.get("utility"), hidden))
@@ -77,7 +73,7 @@ def open_mechanism(funnel: MechanismLike, decoded: bool) -> Mechanism:
     is_graph = is_named and Path(str(funnel)).suffix.lower() == ".onnx" and not Path(str(funnel)).is_dir()
     if is_named and not is_graph and Path(str(funnel)).expanduser().is_file():
         raise DvpfError(f"{funnel} is not a run folder or an .onnx file. A table of releases goes in --released.")
-    if isinstance(funnel, FunnelBase | str | os.PathLike) and not is_graph:
+    if isinstance(funnel, FunnelLike) and not is_graph:
         model = load_funnel(funnel, device=best_device())
         return replace(with_its_run(model), decoder=load_decoder(model) if decoded else None)
     if decoded:

@@ -25,7 +25,7 @@ from dvpf.data.table import Table, with_spans
 from dvpf.data.writers import image_column, vector_column, write_parquet
 from dvpf.errors import DvpfError, explaining_memory, listing, warn
 from dvpf.inference.input_checks import screen
-from dvpf.inference.loading import load_funnel, load_network
+from dvpf.inference.loading import has_part, load_funnel, load_network
 from dvpf.inference.releasing import KNOWN_SEED, as_input_of, release_array, stamp_of
 from dvpf.migrations import GENERATION_FORMAT
 from dvpf.models.parts import GENERATOR, PRIOR
@@ -50,7 +50,7 @@ class Renderer:
     @classmethod
     def load(cls, run: Path) -> "Renderer":
         funnel = load_funnel(run)
-        if not (run / GENERATOR).is_dir():
+        if not has_part(run, GENERATOR):
             raise DvpfError(f"{run} has no generator. Give the local folder of a run trained with --model genpf.")
         return cls(funnel, load_network(run, GENERATOR), load_network(run, PRIOR))
 

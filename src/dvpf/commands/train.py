@@ -9,40 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator, InitProcessGroupKwargs
 
 from dvpf.arguments import as_names, check_seed
 from dvpf.data.atomic import scratch_in
 from dvpf.data.readers import Data, read_tables
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.inference.loading import load_funnel, refuse_sharding
+from dvpf.inference.loading import load_funnel
 from dvpf.inference.threshold_notice import measure_notice
 from dvpf.methods import resolve
 from dvpf.models.release import FunnelBase
 from dvpf.publishing.pushing import TrainingPublisher
-from dvpf.report.cards import model_card
-from dvpf.runtime import RANK_TIMEOUT, say
 from dvpf.training import run_folder
 from dvpf.training.gathering import Sources
-from dvpf.training.planning import make_plan
+from dvpf.training.logs import Tracker, as_trackers
+from dvpf.training.planning import find_initialisation, make_plan
 from dvpf.training.request import Request
-from dvpf.training.run import check_trackers
+from dvpf.training.runner import Runner
 from dvpf.training.search import search
-from dvpf.training.trainer import Trainer
-
-
-def _accelerator(mixed_precision: str | None, gradient_accumulation: int) -> Accelerator:
-    if gradient_accumulation < 1:
-        raise DvpfError("--gradient-accumulation must be at least 1.")
-    refuse_sharding()
-    try:
-        return Accelerator(
-            mixed_precision=mixed_precision,
-            gradient_accumulation_steps=gradient_accumulation,
-            kwargs_handlers=[InitProcessGroupKwargs(timeout=RANK_TIMEOUT)],
-        )
-    except ValueError as error:
-        raise DvpfError(f"Accelerate cannot start with --mixed-precision {mixed_precision}: {error}") from error
+from dvpf.training.training_arguments import new_accelerator
 
 
 def _flags(blocks: int | None, **settings: Any) -> dict[str, Any]:
@@ -55,7 +39,7 @@ def _flags(blocks: int | None, **settings: Any) -> dict[str, Any]:
 
 
 def _train(
-    request: Request, sources: Sources, trainer: Trainer, publisher: TrainingPublisher, folder: Path
+    request: Request, sources: Sources, runner: Runner, publisher: TrainingPublisher, folder: Path
 ) -> FunnelBase:
     """Resolve the method, plan its fit, carry that out in `folder`, and return the saved funnel."""
     if not sources.labelled:
@@ -69,16 +53,16 @@ def _train(
             request,
             choice,
             sources,
-            earlier,
-            trainer.accelerator,
+            find_initialisation(request, choice.config, earlier, sources),
+            runner.accelerator,
             lambda: scratch.enter_context(scratch_in(folder, folder)),
         )
-        say(plan.method_sentence())
+        plan.announce()
         with publisher.training(folder):
             if request.is_search:
-                search(trainer, plan, folder)
+                search(runner, plan, folder)
             else:
-                replace(trainer, publish=partial(publisher.checkpoint, folder)).fit(plan, folder)
+                replace(runner, publish=partial(publisher.checkpoint, folder)).fit(plan, folder)
         funnel = load_funnel(folder)
     for message in measure_notice(funnel):
         warn(message)
@@ -115,7 +99,7 @@ def train(
     resume: bool = False,
     mixed_precision: str | None = None,
     gradient_accumulation: int = 1,
-    log_with: str | Sequence[str] = (),
+    log_with: Tracker | Sequence[Tracker] = (),
     push_to_hub: str | None = None,
     bins: int | None = None,
     unlabelled: Data = None,
@@ -159,7 +143,7 @@ def train(
         resume: Go on with the run in `output_dir`.
         mixed_precision: "no", "bf16" or "fp16".
         gradient_accumulation: Batches per update.
-        log_with: Accelerate trackers, such as "tensorboard".
+        log_with: Accelerate trackers, as names such as "tensorboard" or as objects.
         push_to_hub: A private repository to push to, as "owner/name".
         bins: The number of ranges into which a numeric column is cut. With 0, each number is a class.
         unlabelled: Rows without labels. A model fitted on `data` labels them, and those labels are not kept.
@@ -178,7 +162,7 @@ def train(
         >>> z = funnel(x).z
     """
     check_seed(seed)
-    check_trackers(as_names(log_with))
+    trackers = as_trackers(log_with)
     sizes = {"latent_dim": latent_dim, "epochs": epochs, "batch_size": batch_size, "bins": bins}
     request = Request(
         sensitive=as_names(sensitive),
@@ -199,9 +183,9 @@ def train(
     )
     if push_checkpoint and not push_to_hub:
         raise DvpfError("--push-checkpoint needs a repository. Name one with --push-to-hub.")
-    accelerator = _accelerator(mixed_precision, gradient_accumulation)
+    accelerator = new_accelerator(mixed_precision, gradient_accumulation)
     publisher = TrainingPublisher(push_to_hub if accelerator.is_main_process else None, push_checkpoint)
-    trainer = Trainer(accelerator=accelerator, log_with=as_names(log_with), write_card=model_card)
+    runner = Runner(accelerator=accelerator, log_with=trackers)
     with run_folder.opened(output_dir, resume, accelerator) as folder:
         if resume:
             publisher.fetch(folder)
@@ -218,7 +202,7 @@ def train(
             unlabelled=read_tables(unlabelled, column),
             verification=read_tables(verification, column),
         )
-        funnel = _train(request, sources, trainer, publisher, folder)
+        funnel = _train(request, sources, runner, publisher, folder)
         if output_dir is None:
             run_folder.keep_training_rows(funnel, folder)
         return funnel

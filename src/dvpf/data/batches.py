@@ -2,32 +2,18 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.data.labels import MISSING
 from dvpf.data.table import IN_MEMORY_BYTES, Table, with_spans
+from dvpf.models.batch import Batch
 
 SHARD_BYTES = 64 * 2**20
 
 _Shard = tuple[np.ndarray, np.ndarray | Path]  # positions in the table, and their X or the file that holds it
-
-
-@dataclass(frozen=True)
-class Batch:
-    x: Tensor
-    labels: dict[str, Tensor]  # class numbers; 0 where `known` is false
-    known: dict[str, Tensor]
-    source: Tensor  # which --data each row came from
-
-    @classmethod
-    def of(cls, x: Tensor, codes: dict[str, Tensor], source: Tensor) -> "Batch":
-        known = {name: values != MISSING for name, values in codes.items()}
-        return cls(x, {name: values.clamp_min(0) for name, values in codes.items()}, known, source)
 
 
 class BatchSource:

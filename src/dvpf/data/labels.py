@@ -158,9 +158,11 @@ def check_named_alike(tables: Sequence[Table], name: str, labels: Labels) -> Non
         warn(f"{found} If those name the same classes, give each class one name.")
 
 
-def read_attribute(tables: Sequence[Table], name: str, *, may_have_gaps: bool = False) -> Labels:
+def read_attribute(
+    tables: Sequence[Table], name: str, known: Sequence[str] = (), *, may_have_gaps: bool = False
+) -> Labels:
     """Read a column to hide or to keep, and refuse one whose classes cannot be learnt."""
-    labels = read_classes(tables, name)
+    labels = read_classes(tables, name, known)
     if not may_have_gaps:
         require_complete(tables, name, labels)
     where = f"{tables[0].name}: column {name!r}"

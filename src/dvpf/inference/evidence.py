@@ -129,10 +129,15 @@ def _has_check_for(funnel: VectorFunnel, sample: Sample) -> bool:
     return funnel.input_check is not None and bool(funnel.accepts(sample.x).float().mean() >= _SHARE_OF_ONE_MODEL)
 
 
-def add_evidence(funnel: FunnelBase, sample: Sample, held_out: Sample | None = None) -> None:
-    """Give the funnel impostor scores, and an input check unless its own suits the rows. Its fingerprint stays."""
+def add_input_check(funnel: FunnelBase, sample: Sample) -> None:
+    """Give a funnel for vectors an input check, unless its own suits the rows."""
     if isinstance(funnel, VectorFunnel) and not _has_check_for(funnel, sample):
         funnel.set_input_check(_fit_input_check(funnel, sample))
+
+
+def add_evidence(funnel: FunnelBase, sample: Sample, held_out: Sample | None = None) -> None:
+    """Give the funnel impostor scores, and an input check unless its own suits the rows. Its fingerprint stays."""
+    add_input_check(funnel, sample)
     found = _measure_impostors(funnel, sample, held_out)
     by_rate = {f"{rate:g}": value for rate, value in found.thresholds.items()} if found else {}
     funnel.record("impostors", {**asdict(found), "thresholds": by_rate} if found else None)

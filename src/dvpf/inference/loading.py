@@ -1,23 +1,30 @@
 """Load saved networks with this package's own code, never a folder's, and explain what goes wrong."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load
 from transformers import PreTrainedConfig
-from transformers.utils import logging
+from transformers.utils import cached_file, logging
 
 from dvpf.data.importers.huggingface import hub_name
 from dvpf.errors import DvpfError
 from dvpf.models import NETWORKS
+from dvpf.models.base import checksum_of
+from dvpf.models.own_parts import MissingPartError, part_from
+from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
+from dvpf.models.whole_model import WholeModel
 from dvpf.runtime import process_device
 
-FunnelLike = str | os.PathLike[str] | FunnelBase  # a run folder, a Hub id or a loaded funnel
+FunnelLike = str | os.PathLike | FunnelBase | WholeModel  # a folder, a Hub id, or a loaded funnel or model
+WEIGHTS = "model.safetensors"
 BEST_FOUND = "best_found"  # the subfolder in which a training that failed its limits leaves its closest fit
 _SHARDING = {
     "ACCELERATE_USE_DEEPSPEED": "DeepSpeed",
@@ -58,7 +65,35 @@ def quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
+def _part_of_saved_model(name: str, stored: dict[str, Any], part: str) -> Any:
+    """Load one network of a saved model. The others may be the user's own, which only the user can build."""
+    if part not in stored["parts"]:
+        raise ValueError(f"it has no {part}")
+    weights = load(Path(str(cached_file(name, WEIGHTS))).read_bytes())
+    if stored["checksum"].partition(":")[2] != checksum_of(weights):
+        raise ValueError("its weights do not match their checksum")
+    with torch.random.fork_rng(devices=[]):
+        network = part_from(stored["parts"][part], part)
+    own = {key.removeprefix(f"{part}."): value for key, value in weights.items() if key.startswith(f"{part}.")}
+    network.load_state_dict(own, assign=True)
+    network.name_or_path = name
+    return network
+
+
+def _saved_parts(folder: Path) -> dict[str, Any]:
+    """Return the parts of the saved model in this folder; a run's folder has none."""
+    with suppress(OSError, ValueError):  # loading names any damage
+        return dict(json.loads((folder / "config.json").read_text(encoding="utf-8")).get("parts") or {})
+    return {}
+
+
+def has_part(folder: Path, part: str) -> bool:
+    return (folder / part).is_dir() or part in _saved_parts(folder)
+
+
+def load_network(source: str | os.PathLike[str], part: str | None = None, **own_parts: Any) -> Any:
+    """Load what the source holds, or one part of a run or a saved model."""
+    subfolder = "" if part in (None, ENCODER) or _saved_parts(Path(source).expanduser()) else str(part)
     repository = hub_name(source)
     name = repository or str(Path(source).expanduser())
     where = Path(name) / subfolder
@@ -71,11 +106,15 @@ def load_network(source: str | os.PathLike[str], subfolder: str = "") -> Any:
         raise DvpfError(f"{where} is not a saved model: it has no config.json. {remedy}")
     try:
         with quiet_transformers():
-            kind = PreTrainedConfig.get_config_dict(name, subfolder=subfolder)[0].get("model_type")
-            if kind not in NETWORKS:
+            stored = PreTrainedConfig.get_config_dict(name, subfolder=subfolder)[0]
+            if (kind := stored.get("model_type")) not in NETWORKS:
                 raise ValueError(f"it is a {kind!r} model, which this dvpf does not know")
+            if part is not None and stored.get("parts"):
+                return _part_of_saved_model(name, stored, part).eval()
             # Windows can neither delete nor replace a file that is mapped into memory.
-            return NETWORKS[kind].from_pretrained(name, subfolder=subfolder, disable_mmap=True).eval()
+            return NETWORKS[kind].from_pretrained(name, subfolder=subfolder, disable_mmap=True, **own_parts).eval()
+    except MissingPartError as error:
+        raise DvpfError(f"{where} cannot be loaded by its path. {error}") from error
     except Exception as error:  # transformers, safetensors and the Hub client share no base class
         reason = " ".join(str(error).split())[:300].rstrip(".")
         raise DvpfError(
@@ -93,9 +132,13 @@ def save_in_subfolder(network: Any, root: Path, name: str) -> None:
 
 def load_funnel(funnel: FunnelLike, device: torch.device | None = None) -> FunnelBase:
     """Load a funnel onto a device. One that is loaded already stays where it is."""
-    loaded = funnel if isinstance(funnel, FunnelBase) else load_network(funnel).to(device or "cpu")
+    if isinstance(funnel, str | os.PathLike):
+        loaded = load_network(funnel, ENCODER).to(device or "cpu")
+    else:
+        loaded = getattr(funnel, "funnel", funnel)
     if not isinstance(loaded, FunnelBase):
-        raise DvpfError(f"{funnel} holds a {type(loaded).__name__}, not a funnel. Give the run folder's root.")
+        where = f"{funnel} holds" if isinstance(funnel, str | os.PathLike) else "This is"
+        raise DvpfError(f"{where} a {type(loaded).__name__}, not a funnel. Give the run folder's root.")
     return loaded
 
 

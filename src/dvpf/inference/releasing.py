@@ -13,7 +13,7 @@ from dvpf.data.screening import refuse_as_input
 from dvpf.data.stamps import FunnelMark, Stamp, is_same_backbone
 from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
-from dvpf.inference.loading import load_funnel, load_network, run_folder_of
+from dvpf.inference.loading import has_part, load_funnel, load_network, run_folder_of
 from dvpf.migrations import method_in
 from dvpf.models.base import fingerprint_of
 from dvpf.models.mixture_funnel import MixtureFunnel
@@ -167,7 +167,7 @@ def load_decoder(funnel: FunnelBase) -> Decoder:
             "many inputs, and a decoder that knew the signs would give back what blinding hides. Compare the releases "
             "by their own score, or train without --blind."
         )
-    if (folder := run_folder_of(funnel)) is None or not (folder / DECODER).is_dir():
+    if (folder := run_folder_of(funnel)) is None or not has_part(folder, DECODER):
         raise DvpfError(
             f"--decoded needs the run's {DECODER} folder, and this funnel has none beside it. "
             "Give the whole local folder that `dvpf train --output-dir` wrote."

@@ -1,4 +1,4 @@
-"""Every network, as a `PreTrainedModel`.
+"""Every network, and the papers' models that hold them, each as a `PreTrainedModel`.
 
 These files are copied beside a saved network so that it loads without `dvpf`. They must stay flat and import
 one another only as `from .sibling import Name`. A new file is found and registered by itself.
@@ -9,24 +9,15 @@ import pkgutil
 
 from transformers import AutoConfig, AutoModel
 
-from .base import DvpfModel
-
-NETWORKS: dict[str, type[DvpfModel]] = {}  # by model type
-
-
-def _register(network: type[DvpfModel]) -> None:
-    """Register this class, if it can be saved, and every class derived from it."""
-    if "config_class" in vars(network) and (model_type := getattr(network.config_class, "model_type", "")):
-        NETWORKS[model_type] = network
-        AutoConfig.register(model_type, network.config_class, exist_ok=True)
-        AutoModel.register(network.config_class, network, exist_ok=True)
-        network.config_class.register_for_auto_class()
-        network.register_for_auto_class("AutoModel")
-    for derived in network.__subclasses__():
-        _register(derived)
-
+from .own_parts import built_in_networks
 
 for _module in pkgutil.iter_modules(__path__):
     if _module.name != "pipeline":  # it holds no network, and transformers' pipelines are slow to import
         importlib.import_module(f".{_module.name}", __name__)
-_register(DvpfModel)
+
+NETWORKS = built_in_networks()  # by model type
+for _model_type, _network in NETWORKS.items():
+    AutoConfig.register(_model_type, _network.config_class, exist_ok=True)
+    AutoModel.register(_network.config_class, _network, exist_ok=True)
+    _network.config_class.register_for_auto_class()
+    _network.register_for_auto_class("AutoModel")

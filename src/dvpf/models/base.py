@@ -7,10 +7,11 @@ import difflib
 import hashlib
 import inspect
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, get_origin
 
 import torch
 import transformers
@@ -31,7 +32,11 @@ _KEYS_OF_TRANSFORMERS = {
     "custom_pipelines",
     "name_or_path",
     "torch_dtype",
-    "num_labels",
+    "dtype",
+    "transformers_version",
+    "attn_implementation",
+    "experts_implementation",
+    "output_attentions",
 }
 _SIBLING_IMPORT = re.compile(r"^from \.(\w+) import", re.MULTILINE)
 
@@ -45,7 +50,15 @@ def setting_names(config_class: type) -> list[str]:
     if is_dataclass(config_class):
         return [field.name for field in fields(config_class)]
     own = [parent for parent in config_class.__mro__ if parent not in _Config.__mro__]
-    return [name for parent in own for name in inspect.get_annotations(parent)]
+    annotations = (entry for parent in own for entry in inspect.get_annotations(parent).items())
+    return [name for name, kind in annotations if get_origin(kind) is not ClassVar]
+
+
+def no_such_setting(owner: str, name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = difflib.get_close_matches(name, known, 1, cutoff=0.8)
+    remedy = f"Did you mean {close[0]!r}?" if close else f"It has {', '.join(known)}."
+    return f"{owner} has no setting {name!r}. {remedy}"
 
 
 if TYPE_CHECKING or is_dataclass(_Config):
@@ -82,6 +95,8 @@ def _name_indirect_imports(module: Path) -> None:
 
 
 class DvpfConfig(ConfigBase):
+    ignores_stored_keys: ClassVar[bool] = True  # earlier releases saved whatever key they were given
+
     format_version: int = _PLAIN_VERSION
     checksum: str | None = None  # of the weights as they were saved, after their number type
 
@@ -90,13 +105,27 @@ class DvpfConfig(ConfigBase):
             raise ValueError(
                 f"This model has format {self.format_version}; this dvpf reads up to {FORMAT_VERSION}. Upgrade dvpf."
             )
-        known = setting_names(type(self))
-        for key in kwargs.keys() - _KEYS_OF_TRANSFORMERS:
-            # transformers adds keys of its own from one version to the next, so only near misses are refused.
-            if close := difflib.get_close_matches(key, known, 1, cutoff=0.8):
-                raise ValueError(f"{type(self).__name__} has no setting {key!r}. Did you mean {close[0]!r}?")
+        for key in self._unknown(kwargs):
+            raise ValueError(no_such_setting(type(self).__name__, key, self.own_settings()))
         super().__post_init__(**kwargs)
         self.check()
+
+    @classmethod
+    def own_settings(cls) -> list[str]:
+        """Return the names of the settings, without those that every config has."""
+        return [name for name in setting_names(cls) if name not in setting_names(DvpfConfig)]
+
+    @classmethod
+    def _unknown(cls, keys: Iterable[str]) -> list[str]:
+        known = {*setting_names(cls), *_KEYS_OF_TRANSFORMERS}
+        return [key for key in keys if key not in known and not key.startswith("_")]
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        """Read a stored config. Of its unknown keys only near misses are refused, since transformers adds some too."""
+        unknown = cls._unknown(config_dict) if cls.ignores_stored_keys else []
+        ignored = [key for key in unknown if not difflib.get_close_matches(key, setting_names(cls), 1, cutoff=0.8)]
+        return super().from_dict({key: value for key, value in config_dict.items() if key not in ignored}, **kwargs)
 
     def push_to_hub(self, *args: Any, **kwargs: Any) -> str:
         raise ValueError(_PUSHED_WITH_ITS_FUNNEL)
@@ -167,8 +196,8 @@ class DvpfModel(PreTrainedModel):
         for weights in Path(save_directory).glob("model*.safetensors"):
             with suppress(OSError):  # some file systems have no modes
                 weights.chmod(0o600)
-        module = Path(save_directory, f"{type(self).__module__.rpartition('.')[2]}.py")
-        if module.exists():
+        named = (getattr(self.config, "auto_map", None) or {}).get("AutoModel", "")
+        if (module := Path(save_directory, f"{named.partition('.')[0]}.py")).exists():
             _name_indirect_imports(module)
         return saved
 

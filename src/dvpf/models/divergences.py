@@ -1,10 +1,10 @@
-"""Divergences that training and the audit share, in nats."""
+"""Divergences that training and the audit share, in nats, and the whitening that losses use."""
 
 import math
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, linalg
 
 # Each f is convex with f(1) = 0.
 F_DIVERGENCES: dict[str, Callable[[Tensor], Tensor]] = {
@@ -25,3 +25,13 @@ def gaussian_kl(mean: Tensor, log_variance: Tensor, prior_mean: Tensor, prior_lo
     """KL between diagonal Gaussians, summed over dimensions: [n]."""
     log_ratio = log_variance - prior_log_variance
     return (torch.expm1(log_ratio) - log_ratio + (mean - prior_mean).square() * (-prior_log_variance).exp()).sum(1) / 2
+
+
+def whitened_columns(columns: Tensor, covariance: Tensor, ridge: float, least_ridge: float = 0.0) -> Tensor:
+    """Whiten by Cholesky, for use inside a loss: eigenvectors have no gradient where two variances meet.
+
+    `ridge` is a share of the mean variance.
+    """
+    added = ridge * covariance.diagonal().mean() + least_ridge
+    root = linalg.cholesky_ex(covariance + added * torch.eye(len(covariance), device=covariance.device))[0]
+    return linalg.solve_triangular(root, columns, upper=False)

@@ -51,6 +51,7 @@ class InputCheck(nn.Module):
 class VectorConfig(ReleaseConfig):
     input_dim: int = 512
     rank: int | None = None  # directions of the input that hold more than rounding noise; all by default
+    spanned_rank: int | None = None  # how many of those the rows fill, if the funnel was built before it met them
     normalizes_input: bool = False  # set if it was trained on unit vectors, so that any length of those will do
     checked_rank: int | None = None  # the number of axes of its input check; None if it has none
 
@@ -92,6 +93,10 @@ class VectorFunnel(FunnelBase):
         if self.config.normalizes_input:
             return None
         return float((self.center.square().sum() + self.basis.square().sum(0).reciprocal().sum()).sqrt())
+
+    @property
+    def is_scaled(self) -> bool:
+        return bool(self.center.any()) or not self.basis.diagonal().eq(1).all()
 
     def set_scaling(self, center: Tensor, basis: Tensor) -> None:
         self.center.copy_(center)

@@ -1,4 +1,4 @@
-"""The Gaussian encoder for images (φ)."""
+"""Funnels for images: how they read pictures, and the Gaussian encoder (φ)."""
 
 from typing import Any
 
@@ -15,37 +15,17 @@ from .release import FunnelBase, ReleaseConfig
 _OFF_THE_SCALE = 8  # floats run from 0 to 1; those that run to 255, or 16-bit pixels, go far beyond this
 
 
-class ImageFunnelConfig(ReleaseConfig):
-    model_type = "dvpf_image_funnel"
-
+class ImageConfig(ReleaseConfig):
     image_size: list[int] | tuple[int, ...] = (28, 28)  # height, width
-    channels: list[int] | tuple[int, ...] = (64, 128)
-    trunk: dict[str, Any] | None = None  # a BackboneConfig's settings, in place of the convolutions
 
     def check(self) -> None:
         super().check()
-        self.require_sizes("image_size", "channels")
+        self.require_sizes("image_size")
         self.require(len(self.image_size) == 2, "image_size", "[height, width]")
-        self.require(len(self.channels) > 0, "channels", "at least one width")
 
 
-class ImageFunnel(FunnelBase):
+class PictureFunnel(FunnelBase):
     """x: RGB [n, 3, height, width], uint8 or floats from 0 to 1 -> z: [n, latent_dim]."""
-
-    config_class = ImageFunnelConfig
-
-    def __init__(self, config: ImageFunnelConfig) -> None:
-        super().__init__(config)
-        if config.trunk is None:
-            self.features, width = conv_layers((3, *config.image_size), config.channels)
-        else:
-            trunk = BackboneConfig(**config.trunk)
-            self.features = nn.Sequential(Trunk(trunk), nn.LayerNorm(trunk.output_dim))
-            width = trunk.output_dim
-        self.dropout = nn.Dropout(config.dropout)
-        self.head = mlp(width, config.hidden_sizes, 2 * config.latent_dim, config.dropout)
-        self.log_variance = nn.Parameter(torch.zeros(config.latent_dim))
-        self.post_init()
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -53,12 +33,6 @@ class ImageFunnel(FunnelBase):
 
     def example_input(self, rows: int, generator: torch.Generator | None = None) -> Tensor:
         return torch.rand(rows, *self.input_shape, generator=generator)
-
-    def pretrained_parameters(self) -> list[nn.Parameter]:
-        return [] if self.config.trunk is None else list(self.features[0].parameters())
-
-    def set_backbone(self, backbone: Any) -> None:
-        self.features[0].load_state_dict(backbone.trunk.state_dict())
 
     def pixels_of(self, picture: Any) -> np.ndarray:
         """Read a PIL image or a path as `dvpf apply` does."""
@@ -75,6 +49,43 @@ class ImageFunnel(FunnelBase):
 
     def restore(self, decoded: Tensor) -> Tensor:
         return (decoded.sigmoid() * 255).round().to(torch.uint8)
+
+
+class ImageFunnelConfig(ImageConfig):
+    model_type = "dvpf_image_funnel"
+
+    channels: list[int] | tuple[int, ...] = (64, 128)
+    trunk: dict[str, Any] | None = None  # a BackboneConfig's settings, in place of the convolutions
+
+    def check(self) -> None:
+        super().check()
+        self.require_sizes("channels")
+        self.require(len(self.channels) > 0, "channels", "at least one width")
+
+
+class ImageFunnel(PictureFunnel):
+    """Convolutions, or a backbone to fine-tune, and then an MLP."""
+
+    config_class = ImageFunnelConfig
+
+    def __init__(self, config: ImageFunnelConfig) -> None:
+        super().__init__(config)
+        if config.trunk is None:
+            self.features, width = conv_layers((3, *config.image_size), config.channels)
+        else:
+            trunk = BackboneConfig(**config.trunk)
+            self.features = nn.Sequential(Trunk(trunk), nn.LayerNorm(trunk.output_dim))
+            width = trunk.output_dim
+        self.dropout = nn.Dropout(config.dropout)
+        self.head = mlp(width, config.hidden_sizes, 2 * config.latent_dim, config.dropout)
+        self.log_variance = nn.Parameter(torch.zeros(config.latent_dim))
+        self.post_init()
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return [] if self.config.trunk is None else list(self.features[0].parameters())
+
+    def set_backbone(self, backbone: Any) -> None:
+        self.features[0].load_state_dict(backbone.trunk.state_dict())
 
     def posterior(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
         mean, spread = self.head(self.dropout(self.features(prepared))).chunk(2, 1)

@@ -88,20 +88,24 @@ class MeasuredModel(DvpfModel):
             )
         return float(thresholds[float(fmr)])
 
-    def _forget_other_weights(self) -> None:
+    def forget_other_weights(self) -> None:
         self.config.thresholds = self.audited_thresholds() or None
         for name in _MEASUREMENTS:
             setattr(self.config, name, self.measured(name) or None)
         if self.config.thresholds and not self.config.audit:
             self.record("audit", {"gate": None})
 
-    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
-        self._forget_other_weights()
-        saved = super().save_pretrained(save_directory, *args, **kwargs)
-        card = Path(save_directory, "README.md")
+    def remove_stale_card(self, folder: Path) -> None:
+        """Delete a card of ours whose figures are about the weights that have just been replaced."""
+        card = folder / "README.md"
         text = card.read_text(encoding="utf-8", errors="replace") if card.is_file() else ""
         if CARD_SIGNATURE in text and self.fingerprint() not in text:
-            card.unlink()  # its figures are about the weights that have just been replaced
+            card.unlink()
+
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+        self.forget_other_weights()
+        saved = super().save_pretrained(save_directory, *args, **kwargs)
+        self.remove_stale_card(Path(save_directory))
         return saved
 
     @classmethod
@@ -114,7 +118,7 @@ class MeasuredModel(DvpfModel):
         if model.config.audit is None:
             model.config.audit = _audit_beside(Path(model.name_or_path, kwargs.get("subfolder") or ""))
             if model.config.audit or model.config.thresholds:
-                model._forget_other_weights()
+                model.forget_other_weights()
         if rounds:
             model.half()
         return loaded

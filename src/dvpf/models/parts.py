@@ -10,3 +10,5 @@ OUTPUT_DISCRIMINATOR = "output_discriminator"  # ω
 LABEL_DISCRIMINATOR = "label_discriminator"  # τ
 
 AUXILIARY = (DECODER, CLASSIFIER, GENERATOR, PRIOR, LATENT_DISCRIMINATOR, OUTPUT_DISCRIMINATOR, LABEL_DISCRIMINATOR)
+
+LEAKAGE_LOSS = "leakage_loss"  # a user's own: a function, or a module that may have weights

@@ -3,14 +3,11 @@
 With epsilon and delta that is the analytic Gaussian mechanism (Balle and Wang, 2018), made safe for floating point.
 """
 
-import importlib
 import json
 import math
 import os
-import shutil
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -20,13 +17,13 @@ from transformers.utils import ModelOutput
 
 from .base import fingerprint_of, setting_names
 from .measured import MeasuredConfig, MeasuredModel
+from .publishable import Publishable
 
 Seed = int | np.random.Generator | None
 FOREIGN_ROWS = (
     "They are unlike the rows that trained it, as those of another face model or on another scale are. Different "
     "people would match, and little would be hidden. Embed and scale them as in training."
 )
-_OPTIONS_OF_A_PUSH = ("private", "token", "commit_message", "public_training_rows", "allow_failed_gate")
 _LEAST_LENGTH = 1e-12  # torch does not normalise a shorter row
 _STEPS_PER_DEVIATION = 2**16  # a power of two, so that each step of the grid holds a whole number of floats
 _WITHIN_ROUNDING = 1 - 2**-16  # a length that was worked out in float32 may be a little short
@@ -82,7 +79,7 @@ class FunnelOutput(ModelOutput):
     z: Tensor | None = None
 
 
-def _as_tensor(x: Any) -> Tensor:
+def as_tensor(x: Any) -> Tensor:
     """Convert any array, nested lists, or a data frame of numbers or with an `embedding` column."""
     if isinstance(x, Tensor):
         return x
@@ -143,16 +140,16 @@ class ReleaseConfig(MeasuredConfig):
         return self.latent_dim * ((self.release == "sample") + (self.epsilon is not None))
 
 
-class FunnelBase(MeasuredModel):
+class FunnelBase(Publishable, MeasuredModel):
     """All that fitting, release, export and the audit know about a funnel."""
 
     log_variance: nn.Parameter
 
     @classmethod
-    def from_settings(cls, settings: dict[str, object]) -> Self:
+    def from_settings(cls, settings: dict[str, object], **parts: nn.Module) -> Self:
         """Make a new funnel from those of the settings that its config has."""
         known = setting_names(cls.config_class)
-        return cls(cls.config_class(**{name: value for name, value in settings.items() if name in known}))
+        return cls(cls.config_class(**{name: value for name, value in settings.items() if name in known}), **parts)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -201,6 +198,11 @@ class FunnelBase(MeasuredModel):
         """The last matrix, [latent_dim, prepared width]; None if Z's mean is not made by one."""
         return self.linear_map()
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the input's scaling has been fitted. Images need none."""
+        return True
+
     def set_scaling(self, center: Tensor, basis: Tensor) -> None:
         """Prepare vectors as (x - center) @ basis from now on."""
         raise NotImplementedError
@@ -242,14 +244,14 @@ class FunnelBase(MeasuredModel):
 
         That check is for rows of another face model or scale, on which different people match and little is hidden.
         """
-        x = _as_tensor(x).to(self.device)
+        x = as_tensor(x).to(self.device)
         if x.ndim == len(self.input_shape):
             return self.accepts(x[None])[0]
         return self._is_usable(x) & self._passes_check(x)
 
     def screen(self, x: Any) -> Tensor:
         """Say which rows are accepted, or raise a ValueError if most are of another face model or scale."""
-        x = _as_tensor(x).to(self.device)
+        x = as_tensor(x).to(self.device)
         x = x[None] if x.ndim == len(self.input_shape) else x
         is_accepted = self.accepts(x)
         usable, accepted = int(self._is_usable(x).sum()), int(is_accepted.sum())
@@ -281,40 +283,57 @@ class FunnelBase(MeasuredModel):
         """Drop each block's sign. A funnel without blocks leaves Z as it is."""
         return z
 
+    def sample(self, mean: Tensor, log_variance: Tensor, seed: Seed = None, noise: Tensor | None = None) -> Tensor:
+        """Return Z before blinding. In training mode its noise follows `set_seed`, unless it carries a guarantee."""
+        config = self.config
+        if noise is None and config.noise_dim:
+            is_repeatable = self.training and seed is None and config.epsilon is None
+            noise = torch.randn_like(mean) if is_repeatable else self.draw_noise(len(mean), seed)
+        return self.before_blinding(mean, log_variance, None if noise is None else noise.to(self.device))
+
+    def gradients_for(self, x: Any) -> torch.set_grad_enabled:
+        """Keep gradients as other models do, except for an array or a table outside training, which has no use for any."""
+        return torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or isinstance(x, Tensor)))
+
     def unguarded(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> Tensor:
         """Return Z before blinding, for every row. It is for made-up rows, and for rows that were screened."""
-        x = _as_tensor(x).to(self.device)
-        # Outside training, only a caller whose input takes gradients has a use for them.
-        with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or x.requires_grad)):
-            mean, log_variance = self.encode(x)
-            if self.config.noise_dim:
-                noise = self.draw_noise(len(mean), seed) if noise is None else noise.to(self.device)
-            z = self.before_blinding(mean, log_variance, noise)
+        with self.gradients_for(x):
+            z = self.sample(*self.encode(as_tensor(x).to(self.device)), seed, noise)
             return nn.functional.normalize(z, dim=1) if normalize else z
 
     def guard(self, z: Tensor, is_accepted: Tensor) -> Tensor:
         """Put NaN, which matches nothing, into the rows of Z that are not accepted."""
         return torch.where(is_accepted[:, None], z, torch.nan)
 
+    def releasable(self, x: Tensor) -> Tensor:
+        """Say which rows a forward pass releases."""
+        if self.training and torch.is_grad_enabled():  # it may be tuned on rows that it does not accept yet
+            return self._is_usable(x)
+        return self.accepts(x) if torch.compiler.is_compiling() else self.screen(x)  # a graph cannot raise
+
     def unblinded(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> Tensor:
         """Return Z before blinding, as anyone who holds the funnel can. It is for attackers, not for release."""
-        x = _as_tensor(x).to(self.device)
-        if x.ndim == len(self.input_shape):
-            return self.unblinded(x[None], seed, noise, normalize)[0]
-        z = self.unguarded(x, seed, noise, normalize)
-        if self.training and torch.is_grad_enabled():  # it may be tuned on rows that it does not accept yet
-            return self.guard(z, self._is_usable(x))
-        if torch.compiler.is_compiling():  # a graph cannot raise
-            return self.guard(z, self.accepts(x))
-        return self.guard(z, self.screen(x))
+        with self.gradients_for(x):
+            x = as_tensor(x).to(self.device)
+            if x.ndim == len(self.input_shape):
+                return self.unblinded(x[None], seed, noise, normalize)[0]
+            return self.guard(self.unguarded(x, seed, noise, normalize), self.releasable(x))
 
-    def forward(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> FunnelOutput:
+    def forward(
+        self,
+        x: Any,
+        seed: Seed = None,
+        noise: Tensor | None = None,
+        normalize: bool = False,
+        return_dict: bool | None = None,
+    ) -> Any:
         """Release one vector per row, or one for a single row. `normalize` scales each to length 1.
 
         A row that the funnel does not accept gives NaN. If most are of another face model, it raises a ValueError.
         Pass `seed` or `noise` only in tests: whoever knows it can subtract it.
         """
-        return FunnelOutput(z=self.blind(self.unblinded(x, seed, noise, normalize)))
+        output = FunnelOutput(z=self.blind(self.unblinded(x, seed, noise, normalize)))
+        return output.to_tuple() if return_dict is False else output
 
     def _hash(self) -> str:
         config = self.config
@@ -326,31 +345,3 @@ class FunnelBase(MeasuredModel):
                 settings += f"{name}={float(value)}"
         weights = {name: value for name, value in self.state_dict().items() if not name.startswith("input_check.")}
         return fingerprint_of(weights, settings)
-
-    def push_to_hub(self, repo_id: str, **options: Any) -> str:
-        """Push as `dvpf push` does: with the model card, and privately unless `private=False`. It needs `dvpf`."""
-        try:  # this file is saved with the funnel and outlives the release, so it uses public names alone
-            dvpf = importlib.import_module("dvpf")
-        except ImportError as error:
-            raise ImportError("Pushing a funnel needs dvpf, which writes its card. Install it first.") from error
-        known = {name: options.pop(name) for name in _OPTIONS_OF_A_PUSH if name in options}
-        if unmet := [repr(name) for name, value in options.items() if value and (name, value) != ("revision", "main")]:
-            raise dvpf.DvpfError(
-                f"A funnel is pushed whole, as one commit to the main branch. Leave out {', '.join(unmet)}."
-            )
-        return str(dvpf.push(self, repo_id, public=known.pop("private", None) is False, **known))
-
-    def save_pretrained(self, save_directory: Any, *args: Any, push_to_hub: bool = False, **kwargs: Any) -> Any:
-        repo_id = kwargs.pop("repo_id", Path(save_directory).name)
-        of_the_push = {name: kwargs.pop(name) for name in _OPTIONS_OF_A_PUSH if name in kwargs}
-        # Copied and not imported: importing transformers' pipelines would slow every command down.
-        pipeline = Path(__file__).with_name("pipeline.py")
-        self.config.custom_pipelines = {"privacy-funnel": {"impl": "pipeline.FunnelPipeline", "pt": ["AutoModel"]}}
-        if not pipeline.exists():
-            del self.config.custom_pipelines
-        saved = super().save_pretrained(save_directory, *args, **kwargs)
-        if pipeline.exists():
-            shutil.copyfile(pipeline, Path(save_directory, pipeline.name))
-        if push_to_hub:
-            self.push_to_hub(repo_id, **of_the_push)
-        return saved

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, linalg
 
 from dvpf.errors import DvpfError
+from dvpf.models.divergences import whitened_columns
 
 ROUNDING_NOISE = 1e-5  # of the largest variance
 _NARROW = 2048
@@ -183,16 +184,6 @@ class Axes:
     def scaler(self) -> Tensor:
         """[width, axes]: gives the coordinates a mean variance of 1, and keeps cosines."""
         return self.directions / self.variances.mean().sqrt()
-
-
-def whitened_columns(columns: Tensor, covariance: Tensor, ridge: float, least_ridge: float = 0.0) -> Tensor:
-    """Whiten by Cholesky, for use inside a loss: eigenvectors have no gradient where two variances meet.
-
-    `ridge` is a share of the mean variance.
-    """
-    added = ridge * covariance.diagonal().mean() + least_ridge
-    root = linalg.cholesky_ex(covariance + added * torch.eye(len(covariance), device=covariance.device))[0]
-    return linalg.solve_triangular(root, columns, upper=False)
 
 
 @dataclass(frozen=True)

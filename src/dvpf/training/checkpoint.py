@@ -14,21 +14,39 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from dvpf.data.atomic import atomic_path
-from dvpf.errors import DvpfError
-from dvpf.migrations import CHECKPOINT_FORMAT
+from dvpf.errors import DvpfError, refusing
+from dvpf.migrations import CHECKPOINT_FORMAT, upgrade_progress
 from dvpf.models.base import checksum_of
 from dvpf.training.run_folder import CHECKPOINT
+
+_IN_HISTORY = {"loss": "losses", "term": "terms", "accuracy": "accuracies"}
 
 
 @dataclass
 class Progress:
     settings: dict[str, Any]  # what must be the same for a resumed run to equal an unbroken one
     update: int = 0
-    history: list[dict[str, float | dict[str, float]]] = field(default_factory=list)  # each epoch's values and losses
-    loss_sums: dict[str, list[float]] = field(default_factory=dict)  # this epoch's [sum, count] by step
+    history: list[dict[str, Any]] = field(default_factory=list)  # each epoch's mean figures
+    loss_sums: dict[str, list[float]] = field(default_factory=dict)  # this epoch's [sum, count] by the name in the logs
     candidates: list[dict[str, Any]] = field(default_factory=list)
     chosen: int | None = None  # position in `candidates`
     scaler: dict[str, float] | None = None
+    events: dict[str, Any] = field(default_factory=dict)  # the state of the callbacks
+
+    def add(self, figures: dict[str, float]) -> None:
+        """Count one more update, with its figures."""
+        self.update += 1
+        for name, value in figures.items():
+            total, count = self.loss_sums.get(name, (0, 0))
+            self.loss_sums[name] = [total + value, count + 1]
+
+    def end_epoch(self, alpha: float) -> None:
+        epoch: dict[str, Any] = {"epoch": len(self.history) + 1, "alpha": alpha}
+        for logged_as, (total, count) in self.loss_sums.items():
+            kind, _, name = logged_as.partition("/")
+            epoch.setdefault(_IN_HISTORY[kind], {})[name] = total / count
+        self.history.append(epoch)
+        self.loss_sums = {}
 
 
 def snapshot(networks: Mapping[str, nn.Module]) -> dict[str, Tensor]:
@@ -76,14 +94,10 @@ def save_checkpoint(
 
 def read_progress(folder: Path) -> Progress:
     path = folder / CHECKPOINT
-    try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata()
-        if int(metadata["format_version"]) <= CHECKPOINT_FORMAT:
-            return Progress(**json.loads(metadata["progress"]))
-    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
-        raise DvpfError(f"{path} is damaged ({error}). Delete it to start this run again.") from error
-    raise DvpfError(f"{path} was written by a newer dvpf. Upgrade dvpf.")
+    causes = SafetensorError, OSError, ValueError, KeyError, TypeError
+    with refusing(f"{path} is damaged", "Delete it to start this run again.", *causes), safe_open(path, "pt") as file:
+        metadata = file.metadata()
+        return Progress(**upgrade_progress(json.loads(metadata["progress"]), int(metadata["format_version"]), path))
 
 
 def load_checkpoint(

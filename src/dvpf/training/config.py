@@ -100,6 +100,11 @@ class FitConfig:
         return ("alpha",)
 
     @property
+    def replaced_parts(self) -> tuple[str, ...]:
+        """Where a user has changed the model that `trained_as` names."""
+        return ()
+
+    @property
     def uses_sensitive(self) -> bool:
         return True
 

@@ -27,12 +27,13 @@ from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import Stamp, row_fingerprints
 from dvpf.data.table import Table, common_stamp, concatenate
 from dvpf.errors import DvpfError, listing, warn
+from dvpf.models.batch import Task
 from dvpf.runtime import say, statistics_device
 from dvpf.training.config import FitConfig
 from dvpf.training.genuine_pairs import RealPairs, TmrEvaluator, read_real_pairs
 from dvpf.training.request import Request
 from dvpf.training.training_data import TrainingData
-from dvpf.training.validation import Task, Validation
+from dvpf.training.validation import Validation
 
 _LEAST_ROWS = 20
 _MOST_VALIDATION_BYTES = 2**28
@@ -85,19 +86,20 @@ def _needs_pairs(request: Request, config: FitConfig) -> bool:
 
 
 def _read_column(
-    tables: Sequence[Table], validation: Sequence[Table], name: str, bins: int, may_have_gaps: bool, needs_pairs: bool
+    tables: Sequence[Table], validation: Sequence[Table], name: str, request: Request, config: FitConfig
 ) -> Labels:
     """Read one named column over all rows. A source may lack it."""
+    may_have_gaps = name != request.utility and tables[0].images is None
     everything = [*tables, *validation]
-    if (ranges := read_in_ranges(everything, name, bins)) is not None:
+    if (ranges := read_in_ranges(everything, name, config.bins)) is not None:
         say(f"{name} holds numbers, so its classes are the ranges {listing(ranges.classes)}. --bins sets how many.")
         if not may_have_gaps:
             require_complete(everything, name, ranges)
         return ranges
     read_attribute(tables, name, may_have_gaps=may_have_gaps)
-    if validation and (not needs_pairs or any(table.find(name) for table in validation)):
+    if validation and (not _needs_pairs(request, config) or any(table.find(name) for table in validation)):
         read_attribute(validation, name, may_have_gaps=may_have_gaps)
-    return read_attribute(everything, name, may_have_gaps=may_have_gaps)
+    return read_attribute(everything, name, request.classes.get(name, ()), may_have_gaps=may_have_gaps)
 
 
 def _screen(tables: Sequence[Table], joined: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -131,9 +133,7 @@ def _read_rows(sources: Sources, request: Request, config: FitConfig, image_size
     identity = column_key(request.identity or IDENTITY)
     labels = {}
     for name in named:
-        may_have_gaps = name in sensitive and tables[0].images is None
-        needs_pairs = _needs_pairs(request, config)
-        labels[name] = _read_column(training, sources.validation, name, config.bins, may_have_gaps, needs_pairs)
+        labels[name] = _read_column(training, sources.validation, name, request, config)
         for message in missing_labels(tables, name, labels[name], "Those that train get a guessed label."):
             warn(message)
         if column_key(name) != identity:

@@ -23,12 +23,14 @@ from dvpf.models.backbone import Backbone
 from dvpf.models.funnel import Funnel
 from dvpf.models.image_funnel import ImageFunnel
 from dvpf.models.release import FunnelBase
+from dvpf.runtime import say
 from dvpf.training.config import FitConfig
 from dvpf.training.gathering import Sources, gather
 from dvpf.training.recipes import Settings
 from dvpf.training.request import Request
 from dvpf.training.run import Run
-from dvpf.training.run_folder import read_training_rows
+from dvpf.training.run_folder import knows_all_training_rows, read_training_rows
+from dvpf.training.scaling import scale_funnel
 from dvpf.training.self_labelling import self_labelled
 from dvpf.training.training_data import TrainingData
 
@@ -56,6 +58,9 @@ class Initialisation:
         """Return the fingerprints of the rows that trained the earlier run, if it has kept them."""
         return None if self.earlier_folder is None else read_training_rows(self.earlier_folder)
 
+    def knows_earlier_rows(self) -> bool:
+        return self.earlier_folder is None or knows_all_training_rows(self.earlier_folder)
+
     def identifiers(self) -> dict[str, str | int | None]:
         """Return what a resumed run must have in common with its start."""
         record = self.backbone_record
@@ -71,6 +76,8 @@ class Initialisation:
             funnel = copy.deepcopy(self.earlier)
             funnel.config.update({"release": config.release, "epsilon": None, "delta": None})
             _set_dropout(funnel, config.dropout)
+            if not funnel.is_scaled and config.epochs != 0:
+                scale_funnel(funnel, data.principal, may_be_trained=True)
             return funnel.to(data.device)
         architecture: Any = ImageFunnel if data.has_images else Funnel
         if config.architecture is not None:
@@ -95,7 +102,7 @@ class Initialisation:
         return funnel.to(data.device)
 
 
-def _find_initialisation(
+def find_initialisation(
     request: Request, config: FitConfig, earlier: FunnelBase | None, sources: Sources
 ) -> Initialisation:
     record = sources.checked_stamp().get("backbone")
@@ -195,6 +202,12 @@ class Plan:
             return f"Method: the encoder of --init-from ({self.trained_as}), unchanged."
         return f"Method: {self.config.describe()}"
 
+    def announce(self) -> None:
+        """Say what runs, and where. A launcher that starts fewer processes than it was asked for does not."""
+        count, device = self.accelerator.num_processes, self.accelerator.device.type
+        say(self.method_sentence())
+        say(f"Running in {count} {'process' if count == 1 else 'processes'} on {device}.")
+
     def provenance(self) -> dict[str, Any]:
         """Return what the funnel's config says of its training."""
         config, request = self.config, self.request
@@ -210,6 +223,8 @@ class Plan:
             "beta": None,
             **{name: getattr(config, name) for name in config.weight_names},
         }
+        if config.replaced_parts:
+            provenance["replaced"] = list(config.replaced_parts)
         if self.sources.unlabelled:
             provenance["unlabelled"] = [_data_name(table) for table in self.sources.unlabelled]
         if request.license is not None:
@@ -221,13 +236,12 @@ def make_plan(
     request: Request,
     choice: Choice,
     sources: Sources,
-    earlier: FunnelBase | None,
+    initialisation: Initialisation,
     accelerator: Accelerator,
     spool: Callable[[], Path],
 ) -> Plan:
     """Gather and check the rows, and let the method settle its config on them. `spool` makes a folder for shards."""
-    config = choice.config
-    initialisation = _find_initialisation(request, config, earlier, sources)
+    config, earlier = choice.config, initialisation.earlier
     if earlier is not None:
         width = earlier.config.latent_dim
         if request.flags.get("latent_dim", width) != width:

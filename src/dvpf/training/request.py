@@ -32,6 +32,7 @@ class Request:
     seed: int = 0
     blind: bool = False
     license: str | None = None
+    classes: dict[str, list[str]] = field(default_factory=dict)  # by column, where a model has numbered them already
     begun_with: Settings = field(default_factory=dict)  # the saved recipe of the run that is resumed
 
     def __post_init__(self) -> None:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from accelerate import Accelerator
+from safetensors.torch import save_model
 
 from dvpf.data.atomic import (
     FILE_MODE,
@@ -26,10 +27,12 @@ from dvpf.data.atomic import (
 from dvpf.data.importers.arrays import map_npy
 from dvpf.data.outputs import LOCK_PREFIX, locked_folder
 from dvpf.errors import DvpfError
-from dvpf.inference.loading import BEST_FOUND, quiet_transformers, save_in_subfolder
+from dvpf.inference.loading import BEST_FOUND, WEIGHTS, quiet_transformers, run_folder_of, save_in_subfolder
 from dvpf.migrations import RUN_FORMAT
-from dvpf.models.base import DvpfModel
+from dvpf.models.own_parts import is_built_in
+from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
+from dvpf.models.variational import VariationalModel
 
 CONFIG = "config.json"  # written last, so it marks a finished run
 CARD = "README.md"
@@ -92,29 +95,46 @@ def _clear_scratch(folder: Path) -> None:
 
 
 def begin(folder: Path, recipe: str) -> None:
-    """Make the folder a run's, closed to other users and with its recipe."""
+    """Make the folder a run's, closed to other users and with its recipe, if it has one."""
     folder.mkdir(parents=True, exist_ok=True)
     close_to_others(folder)
     # First, because it marks the folder as a run's; a recipe.yaml may be the user's own.
     (folder / LOSS_LOG).touch(FILE_MODE)
     is_under_way = (folder / CHECKPOINT).exists() or (folder / TRIALS).exists()
-    if not (is_under_way and (folder / RECIPE).exists()):  # a run keeps the recipe with which it was begun
+    if recipe and not (is_under_way and (folder / RECIPE).exists()):  # a run keeps the recipe with which it was begun
         with atomic_path(folder / RECIPE) as staged:
             staged.write_text(recipe)
+
+
+def _save_other_parts(model: VariationalModel, folder: Path) -> dict[str, Any]:
+    """Save each network in its subfolder, and return the entries of run.json that make them one model again."""
+    records = model.part_records()
+    for name, network in model.networks.items():
+        if not is_built_in(type(network)):  # its code is the user's, so only its weights are saved
+            (folder / name).mkdir()
+            save_model(network, str(folder / name / WEIGHTS))
+            continue
+        del records[name]
+        if name != ENCODER:
+            save_in_subfolder(network, folder, name)
+    if not model.config.model_type:
+        return {}
+    return {"model_config": {"model_type": model.config.model_type, **model.config.settings(), "parts": records}}
 
 
 def save_run(
     folder: Path,
     funnel: FunnelBase,
-    auxiliary_networks: Mapping[str, DvpfModel],
+    model: VariationalModel | None,
     record: dict[str, Any],
     fingerprints: np.ndarray,
     card: str,
 ) -> None:
+    """Save the funnel, and beside it the other networks of the model that trained it."""
     with atomic_files(folder, last=CONFIG) as staged, quiet_transformers():
         funnel.save_pretrained(staged)
-        for name, network in auxiliary_networks.items():
-            save_in_subfolder(network, staged, name)
+        if model is not None:
+            record = record | _save_other_parts(model, staged)
         (staged / RECORD).write_text(json.dumps({"format_version": RUN_FORMAT, **record}, indent=2))
         (staged / CARD).write_text(card, encoding="utf-8")
         np.save(staged / TRAINING_ROWS, fingerprints)
@@ -141,8 +161,15 @@ def read_limits(folder: Path) -> dict[str, Any]:
 
 
 def keep_training_rows(funnel: Any, folder: Path) -> None:
-    """Remember the training rows of a temporary folder's funnel, so that an audit still recognises them."""
+    """Remember the training rows of a funnel that leaves its folder, so that an audit still recognises them."""
     UNSAVED_TRAINING_ROWS[funnel] = (read_training_rows(folder), knows_all_training_rows(folder))
+
+
+def training_rows_of(funnel: FunnelBase) -> tuple[np.ndarray | None, bool]:
+    """Return the fingerprints that are known of a funnel's training rows, and whether they are all."""
+    if funnel in UNSAVED_TRAINING_ROWS or (folder := run_folder_of(funnel)) is None:
+        return UNSAVED_TRAINING_ROWS.get(funnel, (None, False))
+    return read_training_rows(folder), knows_all_training_rows(folder)
 
 
 def knows_all_training_rows(folder: Path) -> bool:

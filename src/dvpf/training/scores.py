@@ -24,6 +24,11 @@ class Score(Result):
     barely_hidden: list[str] = Field(default_factory=list)  # findings, where most of the raw advantage is kept
     failed_checks: list[str] | None = None  # None if no limit was judged
 
+    def metrics(self) -> dict[str, float]:
+        """Return the fresh attackers' balanced accuracies and the utility, under their names in the logs."""
+        attackers = {f"eval_attacker/{name}": leak.strongest for name, leak in self.leakage.items()}
+        return attackers | {"eval_utility": self.utility}
+
 
 class Point(Result):
     width: int

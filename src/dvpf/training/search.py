@@ -15,9 +15,9 @@ from dvpf.training import run_folder
 from dvpf.training.judging import judge
 from dvpf.training.planning import Plan
 from dvpf.training.run_folder import BEST_FOUND, TRIALS
+from dvpf.training.runner import Runner
 from dvpf.training.scores import Score
 from dvpf.training.selection import Selector
-from dvpf.training.trainer import Trainer
 
 _LATENT_SHARES = (0.04, 0.08, 0.14, 0.2, 0.26, 0.31, 0.35, 0.39, 0.43, 0.47, 0.52, 0.58, 0.68, 0.8, 0.95)
 _FINE_LATENT_SHARES = tuple(step / 40 for step in range(2, 39))  # TMR is measured well enough to tell these apart
@@ -45,11 +45,11 @@ def _describe(setting: str, value: float, score: Score) -> str:
     )
 
 
-def _trial(trainer: Trainer, plan: Plan, folder: Path, setting: str, value: float) -> Score:
+def _trial(runner: Runner, plan: Plan, folder: Path, setting: str, value: float) -> Score:
     """Fit the plan at one value, as a resumable run of its own, and return its score with the limit's verdict."""
     changes: dict[str, Any] = {setting: value}
     run = folder / TRIALS / str(value)
-    score = trainer.fit(replace(plan, config=replace(plan.config, **changes)), run)
+    score = runner.fit(replace(plan, config=replace(plan.config, **changes)), run)
     assert score is not None and plan.data.validation is not None  # a search is planned only with validation rows
     if plan.request.max_leakage is not None and score.failed_checks is None:  # a trial without a verdict has not passed
         score = judge(
@@ -85,13 +85,13 @@ def _copy_run(trial: Path, folder: Path, search: Mapping[str, object]) -> None:
         (staged / run_folder.RECORD).write_text(json.dumps(record, indent=2))
 
 
-def search(trainer: Trainer, plan: Plan, folder: Path) -> None:
+def search(runner: Runner, plan: Plan, folder: Path) -> None:
     """Bisect the width, or else the leakage's weight, and leave the best trial in `folder`."""
-    accelerator, request = trainer.accelerator, plan.request
+    accelerator, request = runner.accelerator, plan.request
     setting = _searched_setting(plan)
     if run_folder.is_finished(folder):
         stored = (run_folder.read_record(folder) or {}).get("settings", {})
-        trainer.check_same_run(plan, folder, {**stored, setting: getattr(plan.config, setting)})
+        runner.check_same_run(plan, folder, {**stored, setting: getattr(plan.config, setting)})
         limits = run_folder.read_limits(folder)
         run_folder.check_same_settings(folder, {name: limits.get(name) for name in request.limits}, request.limits)
         return
@@ -103,7 +103,7 @@ def search(trainer: Trainer, plan: Plan, folder: Path) -> None:
     def is_on_the_useful_side(score: Score) -> bool:
         return bool(score.failed_checks) if request.min_tmr is None else score.utility >= request.min_tmr
 
-    selector = Selector[float](lambda value: _trial(trainer, plan, folder, setting, value))
+    selector = Selector[float](lambda value: _trial(runner, plan, folder, setting, value))
     selector.search(_ladder(plan, setting), is_on_the_useful_side)
     best, problem = _choose(plan, setting, selector.scores)
     target = folder if problem is None else folder / BEST_FOUND

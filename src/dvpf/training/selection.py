@@ -7,10 +7,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from dvpf.arguments import Count, Share, Weight
-from dvpf.models.parts import ENCODER
 from dvpf.runtime import from_main_rank
 from dvpf.training.checkpoint import snapshot
-from dvpf.training.loop import Loop
+from dvpf.training.loop import Figures, Loop
 from dvpf.training.scores import Score
 from dvpf.training.validation import Validation
 
@@ -101,17 +100,17 @@ def improves(candidate: Score, best: Score, start: Score, settings: CheckSetting
     return candidate.mean_excess < min(best.mean_excess + settings.leakage_tie, start.mean_excess)
 
 
-def select_checkpoint(validation: Validation, settings: CheckSettings, enough_utility: float, loop: Loop) -> None:
+def select_checkpoint(validation: Validation, settings: CheckSettings, enough_utility: float, loop: Loop) -> Figures:
     """Score the loop's encoder at a few of its updates, and set the weights aside whenever they are the best so far.
 
     A start that keeps more than `enough_utility` may give the excess up for less leakage.
     """
     progress = loop.progress
     if progress.update not in np.linspace(loop.warmup, loop.total, settings.later_checkpoints + 1).astype(int):
-        return
+        return {}
     earlier = {stored["update"]: Score.model_validate(stored) for stored in progress.candidates}
-    selector = Selector(lambda _: validation.score(loop.model.networks[ENCODER]), earlier, on_every_rank=False)
-    selector.score(progress.update)
+    selector = Selector(lambda _: validation.score(loop.model.funnel), earlier, on_every_rank=False)
+    score = selector.score(progress.update)
     start = next(iter(selector.scores.values()))
     start = start.replace(utility=min(start.utility, enough_utility))
     chosen = selector.best(lambda candidate, best: improves(candidate, best, start, settings))
@@ -119,3 +118,4 @@ def select_checkpoint(validation: Validation, settings: CheckSettings, enough_ut
     progress.chosen = list(selector.scores).index(chosen)
     if chosen == progress.update:
         loop.best = snapshot(loop.model.networks)
+    return score.metrics()

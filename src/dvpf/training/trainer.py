@@ -1,196 +1,216 @@
-"""Carry a plan out, from its first funnel to a saved folder."""
+"""`FunnelTrainer`, on which every gradient step of this package runs."""
 
-import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from accelerate import Accelerator
+from transformers.trainer_callback import TrainerState
+from transformers.trainer_utils import TrainOutput
 
-from dvpf.data.atomic import remove
-from dvpf.errors import warn
-from dvpf.inference.releasing import unblinded_array
-from dvpf.migrations import upgrade_run_settings
-from dvpf.models.parts import ENCODER
-from dvpf.models.release import FunnelBase
-from dvpf.runtime import status
+from dvpf.data.atomic import scratch_in, unkept_folder
+from dvpf.data.readers import Data, training_splits
+from dvpf.errors import DvpfError, explaining_memory
+from dvpf.inference.loading import quiet_transformers
+from dvpf.models.variational import VariationalModel
+from dvpf.runtime import from_main_rank
 from dvpf.training import run_folder
-from dvpf.training.checkpoint import Progress, load_checkpoint, read_progress
-from dvpf.training.finishing import for_release
-from dvpf.training.hiding import HidesTooLittleError, barely_hidden
-from dvpf.training.judging import judge
-from dvpf.training.loop import DivergedError, seed_torch
+from dvpf.training.evaluation import validation_losses
+from dvpf.training.events import Events
+from dvpf.training.given_model import GivenData, plan_for, tables_for
+from dvpf.training.logs import as_trackers, tracking
+from dvpf.training.loop import Figures, Loop
 from dvpf.training.planning import Plan
-from dvpf.training.recipes import Settings, merged, without_unused
-from dvpf.training.run import UNMEASURED_LEAK, Run
-from dvpf.training.run_folder import BEST_FOUND, CHECKPOINT, LOSS_LOG
-from dvpf.training.scores import Score, TradeOff
+from dvpf.training.run import Run
+from dvpf.training.run_models import load_weights_of_run
+from dvpf.training.runner import Runner
+from dvpf.training.scaling import scale_model
+from dvpf.training.training_arguments import FunnelTrainingArguments
+from dvpf.training.validation import Validation
 
-_REFUSAL = "refusal"  # in the run.json of a fit that hides too little, for every rank to raise
-
-
-def _seen_rows(plan: Plan) -> np.ndarray:
-    before = plan.initialisation.earlier_rows()
-    return plan.data.fingerprints if before is None else np.union1d(before, plan.data.fingerprints)
-
-
-def _attack(funnel: FunnelBase, plan: Plan) -> tuple[dict[str, object], list[str]]:
-    """Return the entries of run.json that say what the funnel leaks, and the findings of what it barely hides."""
-    if plan.data.validation is not None:
-        with status("Attacking the validation rows"):
-            score = judge(plan.data.validation, funnel, plan.request.max_leakage, plan.initialisation.earlier_rows())
-        return {"validation": score.to_json()}, list(score.barely_hidden)
-    # A projection over-corrects its own rows, so they say nothing about new ones.
-    if (sample := plan.data.sample) is None or plan.config.projects:
-        return {}, []
-    released = sample.readings(partial(unblinded_array, funnel, seed=0))
-    figures = {
-        name: {"strongest": found.strongest, "raw": sample.raw[name].strongest, "chance": found.chance}
-        for name, found in released.items()
-    }
-    findings = [one for name, found in released.items() for one in barely_hidden(name, found, sample.raw[name])]
-    return {"training_leakage": figures}, findings
+_ARGUMENT_FOR_FLAG = {
+    "Repeat the command with --resume": "Call train(resume_from_checkpoint=True)",
+    "Repeat the first command": "Use the first settings",
+    "--resume": "resume_from_checkpoint=True",
+    "--output-dir": "output_dir",
+    "--validation": "eval_dataset",
+    "--column": "column=",
+    "--alpha": "alpha",
+}
 
 
-def _refusal(findings: list[str], plan: Plan, run: Run) -> str:
-    table = TradeOff.model_validate(run.notes["trade_off"]).as_text() if "trade_off" in run.notes else ""
-    flags = ["--latent-dim" if plan.config.projects else "--alpha"]
-    if plan.request.sensitive:
-        flags.append("--max-leakage")
-    if plan.data.task.utility is None and not plan.data.has_images:
-        flags.append("--min-tmr")
-    return (
-        f"The funnel hides next to nothing: {'; '.join(findings)}.\n{table}"
-        "More training rows, a narrower Z and a larger --alpha each hide more. To choose a point on purpose, train "
-        f"into a new --output-dir with {' or '.join(flags)}."
-    )
+@contextmanager
+def _naming_arguments() -> Iterator[None]:
+    """Make messages name the trainer's arguments, and not the flags of `dvpf train`, which shares its checks."""
+    try:
+        yield
+    except (DvpfError, KeyboardInterrupt) as error:
+        message = str(error)
+        for flag, argument in _ARGUMENT_FOR_FLAG.items():
+            message = message.replace(flag, argument)
+        error.args = (message,)
+        raise
 
 
-def _record(plan: Plan, run: Run) -> dict[str, Any]:
-    """Return what run.json says of the fit itself."""
-    earlier = plan.initialisation.earlier_folder
-    return {
-        "settings": run.progress.settings,
-        "method": plan.method_sentence(),
-        "training_rows": len(plan.data.source),
-        "history": run.progress.history,
-        "candidates": run.progress.candidates,
-        "chosen": run.progress.chosen,
-        "validation": None,
-        "labels_joined": list(plan.data.table.joins),
-        "knows_all_training_rows": earlier is None or run_folder.knows_all_training_rows(earlier),
-        **({"self_labels": plan.data.self_labels} if plan.data.self_labels else {}),
-        **run.notes,
-    }
+class FunnelTrainer:
+    """Trains a model by its alternating steps, on whatever devices and processes Accelerate has.
 
+    It fits the input's scaling, and logs each loss term unweighted beside the discriminators' accuracies. Validation
+    adds the accuracy of fresh attackers, since that of the model's own classifier says little about what leaks.
+    `output_dir` becomes a run's folder, as from `dvpf train`.
 
-@dataclass(frozen=True, kw_only=True)
-class Trainer:
-    """Fits plans, with what stays the same over the runs of one command."""
+    Args:
+        model: A `DisPFModel`, `GenPFModel`, `VIBModel` or `CLUBModel`, or a subclass. It is trained in place.
+        args: A `FunnelTrainingArguments`.
+        train_dataset: Whatever `dvpf.train` takes as data, such as a `Dataset`, a stream or a path. It has the columns
+            that the model's config names. A `DatasetDict` gives its "train" split, and its "validation" split too.
+        eval_dataset: The validation rows.
+        callbacks: `transformers.TrainerCallback`s.
+        column: The column that holds X, if it is not "embedding", "image" or "inputs".
+        identity: The column that names the person, if it is not "identity".
 
-    accelerator: Accelerator
-    write_card: Callable[[FunnelBase], str]
-    log_with: Sequence[str] = ()
-    publish: Callable[[Callable[[], FunnelBase]], None] = lambda current_funnel: None  # called at checkpoints
+    Example:
+        >>> model = DisPFModel(DisPFConfig(input_dim=512, sensitive={"gender": 2}, alpha=10.0))
+        >>> FunnelTrainer(model, FunnelTrainingArguments("runs/dispf"), train_dataset=data["train"]).train()
+    """
 
-    def _settings(self, plan: Plan) -> Settings:
-        """Return what must be the same for a resumed run to equal an unbroken one."""
-        return {
-            **plan.config.to_settings(),
-            "data": plan.data.digest,
-            "task": asdict(plan.data.task),
-            "seed": plan.request.seed,
-            "privacy": plan.privacy,
-            "max_leakage": plan.request.max_leakage,
-            **plan.initialisation.identifiers(),
-            "ranks": self.accelerator.num_processes,
-            "gradient_accumulation": self.accelerator.gradient_accumulation_steps,
-            "mixed_precision": self.accelerator.mixed_precision,
-        }
+    def __init__(
+        self,
+        model: VariationalModel,
+        args: FunnelTrainingArguments | None = None,
+        train_dataset: Data = None,
+        eval_dataset: Data = None,
+        callbacks: Sequence[Any] | None = None,
+        *,
+        column: str | None = None,
+        identity: str | None = None,
+    ) -> None:
+        if not isinstance(model, VariationalModel):
+            raise DvpfError(
+                f"FunnelTrainer trains a DisPFModel, GenPFModel, VIBModel or CLUBModel, not a {type(model).__name__}. "
+                "To go on from a run, load it as DisPFModel.from_pretrained(run) does, without trust_remote_code."
+            )
+        if not isinstance(args, FunnelTrainingArguments | None):
+            raise DvpfError(f"args must be a FunnelTrainingArguments, not a {type(args).__name__}.")
+        self.model = model
+        self.args = args or FunnelTrainingArguments()
+        self.train_dataset, self.eval_dataset = training_splits(train_dataset, eval_dataset)
+        if self.args.eval_strategy != "no" and self.train_dataset is not None and self.eval_dataset is None:
+            raise DvpfError(f"eval_strategy={self.args.eval_strategy!r} needs an eval_dataset.")
+        self._columns = column, identity
+        self._validation: Validation | None = None
+        self._events = Events(model, self.args, callbacks or ())
+        self._events.call("on_init_end")
 
-    def check_same_run(self, plan: Plan, folder: Path, stored: Settings) -> None:
-        """Raise a `DvpfError` unless the plan has the stored settings. One that is not stored counts at its default."""
-        settings = self._settings(plan)
-        defaults = asdict(plan.choice.method.config_class())
-        stored = merged(defaults, upgrade_run_settings(stored, settings))
-        own = without_unused(stored, defaults, stored)  # a stored group may hold settings of other methods too
-        run_folder.check_same_settings(folder, stored | own, settings)
+    @property
+    def state(self) -> TrainerState:
+        """The position in training, with every log so far in `log_history`."""
+        return self._events.state
 
-    def _begin(self, plan: Plan, folder: Path) -> Run:
-        if (folder / CHECKPOINT).exists():
-            self.check_same_run(plan, folder, read_progress(folder).settings)
-        self.accelerator.wait_for_everyone()
-        if self.accelerator.is_main_process:
-            run_folder.begin(folder, plan.config.to_yaml())
-        return Run(
-            data=plan.data,
-            accelerator=self.accelerator,
-            folder=folder,
-            seed=plan.request.seed,
-            progress=Progress(self._settings(plan)),
-            earlier=plan.initialisation.earlier_folder,
-            is_trial=plan.request.is_search,
-            log_with=self.log_with,
-            after_checkpoint=lambda funnel: self.publish(lambda: for_release(funnel, plan)),
+    @cached_property
+    def accelerator(self) -> Accelerator:
+        return self.args.accelerator()
+
+    def add_callback(self, callback: Any) -> None:
+        self._events.add(callback)
+
+    @cached_property
+    def _data(self) -> GivenData:
+        return GivenData.read(self.model, self.train_dataset, self.eval_dataset, *self._columns)
+
+    @contextmanager
+    def _planned(self, data: GivenData, folder: Path) -> Iterator[Plan]:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad(), ExitStack() as scratch:
+            yield plan_for(
+                self.model,
+                self.args,
+                data,
+                self.train_in,
+                self.accelerator,
+                spool=lambda: scratch.enter_context(scratch_in(folder, folder)),
+            )
+
+    def _metrics(self, validation: Validation | None, attacks: bool = True) -> Figures:
+        if validation is None:
+            raise DvpfError("Validation needs an eval_dataset of 20 rows or more, and means little under a thousand.")
+        size = self.args.per_device_eval_batch_size or self.args.per_device_train_batch_size
+        losses = validation_losses(self.model, validation, size, self.accelerator)
+        return losses | (validation.score(self.model.funnel).metrics() if attacks else {})
+
+    def train_in(self, run: Run, watch: Callable[[Loop], Figures] | None = None, attacks: bool = True) -> None:
+        """Train within a run whose rows are gathered already, as `train` and `dvpf.train` do. It is not public."""
+        model, self.accelerator = self.model, run.accelerator
+        if not model.funnel.is_scaled and run.earlier is None:
+            scale_model(model, run.data.principal)
+        run.hold(model)
+        loop = Loop(
+            model=model,
+            args=self.args,
+            run=run,
+            events=self._events,
+            evaluate=lambda: self._metrics(run.data.validation, attacks),
+            watch=watch,
         )
+        with tracking(run.accelerator, run.folder, as_trackers(self.args.report_to), run.progress.settings):
+            loop.train()
 
-    def _save(self, funnel: FunnelBase, plan: Plan, run: Run) -> None:
-        """Attack the funnel and save the run. One that hides next to nothing goes to `best_found`, unfinished."""
-        measured, findings = _attack(funnel, plan)
-        record = _record(plan, run) | measured
-        findings += run.notes.get(UNMEASURED_LEAK, [])
-        if findings:
-            funnel.config.provenance["barely_hidden"] = findings
-        target = run.folder
-        if findings and not plan.may_hide_little:
-            record[_REFUSAL] = _refusal(findings, plan, run)
-            target = run.folder / BEST_FOUND
-            remove(target)
-            run_folder.begin(target, plan.config.to_yaml())
-            shutil.copyfile(run.folder / LOSS_LOG, target / LOSS_LOG)
-        elif findings and not run.is_trial:
-            warn(f"This funnel hides little: {'; '.join(findings)}.")
-        run_folder.save_run(target, funnel, run.auxiliary_networks, record, _seen_rows(plan), self.write_card(funnel))
-        remove(run.folder / CHECKPOINT)
-        remove(run.folder / run_folder.FITTED)
+    @explaining_memory
+    def train(self, resume_from_checkpoint: bool | str | os.PathLike[str] | None = None) -> TrainOutput:
+        """Train the model, save the run, and leave the model in evaluation mode with its funnel ready to release.
 
-    def _save_last_good(self, funnel: FunnelBase, plan: Plan, folder: Path) -> Path:
-        good, _ = load_checkpoint(folder, {ENCODER: funnel}, {})
-        funnel = for_release(funnel, plan)
-        target = folder / "last_good"
-        run_folder.save_run(target, funnel, {}, {"history": good.history}, _seen_rows(plan), self.write_card(funnel))
-        return target
+        Args:
+            resume_from_checkpoint: True goes on with the run in `output_dir`, to the same weights as an unbroken one.
 
-    def _fit(self, plan: Plan, folder: Path) -> None:
-        accelerator = self.accelerator
-        seed_torch(torch.device("cpu"), plan.request.seed)
-        first = plan.initialisation.funnel(plan.config, plan.data)
-        run = self._begin(plan, folder)
-        try:
-            funnel = plan.choice.method.fit(plan.config, first, run)
-        except DivergedError as error:
-            if not accelerator.is_main_process or run.encoder is None or not (folder / CHECKPOINT).exists():
-                raise
-            last_good = self._save_last_good(run.encoder, plan, folder)
-            raise DivergedError(f"{error} That state's funnel loads from {last_good}.") from None
-        if accelerator.is_main_process:
-            self._save(for_release(funnel, plan), plan, run)
-        if accelerator.device.type != "cpu":  # it collects garbage, which takes longer than a small fit
-            accelerator.free_memory()
-        accelerator.wait_for_everyone()
+        Returns:
+            The number of updates, the first step's mean loss in the last epoch, and the last figures that were logged.
+        """
+        resume, output_dir = resume_from_checkpoint, self.args.output_dir
+        if resume and (
+            output_dir is None or (resume is not True and Path(resume).resolve() != Path(output_dir).resolve())
+        ):
+            raise DvpfError(
+                "A run resumes in its own folder. Give that as output_dir, with resume_from_checkpoint=True."
+            )
+        with _naming_arguments(), run_folder.opened(output_dir, bool(resume), self.accelerator) as folder:
+            with self._planned(self._data, folder) as plan:
+                plan.announce()
+                self._validation = plan.data.validation
+                Runner(accelerator=self.accelerator).fit(plan, folder)
+            load_weights_of_run(self.model, folder)
+            history = (run_folder.read_record(folder) or {})["history"]
+        self.model.eval()
+        loss = next(iter(history[-1]["losses"].values())) if history else 0.0
+        return TrainOutput(self.state.global_step, loss, dict(*self.state.log_history[-1:]))
 
-    def fit(self, plan: Plan, folder: Path) -> Score | None:
-        """Train into `folder`, going on from whatever of this run it holds, and return its validation rows' score."""
-        if run_folder.is_finished(folder):
-            self.check_same_run(plan, folder, (run_folder.read_record(folder) or {}).get("settings", {}))
-        else:
-            self._fit(plan, folder)
-        if not run_folder.is_finished(folder):
-            refusal = (run_folder.read_record(folder / BEST_FOUND) or {})[_REFUSAL]
-            raise HidesTooLittleError(f"{refusal} The best found is in {folder / BEST_FOUND}.")
-        stored = (run_folder.read_record(folder) or {}).get("validation")
-        return None if stored is None else Score.model_validate(stored)
+    def evaluate(self, eval_dataset: Data = None) -> Figures:
+        """Measure the loss terms, the utility and quick fresh attackers. `dvpf.audit` has stronger ones.
+
+        Args:
+            eval_dataset: Rows that did not train the model. By default the trainer's own.
+
+        Returns:
+            The figures, under their names in the logs.
+        """
+        validation = self._validation
+        with _naming_arguments():
+            if eval_dataset is not None or validation is None:
+                data = self._data
+                if eval_dataset is not None:
+                    data = replace(data, validation=tables_for(self.model, eval_dataset, self._columns[0]))
+                with unkept_folder() as folder, self._planned(data, folder) as plan:
+                    validation = plan.data.validation
+            return from_main_rank(
+                self._metrics(validation) if self.accelerator.is_main_process or not validation else {}
+            )
+
+    def save_model(self, output_dir: str | os.PathLike[str]) -> None:
+        """Save the whole model, from the main process alone."""
+        if self.accelerator.is_main_process:
+            with quiet_transformers():
+                self.model.save_pretrained(output_dir)
+        self.accelerator.wait_for_everyone()

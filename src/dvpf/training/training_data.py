@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from dvpf.data.batches import Batch, BatchSource
+from dvpf.data.batches import BatchSource
 from dvpf.data.labels import Labels
 from dvpf.data.table import Table
 from dvpf.errors import listing, warn
+from dvpf.models.batch import Batch, Task
 from dvpf.statistics.moments import Principal
 from dvpf.training.genuine_pairs import TmrEvaluator
 from dvpf.training.hiding import TrainingSample
-from dvpf.training.validation import Task, Validation
+from dvpf.training.validation import Validation
 
 _ROWS_PER_DIMENSION = 20
 _RARE_CLASS_ROWS = 100

@@ -22,10 +22,10 @@ from dvpf.attacks.suite import (
     votes_of_other_people,
 )
 from dvpf.attacks.views import Blinding, Views, as_features
-from dvpf.data.batches import Batch
 from dvpf.data.labels import MISSING, Labels, Numbers
 from dvpf.data.splits import groups_of
 from dvpf.inference.releasing import release_array, unblinded_array
+from dvpf.models.batch import Batch, Task
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.matching import comparison_for, verification_rows
 from dvpf.statistics.similarity import close_pairs_kept, crowding, neighbours_kept
@@ -60,15 +60,6 @@ class ValidationSettings(AttackSettings):
                 raise ValueError(f"{setting} must list some of {', '.join(ATTACKERS)}")
             if not any(ATTACKERS[name] == Attacker(attack=ATTACKERS[name].attack) for name in names):
                 raise ValueError(f"{setting} must include an attacker that runs on any data, such as linear")
-
-
-@dataclass(frozen=True)
-class Task:
-    """Class names of the columns to hide and, unless X is reconstructed, of the one to keep."""
-
-    sensitive: dict[str, list[str]]
-    utility: str | None = None
-    utility_classes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 from accelerate import Accelerator
+from dvpf.methods.variational.forward_pass import LATENT_NOISE
+from dvpf.methods.variational.model import alpha_at
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
@@ -11,8 +13,6 @@ from dvpf.data.batches import Batch
 from dvpf.methods import choose
 from dvpf.methods.linear.fit import refinement_losses
 from dvpf.methods.variational import leakage, losses
-from dvpf.methods.variational.forward_pass import LATENT_NOISE
-from dvpf.methods.variational.model import alpha_at
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.statistics.moments import ClassMoments, MomentFitter
 from dvpf.training.checkpoint import snapshot

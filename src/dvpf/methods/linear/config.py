@@ -7,8 +7,9 @@ from pydantic import Field
 
 from dvpf.arguments import Count, Rate, Weight
 from dvpf.errors import DvpfError
-from dvpf.methods.variational.config import VariationalConfig, Weights
+from dvpf.methods.variational.config import VariationalConfig
 from dvpf.models.release import FunnelBase
+from dvpf.models.weights import Weights
 from dvpf.training.recipes import Settings, Situation
 
 # With `model: genpf`, its generator is trained too, and has a head start on the encoder.

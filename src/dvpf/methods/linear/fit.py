@@ -9,9 +9,8 @@ from dvpf.methods.linear.config import LinearConfig
 from dvpf.methods.linear.projection import check_width, class_moments, project
 from dvpf.methods.variational.fit import settle as settle_steps
 from dvpf.methods.variational.fit import train
-from dvpf.methods.variational.forward_pass import ForwardPass
-from dvpf.methods.variational.leakage import neighbour_votes
-from dvpf.models.parts import ENCODER
+from dvpf.models.forward_pass import ForwardPass
+from dvpf.models.leakage import neighbour_votes
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.moments import ClassMoments
 from dvpf.training.planning import Plan
@@ -43,10 +42,10 @@ def fit(config: LinearConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
 
 def refine(config: LinearConfig, funnel: FunnelBase, run: Run, enough_utility: float = 1.0) -> None:
     """Train the funnel against the neighbour vote, while its class moments stay matched."""
-    model = config.model_class(config, run.data.task, funnel)
+    model = config.model_around(funnel, run.data.task)
     if funnel.linear_map() is not None:
         moments = class_moments(funnel, run.data, config.projection)
-        model.leakage_losses |= refinement_losses(moments.to(run.accelerator.device))
+        model.leakage_losses = model.leakage_losses | refinement_losses(moments.to(run.accelerator.device))
     train(config, model, run, enough_utility)
 
 
@@ -54,7 +53,7 @@ def refinement_losses(moments: ClassMoments) -> dict[str, Callable[[ForwardPass]
     """Return the two losses. Both see Z whitened, as an attacker would, so that shrinking a direction hides nothing."""
 
     def whitened_map(it: ForwardPass) -> Tensor:
-        return moments.whitened(it.model.networks[ENCODER].linear_map())
+        return moments.whitened(it.model.funnel.linear_map())
 
     def neighbours(it: ForwardPass) -> Tensor:
         return neighbour_votes(it, it.x * moments.covariance.diagonal().rsqrt(), it.x @ whitened_map(it).T)
@@ -62,6 +61,6 @@ def refinement_losses(moments: ClassMoments) -> dict[str, Callable[[ForwardPass]
     def moment_gaps(it: ForwardPass) -> Tensor:
         B = whitened_map(it)
         means = (moments.mean_gaps @ B.T).square().sum()
-        return (B @ moments.covariance_gaps @ B.T).square().sum() + it.model.weights.mean_gap * means
+        return (B @ moments.covariance_gaps @ B.T).square().sum() + it.weights.mean_gap * means
 
     return {"neighbours": neighbours, "moments": moment_gaps}

@@ -14,8 +14,9 @@ from dvpf.arguments import Count, Rate, Share, Weight, Whole
 from dvpf.errors import DvpfError
 from dvpf.methods.linear.config import WITH_A_GENERATOR, LinearConfig, MomentSettings, refinement_weights
 from dvpf.methods.mixture.decoders import Decoders
-from dvpf.methods.variational.config import MODELS, StepsConfig, Weights
+from dvpf.methods.variational.config import MODELS, StepsConfig
 from dvpf.models.release import FunnelBase
+from dvpf.models.weights import Weights
 from dvpf.training.config import FitConfig, RankSettings
 from dvpf.training.recipes import Settings, Situation, merged
 from dvpf.training.training_data import TrainingData

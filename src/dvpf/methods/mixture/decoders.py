@@ -2,18 +2,19 @@
 
 from torch import Tensor
 
-from dvpf.methods.variational import losses
-from dvpf.methods.variational.forward_pass import ForwardPass
-from dvpf.methods.variational.model import VariationalModel
+from dvpf.models.forward_pass import ForwardPass
 from dvpf.models.parts import CLASSIFIER, DECODER
-from dvpf.training.loop import Step
+from dvpf.models.variational import Step, VariationalModel
+from dvpf.models.variational_config import LeakageConfig
 
 
 class Decoders(VariationalModel):
     """The decoder that `--decoded` releases by, and a classifier of S."""
 
-    def algorithm(self) -> list[Step]:
-        return [Step("decoders", (DECODER, CLASSIFIER), self.loss)]
+    config_class = LeakageConfig
 
-    def loss(self, it: ForwardPass) -> Tensor:
-        return losses.utility_loss(it) + losses.classifier_loss(it)
+    def algorithm(self) -> list[Step]:
+        return [Step("decoders", (DECODER, CLASSIFIER), self.decoders_loss)]
+
+    def decoders_loss(self, it: ForwardPass) -> Tensor:
+        return self.weighted_utility(it) + it.record("sensitive_cross_entropy", self.sensitive_cross_entropy(it))

@@ -11,6 +11,7 @@ from dvpf.methods.mixture.config import MixtureConfig
 from dvpf.methods.mixture.fold import fold, fold_cells, resized
 from dvpf.methods.mixture.projection import Projector
 from dvpf.methods.mixture.width import measure_width, narrowed, tabulate, with_a_tmr
+from dvpf.methods.variational.fit import train
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import say
 from dvpf.training.planning import Plan
@@ -37,7 +38,7 @@ def settle(config: MixtureConfig, plan: Plan) -> tuple[MixtureConfig, TrainingDa
 def fit(config: MixtureConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
     """Fit the encoder from statistics, and then train the networks behind it."""
     encoder = run.remembered(lambda: _fit_encoder(config, funnel, run))
-    run.train(config.model_class(config, run.data.task, encoder), config, config.epochs_on(run.data, run.accelerator))
+    train(config, config.model_around(encoder, run.data.task), run)
     return encoder
 
 

@@ -5,7 +5,7 @@ beside this file, whose cases override the defaults here.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -14,54 +14,46 @@ from pydantic import Field
 
 from dvpf.arguments import Count, Rate, Share, Weight
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.methods.variational.club import CLUB
-from dvpf.methods.variational.dispf import DisPF
-from dvpf.methods.variational.genpf import GenPF
-from dvpf.methods.variational.leakage import LEAKAGE_LOSSES, NEED_CLASSIFIER
-from dvpf.methods.variational.model import VariationalModel
 from dvpf.methods.variational.unlink import Unlink
-from dvpf.methods.variational.vib import VIB
+from dvpf.models.batch import Task
+from dvpf.models.club import CLUBModel
+from dvpf.models.dispf import DisPFModel
+from dvpf.models.genpf import GenPFModel
+from dvpf.models.leakage import LEAKAGE_LOSSES, MOMENTS, NEED_CLASSIFIER
 from dvpf.models.release import FunnelBase
+from dvpf.models.variational import VariationalModel
+from dvpf.models.vib import VIBModel
+from dvpf.models.weights import Weights
 from dvpf.training.config import Channels, FitConfig, own_method
-from dvpf.training.loop import LoopSettings
 from dvpf.training.recipes import Settings, Situation, merged, read_recipe_file, settings_in
 from dvpf.training.request import Request
+from dvpf.training.training_arguments import updates_per_epoch
 from dvpf.training.training_data import TrainingData
 
-MODELS: dict[str, type[VariationalModel]] = {"dispf": DisPF, "genpf": GenPF, "vib": VIB, "club": CLUB, "unlink": Unlink}
-
-
-@dataclass(frozen=True)
-class Weights:
-    """The scales that the papers leave open."""
-
-    distortion: Weight = 1.0
-    distortion_reduction: Literal["sum", "mean"] = "sum"
-    kl: Weight = 1.0
-    bottleneck: Weight = 0.0
-    generator: Weight = 1.0
-    latent_adversary: Weight = 1.0
-    output_adversary: Weight = 1.0
-    close_pairs: Weight = 0.0
-    leakage: dict[str, Weight] = field(default_factory=dict)
-    # The shape of the close-pairs loss.
-    pair_cosine: Share = 0.55  # of a row and its second view: about where a face model's hardest genuine pairs lie
-    pairs_per_batch: Count = 512
-    pair_sharpness: Rate = 20.0  # of the smooth maximum and the smooth step, per unit of cosine
-    highest_impostor: Share = 0.5
-    pair_margin: Weight = 0.25  # from the batch's smooth maximum up to a deployed threshold
-    # The shape of the neighbour and moment losses.
-    vote_sharpness: Rate = 16.0
-    vote_jitter: Weight = 0.3  # of a row's length: the encoder must hide its surroundings, and cannot learn it by heart
-    same_person_cosine: Share = 0.5
-    mean_gap: Weight = 100.0  # a linear attacker reads a gap in the means far more easily than one in the covariances
+MODELS: dict[str, type[VariationalModel]] = {
+    "dispf": DisPFModel,
+    "genpf": GenPFModel,
+    "vib": VIBModel,
+    "club": CLUBModel,
+    "unlink": Unlink,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class StepsConfig(LoopSettings, FitConfig):
+class StepsConfig(FitConfig):
     """The base of each method that runs a model's steps, whether or not they train its encoder."""
 
     models: ClassVar[dict[str, type[VariationalModel]]] = MODELS
+
+    iterations: Count = 2000  # updates, unless epochs are given
+    batch_size: Annotated[int, Field(ge=2)] = 256
+    learning_rate: Rate = 1e-3
+    encoder_learning_rate: Rate | None = None
+    backbone_learning_rate: Rate = 1e-4
+    last_rate_share: Annotated[Weight, Field(le=1)] = 0.05
+    adam_betas: tuple[Share, Share] = (0.8, 0.99)
+    warmup_share: Share = 0.0  # of the updates, in which the encoder is frozen
+    adversarial_every: Count = 1  # updates, for the steps after the first
 
     alpha_start: Weight | None = 0.0  # None keeps alpha constant
     alpha_increment: Annotated[Weight, Field(le=1)] = 0.5
@@ -83,21 +75,29 @@ class StepsConfig(LoopSettings, FitConfig):
 
     @property
     def weight_names(self) -> tuple[str, ...]:
-        return self.model_class.weight_names
+        return self.model_class.config_class.weight_names
 
     @property
     def uses_sensitive(self) -> bool:
-        return self.model_class.uses_sensitive
+        return self.model_class.config_class.uses_sensitive
 
     @property
     def hides_people(self) -> bool:
-        return self.model_class.hides_people
+        return self.model_class.config_class.hides_people
 
     def epochs_on(self, data: TrainingData, accelerator: Accelerator) -> int:
         """Return `epochs`, or else as many as give `iterations` updates."""
         if self.epochs is not None:
             return self.epochs
-        return math.ceil(self.iterations / self.updates_per_epoch(data.source, accelerator))
+        return math.ceil(self.iterations / updates_per_epoch(data.source, self.batch_size, accelerator))
+
+    def model_around(self, funnel: FunnelBase, task: Task) -> VariationalModel:
+        """Return the model that these settings describe, with the funnel as its encoder."""
+        kept = {task.utility: task.utility_classes} if task.utility else None
+        settings = asdict(self) | {"sensitive": task.sensitive, "utility": kept}
+        model = self.model_class(self.model_class.config_class.for_funnel(funnel, settings), encoder=funnel)
+        model.trains_encoder = self.trains_encoder
+        return model
 
     def check_settings(self, situation: Situation) -> None:
         if self.model == "mixture" and (self.trains_encoder or situation.has_utility):
@@ -110,7 +110,7 @@ class StepsConfig(LoopSettings, FitConfig):
         super().check_settings(situation)
         if situation.input != "vectors" and (self.start != "random" or self.weights.close_pairs):
             raise ValueError("images need start: random and close_pairs: 0")
-        if self.model_class.needs_utility and not situation.has_utility:
+        if self.model_class.config_class.needs_utility and not situation.has_utility:
             raise ValueError(f"--model {self.model} keeps a label, so name its column with --utility")
         if situation.input != "vectors" and self.input_noise:
             raise ValueError("input_noise is for vectors")
@@ -118,13 +118,14 @@ class StepsConfig(LoopSettings, FitConfig):
             raise ValueError("steps must include 1")
 
     def check_losses(self) -> None:
+        self.weights.check()
         losses = {name for name, weight in self.weights.leakage.items() if weight}
-        if losses - {*LEAKAGE_LOSSES, "moments"}:
-            raise ValueError(f"leakage losses must be among {listing([*LEAKAGE_LOSSES, 'moments'], 20)}")
+        if losses - {*LEAKAGE_LOSSES, MOMENTS}:
+            raise ValueError(f"leakage losses must be among {listing([*LEAKAGE_LOSSES, MOMENTS], 20)}")
         unfit = losses & NEED_CLASSIFIER.keys()
-        if unfit and "alpha" in self.weight_names and not self.model_class.opposes_classifier:
+        if unfit and "alpha" in self.weight_names and not self.model_class.config_class.opposes_classifier:
             raise ValueError(f"{listing(sorted(unfit))} needs the classifier of dispf or club")
-        if "moments" in losses and (self.encoder_hidden or self.start != "projection"):
+        if MOMENTS in losses and (self.encoder_hidden or self.start != "projection"):
             raise ValueError("the moments loss needs vectors, start: projection and encoder_hidden: []")
 
     def check_request(self, request: Request) -> None:
@@ -165,6 +166,9 @@ class VariationalConfig(StepsConfig):
     def preset(cls, recipe: str, situation: Situation, stated: Settings) -> Settings:
         table = read_recipe_file(Path(__file__).with_name(f"{recipe}.yaml"))
         base = cls.preset(table["extends"], situation, stated) if "extends" in table else {}
+        if recipe == "paper":  # the models' own defaults are the papers'
+            model = MODELS.get(situation.model or cls.model, VariationalModel)
+            base = model.config_class.paper_settings(situation.input != "vectors", situation.has_utility)
         return merged(base, settings_in(table, situation))
 
     @property
@@ -191,7 +195,7 @@ class VariationalConfig(StepsConfig):
 
     def check_settings(self, situation: Situation) -> None:
         super().check_settings(situation)
-        if self.model_class.opposes_classifier and not self.weights.leakage:
+        if self.model_class.config_class.opposes_classifier and not self.weights.leakage:
             raise ValueError(
                 "weights.leakage names no loss, so nothing would be hidden; add one, or 'extends: default'"
             )

@@ -1,17 +1,18 @@
 """Train a model's encoder and its other networks by its alternating steps."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-import torch
-
-from dvpf.methods.variational.config import VariationalConfig
-from dvpf.methods.variational.model import VariationalModel
+from dvpf.methods.variational.config import StepsConfig, VariationalConfig
 from dvpf.models.release import FunnelBase
+from dvpf.models.variational import VariationalModel
 from dvpf.training.planning import Plan
 from dvpf.training.run import Run
 from dvpf.training.selection import select_checkpoint
+from dvpf.training.trainer import FunnelTrainer
+from dvpf.training.training_arguments import FunnelTrainingArguments, updates_per_epoch
 from dvpf.training.training_data import TrainingData
 
 _WIDEST_FOR_A_LABEL = 16
@@ -29,18 +30,38 @@ def settle(config: Config, plan: Plan) -> tuple[Config, TrainingData]:
 
 
 def fit(config: VariationalConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
-    data = run.data
-    if run.earlier is None and not funnel.takes_images:
-        funnel.set_scaling(data.principal.center, data.principal.basis)
-        if config.start == "principal":  # so that Z keeps X's cosines from the first update
-            funnel.set_projection(torch.eye(funnel.config.latent_dim, data.rank))
-    train(config, config.model_class(config, data.task, funnel), run)
+    train(config, config.model_around(funnel, run.data.task), run)
     return funnel
 
 
-def train(config: VariationalConfig, model: VariationalModel, run: Run, enough_utility: float = 1.0) -> None:
+def _arguments(config: StepsConfig, run: Run) -> FunnelTrainingArguments:
+    epochs = config.epochs_on(run.data, run.accelerator)
+    updates = epochs * updates_per_epoch(run.data.source, config.batch_size, run.accelerator)
+    validates = run.data.validation is not None and updates > 0
+    return FunnelTrainingArguments(
+        run.folder,
+        num_train_epochs=epochs,
+        per_device_train_batch_size=config.batch_size,
+        learning_rate=config.learning_rate,
+        encoder_learning_rate=config.encoder_learning_rate,
+        backbone_learning_rate=config.backbone_learning_rate,
+        last_rate_share=config.last_rate_share,
+        adam_beta1=config.adam_betas[0],
+        adam_beta2=config.adam_betas[1],
+        encoder_warmup_share=config.warmup_share,
+        adversarial_every=config.adversarial_every,
+        eval_strategy="steps" if validates else "no",
+        eval_steps=math.ceil(updates / config.check.later_checkpoints) if validates else None,
+        seed=run.seed,
+        report_to=run.log_with,
+    )
+
+
+def train(config: StepsConfig, model: VariationalModel, run: Run, enough_utility: float = 1.0) -> None:
     """Run the model's steps. With `select: attackers`, end on the checkpoint that the validation rows favour."""
     validation, watch = run.data.validation, None
-    if config.select == "attackers" and validation is not None:
+    if config.trains_encoder and config.select == "attackers" and validation is not None:
         watch = partial(select_checkpoint, validation, config.check, enough_utility)
-    run.train(model, config, config.epochs_on(run.data, run.accelerator), watch)
+    # Attackers are slow, so they draw a curve only where the encoder changes and nothing else attacks it.
+    attacks = config.trains_encoder and watch is None and not run.is_trial
+    FunnelTrainer(model, _arguments(config, run)).train_in(run, watch, attacks)

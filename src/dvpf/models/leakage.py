@@ -1,6 +1,9 @@
-"""The leakage measures that a recipe can weigh. Each is summed over attributes, and matched inside each source."""
+"""The leakage measures that a model can weigh. Each is summed over attributes, and matched inside each source.
 
-from collections.abc import Callable, Iterator
+They compare rows with one another, so they read the rows of all processes. Only the costly neighbour vote does not.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -9,9 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dvpf.methods.variational.forward_pass import ForwardPass
-from dvpf.models.divergences import F_DIVERGENCES, f_information
-from dvpf.statistics.moments import whitened_columns
+from .batch import Batch
+from .divergences import F_DIVERGENCES, f_information, whitened_columns
+from .forward_pass import ForwardPass, expect_shape
+
+MOMENTS = "moments"  # a further loss, which only the linear funnel's fit can supply
+OwnLoss = Callable[[Tensor, Tensor], Tensor]  # of Z, [n, latent_dim], and one attribute's class numbers, [n]
 
 
 @dataclass(frozen=True)
@@ -24,17 +30,22 @@ class Comparison:
     one_hot: Tensor
 
 
-def comparisons(it: ForwardPass) -> Iterator[Comparison]:
-    for source in it.batch.source.unique():
-        for name in it.model.task.sensitive:
-            rows = ((it.batch.source == source) & it.batch.known[name]).nonzero()[:, 0]
-            classes, labels = it.batch.labels[name][rows].unique(return_inverse=True)
+def comparisons(batch: Batch, names: Iterable[str]) -> Iterator[Comparison]:
+    for source in batch.source.unique():
+        for name in names:
+            rows = ((batch.source == source) & batch.known[name]).nonzero()[:, 0]
+            classes, labels = batch.labels[name][rows].unique(return_inverse=True)
             if len(classes) > 1:
                 yield Comparison(name, rows, classes, F.one_hot(labels).float())
 
 
+def _of_all_processes(it: ForwardPass) -> Iterator[Comparison]:
+    codes = {name: it.gather(classes) for name, classes in it.s.items()}
+    return comparisons(Batch.of(it.batch.x, codes, it.gather(it.batch.source)), it.task.sensitive)
+
+
 def cross_entropy(log_posterior: Tensor, one_hot: Tensor) -> Tensor:
-    """Return H(S) - CE, the classifier's lower bound on I(S;Z)."""
+    """Return H(S) - CE, the classifier's lower bound on I(S;Z): the prediction fidelity of equation 18."""
     return ((log_posterior - one_hot.mean(0).log()) * one_hot).sum(1).mean()
 
 
@@ -105,16 +116,16 @@ def sinkhorn(z: Tensor, one_hot: Tensor) -> Tensor:
 def neighbour_votes(it: ForwardPass, x: Tensor, z: Tensor) -> Tensor:
     """Return how far a sharply weighted vote of the other rows in `z` agrees with each row's class."""
     x, z = F.normalize(x - x.mean(0)), F.normalize(z - z.mean(0))
-    asking = it.model.weights.vote_sharpness * F.normalize(
-        z + it.model.weights.vote_jitter * torch.randn_like(z) / z.shape[1] ** 0.5
+    asking = it.weights.vote_sharpness * F.normalize(
+        z + it.weights.vote_jitter * torch.randn_like(z) / z.shape[1] ** 0.5
     )
     total = z.new_zeros(())
     # The votes' weights are the costly part, so attributes that the same rows have share them.
-    for _, alike in groupby(comparisons(it), lambda group: group.rows.tolist()):
+    for _, alike in groupby(comparisons(it.batch, it.task.sensitive), lambda group: group.rows.tolist()):
         groups = list(alike)
         rows = groups[0].rows
         # Rows of one person must stay close, so they get no vote.
-        same_person = x[rows] @ x[rows].T > it.model.weights.same_person_cosine
+        same_person = x[rows] @ x[rows].T > it.weights.same_person_cosine
         weights = (asking[rows] @ z[rows].T).masked_fill(same_person, -1e4).softmax(1)
         targets = [group.one_hot / group.one_hot.mean(0) - 1 for group in groups]
         votes = (weights @ torch.cat(targets, 1)).split([own.shape[1] for own in targets], 1)
@@ -129,20 +140,35 @@ def _through_classifier(measure: Callable[[Tensor, Tensor], Tensor], it: Forward
     """Return a measure of ξ's posterior, which trains the encoder alone."""
     classifier = it.model.sensitive_classifier
     fixed = {name: weights.detach() for name, weights in classifier.named_parameters()}
-    logits = torch.func.functional_call(classifier, fixed, it.z)
-    parts = (measure(logits[g.name][g.rows][:, g.classes].float().log_softmax(1), g.one_hot) for g in comparisons(it))
+    own = it.by_attribute(torch.func.functional_call(classifier, fixed, it.z))
+    logits = {name: it.gather(values.float()) for name, values in own.items()}
+    parts = (measure(logits[g.name][g.rows][:, g.classes].log_softmax(1), g.one_hot) for g in _of_all_processes(it))
     return sum(parts, it.x.new_zeros(()))
 
 
 def _between_classes(measure: Callable[[Tensor, Tensor], Tensor], it: ForwardPass) -> Tensor:
-    return sum((measure(it.released[g.rows], g.one_hot) for g in comparisons(it)), it.x.new_zeros(()))
+    z = it.gather(it.released)
+    return sum((measure(z[g.rows], g.one_hot) for g in _of_all_processes(it)), it.x.new_zeros(()))
 
 
 def _beyond_utility(it: ForwardPass) -> Tensor:
     """Return what Z tells of S beyond U. Asked to remove U's share too, the encoder would write S in to offset it."""
-    given = it.classes(it.model.task.utility) if it.model.task.utility else it.batch.source
-    parts = (conditional_hsic(it.released[g.rows], g.one_hot, given[g.rows]) for g in comparisons(it))
+    z, given = (
+        it.gather(it.released),
+        it.gather(it.batch.codes(it.task.utility) if it.task.utility else it.batch.source),
+    )
+    parts = (conditional_hsic(z[g.rows], g.one_hot, given[g.rows]) for g in _of_all_processes(it))
     return sum(parts, it.x.new_zeros(()))
+
+
+def own_leakage(loss: OwnLoss, it: ForwardPass, released: Tensor) -> Tensor:
+    """Return the user's loss, which is given only rows whose class is known, of two classes or more."""
+    z, total = it.gather(released), it.x.new_zeros(())
+    for group in _of_all_processes(it):
+        value = loss(z[group.rows], group.classes[group.one_hot.argmax(1)])
+        expect_shape("leakage_loss", value, ())
+        total = total + value
+    return total
 
 
 NEED_CLASSIFIER: dict[str, Callable[[ForwardPass], Tensor]] = {

@@ -1,0 +1,40 @@
+"""Fit a model's input scaling to its rows."""
+
+import torch
+from torch import Tensor, linalg
+
+from dvpf.models.own_funnel import OwnFunnel
+from dvpf.models.release import FunnelBase
+from dvpf.models.variational import VariationalModel
+from dvpf.statistics.moments import Principal
+
+
+def _completed(basis: Tensor, width: int) -> Tensor:
+    """Add directions that the rows do not fill, at the same scale: the networks were built before the rank was known."""
+    rank = basis.shape[1]
+    if rank == width:
+        return basis
+    others = linalg.qr(basis.double(), mode="complete")[0][:, rank:width]
+    return torch.cat([basis, others.float() * basis[:, 0].norm()], 1)
+
+
+def scale_funnel(funnel: FunnelBase, principal: Principal, may_be_trained: bool) -> None:
+    """Centre X and give it a mean variance of 1. A new encoder reads it along its principal directions.
+
+    One that may be trained already keeps X's coordinates, which it may rely on.
+    """
+    (width,) = funnel.prepared_shape
+    principal = principal.widest(width)
+    if may_be_trained and width == funnel.input_shape[0]:
+        funnel.set_scaling(principal.center, torch.eye(width) * float(principal.basis[:, 0].norm()))
+    else:
+        funnel.set_scaling(principal.center, _completed(principal.basis, width))
+    funnel.config.spanned_rank = rank if (rank := principal.basis.shape[1]) < width else None
+
+
+def scale_model(model: VariationalModel, principal: Principal) -> None:
+    funnel = model.funnel
+    may_be_trained = isinstance(funnel, OwnFunnel) or bool(funnel.name_or_path)
+    scale_funnel(funnel, principal, may_be_trained)
+    if model.config.start == "principal" and not may_be_trained:  # so that Z keeps X's cosines from the first update
+        funnel.set_projection(torch.eye(funnel.config.latent_dim, *funnel.prepared_shape))

@@ -1,0 +1,116 @@
+"""Take one step of a model's algorithm, on any hardware.
+
+Networks are not wrapped in DistributedDataParallel: each is trained in some steps, only read in others and often
+called twice, which DDP does not allow for. Gradients are averaged over the ranks once per step instead.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast
+from torch import Tensor
+from torch.optim import Optimizer
+
+from dvpf.models.forward_pass import ForwardPass
+from dvpf.models.parts import ENCODER
+from dvpf.models.variational import Step, VariationalModel
+from dvpf.training.training_arguments import FunnelTrainingArguments
+
+
+def seed_torch(device: torch.device, *entropy: int) -> None:
+    seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.manual_seed(seed)
+
+
+def figures_of(losses: dict[str, Tensor], passes: Sequence[ForwardPass]) -> dict[str, Tensor]:
+    """Return each step's loss, and the passes' mean terms and accuracies, under their names in the logs."""
+    figures = {f"loss/{name}": loss for name, loss in losses.items()}
+    for kind, records in (("term", [it.terms for it in passes]), ("accuracy", [it.accuracies for it in passes])):
+        for name in records[0]:
+            values = [record[name].detach() for record in records if name in record]
+            figures[f"{kind}/{name}"] = values[0] if len(values) == 1 else torch.stack(values).mean()
+    return figures
+
+
+class Stepper:
+    """Holds the optimizers, and takes one step at a time."""
+
+    def __init__(self, model: VariationalModel, args: FunnelTrainingArguments, accelerator: Accelerator) -> None:
+        self.accelerator = accelerator
+        self.optimizers: dict[str, Optimizer] = {}
+        self._weights: dict[str, list[Tensor]] = {}
+        # Accelerate's optimizer wrapper costs a tenth of an update, and these devices need nothing from it.
+        self._is_direct = accelerator.device.type in ("cpu", "cuda")
+        encoder_rates = args.encoder_learning_rate or args.learning_rate, args.backbone_learning_rate
+        model.to(accelerator.device).train()
+        for name, network in model.networks.items():
+            rates = [([weights for weights in network.parameters() if weights.requires_grad], args.learning_rate)]
+            if name == ENCODER:
+                rates = network.parameter_groups(*encoder_rates) if model.trains_encoder else []
+            groups = [{"params": weights, "lr": rate, "full_lr": rate} for weights, rate in rates if weights]
+            self._weights[name] = [weights for group, _ in rates for weights in group]
+            if groups:
+                # One optimizer per network, shared by its steps: with one per step, Adam would cancel their weights.
+                optimizer = torch.optim.Adam(groups, betas=(args.adam_beta1, args.adam_beta2), fused=self._is_direct)
+                self.optimizers[name] = optimizer if self._is_direct else accelerator.prepare(optimizer)
+        for value in model.state_dict().values():  # every rank starts from the main rank's weights
+            value.copy_(broadcast(value.contiguous()))
+
+    def scale_learning_rates(self, factor: float) -> None:
+        for optimizer in self.optimizers.values():
+            for group in optimizer.param_groups:
+                group["lr"] = group["full_lr"] * factor
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """Return all ranks' rows. This rank's keep their gradient, scaled up since the ranks' will be averaged."""
+        accelerator, ranks = self.accelerator, self.accelerator.num_processes
+        if ranks == 1:
+            return rows
+        counts: Any = accelerator.gather(torch.tensor([len(rows)], device=rows.device))
+        padded: Any = accelerator.gather(accelerator.pad_across_processes(rows.detach().contiguous()))
+        parts = [part[:count] for part, count in zip(padded.chunk(ranks), counts.tolist(), strict=True)]
+        if rows.requires_grad:
+            parts[accelerator.process_index] = rows.detach() + ranks * (rows - rows.detach())
+        return torch.cat(parts)
+
+    def _average_gradients(self, weights: list[Tensor]) -> None:
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        flat = self.accelerator.reduce(flat, "sum") / self.accelerator.num_processes
+        for w, gradient in zip(weights, flat.split([w.numel() for w in weights]), strict=True):
+            w.grad = torch.empty_like(w).copy_(gradient.view(w.shape))
+
+    def _descend(self, optimizers: list[Optimizer]) -> None:
+        scaler = self.accelerator.scaler if self._is_direct else None
+        for optimizer in optimizers:
+            if scaler is None:
+                optimizer.step()
+            else:
+                scaler.step(optimizer)
+        if scaler is not None and optimizers:
+            scaler.update()  # only now: all these gradients share one scale
+
+    def run(self, step: Step, passes: Sequence[ForwardPass], frozen: frozenset[str] = frozenset()) -> Tensor:
+        """Accumulate the step's gradient over the batches, update the networks it trains, and return its loss."""
+        names = [name for name in step.trains if name in self.optimizers and name not in frozen]
+        weights = [w for name in names for w in self._weights[name]]
+        losses = []
+        for one in passes:
+            with self.accelerator.autocast():
+                loss = step.objective(one)
+            if weights and loss.requires_grad:
+                self.accelerator.backward(loss, inputs=weights)
+            one.forget(step.trains)
+            losses.append(loss.detach())
+        if weights and self.accelerator.num_processes > 1:
+            self._average_gradients(weights)
+        self._descend([self.optimizers[name] for name in names if any(w.grad is not None for w in self._weights[name])])
+        for w in weights:
+            w.grad = None
+        return torch.stack(losses).mean()
