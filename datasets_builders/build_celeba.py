@@ -1,11 +1,21 @@
-"""Build celeba with its card.
+"""python datasets_builders/build_celeba.py [--source DIR] [--embeddings PATH] [--output-dir DIR]"""
 
-Options: --output-dir DIR [--source DIR] [--backbone NAME] [--push-to-hub OWNER/NAME]
-"""
+from typing import Any
 
-import sys
+from builder_flags import run
+from datasets import ClassLabel
 
-from dvpf_cli.main import main
+import dvpf
+
+
+def describe(**options: Any) -> None:
+    """List the attributes of CelebA that go most with Male. A funnel that keeps one of them cannot hide all of Male."""
+    rows = next(iter(dvpf.load_dataset("celeba", **options).values()))
+    attributes = [name for name, feature in rows.features.items() if isinstance(feature, ClassLabel)]
+    correlations = rows.select_columns(attributes).to_pandas().corr()["Male"].drop("Male").dropna()
+    for name, correlation in correlations.sort_values(key=abs, ascending=False).head(10).items():
+        print(f"{name}: {correlation:+.2f}")
+
 
 if __name__ == "__main__":
-    main(["dataset", "celeba", *sys.argv[1:]])
+    run("celeba", describe)

@@ -1,11 +1,19 @@
-"""Build fairface with its card.
+"""python datasets_builders/build_fairface.py [--source DIR] [--embeddings PATH] [--races 7] [--output-dir DIR]"""
 
-Options: --output-dir DIR [--source DIR] [--races 7] [--backbone NAME] [--push-to-hub OWNER/NAME]
-"""
+from typing import Any
 
-import sys
+import pandas as pd
+from builder_flags import run
 
-from dvpf_cli.main import main
+import dvpf
+
+
+def describe(**options: Any) -> None:
+    """Count FairFace by race and gender. An audit of a subgroup is only as sure as its cell is large."""
+    for split, rows in dvpf.load_dataset("fairface", **options).items():
+        race, gender = (rows.features[name].int2str(rows[name][:]) for name in ("race", "gender"))
+        print(pd.crosstab(race, gender, rownames=[split], colnames=["gender"], margins=True), end="\n\n")
+
 
 if __name__ == "__main__":
-    main(["dataset", "fairface", *sys.argv[1:]])
+    run("fairface", describe, races=int)

@@ -1,11 +1,21 @@
-"""Build lfw with its card.
+"""python datasets_builders/build_lfw.py [--source DIR] [--embeddings PATH] [--labels FILE] [--output-dir DIR]"""
 
-Options: --output-dir DIR --source DIR [--labels FILE] [--backbone NAME] [--push-to-hub OWNER/NAME]
-"""
+from collections import Counter
+from math import comb
+from typing import Any
 
-import sys
+from builder_flags import run
 
-from dvpf_cli.main import main
+import dvpf
+
+
+def describe(**options: Any) -> None:
+    """Count LFW's genuine pairs. A few people give most of them, so audits take ten photos of each at most."""
+    for split, rows in dvpf.load_dataset("lfw", **options).items():
+        pairs = [comb(photos, 2) for photos in Counter(rows["identity"][:]).values()]
+        print(f"{split}: {len(rows):,} photos of {len(pairs):,} people, of whom {pairs.count(0):,} have only one")
+        print(f"  {sum(pairs):,} genuine pairs, of which one person gives {max(pairs):,}")
+
 
 if __name__ == "__main__":
-    main(["dataset", "lfw", *sys.argv[1:]])
+    run("lfw", describe, labels=str)

@@ -4,12 +4,12 @@ The names below are the public interface; the submodules may change between rele
 """
 
 from dvpf import runtime as _runtime  # noqa: F401  (first: it must run before torch loads)
-from dvpf.audit.metrics import load_metric
+from dvpf.audit.metrics import load_metric, metric_path
 from dvpf.commands.apply import apply
 from dvpf.commands.audit import audit
 from dvpf.commands.compare import compare
 from dvpf.commands.compare_audits import compare_audits
-from dvpf.commands.dataset import dataset
+from dvpf.commands.dataset import dataset, load_dataset
 from dvpf.commands.demo import demo
 from dvpf.commands.embed import embed
 from dvpf.commands.export import export
@@ -36,7 +36,9 @@ __all__ = [
     "embed",
     "export",
     "generate",
+    "load_dataset",
     "load_metric",
+    "metric_path",
     "push",
     "search",
     "sweep",

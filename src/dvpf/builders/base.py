@@ -15,19 +15,21 @@ from datasets.features.features import FeatureType
 
 from dvpf.data.importers.arrow import as_column
 from dvpf.data.importers.huggingface import HUB_PREFIX, from_dataset, hub_name, load_hub_dataset
-from dvpf.data.importers.images import ImageRef, UnreadableImageError, content_of, decode, encode_png
+from dvpf.data.importers.images import ImageRef, UnreadableImageError, content_of, decode, encode_png, readable_formats
 from dvpf.data.labels import MISSING, read_classes
 from dvpf.data.names import Choice, locate
-from dvpf.data.readers import read_table
-from dvpf.data.stamps import Stamp, blocks_of
-from dvpf.data.table import Table
+from dvpf.data.readers import every_split, read_joined
+from dvpf.data.stamps import Stamp, blocks_of, description_with, file_digest
+from dvpf.data.table import Table, with_spans
 from dvpf.data.writers import vector_column
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.faces.backbones import load_embedder
+from dvpf.faces.backbones import BackboneLike, load_embedder
 from dvpf.faces.detection import LANDMARKS, TEMPLATE_SIDE, Detector, landmarks_of
-from dvpf.faces.embedding import Cropper, chunks_of, embed_chunk
+from dvpf.faces.embedding import Cropper, chunks_of, describe_backbone, embed_chunk
 from dvpf.runtime import track
+from dvpf_gallery import __version__
 
+_SKIPPED = "skipped.json"
 _Chunk = tuple[np.ndarray, Any]  # for each photo, why it was skipped or ''; and the cells of those that were kept
 
 
@@ -70,6 +72,7 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
     hub_id: ClassVar[str | None] = None
     hub_config: ClassVar[str | None] = None
     may_be_shared: ClassVar[bool] = True
+    shows_faces: ClassVar[bool] = True
     class_order: ClassVar[dict[str, Sequence[str]]] = {}
 
     def read_folder(self, folder: Path) -> dict[str, Table]:
@@ -77,6 +80,10 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
 
     def read_hub(self, splits: dict[str, Table]) -> dict[str, Table]:
         return splits
+
+    def read_embeddings(self, vectors: Table) -> dict[str, Table] | None:
+        """Return the rows, if the names of the embedded files say enough to need no source."""
+        return None
 
     def finish(self, splits: dict[str, Table], seed: int) -> dict[str, Table]:
         """Apply the data set's own options, which a subclass adds as keywords."""
@@ -86,7 +93,7 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         self,
         source: str | Path | None = None,
         *,
-        backbone: str | Path | None = None,
+        backbone: BackboneLike | None = None,
         embeddings: Any = None,
         landmarks: str | Path | None = None,
         detector: str | None = None,
@@ -99,7 +106,12 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             raise DvpfError(f"{self.slug} has no option {listing('--' + name for name in unknown)}. Leave it out.")
         self.options = {"seed": seed, **options}
         self.skipped: list[list[Any]] = []
+        self._vectors = read_joined(every_split(embeddings), None)
         self._splits = self.finish(self._read(source), seed, **options)
+        self.stamp = Stamp(dataset=self.slug)
+        if self._vectors is not None:
+            self._keep_embedded_splits(self._vectors)
+            self._stamp_as(self._vectors, backbone)
         tables = list(self._splits.values())
         if landmarks is None and source is not None and Path(source, "landmarks.csv").is_file():
             landmarks = Path(source, "landmarks.csv")
@@ -109,24 +121,16 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         self._aligns = align
         if align and detector is None and landmarks is None:
             raise DvpfError("--align needs --landmarks or --detector yunet.")
-        self._vectors = None if embeddings is None else read_table(embeddings)
-        self._embedder = load_embedder(backbone) if backbone and embeddings is None else None
-        self.stamp = Stamp(dataset=self.slug)
+        self._embedder = load_embedder(backbone) if backbone is not None and self._vectors is None else None
         if self._embedder is not None:
             self.stamp["backbone"] = self._embedder.record
-        if self._vectors is not None:
-            # Over all splits at once, so that no two of their files share one vector.
-            locate([file for table in tables for file in table.files()], self._vectors.files(), self._vectors.name)
-            if self._vectors.stamp.get("backbone"):
-                self.stamp["backbone"] = self._vectors.stamp["backbone"]
-            if blocks_of(self._vectors.stamp):  # their score must follow them
-                self.stamp["funnel"] = self._vectors.stamp["funnel"]
         names = [name for name in tables[0].columns if name not in ("file", "identity")]
         self._classes = {name: read_classes(tables, name, self.class_order.get(name, ())).classes for name in names}
-        digest = self._digest(detector)
-        super().__init__(cache_dir=cache_dir, dataset_name=self.slug, config_name="default", config_id=digest)
+        super().__init__(cache_dir=cache_dir, dataset_name=self.slug, config_name="default", config_id=self._digest())
 
     def _read(self, source: str | Path | None) -> dict[str, Table]:
+        if source is None and self._vectors is not None and (splits := self.read_embeddings(self._vectors)):
+            return splits
         # `datasets` patches Path in a builder's module, so that it would ask the Hub about such a name.
         if source is not None and not str(source).startswith(HUB_PREFIX) and Path(source).is_dir():
             return self.read_folder(Path(source))
@@ -136,9 +140,43 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         loaded = load_hub_dataset(repo, self.hub_config if repo == self.hub_id else None, None)
         return self.read_hub({split: from_dataset(f"{repo} ({split})", loaded[split], Choice()) for split in loaded})
 
-    def _digest(self, detector: str | None) -> str:
+    def _keep_embedded_splits(self, vectors: Table) -> None:
+        tables = list(self._splits.values())
+        if unnamed := [table.name for table in (*tables, vectors) if not table.file_column]:
+            remedy = "Give --embeddings and --source with file names, or use --backbone."
+            raise DvpfError(f"{unnamed[0]} has no `file` column by which embeddings could find their rows. {remedy}")
+        files = [file for table in tables for file in table.files()]
+        # Over all splits at once, so that no two of their files share one vector.
+        is_found = locate(files, vectors.files(), vectors.name) >= 0
+        if not is_found.any():
+            raise DvpfError(
+                f"{vectors.name} has no row for any file of {self.title}. Its `file` column holds names like "
+                f"{vectors.files()[0]!r}; give it names like {files[0]!r}."
+            )
+        for split, (span, _) in zip(list(self._splits), with_spans(tables), strict=True):
+            if not is_found[span].any():
+                warn(f"{vectors.name} has no row for any file of the {split} split, so that split is left out.")
+                del self._splits[split]
+
+    def _stamp_as(self, vectors: Table, backbone: BackboneLike | None) -> None:
+        if callable(backbone):
+            raise DvpfError("With --embeddings no backbone runs. Give its name to record, or leave it out.")
+        if vectors.stamp.get("backbone"):
+            self.stamp["backbone"] = vectors.stamp["backbone"]
+        elif backbone is not None:
+            self.stamp["backbone"] = describe_backbone(str(backbone), None, None)
+        if blocks_of(vectors.stamp):  # their score must follow them
+            self.stamp["funnel"] = vectors.stamp["funnel"]
+
+    def _digest(self) -> str:
         """Hash all that shapes the data set, since the cache would miss a changed file."""
-        digest = hashlib.sha256(json.dumps([self.stamp, self._classes, self._aligns, detector]).encode())
+        detector = self._detector and file_digest(self._detector.path)
+        settings = [__version__, self.stamp, self._classes, self._aligns, detector, sorted(readable_formats())]
+        digest = hashlib.sha256(json.dumps(settings).encode())
+        if (embedder := self._embedder) is not None:
+            # No fingerprint covers the code of a function or a module, so its answer to noise stands in.
+            noise = np.random.default_rng(0).integers(256, size=(2, 3, *embedder.image_size), dtype=np.uint8)
+            digest.update(embedder.forward(noise).tobytes())
         for split, table in self._splits.items():
             columns = {name: column.to_pylist() for name, column in table.columns.items()}
             digest.update(json.dumps([split, columns], default=str).encode())
@@ -164,7 +202,8 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             features["image"] = datasets.Image()
             if not self._aligns and any(points is not None for points in self._landmarks.values()):
                 features[LANDMARKS] = datasets.List(datasets.Value("float32"))
-        return datasets.DatasetInfo(description=self.title, citation=self.credit, features=datasets.Features(features))
+        description = description_with(self.title, self.stamp)
+        return datasets.DatasetInfo(description=description, citation=self.credit, features=datasets.Features(features))
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(name, {"split": name}) for name in self._splits]
@@ -176,7 +215,8 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             reasons = np.where(rows < 0, "no embedding with this file name", "")
             yield reasons, vector_column(self._vectors.take(rows[rows >= 0]))
         elif (embedder := self._embedder) is not None:
-            cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, self._detector, embedder.crop_share)
+            expects_faces = embedder.is_for_faces and self.shows_faces
+            cropper = Cropper(embedder.image_size, expects_faces, points, self._detector, embedder.crop_share)
             for start, refs in chunks_of(table):
                 embedded = embed_chunk(embedder, cropper, start, refs, batch_size=32)
                 yield embedded.reasons, list(embedded.vectors)
@@ -210,7 +250,27 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
                 advance(count=len(reasons))
         if len(skipped) == len(table):
             raise DvpfError(f"{table.name}: no row could be used; the first: {skipped[0][2]}. Check --source.")
-        if skipped:
-            _, file, reason = skipped[-1]
-            warn(f"{len(skipped):,} of the {len(table):,} {split} rows were skipped; the last: {file}, {reason}.")
         self.skipped += skipped
+
+    def _download_and_prepare(self, *arguments: Any, **options: Any) -> None:
+        super()._download_and_prepare(*arguments, **options)
+        Path(self._output_dir, _SKIPPED).write_text(json.dumps(self.skipped))  # for those whom the cache answers
+
+    def load(self) -> datasets.DatasetDict:
+        """Return the splits, from the cache if they are there, and warn of the rows that they lack."""
+        had_bars = datasets.is_progress_bar_enabled()
+        datasets.disable_progress_bars()
+        try:
+            self.download_and_prepare()
+            splits = self.as_dataset()
+        except datasets.exceptions.DatasetGenerationError as error:
+            raise error.__cause__ or error from None
+        finally:
+            if had_bars:
+                datasets.enable_progress_bars()
+        self.skipped = json.loads(Path(self.cache_dir, _SKIPPED).read_text())
+        for split, table in self._splits.items():
+            if skipped := [row for row in self.skipped if row[0] == split]:
+                _, file, reason = skipped[-1]
+                warn(f"{len(skipped):,} of the {len(table):,} {split} rows were skipped; the last: {file}, {reason}.")
+        return datasets.DatasetDict({str(split): rows for split, rows in splits.items()})

@@ -1,6 +1,7 @@
 """FairFace, MORPH II, CelebA, LFW, and MNIST with each digit red, green or blue."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +17,7 @@ from dvpf.data.importers.arrow import as_column
 from dvpf.data.importers.images import LeftOut, PhotoFolder, warn_of_left_out
 from dvpf.data.importers.text import read_bytes, read_fields
 from dvpf.data.joins import join_labels
-from dvpf.data.labels import IDENTITY, MISSING, class_key, read_classes
+from dvpf.data.labels import FACE_COLUMNS, IDENTITY, MISSING, class_key, read_classes
 from dvpf.data.names import caseless, locate
 from dvpf.data.readers import Data, read_labels
 from dvpf.data.splits import groups_of, hold_out
@@ -215,13 +216,26 @@ class Lfw(ImageSetBuilder):
         names = as_column([file.name for file in files])
         return {"all": Table(str(folder), len(files), {"file": names}, images=lambda: iter(files))}
 
+    def read_hub(self, splits: dict[str, Table]) -> dict[str, Table]:
+        return {split: replace(table, columns={"file": as_column(table.files())}) for split, table in splits.items()}
+
+    def read_embeddings(self, vectors: Table) -> dict[str, Table]:
+        for row, file in enumerate(vectors.files()):
+            if not re.fullmatch(r".+_\d{4}", PureWindowsPath(file).stem):
+                raise DvpfError(f"{vectors.place(row)}: {file!r} is not like Name_0001.jpg. Give LFW's own file names.")
+        no_attributes = {vectors.file_column, vectors.find(IDENTITY), "label", *FACE_COLUMNS}  # `embed` adds the last
+        columns = {
+            n: c for n, c in vectors.columns.items() if n not in no_attributes and not pa.types.is_nested(c.type)
+        }
+        return {"all": Table(vectors.name, len(vectors), {"file": as_column(vectors.files()), **columns})}
+
     def finish(self, splits: dict[str, Table], seed: int, labels: Data = None) -> dict[str, Table]:
         """Name each photo's person. LFW has no attributes of its own; `labels` adds them by file name."""
         table = concatenate(list(splits.values()), self.title)
-        names = [Path(file).name for file in table.files()]
+        names = [PureWindowsPath(file).name for file in table.files()]
         people = [name.rpartition("_")[0] for name in names]
         files = [f"{person}/{name}" for person, name in zip(people, names, strict=True)]
-        table = replace(table, columns={"file": as_column(files), "identity": as_column(people)})
+        table = replace(table, columns={**table.columns, "file": as_column(files), "identity": as_column(people)})
         if labels is not None:
             table = join_labels(table, read_labels(labels), partial=True)
         return _split_by_person(table, seed)
@@ -255,6 +269,7 @@ class ColoredMnist(ImageSetBuilder):
     title = "Colored-MNIST"
     credit = "Digits: LeCun, Cortes and Burges. The colours are drawn at random by dvpf."
     hub_id = "ylecun/mnist"
+    shows_faces = False
     class_order: ClassVar = {"digit": _DIGITS, "color": COLORS}
 
     def read_folder(self, folder: Path) -> dict[str, Table]:

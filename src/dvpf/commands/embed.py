@@ -42,6 +42,14 @@ def with_folders_as_people(table: Table) -> Table:
     return replace(table, columns={**columns, IDENTITY: as_column(folders)})
 
 
+def _may_show_faces(table: Table) -> bool:
+    if (name := table.stamp.get("dataset")) is None:
+        return True
+    from dvpf.builders import BUILDERS  # `datasets` is slow to import
+
+    return name not in BUILDERS or BUILDERS[name].shows_faces
+
+
 def _job(embedder: Embedder, cropper: Cropper) -> str:
     """Hash all that shapes the vectors. A function has no fingerprint, so its answer to one image stands in."""
     probe = np.random.default_rng(0).integers(256, size=(1, 3, *embedder.image_size), dtype=np.uint8)
@@ -184,7 +192,8 @@ def embed(
         points = landmarks_of(table, None if landmarks is None else Path(landmarks))
         embedder = load_embedder(backbone, pixels).with_options(mirror=mirror, keep_length=keep_length)
         finder = None if detector is None else Detector(detector)
-        cropper = Cropper(embedder.image_size, embedder.is_for_faces, points, finder, embedder.crop_share, faces)
+        expects_faces = embedder.is_for_faces and _may_show_faces(table)
+        cropper = Cropper(embedder.image_size, expects_faces, points, finder, embedder.crop_share, faces)
         parts = Parts(target, _job(embedder, cropper))
         keys = _embed_parts(table, embedder, cropper, batch_size, parts)
         summary = {}

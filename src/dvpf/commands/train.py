@@ -13,7 +13,7 @@ from accelerate import Accelerator, InitProcessGroupKwargs
 
 from dvpf.arguments import as_names, check_seed
 from dvpf.data.atomic import scratch_in
-from dvpf.data.readers import Data, read_tables
+from dvpf.data.readers import Data, read_tables, training_splits
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.inference.loading import load_funnel, refuse_sharding
 from dvpf.inference.threshold_notice import measure_notice
@@ -131,7 +131,8 @@ def train(
     A fit that hides next to nothing raises `DvpfError`, unless its point on the trade-off was chosen on purpose.
 
     Args:
-        data: A path, an array (with `labels`), a mapping of columns, a DataFrame, a `Dataset`, or a list of those.
+        data: A path, an array (with `labels`), a mapping of columns, a DataFrame, a data set of `datasets` or torch,
+            also a streamed one, or a list of those. A `DatasetDict` gives its "train" and "validation" splits.
         sensitive: The column or columns to hide.
         output_dir: The run's folder. Without one, nothing is kept on disk.
         utility: A column to keep. Without one, the funnel keeps the rows' similarities.
@@ -212,6 +213,7 @@ def train(
                 "A search is many runs, with no single checkpoint. Drop --push-checkpoint, or the search's limit."
             )
         label_name = (request.sensitive or [utility or "label"])[0]
+        data, validation = training_splits(data, validation)
         sources = Sources(
             labelled=read_tables(data, column, labels, label_name),
             validation=read_tables(validation, column, validation_labels, label_name),

@@ -18,13 +18,13 @@ from dvpf.migrations import check_version
 
 SCRATCH_PREFIX = ".dvpf-"
 FILE_MODE = 0o600
-_FOLDER_MODE = 0o700
+FOLDER_MODE = 0o700
 _REPLACED = ".replaced"
 
 
 def close_to_others(path: Path) -> None:
     with suppress(OSError):  # some file systems have no modes, and a folder may be someone else's
-        path.chmod(_FOLDER_MODE if path.is_dir() else FILE_MODE)
+        path.chmod(FOLDER_MODE if path.is_dir() else FILE_MODE)
 
 
 def remove(path: Path) -> None:
@@ -53,7 +53,7 @@ def scratch_in(folder: Path, purpose: Path) -> Iterator[Path]:
     """Yield a temporary folder on the disk where `purpose` is written. A failed write becomes a clear error."""
     scratch = folder / f"{scratch_prefix(purpose)}{secrets.token_hex(6)}"
     try:
-        scratch.mkdir(_FOLDER_MODE, parents=True)
+        scratch.mkdir(FOLDER_MODE, parents=True)
         yield scratch
     except (OSError, SafetensorError) as error:
         reason = getattr(error, "strerror", None) or error

@@ -10,19 +10,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from dvpf.data.atomic import restore
 from dvpf.data.importers import arrays, arrow, hdf5_matlab, huggingface, json_tables, kaldi, sqlite, text_tables
 from dvpf.data.importers.images import LABEL_FILES, PhotoFolder, count_by_reason, warn_of_left_out
+from dvpf.data.importers.streams import from_torch
 from dvpf.data.importers.text import HDF5, PICKLE, SQLITE, starts_with
 from dvpf.data.importers.vectors import not_a_number
 from dvpf.data.joins import join_labels
 from dvpf.data.names import Choice, natural_order
 from dvpf.data.stamps import read_sidecar
-from dvpf.data.table import Source, Table, concatenate, with_spans
+from dvpf.data.table import UNNAMED_LABEL, Source, Table, concatenate, with_spans
 from dvpf.errors import DvpfError, listing, warn
 
-Data = Any  # a path, a Hub id, an array, a mapping of columns, a DataFrame or a Dataset
+Data = Any  # a path, a Hub id, an array, a mapping of columns, a DataFrame, a data set, a stream or a column
 
 _READERS: dict[str, Callable[[Path, Choice], Table]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), text_tables.read_csv),
@@ -92,14 +94,22 @@ def _read_image_folder(folder: Path) -> Table:
     return join_labels(table, read_labels(metadata), partial=True) if metadata else table
 
 
-def _read_folder(folder: Path, choice: Choice) -> Table:
-    if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
-        return huggingface.read_saved_dataset(folder, choice)
+def _is_saved_dataset(folder: Path) -> bool:
+    return (folder / "state.json").exists() or (folder / "dataset_dict.json").exists()
+
+
+def _entries_and_shards(folder: Path) -> tuple[list[Path], list[Path]]:
     entries = [entry for entry in folder.iterdir() if not _NOTES.fullmatch(entry.name)]
     shards = [entry for entry in entries if is_shard(entry) and entry.is_file()]
+    return entries, sorted(shards, key=lambda shard: natural_order(shard.name))
+
+
+def _read_folder(folder: Path, choice: Choice) -> Table:
+    if _is_saved_dataset(folder):
+        return huggingface.read_saved_dataset(folder, choice)
+    entries, shards = _entries_and_shards(folder)
     if not shards:
         return _read_image_folder(folder)
-    shards.sort(key=lambda shard: natural_order(shard.name))
     splits = sorted({re.split(r"[-_.]", shard.name)[0] for shard in shards} & {"train", "validation", "test", "attack"})
     if len(splits) > 1:
         raise DvpfError(f"{folder} holds several splits ({listing(splits)}). Give one file, to keep them apart.")
@@ -149,7 +159,9 @@ def read_labels(labels: Data, name: str = "label", expected_rows: int | None = N
         return arrow.from_arrow("the labels", frame, choice)
     if huggingface.is_dataset(labels):
         return huggingface.from_dataset("the labels", labels, choice)
-    columns = labels if isinstance(labels, Mapping) else {name: labels}
+    if huggingface.is_column(labels):
+        return huggingface.from_column(labels, choice)
+    columns = huggingface.with_class_names(labels) if isinstance(labels, Mapping) else {name: labels}
     if columns and not any(np.iterable(value) and not isinstance(value, str) for value in columns.values()):
         return read_labels(pd.Series(columns), name)  # from each row's key to its label
     return arrays.label_table("the labels", columns)
@@ -168,8 +180,14 @@ def _read_any(data: Data, choice: Choice) -> Table:
         return arrow.from_arrow("the table", frame, choice)
     if huggingface.is_dataset(data):
         return huggingface.from_dataset("the data set", data, choice)
+    if huggingface.is_column(data):
+        return huggingface.from_column(data, choice)
+    if isinstance(data, torch.utils.data.Dataset):
+        return from_torch("the torch data set", data, choice)
+    if isinstance(data, torch.utils.data.DataLoader):
+        raise DvpfError("A DataLoader yields batches, and dvpf makes its own. Give its `dataset`.")
     if isinstance(data, Mapping):
-        return arrays.from_arrays("the data", data, choice)
+        return arrays.from_arrays("the data", huggingface.with_class_names(data), choice)
     return arrays.from_array("the array", data)
 
 
@@ -198,17 +216,25 @@ def read_table(data: Data, *, column: str | None = None, labels: Data = None, la
     """Open a path, a Hub id or an object in memory, and join the `labels` to its rows."""
     table = _read_checked(data, column, are_releases=False)
     if labels is None:
+        if table.has_unnamed_label and label_name != UNNAMED_LABEL:
+            columns = {label_name if name == UNNAMED_LABEL else name: cells for name, cells in table.columns.items()}
+            table = replace(table, columns=columns, has_unnamed_label=False)
         return table if table.sources else replace(table, sources=(Source(table),))
     label_files = labels if _are_files(labels) else [labels]
     label_tables = [read_labels(one, label_name, len(table)) for one in label_files]
-    return replace(reduce(join_labels, label_tables, table), sources=(Source(table, tuple(label_tables)),))
+    joined = reduce(join_labels, label_tables, table)
+    return replace(joined, sources=(Source(table, tuple(label_tables)),), has_unnamed_label=False)
 
 
 def as_sources(data: Data) -> list[Data]:
-    """Return the data as a list of sources. A list of paths, tables or matrices is several; a list of rows is one."""
+    """Return the data as a list of sources. A list of paths, tables or matrices is several; a list of rows is one.
+
+    A model that is called on one photo at a time gives each row as a batch of one.
+    """
     if isinstance(data, list | tuple) and data:
         first = data[0]
-        if not isinstance(first, list | tuple | int | float) and getattr(first, "ndim", 2) in (2, 4):
+        are_rows = all(getattr(one, "ndim", 0) and len(one) == 1 and not hasattr(one, "columns") for one in data)
+        if not (isinstance(first, list | tuple | int | float) or are_rows) and getattr(first, "ndim", 2) in (2, 4):
             return list(data)
     return [] if data is None or (isinstance(data, list | tuple) and not data) else [data]
 
@@ -223,9 +249,48 @@ def read_tables(data: Data, column: str | None, labels: Data = None, label_name:
         raise DvpfError(f"There are {len(label_files)} label files for {len(tables)} sources. Give --labels for each.")
     for number, label_file in zip(takers, label_files, strict=False):
         tables[number] = read_table(tables[number], labels=label_file, label_name=label_name)
-    return tables
+    return [read_table(table, label_name=label_name) for table in tables]
 
 
 def read_joined(data: Data, column: str | None) -> Table | None:
     tables = read_tables(data, column)
     return concatenate(tables, ", ".join(table.name for table in tables)) if tables else None
+
+
+def every_split(data: Data) -> list[Data]:
+    """Return the sources, with each that holds several splits replaced by all of them."""
+    found: list[Data] = []
+    for source in as_sources(data):
+        if isinstance(source, str | os.PathLike) and (folder := Path(source).expanduser()).is_dir():
+            saved = sorted(state.parent for state in folder.glob("*/state.json"))
+            found += (saved if _is_saved_dataset(folder) else _entries_and_shards(folder)[1]) or [source]
+        else:
+            found += source.values() if huggingface.has_splits(source) else [source]
+    return found
+
+
+def _train_split(data: Data) -> Data:
+    if not huggingface.has_splits(data):
+        return data
+    if "train" in data:
+        return data["train"]
+    if len(data) != 1 or "test" in data:
+        remedy = "Give the split to train on, as data[name]."
+        raise DvpfError(f"The data set has no split 'train'; it has {listing(data)}. {remedy}")
+    return next(iter(data.values()))
+
+
+def training_splits(data: Data, validation: Data) -> tuple[Data, Data]:
+    """Return the rows to train on and those to validate on. Anything but a `DatasetDict` is returned as it is.
+
+    A `DatasetDict`, also streamed or in a list, gives its "train" split, and its "validation" split unless other rows
+    are given for that. Its "test" split is never taken, so that it stays fit for an audit.
+    """
+    sources = as_sources(data)
+    if not any(map(huggingface.has_splits, sources)):
+        return data, validation
+    train = [_train_split(source) for source in sources]
+    own = [one["validation"] for one in sources if huggingface.has_splits(one) and {"train", "validation"} <= set(one)]
+    if own and not as_sources(validation):
+        validation = own if len(own) > 1 else own[0]
+    return train if len(train) > 1 else train[0], validation

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from dvpf.migrations import STAMP_FORMAT, matches_older_fingerprint, stored_stam
 from dvpf_gallery.thresholds import Evidence
 
 METADATA_KEY = "dvpf"
+_IN_DESCRIPTION = "dvpf stamp: "
 
 
 class BackboneRecord(TypedDict):
@@ -85,6 +87,16 @@ def decode_stamp(text: str | bytes, source: str | Path) -> Stamp:
             raise ValueError(f"it counts {blocks!r} blocks")
         Evidence.from_json(stamp.get("evidence", {}))
     return stamp
+
+
+def description_with(text: str, stamp: Stamp) -> str:
+    """Return a `Dataset`'s description with its stamp. `datasets` drops other metadata when it maps or saves."""
+    return f"{text}\n{_IN_DESCRIPTION}{encode_stamp(stamp)}"
+
+
+def stamps_in(description: str, source: str) -> list[Stamp]:
+    """Return the stamps in a description. Data sets that were concatenated bring one each."""
+    return [decode_stamp(text, source) for text in re.findall(f"^{_IN_DESCRIPTION}(.*)", description, re.MULTILINE)]
 
 
 def _sidecar_record(path: Path) -> dict:

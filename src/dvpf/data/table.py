@@ -16,6 +16,7 @@ from dvpf.errors import DvpfError, listing, warn
 
 CHUNK_ROWS = 4096
 IN_MEMORY_BYTES = 384 * 2**20
+UNNAMED_LABEL = "label"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Table:
     joins: tuple[str, ...] = ()  # how labels from elsewhere were matched to these rows
     sources: tuple[Source, ...] = ()  # the inputs whose rows these are, in order
     left_out: Sequence[LeftOut] = ()  # the files of a photo folder that are not among the rows
+    has_unnamed_label: bool = False  # the column UNNAMED_LABEL came without a name, and takes the one that is asked for
 
     def __len__(self) -> int:
         return self.rows

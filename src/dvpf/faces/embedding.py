@@ -233,15 +233,15 @@ def embed_crops(embedder: Embedder, crops: np.ndarray) -> np.ndarray:
     return unit(vectors).numpy() if embedder.is_for_faces and not embedder.record.get("keep_length") else vectors
 
 
-def _warn_if_alike(embedder: Embedder, vectors: np.ndarray) -> None:
+def _warn_if_alike(embedder: Embedder, vectors: np.ndarray, are_faces: bool) -> None:
     if len(vectors) < _LEAST_IMAGES_TO_COMPARE:
         return
     typical = float(np.median((unit(vectors) @ unit(vectors).T).numpy()[np.triu_indices(len(vectors), 1)]))
-    if typical > (_ALIKE_FOR_FACES if embedder.is_for_faces else _ALIKE_FOR_OTHERS):
+    if typical > (_ALIKE_FOR_FACES if are_faces else _ALIKE_FOR_OTHERS):
         warn(
             f"Different images come out nearly alike (a median cosine of {typical:.2f}). Unless they show one person, "
-            f"{embedder.record['name']} is getting pixels that it was not made for: check --pixel-range, "
-            "--channel-order and the alignment."
+            f"{embedder.record['name']} is getting pixels that it was not made for: check --pixel-range"
+            + (", --channel-order and the alignment." if are_faces else " and --channel-order.")
         )
 
 
@@ -253,7 +253,7 @@ def embed_chunk(embedder: Embedder, cropper: Cropper, start: int, refs: list[Ima
     batches = (np.stack(pixels[n : n + batch_size]).transpose(0, 3, 1, 2) for n in range(0, len(pixels), batch_size))
     vectors = np.concatenate([embed_crops(embedder, batch) for batch in batches] or [np.zeros((0, 0), np.float32)])
     if start == 0:
-        _warn_if_alike(embedder, vectors)
+        _warn_if_alike(embedder, vectors, cropper.expects_faces)
     return Embedded(
         vectors,
         np.array([row for row, _ in crops], np.int64),

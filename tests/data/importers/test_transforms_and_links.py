@@ -70,11 +70,6 @@ def test_a_format_changes_nothing(dataset, name):
     assert values(table, "sex") == SEX
 
 
-def test_a_stream_is_refused(dataset):
-    with pytest.raises(dvpf.DvpfError, match="streaming=True"):
-        read_table(dataset.to_iterable_dataset())
-
-
 @pytest.fixture
 def h5py():
     return pytest.importorskip("h5py")

@@ -35,13 +35,18 @@ TEXT_COLUMNS_KEY = "dvpf_columns"  # safetensors holds only numbers, so text col
 _DAMAGE = (OSError, ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
+def _holds_tensors(value: Any) -> bool:
+    """Whether it is a tensor or a list of them, which NumPy cannot read if they have gradients or are on a GPU."""
+    return isinstance(value[0] if isinstance(value, list | tuple) and value else value, torch.Tensor)
+
+
 def to_numpy(values: Any, name: str) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         return np.asarray(values.float() if values.is_floating_point() else values)
     if isinstance(values, np.ndarray) and values.dtype != object:
         return values
-    values = [to_numpy(row, name) if isinstance(row, torch.Tensor) else unwrap_vector(row) for row in values]
+    values = [to_numpy(row, name) if _holds_tensors(row) else unwrap_vector(row) for row in values]
     for row, value in enumerate(values):
         if np.shape(value) != np.shape(values[0]):
             where = place_in(name)(row)
@@ -112,7 +117,10 @@ def label_table(name: str, columns: Mapping[str, Any]) -> Table:
 
 def _rank(values: Any) -> int:
     """Count the axes by the first row alone, which spares converting all of them."""
-    return 1 + np.ndim(unwrap_vector(next(iter(values), 0))) if np.iterable(values) else 0
+    if not np.iterable(values):
+        return 0
+    first = next(iter(values), 0)
+    return 1 + np.ndim(to_numpy(first, "the first row") if _holds_tensors(first) else unwrap_vector(first))
 
 
 def from_arrays(name: str, arrays: Mapping[str, Any], choice: Choice) -> Table:

@@ -3,22 +3,19 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import torch
-from PIL import Image
 
-from dvpf.data.importers.arrays import image_table, matrix_shape, to_numpy
 from dvpf.data.importers.arrow import as_column, from_arrow, from_scan, read_feather
-from dvpf.data.importers.images import encode_png
+from dvpf.data.importers.streams import spool
 from dvpf.data.importers.text import starts_with
 from dvpf.data.names import Choice
-from dvpf.data.table import Table, place_in
+from dvpf.data.stamps import stamps_in
+from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, listing, refusing, warn
-from dvpf.models.pictures import to_pixels, upright_rgb
 from dvpf_gallery.identities import names_of_codes
 
 HUB_PREFIX = "hf://"
@@ -55,55 +52,83 @@ def is_dataset(data: object) -> bool:
     return hasattr(type(data), "with_format")
 
 
-def _plain_cell(cell: Any, where: str) -> Any:
-    if isinstance(cell, Image.Image):
-        return {"bytes": encode_png(to_pixels(upright_rgb(cell)))}
-    if not isinstance(cell, torch.Tensor | np.ndarray):
-        return cell
-    array = to_numpy(cell, where)
-    if len(matrix_shape((1, *array.shape))) == 4:
-        return {"bytes": encode_png(image_table(where, array[None]).load()[0])}
-    return array if array.ndim == 1 else array.tolist()
+def has_splits(data: object) -> bool:
+    """Whether it is a `DatasetDict` or an `IterableDatasetDict`."""
+    return is_dataset(data) and isinstance(data, Mapping)
 
 
-def _shown_columns(name: str, dataset: Any) -> dict[str, pa.ChunkedArray]:
-    """Return the columns after the transform. It runs once, because a random one would differ on every pass."""
-    place = place_in(name)
-    try:
-        rows = [
-            {key: _plain_cell(cell, f"{place(number)}, column {key!r}") for key, cell in row.items()}
-            for number, row in enumerate(dataset)
-        ]
-        columns = {str(key): as_column([row[key] for row in rows]) for key in (rows[0] if rows else ())}
-    except (DvpfError, MemoryError):
-        raise
-    except Exception as error:  # the transform is the user's code
-        remedy = "Mend the transform, or drop it with with_format(None)."
-        raise DvpfError(f"{name} cannot be read ({type(error).__name__}: {error}). {remedy}") from error
-    for key, feature in dataset.features.items():
-        if key in columns and hasattr(feature, "names"):  # changed codes may no longer stand for these names
-            codes = dataset.with_format(None)[key][:]
-            if columns[key].to_pylist() == codes:
-                columns[key] = as_column(names_of_codes(codes, feature.names))
-    return columns
+def is_column(data: object) -> bool:
+    """Whether it is what `dataset["name"]` gives."""
+    return type(data).__module__.startswith("datasets.") and hasattr(data, "column_name")
+
+
+def _is_stream(dataset: Any) -> bool:
+    return not hasattr(dataset, "format")
+
+
+def _spooled(name: str, dataset: Any) -> pa.Table:
+    """Return the rows that a stream yields or a transform shows, with class names for their codes."""
+    rows = spool(name, dataset.with_format(None) if _is_stream(dataset) else dataset)
+    for key, feature in (dataset.features or {}).items():
+        if key in rows.column_names and hasattr(feature, "names"):
+            codes = rows[key].to_pylist()
+            if (
+                _is_stream(dataset) or codes == dataset.with_format(None)[key][:]
+            ):  # a transform may change their meaning
+                names = as_column(names_of_codes(codes, feature.names))
+                rows = rows.set_column(rows.column_names.index(key), key, names)
+    return rows
+
+
+def _with_stamp(table: Table, dataset: Any) -> Table:
+    stamps = stamps_in(dataset.info.description or "", table.name)
+    if len(stamps) > 1:
+        stamps = [common_stamp([replace(table, stamp=stamp) for stamp in stamps])]
+    return replace(table, stamp=stamps[0]) if stamps else table
 
 
 def from_dataset(name: str, dataset: Any, choice: Choice) -> Table:
     if isinstance(dataset, Mapping):
         if len(dataset) != 1:
-            raise DvpfError(f"{name} has the splits {listing(dataset)}. Give one of them, such as its train subfolder.")
+            remedy = "Give one of them, as data[name] or, on disk, as its subfolder."
+            raise DvpfError(f"{name} has the splits {listing(dataset)}. {remedy}")
         [dataset] = dataset.values()
-    if not hasattr(dataset, "format"):
-        raise DvpfError(f"{name} is a stream, whose rows cannot be counted. Load it without streaming=True.")
-    if dataset.format["type"] == "custom":
-        name = f"{name} with its transform"
-        return from_arrow(name, pa.table(_shown_columns(name, dataset)), choice)
+    if _is_stream(dataset) or dataset.format["type"] == "custom":
+        name = "the stream" if _is_stream(dataset) else f"{name} with its transform"
+        return _with_stamp(from_arrow(name, _spooled(name, dataset), choice), dataset)
 
     def scan(columns: list[str], size: int) -> Iterator[pa.Table]:
         # Through the format, since `dataset.data` ignores select() and shuffle().
         yield from dataset.select_columns(columns).with_format("arrow").iter(size)
 
-    return from_scan(name, dataset.features.arrow_schema, len(dataset), scan, choice)
+    return _with_stamp(from_scan(name, dataset.features.arrow_schema, len(dataset), scan, choice), dataset)
+
+
+def from_column(column: Any, choice: Choice) -> Table:
+    """Read one column of a data set: as X or, if the choice asks for labels, under the labels' name."""
+    key, source = column.column_name, column.source
+    name = f"the column {key!r}"
+    if choice.label_name and not hasattr(column, "__len__"):
+        remedy = "Give the whole stream as the data, and name its columns."
+        raise DvpfError(f"{name} is streamed, and a second pass over a stream may yield another order. {remedy}")
+    choice = replace(choice, name=key)
+    if not is_dataset(source):  # a field inside a column
+        table = from_arrow(name, spool(name, ({key: cell} for cell in column)), choice)
+    elif _is_stream(source) or source.format["type"] != "custom":
+        table = from_dataset(name, source.select_columns([key]), choice)
+    else:  # a transform may need the other columns
+        table = _with_stamp(from_arrow(name, _spooled(name, source).select([key]), choice), source)
+    return replace(table, columns={choice.label_name: table.column(key)}) if choice.label_name else table
+
+
+def with_class_names(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a mapping of columns in which those of a data set are read, unless they hold no classes."""
+    return {
+        key: from_column(cells, Choice(label_name=key)).column(key).to_pylist()
+        if is_column(cells) and (not hasattr(cells, "__len__") or hasattr(cells.features, "names"))
+        else cells
+        for key, cells in columns.items()
+    }
 
 
 def load_hub_dataset(repo: str, config: str | None, split: str | None) -> Any:
