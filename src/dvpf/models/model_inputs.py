@@ -54,7 +54,7 @@ def as_batch(config: VariationalModelConfig, x: Tensor, sensitive_labels: Any, l
         columns[task.utility] = labels
     elif labels is not None:
         raise ValueError(
-            "`labels` is a column to keep, and the config has no `utility`. A column to hide goes in `sensitive_labels`."
+            "`labels` is a column to keep, and the config has no `utility`. One to hide goes in `sensitive_labels`."
         )
     codes = {name: _class_numbers(values, name, task.classes[name], x) for name, values in columns.items()}
     return Batch.of(x, codes, torch.zeros(len(x), dtype=torch.long, device=x.device))

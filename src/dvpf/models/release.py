@@ -292,7 +292,7 @@ class FunnelBase(Publishable, MeasuredModel):
         return self.before_blinding(mean, log_variance, None if noise is None else noise.to(self.device))
 
     def gradients_for(self, x: Any) -> torch.set_grad_enabled:
-        """Keep gradients as other models do, except for an array or a table outside training, which has no use for any."""
+        """Keep gradients as other models do. Outside training, an array or a table has no use for them."""
         return torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or isinstance(x, Tensor)))
 
     def unguarded(self, x: Any, seed: Seed = None, noise: Tensor | None = None, normalize: bool = False) -> Tensor:

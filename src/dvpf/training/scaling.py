@@ -10,7 +10,7 @@ from dvpf.statistics.moments import Principal
 
 
 def _completed(basis: Tensor, width: int) -> Tensor:
-    """Add directions that the rows do not fill, at the same scale: the networks were built before the rank was known."""
+    """Add the directions that the rows do not fill, since the networks were built before the rank was known."""
     rank = basis.shape[1]
     if rank == width:
         return basis
