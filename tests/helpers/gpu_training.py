@@ -12,7 +12,7 @@ from dvpf.training.loop import Loop
 from support import TINY, people, pictures
 
 folder, precision = sys.argv[1:]
-real_run, devices = Loop.run, set()
+real_run, devices = Loop.train, set()
 
 
 def run_and_note_device(loop):
@@ -26,7 +26,7 @@ def reading(funnel, name):
     return SVC().fit(z[:1000], unseen[name][:1000]).score(z[1000:], unseen[name][1000:])
 
 
-Loop.run = run_and_note_device
+Loop.train = run_and_note_device
 Backbone(BackboneConfig(family="timm", architecture="test_resnet", image_size=[32, 32])).save_pretrained(folder)
 common = {"mixed_precision": precision, "batch_size": 128}
 assert reading(dvpf.train(people(1000), "group", epochs=5, **common), "group") < 0.6

@@ -22,7 +22,7 @@ from support import FOLDED, SHORT_FIT, TINY, faces, people, pictures
 gc.freeze()
 gc.enable()
 folder = Path(sys.argv[1])
-real_run = Loop.run
+real_run = Loop.train
 weights = []
 
 
@@ -31,7 +31,7 @@ def run_and_keep_weights(loop):
     weights.append(torch.cat([value.flatten() for value in snapshot(loop.model.networks).values()]))
 
 
-Loop.run = run_and_keep_weights
+Loop.train = run_and_keep_weights
 for model in ("dispf", "genpf", "vib", "club"):
     options = {"utility": "task" if model in ("vib", "club") else None, "gradient_accumulation": 2}
     dvpf.train(people(), "group", model=model, recipe=TINY, output_dir=folder / model, **options)

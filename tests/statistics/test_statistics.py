@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from dvpf.methods.mixture.cells import CellMoments
 from dvpf.methods.mixture.fold import fit_fold
-from dvpf.statistics.moments import Axes, shrunk, shrunk_covariance, trust, whitened_columns
+from dvpf.models.divergences import whitened_columns
+from dvpf.statistics.moments import Axes, shrunk, shrunk_covariance, trust
 
 
 def rows_of(seed, count=40, width=4):

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import yaml
-from dvpf.methods.variational.dispf import DisPF
 
 import dvpf
 from dvpf.attacks.results import AttackResult
@@ -75,7 +74,7 @@ def test_our_other_methods_fail_too_unless_the_point_is_chosen(options):
 @pytest.mark.slow
 def test_the_default_for_a_kept_label_fails_if_the_attribute_gets_through(monkeypatch):
     monkeypatch.setattr(VariationalConfig, "epochs_on", lambda *_: 50)  # --epochs would count as a choice
-    monkeypatch.setattr(DisPF, "leakage", lambda *_: 0)
+    monkeypatch.setattr(dvpf.DisPFModel, "weighted_leakage", lambda *_: 0)
     rows = people(200, 1)
     rows["task"] = rows["group"].copy()
     with pytest.raises(dvpf.DvpfError, match=r"hides next to nothing(.|\n)*--alpha or --max-leakage"):

@@ -5,14 +5,15 @@ import torch
 import dvpf
 from dvpf.data import batches
 from dvpf.data.readers import read_table
-from dvpf.methods.variational import losses
-from dvpf.training.loop import Stepper
+from dvpf.training.stepper import Stepper
 from support import BRIEF, QUICK, TINY, people, record
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_state(tmp_path, monkeypatch):
-    calls, real = iter(range(1000)), losses.utility_loss
-    monkeypatch.setattr(losses, "utility_loss", lambda it: real(it) * (float("nan") if next(calls) > 55 else 1))
+    calls, real = iter(range(1000)), dvpf.DisPFModel.distortion
+    monkeypatch.setattr(
+        dvpf.DisPFModel, "distortion", lambda *it: real(*it) * (float("nan") if next(calls) > 55 else 1)
+    )
     with pytest.raises(dvpf.DvpfError, match="funnel loss became NaN or infinite at update 57"):
         dvpf.train(people(), "group", recipe=TINY, epochs=20, output_dir=tmp_path)
     assert np.isfinite(dvpf.apply(tmp_path / "last_good", people())).all()
@@ -21,8 +22,10 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_state(tmp_path, monkey
 
 
 def test_a_failed_run_without_a_folder_does_not_promise_files(monkeypatch):
-    calls, real = iter(range(1000)), losses.utility_loss
-    monkeypatch.setattr(losses, "utility_loss", lambda it: real(it) * (float("nan") if next(calls) > 55 else 1))
+    calls, real = iter(range(1000)), dvpf.DisPFModel.distortion
+    monkeypatch.setattr(
+        dvpf.DisPFModel, "distortion", lambda *it: real(*it) * (float("nan") if next(calls) > 55 else 1)
+    )
     with pytest.raises(dvpf.DvpfError, match=r"NaN.*Nothing was kept"):
         dvpf.train(people(), "group", recipe=TINY, epochs=20)
 

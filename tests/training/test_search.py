@@ -40,7 +40,7 @@ def test_a_finished_search_is_not_taken_for_another(tmp_path):
 def test_a_resumed_search_keeps_its_limit(tmp_path):
     options = {"recipe": BRIEF, "epochs": 0, "output_dir": tmp_path, "resume": True}
     with (
-        mock.patch("dvpf.training.trainer.Trainer.fit", side_effect=KeyboardInterrupt),
+        mock.patch("dvpf.training.runner.Runner.fit", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
     ):
         dvpf.train(people(width=4), "group", max_leakage=0.01, **options)

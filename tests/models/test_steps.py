@@ -1,24 +1,21 @@
-from dataclasses import replace
-
 import pytest
 import torch
 from accelerate import Accelerator
-from dvpf.methods.variational.forward_pass import LATENT_NOISE
-from dvpf.methods.variational.model import alpha_at
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from dvpf.data.batches import Batch
+from dvpf import DisPFConfig, FunnelTrainingArguments
 from dvpf.methods import choose
 from dvpf.methods.linear.fit import refinement_losses
-from dvpf.methods.variational import leakage, losses
+from dvpf.models import leakage
+from dvpf.models.batch import Batch, Task
+from dvpf.models.forward_pass import LATENT_NOISE
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.statistics.moments import ClassMoments, MomentFitter
 from dvpf.training.checkpoint import snapshot
-from dvpf.training.loop import Stepper
 from dvpf.training.request import Request
-from dvpf.training.validation import Task
+from dvpf.training.stepper import Stepper
 from support import TINY, people
 
 PHI, THETA, XI, VARPHI, PSI = "encoder", "utility_decoder", "sensitive_classifier", "generator", "prior_generator"
@@ -41,19 +38,20 @@ class Bench:
         config = choose(Request(recipe=recipe, flags={"model": model}, utility=self.task.utility)).config
         encoder = Funnel(FunnelConfig(input_dim=12, latent_dim=4, hidden_sizes=config.encoder_hidden))
         torch.nn.init.constant_(encoder.log_variance, config.initial_log_variance)
-        self.model = config.model_class(config, self.task, encoder)
+        self.model = config.model_around(encoder, self.task)
         self.networks, self.steps = self.model.networks, self.model.steps()
-        self.stepper = Stepper(self.model, config, Accelerator())
+        rates = {name: getattr(config, name) for name in ("learning_rate", "encoder_learning_rate")}
+        self.stepper = Stepper(self.model, FunnelTrainingArguments(**rates), Accelerator())
         rows = people()
         codes = {"group": torch.tensor(rows["group"] == "b").long(), "task": torch.tensor(rows["task"])}
         self.batch = Batch.of(torch.tensor(rows["embedding"]), codes, torch.zeros(300, dtype=torch.long))
 
     def iteration(self, alpha=1.0):
         torch.manual_seed(1)
-        return self.model.begin(self.batch, {"alpha": alpha})
+        return self.model.begin(self.batch, alpha)
 
     def leakage(self):
-        return self.model.leakage(self.iteration()).item()
+        return self.model.weighted_leakage(self.iteration()).item()
 
     def run(self, number, only=None, alpha=1.0):
         frozen = frozenset(self.networks.keys() - {only}) if only else frozenset()
@@ -65,13 +63,13 @@ def test_a_step_changes_exactly_the_papers_networks_and_lowers_its_loss(model, n
     samples_labels = model in ("vib", "club") and number == 4  # that loss moves only when a sample flips
     bench = Bench(model, learning_rate=0.05 if samples_labels else 1e-4)
     assert len(bench.steps) == len(PAPERS[model])
-    before, loss = snapshot(bench.networks), bench.steps[number].loss(bench.iteration()).item()
+    before, loss = snapshot(bench.networks), bench.steps[number].objective(bench.iteration()).item()
     bench.run(number)
     changed = {
         key.split("/")[0] for key, value in snapshot(bench.networks).items() if not torch.equal(value, before[key])
     }
     assert changed == PAPERS[model][number]
-    assert bench.steps[number].loss(bench.iteration()).item() < loss
+    assert bench.steps[number].objective(bench.iteration()).item() < loss
 
 
 @pytest.mark.parametrize(
@@ -85,9 +83,9 @@ def test_a_step_changes_exactly_the_papers_networks_and_lowers_its_loss(model, n
 )
 def test_an_adversarial_step_raises_its_discriminators_loss(model, adversary, judge, network):
     bench = Bench(model)
-    before = bench.steps[judge].loss(bench.iteration()).item()
+    before = bench.steps[judge].objective(bench.iteration()).item()
     bench.run(adversary, only=network)
-    assert bench.steps[judge].loss(bench.iteration()).item() > before
+    assert bench.steps[judge].objective(bench.iteration()).item() > before
 
 
 @pytest.mark.parametrize(("model", "judge", "network"), [("dispf", 5, XI), ("vib", 3, THETA)])
@@ -96,10 +94,10 @@ def test_straight_through_samples_learn_to_fool_a_judge_of_labels(model, judge, 
     bench.networks[network].layers[-1].bias.data = torch.tensor([2.0, -2.0])
     for _ in range(60):
         bench.run(judge)
-    before = bench.steps[judge].loss(bench.iteration()).item()
+    before = bench.steps[judge].objective(bench.iteration()).item()
     for _ in range(15):
         bench.run(4, only=network)
-    assert bench.steps[judge].loss(bench.iteration()).item() > before + 0.1
+    assert bench.steps[judge].objective(bench.iteration()).item() > before + 0.1
 
 
 @pytest.mark.parametrize("model", ["dispf", "club"])
@@ -107,7 +105,7 @@ def test_the_classifier_learns_s_and_only_the_encoder_opposes_it(model):
     bench = Bench(model, learning_rate=0.01)
 
     def cross_entropy():
-        return losses.classifier_loss(bench.iteration()).item()
+        return bench.model.sensitive_cross_entropy(bench.iteration()).item()
 
     untrained = cross_entropy()
     for _ in range(40):
@@ -119,19 +117,18 @@ def test_the_classifier_learns_s_and_only_the_encoder_opposes_it(model):
 
 def test_dispf_pays_for_complexity_only_with_a_bottleneck():
     plain, narrow = Bench("dispf"), Bench("dispf", weights={"bottleneck": 5})
-    extra = narrow.steps[0].loss(narrow.iteration(2.0)) - plain.steps[0].loss(plain.iteration(2.0))
-    assert extra.item() == pytest.approx(2 * 5 * losses.kl_to_prior(narrow.iteration()).item(), rel=0.1)
+    extra = narrow.steps[0].objective(narrow.iteration(2.0)) - plain.steps[0].objective(plain.iteration(2.0))
+    assert extra.item() == pytest.approx(2 * 5 * narrow.model.kl(narrow.iteration()).item(), rel=0.1)
 
 
 def test_genpf_lowers_the_kl_and_the_generators_distortion():
     bench = Bench("genpf", weights={"kl": 100})
-    kl = losses.kl_to_prior(bench.iteration()).item()
+    kl = bench.model.kl(bench.iteration()).item()
     bench.run(0, only=PHI)
-    assert losses.kl_to_prior(bench.iteration()).item() < kl
+    assert bench.model.kl(bench.iteration()).item() < kl
 
     def distortion():
-        it = bench.iteration()
-        return losses.distortion(it, it.model.generator(it.z, it.s)).item()
+        return bench.model.generator_distortion(bench.iteration()).item()
 
     before = distortion()
     bench.run(0, only=VARPHI)
@@ -171,7 +168,7 @@ def refining(name):
     x, group, fitters = bench.batch.x, bench.batch.labels["group"], [MomentFitter() for _ in range(3)]
     for fitter, rows in zip(fitters, (x, x[group == 0], x[group == 1]), strict=True):
         fitter.update(rows)
-    bench.model.leakage_losses |= refinement_losses(ClassMoments.of(fitters[0].covariance, [fitters[1:]], 4))
+    bench.model.leakage_losses = refinement_losses(ClassMoments.of(fitters[0].covariance, [fitters[1:]], 4))
     return bench
 
 
@@ -189,7 +186,7 @@ def test_the_moments_loss_of_a_known_gap():
     bench = refining("moments")
     gaps = torch.zeros(1, 12, 12)
     gaps[0, 0, 0] = 0.5
-    bench.model.leakage_losses |= refinement_losses(ClassMoments(torch.eye(12), 0.1 * torch.eye(12)[[1]], gaps))
+    bench.model.leakage_losses = refinement_losses(ClassMoments(torch.eye(12), 0.1 * torch.eye(12)[[1]], gaps))
     for kept, expected in (([0, 1, 2, 3], 0.5**2 + 100 * 0.1**2), ([4, 5, 6, 7], 0)):
         bench.networks[PHI].set_projection(torch.eye(12)[kept])
         assert bench.leakage() == pytest.approx(expected, abs=1e-4)
@@ -218,22 +215,19 @@ def test_stretching_a_harmless_direction_fools_only_the_plain_mmd():
 
 
 def test_classes_are_compared_inside_each_source_and_missing_labels_are_left_out():
-    it = Bench("dispf").iteration()
     codes = {"group": torch.tensor([0, 1, -1, 0, 0, 0, 1, 1])}
-    it = replace(it, batch=Batch.of(it.batch.x[:8], codes, torch.tensor([0, 0, 0, 1, 1, 2, 2, 2])))
-    assert [group.rows.tolist() for group in leakage.comparisons(it)] == [[0, 1], [5, 6, 7]]
+    batch = Batch.of(torch.zeros(8, 2), codes, torch.tensor([0, 0, 0, 1, 1, 2, 2, 2]))
+    assert [group.rows.tolist() for group in leakage.comparisons(batch, codes)] == [[0, 1], [5, 6, 7]]
 
 
 @given(st.floats(0, 1), st.floats(0, 1), st.floats(0, 5), st.floats(0, 50))
 def test_alpha_rises_from_start_to_end(a, b, start, rise):
-    assert (
-        start
-        <= alpha_at(min(a, b), start, start + rise, 0.5, 12)
-        <= alpha_at(max(a, b), start, start + rise, 0.5, 12) + 1e-9
-    )
-    assert alpha_at(1, start, start + rise, 0.5, 12) == pytest.approx(start + rise)
+    alpha_at = DisPFConfig(alpha_start=start, alpha=start + rise).alpha_at
+    assert start <= alpha_at(min(a, b)) <= alpha_at(max(a, b)) + 1e-9
+    assert alpha_at(1) == pytest.approx(start + rise)
 
 
 def test_alpha_is_linear_and_then_levels_off():
-    assert [alpha_at(p, 0, 6, 0.5, 12) for p in (0, 1 / 9, 2 / 9, 1 / 3)] == pytest.approx([0, 1, 2, 3])
-    assert alpha_at(0.8, 0, 6, 0.5, 12) > 5.9
+    alpha_at = DisPFConfig(alpha=6).alpha_at
+    assert [alpha_at(progress) for progress in (0, 1 / 9, 2 / 9, 1 / 3)] == pytest.approx([0, 1, 2, 3])
+    assert alpha_at(0.8) > 5.9

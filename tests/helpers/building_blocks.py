@@ -1,0 +1,81 @@
+"""Small models of the papers, and parts that a user might write for them."""
+
+import torch
+from torch import nn
+from transformers import set_seed
+
+import dvpf
+from support import people, pictures
+
+SMALL = {
+    "latent_dim": 4,
+    "encoder_hidden": [8],
+    "decoder_hidden": [8],
+    "classifier_hidden": [8],
+    "discriminator_hidden": [8],
+    "channels": [4],
+    "decoder_channels": [4],
+}
+MODELS = {"dispf": dvpf.DisPFModel, "genpf": dvpf.GenPFModel, "vib": dvpf.VIBModel, "club": dvpf.CLUBModel}
+
+
+def small(name="dispf", images=False, keeps=None, parts=None, seed=0, **settings):
+    """A model for `people()` or `pictures()`."""
+    keeps = name in ("vib", "club") if keeps is None else keeps
+    hidden, kept = ("color", "shape") if images else ("group", "task")
+    usual = {"image_size": (10, 10)} if images else {"input_dim": 12}
+    usual |= {"sensitive": {hidden: 2}, "utility": {kept: 2} if keeps else None, **SMALL}
+    set_seed(seed)
+    return MODELS[name](MODELS[name].config_class(**usual | settings), **parts or {})
+
+
+def batch_for(model, rows=None):
+    """The arguments of its `forward`."""
+    rows = rows or (pictures() if model.config.image_size else people())
+    x, hidden, kept = list(rows.values())[:3]
+    batch = {"inputs": torch.tensor(x), "sensitive_labels": torch.tensor(hidden == max(hidden)).long()}
+    return batch | ({"labels": torch.tensor(kept)} if model.config.utility else {})
+
+
+class Critic(nn.Module):
+    def __init__(self, width=4):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(width, 5), nn.Tanh(), nn.Linear(5, 1))
+        self.register_buffer("gain", torch.tensor(3.0), persistent=False)
+
+    def forward(self, z):
+        return self.gain * self.layers(z)
+
+
+class Encoder(nn.Module):
+    def __init__(self, inputs=12):
+        super().__init__()
+        self.layer = nn.Linear(inputs, 8)
+
+    def forward(self, x):
+        return self.layer(x.flatten(1)).chunk(2, 1)
+
+
+def mean_gap(z, labels):
+    return (z[labels == 0].mean(0) - z[labels == 1].mean(0)).square().sum()
+
+
+class LearntGap(nn.Module):
+    """The gap between the classes along a direction that it has to find."""
+
+    def __init__(self):
+        super().__init__()
+        self.direction = nn.Parameter(torch.randn(4))
+
+    def forward(self, z, labels):
+        return mean_gap(z @ nn.functional.normalize(self.direction, dim=0)[:, None], labels)
+
+
+def own_parts():
+    return {
+        "encoder": Encoder(),
+        "utility_decoder": nn.Linear(4, 12),
+        "sensitive_classifier": nn.Linear(4, 2),
+        "latent_discriminator": Critic(),
+        "leakage_loss": mean_gap,
+    }
