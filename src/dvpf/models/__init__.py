@@ -8,12 +8,13 @@ import importlib
 import pkgutil
 
 from transformers import AutoConfig, AutoModel
+from transformers.pipelines import PIPELINE_REGISTRY
 
 from .own_parts import built_in_networks
+from .pipeline import FunnelPipeline
 
 for _module in pkgutil.iter_modules(__path__):
-    if _module.name != "pipeline":  # it holds no network, and transformers' pipelines are slow to import
-        importlib.import_module(f".{_module.name}", __name__)
+    importlib.import_module(f".{_module.name}", __name__)
 
 NETWORKS = built_in_networks()  # by model type
 for _model_type, _network in NETWORKS.items():
@@ -21,3 +22,4 @@ for _model_type, _network in NETWORKS.items():
     AutoModel.register(_network.config_class, _network, exist_ok=True)
     _network.config_class.register_for_auto_class()
     _network.register_for_auto_class("AutoModel")
+PIPELINE_REGISTRY.register_pipeline("privacy-funnel", FunnelPipeline, pt_model=AutoModel)

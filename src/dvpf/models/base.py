@@ -107,6 +107,8 @@ class DvpfConfig(ConfigBase):
             )
         for key in self._unknown(kwargs):
             raise ValueError(no_such_setting(type(self).__name__, key, self.own_settings()))
+        if __package__ == "dvpf.models":  # dvpf registers its pipeline, so the folder's copy need not be trusted
+            kwargs.pop("custom_pipelines", None)
         super().__post_init__(**kwargs)
         self.check()
 

@@ -32,7 +32,7 @@ class Publishable(DvpfModel):
     def save_pretrained(self, save_directory: Any, *args: Any, push_to_hub: bool = False, **kwargs: Any) -> Any:
         repo_id = kwargs.pop("repo_id", Path(save_directory).name)
         of_the_push = {name: kwargs.pop(name) for name in _OPTIONS_OF_A_PUSH if name in kwargs}
-        # Copied and not imported: importing transformers' pipelines would slow every command down.
+        # Copied and not imported, so that a model can be loaded without transformers' pipelines.
         pipeline = Path(__file__).with_name("pipeline.py")
         self.config.custom_pipelines = {"privacy-funnel": {"impl": "pipeline.FunnelPipeline", "pt": ["AutoModel"]}}
         if not pipeline.exists():
