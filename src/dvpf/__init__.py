@@ -42,6 +42,7 @@ from dvpf.models.discriminators import (
 from dvpf.models.dispf import DisPFConfig, DisPFModel
 from dvpf.models.forward_pass import ForwardPass
 from dvpf.models.funnel import Funnel, FunnelConfig
+from dvpf.models.funnel_with_backbone import FunnelWithBackbone, FunnelWithBackboneConfig
 from dvpf.models.genpf import GenPFConfig, GenPFModel
 from dvpf.models.image_funnel import ImageFunnel, ImageFunnelConfig
 from dvpf.models.prior import PriorGenerator, PriorGeneratorConfig
@@ -66,6 +67,8 @@ __all__ = [
     "FunnelTrainer",
     "FunnelTrainingArguments",
     "FunnelTransformer",
+    "FunnelWithBackbone",
+    "FunnelWithBackboneConfig",
     "GenPFConfig",
     "GenPFModel",
     "ImageFunnel",

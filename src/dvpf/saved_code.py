@@ -1,5 +1,7 @@
 """What saved code asks of an installed dvpf. It outlives the release that saved it, so these names never change."""
 
+import copy
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,22 @@ from dvpf.data.readers import Data, read_joined, training_splits
 from dvpf.data.screening import is_unit, not_failed, row_lengths
 from dvpf.data.splits import groups_of
 from dvpf.data.stamps import row_fingerprints
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, refusing
+from dvpf.faces.backbones import BackboneLike, backbone_for
 from dvpf.inference.evidence import Sample, add_input_check
+from dvpf.inference.loading import load_funnel, quiet_transformers
 from dvpf.inference.releasing import as_input_of
+from dvpf.models.funnel_with_backbone import FunnelWithBackbone, FunnelWithBackboneConfig
+from dvpf.models.own_funnel import OwnFunnel
+from dvpf.models.own_parts import record_of
+from dvpf.models.release import FunnelBase
 from dvpf.statistics.moments import Principal
 from dvpf.training.config import RankSettings
 from dvpf.training.run_folder import UNSAVED_TRAINING_ROWS
 from dvpf.training.run_models import model_of_run
 from dvpf.training.scaling import scale_model
 
-__all__ = ["fit_scaling", "model_of_run"]
+__all__ = ["fit_scaling", "model_of_run", "with_backbone"]
 
 
 def fit_scaling(model: Any, rows: Data) -> None:
@@ -42,3 +50,37 @@ def fit_scaling(model: Any, rows: Data) -> None:
     funnel.config.provenance = {"backbone": table.stamp.get("backbone"), **(funnel.config.provenance or {})}
     fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in table.chunks()])
     UNSAVED_TRAINING_ROWS[funnel] = (np.unique(fingerprints), False)
+
+
+def _our_copy(funnel: Any) -> FunnelBase:
+    """Copy a funnel. One that runs its own copy of the code is read back with ours."""
+    if isinstance(funnel, FunnelBase):
+        return copy.deepcopy(funnel)
+    with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
+        copy.deepcopy(funnel).save_pretrained(temporary)
+        return load_funnel(temporary)
+
+
+def with_backbone(funnel: Any, backbone: BackboneLike) -> FunnelWithBackbone:
+    """Join copies of a funnel and its backbone, in float32 and evaluation mode, on the funnel's device."""
+    own = _our_copy(funnel).float()
+    if own.takes_images:
+        raise DvpfError("This funnel takes images already, so it has no use for a backbone. Call it as it is.")
+    network, embedder = backbone_for(own, backbone)
+    config = FunnelWithBackboneConfig(
+        funnel=record_of(own),
+        trunk=network.config.settings(),
+        backbone_name=embedder.record["name"],
+        crop_share=embedder.crop_share,
+        expects_faces=embedder.is_for_faces,
+        mirror=bool(embedder.record.get("mirror")),
+        unit_embeddings=embedder.gives_unit_vectors,
+    )
+    problem = f"A {type(own).__name__} could not be loaded again behind a backbone"
+    with refusing(problem, "Register it with AutoConfig and AutoModel.", ValueError, RuntimeError):
+        model = FunnelWithBackbone(config, own.network if isinstance(own, OwnFunnel) else None)
+        model.funnel.load_state_dict(own.state_dict())
+    model.funnel.name_or_path = funnel.name_or_path  # where a push finds the attached audit
+    model.backbone.load_state_dict(network.state_dict())
+    model.config.backbone_hash = model.backbone_hash()
+    return model.to(funnel.device).eval()

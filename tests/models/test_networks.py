@@ -22,12 +22,17 @@ from support import ROOT, TINY, pictures, python, same_weights
 Z, IMAGES = torch.randn(5, 4), torch.rand(5, 3, 9, 11)
 S = {"b": torch.tensor([0, 1, 2, -1, 0]), "a": torch.tensor([0, 1, 0, 1, 1])}
 READER = {"latent_dim": 4, "hidden_sizes": [6], "attributes": {"b": ["x", "y", "z"], "a": ["p", "q"]}}
+JOINED = {
+    "funnel": {"model_type": "dvpf_blinded_funnel", "input_dim": 96, "latent_dim": 4, "cells": 2, "blocks": 2},
+    "trunk": {"family": "timm", "architecture": "test_resnet", "image_size": [32, 32], "output_dim": 96},
+}
 CASES = [
     ("Funnel", {"input_dim": 4, "rank": 3, "latent_dim": 2}, (Z, 0)),
     ("MixtureFunnel", {"input_dim": 4, "rank": 3, "latent_dim": 2, "cells": 2}, (Z, 0)),
     ("BlindedFunnel", {"input_dim": 4, "latent_dim": 4, "cells": 2, "blocks": 2, "unit_blocks": True}, (Z, 0)),
     ("ImageFunnel", {"image_size": [9, 11], "latent_dim": 2, "channels": [4]}, (IMAGES, 0)),
     ("Backbone", {"family": "timm", "architecture": "test_resnet", "image_size": [32, 32]}, (IMAGES,)),
+    ("FunnelWithBackbone", JOINED, (IMAGES, 0)),
     ("UtilityDecoder", {"latent_dim": 4, "output_shape": [7]}, (Z,)),
     ("UtilityDecoder", {"latent_dim": 4, "output_shape": [3, 9, 11], "channels": [4]}, (Z,)),
     ("UtilityDecoder", {"latent_dim": 4, "attributes": {"u": ["x", "y"]}}, (Z,)),
@@ -51,7 +56,7 @@ for folder, subfolder, inputs, expected in torch.load("cases.pt"):
     output = network(*inputs)
     parts = output.values() if isinstance(output, dict) else output if isinstance(output, tuple) else [output]
     torch.testing.assert_close(torch.cat([part.flatten() for part in parts]), expected)
-    if hasattr(network, "fingerprint") and not network.takes_images:
+    if hasattr(network, "fingerprint"):
         piped = pipeline("privacy-funnel", model=folder, trust_remote_code=True)(inputs[0][0].numpy(), seed=0)
         torch.testing.assert_close(torch.as_tensor(piped), output.z[0])
 print(transformers.__file__)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from datasets import Dataset
 from PIL import Image
-from transformers import AutoModel, PreTrainedConfig, PreTrainedModel, pipeline, set_seed
+from transformers import AutoModel, pipeline, set_seed
 from transformers.pipelines.pt_utils import KeyDataset
 
 import dvpf
@@ -125,12 +125,13 @@ def test_bad_input_is_explained(release, x, options, message):
         release(x, **options)
 
 
-def test_a_model_in_training_releases_through_its_funnel_as_in_evaluation(sampling):
-    model = PreTrainedModel(PreTrainedConfig())
+def test_a_model_in_training_releases_through_its_funnel_as_in_evaluation(sampling, tmp_path):
+    model = dvpf.DisPFModel(dvpf.DisPFConfig(input_dim=64, latent_dim=3), encoder=sampling)
     with pytest.raises(ValueError, match="is not a funnel"):
-        piped(sampling.linear)
-    expected = sampling(OWN, seed=0).z.detach()
-    model.funnel = sampling
+        piped(model.utility_decoder)
+    expected = sampling(OWN, seed=0).z
+    model.save_pretrained(tmp_path)
+    np.testing.assert_allclose(piped(tmp_path)(OWN, seed=0), expected, atol=1e-5)
     release = piped(model.train())
     np.testing.assert_allclose(release(OWN, seed=0), expected, atol=1e-5)
     set_seed(0)

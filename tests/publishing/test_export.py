@@ -3,10 +3,12 @@ import warnings
 import numpy as np
 import onnxruntime
 import pytest
+import torch
+from transformers import AutoModel
 
 import dvpf
 from onnx_stand_in import save_mean_colour
-from support import BRIEF, FOLDED, TINY, people, pictures
+from support import BRIEF, FOLDED, ROOT, TINY, people, pictures
 
 
 @pytest.mark.slow
@@ -45,3 +47,18 @@ def test_one_graph_goes_from_crops_to_what_embed_and_apply_give(tmp_path, backbo
     with pytest.raises(dvpf.DvpfError, match="trained behind"):
         dvpf.export(funnel, tmp_path / "wrong.onnx", backbone=save_mean_colour(tmp_path / "other.onnx"))
     assert not (tmp_path / "wrong.onnx").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_funnel_of_any_number_type_gives_a_float32_graph(tmp_path, dtype):
+    funnel = AutoModel.from_pretrained(ROOT / "tests/fixtures/format_4/funnel", dtype=dtype)
+    funnel.save_pretrained(tmp_path / "funnel")
+    dvpf.export(tmp_path / "funnel" if dtype == torch.float16 else funnel, tmp_path / "funnel.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "funnel.onnx")
+    x = funnel.example_input(9, torch.Generator().manual_seed(0)).float().numpy()
+    x[0] = 0
+    (z,) = session.run(None, {"x": x})
+    assert z.dtype == np.float32 and funnel.dtype == dtype and np.isfinite(z[1:]).all()
+    np.testing.assert_allclose(z, funnel(x).z.detach().float(), atol=max(10 * torch.finfo(dtype).eps, 1e-4))
+    assert session.get_modelmeta().custom_metadata_map["fingerprint"] == funnel.fingerprint()

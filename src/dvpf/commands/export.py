@@ -20,14 +20,16 @@ from dvpf.data.outputs import output_file
 from dvpf.data.readers import Data, read_joined
 from dvpf.data.splits import groups_of
 from dvpf.errors import DvpfError, explaining_memory, refusing, warn
-from dvpf.faces.backbones import embedder_for
+from dvpf.faces.backbones import embedder_for, embedder_in
 from dvpf.faces.embedding import Embedder, Pixels, embed_crops
 from dvpf.faces.onnx_models import open_session, read_model
 from dvpf.inference.evidence import Sample, add_evidence, evidence_of
 from dvpf.inference.input_checks import PopulationCheck, accepted_rows, length_limits
-from dvpf.inference.loading import FunnelLike, load_funnel, run_folder_of
+from dvpf.inference.loading import FunnelLike, load_funnel, load_network, run_folder_of
 from dvpf.inference.releasing import as_input_of
 from dvpf.inference.threshold_notice import measure_notice
+from dvpf.models.funnel_with_backbone import FunnelWithBackbone
+from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
 from dvpf.publishing.attachment import attached_audit, check_gate
 from dvpf_gallery.scores import aligned, in_blocks
@@ -152,7 +154,7 @@ def _onnx_model(funnel: FunnelBase, embedder: Embedder | None, normalize: bool) 
     if embedder is None:
         x = funnel.example_input(2, torch.Generator().manual_seed(0))
         return _trace(_Graph(nn.Identity(), funnel, False, normalize), {"x": x, **_noise(funnel)}, "z", _OPSET)
-    unit_input = embedder.is_for_faces and not embedder.record.get("keep_length")
+    unit_input = embedder.gives_unit_vectors
     if isinstance(embedder.source, Path):
         return _behind_onnx(embedder.source, embedder, _Graph(_AsRows(), funnel, unit_input, normalize))
     if embedder.source is None:
@@ -221,9 +223,20 @@ def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, norma
     return relative_difference(z, expected, funnel.config.blocks, tolerance)
 
 
+def _parts(source: Any, backbone: str | os.PathLike[str] | None) -> tuple[FunnelBase, Embedder | None]:
+    """Return a copy of the funnel in the graph's number type, and the backbone that goes before it."""
+    loaded = load_network(source, ENCODER) if isinstance(source, str | os.PathLike) else source
+    if not isinstance(loaded, FunnelWithBackbone):
+        funnel = copy.deepcopy(load_funnel(source)).cpu().float().eval()
+        return funnel, None if backbone is None else embedder_for(funnel, backbone)
+    if backbone is not None:
+        raise DvpfError("This model holds its backbone already. Leave out --backbone.")
+    return _parts(loaded.funnel, None)[0], embedder_in(loaded)
+
+
 @explaining_memory
 def export(
-    funnel: FunnelLike,
+    funnel: FunnelLike | FunnelWithBackbone,
     output: str | os.PathLike[str],
     *,
     overwrite: bool = False,
@@ -236,11 +249,12 @@ def export(
 ) -> float:
     """Write a funnel as ONNX, provided that the graph agrees with torch.
 
-    The graph takes `x` and, if the funnel is random, `noise`: new numbers from `secure_noise` for every call.
-    It gives a row of NaN, which matches nothing, for a failed embedding and for one that the funnel does not accept.
+    The graph works in float32. It takes `x` and, if the funnel is random, `noise`: new numbers from `secure_noise`
+    for every call. It gives a row of NaN, which matches nothing, for a failed embedding and for one that the funnel
+    does not accept.
 
     Args:
-        funnel: A run folder, a Hub id or a loaded funnel.
+        funnel: A run folder, a Hub id or a loaded funnel. A model from `with_backbone` brings its backbone.
         output: The .onnx file to write.
         overwrite: Replace an earlier output.
         backbone: Put this backbone in the graph too. `x` is then aligned crops, as RGB from 0 to 1.
@@ -262,14 +276,12 @@ def export(
     if Path(output).suffix != ".onnx":
         raise DvpfError(f"{output}: end the output's name in .onnx.")
     with output_file(output, overwrite, [backbone, data]) as target, atomic_path(target) as staged:
-        model = copy.deepcopy(load_funnel(funnel)).cpu().eval()
-        attached_audit(model, run_folder_of(funnel))  # refuses one that is damaged or half attached
+        model, embedder = _parts(funnel, backbone)
+        attached_audit(model, run_folder_of(model))  # refuses one that is damaged or half attached
         check_gate(model, allow_failed_gate)
         if data is not None:
             _measure_on(model, data, column, identity)
-        embedder = None
-        if backbone is not None:  # the graph sees each crop once, without its mirror image
-            embedder = embedder_for(model, backbone)
+        if embedder is not None:  # the graph sees each crop once, without its mirror image
             embedder = replace(embedder, record={**embedder.record, "mirror": False})
         graph = _onnx_model(model, embedder, normalize)
         onnx.helper.set_model_props(graph, _metadata(model))

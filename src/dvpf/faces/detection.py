@@ -59,14 +59,6 @@ def align(image: Image.Image, landmarks: np.ndarray, size: tuple[int, int]) -> I
     return image.transform((size[1], size[0]), Image.Transform.AFFINE, coefficients, Image.Resampling.BILINEAR)
 
 
-def center_crop(image: Image.Image, size: tuple[int, int], share: float) -> Image.Image:
-    """Return the middle `share` of the image at (height, width). `ImageOps.fit` lacks timm's shares above 1."""
-    scale = share * min(image.height / size[0], image.width / size[1])
-    left, top = (image.width - scale * size[1]) / 2, (image.height - scale * size[0]) / 2
-    box = max(left, 0), max(top, 0), min(image.width - left, image.width), min(image.height - top, image.height)
-    return image.resize((size[1], size[0]), Image.Resampling.BICUBIC, box)
-
-
 def _misfit(points: np.ndarray) -> float:
     """Return how far the typical row [10] is from any rotated and scaled template: 0 for a face, 1 for noise."""
     z, w = points.reshape(-1, 5, 2) @ [1, 1j], TEMPLATE @ [1, 1j]

@@ -17,11 +17,11 @@ from dvpf.data.labels import FACE_COLUMNS
 from dvpf.data.stamps import BackboneRecord
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.faces.detection import TEMPLATE_SIDE, Detections, Detector, align, center_crop
+from dvpf.faces.detection import TEMPLATE_SIDE, Detections, Detector, align
 from dvpf.inference.releasing import evaluating
 from dvpf.models.backbone import BackboneConfig
 from dvpf.models.base import checksum_of
-from dvpf.models.pictures import to_pixels
+from dvpf.models.pictures import center_crop, to_pixels
 from dvpf.statistics.matching import unit
 
 CHUNK_IMAGES = 256
@@ -97,6 +97,10 @@ class Embedder:
     crop_share: float = 1.0  # of an unaligned image's shorter side
     pixels: Pixels = USUAL_PIXELS
     source: torch.nn.Module | Path | None = None  # to export: a network that takes RGB from 0 to 1, or an ONNX file
+
+    @property
+    def gives_unit_vectors(self) -> bool:
+        return self.is_for_faces and not self.record.get("keep_length")
 
     def with_options(self, *, mirror: bool, keep_length: bool) -> "Embedder":
         """Return the embedder with the options that are on added to its record."""
@@ -230,7 +234,7 @@ def embed_crops(embedder: Embedder, crops: np.ndarray) -> np.ndarray:
         vectors = (vectors + embedder.forward(crops[..., ::-1].copy())) / 2
     if not np.isfinite(vectors).all():
         raise DvpfError(f"The backbone {embedder.record['name']} gave NaN or infinite values. Check its weights.")
-    return unit(vectors).numpy() if embedder.is_for_faces and not embedder.record.get("keep_length") else vectors
+    return unit(vectors).numpy() if embedder.gives_unit_vectors else vectors
 
 
 def _warn_if_alike(embedder: Embedder, vectors: np.ndarray, are_faces: bool) -> None:

@@ -110,7 +110,7 @@ class Trunk(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = (x - x.new_tensor(self.mean)[:, None, None]) / x.new_tensor(self.std)[:, None, None]
-        features = self.network(x.flip(1) if self.flips else x)
+        features = self.network((x.flip(1) if self.flips else x).to(next(self.parameters()).dtype))
         if isinstance(features, list):
             features = features[0]
             if "NHWC" in str(getattr(self.network, "output_fmt", "")):

@@ -1,6 +1,7 @@
 """Turn a picture of any mode and orientation into upright 8-bit RGB. A saved image funnel reads pictures with it."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -59,6 +60,30 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _middle(shape: tuple[int, int], size: tuple[int, int], share: float) -> tuple[float, float, float, float]:
+    """Return the box that is cropped. `ImageOps.fit` lacks timm's shares above 1."""
+    height, width = shape
+    scale = share * min(height / size[0], width / size[1])
+    left, top = (width - scale * size[1]) / 2, (height - scale * size[0]) / 2
+    return max(left, 0), max(top, 0), min(width - left, width), min(height - top, height)
+
+
+def center_crop(image: Image.Image, size: tuple[int, int], share: float) -> Image.Image:
+    """Return the middle `share` of the image at (height, width)."""
+    return image.resize((size[1], size[0]), Image.Resampling.BICUBIC, _middle(image.size[::-1], size, share))
+
+
+@lru_cache(8)
+def crop_matrices(shape: tuple[int, int], size: tuple[int, int], share: float) -> tuple[np.ndarray, ...]:
+    """Return the matrices with which `down.T @ pixels @ across` is `center_crop`: what it makes of the identity."""
+    left, top, right, bottom = _middle(shape, size, share)
+    matrices = []
+    for side, count, start, end in zip(shape, size, (top, left), (bottom, right), strict=True):
+        identity = Image.fromarray(np.eye(side, dtype=np.float32))
+        matrices.append(np.asarray(identity.resize((count, side), Image.Resampling.BICUBIC, (start, 0, end, side))))
+    return tuple(matrices)
 
 
 def to_pixels(image: Image.Image, size: tuple[int, int] | None = None) -> np.ndarray:

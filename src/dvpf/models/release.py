@@ -17,7 +17,7 @@ from transformers.utils import ModelOutput
 
 from .base import fingerprint_of, setting_names
 from .measured import MeasuredConfig, MeasuredModel
-from .publishable import Publishable
+from .publishable import Publishable, installed_dvpf
 
 Seed = int | np.random.Generator | None
 FOREIGN_ROWS = (
@@ -345,3 +345,18 @@ class FunnelBase(Publishable, MeasuredModel):
                 settings += f"{name}={float(value)}"
         weights = {name: value for name, value in self.state_dict().items() if not name.startswith("input_check.")}
         return fingerprint_of(weights, settings)
+
+    def with_backbone(self, backbone: Any) -> Any:
+        """Return one model from pictures to Z, which holds copies of this funnel and its backbone. It needs `dvpf`.
+
+        Args:
+            backbone: The one that embedded the training rows: a timm name or module, a face checkpoint, or a saved
+                or loaded backbone.
+
+        Returns:
+            A `FunnelWithBackbone`.
+
+        Example:
+            >>> funnel.with_backbone("timm/resnet18.a1_in1k")("ada.jpg").z
+        """
+        return installed_dvpf("Opening a backbone").saved_code.with_backbone(self, backbone)
