@@ -1,5 +1,7 @@
 import copy
 import json
+import re
+import shutil
 import warnings
 
 import numpy as np
@@ -7,6 +9,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
+from huggingface_hub import ModelCard
 from PIL import Image
 from safetensors.torch import load_file
 from transformers import AutoModel, pipeline
@@ -208,3 +211,46 @@ def test_a_stored_model_gives_the_same_release():
     expected, model = load_file(folder / "expected.safetensors"), AutoModel.from_pretrained(folder)
     torch.testing.assert_close(model(expected["x"]).z, expected["z"], atol=1e-4, rtol=1e-4)
     assert model.threshold(1e-3) == 0.5
+
+
+def test_it_is_pushed_whole_and_privately_with_a_card_whose_code_runs(model, hub, tmp_path, monkeypatch):
+    model.save_pretrained(tmp_path / "saved", push_to_hub=True, repo_id="someone/saved")
+    dvpf.push(tmp_path / "saved", "someone/folder")
+    model.push_to_hub("someone/model")
+    assert hub.private == dict.fromkeys(["someone/saved", "someone/folder", "someone/model"], True)
+    assert {files["model.safetensors"] for files in hub.files.values()} == {
+        (tmp_path / "saved/model.safetensors").read_bytes()
+    }
+    card = ModelCard(hub.files["someone/model"]["README.md"].decode()).text
+    assert "holds the backbone backbone" in card and "`timm`" in card and model.fingerprint() in card
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+    x = pictures(2, side=32)["image"]
+    for name, pixels in zip(("first.png", "second.png"), x, strict=True):
+        Image.fromarray(pixels.transpose(1, 2, 0)).save(name)
+    exec(re.search(r"```python\n(.*?)```", card, re.S)[1], found := {})
+    for z in (found["z"].detach(), found["released_rows"]):
+        np.testing.assert_allclose(z, released(model, x), atol=1e-4, equal_nan=False)
+
+
+def test_a_push_is_refused_as_the_funnels_is_and_for_a_changed_backbone(model, hub):
+    with pytest.raises(dvpf.DvpfError, match="--public-training-rows"):
+        model.push_to_hub("someone/model", private=False)
+    model.funnel.record("audit", {"gate": "failed"})
+    with pytest.raises(dvpf.DvpfError, match="--allow-failed-gate"):
+        model.push_to_hub("someone/model")
+    next(model.backbone.parameters()).data += 0.1
+    with pytest.raises(dvpf.DvpfError, match="backbone's weights have changed"):
+        model.push_to_hub("someone/model", allow_failed_gate=True)
+    assert not hub.private
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("brief_attacks")
+def test_its_card_has_the_audit_that_is_attached_to_the_funnel(trained, backbone, hub, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    dvpf.embed(pictures(side=32, seed=1), tmp_path / "x.parquet", backbone=backbone)
+    metrics = dvpf.audit(tmp_path / "x.parquet", "color", funnel=run, quick=True, attach=True)
+    AutoModel.from_pretrained(run).with_backbone(backbone).push_to_hub("someone/model")
+    result = ModelCard(hub.files["someone/model"]["README.md"].decode()).data.eval_results[0]
+    assert result.metric_value == round(metrics["released"]["leakage"]["color"]["strongest"], 4)

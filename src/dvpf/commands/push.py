@@ -8,7 +8,11 @@ from pathlib import Path
 
 from dvpf.arguments import as_names
 from dvpf.errors import DvpfError
-from dvpf.inference.loading import FunnelLike, load_funnel, quiet_transformers, run_folder_of
+from dvpf.faces.backbones import check_backbone
+from dvpf.inference.loading import FunnelLike, load_network, quiet_transformers, run_folder_of
+from dvpf.models.funnel_with_backbone import FunnelWithBackbone
+from dvpf.models.parts import ENCODER
+from dvpf.models.release import FunnelBase
 from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, push_funnel
 from dvpf.report.cards import membership_sentence
 
@@ -29,7 +33,7 @@ def push(
     """Push a funnel with its card, or a folder that `dataset` built.
 
     Args:
-        source: A run folder, a loaded funnel or a data set's folder.
+        source: A run folder, a loaded funnel, a model from `with_backbone` or a data set's folder.
         repo_id: The repository, as "owner/name".
         public: Let anyone download it.
         audit: An audit of this funnel, for its card and thresholds. By default the attached one.
@@ -53,11 +57,17 @@ def push(
         if license is not None:
             raise DvpfError("A data set keeps the licence of its source. Drop --license.")
         return push_dataset(folder, repo_id, public, token, commit_message)
-    if not isinstance(source, str | os.PathLike):  # it may run its own copy of the code, so read it back with ours
+    if isinstance(source, str | os.PathLike):
+        model = load_network(source, ENCODER)
+    else:  # it may run its own copy of the code, so read it back with ours
+        folder = folder or run_folder_of(getattr(source, "funnel", source))
         with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
             copy.deepcopy(source).save_pretrained(temporary)
-            source = load_funnel(temporary)
-    funnel = load_funnel(source)
+            model = load_network(temporary, ENCODER)
+    if not isinstance(funnel := getattr(model, "funnel", model), FunnelBase):
+        raise DvpfError(f"A {type(model).__name__} is not a funnel, and has none. Give the run folder's root.")
+    if isinstance(model, FunnelWithBackbone):
+        check_backbone(model)
     if public and not public_training_rows:
         raise DvpfError(
             f"Nothing was pushed. {membership_sentence(funnel)} If everyone may know whose rows trained it, add "
@@ -67,5 +77,5 @@ def push(
         funnel.config.provenance = {**(funnel.config.provenance or {}), "license": license}
     audit = None if audit is None else Path(audit)
     return push_funnel(
-        funnel, folder, repo_id, public, audit, as_names(include), allow_failed_gate, token, commit_message
+        model, folder, repo_id, public, audit, as_names(include), allow_failed_gate, token, commit_message
     )

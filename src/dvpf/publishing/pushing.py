@@ -12,6 +12,7 @@ from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.loading import load_funnel, load_network, quiet_transformers, save_in_subfolder
 from dvpf.migrations import DATASET_FORMAT
+from dvpf.models.funnel_with_backbone import FunnelWithBackbone
 from dvpf.models.release import FunnelBase
 from dvpf.publishing.attachment import attached_audit, audit_of, check_gate, take_results
 from dvpf.publishing.client import HUB_FOLDER, copy_checkpoint, fetch_checkpoint, pushable_name, upload
@@ -38,7 +39,7 @@ def _copy_named(run: Path | None, names: Sequence[str], staged: Path) -> None:
 
 
 def push_funnel(
-    funnel: FunnelBase,
+    model: FunnelBase | FunnelWithBackbone,
     run: Path | None,
     repo_id: str,
     is_public: bool,
@@ -51,10 +52,11 @@ def push_funnel(
     checkpoint_of: Path | None = None,
     clears_checkpoint: bool = False,
 ) -> str:
-    """Push a funnel with its card and its audit's results, and return the repository's address."""
+    """Push a funnel, or a model that has one, with its card and audit, and return the repository's address."""
+    model = copy.deepcopy(model)
+    funnel = model if isinstance(model, FunnelBase) else model.funnel
     metrics = attached_audit(funnel, run)
     metrics = metrics if audit is None else audit_of(funnel, audit)
-    funnel = copy.deepcopy(funnel)
     if metrics is not None:
         take_results(funnel, metrics)
     check_gate(funnel, allow_failed_gate)
@@ -62,8 +64,8 @@ def push_funnel(
     with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
         staged = Path(temporary)
         _copy_named(run, include, staged)
-        funnel.save_pretrained(staged)
-        (staged / CARD).write_text(model_card(funnel, repo_id, metrics), encoding="utf-8")
+        model.save_pretrained(staged)
+        (staged / CARD).write_text(model_card(model, repo_id, metrics), encoding="utf-8")
         if checkpoint_of is not None:
             copy_checkpoint(checkpoint_of, staged / HUB_FOLDER)
         message = message or f"Upload funnel {funnel.fingerprint()}"

@@ -15,6 +15,7 @@ from dvpf.audit.sections.utility import utility_headlines
 from dvpf.inference.releasing import may_name_people, method_of
 from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.base import LOWEST_TRANSFORMERS
+from dvpf.models.funnel_with_backbone import FunnelWithBackbone
 from dvpf.models.measured import CARD_SIGNATURE
 from dvpf.models.release import FunnelBase
 
@@ -168,9 +169,13 @@ def _settings_table(funnel: FunnelBase) -> list[list[Any]]:
 
 
 def model_card(
-    funnel: FunnelBase, repo_id: str = "path/to/this/folder", metrics: Audit | None = None, has_old_code: bool = False
+    model: FunnelBase | FunnelWithBackbone,
+    repo_id: str = "path/to/this/folder",
+    metrics: Audit | None = None,
+    has_old_code: bool = False,
 ) -> str:
     """Render a card. `has_old_code` is for a folder whose Python files were saved without today's guards."""
+    funnel = model if isinstance(model, FunnelBase) else model.funnel
     config = funnel.config
     name = module_name(funnel)
     origin = config.provenance or {}
@@ -196,6 +201,7 @@ def model_card(
         class_rows=_class_rows((config.trained_on or {}).get("classes", {})),
         config=config,
         shape=funnel.input_shape,
+        joined=model.config if isinstance(model, FunnelWithBackbone) else None,
         measure_notice=measure_notice(funnel),
         facts=_settings_table(funnel),
         metrics=metrics,
