@@ -205,6 +205,7 @@ def relative_difference(z: np.ndarray, expected: np.ndarray, blocks: int, tolera
     return float(np.abs(z - expected).max() / scale)
 
 
+@torch.no_grad()
 def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, normalize: bool, tolerance: float) -> float:
     """Return the `relative_difference` between the graph and what `embed` and `apply` give."""
     session = open_session(_accepting_every_row(graph))
