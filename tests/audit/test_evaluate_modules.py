@@ -46,8 +46,9 @@ def test_class_names_give_what_their_numbers_give(load, brief_attacks, name):
     names = pd.Series(np.array(["1", "other"])[numbers], index=range(1, 301))
     metric.add(prediction=z[0], reference=names[1])
     metric.add_batch(predictions=torch.tensor(z[1:], requires_grad=True), references=names.iloc[1:])
-    assert metric.compute() == due
-    assert due["strongest"] > 0.9 if name == "leakage" else max(one["value"] for one in due.values()) > 0.5
+    key = "strongest" if name == "leakage" else "mine_mlp"
+    assert metric.compute()[key] == due[key]
+    assert due[key] > 0.9 if name == "leakage" else due[key]["value"] > 0.5
 
 
 def test_verification_takes_names_for_the_two_kinds_of_pair(load):

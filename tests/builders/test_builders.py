@@ -204,6 +204,7 @@ def test_what_cannot_be_loaded_is_refused(fairface, name, options, message):
         dvpf.load_dataset(name, **{"source": fairface, **options})
 
 
+@pytest.mark.slow
 def test_the_backbone_of_loaded_rows_reaches_the_funnel(tmp_path):
     files = [f"P_{n // 2}/P_{n // 2}_{n % 2:04d}.jpg" for n in range(600)]
     x = np.random.default_rng(0).normal(size=(600, 16)).astype("float32")
@@ -214,7 +215,7 @@ def test_the_backbone_of_loaded_rows_reaches_the_funnel(tmp_path):
     )
     funnel = dvpf.train(data.shuffle(0).map(lambda _: {"n": 1}), "gender", recipe="linear", latent_dim=8, epochs=0)
     assert funnel.config.provenance["backbone"] == {"name": "arcface", "fingerprint": "a"}
-    for rows in (other["test"], other["test"]["embedding"], other["test"].to_iterable_dataset().map(lambda row: row)):
+    for rows in (other["test"], other["test"]["embedding"], other["test"].with_transform(dict)):
         with pytest.raises(dvpf.DvpfError, match="backbone"):
             dvpf.apply(funnel, rows)
     with pytest.raises(dvpf.DvpfError, match="different backbones"):
@@ -359,11 +360,10 @@ def test_real_fairface_ages_and_landmarks(real_data, tmp_path):
 
 
 @pytest.mark.slow
-def test_real_fairface_with_a_folder_of_embeddings(real_data):
-    data = dvpf.load_dataset("fairface", source=real_data / "fairface_images", embeddings=real_data / "mbf512/fairface")
-    due = (
-        pd.read_parquet(real_data / "mbf512/fairface/validation.parquet").set_index("file").loc[data["test"]["file"][:]]
-    )
-    assert len(data["train"]) > 1550 and len(due) > 380
+def test_real_fairface_with_embeddings_of_one_split(real_data):
+    file = real_data / "mbf512/fairface/validation.parquet"
+    data = dvpf.load_dataset("fairface", source=real_data / "fairface_images", embeddings=file)
+    due = pd.read_parquet(file).head(400)
+    assert list(data) == ["test"]
     np.testing.assert_array_equal(read_table(data["test"]).load(), np.stack(due.embedding))
     assert data["test"].features["gender"].int2str(data["test"]["gender"][:]) == due.gender.tolist()

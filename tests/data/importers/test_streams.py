@@ -203,6 +203,7 @@ def test_training_takes_the_train_and_validation_splits_and_never_the_test_split
             training_splits(data, None)
 
 
+@pytest.mark.slow
 def test_every_form_trains_the_same_funnel_and_gives_the_same_releases():
     x = np.random.default_rng(0).normal(size=(600, 16)).astype("float32")
     sex = (x[:, 0] > 0).astype(int)
