@@ -166,6 +166,23 @@ def test_a_sweep_of_format_3_gives_its_cells_without_running_them_again(tmp_path
     options = {"recipe": BEGUN_WITH, "model": "dispf", "latent_dim": 5, "quick": True}
     (cell,) = dvpf.sweep(people(), "group", output_dir=folder, **options)
     assert cell["strongest"] == stored["strongest"] and not (folder / "runs").exists()
+    assert cell["seed"] == 0
+
+
+@pytest.mark.slow
+def test_a_sweep_of_format_3_takes_another_seed(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format_3/sweep", tmp_path / "sweep")
+    options = {"recipe": BEGUN_WITH, "model": "dispf", "latent_dim": 5, "quick": True}
+    old, new = dvpf.sweep(people(), "group", seed=[1, 0], output_dir=folder, **options)
+    assert (old["seed"], new["seed"]) == (0, 1) and old["combination"] == new["combination"]
+    assert [run.name for run in (folder / "runs").iterdir() if run.is_dir()] == ["group-dispf-latent_dim5-seed1"]
+
+
+def test_a_sweep_of_format_5_gives_its_seeds_without_running_them_again(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format_5/sweep", tmp_path / "sweep")
+    cells = dvpf.sweep(people(), "group", recipe=BEGUN_WITH, latent_dim=5, seed=[1, 2], output_dir=folder)
+    assert [cell["seed"] for cell in cells] == [2, 1] and not (folder / "runs").exists()
+    assert f"| {max(cell['strongest'] for cell in cells):.1%} (seed " in (folder / "tables.md").read_text("utf-8")
 
 
 def test_an_audit_of_format_2_opens_with_its_strangers_and_its_gate():

@@ -15,7 +15,8 @@ Record = dict[str, Any]
 RECIPE_FORMAT = 4
 RUN_FORMAT = 1  # run.json and limits.json
 CHECKPOINT_FORMAT = 1
-SWEEP_FORMAT = 1
+SWEEP_FORMAT = 2
+_ONE_SEED_SWEEP_FORMAT = 1  # which every release can read
 DATASET_FORMAT = 1
 GENERATION_FORMAT = 1
 POLICY_FORMAT = 1
@@ -136,11 +137,19 @@ def upgrade_run_settings(stored: Record, today: Record) -> Record:
     return _with_shared_defaults(stored) | {name: today[name] for name in uncompared}
 
 
+def stored_sweep(record: Record) -> Record:
+    """Return the sweep in the oldest format that can hold it. Format 1 would take other seeds for other settings."""
+    has_one_seed = all(cell["seed"] == record["settings"]["seed"] for cell in record["cells"].values())
+    return record | {"format_version": _ONE_SEED_SWEEP_FORMAT if has_one_seed else SWEEP_FORMAT}
+
+
 def upgrade_sweep(record: Record) -> Record:
-    """Give each cell the figures that earlier sweeps lacked, and name it after what trained its encoder."""
+    """Give each cell what earlier sweeps lacked, and name it after what trained its encoder."""
     absent: Record = dict.fromkeys(["estimator", "attacker", "complexity", "utility_information"]) | {"by_rows": []}
+    seed = record["settings"]["seed"]
     cells = {
-        name: absent | cell | {"model": cell.get("encoder") or cell["model"]} for name, cell in record["cells"].items()
+        name: absent | {"seed": seed, "combination": name} | cell | {"model": cell.get("encoder") or cell["model"]}
+        for name, cell in record["cells"].items()
     }
     return record | {"cells": cells, "raw": {name: absent | raw for name, raw in record["raw"].items()}}
 

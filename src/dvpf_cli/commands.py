@@ -326,13 +326,14 @@ def sweep(
     labels: o.LabelFiles = None,
     column: o.Column = None,
     identity: o.Identity = None,
-    seed: o.Seed = 0,
+    seed: Annotated[list[int], option("Repeat to see the spread over seeds. The first picks the held-out rows.")] = [0],  # noqa: B006
     quick: Annotated[bool, Option("--quick", help="Leave out the curve against the attacker's rows.")] = False,
 ) -> None:
     """Train and audit over a grid of settings. Run it again to resume or extend it."""
     cells = _dvpf().sweep(**locals())
-    rows = [[c["run"], f"{c['strongest']:.1%}", f"{c['utility']:.1%}", "yes" if c["pareto"] else ""] for c in cells]
-    show_table([["run", "strongest attacker", cells[0]["utility_measure"], "Pareto"], *rows])
+    from dvpf.report.sweep_results import summary_rows
+
+    show_table(summary_rows(cells))
     show(f"Plots and tables: {output_dir}")
 
 

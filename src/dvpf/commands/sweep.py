@@ -3,9 +3,10 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -24,18 +25,19 @@ from dvpf.audit.vectors import AuditedVectors
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.train import train
 from dvpf.data.atomic import read_json, write_json
+from dvpf.data.importers.huggingface import is_dataset
 from dvpf.data.labels import person_column, read_attribute, read_classes, read_identities, read_in_ranges
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table, read_tables
 from dvpf.data.splits import groups_of, hold_out, subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, common_stamp
-from dvpf.errors import DvpfError, explaining_memory, warn
+from dvpf.errors import DvpfError, explaining_memory, listing, warn
 from dvpf.inference.loading import load_funnel, load_network
 from dvpf.inference.releasing import as_input_of, release_array
 from dvpf.methods import choose
 from dvpf.methods.mixture.config import MixtureConfig
-from dvpf.migrations import SWEEP_FORMAT, upgrade_sweep
+from dvpf.migrations import SWEEP_FORMAT, stored_sweep, upgrade_sweep
 from dvpf.models.parts import DECODER
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import say
@@ -57,8 +59,8 @@ def _best_bound(information: dict[str, Figure]) -> float:
     return information[_best_estimator(information)].value
 
 
-def sweep_record(side: Measurements, attribute: str) -> dict[str, Any]:
-    """Return one record of sweep.json."""
+def _figures(side: Measurements, attribute: str) -> dict[str, Any]:
+    """Return what sweep.json holds of the raw rows, or of one run's releases."""
     found = side.leakage[attribute]
     utility = side.utility
     pairs = utility.protocol or utility.verification
@@ -119,6 +121,23 @@ def _values(given: Any) -> list[Any]:
     return [given] if given is None or np.isscalar(given) else list(given) or [None]
 
 
+def _seeds(given: Any) -> list[int]:
+    seeds = list(given) if np.iterable(given) else [given]
+    if not seeds or not all(isinstance(seed, Integral) for seed in seeds):
+        raise DvpfError(f"The seed must be a whole number or a list of them, such as [0, 1, 2], not {given!r}.")
+    check_seed(min(seeds))
+    return list(dict.fromkeys(map(int, seeds)))
+
+
+def _train_and_test(data: Data, test_data: Data) -> tuple[Data, Data]:
+    """Return the rows to train on and to test on, which a `DatasetDict` has as splits."""
+    if not (is_dataset(data) and isinstance(data, Mapping) and len(data) > 1):
+        return data, test_data
+    if "train" not in data:
+        raise DvpfError(f"The data set has the splits {listing(data)}, and no 'train'. Give the one to train on.")
+    return data["train"], data.get("test") if test_data is None else test_data
+
+
 def _grid(model: Any, alpha: Any, beta: Any, latent_dim: Any) -> Iterator[_Cell]:
     for name, size in product(_values(model), _values(latent_dim)):
         used = MixtureConfig.models[name].weight_names if name in MixtureConfig.models else ("alpha", "beta")
@@ -127,7 +146,7 @@ def _grid(model: Any, alpha: Any, beta: Any, latent_dim: Any) -> Iterator[_Cell]
         yield from (_Cell(name, size, a, b) for a, b in product(alphas, betas))
 
 
-def _folder_name(attribute: str, cell: _Cell) -> str:
+def _combination_name(attribute: str, cell: _Cell) -> str:
     plain = re.sub(r"[^\w-]", "_", attribute)
     plain += "" if plain == attribute else hashlib.sha256(attribute.encode()).hexdigest()[:6]
     numbers = (
@@ -153,11 +172,15 @@ def _hold_out(table: Table, attribute: str, identity: str | None, seed: int) -> 
     return table.select(~held), table.select(held)
 
 
+def _stored_record(folder: Path) -> dict[str, Any] | None:
+    return upgrade_sweep(read_json(folder / _RECORD, SWEEP_FORMAT)) if (folder / _RECORD).exists() else None
+
+
 def _opened_record(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
     """Return the record of the sweep in `folder`, which must have these settings, or begin one."""
-    if not (folder / _RECORD).exists():
-        write_json(folder / _RECORD, {"format_version": SWEEP_FORMAT, "settings": settings, "raw": {}, "cells": {}})
-    record = upgrade_sweep(read_json(folder / _RECORD, SWEEP_FORMAT))
+    if (record := _stored_record(folder)) is None:
+        record = {"settings": settings, "raw": {}, "cells": {}}
+        write_json(folder / _RECORD, stored_sweep(record))
     check_same_settings(folder, record["settings"], settings)
     return record
 
@@ -171,7 +194,7 @@ def _run_cell(
     except HidesTooLittleError:  # a sweep is there to show that
         funnel, saved = load_funnel(run / BEST_FOUND), run / BEST_FOUND
     findings, _ = run_audit(raw, with_its_run(funnel), [attribute], options["seed"])
-    result = {"run": run.name, "latent_dim": funnel.config.latent_dim, **sweep_record(findings.final, attribute)}
+    result = {"run": run.name, "latent_dim": funnel.config.latent_dim, **_figures(findings.final, attribute)}
     result |= {key: funnel.config.provenance[key] for key in ("model", "alpha", "beta")}
     result["encoder"] = result["model"]
     if options["utility"] is not None:
@@ -180,7 +203,7 @@ def _run_cell(
             splits[split] = part.table.select(np.isin(np.arange(len(part.table)), part.rows))
         decoder = load_network(saved, DECODER)
         result["decoder_accuracy"] = {split: decoder_accuracy(funnel, decoder, rows) for split, rows in splits.items()}
-    return sweep_record(findings.sides["raw"], attribute), result
+    return _figures(findings.sides["raw"], attribute), result
 
 
 @explaining_memory
@@ -202,13 +225,14 @@ def sweep(
     labels: Data = None,
     column: str | None = None,
     identity: str | None = None,
-    seed: int = 0,
+    seed: int | Sequence[int] = 0,
     quick: bool = False,
 ) -> list[dict[str, Any]]:
-    """Train and audit a funnel for each attribute and combination of settings. Finished ones are not run again.
+    """Train and audit a funnel for each attribute, combination of settings and seed. Finished ones are not run again.
 
     Args:
-        data: Training rows, as for `train`.
+        data: Training rows, as for `train`. A `DatasetDict` gives its train split, and its test split as `test_data`
+            unless that is given.
         sensitive: The columns to hide, one per funnel.
         output_dir: Where the runs, tables and plots go.
         model: The models to try.
@@ -224,20 +248,23 @@ def sweep(
         labels: Labels for data that has none: a file, a table or an array.
         column: The column that holds X, if it is not "embedding" or "image".
         identity: The column that names the person, if it is not "identity".
-        seed: The same seed gives the same result.
+        seed: One seed, or several to train each combination with. The first that a folder is given also picks the
+            held-out rows, so all seeds are scored on the same ones.
         quick: Run every attacker once, without the curve against the attacker's rows.
 
     Returns:
-        One record per run, with its leakage, its utility and whether it is on the Pareto front.
+        One record per run, with its seed, its leakage and its utility. Runs that differ only in their seed share a
+        `combination`, and `pareto` says whether that is on the front by its worst leakage and its mean utility.
 
     Example:
-        >>> cells = dvpf.sweep("train.parquet", "gender", latent_dim=[64, 96], output_dir="runs/widths")
+        >>> runs = dvpf.sweep("train.parquet", "gender", latent_dim=[64, 96], seed=[0, 1, 2], output_dir="runs/widths")
     """
     from dvpf.report.sweep_results import write_results  # matplotlib is slow to import
 
     sensitive = as_names(sensitive)
     grid = list(_grid(model, alpha, beta, latent_dim))
-    check_seed(seed)
+    seeds = _seeds(seed)
+    data, test_data = _train_and_test(data, test_data)
     if not sensitive or (attack_data is not None and test_data is None):
         raise DvpfError("Name the column to attack with --sensitive, and give --test-data with --attack-data.")
     if person := person_column(sensitive, identity):
@@ -254,13 +281,15 @@ def sweep(
         for part in (attack_data, test_data)
         if part is not None
     ]
+    begun = _stored_record(Path(output_dir).expanduser())
+    first_seed = begun["settings"]["seed"] if begun else seeds[0]  # it picks the rows, also for seeds added later
     if not audited:
-        tables[0], *audited = _hold_out(tables[0], sensitive[0], identity, seed)
+        tables[0], *audited = _hold_out(tables[0], sensitive[0], identity, first_seed)
     pairs, protocol = verification_inputs(verification, column)
     everything = [*tables, *audited, *([pairs] if pairs else [])]
     common_stamp(everything)
     audit_rows = assemble(
-        audited, sensitive, utility=utility, identity=identity, verification=pairs, protocol=protocol, seed=seed
+        audited, sensitive, utility=utility, identity=identity, verification=pairs, protocol=protocol, seed=first_seed
     )
     scope = QUICK if quick else FULL.without("scenarios", "inversion", "other_attributes")
     raw = AuditedVectors(audit_rows, scope)
@@ -271,18 +300,24 @@ def sweep(
         "protocol": protocol and [protocol.name, len(protocol.same)],
         "utility": utility,
         "epochs": epochs,
-        "seed": seed,
+        "seed": first_seed,
     }
-    options = {"utility": utility, "recipe": recipe, "epochs": epochs, "identity": identity, "seed": seed}
+    runs = list(product(seeds, sensitive, configs))  # an interrupted sweep has whole grids of its first seeds
+    shared = {"utility": utility, "recipe": recipe, "epochs": epochs, "identity": identity}
     with output_folder(output_dir, _RECORD, overwrite=True) as folder:
         record = _opened_record(folder, settings)
-        for number, (attribute, (cell, config)) in enumerate(product(sensitive, configs.items()), 1):
-            if (name := _folder_name(attribute, cell)) not in record["cells"]:
-                say(f"Run {number} of {len(sensitive) * len(configs)}: {name}")
-                hidden = [attribute] if config.uses_sensitive else []
-                found = _run_cell(folder / "runs" / name, tables, attribute, hidden, raw, **options, **cell.flags)
-                record["raw"][attribute], record["cells"][name] = found
-                write_json(folder / _RECORD, record)
+        for number, (run_seed, attribute, cell) in enumerate(runs, 1):
+            combination = _combination_name(attribute, cell)
+            name = combination if run_seed == first_seed else f"{combination}-seed{run_seed}"
+            if name not in record["cells"]:
+                say(f"Run {number} of {len(runs)}: {name}")
+                hidden = [attribute] if configs[cell].uses_sensitive else []
+                options = {**shared, **cell.flags, "seed": run_seed}
+                record["raw"][attribute], found = _run_cell(
+                    folder / "runs" / name, tables, attribute, hidden, raw, **options
+                )
+                record["cells"][name] = found | {"seed": run_seed, "combination": combination}
+                write_json(folder / _RECORD, stored_sweep(record))
         cells = list(record["cells"].values())
         write_results(folder, cells, record["raw"])
         return cells
