@@ -4,14 +4,26 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import typer
-from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
+from datasets import Dataset
+from matplotlib.figure import Figure
+from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, parquet_rows, run
 
 import dvpf
-from dvpf.data.readers import read_table
-from dvpf.report.figures import contact_sheet
 
-_SHEET_COLUMNS = 16
+SHEET_COLUMNS = 16
+
+
+def draw_sheet(path: Path, tables: dict[str, pa.Table]) -> None:
+    """Draw the first images of each table side by side, with a strip for each table."""
+    figure = Figure(figsize=(9, 0.56 * len(tables)), dpi=130, layout="constrained")
+    for axes, (name, table) in zip(figure.subplots(len(tables)), tables.items(), strict=True):
+        axes.imshow(np.hstack(Dataset(table)[:SHEET_COLUMNS]["image"]))
+        axes.set(xticks=[], yticks=[])
+        axes.set_ylabel(name, rotation=0, ha="right", va="center", fontsize=9)
+    figure.savefig(path)
 
 
 def main(
@@ -41,10 +53,9 @@ def main(
         output_dir=funnel,
         resume=True,
     )
-    test = at_most(data / "test.parquet", audit_rows)
+    test = parquet_rows(data / "test.parquet", audit_rows)
     dvpf.apply(funnel, test, released, keep="digit", decoded=True, overwrite=True)
-    first = np.arange(min(_SHEET_COLUMNS, len(test)))
-    contact_sheet(output_dir / "sheet.png", {"input": test.take(first), "released": read_table(released).take(first)})
+    draw_sheet(output_dir / "sheet.png", {"input": test, "released": pq.read_table(released)})
     metrics = dvpf.audit(
         test,
         "color",

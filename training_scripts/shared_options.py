@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
 import typer
 
 from dvpf import DvpfError
-from dvpf.data.readers import read_table
-from dvpf.data.splits import subsample
-from dvpf.data.table import Table
 
 Recipe = Annotated[str, typer.Option(help="A built-in recipe, such as default or paper, or a YAML file.")]
 Rows = Annotated[int | None, typer.Option(min=1, help="Train on at most this many rows.")]
@@ -20,10 +19,23 @@ Epochs = Annotated[int | None, typer.Option(min=0, help="Passes over the trainin
 Quick = Annotated[bool, typer.Option("--quick", help="Run every attacker, but no further scenario.")]
 
 
-def at_most(path: str | Path, rows: int | None) -> Table:
-    """The same random rows every time, so that a run can resume."""
-    table = read_table(path)
-    return table if rows is None else table.select(np.isin(np.arange(len(table)), subsample(len(table), rows, 0)))
+def parquet_rows(path: str | Path, most: int | None = None) -> pa.Table:
+    """Read at most so many random rows. They are the same every time, so that a run can resume.
+
+    An Arrow table keeps the file's record of its backbone, which dvpf checks. A DataFrame would lose it.
+    """
+    try:
+        file = pyarrow.dataset.dataset(Path(path).expanduser(), format="parquet")
+        return file.take(np.sort(np.random.default_rng(0).permutation(file.count_rows())[:most]))
+    except (OSError, pa.ArrowException) as error:
+        raise DvpfError(
+            f"{path} is missing or is not Parquet. Write it with `dvpf dataset` or `dvpf embed`."
+        ) from error
+
+
+def at_most(path: str | Path, rows: int | None) -> str | Path | pa.Table:
+    """Return what to give dvpf as data. Without a limit that is the path, so the file need not fit in memory."""
+    return path if rows is None else parquet_rows(path, rows)
 
 
 def run(main: Callable[..., None]) -> None:

@@ -1,8 +1,8 @@
 """`dvpf train` for several ranks: accelerate launch training_scripts/train.py --data ... --sensitive ..."""
 
+import runpy
 import sys
 
-from dvpf_cli.main import main
-
 if __name__ == "__main__":
-    main(["train", *sys.argv[1:]])
+    sys.argv.insert(1, "train")
+    runpy.run_module("dvpf_cli", run_name="__main__")  # as `python -m dvpf_cli train ...`

@@ -7,7 +7,6 @@ import typer
 from shared_options import AuditRows, Epochs, Quick, Recipe, Rows, at_most, run
 
 import dvpf
-from dvpf.methods import BUILT_IN
 
 BETAS = [0.0001, 0.001, 0.01, 0.1, 0.5]
 # name: (data set, its options, utility, sensitive)
@@ -44,7 +43,7 @@ def main(
         if not (data / "train.parquet").exists():
             dvpf.dataset(dataset, celeba if dataset == "celeba" else mnist, output_dir=data, **options)
         folder = output_dir / (name if recipe == "default" else f"{name}-{Path(recipe).stem}")
-        resizes = dataset == "celeba" and recipe in BUILT_IN  # a recipe file sets its own image_size
+        resizes = dataset == "celeba" and not Path(recipe).is_file()  # a recipe file sets its own image_size
         dvpf.sweep(
             at_most(data / "train.parquet", rows),
             sensitive,
