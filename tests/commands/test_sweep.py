@@ -10,7 +10,7 @@ from dvpf.migrations import upgrade_sweep
 from dvpf.report import sweep_plots
 from dvpf.report.sweep_results import summary_rows, write_results
 from dvpf.report.sweep_runs import pareto_front
-from support import TINY, frame, people
+from support import SHORT_FIT, TINY, frame, people
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
 
@@ -102,7 +102,7 @@ def runs_begun(monkeypatch, figures):
     """Each run's seed, and the people of its training, attack and test rows. Nothing is trained."""
     begun = []
 
-    def run_cell(run, tables, attribute, hidden, raw, **options):
+    def run_cell(run, tables, scored, attribute, hidden, raw, **options):
         parts = [(part.table.texts("identity"), part.rows) for part in (raw.data.attack, raw.data.test)]
         audited = [{names[row] for row in rows} for names, rows in parts]
         begun.append((options["seed"], set(tables[0].texts("identity")), *audited))
@@ -158,6 +158,14 @@ def test_the_command_trains_each_seed(cli, tmp_path, monkeypatch, figures):
     rows = pd.read_csv("out/results.csv")
     assert rows.seed.tolist() == [0, 1] and f"{rows.strongest.max():.1%}" in printed and "worst" in printed
     assert len({(tmp_path / "out/runs" / run / "model.safetensors").read_bytes() for run in rows.run}) == 2
+
+
+def test_test_rows_that_the_funnel_refuses_are_not_scored(tmp_path):
+    foreign = people(seed=1)
+    foreign["embedding"] *= 100
+    with pytest.raises(dvpf.DvpfError, match="The funnel refuses 300 of the 300 rows"):
+        dvpf.sweep(people(), "group", test_data=foreign, recipe=SHORT_FIT, quick=True, output_dir=tmp_path)
+    assert not (tmp_path / "tables.md").exists()
 
 
 def test_pareto_front():

@@ -186,14 +186,23 @@ def _opened_record(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _run_cell(
-    run: Path, tables: Sequence[Table], attribute: str, hidden: list[str], raw: AuditedVectors, **options: Any
+    run: Path,
+    tables: Sequence[Table],
+    audited: Sequence[Table],
+    attribute: str,
+    hidden: list[str],
+    raw: AuditedVectors,
+    **options: Any,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Train and audit one funnel, and return the figures of the raw rows and its own."""
     try:
         funnel, saved = train(tables, hidden, output_dir=run, resume=True, **options), run
     except HidesTooLittleError:  # a sweep is there to show that
         funnel, saved = load_funnel(run / BEST_FOUND), run / BEST_FOUND
-    findings, _ = run_audit(raw, with_its_run(funnel), [attribute], options["seed"])
+    mechanism = with_its_run(funnel)
+    for table in audited:
+        mechanism.screen(table)  # refuses another face model's rows, on which any funnel would look private
+    findings, _ = run_audit(raw, mechanism, [attribute], options["seed"])
     result = {"run": run.name, "latent_dim": funnel.config.latent_dim, **_figures(findings.final, attribute)}
     result |= {key: funnel.config.provenance[key] for key in ("model", "alpha", "beta")}
     result["encoder"] = result["model"]
@@ -286,7 +295,8 @@ def sweep(
     if not audited:
         tables[0], *audited = _hold_out(tables[0], sensitive[0], identity, first_seed)
     pairs, protocol = verification_inputs(verification, column)
-    everything = [*tables, *audited, *([pairs] if pairs else [])]
+    scored = [*audited, *([pairs] if pairs else [])]
+    everything = [*tables, *scored]
     common_stamp(everything)
     audit_rows = assemble(
         audited, sensitive, utility=utility, identity=identity, verification=pairs, protocol=protocol, seed=first_seed
@@ -314,7 +324,7 @@ def sweep(
                 hidden = [attribute] if configs[cell].uses_sensitive else []
                 options = {**shared, **cell.flags, "seed": run_seed}
                 record["raw"][attribute], found = _run_cell(
-                    folder / "runs" / name, tables, attribute, hidden, raw, **options
+                    folder / "runs" / name, tables, scored, attribute, hidden, raw, **options
                 )
                 record["cells"][name] = found | {"seed": run_seed, "combination": combination}
                 write_json(folder / _RECORD, stored_sweep(record))
