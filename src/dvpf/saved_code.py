@@ -1,7 +1,5 @@
 """What saved code asks of an installed dvpf. It outlives the release that saved it, so these names never change."""
 
-import copy
-import tempfile
 from typing import Any
 
 import numpy as np
@@ -15,12 +13,11 @@ from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import DvpfError, refusing
 from dvpf.faces.backbones import BackboneLike, backbone_for
 from dvpf.inference.evidence import Sample, add_input_check
-from dvpf.inference.loading import load_funnel, quiet_transformers
+from dvpf.inference.loading import own_copy
 from dvpf.inference.releasing import as_input_of
 from dvpf.models.funnel_with_backbone import FunnelWithBackbone, FunnelWithBackboneConfig
 from dvpf.models.own_funnel import OwnFunnel
 from dvpf.models.own_parts import record_of
-from dvpf.models.release import FunnelBase
 from dvpf.statistics.moments import Principal
 from dvpf.training.config import RankSettings
 from dvpf.training.run_folder import UNSAVED_TRAINING_ROWS
@@ -52,18 +49,9 @@ def fit_scaling(model: Any, rows: Data) -> None:
     UNSAVED_TRAINING_ROWS[funnel] = (np.unique(fingerprints), False)
 
 
-def _our_copy(funnel: Any) -> FunnelBase:
-    """Copy a funnel. One that runs its own copy of the code is read back with ours."""
-    if isinstance(funnel, FunnelBase):
-        return copy.deepcopy(funnel)
-    with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
-        copy.deepcopy(funnel).save_pretrained(temporary)
-        return load_funnel(temporary)
-
-
 def with_backbone(funnel: Any, backbone: BackboneLike) -> FunnelWithBackbone:
     """Join copies of a funnel and its backbone, in float32 and evaluation mode, on the funnel's device."""
-    own = _our_copy(funnel).float()
+    own = own_copy(funnel).float()
     if own.takes_images:
         raise DvpfError("This funnel takes images already, so it has no use for a backbone. Call it as it is.")
     network, embedder = backbone_for(own, backbone)

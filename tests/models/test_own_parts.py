@@ -129,7 +129,7 @@ def test_a_subclass_replaces_a_term_and_its_file_stays_private(tmp_path):
     model.save_pretrained(tmp_path)
     assert (tmp_path / "dispf.py").exists() and not list(tmp_path.glob("test_*"))
     torch.testing.assert_close(terms(AbsoluteDisPF.from_pretrained(tmp_path)), terms(model))
-    with pytest.warns(UserWarning, match="saved by a AbsoluteDisPF"):
+    with pytest.warns(UserWarning, match="saved by the subclass AbsoluteDisPF"):
         assert same_weights(AutoModel.from_pretrained(tmp_path), model)
 
 

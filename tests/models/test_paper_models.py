@@ -211,10 +211,9 @@ def test_a_configs_defaults_are_those_of_the_paper_recipe(name, images, keeps):
     request = Request(recipe="paper", flags={"model": name}, utility="u" if keeps else None)
     recipe = choose(request, "images" if images else "vectors").config
     config = MODELS[name].config_class(image_size=(8, 8) if images else None, utility={"u": 2} if keeps else None)
-    assert recipe.model_around(MODELS[name](config).funnel, config.task).config.settings() == config.settings() | {
-        "weights": {key: vars(recipe.weights)[key] for key in config.weight_settings()}
-    }
-    assert config.weights.items() <= vars(recipe.weights).items()
+    shared = {key: value for key, value in config.settings().items() if getattr(recipe, key, None) is not None}
+    assert shared.pop("weights").items() <= vars(recipe.weights).items() and len(shared) > 12
+    assert shared == {key: getattr(recipe, key) for key in shared}
 
 
 def test_fitting_the_scaling_gives_unit_variance_the_principal_start_and_the_guard():

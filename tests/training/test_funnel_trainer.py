@@ -102,7 +102,7 @@ def test_an_audit_knows_the_training_rows_and_takes_validation_rows_that_chose_n
     for funnel in (trainer.model, folder):
         for seed, is_seen in ((0, True), (1, False)):
             found = dvpf.audit(people(seed=seed), "group", funnel=funnel, quick=True)["warnings"]
-            assert any("trained the funnel" in text or "training rows" in text for text in found) == is_seen, found
+            assert any("used to train the funnel" in text for text in found) == is_seen, found
 
 
 @pytest.mark.slow
@@ -190,7 +190,7 @@ def test_every_form_of_the_rows_trains_the_same_model():
     models = [small() for _ in forms] + [small(sensitive={"group": ["b", "a"]})]
     for model, form in zip(models, [*forms, rows], strict=True):
         FunnelTrainer(model, FunnelTrainingArguments(max_steps=2), form).train()
-    assert all(same_weights(model, models[0]) for model in models)
+    assert [same_weights(model, models[0]) for model in models] == [True] * 5
     assert models[1].config.sensitive == {"group": ["b", "a"]}
 
 
@@ -251,30 +251,32 @@ def planted(count, seed):
 
 
 def by_funnel_trainer(model, rows, folder):
-    FunnelTrainer(model, FunnelTrainingArguments(max_steps=300, learning_rate=3e-3), rows).train()
+    FunnelTrainer(model, FunnelTrainingArguments(max_steps=400, learning_rate=3e-3), rows).train()
 
 
 def by_stock_trainer(model, rows, folder):
     model.fit_scaling(rows)
     table = datasets.Dataset.from_dict({"inputs": rows["embedding"], "sensitive_labels": rows["group"]})
     arguments = transformers.TrainingArguments(
-        folder, max_steps=300, per_device_train_batch_size=128, learning_rate=3e-3, use_cpu=True, disable_tqdm=True
+        folder, max_steps=400, per_device_train_batch_size=128, learning_rate=3e-3, adam_beta1=0.5, use_cpu=True
     )
     trainer = transformers.Trainer(model, arguments, train_dataset=table)
     trainer.train()
     assert "eval_loss" in trainer.evaluate(table.select(range(64)))
-    assert same_weights(AutoModel.from_pretrained(folder / "checkpoint-300"), model)
+    assert same_weights(AutoModel.from_pretrained(folder / "checkpoint-400"), model)
 
 
 def by_hand(model, rows, folder):
     model.fit_scaling(rows)
     x, s = (torch.tensor(column) for column in rows.values())
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
-    for batch in torch.randint(len(x), (300, 128)):
+    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3, betas=(0.5, 0.99), fused=True)
+    decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, 400)
+    for batch in torch.randint(len(x), (400, 128)):
         for step in model.steps():
             optimizer.zero_grad()
             step.loss(inputs=x[batch], sensitive_labels=s[batch]).backward()
             optimizer.step()
+        decay.step()
 
 
 @pytest.mark.slow
@@ -289,7 +291,7 @@ def test_each_loop_hides_a_planted_leak_from_fresh_attackers_and_keeps_the_rest(
         return max(attacker.fit(z[:1500], s[:1500]).score(z[1500:], s[1500:]) for attacker in attackers)
 
     transformers.set_seed(0)
-    model = dvpf.DisPFModel(dvpf.DisPFConfig(input_dim=12, sensitive={"group": 2}, alpha=10.0))
+    model = dvpf.DisPFModel(dvpf.DisPFConfig(input_dim=12, latent_dim=8, sensitive={"group": 2}, alpha=3.0))
     train(model, planted(4000, seed=0), tmp_path)
     z, rest = dvpf.apply(model, unseen, seed=0), unseen["embedding"][:, 1:]
     kept = 1 - np.linalg.lstsq(np.c_[z, np.ones(3000)], rest)[1].sum() / np.square(rest).sum()

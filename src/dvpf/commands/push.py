@@ -1,18 +1,14 @@
 """`dvpf push`"""
 
-import copy
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from dvpf.arguments import as_names
 from dvpf.errors import DvpfError
 from dvpf.faces.backbones import check_backbone
-from dvpf.inference.loading import FunnelLike, load_network, quiet_transformers, run_folder_of
+from dvpf.inference.loading import FunnelLike, load_funnel, load_network, own_copy, run_folder_of
 from dvpf.models.funnel_with_backbone import FunnelWithBackbone
-from dvpf.models.parts import ENCODER
-from dvpf.models.release import FunnelBase
 from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, push_funnel
 from dvpf.report.cards import membership_sentence
 
@@ -33,7 +29,7 @@ def push(
     """Push a funnel with its card, or a folder that `dataset` built.
 
     Args:
-        source: A run folder, a loaded funnel, a model from `with_backbone` or a data set's folder.
+        source: A run folder, a data set's folder, a funnel, or a model that holds one, which is pushed whole.
         repo_id: The repository, as "owner/name".
         public: Let anyone download it.
         audit: An audit of this funnel, for its card and thresholds. By default the attached one.
@@ -57,15 +53,8 @@ def push(
         if license is not None:
             raise DvpfError("A data set keeps the licence of its source. Drop --license.")
         return push_dataset(folder, repo_id, public, token, commit_message)
-    if isinstance(source, str | os.PathLike):
-        model = load_network(source, ENCODER)
-    else:  # it may run its own copy of the code, so read it back with ours
-        folder = folder or run_folder_of(getattr(source, "funnel", source))
-        with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
-            copy.deepcopy(source).save_pretrained(temporary)
-            model = load_network(temporary, ENCODER)
-    if not isinstance(funnel := getattr(model, "funnel", model), FunnelBase):
-        raise DvpfError(f"A {type(model).__name__} is not a funnel, and has none. Give the run folder's root.")
+    model = load_network(source) if isinstance(source, str | os.PathLike) else own_copy(source)
+    funnel = load_funnel(model)
     if isinstance(model, FunnelWithBackbone):
         check_backbone(model)
     if public and not public_training_rows:

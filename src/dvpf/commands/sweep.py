@@ -140,7 +140,9 @@ def _train_and_test(data: Data, test_data: Data) -> tuple[Data, Data]:
 
 def _grid(model: Any, alpha: Any, beta: Any, latent_dim: Any) -> Iterator[_Cell]:
     for name, size in product(_values(model), _values(latent_dim)):
-        used = MixtureConfig.models[name].weight_names if name in MixtureConfig.models else ("alpha", "beta")
+        used = (
+            MixtureConfig.models[name].config_class.weight_names if name in MixtureConfig.models else ("alpha", "beta")
+        )
         alphas = _values(alpha if "alpha" in used else None)
         betas = _values(beta if "beta" in used else None)
         yield from (_Cell(name, size, a, b) for a, b in product(alphas, betas))

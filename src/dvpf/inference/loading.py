@@ -1,9 +1,11 @@
 """Load saved networks with this package's own code, never a folder's, and explain what goes wrong."""
 
+import copy
 import json
 import os
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,13 +19,13 @@ from dvpf.data.importers.huggingface import hub_name
 from dvpf.errors import DvpfError
 from dvpf.models import NETWORKS
 from dvpf.models.base import checksum_of
+from dvpf.models.holder import FunnelHolder
 from dvpf.models.own_parts import MissingPartError, part_from
 from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
-from dvpf.models.whole_model import WholeModel
 from dvpf.runtime import process_device
 
-FunnelLike = str | os.PathLike | FunnelBase | WholeModel  # a folder, a Hub id, or a loaded funnel or model
+FunnelLike = str | os.PathLike | FunnelBase | FunnelHolder  # a folder, a Hub id, or a loaded funnel or model
 WEIGHTS = "model.safetensors"
 BEST_FOUND = "best_found"  # the subfolder in which a training that failed its limits leaves its closest fit
 _SHARDING = {
@@ -65,26 +67,34 @@ def quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _part_of_saved_model(name: str, stored: dict[str, Any], part: str) -> Any:
+def parts_in(config: dict[str, Any]) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Return the parts that a saved model's config lists, each with its attribute and settings. A run's lists none."""
+    if config.get("funnel"):  # behind its backbone
+        return {ENCODER: ("funnel", config["funnel"])}
+    return {name: (name, settings) for name, settings in (config.get("parts") or {}).items()}
+
+
+def _part_of_saved_model(name: str, config: dict[str, Any], part: str) -> Any:
     """Load one network of a saved model. The others may be the user's own, which only the user can build."""
-    if part not in stored["parts"]:
+    if part not in parts_in(config):
         raise ValueError(f"it has no {part}")
+    attribute, settings = parts_in(config)[part]
     weights = load(Path(str(cached_file(name, WEIGHTS))).read_bytes())
-    if stored["checksum"].partition(":")[2] != checksum_of(weights):
+    if config["checksum"].partition(":")[2] != checksum_of(weights):
         raise ValueError("its weights do not match their checksum")
     with torch.random.fork_rng(devices=[]):
-        network = part_from(stored["parts"][part], part)
-    own = {key.removeprefix(f"{part}."): value for key, value in weights.items() if key.startswith(f"{part}.")}
+        network = part_from(settings, part)
+    prefix = f"{attribute}."
+    own = {key.removeprefix(prefix): value.clone() for key, value in weights.items() if key.startswith(prefix)}
     network.load_state_dict(own, assign=True)
     network.name_or_path = name
     return network
 
 
-def _saved_parts(folder: Path) -> dict[str, Any]:
-    """Return the parts of the saved model in this folder; a run's folder has none."""
+def _saved_parts(folder: Path) -> Collection[str]:
     with suppress(OSError, ValueError):  # loading names any damage
-        return dict(json.loads((folder / "config.json").read_text(encoding="utf-8")).get("parts") or {})
-    return {}
+        return parts_in(json.loads((folder / "config.json").read_text(encoding="utf-8")))
+    return ()
 
 
 def has_part(folder: Path, part: str) -> bool:
@@ -109,7 +119,7 @@ def load_network(source: str | os.PathLike[str], part: str | None = None, **own_
             stored = PreTrainedConfig.get_config_dict(name, subfolder=subfolder)[0]
             if (kind := stored.get("model_type")) not in NETWORKS:
                 raise ValueError(f"it is a {kind!r} model, which this dvpf does not know")
-            if part is not None and stored.get("parts"):
+            if part is not None and parts_in(stored):
                 return _part_of_saved_model(name, stored, part).eval()
             # Windows can neither delete nor replace a file that is mapped into memory.
             return NETWORKS[kind].from_pretrained(name, subfolder=subfolder, disable_mmap=True, **own_parts).eval()
@@ -142,7 +152,18 @@ def load_funnel(funnel: FunnelLike, device: torch.device | None = None) -> Funne
     return loaded
 
 
+def own_copy(model: Any) -> Any:
+    """Copy a funnel or a model. One that runs its own copy of the code is read back with ours."""
+    if isinstance(model, FunnelLike):
+        return copy.deepcopy(model)
+    with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
+        copy.deepcopy(model).save_pretrained(temporary)
+        return load_network(temporary)
+
+
 def run_folder_of(funnel: FunnelLike) -> Path | None:
     """Return the local folder that a funnel lies in or was loaded from."""
-    name = os.fspath(funnel) if isinstance(funnel, str | os.PathLike) else funnel.name_or_path
+    name = (
+        os.fspath(funnel) if isinstance(funnel, str | os.PathLike) else getattr(funnel, "funnel", funnel).name_or_path
+    )
     return folder if name and (folder := Path(name).expanduser()).is_dir() else None

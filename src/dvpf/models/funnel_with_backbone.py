@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,11 @@ from torch import Tensor, nn
 from .backbone import Backbone, BackboneConfig
 from .base import DvpfConfig, fingerprint_of
 from .blinded_funnel import BlindedFunnel  # noqa: F401  (saved code holds only the funnels that it imports)
+from .holder import FunnelHolder
 from .own_funnel import OwnVectorFunnel  # noqa: F401
-from .own_parts import HoldsOwnParts, part_from, record_of
+from .own_parts import part_from, record_of
 from .parts import ENCODER
 from .pictures import center_crop, crop_matrices, to_pixels, upright_rgb
-from .publishable import Publishable
 from .release import FunnelBase, Seed, as_tensor
 
 _FLOAT_RANGE = (-0.25, 1.25)  # 0 to 1, with room for what resizing overshoots
@@ -45,7 +44,7 @@ class FunnelWithBackboneConfig(DvpfConfig):
         self.require(self.crop_share > 0, "crop_share", "above zero")
 
 
-class FunnelWithBackbone(Publishable, HoldsOwnParts):
+class FunnelWithBackbone(FunnelHolder):
     """Pictures -> z: [n, latent_dim], as `dvpf.embed` and then the funnel give it. It does not detect or align faces.
 
     Example:
@@ -159,19 +158,5 @@ class FunnelWithBackbone(Publishable, HoldsOwnParts):
             )
         return self.funnel.threshold(fmr)
 
-    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
-        self.funnel.forget_other_weights()
+    def describe_parts(self) -> None:
         self.config.funnel = record_of(self.funnel)
-        saved = super().save_pretrained(save_directory, *args, **kwargs)
-        self.funnel.remove_stale_card(Path(save_directory))
-        return saved
-
-    @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        asked = str(kwargs.get("dtype") or kwargs.get("torch_dtype")).removeprefix("torch.")
-        if asked not in ("float16", "half"):
-            return super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
-        # Rounded afterwards, so that the funnel knows its fingerprint and keeps it.
-        loaded = cls.from_pretrained(pretrained_model_name_or_path, *args, **{**kwargs, "dtype": torch.float32})
-        (loaded[0] if isinstance(loaded, tuple) else loaded).half()
-        return loaded

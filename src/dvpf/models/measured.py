@@ -39,6 +39,16 @@ def _audit_beside(folder: Path) -> dict | None:
         return None
 
 
+def load_then_round(load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a `from_pretrained`. Rounding to float16 comes afterwards, so that a funnel keeps its fingerprint."""
+    number_types = {str(kwargs.get(key)).removeprefix("torch.") for key in ("dtype", "torch_dtype")}
+    if not number_types & {"float16", "half"}:
+        return load(*args, **kwargs)
+    loaded = load(*args, **{**kwargs, "dtype": torch.float32, "torch_dtype": None})
+    (loaded[0] if isinstance(loaded, tuple) else loaded).half()
+    return loaded
+
+
 class MeasuredModel(DvpfModel):
     def _hash(self) -> str:
         """Hash all the weights and settings that shape the output."""
@@ -110,15 +120,10 @@ class MeasuredModel(DvpfModel):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        number_types = {str(kwargs.get(key)).removeprefix("torch.") for key in ("dtype", "torch_dtype")}
-        if rounds := bool(number_types & {"float16", "half"}):  # afterwards, when the fingerprint is known
-            kwargs = {**kwargs, "dtype": torch.float32, "torch_dtype": None}
-        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        loaded = load_then_round(super().from_pretrained, pretrained_model_name_or_path, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         if model.config.audit is None:
             model.config.audit = _audit_beside(Path(model.name_or_path, kwargs.get("subfolder") or ""))
             if model.config.audit or model.config.thresholds:
                 model.forget_other_weights()
-        if rounds:
-            model.half()
         return loaded

@@ -24,6 +24,7 @@ FOREIGN_ROWS = (
     "They are unlike the rows that trained it, as those of another face model or on another scale are. Different "
     "people would match, and little would be hidden. Embed and scale them as in training."
 )
+INPUT_CHECK = "input_check."  # how the names of its weights begin
 _LEAST_LENGTH = 1e-12  # torch does not normalise a shorter row
 _STEPS_PER_DEVIATION = 2**16  # a power of two, so that each step of the grid holds a whole number of floats
 _WITHIN_ROUNDING = 1 - 2**-16  # a length that was worked out in float32 may be a little short
@@ -341,9 +342,9 @@ class FunnelBase(Publishable, MeasuredModel):
         settings = json.dumps([config.release, private])
         # Settings that change the output count only where they are set, so older funnels keep their fingerprints.
         for name in ("normalizes_input", "temperature", "blocks", "unit_blocks", "unit_release"):
-            if value := getattr(config, name, None):
+            if name in config.own_settings() and (value := getattr(config, name)):  # transformers 4 has a temperature
                 settings += f"{name}={float(value)}"
-        weights = {name: value for name, value in self.state_dict().items() if not name.startswith("input_check.")}
+        weights = {name: value for name, value in self.state_dict().items() if not name.startswith(INPUT_CHECK)}
         return fingerprint_of(weights, settings)
 
     def with_backbone(self, backbone: Any) -> Any:

@@ -166,7 +166,8 @@ class VariationalModel(WholeModel):
         Returns:
             A `VariationalOutput`.
         """
-        funnel, output = self.funnel, {}
+        funnel = self.funnel
+        output: dict[str, Any] = {}
         x = as_tensor(inputs).to(self.device)
         if sensitive_labels is not None or labels is not None:
             batch = as_batch(self.config, x, sensitive_labels, labels)

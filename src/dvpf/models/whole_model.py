@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from transformers.dynamic_module_utils import custom_object_save
 
 from .designs import check_funnel, designs, funnel_for
+from .holder import FunnelHolder
 from .leakage import OwnLoss
-from .own_parts import HoldsOwnParts, is_built_in, name_of, part_from, record_of
+from .own_parts import is_built_in, name_of, part_from, record_of
 from .parts import AUXILIARY, ENCODER, LEAKAGE_LOSS
-from .publishable import Publishable, installed_dvpf
+from .publishable import installed_dvpf
 from .release import FunnelBase
 from .variational_config import VariationalModelConfig
 
@@ -32,9 +33,10 @@ class AbsentLoss:
         )
 
 
-class WholeModel(Publishable, HoldsOwnParts):
+class WholeModel(FunnelHolder):
     """Each network is an attribute, named as its subfolder in a run. Only those that the steps use are built."""
 
+    config: Any
     main_input_name = "inputs"
 
     encoder: FunnelBase  # φ
@@ -154,18 +156,14 @@ class WholeModel(Publishable, HoldsOwnParts):
             folder.mkdir(0o700, parents=True, exist_ok=True)
             custom_object_save(object.__new__(parent), folder, config=self.config)
 
+    def describe_parts(self) -> None:
+        self.config.parts = self.part_records()
+
     def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
         """Save every part in one file of weights, with the config and the code that loads it without `dvpf`."""
         self.config.check()
-        self.encoder.forget_other_weights()
         self._save_code_of_parent(Path(save_directory))
-        self.config.parts = self.part_records()
-        try:
-            saved = super().save_pretrained(save_directory, *args, **kwargs)
-        finally:
-            self.config.parts = None
-        self.encoder.remove_stale_card(Path(save_directory))
-        return saved
+        return super().save_pretrained(save_directory, *args, **kwargs)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
@@ -186,10 +184,9 @@ class WholeModel(Publishable, HoldsOwnParts):
                     f"{source} has its {name} already. To replace it, load the model and set model.{name}."
                 )
         loaded = super().from_pretrained(source, *args, is_restored=True, **kwargs)
-        model = loaded[0] if isinstance(loaded, tuple) else loaded
-        model.encoder.name_or_path = model.name_or_path
         if (saved_by := (stored.get("architectures") or [cls.__name__])[0]) != cls.__name__ and is_built_in(cls):
             warnings.warn(
-                f"{source} was saved by a {saved_by}. As a {cls.__name__} it trains by other losses.", stacklevel=2
+                f"{source} was saved by the subclass {saved_by}. As a {cls.__name__} it trains by other losses.",
+                stacklevel=2,
             )
         return loaded

@@ -9,9 +9,10 @@ from dvpf.audit.verification import VerificationRates
 from dvpf.data.atomic import FILE_MODE, atomic_path, json_text
 from dvpf.data.outputs import locked_folder
 from dvpf.errors import DvpfError, warn
-from dvpf.inference.loading import load_funnel
+from dvpf.inference.loading import load_funnel, parts_in
 from dvpf.migrations import has_unguarded_code, thresholds_of_rows
 from dvpf.models.measured import ATTACHED_AUDIT
+from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
 from dvpf.report.cards import is_our_card, model_card
 from dvpf.training.run_folder import CARD, CONFIG
@@ -79,10 +80,11 @@ def check_gate(funnel: FunnelBase, is_failure_allowed: bool) -> None:
 
 def _attached_files(run: Path, funnel: FunnelBase, audit: Audit) -> dict[str, str]:
     config = json.loads((run / CONFIG).read_text(encoding="utf-8"))
-    config |= {"thresholds": funnel.config.thresholds, "audit": funnel.config.audit}
+    of_the_funnel = parts_in(config)[ENCODER][1] if parts_in(config) else config
+    of_the_funnel |= {"thresholds": funnel.config.thresholds, "audit": funnel.config.audit}
     files = {
         ATTACHED_AUDIT: json_text(audit.to_json()),
-        CARD: model_card(funnel, metrics=audit, has_old_code=has_unguarded_code(run)),
+        CARD: model_card(funnel, metrics=audit, has_old_code=has_unguarded_code(run), saved=config),
         CONFIG: json_text(config),
     }
     if (run / CARD).exists() and not is_our_card((run / CARD).read_text(encoding="utf-8", errors="replace")):

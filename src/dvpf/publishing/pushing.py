@@ -12,7 +12,7 @@ from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.loading import load_funnel, load_network, quiet_transformers, save_in_subfolder
 from dvpf.migrations import DATASET_FORMAT
-from dvpf.models.funnel_with_backbone import FunnelWithBackbone
+from dvpf.models.holder import FunnelHolder
 from dvpf.models.release import FunnelBase
 from dvpf.publishing.attachment import attached_audit, audit_of, check_gate, take_results
 from dvpf.publishing.client import HUB_FOLDER, copy_checkpoint, fetch_checkpoint, pushable_name, upload
@@ -39,7 +39,7 @@ def _copy_named(run: Path | None, names: Sequence[str], staged: Path) -> None:
 
 
 def push_funnel(
-    model: FunnelBase | FunnelWithBackbone,
+    model: FunnelBase | FunnelHolder,
     run: Path | None,
     repo_id: str,
     is_public: bool,
@@ -54,7 +54,7 @@ def push_funnel(
 ) -> str:
     """Push a funnel, or a model that has one, with its card and audit, and return the repository's address."""
     model = copy.deepcopy(model)
-    funnel = model if isinstance(model, FunnelBase) else model.funnel
+    funnel = load_funnel(model)
     metrics = attached_audit(funnel, run)
     metrics = metrics if audit is None else audit_of(funnel, audit)
     if metrics is not None:
@@ -65,7 +65,7 @@ def push_funnel(
         staged = Path(temporary)
         _copy_named(run, include, staged)
         model.save_pretrained(staged)
-        (staged / CARD).write_text(model_card(model, repo_id, metrics), encoding="utf-8")
+        (staged / CARD).write_text(model_card(funnel, repo_id, metrics, saved=model.config.to_dict()), encoding="utf-8")
         if checkpoint_of is not None:
             copy_checkpoint(checkpoint_of, staged / HUB_FOLDER)
         message = message or f"Upload funnel {funnel.fingerprint()}"

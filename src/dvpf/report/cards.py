@@ -15,7 +15,6 @@ from dvpf.audit.sections.utility import utility_headlines
 from dvpf.inference.releasing import may_name_people, method_of
 from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.base import LOWEST_TRANSFORMERS
-from dvpf.models.funnel_with_backbone import FunnelWithBackbone
 from dvpf.models.measured import CARD_SIGNATURE
 from dvpf.models.release import FunnelBase
 
@@ -150,6 +149,7 @@ def _settings_table(funnel: FunnelBase) -> list[list[Any]]:
     backbone = origin.get("backbone") or {}
     facts = {
         "Model": method_of(funnel),
+        "Replaced by the author's own": ", ".join(origin.get("replaced", [])),
         "Recipe": origin.get("recipe"),
         "Trained on": ", ".join(origin.get("data", [])),
         "Unlabelled rows": ", ".join(origin.get("unlabelled", [])),
@@ -168,14 +168,24 @@ def _settings_table(funnel: FunnelBase) -> list[list[Any]]:
     return [["Setting", "Value"], *([key, value] for key, value in facts.items() if value not in (None, ""))]
 
 
+def _own_networks(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """Return the classes of the author's own parts, without which the model cannot be built."""
+    records = {name: part.get("network") or part for name, part in parts.items() if not part.get("is_stateless")}
+    return {name: re.sub(r"\W", "_", record["own"]) for name, record in records.items() if "own" in record}
+
+
 def model_card(
-    model: FunnelBase | FunnelWithBackbone,
+    funnel: FunnelBase,
     repo_id: str = "path/to/this/folder",
     metrics: Audit | None = None,
     has_old_code: bool = False,
+    saved: Mapping[str, Any] | None = None,
 ) -> str:
-    """Render a card. `has_old_code` is for a folder whose Python files were saved without today's guards."""
-    funnel = model if isinstance(model, FunnelBase) else model.funnel
+    """Render a card. `has_old_code` is for a folder whose Python files were saved without today's guards.
+
+    `saved` is the config in that folder, which may be of a model that holds the funnel.
+    """
+    saved = saved or {}
     config = funnel.config
     name = module_name(funnel)
     origin = config.provenance or {}
@@ -201,7 +211,9 @@ def model_card(
         class_rows=_class_rows((config.trained_on or {}).get("classes", {})),
         config=config,
         shape=funnel.input_shape,
-        joined=model.config if isinstance(model, FunnelWithBackbone) else None,
+        joined=saved if "trunk" in saved and "funnel" in saved else None,
+        parts=saved.get("parts"),
+        own_networks=_own_networks(saved.get("parts") or {"encoder": saved.get("funnel") or config.to_dict()}),
         measure_notice=measure_notice(funnel),
         facts=_settings_table(funnel),
         metrics=metrics,

@@ -17,6 +17,7 @@ from dvpf.data.atomic import atomic_path
 from dvpf.errors import DvpfError, refusing
 from dvpf.migrations import CHECKPOINT_FORMAT, upgrade_progress
 from dvpf.models.base import checksum_of
+from dvpf.models.release import INPUT_CHECK
 from dvpf.training.run_folder import CHECKPOINT
 
 _IN_HISTORY = {"loss": "losses", "term": "terms", "accuracy": "accuracies"}
@@ -62,8 +63,11 @@ def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def restore(networks: Mapping[str, nn.Module], weights: dict[str, Tensor]) -> None:
+    """Load the weights. A funnel keeps its input check, which no step trains, and which it may have gained since."""
     for name, network in networks.items():
-        network.load_state_dict(_under(name, weights))
+        trained = {key: value for key, value in _under(name, weights).items() if not key.startswith(INPUT_CHECK)}
+        check = {key: value for key, value in network.state_dict().items() if key.startswith(INPUT_CHECK)}
+        network.load_state_dict(trained | check)
 
 
 def save_checkpoint(

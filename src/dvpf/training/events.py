@@ -31,7 +31,7 @@ class Events:
 
     def begin(self, stored: dict[str, Any], **state: Any) -> None:
         """Start a training, with what its checkpoint has `stored`."""
-        best = {name: stored.get(name) for name in _OF_THE_BEST}
+        best: dict[str, Any] = {name: stored.get(name) for name in _OF_THE_BEST}
         self.state, self.control = TrainerState(**best, **state), TrainerControl()
         for name, callback in self._stateful().items():
             vars(callback).update(stored.get("callbacks", {}).get(name, {}))

@@ -10,6 +10,7 @@ from accelerate import Accelerator
 
 from dvpf.data.labels import class_key, read_classes
 from dvpf.data.readers import Data, read_tables
+from dvpf.data.screening import is_unit
 from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing
@@ -82,19 +83,22 @@ class GivenFunnel(Initialisation):
     """The model's own funnel, which is trained in place."""
 
     given: FunnelBase
+    seen: np.ndarray | None  # the fingerprints of the rows that it has met before
+    has_seen_no_others: bool
 
     def earlier_rows(self) -> np.ndarray | None:
-        return training_rows_of(self.given)[0]
+        return self.seen
 
     def knows_earlier_rows(self) -> bool:
-        is_new = self.earlier is None and not self.given.name_or_path
-        return is_new or training_rows_of(self.given)[1]
+        return self.has_seen_no_others
 
     def identifiers(self) -> dict[str, str | int | None]:
         """Return none: a checkpoint holds every weight, so a resumed run may be given a newly built model."""
         return {}
 
     def funnel(self, config: FitConfig, data: TrainingData) -> FunnelBase:
+        if self.earlier is None and not self.given.takes_images:  # now, or a resumed run would round differently
+            self.given.config.normalizes_input = bool(is_unit(np.array(data.lengths)).all())
         return self.given.to(data.device)
 
 
@@ -171,9 +175,9 @@ class GivenData:
 
 
 def tables_for(model: VariationalModel, data: Data, column: str | None) -> list[Table]:
-    return [
-        as_input_of(model.funnel, _with_config_names(table, model.config.task)) for table in read_tables(data, column)
-    ]
+    task = model.config.task
+    tables = read_tables(data, column, label_name=next(iter(task.classes)))  # the label of (x, label) pairs
+    return [as_input_of(model.funnel, _with_config_names(table, task)) for table in tables]
 
 
 def _settle(config: GivenConfig, plan: Plan) -> tuple[GivenConfig, TrainingData]:
@@ -208,8 +212,11 @@ def plan_for(
         return funnel
 
     sources = Sources(labelled=data.training, validation=data.validation, unlabelled=[], verification=[])
+    seen, are_all = training_rows_of(funnel)
     initialisation = GivenFunnel(
         given=funnel,
+        seen=seen,
+        has_seen_no_others=are_all or not (funnel.config.trained_on or funnel.name_or_path),
         earlier=funnel if funnel.config.trained_on else None,
         backbone_record=(funnel.config.provenance or {}).get("backbone") or sources.checked_stamp().get("backbone"),
         image_size=data.training[0].image_size,

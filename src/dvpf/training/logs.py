@@ -3,16 +3,18 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from accelerate import Accelerator
 from accelerate.tracking import GeneralTracker, get_available_trackers
 
 from dvpf.errors import DvpfError, listing
+from dvpf.runtime import from_main_rank, is_main_rank
 from dvpf.training.run_folder import LOSS_LOG
 
-Tracker = str | GeneralTracker
+Tracker: TypeAlias = str | GeneralTracker
 
 
 def as_trackers(given: Any) -> list[Tracker]:
@@ -27,18 +29,18 @@ def as_trackers(given: Any) -> list[Tracker]:
     return listed
 
 
-def cut_log(folder: Path, updates_done: int) -> list[dict[str, Any]]:
-    """Cut the log back to a checkpoint, since a resumed run repeats the later updates, and return what is left."""
-    kept, size = [], 0
+def cut_log(folder: Path, updates_done: int) -> None:
+    """Cut the log back to a checkpoint, since a resumed run repeats the later updates."""
     with (folder / LOSS_LOG).open("a+b") as file:
         file.seek(0)
-        for line in file:
-            if not line.endswith(b"\n") or (entry := json.loads(line))["update"] >= updates_done:
-                break
-            kept.append(entry)
-            size += len(line)
-        file.truncate(size)
-    return kept
+        kept = takewhile(lambda line: line.endswith(b"\n") and json.loads(line)["update"] < updates_done, file)
+        file.truncate(sum(map(len, kept)))
+
+
+def log_history(folder: Path) -> list[dict[str, float]]:
+    """Return the log as `TrainerState` holds it, where `step` counts the updates that are done."""
+    lines = from_main_rank((folder / LOSS_LOG).read_bytes().splitlines() if is_main_rank() else [])
+    return [{"step": entry.pop("update") + 1} | entry for entry in map(json.loads, lines)]
 
 
 class JsonLinesTracker(GeneralTracker):

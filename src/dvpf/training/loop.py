@@ -19,7 +19,7 @@ from dvpf.models.variational import VariationalModel
 from dvpf.runtime import from_main_rank, track
 from dvpf.training.checkpoint import load_checkpoint, restore, save_checkpoint, snapshot
 from dvpf.training.events import Events
-from dvpf.training.logs import cut_log
+from dvpf.training.logs import cut_log, log_history
 from dvpf.training.run import Run
 from dvpf.training.run_folder import CHECKPOINT
 from dvpf.training.stepper import Stepper, figures_of, seed_torch
@@ -167,18 +167,10 @@ class Loop:
             self.best = snapshot(self.model.networks)
         return metrics
 
-    def _as_history(self, logged: dict[str, Any]) -> dict[str, Any]:
-        """Return a line of the log as `TrainerState.log_history` holds it."""
-        step = logged["update"] + 1
-        figures = {name: value for name, value in logged.items() if name != "update"}
-        return {"loss": figures[f"loss/{self.steps[0].name}"], **figures, "epoch": step / self.per_epoch, "step": step}
-
     def _log(self, figures: Figures) -> None:
-        update = self.progress.update - 1
-        self.accelerator.log(figures, step=update)
-        entry = self._as_history({"update": update, **figures})
-        self.events.state.log_history.append(entry)
-        self._call("on_log", logs=dict(entry))
+        self.accelerator.log(figures, step=self.progress.update - 1)
+        self.events.state.log_history.append(figures | {"step": self.progress.update})
+        self._call("on_log", logs=dict(figures))
 
     def _save(self) -> None:
         networks = self.model.networks
@@ -203,12 +195,13 @@ class Loop:
 
     def _begin(self) -> None:
         accelerator, progress = self.accelerator, self.progress
-        logged = cut_log(self.run.folder, progress.update) if accelerator.is_main_process else []
+        if accelerator.is_main_process:
+            cut_log(self.run.folder, progress.update)
         self.events.begin(
             progress.events,
             max_steps=self.total,
             num_train_epochs=math.ceil(self.total / self.per_epoch),
-            log_history=[self._as_history(line) for line in from_main_rank(logged)],
+            log_history=log_history(self.run.folder),
             is_world_process_zero=accelerator.is_main_process,
             is_local_process_zero=accelerator.is_local_main_process,
         )
@@ -225,6 +218,7 @@ class Loop:
             self.model.train()  # one may have evaluated it
         alpha = self.model.config.alpha_at((self.progress.update + 1) / self.total)
         figures, is_interrupted = self._share(self._update(batches, alpha), interrupted.is_set())
+        loss = figures[f"loss/{self.steps[0].name}"]
         self.progress.add(figures)
         self._tell_position()
         self._call("on_step_end")
@@ -234,14 +228,23 @@ class Loop:
         watched, metrics = self._watched(), self._validate()
         control = self.events.control
         if metrics or control.should_log or self._is_due("steps", self.args.logging_steps):
-            self._log({"alpha": alpha, **figures, **metrics, **watched})
+            self._log(
+                {
+                    "epoch": self.progress.update / self.per_epoch,
+                    "loss": loss,
+                    "alpha": alpha,
+                    **figures,
+                    **metrics,
+                    **watched,
+                }
+            )
         if is_interrupted or control.should_training_stop or control.should_save or self._is_checkpoint_due():
             self._save()
             self._call("on_save")
         if is_interrupted:
             self.accelerator.wait_for_everyone()
             raise KeyboardInterrupt(f"Saved in {self.run.folder}. Repeat the command with --resume to go on.")
-        return figures[f"loss/{self.steps[0].name}"]
+        return loss
 
     def train(self) -> None:
         with (

@@ -168,8 +168,11 @@ def keep_training_rows(funnel: Any, folder: Path) -> None:
 def training_rows_of(funnel: FunnelBase) -> tuple[np.ndarray | None, bool]:
     """Return the fingerprints that are known of a funnel's training rows, and whether they are all."""
     if funnel in UNSAVED_TRAINING_ROWS or (folder := run_folder_of(funnel)) is None:
-        return UNSAVED_TRAINING_ROWS.get(funnel, (None, False))
-    return read_training_rows(folder), knows_all_training_rows(folder)
+        rows, are_all = UNSAVED_TRAINING_ROWS.get(funnel, (None, False))
+    else:
+        rows, are_all = read_training_rows(folder), knows_all_training_rows(folder)
+    was_trained_since = funnel.config.impostors and not funnel.measured("impostors")
+    return rows, are_all and not was_trained_since
 
 
 def knows_all_training_rows(folder: Path) -> bool:

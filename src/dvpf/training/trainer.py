@@ -1,6 +1,7 @@
 """`FunnelTrainer`, on which every gradient step of this package runs."""
 
 import os
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -23,7 +24,7 @@ from dvpf.training import run_folder
 from dvpf.training.evaluation import validation_losses
 from dvpf.training.events import Events
 from dvpf.training.given_model import GivenData, plan_for, tables_for
-from dvpf.training.logs import as_trackers, tracking
+from dvpf.training.logs import as_trackers, log_history, tracking
 from dvpf.training.loop import Figures, Loop
 from dvpf.training.planning import Plan
 from dvpf.training.run import Run
@@ -167,7 +168,7 @@ class FunnelTrainer:
             resume_from_checkpoint: True goes on with the run in `output_dir`, to the same weights as an unbroken one.
 
         Returns:
-            The number of updates, the first step's mean loss in the last epoch, and the last figures that were logged.
+            The number of updates, the first step's mean loss, and the last figures that were logged.
         """
         resume, output_dir = resume_from_checkpoint, self.args.output_dir
         if resume and (
@@ -182,10 +183,11 @@ class FunnelTrainer:
                 self._validation = plan.data.validation
                 Runner(accelerator=self.accelerator).fit(plan, folder)
             load_weights_of_run(self.model, folder)
-            history = (run_folder.read_record(folder) or {})["history"]
+            logged = self.state.log_history = log_history(folder)  # also where the run was finished already
         self.model.eval()
-        loss = next(iter(history[-1]["losses"].values())) if history else 0.0
-        return TrainOutput(self.state.global_step, loss, dict(*self.state.log_history[-1:]))
+        self.state.global_step = max([self.state.global_step, *(int(entry["step"]) for entry in logged[-1:])])
+        loss = statistics.fmean([entry["loss"] for entry in logged] or [0.0])
+        return TrainOutput(self.state.global_step, loss, dict(*logged[-1:]))
 
     def evaluate(self, eval_dataset: Data = None) -> Figures:
         """Measure the loss terms, the utility and quick fresh attackers. `dvpf.audit` has stronger ones.
