@@ -29,6 +29,14 @@ from dvpf.training.loop import Loop
 app = typer.Typer()
 os.environ["DVPF_QUIET"] = "1"
 _PEAK = "print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line))"
+# Every release gives its trackers each update's figures, so their times show the epochs without what surrounds them.
+_EPOCH = """
+import sys, time, accelerate, numpy, dvpf
+times, log = [], accelerate.Accelerator.log
+accelerate.Accelerator.log = lambda *args, **kwargs: (times.append(time.perf_counter()), log(*args, **kwargs))
+dvpf.train(sys.argv[1], "gender", model=sys.argv[2], recipe="paper", latent_dim=128, epochs=5)
+print(*numpy.diff(times[:: len(times) // 5]))
+"""
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
@@ -60,7 +68,7 @@ def synthetic(rows: int, seed: int = 0, rank: int = 192) -> dict[str, np.ndarray
 
 @app.command()
 def epoch() -> None:
-    rows, loops, real = synthetic(28_000), list[tuple[float, Loop]](), Loop.run
+    rows, loops, real = synthetic(28_000), list[tuple[float, Loop]](), Loop.train
     tensors: dict[str, Any] = {name: torch.from_numpy(values) for name, values in rows.items()}
     sources: dict[str, Any] = {
         "a datasets.Dataset": datasets.Dataset.from_dict(rows).with_format("torch"),
@@ -68,14 +76,28 @@ def epoch() -> None:
     }
     plain: dict[str, list[float]] = {name: [] for name in sources}
     for _ in range(3):  # in turns, so that a slow spell of the machine cannot fall on one side alone
-        with mock.patch.object(Loop, "run", lambda loop: loops.append((seconds(lambda: real(loop)), loop))):
+        with mock.patch.object(Loop, "train", lambda loop: loops.append((seconds(lambda: real(loop)), loop))):
             dvpf.train(rows, "s", recipe="paper", epochs=2)
         loop = loops[-1][1]
         for name, source in sources.items():
-            loader = DataLoader(source, loop.settings.batch_size, shuffle=True, drop_last=True)
+            loader = DataLoader(source, loop.args.per_device_train_batch_size, shuffle=True, drop_last=True)
             plain[name].append(seconds(partial(plain_algorithm.epoch, loop.model.networks, loader, "s")))
     for name, times in plain.items():
         report("an epoch", min(ours for ours, _ in loops) / 2, f"Algorithm 1 with a DataLoader over {name}", min(times))
+
+
+@app.command()
+def epoch_against(data: Path, other_src: Path, turns: int = 3) -> None:
+    """An epoch of DisPF and of GenPF, beside that of the checkout whose src/ folder is given."""
+    for model in ("dispf", "genpf"):
+        times: dict[str, list[float]] = {"": [], str(other_src): []}
+        for _ in range(turns):
+            for path, own in times.items():
+                command = [sys.executable, "-c", _EPOCH, str(data / "fairface/train.parquet"), model]
+                printed = subprocess.check_output(command, env={**os.environ, "PYTHONPATH": path}, text=True)
+                own += map(float, printed.split())
+        ours, theirs = (float(np.median(own)) for own in times.values())
+        report(f"an epoch of {model}", ours, "the other checkout's", theirs)
 
 
 @app.command()

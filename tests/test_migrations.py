@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from transformers import AutoModel
 
 import dvpf
+from building_blocks import Encoder, batch_for, small
 from dvpf.audit.results import read_audit
 from dvpf.methods import choose
 from dvpf.training.request import Request
@@ -188,3 +189,22 @@ def test_a_sweep_of_format_5_gives_its_seeds_without_running_them_again(tmp_path
 def test_an_audit_of_format_2_opens_with_its_strangers_and_its_gate():
     audit = read_audit(FIXTURES / "format_2/metrics.json")
     assert audit.released.leakage["group"].strangers.told_by == "identity" and audit.gate.checks
+
+
+@pytest.mark.parametrize("name", ["dispf", "own_encoder", "trainer_run"])
+def test_a_whole_model_of_format_5_keeps_its_release_its_losses_and_its_fingerprint(name):
+    folder = FIXTURES / "format_5" / name
+    model = dvpf.DisPFModel.from_pretrained(folder, **({"encoder": Encoder()} if name == "own_encoder" else {}))
+    expected = load_file(folder / "expected.safetensors")
+    out = model(**batch_for(model))
+    found = {"z": out.z[:5], "distortion": out.losses["distortion"], "leakage": out.losses["leakage"]}
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert model.funnel.fingerprint() == (folder / "fingerprint.txt").read_text()
+
+
+def test_a_checkpoint_of_format_2_resumes(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format_5/unfinished_trainer_run", tmp_path / "run")
+    model = small(release="mean", latent_noise=False, seed=1)
+    dvpf.FunnelTrainer(model, dvpf.FunnelTrainingArguments(folder, max_steps=5), people()).train(True)
+    unbroken = dvpf.DisPFModel.from_pretrained(FIXTURES / "format_5/trainer_run")
+    torch.testing.assert_close(dict(model.named_parameters()), dict(unbroken.named_parameters()), atol=1e-4, rtol=0)

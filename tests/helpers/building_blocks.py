@@ -1,11 +1,13 @@
 """Small models of the papers, and parts that a user might write for them."""
 
+from unittest import mock
+
 import torch
 from torch import nn
-from transformers import set_seed
+from transformers import TrainerCallback, set_seed
 
 import dvpf
-from support import people, pictures
+from support import attacking_briefly, people, pictures
 
 SMALL = {
     "latent_dim": 4,
@@ -79,3 +81,31 @@ def own_parts():
         "latent_discriminator": Critic(),
         "leakage_loss": mean_gap,
     }
+
+
+def _fixed_noise(*shape, **_):
+    return torch.linspace(-1, 1, shape[-1]).expand(shape)
+
+
+class MainRankStops(TrainerCallback):
+    def on_step_end(self, args, state, control, **kwargs):
+        control.should_training_stop = state.is_world_process_zero and state.global_step == 6
+
+
+def trained_with_fixed_noise(folder, batch_size):
+    """The weights of several models after updates on the same 64 rows each, however many processes share them."""
+    set_seed(0)
+    own = own_parts() | {"leakage_loss": LearntGap()}
+    models = [
+        small(dropout=0.0),
+        small(dropout=0.0, parts=own),
+        small("genpf", dropout=0.0, weights={"leakage": {"hsic": 50.0}}),
+        small("club", dropout=0.0, parts={"leakage_loss": mean_gap}),
+    ]
+    normal = mock.patch.multiple(torch, randn=_fixed_noise, randn_like=lambda z: _fixed_noise(*z.shape))
+    gumbel = mock.patch.object(torch.Tensor, "exponential_", lambda noise: noise.fill_(1))
+    for number, model in enumerate(models):
+        arguments = dvpf.FunnelTrainingArguments(folder / str(number), per_device_train_batch_size=batch_size)
+        with normal, gumbel, attacking_briefly():
+            assert dvpf.FunnelTrainer(model, arguments, people(), callbacks=[MainRankStops]).train().global_step == 6
+    return [torch.cat([weights.flatten() for weights in model.parameters()]).detach() for model in models]

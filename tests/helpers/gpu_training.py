@@ -7,6 +7,7 @@ import torch
 from sklearn.svm import SVC
 
 import dvpf
+from building_blocks import batch_for, own_parts, small
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.training.loop import Loop
 from support import TINY, people, pictures
@@ -40,4 +41,10 @@ for model in ("dispf", "genpf", "vib", "club"):
         funnel = dvpf.train(pictures(), "color", **options, **more)
         here = dvpf.apply(funnel.to("cuda"), pictures(), seed=0)
         np.testing.assert_allclose(dvpf.apply(funnel.cpu(), pictures(), seed=0), here, atol=0.02, rtol=0.02)
+model = small(parts=own_parts())
+arguments = dvpf.FunnelTrainingArguments(
+    max_steps=20, eval_strategy="epoch", bf16=precision == "bf16", fp16=precision == "fp16"
+)
+assert dvpf.FunnelTrainer(model, arguments, people(), people(seed=1)).train().metrics["eval_attacker/group"] > 0.5
+model(**batch_for(model)).loss.backward()
 assert devices == {"cuda"} and torch.cuda.max_memory_allocated() > 0

@@ -6,6 +6,7 @@ import gc
 gc.disable()  # a third of the start-up
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 
 import dvpf
+from building_blocks import trained_with_fixed_noise
 from dvpf.data import batches
 from dvpf.faces import embedding
 from dvpf.training.checkpoint import snapshot
@@ -22,6 +24,7 @@ from support import FOLDED, SHORT_FIT, TINY, faces, people, pictures
 gc.freeze()
 gc.enable()
 folder = Path(sys.argv[1])
+torch.save(trained_with_fixed_noise(folder / "fixed", 32), folder / f"fixed-{os.environ['RANK']}.pt")
 real_run = Loop.train
 weights = []
 

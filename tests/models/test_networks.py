@@ -15,6 +15,7 @@ import dvpf
 from dvpf.models import NETWORKS
 from dvpf.models.divergences import F_DIVERGENCES, gaussian_kl
 from dvpf.models.funnel import Funnel, FunnelConfig
+from dvpf.models.own_parts import HoldsOwnParts
 from dvpf.models.release import noise_multiplier
 from on_device import DEVICE, on_device
 from support import ROOT, TINY, pictures, python, same_weights
@@ -72,7 +73,8 @@ def flat(output):
 
 
 def test_the_cases_cover_every_network():
-    assert {name for name, _, _ in CASES} == BY_NAME.keys()
+    tested_elsewhere = {name for name, network in BY_NAME.items() if issubclass(network, HoldsOwnParts)}
+    assert {name for name, _, _ in CASES} == BY_NAME.keys() - tested_elsewhere
 
 
 @pytest.mark.parametrize(("name", "settings", "inputs"), CASES)

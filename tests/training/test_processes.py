@@ -17,6 +17,7 @@ from sklearn.svm import SVC
 from transformers import AutoModel
 
 import dvpf
+from building_blocks import trained_with_fixed_noise
 from dvpf.data import batches
 from dvpf.data.readers import read_table
 from dvpf.inference.loading import best_device, load_funnel
@@ -52,6 +53,9 @@ def test_two_ranks_end_with_the_same_weights_and_one_ranks_quality(tmp_path):
     )
     launch(ROOT / "tests/helpers/two_ranks.py", tmp_path)
     assert [json.loads((tmp_path / f"rank-{rank}.json").read_text()) for rank in (0, 1)] == [[2, "gloo"]] * 2
+    alone = trained_with_fixed_noise(tmp_path / "one", 64)
+    for rank in (0, 1):
+        torch.testing.assert_close(torch.load(tmp_path / f"fixed-{rank}.pt"), alone, atol=2e-5, rtol=0)
     np.testing.assert_array_equal(np.load(tmp_path / "weights-0.npy"), np.load(tmp_path / "weights-1.npy"))
     np.testing.assert_allclose(
         np.load(tmp_path / "z.npy"), dvpf.apply(tmp_path / "genpf", np.ones((9000, 12)), seed=1), atol=1e-5
@@ -107,6 +111,12 @@ def test_a_sharding_config_is_refused(cli, run, tmp_path, monkeypatch, variable,
     assert code == 1 and f"configured for {name}" in printed and not (tmp_path / "run").exists()
     with pytest.raises(dvpf.DvpfError, match=name):
         dvpf.apply(run, people())
+
+
+def test_training_says_where_it_runs(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("DVPF_QUIET", "0")
+    printed = cli("train", *write_job(tmp_path), "--output-dir", tmp_path / "run")[1]
+    assert f"Running in 1 process on {best_device().type}." in printed
 
 
 def test_a_funnel_is_loaded_onto_the_device_that_accelerate_picks(run, monkeypatch):

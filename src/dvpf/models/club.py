@@ -48,6 +48,6 @@ class CLUBModel(VIBModel):
         return [Step("funnel", (ENCODER, DECODER, CLASSIFIER), self.funnel_loss), *super().algorithm()[1:]]
 
     def funnel_loss(self, it: ForwardPass) -> Tensor:
-        """Step 1: φ and θ minimise VIB's loss plus α·leakage, and ξ minimises its cross-entropy."""
+        """Step 1, equation 41: φ and θ minimise VIB's loss plus α·leakage, and ξ minimises its cross-entropy."""
         of_the_encoder = super().funnel_loss(it) + it.alpha * self.weighted_leakage(it)
         return of_the_encoder + it.record("sensitive_cross_entropy", self.sensitive_cross_entropy(it))

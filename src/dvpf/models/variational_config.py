@@ -217,6 +217,10 @@ class VariationalModelConfig(DvpfConfig):
         [(utility, classes)] = self.utility.items()
         return Task(sensitive, utility, _class_names(classes))
 
+    @property
+    def starts_at_principal_directions(self) -> bool:
+        return self.start == "principal"
+
     def alpha_at(self, progress: float) -> float:
         """Return α when this share of training is done. A model without a leakage term has none."""
         return 0.0

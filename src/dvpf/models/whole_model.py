@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers.dynamic_module_utils import custom_object_save
 
+from .decoders import DecoderConfig
 from .designs import check_funnel, designs, funnel_for
 from .holder import FunnelHolder
 from .leakage import OwnLoss
@@ -114,6 +115,16 @@ class WholeModel(FunnelHolder):
     @property
     def networks(self) -> dict[str, Any]:
         return dict(self.named_children())
+
+    def name_classes(self, names: dict[str, list[str]]) -> None:
+        """Rename the classes of these columns, in the config and in the networks that list them."""
+        config = self.config
+        for columns in (config.sensitive, config.utility or {}):
+            columns |= {column: names[column] for column in columns if column in names}
+        for network in self.networks.values():
+            own = getattr(network, "config", None)
+            if isinstance(own, DecoderConfig) and own.attributes:
+                own.attributes = {column: config.task.classes[column] for column in own.attributes}
 
     def part_records(self) -> dict[str, dict[str, Any]]:
         """Return what builds each part again."""

@@ -11,9 +11,11 @@ from pathlib import Path
 from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.loading import load_funnel, load_network, quiet_transformers, save_in_subfolder
+from dvpf.inference.releasing import may_name_people
 from dvpf.migrations import DATASET_FORMAT
 from dvpf.models.holder import FunnelHolder
 from dvpf.models.release import FunnelBase
+from dvpf.models.whole_model import WholeModel
 from dvpf.publishing.attachment import attached_audit, audit_of, check_gate, take_results
 from dvpf.publishing.client import HUB_FOLDER, copy_checkpoint, fetch_checkpoint, pushable_name, upload
 from dvpf.report.cards import model_card
@@ -38,6 +40,17 @@ def _copy_named(run: Path | None, names: Sequence[str], staged: Path) -> None:
             save_in_subfolder(load_network(run, name), staged, name)
 
 
+def _withhold_names(model: WholeModel) -> None:
+    """Number the classes that may be people, as the card does not name them either."""
+    named = {
+        column: classes for column, classes in model.config.task.classes.items() if may_name_people(column, classes)
+    }
+    numbered = {column: [str(number) for number in range(len(classes))] for column, classes in named.items()}
+    if numbered != named:
+        warn(f"The classes of {listing(named)} may be people, so the pushed model has numbers for their names.")
+        model.name_classes(numbered)
+
+
 def push_funnel(
     model: FunnelBase | FunnelHolder,
     run: Path | None,
@@ -60,6 +73,8 @@ def push_funnel(
     if metrics is not None:
         take_results(funnel, metrics)
     check_gate(funnel, allow_failed_gate)
+    if isinstance(model, WholeModel):
+        _withhold_names(model)
     repo_id = pushable_name(repo_id, token)
     with tempfile.TemporaryDirectory() as temporary, quiet_transformers():
         staged = Path(temporary)

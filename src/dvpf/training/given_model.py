@@ -17,7 +17,6 @@ from dvpf.errors import DvpfError, listing
 from dvpf.inference.releasing import as_input_of
 from dvpf.migrations import RECIPE_FORMAT
 from dvpf.models.batch import Task
-from dvpf.models.decoders import DecoderConfig
 from dvpf.models.release import FunnelBase
 from dvpf.models.variational import VariationalModel
 from dvpf.training.config import FitConfig
@@ -141,17 +140,6 @@ def _classes_in_data(
     )
 
 
-def _name_classes(model: VariationalModel, names: dict[str, list[str]]) -> None:
-    """Give the data's names to the classes that the config only counts, so that the saved networks show them."""
-    config = model.config
-    for columns in (config.sensitive, config.utility or {}):
-        columns |= {column: names[column] for column, stated in columns.items() if isinstance(stated, int)}
-    for network in model.networks.values():
-        own = getattr(network, "config", None)
-        if isinstance(own, DecoderConfig) and own.attributes:
-            own.attributes = {column: config.task.classes[column] for column in own.attributes}
-
-
 @dataclass(frozen=True, kw_only=True)
 class GivenData:
     """The trainer's data sets. They are read once, since a stream may give its rows only once."""
@@ -200,7 +188,7 @@ def plan_for(
     funnel, task, tables = model.funnel, model.config.task, [*data.training, *data.validation]
     stated = model.config.sensitive | (model.config.utility or {})
     classes = {name: _classes_in_data(name, stated[name], data.declared[name], tables) for name in stated}
-    _name_classes(model, classes)
+    model.name_classes({name: classes[name] for name in stated if isinstance(stated[name], int)})
     request = Request(
         sensitive=list(task.sensitive), utility=task.utility, identity=data.identity, seed=args.seed, classes=classes
     )

@@ -22,7 +22,7 @@ from dvpf.training.events import Events
 from dvpf.training.logs import cut_log, log_history
 from dvpf.training.run import Run
 from dvpf.training.run_folder import CHECKPOINT
-from dvpf.training.stepper import Stepper, figures_of, seed_torch
+from dvpf.training.stepper import Stepper, figures_of, seed_torch, take_main_ranks_weights
 from dvpf.training.training_arguments import FunnelTrainingArguments, updates_per_epoch
 
 _LEAST_UPDATES_BETWEEN_CHECKPOINTS = 50  # then one is saved when an epoch ends
@@ -259,4 +259,5 @@ class Loop:
         self.run.has_stopped_early = self.progress.update < self.total
         if self.best:
             restore(self.model.networks, self.best)
+        take_main_ranks_weights(self.model)  # only that rank has watched, and a BatchNorm's statistics differ
         self._call("on_train_end")

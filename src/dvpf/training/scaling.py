@@ -36,5 +36,7 @@ def scale_model(model: VariationalModel, principal: Principal) -> None:
     funnel = model.funnel
     may_be_trained = isinstance(funnel, OwnFunnel) or bool(funnel.name_or_path)
     scale_funnel(funnel, principal, may_be_trained)
-    if model.config.start == "principal" and not may_be_trained:  # so that Z keeps X's cosines from the first update
+    if (
+        model.config.starts_at_principal_directions and not may_be_trained
+    ):  # so that Z keeps X's cosines from the first update
         funnel.set_projection(torch.eye(funnel.config.latent_dim, *funnel.prepared_shape))

@@ -28,6 +28,11 @@ def seed_torch(device: torch.device, *entropy: int) -> None:
         torch.manual_seed(seed)
 
 
+def take_main_ranks_weights(model: VariationalModel) -> None:
+    for value in model.state_dict().values():
+        value.copy_(broadcast(value.contiguous()))
+
+
 def figures_of(losses: dict[str, Tensor], passes: Sequence[ForwardPass]) -> dict[str, Tensor]:
     """Return each step's loss, and the passes' mean terms and accuracies, under their names in the logs."""
     figures = {f"loss/{name}": loss for name, loss in losses.items()}
@@ -59,8 +64,7 @@ class Stepper:
                 # One optimizer per network, shared by its steps: with one per step, Adam would cancel their weights.
                 optimizer = torch.optim.Adam(groups, betas=(args.adam_beta1, args.adam_beta2), fused=self._is_direct)
                 self.optimizers[name] = optimizer if self._is_direct else accelerator.prepare(optimizer)
-        for value in model.state_dict().values():  # every rank starts from the main rank's weights
-            value.copy_(broadcast(value.contiguous()))
+        take_main_ranks_weights(model)
 
     def scale_learning_rates(self, factor: float) -> None:
         for optimizer in self.optimizers.values():
