@@ -1,4 +1,4 @@
-"""Run by test_processes.py, once per precision: Accelerate allows a process only one."""
+"""Run by test_processes.py, once per precision."""
 
 import sys
 

@@ -74,7 +74,7 @@ def flat(output):
 
 def test_the_cases_cover_every_network():
     tested_elsewhere = {name for name, network in BY_NAME.items() if issubclass(network, HoldsOwnParts)}
-    assert {name for name, _, _ in CASES} == BY_NAME.keys() - tested_elsewhere
+    assert {name for name, _, _ in CASES} | tested_elsewhere == BY_NAME.keys()
 
 
 @pytest.mark.parametrize(("name", "settings", "inputs"), CASES)

@@ -149,3 +149,53 @@ def test_a_subclass_replaces_a_term_and_its_file_stays_private(tmp_path):
 def test_a_part_that_does_not_fit_is_refused(name, parts, message):
     with pytest.raises(ValueError, match=message):
         terms(small(name, parts=parts))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("dispf", lambda model: setattr(model, "decoder", nn.Linear(4, 12)), "no part 'decoder'"),
+        ("vib", lambda model: setattr(model, "leakage_loss", mean_gap), "no part 'leakage_loss'"),
+        ("dispf", lambda model: setattr(model, "encoder", Encoder()), "to the constructor"),
+        ("dispf", lambda model: setattr(model, "gain", nn.Parameter(torch.ones(1))), "No step can train gain"),
+        ("dispf", lambda model: setattr(model, "label_discriminator", model.latent_discriminator), "share weights"),
+        ("dispf", lambda model: setattr(model.config, "release", "mean"), "release is 'sample'"),
+    ],
+)
+def test_an_assignment_that_would_be_ignored_is_refused(tmp_path, name, change, message):
+    model = small(name)
+    change(model)
+    for use in (terms, dvpf.FunnelTrainer, lambda model: model.save_pretrained(tmp_path)):
+        with pytest.raises(ValueError, match=message):
+            use(model)
+
+
+def test_the_card_tells_of_what_was_assigned_before_training():
+    model = small()
+    model.fit_scaling(people())
+    model.latent_discriminator, model.config.alpha = Critic(), 50.0
+    model(**batch_for(model)).loss.backward()
+    told = {"alpha": 50.0, "replaced": ["latent_discriminator (Critic)"]}
+    assert model.funnel.config.provenance.items() >= told.items()
+
+
+@pytest.mark.parametrize("saved", ["model", "run"])
+def test_a_frozen_part_stays_frozen_and_one_of_another_shape_is_refused(own_run, saved):
+    parts = own_parts()
+    parts["utility_decoder"].requires_grad_(False)
+    loaded = dvpf.DisPFModel.from_pretrained(own_run[1] / saved, **parts)
+    frozen = {name for name, weights in loaded.named_parameters() if not weights.requires_grad}
+    assert frozen == {"utility_decoder.weight", "utility_decoder.bias", "prior_generator.anchor"}
+    with pytest.raises(ValueError, match="do not fit"):
+        other = nn.Sequential(nn.Dropout(), nn.Linear(4, 12))
+        dvpf.DisPFModel.from_pretrained(own_run[1] / saved, **own_parts() | {"utility_decoder": other})
+
+
+def test_a_part_with_derived_weights_is_saved(tmp_path):
+    def encoder():
+        network = Encoder()
+        nn.utils.spectral_norm(network.layer)
+        return network
+
+    model = trained(small(parts={"encoder": encoder()}), people(), tmp_path)
+    assert AutoModel.from_pretrained(tmp_path, encoder=encoder()).fingerprint() == model.funnel.fingerprint()

@@ -17,7 +17,7 @@ from transformers import AutoModel, EarlyStoppingCallback, TrainerCallback
 import dvpf
 from building_blocks import MODELS, batch_for, small
 from dvpf import FunnelTrainer, FunnelTrainingArguments
-from support import ROOT, TINY, attacking_briefly, people, record, same_weights
+from support import ROOT, TINY, attacking_briefly, of_one_model, people, record, same_weights
 
 FOUR_PER_EPOCH = {"per_device_train_batch_size": 64}
 
@@ -240,6 +240,66 @@ def test_an_earlier_releases_run_loads_as_one_model(name, tmp_path):
     shutil.rmtree(shutil.copytree(folder, tmp_path / "run") / "utility_decoder")
     with pytest.raises(dvpf.DvpfError, match="lacks its utility_decoder"):
         MODELS[name].from_pretrained(tmp_path / "run")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("brief_attacks")
+def test_a_stopped_run_resumes_with_the_saved_or_the_loaded_model_and_refuses_other_frozen_weights(tmp_path):
+    def train(model, folder, *callbacks, resume=None):
+        trainer = FunnelTrainer(
+            model, FunnelTrainingArguments(tmp_path / folder, max_steps=4), of_one_model(), None, callbacks
+        )
+        trainer.train(resume)
+        return trainer
+
+    unbroken = train(small(input_dim=64), "unbroken").model
+    stopped = small(input_dim=64)
+    stopped.fit_scaling(of_one_model())
+    stopped(**batch_for(stopped, of_one_model())).loss.backward()  # gradients that training must not take over
+    train(stopped, "run", Listener(stop_at=2)).save_model()
+    shutil.copytree(tmp_path / "run", tmp_path / "copy")
+    frozen = AutoModel.from_pretrained(tmp_path / "run/model")
+    frozen.encoder.linear.requires_grad_(False)
+    with pytest.raises(dvpf.DvpfError, match="different frozen_weights"):
+        train(frozen, "run", resume=True)
+    for model, folder in (
+        (dvpf.DisPFModel.from_pretrained(tmp_path / "run", local_files_only=True), "copy"),
+        (stopped, "run"),
+    ):
+        assert train(model, folder, resume=True).model.funnel.fingerprint() == unbroken.funnel.fingerprint()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("brief_attacks")
+def test_each_trainer_has_its_own_precision_accumulation_and_rows():
+    settings = [{}, {"bf16": True}, {"gradient_accumulation_steps": 2}, {}]
+    trainers = [
+        FunnelTrainer(small(), FunnelTrainingArguments(max_steps=1, **own), people(), people(seed=1))
+        for own in settings
+    ]
+    before = [trainer.evaluate() for trainer in trainers]
+    trainers[0].eval_dataset = people(seed=2)
+    assert trainers[0].evaluate() != before[0] == before[3]
+    for trainer in trainers:
+        trainer.train()
+    fingerprints = [trainer.model.funnel.fingerprint() for trainer in trainers]
+    assert len(set(fingerprints)) == 3 and fingerprints[0] == fingerprints[3]
+
+
+@pytest.mark.usefixtures("brief_attacks")
+def test_weights_from_before_the_scaling_are_kept():
+    model = small()
+    torch.nn.init.constant_(model.encoder.linear.weight, 0.3)
+    with pytest.warns(dvpf.DvpfWarning, match="They are kept"):
+        FunnelTrainer(model, FunnelTrainingArguments(max_steps=0), people()).train()
+    assert model.encoder.linear.weight.eq(0.3).all() and model.encoder.basis.count_nonzero() == 12
+
+
+def test_weights_with_a_guard_do_not_load_into_a_model_without_one():
+    scaled = small()
+    scaled.fit_scaling(people())
+    with pytest.raises(ValueError, match="fit_scaling"):
+        small().load_state_dict(scaled.state_dict(), strict=False)  # as transformers.Trainer resumes
 
 
 def planted(count, seed):

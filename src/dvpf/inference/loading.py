@@ -67,24 +67,16 @@ def quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def parts_in(config: dict[str, Any]) -> dict[str, tuple[str, dict[str, Any]]]:
-    """Return the parts that a saved model's config lists, each with its attribute and settings. A run's lists none."""
-    if config.get("funnel"):  # behind its backbone
-        return {ENCODER: ("funnel", config["funnel"])}
-    return {name: (name, settings) for name, settings in (config.get("parts") or {}).items()}
-
-
 def _part_of_saved_model(name: str, config: dict[str, Any], part: str) -> Any:
     """Load one network of a saved model. The others may be the user's own, which only the user can build."""
-    if part not in parts_in(config):
+    if part not in config["parts"]:
         raise ValueError(f"it has no {part}")
-    attribute, settings = parts_in(config)[part]
     weights = load(Path(str(cached_file(name, WEIGHTS))).read_bytes())
     if config["checksum"].partition(":")[2] != checksum_of(weights):
         raise ValueError("its weights do not match their checksum")
     with torch.random.fork_rng(devices=[]):
-        network = part_from(settings, part)
-    prefix = f"{attribute}."
+        network = part_from(config["parts"][part], part)
+    prefix = f"{part}."
     own = {key.removeprefix(prefix): value.clone() for key, value in weights.items() if key.startswith(prefix)}
     network.load_state_dict(own, assign=True)
     network.name_or_path = name
@@ -93,7 +85,7 @@ def _part_of_saved_model(name: str, config: dict[str, Any], part: str) -> Any:
 
 def _saved_parts(folder: Path) -> Collection[str]:
     with suppress(OSError, ValueError):  # loading names any damage
-        return parts_in(json.loads((folder / "config.json").read_text(encoding="utf-8")))
+        return json.loads((folder / "config.json").read_text(encoding="utf-8")).get("parts") or ()
     return ()
 
 
@@ -102,7 +94,7 @@ def has_part(folder: Path, part: str) -> bool:
 
 
 def load_network(source: str | os.PathLike[str], part: str | None = None, **own_parts: Any) -> Any:
-    """Load what the source holds, or one part of a run or a saved model."""
+    """Load what the source holds, or one part of a run or a whole model. A funnel comes with its backbone."""
     subfolder = "" if part in (None, ENCODER) or _saved_parts(Path(source).expanduser()) else str(part)
     repository = hub_name(source)
     name = repository or str(Path(source).expanduser())
@@ -119,7 +111,7 @@ def load_network(source: str | os.PathLike[str], part: str | None = None, **own_
             stored = PreTrainedConfig.get_config_dict(name, subfolder=subfolder)[0]
             if (kind := stored.get("model_type")) not in NETWORKS:
                 raise ValueError(f"it is a {kind!r} model, which this dvpf does not know")
-            if part is not None and parts_in(stored):
+            if part is not None and stored.get("parts"):
                 return _part_of_saved_model(name, stored, part).eval()
             # Windows can neither delete nor replace a file that is mapped into memory.
             return NETWORKS[kind].from_pretrained(name, subfolder=subfolder, disable_mmap=True, **own_parts).eval()
@@ -142,10 +134,8 @@ def save_in_subfolder(network: Any, root: Path, name: str) -> None:
 
 def load_funnel(funnel: FunnelLike, device: torch.device | None = None) -> FunnelBase:
     """Load a funnel onto a device. One that is loaded already stays where it is."""
-    if isinstance(funnel, str | os.PathLike):
-        loaded = load_network(funnel, ENCODER).to(device or "cpu")
-    else:
-        loaded = getattr(funnel, "funnel", funnel)
+    loaded = load_network(funnel, ENCODER).to(device or "cpu") if isinstance(funnel, str | os.PathLike) else funnel
+    loaded = getattr(loaded, "funnel", loaded)
     if not isinstance(loaded, FunnelBase):
         where = f"{funnel} holds" if isinstance(funnel, str | os.PathLike) else "This is"
         raise DvpfError(f"{where} a {type(loaded).__name__}, not a funnel. Give the run folder's root.")

@@ -183,6 +183,10 @@ class DvpfModel(PreTrainedModel):
         if not list(module.children()) and callable(reset := getattr(module, "reset_parameters", None)):
             reset()
 
+    def post_init(self) -> None:
+        self._frozen = [name for name, weights in self.named_parameters() if not weights.requires_grad]
+        super().post_init()
+
     def number_types(self) -> str:
         return ",".join(sorted({str(weights.dtype) for weights in self.state_dict().values()}))
 
@@ -219,5 +223,7 @@ class DvpfModel(PreTrainedModel):
         is_comparable = kind == model.number_types() and not any(w.is_meta for w in model.state_dict().values())
         if is_comparable and saved != checksum_of(model.state_dict()):
             raise ValueError(f"The weights in {name} are damaged: they do not match their checksum. Copy it again.")
+        for key in model._frozen:  # loading thaws every weight
+            model.get_parameter(key).requires_grad_(False)
         model.config.check()  # keyword overrides are set after the config has checked itself
         return (model, report) if wants_report else model

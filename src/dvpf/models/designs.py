@@ -46,7 +46,8 @@ def check_funnel(config: VariationalModelConfig, funnel: FunnelBase) -> None:
         ("release", config.release, funnel.config.release),
     ):
         if wanted != found:
-            raise ValueError(f"The encoder's {name} is {found!r}, but the config says {wanted!r}. Make them agree.")
+            remedy = "Make model.config and model.funnel.config agree."
+            raise ValueError(f"The encoder's {name} is {found!r}, but the config says {wanted!r}. {remedy}")
 
 
 def designs(

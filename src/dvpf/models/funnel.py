@@ -1,11 +1,13 @@
 """Funnels for vectors: the input's scaling and its check, which they share, and the Gaussian encoder (φ)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from .base import FORMAT_VERSION
 from .layers import LOG_VARIANCE_RANGE, hidden_layers
-from .release import FunnelBase, ReleaseConfig
+from .release import INPUT_CHECK, FunnelBase, ReleaseConfig
 
 
 class InputCheck(nn.Module):
@@ -111,6 +113,15 @@ class VectorFunnel(FunnelBase):
         self.input_check = None if check is None else check.to(self.device)
         self.config.checked_rank = None if check is None else check.axes.shape[1]
         self.config.format_version = FORMAT_VERSION
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        # transformers.Trainer would resume without the guard, and without the settings that go with the scaling.
+        if self.input_check is None and any(key.startswith(prefix + INPUT_CHECK) for key in state_dict):
+            raise ValueError(
+                "These weights are of a funnel with a fitted scaling, which this one lacks. Call model.fit_scaling on "
+                "the same rows first, or load the checkpoint with from_pretrained."
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def as_trained(self, x: Tensor) -> Tensor:
         """Return the rows at unit length if the training rows were, and otherwise unchanged."""

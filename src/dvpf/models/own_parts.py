@@ -4,9 +4,10 @@ A saved model holds their weights and not their code, since no code may run from
 again when the model is loaded, unless its class is registered with `AutoModel`.
 """
 
-from typing import Any
+import copy
+from typing import Any, Self
 
-from torch import nn
+from torch import Tensor, nn
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModel, PreTrainedModel
 
 from .base import DvpfModel
@@ -75,6 +76,15 @@ class HoldsOwnParts(DvpfModel):
 
     def init_weights(self) -> None:
         """A part may be given with trained weights."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Copy the weights that a module has worked out from others too, as `spectral_norm` does. torch refuses to."""
+        for module in self.modules():
+            derived = (one for one in vars(module).values() if isinstance(one, Tensor) and not one.is_leaf)
+            memo |= {id(one): one.detach().clone() for one in derived}
+        copied = memo[id(self)] = object.__new__(type(self))
+        copied.__setstate__(copy.deepcopy(vars(self), memo))
+        return copied
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
 from .batch import Batch
+from .designs import check_funnel
 from .divergences import gaussian_kl
 from .forward_pass import ForwardPass, Gather, of_one_process
 from .leakage import LEAKAGE_LOSSES, own_leakage
@@ -83,8 +84,8 @@ class Step:
         """Return the objective of a new pass, with the other networks held fixed."""
         with _held_fixed([network for name, network in self.model.networks.items() if name not in self.trains]):
             loss = self.objective(it)
-        if ENCODER in self.trains and loss.requires_grad and not self.model.funnel.is_scaled:
-            loss.register_hook(lambda _: warnings.warn(_UNSCALED, stacklevel=1))
+        if ENCODER in self.trains and loss.requires_grad:
+            loss.register_hook(lambda _: self.model.note_training())
         return loss
 
 
@@ -126,6 +127,11 @@ class VariationalModel(WholeModel):
 
     def steps(self) -> list[Step]:
         """Return the steps that the config asks for, in order. A leakage loss with weights adds one that trains it."""
+        self.check_parts()
+        if self.dtype != torch.float32:
+            raise ValueError(
+                "The losses need float32 weights. Call model.float(); to save memory, use mixed precision."
+            )
         steps = self._chosen_steps()
         if isinstance(self.leakage_loss, nn.Module) and list(self.leakage_loss.parameters()):
             steps.append(Step("leakage_critic", (LEAKAGE_LOSS,), self.leakage_critic_loss))
@@ -135,6 +141,13 @@ class VariationalModel(WholeModel):
         config = self.config
         alpha = getattr(config, "alpha", 0.0) if alpha is None else alpha
         return ForwardPass(self, batch, config.task, alpha, Weights(**config.weights), gather)
+
+    def note_training(self) -> None:
+        """Keep the funnel's card true to the settings and parts that train it, in whoever's loop."""
+        config = self.funnel.config
+        config.provenance = {**(config.provenance or {}), "replaced": [], **self.provenance()}
+        if not self.funnel.is_scaled:
+            warnings.warn(_UNSCALED, stacklevel=1)
 
     def fit_scaling(self, rows: Any) -> None:
         """Centre and scale the input as these rows need, and have the funnel refuse rows of another face model.
@@ -168,6 +181,7 @@ class VariationalModel(WholeModel):
         """
         funnel = self.funnel
         output: dict[str, Any] = {}
+        check_funnel(self.config, funnel)
         x = as_tensor(inputs).to(self.device)
         if sensitive_labels is not None or labels is not None:
             batch = as_batch(self.config, x, sensitive_labels, labels)

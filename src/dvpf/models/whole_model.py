@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers.dynamic_module_utils import custom_object_save
 
+from .base import fingerprint_of
 from .decoders import DecoderConfig
 from .designs import check_funnel, designs, funnel_for
 from .holder import FunnelHolder
@@ -19,6 +20,8 @@ from .parts import AUXILIARY, ENCODER, LEAKAGE_LOSS
 from .publishable import installed_dvpf
 from .release import FunnelBase
 from .variational_config import VariationalModelConfig
+
+_UNTRAINED = "untrained_weights"  # in the provenance: their hash
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class WholeModel(FunnelHolder):
         given = {name: part for name, part in given.items() if part is not None}
         used = self.used_parts()
         self._check_given(given, used)
+        if is_built_in(type(self)) and (added := stored.keys() - set(used)):
+            raise ValueError(
+                f"This model's {min(added)} has no place here. Load it with the class and the steps that saved it."
+            )
         self.encoder = self._encoder_from(given.pop(ENCODER, None), stored.get(ENCODER))
         for name, (network, settings) in designs(self.config, self.encoder, used).items():
             if name in given:
@@ -71,8 +78,8 @@ class WholeModel(FunnelHolder):
         self.leakage_loss = given.pop(LEAKAGE_LOSS, None) or self._absent_loss(stored.get(LEAKAGE_LOSS))
         for name, part in given.items():  # the networks that a subclass has added steps for
             self.add_module(name, part)
-        if self.config.model_type and self.encoder.config.provenance is None:
-            self.encoder.config.provenance = self.provenance()
+        if self.encoder.config.provenance is None and self.encoder.device.type != "meta":
+            self.encoder.config.provenance = {**self.provenance(), _UNTRAINED: self._encoder_hash()}
         self.post_init()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -92,6 +99,20 @@ class WholeModel(FunnelHolder):
                 kind = "a function of Z and the labels" if name == LEAKAGE_LOSS else "an instance of nn.Module"
                 raise ValueError(f"{name} must be {kind}, not {part!r}.")
 
+    def check_parts(self) -> None:
+        """Refuse what has been assigned since the model was built, if it would be ignored or trained wrongly."""
+        check_funnel(self.config, self.funnel)
+        parts = self.networks | ({} if self.leakage_loss is None else {LEAKAGE_LOSS: self.leakage_loss})
+        checked = parts.keys() if is_built_in(type(self)) else parts.keys() & {LEAKAGE_LOSS}  # a subclass may add some
+        self._check_given({name: parts[name] for name in checked}, self.used_parts())
+        if self._parameters:
+            raise ValueError(
+                f"No step can train {min(self._parameters)}. Put it into a module that a step's `trains` names."
+            )
+        owned = [id(weights) for part in self._modules.values() if part is not None for weights in part.parameters()]
+        if len(set(owned)) < len(owned):
+            raise ValueError("Two parts share weights, but each has its own objectives. Give each its own layers.")
+
     def _encoder_from(self, given: nn.Module | None, stored: dict[str, Any] | None) -> FunnelBase:
         if isinstance(given, FunnelBase):
             funnel = given
@@ -110,7 +131,16 @@ class WholeModel(FunnelHolder):
     @property
     def funnel(self) -> FunnelBase:
         """The encoder with its scaling, guards and release noise: what is deployed, audited and exported."""
+        if not isinstance(self.encoder, FunnelBase):
+            raise ValueError(f"Give your encoder to the constructor, as in {type(self).__name__}(config, encoder=...).")
         return self.encoder
+
+    @property
+    def has_untrained_encoder(self) -> bool:
+        return (self.funnel.config.provenance or {}).get(_UNTRAINED) == self._encoder_hash()
+
+    def _encoder_hash(self) -> str:
+        return fingerprint_of(dict(self.encoder.named_parameters()), settings="")
 
     @property
     def networks(self) -> dict[str, Any]:
@@ -173,6 +203,7 @@ class WholeModel(FunnelHolder):
     def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
         """Save every part in one file of weights, with the config and the code that loads it without `dvpf`."""
         self.config.check()
+        self.check_parts()
         self._save_code_of_parent(Path(save_directory))
         return super().save_pretrained(save_directory, *args, **kwargs)
 

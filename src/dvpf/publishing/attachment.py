@@ -9,7 +9,7 @@ from dvpf.audit.verification import VerificationRates
 from dvpf.data.atomic import FILE_MODE, atomic_path, json_text
 from dvpf.data.outputs import locked_folder
 from dvpf.errors import DvpfError, warn
-from dvpf.inference.loading import load_funnel, parts_in
+from dvpf.inference.loading import load_funnel
 from dvpf.migrations import has_unguarded_code, thresholds_of_rows
 from dvpf.models.measured import ATTACHED_AUDIT
 from dvpf.models.parts import ENCODER
@@ -80,7 +80,7 @@ def check_gate(funnel: FunnelBase, is_failure_allowed: bool) -> None:
 
 def _attached_files(run: Path, funnel: FunnelBase, audit: Audit) -> dict[str, str]:
     config = json.loads((run / CONFIG).read_text(encoding="utf-8"))
-    of_the_funnel = parts_in(config)[ENCODER][1] if parts_in(config) else config
+    of_the_funnel = config["parts"][ENCODER] if "parts" in config else config.get("funnel", config)
     of_the_funnel |= {"thresholds": funnel.config.thresholds, "audit": funnel.config.audit}
     files = {
         ATTACHED_AUDIT: json_text(audit.to_json()),

@@ -122,5 +122,8 @@ def load_checkpoint(
         for key, value in _under(f"optimizer/{name}", tensors).items():
             index, entry = key.split("/")
             state.setdefault(int(index), {})[entry] = value
+        shapes = dict(enumerate(weights.shape for group in optimizer.param_groups for weights in group["params"]))
+        if any(own["exp_avg"].shape != shapes.get(index) for index, own in state.items()):  # fused Adam would crash
+            raise DvpfError(f"{folder} was started with other trainable weights in its {name}. Build it as it was.")
         optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
     return progress, _under("best", tensors)

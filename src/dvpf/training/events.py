@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from transformers.trainer_callback import ExportableState, TrainerCallback, TrainerControl, TrainerState
+from transformers.trainer_callback import (
+    DefaultFlowCallback,
+    ExportableState,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+)
 
 from dvpf.errors import DvpfError
 from dvpf.training.training_arguments import FunnelTrainingArguments
@@ -27,6 +33,10 @@ class Events:
         callback = callback() if isinstance(callback, type) else callback
         if not isinstance(callback, TrainerCallback):
             raise DvpfError(f"A callback must be a transformers.TrainerCallback, not a {type(callback).__name__}.")
+        if isinstance(callback, DefaultFlowCallback) or type(callback).__module__.startswith(
+            "transformers.integrations"
+        ):
+            raise DvpfError(f"{type(callback).__name__} is for transformers.Trainer. Name trackers in report_to.")
         self.callbacks.append(callback)
 
     def begin(self, stored: dict[str, Any], **state: Any) -> None:

@@ -44,8 +44,11 @@ class GivenConfig(FitConfig):
     args: Any = None
 
     def to_settings(self) -> Settings:
-        of_the_model = {"model": self.model, "replaced_parts": self.replaced_parts, **self.given.config.settings()}
-        return {"format_version": RECIPE_FORMAT, **of_the_model, **self.args.settings()}
+        model = self.given
+        settings = {name: value for name, value in model.config.settings().items() if name != "parts"}
+        frozen = [name for name, weights in model.named_parameters() if not weights.requires_grad]
+        of_the_model = {"model": self.model, "replaced_parts": self.replaced_parts, "frozen_weights": frozen}
+        return {"format_version": RECIPE_FORMAT, **of_the_model, **settings, **self.args.settings()}
 
     def to_yaml(self) -> str:
         return ""
@@ -148,6 +151,10 @@ class GivenData:
     validation: list[Table]
     declared: dict[str, list[str] | None]
     identity: str | None
+    given: tuple[Data, Data]
+
+    def is_of(self, training: Data, validation: Data) -> bool:
+        return self.given[0] is training and self.given[1] is validation
 
     @classmethod
     def read(
@@ -156,10 +163,13 @@ class GivenData:
         declared = {
             name: _declared_names(training, names) for name, names in _names_of_columns(model.config.task).items()
         }
-        training, validation = (tables_for(model, data, column) for data in (training, validation))
+        given = training, validation
+        training, validation = (tables_for(model, data, column) for data in given)
         if not training:
-            raise DvpfError("Give the training rows as train_dataset.")
-        return cls(training=training, validation=validation, declared=declared, identity=identity)
+            raise DvpfError(
+                "Give the training rows as train_dataset. Validation needs them too, since attackers hold them."
+            )
+        return cls(training=training, validation=validation, declared=declared, identity=identity, given=given)
 
 
 def tables_for(model: VariationalModel, data: Data, column: str | None) -> list[Table]:

@@ -4,20 +4,24 @@ import os
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load
+import torch
+from safetensors.torch import load_model
 
-from dvpf.errors import DvpfError
+from dvpf.errors import DvpfError, refusing
 from dvpf.inference.loading import WEIGHTS, load_network
 from dvpf.migrations import model_settings_of_run
 from dvpf.models.funnel import InputCheck, VectorFunnel
+from dvpf.models.own_parts import name_of
 from dvpf.models.parts import AUXILIARY, ENCODER
 from dvpf.models.variational import VariationalModel
 from dvpf.training.run_folder import CONFIG, keep_training_rows, read_record
 
+_OF_A_DOWNLOAD = ("cache_dir", "force_download", "local_files_only", "revision", "token", "trust_remote_code")
+
 
 def _load_weights(network: Any, folder: Path) -> None:
-    # Read whole, because Windows cannot delete a file that is mapped into memory.
-    network.load_state_dict(load((folder / WEIGHTS).read_bytes()), strict=False)
+    with refusing(f"The weights in {folder} do not fit its {name_of(network)}", "Build it as it was.", RuntimeError):
+        load_model(network, folder / WEIGHTS)
 
 
 def load_weights_of_run(model: VariationalModel, folder: Path) -> None:
@@ -42,6 +46,8 @@ def model_of_run(model_class: type[VariationalModel], run: str | os.PathLike[str
             f"{run} holds no {model_class.title}, but a run of {stored.get('model_type', 'no known model')}. "
             "Load it with that model's class, or load its funnel alone with AutoModel."
         )
+    changes = {name: value for name, value in changes.items() if name not in _OF_A_DOWNLOAD}
+    dtype = changes.pop("dtype", "auto")
     settings = {name: changes.pop(name) for name in config_class.own_settings() if name in changes}
     own_encoder = {ENCODER: changes.pop(ENCODER)} if ENCODER in changes else {}
     funnel = load_network(folder, ENCODER, **own_encoder)
@@ -55,4 +61,6 @@ def model_of_run(model_class: type[VariationalModel], run: str | os.PathLike[str
                 raise DvpfError(f"{run} lacks its {name}. Give the whole folder that training wrote.")
             _load_weights(network, folder / name)
     model.name_or_path = str(run)
+    if dtype != "auto":
+        model.to(getattr(torch, str(dtype).removeprefix("torch.")))
     return model.eval()

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, linalg
 
+from dvpf.errors import warn
 from dvpf.models.own_funnel import OwnFunnel
 from dvpf.models.release import FunnelBase
 from dvpf.models.variational import VariationalModel
@@ -34,7 +35,12 @@ def scale_funnel(funnel: FunnelBase, principal: Principal, may_be_trained: bool)
 
 def scale_model(model: VariationalModel, principal: Principal) -> None:
     funnel = model.funnel
-    may_be_trained = isinstance(funnel, OwnFunnel) or bool(funnel.name_or_path)
+    may_be_trained = isinstance(funnel, OwnFunnel) or not model.has_untrained_encoder
+    if not model.has_untrained_encoder:
+        warn(
+            "This encoder's weights were changed before its scaling was fitted. They are kept, but now read scaled "
+            "rows. To train in a loop of your own first, call fit_scaling before it."
+        )
     scale_funnel(funnel, principal, may_be_trained)
     if (
         model.config.starts_at_principal_directions and not may_be_trained

@@ -53,7 +53,7 @@ class Stepper:
         # Accelerate's optimizer wrapper costs a tenth of an update, and these devices need nothing from it.
         self._is_direct = accelerator.device.type in ("cpu", "cuda")
         encoder_rates = args.encoder_learning_rate or args.learning_rate, args.backbone_learning_rate
-        model.to(accelerator.device).train()
+        model.to(accelerator.device).train().zero_grad()
         for name, network in model.networks.items():
             rates = [([weights for weights in network.parameters() if weights.requires_grad], args.learning_rate)]
             if name == ENCODER:

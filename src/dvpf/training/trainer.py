@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -98,12 +97,14 @@ class FunnelTrainer:
             )
         if not isinstance(args, FunnelTrainingArguments | None):
             raise DvpfError(f"args must be a FunnelTrainingArguments, not a {type(args).__name__}.")
+        model.check_parts()
         self.model = model
         self.args = args or FunnelTrainingArguments()
         self.train_dataset, self.eval_dataset = training_splits(train_dataset, eval_dataset)
         if self.args.eval_strategy != "no" and self.train_dataset is not None and self.eval_dataset is None:
             raise DvpfError(f"eval_strategy={self.args.eval_strategy!r} needs an eval_dataset.")
         self._columns = column, identity
+        self._read: GivenData | None = None
         self._validation: Validation | None = None
         self._events = Events(model, self.args, callbacks or ())
         self._events.call("on_init_end")
@@ -113,16 +114,20 @@ class FunnelTrainer:
         """The position in training, with every log so far in `log_history`."""
         return self._events.state
 
-    @cached_property
+    @property
     def accelerator(self) -> Accelerator:
+        """A new one each time, since Accelerate keeps some settings for the whole process, where others change them."""
         return self.args.accelerator()
 
     def add_callback(self, callback: Any) -> None:
         self._events.add(callback)
 
-    @cached_property
     def _data(self) -> GivenData:
-        return GivenData.read(self.model, self.train_dataset, self.eval_dataset, *self._columns)
+        """Return the data sets' tables, which are read again only if a data set has been replaced."""
+        if self._read is None or not self._read.is_of(self.train_dataset, self.eval_dataset):
+            self._read = GivenData.read(self.model, self.train_dataset, self.eval_dataset, *self._columns)
+            self._validation = None
+        return self._read
 
     @contextmanager
     def _planned(self, data: GivenData, folder: Path) -> Iterator[Plan]:
@@ -136,16 +141,16 @@ class FunnelTrainer:
                 spool=lambda: scratch.enter_context(scratch_in(folder, folder)),
             )
 
-    def _metrics(self, validation: Validation | None, attacks: bool = True) -> Figures:
+    def _metrics(self, validation: Validation | None, accelerator: Accelerator, attacks: bool = True) -> Figures:
         if validation is None:
             raise DvpfError("Validation needs an eval_dataset of 20 rows or more, and means little under a thousand.")
         size = self.args.per_device_eval_batch_size or self.args.per_device_train_batch_size
-        losses = validation_losses(self.model, validation, size, self.accelerator)
+        losses = validation_losses(self.model, validation, size, accelerator)
         return losses | (validation.score(self.model.funnel).metrics() if attacks else {})
 
     def train_in(self, run: Run, watch: Callable[[Loop], Figures] | None = None, attacks: bool = True) -> None:
         """Train within a run whose rows are gathered already, as `train` and `dvpf.train` do. It is not public."""
-        model, self.accelerator = self.model, run.accelerator
+        model = self.model
         if not model.funnel.is_scaled and run.earlier is None:
             scale_model(model, run.data.principal)
         run.hold(model)
@@ -154,7 +159,7 @@ class FunnelTrainer:
             args=self.args,
             run=run,
             events=self._events,
-            evaluate=lambda: self._metrics(run.data.validation, attacks),
+            evaluate=lambda: self._metrics(run.data.validation, run.accelerator, attacks),
             watch=watch,
         )
         with tracking(run.accelerator, run.folder, as_trackers(self.args.report_to), run.progress.settings):
@@ -178,10 +183,10 @@ class FunnelTrainer:
                 "A run resumes in its own folder. Give that as output_dir, with resume_from_checkpoint=True."
             )
         with _naming_arguments(), run_folder.opened(output_dir, bool(resume), self.accelerator) as folder:
-            with self._planned(self._data, folder) as plan:
+            with self._planned(self._data(), folder) as plan:
                 plan.announce()
                 self._validation = plan.data.validation
-                Runner(accelerator=self.accelerator).fit(plan, folder)
+                Runner(accelerator=plan.accelerator).fit(plan, folder)
             load_weights_of_run(self.model, folder)
             logged = self.state.log_history = log_history(folder)  # also where the run was finished already
         self.model.eval()
@@ -198,21 +203,24 @@ class FunnelTrainer:
         Returns:
             The figures, under their names in the logs.
         """
-        validation = self._validation
         with _naming_arguments():
-            if eval_dataset is not None or validation is None:
-                data = self._data
-                if eval_dataset is not None:
-                    data = replace(data, validation=tables_for(self.model, eval_dataset, self._columns[0]))
+            data, validation = self._data(), self._validation
+            if eval_dataset is not None:
+                data, validation = (
+                    replace(data, validation=tables_for(self.model, eval_dataset, self._columns[0])),
+                    None,
+                )
+            if validation is None:
                 with unkept_folder() as folder, self._planned(data, folder) as plan:
                     validation = plan.data.validation
-            return from_main_rank(
-                self._metrics(validation) if self.accelerator.is_main_process or not validation else {}
-            )
+            measures = self.accelerator.is_main_process or validation is None  # which every rank must refuse
+            return from_main_rank(self._metrics(validation, self.accelerator) if measures else {})
 
-    def save_model(self, output_dir: str | os.PathLike[str]) -> None:
-        """Save the whole model, from the main process alone."""
+    def save_model(self, output_dir: str | os.PathLike[str] | None = None) -> None:
+        """Save the whole model from the main process alone, by default in the subfolder `model` of the run."""
+        if output_dir is None and self.args.output_dir is None:
+            raise DvpfError("This trainer has no output_dir, so give save_model a folder.")
         if self.accelerator.is_main_process:
             with quiet_transformers():
-                self.model.save_pretrained(output_dir)
+                self.model.save_pretrained(output_dir or Path(self.args.output_dir or "", "model"))
         self.accelerator.wait_for_everyone()

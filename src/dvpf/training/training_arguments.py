@@ -8,6 +8,7 @@ from functools import cache
 from typing import Annotated, Any, Literal
 
 from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate.state import AcceleratorState, is_initialized
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from dvpf.arguments import Count, Rate, Share, Weight, Whole, explain
@@ -151,6 +152,10 @@ def new_accelerator(mixed_precision: str | None, gradient_accumulation: int, use
     if gradient_accumulation < 1:
         raise DvpfError("--gradient-accumulation must be at least 1.")
     refuse_sharding()
+    # Accelerate would keep the precision of the process's first run. transformers resets it in the same way.
+    wanted = mixed_precision or os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    if is_initialized() and AcceleratorState().mixed_precision != wanted:
+        AcceleratorState._reset_state()
     try:
         return Accelerator(
             mixed_precision=mixed_precision,
