@@ -98,7 +98,7 @@ def test_every_way_to_release_can_normalize(tmp_path, funnel):
 
 def test_the_funnel_takes_what_people_pass(funnel):
     x = people(3)["embedding"]
-    expected = funnel(torch.from_numpy(x)).z.numpy()
+    expected = funnel(torch.from_numpy(x)).z.detach().numpy()
     for given in (x.tolist(), x.astype(">f8"), x[::-1].copy()[::-1], pd.DataFrame(x), frame({"embedding": x})):
         np.testing.assert_allclose(funnel(given).z.numpy(), expected, atol=1e-6)
     np.testing.assert_allclose(funnel(x[0]).z.numpy(), expected[0], atol=1e-6)

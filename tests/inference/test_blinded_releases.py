@@ -213,7 +213,7 @@ def test_the_card_gives_a_score_that_works_and_names_no_attribute(saved):
     variables = {}
     exec(card.split("```python")[1].split("```")[0], variables)
     x = variables["x"].numpy()
-    np.testing.assert_allclose(variables["scores"], best_cosines(x, x), atol=1e-5)
+    np.testing.assert_allclose(variables["scores"].detach(), best_cosines(x, x), atol=1e-5)
 
 
 @pytest.mark.usefixtures("brief_attacks")

@@ -42,7 +42,7 @@ def test_its_defaults_select_it(method):
 
 
 def test_its_funnel_loads_with_automodel_and_releases_what_apply_does(folder):
-    z = AutoModel.from_pretrained(folder)(torch.from_numpy(UNSEEN)).z.numpy()
+    z = AutoModel.from_pretrained(folder)(torch.from_numpy(UNSEEN)).z.detach().numpy()
     assert z.shape == (40, 8) and z.std(0).min() > 0
     np.testing.assert_allclose(dvpf.apply(folder, UNSEEN), z, atol=1e-6)
 

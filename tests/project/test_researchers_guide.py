@@ -108,7 +108,7 @@ def test_each_command_in_the_readmes_table_trains_the_method_of_its_row():
         given = COMMANDS["train"].make_context("train", command.split()).params
         flags = {"model": given["model"]} if given["model"] else {}
         request = Request(
-            sensitive=list(given["sensitive"]), utility=given["utility"], blind=given["blind"], flags=flags
+            sensitive=list(given["sensitive"] or ()), utility=given["utility"], blind=given["blind"], flags=flags
         )
         trained.append(resolve(request, False, None).config.trained_as)
     assert trained == ["mixture", "blinded", "dispf", "genpf", "vib", "club", "unlink"]

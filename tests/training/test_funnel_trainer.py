@@ -99,6 +99,7 @@ def test_the_model_in_hand_is_the_run_with_its_guards_and_class_names(finished):
 @pytest.mark.usefixtures("brief_attacks")
 def test_an_audit_knows_the_training_rows_and_takes_validation_rows_that_chose_nothing(finished):
     trainer, folder, *_ = finished
+    assert trainer.model.funnel.name_or_path == str(folder)
     for funnel in (trainer.model, folder):
         for seed, is_seen in ((0, True), (1, False)):
             found = dvpf.audit(people(seed=seed), "group", funnel=funnel, quick=True)["warnings"]

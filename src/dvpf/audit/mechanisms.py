@@ -128,7 +128,7 @@ class OwnFunnel(Mechanism):
         if part.table is data.test.table:
             source = "the test set"
         elif "verification" in data.parts and part.table is data.parts["verification"].table:
-            source = f"the verification set {source}"  # which is often a test.parquet too
+            source = f"the verification set ({source})"  # which is often a test.parquet too
         return population.warnings(source)
 
     def release(self, data: AuditData, raw: Arrays, rng: np.random.Generator) -> Arrays:

@@ -6,6 +6,7 @@ With epsilon and delta that is the analytic Gaussian mechanism (Balle and Wang, 
 import json
 import math
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -124,6 +125,10 @@ class ReleaseConfig(MeasuredConfig):
             self.require(self.epsilon is not None and 0 < self.epsilon < math.inf, "epsilon", "above zero, with delta")
             self.require(self.delta is not None and 0 < self.delta < 1, "delta", "between 0 and 1, with epsilon")
         self.check_blocks()
+
+    @classmethod
+    def _unknown(cls, keys: Iterable[str]) -> list[str]:
+        return super()._unknown(key for key in keys if key != "blocks")  # `check_blocks` refuses it, also in a file
 
     def check_blocks(self) -> None:
         self.require(self.blocks == 0, "blocks", "0, since this funnel does not blind its release")

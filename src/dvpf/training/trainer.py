@@ -189,6 +189,8 @@ class FunnelTrainer:
                 Runner(accelerator=plan.accelerator).fit(plan, folder)
             load_weights_of_run(self.model, folder)
             logged = self.state.log_history = log_history(folder)  # also where the run was finished already
+        if output_dir is not None:  # where an audit finds the curves, and attaches itself
+            self.model.name_or_path = self.model.funnel.name_or_path = os.fspath(output_dir)
         self.model.eval()
         self.state.global_step = max([self.state.global_step, *(int(entry["step"]) for entry in logged[-1:])])
         loss = statistics.fmean([entry["loss"] for entry in logged] or [0.0])
