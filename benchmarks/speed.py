@@ -88,14 +88,18 @@ def epoch() -> None:
 
 @app.command()
 def epoch_against(data: Path, other_src: Path, turns: int = 3) -> None:
-    """An epoch of DisPF and of GenPF, beside that of the checkout whose src/ folder is given."""
+    """An epoch of DisPF and of GenPF, beside that of the checkout whose src/ folder is given.
+
+    The two run at the same time on one thread each, so that a slow spell of the machine falls on both.
+    """
     for model in ("dispf", "genpf"):
+        command = [sys.executable, "-c", _EPOCH, str(data / "fairface/train.parquet"), model]
         times: dict[str, list[float]] = {"": [], str(other_src): []}
         for _ in range(turns):
-            for path, own in times.items():
-                command = [sys.executable, "-c", _EPOCH, str(data / "fairface/train.parquet"), model]
-                printed = subprocess.check_output(command, env={**os.environ, "PYTHONPATH": path}, text=True)
-                own += map(float, printed.split())
+            environments = ({**os.environ, "PYTHONPATH": path, "OMP_NUM_THREADS": "1"} for path in times)
+            running = [subprocess.Popen(command, env=one, stdout=subprocess.PIPE) for one in environments]
+            for own, process in zip(times.values(), running, strict=True):
+                own += map(float, process.communicate()[0].split())
         ours, theirs = (float(np.median(own)) for own in times.values())
         report(f"an epoch of {model}", ours, "the other checkout's", theirs)
 
