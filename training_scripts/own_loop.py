@@ -16,14 +16,16 @@ import dvpf
 BATCH_SIZE = 256
 
 
-def energy_distance(z: Tensor, labels: Tensor) -> Tensor:
-    """Return how much further a row lies from all rows than from those of its own class, on Z's own scale."""
-    distances = torch.cdist(z, z)
-    within = torch.stack([distances[labels == label][:, labels == label].mean() for label in labels.unique()])
-    return 100 * (1 - within.mean() / distances.mean())
+def moment_gap(z: Tensor, labels: Tensor) -> Tensor:
+    """Return how far the classes' means and covariances differ. Z is standardised, so shrinking it hides nothing."""
+    z = (z - z.mean(0)) / z.std(0)
+    classes = [z[labels == label] for label in labels.unique()]
+    means = torch.stack([rows.mean(0) for rows in classes])
+    covariances = torch.stack([rows.T.cov(correction=0) for rows in classes])
+    return means.var(0).mean() + 0.02 * covariances.var(0).mean()
 
 
-def main(rows: Path, output_dir: Path, sensitive: str = "gender", alpha: float = 1.0, updates: int = 1500) -> None:
+def main(rows: Path, output_dir: Path, sensitive: str = "gender", alpha: float = 5.0, updates: int = 1500) -> None:
     if output_dir.exists():
         raise dvpf.DvpfError(f"{output_dir} exists already. Choose another folder.")
     data = datasets.Dataset(parquet_rows(rows)).with_format("numpy")
@@ -32,17 +34,18 @@ def main(rows: Path, output_dir: Path, sensitive: str = "gender", alpha: float =
 
     set_seed(0)
     config = dvpf.DisPFConfig(input_dim=x.shape[1], sensitive={sensitive: sorted(set(names.tolist()))}, alpha=alpha)
-    model = dvpf.DisPFModel(config, leakage_loss=energy_distance)
+    model = dvpf.DisPFModel(config, leakage_loss=moment_gap)
     model.fit_scaling(x)
 
     # One optimizer serves all steps, since it leaves alone the weights that have no gradient.
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, betas=(0.5, 0.99))
     decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
-    for _ in range(updates):
+    for update in range(updates):
         batch = torch.randperm(len(x))[:BATCH_SIZE].numpy()
+        rising_alpha = config.alpha_at(update / updates)
         for step in model.steps():
             optimizer.zero_grad()
-            step.loss(inputs=x[batch], sensitive_labels=names[batch]).backward()
+            step.loss(inputs=x[batch], sensitive_labels=names[batch], alpha=rising_alpha).backward()
             optimizer.step()
         decay.step()
 
