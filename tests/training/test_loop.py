@@ -30,14 +30,13 @@ def test_a_failed_run_without_a_folder_does_not_promise_files(monkeypatch):
         dvpf.train(people(), "group", recipe=TINY, epochs=20)
 
 
-def test_accumulating_two_batches_halves_every_optimizers_steps(monkeypatch):
+def test_accumulating_two_batches_halves_the_optimizers_steps(monkeypatch):
     counts, real = [], torch.optim.Adam.step
     monkeypatch.setattr(torch.optim.Adam, "step", lambda self: (counts[-1].setdefault(self, []).append(1), real(self)))
     for accumulation in (1, 2):
         counts.append({})
         dvpf.train(people(), "group", recipe=TINY, gradient_accumulation=accumulation)
-    assert len(counts[0]) == 7
-    assert [len(calls) for calls in counts[0].values()] == [2 * len(calls) for calls in counts[1].values()]
+    assert [len(calls) for count in counts for calls in count.values()] == [8 * 6, 4 * 6]
 
 
 def test_a_changing_loss_scale_leaves_the_weights_as_they_were(monkeypatch):

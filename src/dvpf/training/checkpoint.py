@@ -7,11 +7,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from dvpf.data.atomic import atomic_path
 from dvpf.errors import DvpfError, refusing
@@ -74,14 +72,12 @@ def save_checkpoint(
     folder: Path,
     progress: Progress,
     networks: Mapping[str, nn.Module],
-    optimizers: dict[str, Optimizer],
+    optimizer: dict[str, Tensor],
     best: dict[str, Tensor],
 ) -> None:
     tensors = {f"now/{key}": value for key, value in snapshot(networks).items()}
     tensors |= {f"best/{key}": value for key, value in best.items()}
-    for name, optimizer in optimizers.items():
-        for index, state in optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{name}/{index}/{key}": value.cpu().contiguous() for key, value in state.items()}
+    tensors |= {f"optimizer/{key}": value for key, value in optimizer.items()}
     with atomic_path(folder / CHECKPOINT) as staged:
         save_file(
             tensors,
@@ -105,9 +101,9 @@ def read_progress(folder: Path) -> Progress:
 
 
 def load_checkpoint(
-    folder: Path, networks: Mapping[str, nn.Module], optimizers: dict[str, Optimizer]
-) -> tuple[Progress, dict[str, Tensor]]:
-    """Restore networks and optimizers; return the progress and the best weights so far."""
+    folder: Path, networks: Mapping[str, nn.Module]
+) -> tuple[Progress, dict[str, Tensor], dict[str, Tensor]]:
+    """Restore the networks, and return the progress, the optimizer's state and the best weights so far."""
     progress = read_progress(folder)
     with safe_open(folder / CHECKPOINT, "pt") as file:
         tensors = {key: file.get_tensor(key).clone() for key in list(file.keys())}
@@ -117,13 +113,4 @@ def load_checkpoint(
             f"{folder / CHECKPOINT} is damaged: it does not match its checksum. Delete it to start this run again."
         )
     restore(networks, _under("now", tensors))
-    for name, optimizer in optimizers.items():
-        state: dict[int, dict[str, torch.Tensor]] = {}
-        for key, value in _under(f"optimizer/{name}", tensors).items():
-            index, entry = key.split("/")
-            state.setdefault(int(index), {})[entry] = value
-        shapes = dict(enumerate(weights.shape for group in optimizer.param_groups for weights in group["params"]))
-        if any(own["exp_avg"].shape != shapes.get(index) for index, own in state.items()):  # fused Adam would crash
-            raise DvpfError(f"{folder} was started with other trainable weights in its {name}. Build it as it was.")
-        optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
-    return progress, _under("best", tensors)
+    return progress, _under("optimizer", tensors), _under("best", tensors)

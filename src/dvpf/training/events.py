@@ -18,7 +18,7 @@ _OF_THE_BEST = ("best_metric", "best_global_step")
 
 
 class Events:
-    """The events about one optimizer, such as `on_optimizer_step`, never come, since each network has its own."""
+    """The events inside an update, such as `on_optimizer_step`, never come, since an update is several steps."""
 
     def __init__(self, model: Any, args: FunnelTrainingArguments, callbacks: Sequence[Any]) -> None:
         self.model = model

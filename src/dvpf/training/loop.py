@@ -84,9 +84,8 @@ class Loop:
         self.total = self.args.total_updates(self.per_epoch)
         self.warmup = int(self.args.encoder_warmup_share * self.total)
         if (self.run.folder / CHECKPOINT).exists():
-            self.run.progress, self.best = load_checkpoint(
-                self.run.folder, self.model.networks, self.stepper.optimizers
-            )
+            self.run.progress, optimizer, self.best = load_checkpoint(self.run.folder, self.model.networks)
+            self.stepper.load_state(optimizer)
             if self.run.progress.scaler and self.accelerator.scaler:
                 self.accelerator.scaler.load_state_dict(self.run.progress.scaler)
         self.progress = self.run.progress
@@ -179,7 +178,7 @@ class Loop:
         if self.accelerator.is_main_process:
             self.progress.scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else None
             self.progress.events = self.events.stored()
-            save_checkpoint(self.run.folder, self.progress, networks, self.stepper.optimizers, self.best)
+            save_checkpoint(self.run.folder, self.progress, networks, self.stepper.state(), self.best)
             self.run.after_checkpoint(self.model.funnel)
         self._saved_at = self.progress.update
 

@@ -161,7 +161,7 @@ class Runner:
         remove(run.folder / run_folder.FITTED)
 
     def _save_last_good(self, funnel: FunnelBase, plan: Plan, folder: Path) -> Path:
-        good, _ = load_checkpoint(folder, {ENCODER: funnel}, {})
+        good, *_ = load_checkpoint(folder, {ENCODER: funnel})
         funnel = for_release(funnel, plan)
         target = folder / "last_good"
         run_folder.save_run(target, funnel, None, {"history": good.history}, _seen_rows(plan), model_card(funnel))

@@ -4,6 +4,7 @@ Networks are not wrapped in DistributedDataParallel: each is trained in some ste
 called twice, which DDP does not allow for. Gradients are averaged over the ranks once per step instead.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from accelerate.utils import broadcast
 from torch import Tensor
 from torch.optim import Optimizer
 
+from dvpf.errors import DvpfError
 from dvpf.models.forward_pass import ForwardPass
 from dvpf.models.parts import ENCODER
 from dvpf.models.variational import Step, VariationalModel
@@ -44,32 +46,60 @@ def figures_of(losses: dict[str, Tensor], passes: Sequence[ForwardPass]) -> dict
 
 
 class Stepper:
-    """Holds the optimizers, and takes one step at a time."""
+    """Holds the optimizer, and takes one step at a time."""
 
     def __init__(self, model: VariationalModel, args: FunnelTrainingArguments, accelerator: Accelerator) -> None:
         self.accelerator = accelerator
-        self.optimizers: dict[str, Optimizer] = {}
-        self._weights: dict[str, list[Tensor]] = {}
+        self.weights: dict[str, list[Tensor]] = {}  # the trainable ones, by network
         # Accelerate's optimizer wrapper costs a tenth of an update, and these devices need nothing from it.
         self._is_direct = accelerator.device.type in ("cpu", "cuda")
         encoder_rates = args.encoder_learning_rate or args.learning_rate, args.backbone_learning_rate
         model.to(accelerator.device).train().zero_grad()
+        by_rate: dict[float, list[Tensor]] = defaultdict(list)
         for name, network in model.networks.items():
-            rates = [([weights for weights in network.parameters() if weights.requires_grad], args.learning_rate)]
+            groups = [([weights for weights in network.parameters() if weights.requires_grad], args.learning_rate)]
             if name == ENCODER:
-                rates = network.parameter_groups(*encoder_rates) if model.trains_encoder else []
-            groups = [{"params": weights, "lr": rate, "full_lr": rate} for weights, rate in rates if weights]
-            self._weights[name] = [weights for group, _ in rates for weights in group]
-            if groups:
-                # One optimizer per network, shared by its steps: with one per step, Adam would cancel their weights.
-                optimizer = torch.optim.Adam(groups, betas=(args.adam_beta1, args.adam_beta2), fused=self._is_direct)
-                self.optimizers[name] = optimizer if self._is_direct else accelerator.prepare(optimizer)
+                groups = network.parameter_groups(*encoder_rates) if model.trains_encoder else []
+            self.weights[name] = [weights for group, _ in groups for weights in group]
+            for group, rate in groups:
+                by_rate[rate] += group
+        if not any(by_rate.values()):
+            raise DvpfError("Every weight of this model is frozen, so there is nothing to train.")
+        # All steps share it, and it leaves alone the weights that have no gradient. With one for each step, Adam
+        # would cancel the steps' weights.
+        rated = [{"params": weights, "lr": rate, "full_lr": rate} for rate, weights in by_rate.items() if weights]
+        optimizer = torch.optim.Adam(rated, betas=(args.adam_beta1, args.adam_beta2), fused=self._is_direct)
+        self.optimizer: Optimizer = optimizer if self._is_direct else accelerator.prepare(optimizer)
         take_main_ranks_weights(model)
 
     def scale_learning_rates(self, factor: float) -> None:
-        for optimizer in self.optimizers.values():
-            for group in optimizer.param_groups:
-                group["lr"] = group["full_lr"] * factor
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["full_lr"] * factor
+
+    def _positions(self) -> dict[str, tuple[int, Tensor]]:
+        """Return each weight with its number in the optimizer, by its network and its place there."""
+        listed = (weights for group in self.optimizer.param_groups for weights in group["params"])
+        numbers = {weights: number for number, weights in enumerate(listed)}
+        return {f"{name}/{place}": (numbers[w], w) for name, own in self.weights.items() for place, w in enumerate(own)}
+
+    def state(self) -> dict[str, Tensor]:
+        """Return Adam's state for a checkpoint."""
+        state = self.optimizer.state_dict()["state"]
+        return {
+            f"{weight}/{entry}": value.cpu().contiguous()
+            for weight, (number, _) in self._positions().items()
+            for entry, value in state.get(number, {}).items()
+        }
+
+    def load_state(self, stored: dict[str, Tensor]) -> None:
+        positions = self._positions()
+        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in stored.items():
+            weight, _, entry = key.rpartition("/")
+            if weight not in positions or (entry != "step" and value.shape != positions[weight][1].shape):
+                raise DvpfError(f"This run was begun with other trainable weights ({weight}). Build it as it was.")
+            state[positions[weight][0]][entry] = value
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": dict(state)})
 
     def gather(self, rows: Tensor) -> Tensor:
         """Return all ranks' rows. This rank's keep their gradient, scaled up since the ranks' will be averaged."""
@@ -90,20 +120,16 @@ class Stepper:
         for w, gradient in zip(weights, flat.split([w.numel() for w in weights]), strict=True):
             w.grad = torch.empty_like(w).copy_(gradient.view(w.shape))
 
-    def _descend(self, optimizers: list[Optimizer]) -> None:
-        scaler = self.accelerator.scaler if self._is_direct else None
-        for optimizer in optimizers:
-            if scaler is None:
-                optimizer.step()
-            else:
-                scaler.step(optimizer)
-        if scaler is not None and optimizers:
-            scaler.update()  # only now: all these gradients share one scale
+    def _descend(self) -> None:
+        if self._is_direct and (scaler := self.accelerator.scaler) is not None:
+            scaler.step(self.optimizer)
+            scaler.update()
+        else:
+            self.optimizer.step()
 
     def run(self, step: Step, passes: Sequence[ForwardPass], frozen: frozenset[str] = frozenset()) -> Tensor:
         """Accumulate the step's gradient over the batches, update the networks it trains, and return its loss."""
-        names = [name for name in step.trains if name in self.optimizers and name not in frozen]
-        weights = [w for name in names for w in self._weights[name]]
+        weights = [w for name in step.trains if name not in frozen for w in self.weights.get(name, ())]
         losses = []
         for one in passes:
             with self.accelerator.autocast():
@@ -114,7 +140,8 @@ class Stepper:
             losses.append(loss.detach())
         if weights and self.accelerator.num_processes > 1:
             self._average_gradients(weights)
-        self._descend([self.optimizers[name] for name in names if any(w.grad is not None for w in self._weights[name])])
+        if any(w.grad is not None for w in weights):
+            self._descend()
         for w in weights:
             w.grad = None
         return torch.stack(losses).mean()
