@@ -1,12 +1,13 @@
 """One batch on its way through a model's steps: the forward passes that they share, and the terms that they record."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .batch import Batch, Task
@@ -146,6 +147,19 @@ class ForwardPass:
         counts = [len(classes) for classes in self.task.sensitive.values()]
         expect_shape("sensitive_classifier", logits, (len(logits), sum(counts)))
         return dict(zip(self.task.sensitive, logits.split(counts, 1), strict=True))
+
+
+@contextmanager
+def held_fixed(networks: list[nn.Module]) -> Iterator[None]:
+    """What is computed inside sends no gradient to these networks' weights."""
+    held = [weights for network in networks for weights in network.parameters() if weights.requires_grad]
+    for weights in held:
+        weights.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weights in held:
+            weights.requires_grad_(True)
 
 
 def expect_shape(part: str, output: object, shape: tuple[int, ...]) -> None:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from .batch import Batch
 from .divergences import F_DIVERGENCES, f_information, whitened_columns
-from .forward_pass import ForwardPass, expect_shape
+from .forward_pass import ForwardPass, expect_shape, held_fixed
 
 MOMENTS = "moments"  # a further loss, which only the linear funnel's fit can supply
 OwnLoss = Callable[[Tensor, Tensor], Tensor]  # of Z, [n, latent_dim], and one attribute's class numbers, [n]
@@ -138,9 +138,9 @@ def neighbour_votes(it: ForwardPass, x: Tensor, z: Tensor) -> Tensor:
 
 def _through_classifier(measure: Callable[[Tensor, Tensor], Tensor], it: ForwardPass) -> Tensor:
     """Return a measure of ξ's posterior, which trains the encoder alone."""
-    classifier = it.model.sensitive_classifier
-    fixed = {name: weights.detach() for name, weights in classifier.named_parameters()}
-    own = it.by_attribute(torch.func.functional_call(classifier, fixed, it.z))
+    z, classifier = it.z, it.model.sensitive_classifier
+    with held_fixed([classifier]):
+        own = it.by_attribute(classifier(z))
     logits = {name: it.gather(values.float()) for name, values in own.items()}
     parts = (measure(logits[g.name][g.rows][:, g.classes].log_softmax(1), g.one_hot) for g in _of_all_processes(it))
     return sum(parts, it.x.new_zeros(()))

@@ -36,8 +36,8 @@ class PriorGenerator(DvpfModel):
     def forward(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         if self.layers is None:
             return torch.zeros_like(noise), torch.zeros_like(noise)
-        ahead, mirrored = self.layers(torch.cat([noise, -noise])).tanh().chunk(2)
-        size = self.config.latent_dim
+        ahead, mirrored = self.layers(torch.cat([noise, -noise])).chunk(2)
+        mean, log_variance = ahead.tanh().chunk(2, 1)
         # Only a discriminator steers ψ. Unbounded, it shrinks its components until the KL to them explodes; and
         # were the mean not odd in the noise, Z would drift off centre with it and every cosine would near 1.
-        return (ahead[:, :size] - mirrored[:, :size]) / 2, _LOG_VARIANCE_BOUND * ahead[:, size:]
+        return (mean - mirrored[:, : mean.shape[1]].contiguous().tanh()) / 2, _LOG_VARIANCE_BOUND * log_variance

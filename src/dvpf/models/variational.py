@@ -4,8 +4,7 @@ Equation numbers are those of the Deep Privacy Funnel paper, arXiv:2404.02696v1.
 """
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -16,7 +15,7 @@ from transformers.utils import ModelOutput
 from .batch import Batch
 from .designs import check_funnel
 from .divergences import gaussian_kl
-from .forward_pass import ForwardPass, Gather, of_one_process
+from .forward_pass import ForwardPass, Gather, held_fixed, of_one_process
 from .leakage import LEAKAGE_LOSSES, own_leakage
 from .losses import close_pairs, label_loss, reconstruction_error
 from .model_inputs import ShowsNeededLabels, as_batch
@@ -82,23 +81,11 @@ class Step:
 
     def run(self, it: ForwardPass) -> Tensor:
         """Return the objective of a new pass, with the other networks held fixed."""
-        with _held_fixed([network for name, network in self.model.networks.items() if name not in self.trains]):
+        with held_fixed([network for name, network in self.model.networks.items() if name not in self.trains]):
             loss = self.objective(it)
         if ENCODER in self.trains and loss.requires_grad:
             loss.register_hook(lambda _: self.model.note_training())
         return loss
-
-
-@contextmanager
-def _held_fixed(networks: list[nn.Module]) -> Iterator[None]:
-    held = [weights for network in networks for weights in network.parameters() if weights.requires_grad]
-    for weights in held:
-        weights.requires_grad_(False)
-    try:
-        yield
-    finally:
-        for weights in held:
-            weights.requires_grad_(True)
 
 
 class VariationalModel(WholeModel):
