@@ -11,7 +11,8 @@ from dvpf.data.screening import is_unit, not_failed, row_lengths
 from dvpf.data.splits import groups_of
 from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import DvpfError, refusing
-from dvpf.faces.backbones import BackboneLike, backbone_for
+from dvpf.faces.backbones import BackboneLike
+from dvpf.faces.joining import backbone_for
 from dvpf.inference.evidence import Sample, add_input_check
 from dvpf.inference.loading import own_copy
 from dvpf.inference.releasing import as_input_of

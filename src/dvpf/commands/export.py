@@ -20,8 +20,9 @@ from dvpf.data.outputs import output_file
 from dvpf.data.readers import Data, read_joined
 from dvpf.data.splits import groups_of
 from dvpf.errors import DvpfError, explaining_memory, refusing, warn
-from dvpf.faces.backbones import embedder_for, embedder_in
+from dvpf.faces.backbones import embedder_for
 from dvpf.faces.embedding import Embedder, Pixels, embed_crops
+from dvpf.faces.joining import embedder_in
 from dvpf.faces.onnx_models import open_session, read_model
 from dvpf.inference.evidence import Sample, add_evidence, evidence_of
 from dvpf.inference.input_checks import PopulationCheck, accepted_rows, length_limits

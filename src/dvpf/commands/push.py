@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dvpf.arguments import as_names
 from dvpf.errors import DvpfError
-from dvpf.faces.backbones import check_backbone
+from dvpf.faces.joining import check_backbone
 from dvpf.inference.loading import FunnelLike, load_funnel, load_network, own_copy, run_folder_of
 from dvpf.models.funnel_with_backbone import FunnelWithBackbone
 from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, push_funnel

@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
@@ -29,7 +29,6 @@ from dvpf.inference.loading import load_network
 from dvpf.migrations import UNRECORDED_PIXELS
 from dvpf.models.backbone import BLOCKS_PER_STAGE, Backbone, BackboneConfig
 from dvpf.models.base import fingerprint_of
-from dvpf.models.funnel_with_backbone import FunnelWithBackbone
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import process_device
 
@@ -47,8 +46,6 @@ _OTHER_FRAMEWORKS = {"dat": "dlib", "caffemodel": "Caffe", "params": "MXNet", "t
 _OTHER_FRAMEWORKS |= dict.fromkeys(("pb", "tflite", "meta", "index", "data", "keras", "h5"), "TensorFlow")
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".onnx")
 _TIMM_NAME = re.compile(r"[\w.-]+")  # of a model in timm's own list, such as resnet18.a1_in1k
-_REBUILT_TOLERANCE = 1e-2  # of the largest output; a module may run in half precision
-_EXPORT_INSTEAD = "Any other backbone can go into one graph with the funnel, as an ONNX file: `dvpf export --backbone`."
 BackboneLike = str | os.PathLike[str] | Callable[[Any], Any]
 
 
@@ -194,10 +191,10 @@ def _from_timm(name: str, source: str) -> tuple[Backbone, float]:
     remedy = "Give a checkpoint, an .onnx file, or a name such as timm/resnet18.a1_in1k."
     with refusing(problem, remedy, Exception):  # timm passes on whatever the Hub client raises
         network: Any = timm.create_model(source, pretrained=True, num_classes=0).eval()
-    return _as_timm_made_it(network)
+    return as_timm_made_it(network)
 
 
-def _as_timm_made_it(network: Any) -> tuple[Backbone, float]:
+def as_timm_made_it(network: Any) -> tuple[Backbone, float]:
     """Return a timm model without its classifier, and with the preprocessing that it was published with."""
     import timm
 
@@ -213,11 +210,11 @@ def _as_timm_made_it(network: Any) -> tuple[Backbone, float]:
         std=list(data["std"]),
     )
     backbone = Backbone(config)
-    _copy_weights(network, backbone.trunk.network)
+    copy_weights(network, backbone.trunk.network)
     return backbone.eval(), data["crop_pct"]
 
 
-def _copy_weights(source: torch.nn.Module, target: torch.nn.Module) -> None:
+def copy_weights(source: torch.nn.Module, target: torch.nn.Module) -> None:
     # Feature extractors in timm flatten nested layers and join their names with underscores.
     weights = {key.replace(".", "_"): v for key, v in (*source.named_buffers(), *source.state_dict().items())}
     names = {key: key.removeprefix("model.").replace(".", "_") for key in target.state_dict()}
@@ -263,7 +260,7 @@ def load_trainable_backbone(
     settings = whole.config.settings() | {"last_layer": last_layer, "image_size": size}
     try:
         cut = Backbone(BackboneConfig(**settings)).eval()
-        _copy_weights(whole.trunk.network, cut.trunk.network)
+        copy_weights(whole.trunk.network, cut.trunk.network)
         with torch.no_grad():
             cut.config.output_dim = cut(torch.zeros(1, 3, *size)).shape[1]
     except (ValueError, RuntimeError, AssertionError, AttributeError) as error:
@@ -328,13 +325,13 @@ def _as_trained(trained: BackboneRecord, source: BackboneLike) -> Embedder:
     raise DvpfError(f"{problem}. Give that backbone.")
 
 
-def _record_in(funnel: FunnelBase) -> BackboneRecord:
+def record_in(funnel: FunnelBase) -> BackboneRecord:
     return cast(BackboneRecord, (funnel.config.provenance or {}).get("backbone") or {})
 
 
 def embedder_for(funnel: FunnelBase, source: BackboneLike) -> Embedder:
     """Return the backbone, run as it was for the funnel's training rows. Another backbone is refused."""
-    return embedder_behind(_record_in(funnel), funnel.input_shape, source)
+    return embedder_behind(record_in(funnel), funnel.input_shape, source)
 
 
 def embedder_behind(trained: BackboneRecord, input_shape: tuple[int, ...], source: BackboneLike) -> Embedder:
@@ -345,70 +342,3 @@ def embedder_behind(trained: BackboneRecord, input_shape: tuple[int, ...], sourc
         problem = f"{embedder.record['name']} gives vectors of width {width}, and the funnel takes {input_shape}"
         raise DvpfError(f"{problem}. Give the backbone that it was trained behind.")
     return embedder.with_options(mirror=bool(trained.get("mirror")), keep_length=bool(trained.get("keep_length")))
-
-
-def _as_a_function_ran(module: Any, embedder: Embedder, width: int) -> Backbone:
-    """Rebuild a timm module as `embed` runs any module: on face crops, and with its classifier if it has one."""
-    family = "edgeface" if module.num_classes else "timm"  # these two differ only in that classifier
-    config = BackboneConfig(family=family, architecture=module.pretrained_cfg["architecture"], output_dim=width)
-    backbone = Backbone(embedder.pixels.set_in(config)).eval()
-    _copy_weights(module, backbone.trunk.network)
-    crops = np.random.default_rng(0).integers(256, size=(2, 3, *embedder.image_size), dtype=np.uint8)
-    expected = embedder.forward(crops)
-    found = backbone(torch.from_numpy(crops)).detach().numpy()
-    if np.abs(found - expected).max() > _REBUILT_TOLERANCE * np.abs(expected).max():
-        raise ValueError("it gives other vectors")
-    return backbone
-
-
-def _from_timm_module(funnel: FunnelBase, module: Any) -> tuple[Backbone, Embedder]:
-    """`embed` gives a module other pixels than the same model by name, so only the funnel's record can choose."""
-    trained = _record_in(funnel)
-    if not trained.get("fingerprint"):
-        raise DvpfError(
-            "The funnel does not record its backbone, so which pixels this timm module had is unknown. For timm's own "
-            "preprocessing, give the model's name, or a folder that timm.models.save_for_hf wrote."
-        )
-    problem = f"This {type(module).__name__} cannot be rebuilt from its timm name, as loading would have to"
-    with refusing(problem, _EXPORT_INSTEAD, ValueError, RuntimeError, AssertionError, AttributeError):
-        if trained.get("architecture"):  # a module's record has none
-            headless = copy.deepcopy(module).cpu().float().eval()
-            headless.reset_classifier(0)
-            backbone, crop_share = _as_timm_made_it(headless)
-            backbone.name_or_path = backbone.config.architecture
-            backbone, embedder = backbone_for(funnel, backbone)
-            return backbone, replace(embedder, crop_share=crop_share)
-        embedder = embedder_for(funnel, module)
-        return _as_a_function_ran(module, embedder, funnel.input_shape[0]), embedder
-
-
-def backbone_for(funnel: FunnelBase, source: BackboneLike) -> tuple[Backbone, Embedder]:
-    """Return the funnel's backbone as a network that can be saved, with the way in which `embed` runs it."""
-    if isinstance(source, torch.nn.Module) and "architecture" in getattr(source, "pretrained_cfg", {}):
-        return _from_timm_module(funnel, source)
-    is_name = isinstance(source, str | os.PathLike)
-    if not isinstance(source, Backbone) and (not is_name or str(source).lower().endswith(".onnx")):
-        given = "An ONNX model" if is_name else f"A {type(source).__name__}"
-        raise DvpfError(
-            f"{given} cannot be saved inside a torch model. Give a face checkpoint, a timm model or a saved backbone. "
-            f"{_EXPORT_INSTEAD}"
-        )
-    embedder = embedder_for(funnel, source)
-    return cast(Backbone, embedder.source), embedder
-
-
-def check_backbone(model: FunnelWithBackbone) -> None:
-    """Refuse a model whose backbone is no longer the one that the funnel's figures are about."""
-    if not model.has_its_backbone():
-        raise DvpfError(
-            "The backbone's weights have changed since it was joined to the funnel, which may hide nothing behind it. "
-            "Embed with `model.backbone`, and train a funnel on those vectors."
-        )
-
-
-def embedder_in(model: FunnelWithBackbone) -> Embedder:
-    """Return the model's own backbone, run as the model runs it."""
-    check_backbone(model)
-    config = model.config
-    embedder = replace(load_embedder(model.backbone), is_for_faces=config.expects_faces, crop_share=config.crop_share)
-    return embedder.with_options(mirror=config.mirror, keep_length=not config.unit_embeddings)
