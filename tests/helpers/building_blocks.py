@@ -7,17 +7,8 @@ from torch import nn
 from transformers import TrainerCallback, set_seed
 
 import dvpf
-from support import attacking_briefly, people, pictures
+from support import SMALL, attacking_briefly, people, pictures
 
-SMALL = {
-    "latent_dim": 4,
-    "encoder_hidden": [8],
-    "decoder_hidden": [8],
-    "classifier_hidden": [8],
-    "discriminator_hidden": [8],
-    "channels": [4],
-    "decoder_channels": [4],
-}
 MODELS = {"dispf": dvpf.DisPFModel, "genpf": dvpf.GenPFModel, "vib": dvpf.VIBModel, "club": dvpf.CLUBModel}
 
 

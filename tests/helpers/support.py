@@ -21,10 +21,7 @@ from dvpf.data.labels import read_classes
 
 ROOT = Path(__file__).parents[2]
 X = np.array([[0.5, -1.25], [2, 0.125], [-3.5, 4]], np.float32)
-TINY = {
-    "extends": "paper",
-    "epochs": 2,
-    "batch_size": 64,
+SMALL = {
     "latent_dim": 4,
     "encoder_hidden": [8],
     "decoder_hidden": [8],
@@ -33,6 +30,7 @@ TINY = {
     "channels": [4],
     "decoder_channels": [4],
 }
+TINY = {"extends": "paper", "epochs": 2, "batch_size": 64, **SMALL}
 QUICK = {"extends": "linear", "iterations": 12, "batch_size": 256}
 FOLDED = {"extends": "default", "cells": 8}
 BRIEF = {  # every stage of the default fit, with few steps in each
@@ -58,6 +56,8 @@ SLOW_ATTACKERS = (
     "stack",
     "tuned_blinded_neighbours",
 )
+# Folders made by `pip install --target FOLDER transformers==VERSION`.
+OLDER_TRANSFORMERS = [path for path in os.environ.get("DVPF_OLDER_TRANSFORMERS", "").split(os.pathsep) if path]
 WITHOUT_GARBAGE_COLLECTION = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"  # a third of the start-up
 
 

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 
 import numpy as np
@@ -18,7 +17,7 @@ from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.models.own_parts import HoldsOwnParts
 from dvpf.models.release import noise_multiplier
 from on_device import DEVICE, on_device
-from support import ROOT, TINY, pictures, python, same_weights
+from support import OLDER_TRANSFORMERS, ROOT, TINY, pictures, python, same_weights
 
 Z, IMAGES = torch.randn(5, 4), torch.rand(5, 3, 9, 11)
 S = {"b": torch.tensor([0, 1, 2, -1, 0]), "a": torch.tensor([0, 1, 0, 1, 1])}
@@ -62,8 +61,6 @@ for folder, subfolder, inputs, expected in torch.load("cases.pt"):
         torch.testing.assert_close(torch.as_tensor(piped), output.z[0])
 print(transformers.__file__)
 """
-# Folders made by `pip install --target FOLDER transformers==VERSION`.
-OLDER_TRANSFORMERS = [path for path in os.environ.get("DVPF_OLDER_TRANSFORMERS", "").split(os.pathsep) if path]
 BY_NAME = {network.__name__: network for network in NETWORKS.values()}
 
 

@@ -9,8 +9,8 @@ from torch import nn
 from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel, set_seed
 
 import dvpf
-from building_blocks import SMALL, Critic, Encoder, LearntGap, batch_for, mean_gap, own_parts, small
-from support import people, pictures, same_weights
+from building_blocks import Critic, Encoder, LearntGap, batch_for, mean_gap, own_parts, small
+from support import SMALL, people, pictures, same_weights
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
 

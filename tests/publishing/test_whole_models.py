@@ -1,7 +1,6 @@
 """A model with all its networks goes to the Hub, and comes back where dvpf is absent."""
 
 import json
-import os
 import re
 
 import pytest
@@ -10,7 +9,7 @@ from transformers import AutoModel
 
 import dvpf
 from building_blocks import MODELS, Critic, batch_for, mean_gap, small
-from support import people, python, same_weights
+from support import OLDER_TRANSFORMERS, people, python, same_weights
 
 WITHOUT_DVPF = """
 import os, sys
@@ -25,7 +24,6 @@ for name, batch, fingerprint, losses in torch.load("cases.pt"):
     torch.testing.assert_close(model(**batch).losses, losses)
     assert model.funnel.fingerprint() == fingerprint
 """
-OLDER_TRANSFORMERS = [path for path in os.environ.get("DVPF_OLDER_TRANSFORMERS", "").split(os.pathsep) if path]
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ from dvpf.faces.joining import embedder_in
 from dvpf.faces.onnx_models import open_session, read_model
 from dvpf.inference.evidence import Sample, add_evidence, evidence_of
 from dvpf.inference.input_checks import PopulationCheck, accepted_rows, length_limits
-from dvpf.inference.loading import FunnelLike, load_funnel, load_network, run_folder_of
+from dvpf.inference.loading import FunnelLike, funnel_in, load_network, run_folder_of
 from dvpf.inference.releasing import as_input_of
 from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.funnel_with_backbone import FunnelWithBackbone
@@ -228,17 +228,17 @@ def _difference(graph: Any, funnel: FunnelBase, embedder: Embedder | None, norma
 def _parts(source: Any, backbone: str | os.PathLike[str] | None) -> tuple[FunnelBase, Embedder | None]:
     """Return a copy of the funnel in the graph's number type, and the backbone that goes before it."""
     loaded = load_network(source, ENCODER) if isinstance(source, str | os.PathLike) else source
+    funnel = copy.deepcopy(funnel_in(loaded, source)).cpu().float().eval()
     if not isinstance(loaded, FunnelWithBackbone):
-        funnel = copy.deepcopy(load_funnel(source)).cpu().float().eval()
         return funnel, None if backbone is None else embedder_for(funnel, backbone)
     if backbone is not None:
         raise DvpfError("This model holds its backbone already. Leave out --backbone.")
-    return _parts(loaded.funnel, None)[0], embedder_in(loaded)
+    return funnel, embedder_in(loaded)
 
 
 @explaining_memory
 def export(
-    funnel: FunnelLike | FunnelWithBackbone,
+    funnel: FunnelLike,
     output: str | os.PathLike[str],
     *,
     overwrite: bool = False,

@@ -7,7 +7,7 @@ from pathlib import Path
 from dvpf.arguments import as_names
 from dvpf.errors import DvpfError
 from dvpf.faces.joining import check_backbone
-from dvpf.inference.loading import FunnelLike, load_funnel, load_network, own_copy, run_folder_of
+from dvpf.inference.loading import FunnelLike, funnel_in, load_network, own_copy, run_folder_of
 from dvpf.models.funnel_with_backbone import FunnelWithBackbone
 from dvpf.publishing.pushing import DATASET_RECORD, push_dataset, push_funnel
 from dvpf.report.cards import membership_sentence
@@ -54,7 +54,7 @@ def push(
             raise DvpfError("A data set keeps the licence of its source. Drop --license.")
         return push_dataset(folder, repo_id, public, token, commit_message)
     model = load_network(source) if isinstance(source, str | os.PathLike) else own_copy(source)
-    funnel = load_funnel(model)
+    funnel = funnel_in(model, source)
     if isinstance(model, FunnelWithBackbone):
         check_backbone(model)
     if public and not public_training_rows:

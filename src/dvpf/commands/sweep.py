@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from numbers import Integral
@@ -25,7 +25,7 @@ from dvpf.audit.vectors import AuditedVectors
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.train import train
 from dvpf.data.atomic import read_json, write_json
-from dvpf.data.importers.huggingface import is_dataset
+from dvpf.data.importers.huggingface import has_splits
 from dvpf.data.labels import person_column, read_attribute, read_classes, read_identities, read_in_ranges
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table, read_tables
@@ -131,7 +131,7 @@ def _seeds(given: Any) -> list[int]:
 
 def _train_and_test(data: Data, test_data: Data) -> tuple[Data, Data]:
     """Return the rows to train on and to test on, which a `DatasetDict` has as splits."""
-    if not (is_dataset(data) and isinstance(data, Mapping) and len(data) > 1):
+    if not (has_splits(data) and len(data) > 1):
         return data, test_data
     if "train" not in data:
         raise DvpfError(f"The data set has the splits {listing(data)}, and no 'train'. Give the one to train on.")

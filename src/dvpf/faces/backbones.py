@@ -28,7 +28,7 @@ from dvpf.faces.onnx_models import onnx_embedder
 from dvpf.inference.loading import load_network
 from dvpf.migrations import UNRECORDED_PIXELS
 from dvpf.models.backbone import BLOCKS_PER_STAGE, Backbone, BackboneConfig
-from dvpf.models.base import fingerprint_of
+from dvpf.models.base import fingerprint_of, weights_under
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import process_device
 
@@ -135,15 +135,11 @@ def _is_magface(path: Path, prefix: str, asked: Pixels) -> bool:
     return "features" in prefix.split(".") or describe_backbone(str(path), None, None)["loss"] == "magface"
 
 
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
-
-
 def _from_iresnet(path: Path, tensors: dict[str, Tensor], asked: Pixels) -> Backbone:
     anchors = {"input_layer.0.weight": "adaface", "features.running_mean": "arcface"}
     found = ((key.removesuffix(end), family) for key in tensors for end, family in anchors.items() if key.endswith(end))
     prefix, family = next(found, ("", ""))
-    tensors = _under(prefix, tensors)
+    tensors = weights_under(prefix, tensors)
     blocks = {match[0] for key in tensors if (match := re.match(r"(layer\d|body)\.\d+\.", key))}
     depth = next((depth for depth, counts in BLOCKS_PER_STAGE.items() if sum(counts) == len(blocks)), None)
     if not family or depth is None:
@@ -166,7 +162,7 @@ def convert_checkpoint(path: Path, asked: Pixels | None = None) -> Backbone:
     _refuse_other_frameworks(path)
     tensors = _read_tensors(path)
     if edgenext := [key.removesuffix(_EDGENEXT_LAYER) for key in tensors if key.endswith(f"model.{_EDGENEXT_LAYER}")]:
-        return _from_edgeface(path, _under(edgenext[0], tensors))
+        return _from_edgeface(path, weights_under(edgenext[0], tensors))
     problem = f"{path} is not EdgeFace, or an ArcFace, MagFace or AdaFace iResNet-18, 34, 50 or 100"
     with refusing(problem, "Export other face models to ONNX and give that file.", KeyError, ValueError, RuntimeError):
         return _from_iresnet(path, tensors, asked or Pixels())

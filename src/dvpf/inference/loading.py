@@ -18,7 +18,7 @@ from transformers.utils import cached_file, logging
 from dvpf.data.importers.huggingface import hub_name
 from dvpf.errors import DvpfError
 from dvpf.models import NETWORKS
-from dvpf.models.base import checksum_of
+from dvpf.models.base import checksum_of, weights_under
 from dvpf.models.holder import FunnelHolder
 from dvpf.models.own_parts import MissingPartError, part_from
 from dvpf.models.parts import ENCODER
@@ -76,8 +76,7 @@ def _part_of_saved_model(name: str, config: dict[str, Any], part: str) -> Any:
         raise ValueError("its weights do not match their checksum")
     with torch.random.fork_rng(devices=[]):
         network = part_from(config["parts"][part], part)
-    prefix = f"{part}."
-    own = {key.removeprefix(prefix): value.clone() for key, value in weights.items() if key.startswith(prefix)}
+    own = {key: value.clone() for key, value in weights_under(f"{part}.", weights).items()}
     network.load_state_dict(own, assign=True)
     network.name_or_path = name
     return network
@@ -132,14 +131,19 @@ def save_in_subfolder(network: Any, root: Path, name: str) -> None:
             shutil.copyfile(module, root / module.name)
 
 
+def funnel_in(loaded: Any, source: FunnelLike) -> FunnelBase:
+    """Return the funnel that `loaded` is or holds. An error names the `source` from which it came."""
+    funnel = getattr(loaded, "funnel", loaded)
+    if not isinstance(funnel, FunnelBase):
+        where = f"{source} holds" if isinstance(source, str | os.PathLike) else "This is"
+        raise DvpfError(f"{where} a {type(funnel).__name__}, not a funnel. Give the run folder's root.")
+    return funnel
+
+
 def load_funnel(funnel: FunnelLike, device: torch.device | None = None) -> FunnelBase:
     """Load a funnel onto a device. One that is loaded already stays where it is."""
     loaded = load_network(funnel, ENCODER).to(device or "cpu") if isinstance(funnel, str | os.PathLike) else funnel
-    loaded = getattr(loaded, "funnel", loaded)
-    if not isinstance(loaded, FunnelBase):
-        where = f"{funnel} holds" if isinstance(funnel, str | os.PathLike) else "This is"
-        raise DvpfError(f"{where} a {type(loaded).__name__}, not a funnel. Give the run folder's root.")
-    return loaded
+    return funnel_in(loaded, funnel)
 
 
 def own_copy(model: Any) -> Any:

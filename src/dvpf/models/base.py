@@ -115,7 +115,8 @@ class DvpfConfig(ConfigBase):
     @classmethod
     def own_settings(cls) -> list[str]:
         """Return the names of the settings, without those that every config has."""
-        return [name for name in setting_names(cls) if name not in setting_names(DvpfConfig)]
+        inherited = setting_names(DvpfConfig)
+        return [name for name in setting_names(cls) if name not in inherited]
 
     @classmethod
     def _unknown(cls, keys: Iterable[str]) -> list[str]:
@@ -162,6 +163,10 @@ def _hash(tensors: dict[str, torch.Tensor], settings: str, with_names: bool, as_
         digest.update(name.encode() if with_names else b"")
         digest.update(values.contiguous().flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
+
+
+def weights_under(prefix: str, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
 
 
 def checksum_of(tensors: dict[str, torch.Tensor]) -> str:

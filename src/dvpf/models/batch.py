@@ -14,9 +14,14 @@ class Task:
     utility_classes: list[str] = field(default_factory=list)
 
     @property
+    def kept(self) -> dict[str, list[str]] | None:
+        """The column to keep with its class names, as configs hold it."""
+        return {self.utility: self.utility_classes} if self.utility else None
+
+    @property
     def classes(self) -> dict[str, list[str]]:
         """The class names of every column."""
-        return self.sensitive | ({self.utility: self.utility_classes} if self.utility else {})
+        return self.sensitive | (self.kept or {})
 
 
 @dataclass(frozen=True)

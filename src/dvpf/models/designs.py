@@ -56,9 +56,8 @@ def designs(
     """Return the other networks' classes and settings, always in one order, so that a seed gives the same weights."""
     task, latent_dim, x_shape = config.task, config.latent_dim, list(funnel.prepared_shape)
     u_shape, s_shape = [len(task.utility_classes)], [sum(map(len, task.sensitive.values()))]
-    kept = {task.utility: task.utility_classes} if task.utility else None
     generates = GENERATOR in used
-    output_shape = u_shape if kept and not generates else x_shape
+    output_shape = u_shape if task.kept and not generates else x_shape
 
     reader = {"latent_dim": latent_dim, "dropout": config.dropout}
     channels = {"channels": list(config.decoder_channels)}
@@ -68,7 +67,7 @@ def designs(
     of_outputs = {"input_shape": output_shape, "dropout": config.dropout if len(output_shape) == 3 else 0.0}
     of_labels = {"input_shape": u_shape if generates else s_shape}
     every = {
-        DECODER: (UtilityDecoder, {**decoder, "attributes": kept}),
+        DECODER: (UtilityDecoder, {**decoder, "attributes": task.kept}),
         CLASSIFIER: (SensitiveClassifier, classifier),
         GENERATOR: (FilmGenerator, {**decoder, "attributes": task.sensitive}),
         PRIOR: (PriorGenerator, {**small, "latent_dim": latent_dim, "learned": config.learned_prior}),

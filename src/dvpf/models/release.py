@@ -346,8 +346,9 @@ class FunnelBase(Publishable, MeasuredModel):
         private = [float(v) for v in (config.epsilon, config.delta, config.clip_norm)] if config.epsilon else None
         settings = json.dumps([config.release, private])
         # Settings that change the output count only where they are set, so older funnels keep their fingerprints.
+        own = config.own_settings()  # transformers 4 gives every config a temperature
         for name in ("normalizes_input", "temperature", "blocks", "unit_blocks", "unit_release"):
-            if name in config.own_settings() and (value := getattr(config, name)):  # transformers 4 has a temperature
+            if name in own and (value := getattr(config, name)):
                 settings += f"{name}={float(value)}"
         weights = {name: value for name, value in self.state_dict().items() if not name.startswith(INPUT_CHECK)}
         return fingerprint_of(weights, settings)

@@ -1,6 +1,5 @@
 """Choose what goes to the Hub. Uploads are put together in a temporary folder, so the local one is only read."""
 
-import copy
 import shutil
 import tempfile
 import time
@@ -65,8 +64,10 @@ def push_funnel(
     checkpoint_of: Path | None = None,
     clears_checkpoint: bool = False,
 ) -> str:
-    """Push a funnel, or a model that has one, with its card and audit, and return the repository's address."""
-    model = copy.deepcopy(model)
+    """Push a funnel, or a model that has one, with its card and audit, and return the repository's address.
+
+    The audit's results are written into `model`, so give a copy of one that a user holds.
+    """
     funnel = load_funnel(model)
     metrics = attached_audit(funnel, run)
     metrics = metrics if audit is None else audit_of(funnel, audit)

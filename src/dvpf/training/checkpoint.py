@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from dvpf.data.atomic import atomic_path
 from dvpf.errors import DvpfError, refusing
 from dvpf.migrations import CHECKPOINT_FORMAT, upgrade_progress
-from dvpf.models.base import checksum_of
+from dvpf.models.base import checksum_of, weights_under
 from dvpf.models.release import INPUT_CHECK
 from dvpf.training.run_folder import CHECKPOINT
 
@@ -56,14 +56,12 @@ def snapshot(networks: Mapping[str, nn.Module]) -> dict[str, Tensor]:
     }
 
 
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {key.removeprefix(f"{prefix}/"): value for key, value in tensors.items() if key.startswith(f"{prefix}/")}
-
-
 def restore(networks: Mapping[str, nn.Module], weights: dict[str, Tensor]) -> None:
     """Load the weights. A funnel keeps its input check, which no step trains, and which it may have gained since."""
     for name, network in networks.items():
-        trained = {key: value for key, value in _under(name, weights).items() if not key.startswith(INPUT_CHECK)}
+        trained = {
+            key: value for key, value in weights_under(f"{name}/", weights).items() if not key.startswith(INPUT_CHECK)
+        }
         check = {key: value for key, value in network.state_dict().items() if key.startswith(INPUT_CHECK)}
         network.load_state_dict(trained | check)
 
@@ -112,5 +110,5 @@ def load_checkpoint(
         raise DvpfError(
             f"{folder / CHECKPOINT} is damaged: it does not match its checksum. Delete it to start this run again."
         )
-    restore(networks, _under("now", tensors))
-    return progress, _under("optimizer", tensors), _under("best", tensors)
+    restore(networks, weights_under("now/", tensors))
+    return progress, weights_under("optimizer/", tensors), weights_under("best/", tensors)

@@ -34,15 +34,14 @@ def scale_funnel(funnel: FunnelBase, principal: Principal, may_be_trained: bool)
 
 
 def scale_model(model: VariationalModel, principal: Principal) -> None:
-    funnel = model.funnel
-    may_be_trained = isinstance(funnel, OwnFunnel) or not model.has_untrained_encoder
-    if not model.has_untrained_encoder:
+    funnel, was_changed = model.funnel, not model.has_untrained_encoder
+    may_be_trained = was_changed or isinstance(funnel, OwnFunnel)
+    if was_changed:
         warn(
             "This encoder's weights were changed before its scaling was fitted. They are kept, but now read scaled "
             "rows. To train in a loop of your own first, call fit_scaling before it."
         )
     scale_funnel(funnel, principal, may_be_trained)
-    if (
-        model.config.starts_at_principal_directions and not may_be_trained
-    ):  # so that Z keeps X's cosines from the first update
+    if model.config.starts_at_principal_directions and not may_be_trained:
+        # Z then keeps X's cosines from the first update.
         funnel.set_projection(torch.eye(funnel.config.latent_dim, *funnel.prepared_shape))

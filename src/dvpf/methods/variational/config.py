@@ -93,8 +93,7 @@ class StepsConfig(FitConfig):
 
     def model_around(self, funnel: FunnelBase, task: Task) -> VariationalModel:
         """Return the model that these settings describe, with the funnel as its encoder."""
-        kept = {task.utility: task.utility_classes} if task.utility else None
-        settings = asdict(self) | {"sensitive": task.sensitive, "utility": kept}
+        settings = asdict(self) | {"sensitive": task.sensitive, "utility": task.kept}
         model = self.model_class(self.model_class.config_class.for_funnel(funnel, settings), encoder=funnel)
         model.trains_encoder = self.trains_encoder
         return model
