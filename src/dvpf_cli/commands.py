@@ -135,6 +135,9 @@ def train(
         bool, Option("--blind", help="Train the blinded funnel. It needs no labels, and has its own score.")
     ] = False,
     blocks: Annotated[int | None, option("Blocks of a blinded funnel; 8 unless that costs too much TMR.")] = None,
+    enrolled: Annotated[
+        list[str] | None, option("Your own people's rows, without labels, to fit the funnel to. Repeatable.", "PATH")
+    ] = None,
 ) -> None:
     """Train a funnel that hides the sensitive columns."""
     _dvpf().train(**locals())
@@ -286,6 +289,9 @@ def audit(
     ] = None,
     key: Annotated[str | None, option("Column that pairs --released with the raw rows.", "NAME")] = None,
     blocks: Annotated[int | None, option("Blocks of blinded releases that have lost their stamp.")] = None,
+    system: Annotated[str | None, option("The system's name, for the report's first sheet.", "TEXT")] = None,
+    purpose: Annotated[str | None, option("What the system is for.", "TEXT")] = None,
+    owner: Annotated[str | None, option("Who is responsible for it.", "TEXT")] = None,
 ) -> None:
     """Measure what still leaks, and what is kept."""
     metrics = _dvpf().audit(**locals())

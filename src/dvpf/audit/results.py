@@ -65,6 +65,9 @@ class Record(Result):
     inputs: list[Input]
     parts: dict[str, Part]
     measured_on: list[FigureSource]
+    system: str | None = None  # the name, purpose and owner of what was assessed, as the user gave them
+    purpose: str | None = None
+    owner: str | None = None
 
 
 class Audit(Findings):

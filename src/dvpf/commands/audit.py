@@ -87,6 +87,9 @@ def audit(
     released: Data = None,
     key: str | None = None,
     blocks: int | None = None,
+    system: str | None = None,
+    purpose: str | None = None,
+    owner: str | None = None,
 ) -> dict[str, Any]:
     """Measure what fresh attackers read, and what utility is left.
 
@@ -117,6 +120,9 @@ def audit(
         released: In place of `funnel`, what any mechanism made of the rows. It may be a list of sources.
         key: The column that pairs `released` with the raw rows, if it is not plain which does.
         blocks: For blinded releases whose stamp, graph or function does not say so, the number of their blocks.
+        system: The name of the system that is assessed, for the report's first sheet.
+        purpose: What that system is for.
+        owner: Who is responsible for it.
 
     Returns:
         What metrics.json holds. With a limit, `["gate"]["passed"]` says whether it was met.
@@ -162,6 +168,7 @@ def audit(
         given = AuditedVectors(rows, QUICK if quick else FULL, "released" if is_released else "raw")
         findings, vectors = run_audit(given, mechanism, rows.sensitive, seed)
         record = make_record(findings, vectors, seed, quick, fail_above, limits)
+        record = record.replace(system=system, purpose=purpose, owner=owner)
         judged = gate(findings, fail_above, limits)
         result = Audit(**findings.measured(), gate=judged, verdict=verdict(findings), record=record)
         if folder is not None:

@@ -109,6 +109,7 @@ def train(
     verification: Data = None,
     blind: bool = False,
     blocks: int | None = None,
+    enrolled: Data = None,
 ) -> FunnelBase:
     """Train a funnel that hides the `sensitive` columns, and save the run.
 
@@ -154,6 +155,8 @@ def train(
         verification: Rows with identities, on which the width is chosen. They need no labels and train nothing.
         blind: Train the blinded funnel, for which `sensitive` is optional. Its releases have their own score.
         blocks: The number of blocks of a blinded funnel. More hide more and keep less.
+        enrolled: The rows that a gallery will hold, without labels. The funnel is fitted to hide these very rows, and
+            then tells whose they are.
 
     Returns:
         The funnel, as `AutoModel.from_pretrained(output_dir)` loads it.
@@ -202,6 +205,7 @@ def train(
             labelled=read_tables(data, column, labels, label_name),
             validation=read_tables(validation, column, validation_labels, label_name),
             unlabelled=read_tables(unlabelled, column),
+            enrolled=read_tables(enrolled, column),
             verification=read_tables(verification, column),
         )
         funnel = _train(request, sources, runner, publisher, folder)

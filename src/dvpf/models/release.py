@@ -114,6 +114,7 @@ class ReleaseConfig(MeasuredConfig):
     provenance: dict[str, Any] | None = None  # how it was trained, and behind which backbone
     population: dict[str, Any] | None = None  # a summary of the training rows, to notice rows unlike them
     trained_on: dict[str, Any] | None = None  # counts of the training rows, people and classes, for the card
+    enrolled: dict[str, int] | None = None  # counts of the `rows` and `people` of a gallery that it was fitted on
     blocks = 0  # no setting: only a blinded funnel has any
 
     def check(self) -> None:

@@ -80,6 +80,8 @@ def for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
         if plan.earlier is None and is_unit(np.array(plan.data.lengths)).all():
             funnel.config.normalizes_input = True
     funnel.config.trained_on = _who_was_seen(plan)
+    if rows := sum(map(len, plan.sources.enrolled)):
+        funnel.config.enrolled = {"rows": rows, "people": rows}
     funnel.config.provenance = plan.provenance()
     data, held = plan.data, plan.data.validation
     held_out = None if held is None else Sample(held.x, groups_of(held.identities, len(held.x)))

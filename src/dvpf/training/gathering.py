@@ -47,10 +47,11 @@ class Sources:
     validation: Sequence[Table]
     unlabelled: Sequence[Table]
     verification: Sequence[Table]
+    enrolled: Sequence[Table] = ()
 
     def checked_stamp(self) -> Stamp:
         """Return what all tables say of their making. Refuse those that disagree, or that no funnel can take."""
-        tables = [*self.labelled, *self.validation, *self.unlabelled, *self.verification]
+        tables = [*self.labelled, *self.validation, *self.unlabelled, *self.enrolled, *self.verification]
         for table in tables:
             refuse_as_input(table)
         return common_stamp(tables)
@@ -128,7 +129,10 @@ def _read_rows(sources: Sources, request: Request, config: FitConfig, image_size
     for table in sources.labelled:
         if config.needs_labels and not any(map(table.find, named)):
             table.column(named[0])
-    training = [*sources.labelled, *(_people_only(table, request.identity) for table in sources.unlabelled)]
+    training = [
+        *sources.labelled,
+        *(_people_only(table, request.identity) for table in (*sources.unlabelled, *sources.enrolled)),
+    ]
     tables = [replace(table, image_size=image_size) for table in (*training, *sources.validation)]
     identity = column_key(request.identity or IDENTITY)
     labels = {}

@@ -44,6 +44,7 @@ TRIALS = "search"  # the runs of a search, until it ends
 LIMITS = "limits.json"  # of a search, until it has met them
 FITTED = "fitted"  # the encoder after its fit from statistics, until the run is finished
 TRAINING_ROWS = "training_rows.npy"
+ENROLLED_ROWS = "enrolled_rows.npy"
 
 # Of the funnels whose folder was not kept. They are no attribute of a funnel, so that a pickle does not carry them off.
 UNSAVED_TRAINING_ROWS: WeakKeyDictionary[Any, tuple[np.ndarray | None, bool]] = WeakKeyDictionary()
@@ -173,6 +174,12 @@ def training_rows_of(funnel: FunnelBase) -> tuple[np.ndarray | None, bool]:
         rows, are_all = read_training_rows(folder), knows_all_training_rows(folder)
     was_trained_since = funnel.config.impostors and not funnel.measured("impostors")
     return rows, are_all and not was_trained_since
+
+
+def enrolled_rows_of(funnel: FunnelBase) -> np.ndarray | None:
+    """Return the fingerprints of the gallery's rows that the funnel was fitted on, if its run has kept any."""
+    folder = run_folder_of(funnel)
+    return np.array(map_npy(folder / ENROLLED_ROWS)) if folder and (folder / ENROLLED_ROWS).exists() else None
 
 
 def knows_all_training_rows(folder: Path) -> bool:

@@ -12,6 +12,7 @@ import torch
 from accelerate import Accelerator
 
 from dvpf.data.atomic import remove
+from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import warn
 from dvpf.inference.releasing import unblinded_array
 from dvpf.migrations import upgrade_run_settings
@@ -39,6 +40,10 @@ _REFUSAL = "refusal"  # in the run.json of a fit that hides too little, for ever
 def _seen_rows(plan: Plan) -> np.ndarray:
     before = plan.initialisation.earlier_rows()
     return plan.data.fingerprints if before is None else np.union1d(before, plan.data.fingerprints)
+
+
+def _enrolled(plan: Plan) -> np.ndarray:
+    return np.unique(np.concatenate([row_fingerprints(x) for table in plan.sources.enrolled for x in table.chunks()]))
 
 
 def _attack(funnel: FunnelBase, plan: Plan) -> tuple[dict[str, object], list[str]]:
@@ -156,6 +161,8 @@ class Runner:
         elif findings and not run.is_trial:
             warn(f"This funnel hides little: {'; '.join(findings)}.")
         run_folder.save_run(target, funnel, run.model, record, _seen_rows(plan), model_card(funnel))
+        if plan.sources.enrolled:
+            np.save(target / run_folder.ENROLLED_ROWS, _enrolled(plan))
         if not run.has_stopped_early:
             remove(run.folder / CHECKPOINT)
         remove(run.folder / run_folder.FITTED)
