@@ -1,5 +1,6 @@
 """Measure what a funnel must carry to decide safely: which rows it accepts, and how strangers' releases score."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -7,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dvpf.data.screening import length_range, row_lengths
+from dvpf.data.screening import is_unit, length_range, row_lengths
 from dvpf.data.splits import hold_out, subsample
 from dvpf.data.table import Table
 from dvpf.inference.releasing import release_array
-from dvpf.models.funnel import InputCheck, VectorFunnel
+from dvpf.models.funnel import Funnel, FunnelConfig, InputCheck, VectorFunnel
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.matching import FIXED_SAME_PERSON_CUT, comparison_for, same_person_cut, score_blocks
 from dvpf.statistics.moments import Principal
@@ -84,6 +85,14 @@ def _fit_input_check(funnel: VectorFunnel, sample: Sample) -> InputCheck | None:
     distance = _distance_limit(check, x[held], len(np.unique(sample.people[held])))
     check.limits = torch.tensor([distance, high, -low])
     return check
+
+
+def acceptance(sample: Sample) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function that says which rows a funnel will accept once it is trained on rows like these."""
+    has_unit_rows = bool(is_unit(np.array(length_range(row_lengths(sample.x)))).all())
+    funnel = Funnel(FunnelConfig(input_dim=sample.x.shape[1], hidden_sizes=(), normalizes_input=has_unit_rows))
+    add_input_check(funnel, sample)
+    return lambda x: funnel.accepts(x).numpy()
 
 
 def _seeming_one_person(funnel: FunnelBase, x: np.ndarray) -> np.ndarray:

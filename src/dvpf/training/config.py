@@ -45,6 +45,7 @@ class FitConfig:
     projects: ClassVar[bool] = True  # it hides by leaving directions out, so Z's width sets the trade-off
     trains_encoder: ClassVar[bool] = False  # by gradient steps, whose close candidates need more validation rows
     needs_labels: ClassVar[bool] = True
+    takes_enrolled: ClassVar[bool] = False
 
     start: str = ""
     model: str = ""

@@ -27,9 +27,11 @@ from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import Stamp, row_fingerprints
 from dvpf.data.table import Table, common_stamp, concatenate
 from dvpf.errors import DvpfError, listing, warn
+from dvpf.inference.evidence import Sample
 from dvpf.models.batch import Task
 from dvpf.runtime import say, statistics_device
 from dvpf.training.config import FitConfig
+from dvpf.training.enrolment import read_enrolment
 from dvpf.training.genuine_pairs import RealPairs, TmrEvaluator, read_real_pairs
 from dvpf.training.request import Request
 from dvpf.training.training_data import TrainingData
@@ -129,10 +131,7 @@ def _read_rows(sources: Sources, request: Request, config: FitConfig, image_size
     for table in sources.labelled:
         if config.needs_labels and not any(map(table.find, named)):
             table.column(named[0])
-    training = [
-        *sources.labelled,
-        *(_people_only(table, request.identity) for table in (*sources.unlabelled, *sources.enrolled)),
-    ]
+    training = [*sources.labelled, *(_people_only(table, request.identity) for table in sources.unlabelled)]
     tables = [replace(table, image_size=image_size) for table in (*training, *sources.validation)]
     identity = column_key(request.identity or IDENTITY)
     labels = {}
@@ -252,15 +251,31 @@ def _validation(rows: _Rows, held: np.ndarray, source: BatchSource, config: FitC
     )
 
 
+def _with_further_rows(data: TrainingData, fingerprints: np.ndarray, people: np.ndarray) -> TrainingData:
+    """Note rows that shape the fit but are no source. A resumed run needs the same, and an audit must know them."""
+    digest = hashlib.sha256(data.digest.encode() + fingerprints.tobytes() + people.tobytes())
+    return replace(data, digest=digest.hexdigest()[:16], fingerprints=np.union1d(data.fingerprints, fingerprints))
+
+
 def _with_given_pairs(data: TrainingData, pairs: RealPairs) -> TrainingData:
-    """Add the --verification rows. They choose the width, so a resumed run needs the same, and an audit knows them."""
+    """Add the --verification rows, which choose the width."""
     fingerprints = row_fingerprints(pairs.x)
     repeated = np.isin(fingerprints, data.fingerprints).mean()
     if repeated > STRAY_TRAINING_ROWS:
         warn(f"{repeated:.0%} of the --verification rows are also in the training data, so their TMR may mislead.")
-    digest = hashlib.sha256(data.digest.encode() + fingerprints.tobytes() + pairs.people.tobytes())
-    data = replace(data, digest=digest.hexdigest()[:16], fingerprints=np.union1d(data.fingerprints, fingerprints))
-    return data.verified_by(TmrEvaluator.measured(pairs))
+    return _with_further_rows(data, fingerprints, pairs.people).verified_by(TmrEvaluator.measured(pairs))
+
+
+def _with_enrolled(data: TrainingData, tables: Sequence[Table], identity: str | None) -> TrainingData:
+    """Add the --enrolled rows. They are no source, since cells of their own would tell their classes."""
+    public = Sample.of(data.table, data.source.rows, data.people)
+    enrolled = read_enrolment(tables, data.table, public, identity)
+    if (repeated := np.isin(enrolled.fingerprints, data.fingerprints).mean()) > STRAY_TRAINING_ROWS:
+        raise DvpfError(
+            f"{repeated:.0%} of the --enrolled rows are also training rows, whose cells would show in the weights. "
+            "Give them as --enrolled alone, and other people's rows as --data."
+        )
+    return replace(_with_further_rows(data, enrolled.fingerprints, enrolled.people), enrolled=enrolled)
 
 
 def _split(
@@ -309,6 +324,8 @@ def gather(
     """Return everything that a run learns from and is judged on."""
     data = _split(_read_rows(sources, request, config, image_size), sources, request, config, spool)
     least_pairs = config.attackers.least_genuine_pairs
+    if sources.enrolled:
+        data = _with_enrolled(data, sources.enrolled, request.identity)
     if sources.verification:
         data = _with_given_pairs(data, read_real_pairs(sources.verification, data.table, request.identity, least_pairs))
     if request.min_tmr is not None and (data.validation is None or data.validation.real_pairs is None):

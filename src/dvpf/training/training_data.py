@@ -14,6 +14,7 @@ from dvpf.data.table import Table
 from dvpf.errors import listing, warn
 from dvpf.models.batch import Batch, Task
 from dvpf.statistics.moments import Principal
+from dvpf.training.enrolment import Enrolment
 from dvpf.training.genuine_pairs import TmrEvaluator
 from dvpf.training.hiding import TrainingSample
 from dvpf.training.validation import Validation
@@ -37,6 +38,7 @@ class TrainingData:
     device: torch.device  # on which statistics are worked out
     gaps: dict[str, np.ndarray]  # the training rows that are to be self-labelled, by attribute
     self_labels: dict[str, dict[str, str | float]] = field(default_factory=dict)  # how that went
+    enrolled: Enrolment | None = None  # a gallery's people, at whom the fit is aimed
     working_rank: int | None = None  # a fit reads only this many of the widest directions
     stratifying: tuple[str, ...] | None = None  # the attributes whose classes get cells of their own; None for all
     memo: dict[Any, Any] = field(default_factory=dict)  # what was worked out from these rows, for the next fit on them

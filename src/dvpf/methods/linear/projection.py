@@ -18,6 +18,22 @@ _SMALLEST_VARIANCE = 1e-8  # of the largest
 _SMALLEST_MEAN_GAP = 1e-4  # of the largest; the others are sums of these
 
 
+def projected(symmetric: Tensor, B: Tensor) -> Tensor:
+    """Return Bᵀ S B with a cheaper gradient: differentiate one B and double it.
+
+    This is right only if S and the loss's gradient are symmetric.
+    """
+    once = B.T @ (symmetric @ B.detach())
+    return 2 * once - once.detach()
+
+
+def width_reward(axes: Axes, settings: MomentSettings) -> Tensor:
+    """Return a reward for keeping each principal direction, since verification relies on the wide ones."""
+    log_width = axes.variances.log().float()
+    steepness = max(float(log_width.std(correction=0)) / settings.usual_log_spread, 1)
+    return settings.width_preference * log_width / steepness
+
+
 class Subspaces:
     """The subspaces of whitened X in which the class means agree. A basis `B` of one is in `frame`'s coordinates."""
 
@@ -34,10 +50,7 @@ class Subspaces:
         N = right[dropped:].T  # what the class means leave
         self.frame = W @ N
         self._gaps = N.T @ W.T @ moments.covariance_gaps @ W @ N
-
-        log_width = axes.variances.log().float()
-        steepness = max(float(log_width.std(correction=0)) / settings.usual_log_spread, 1)
-        self._reward = settings.width_preference * N.T @ (N * log_width[:, None]) / steepness
+        self._reward = N.T @ (N * width_reward(axes, settings)[:, None])
 
     def start(self, further_cost: Tensor | float = 0.0) -> Tensor:
         """Return the directions along which the covariances differ least, each taken alone."""

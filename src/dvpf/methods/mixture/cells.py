@@ -71,6 +71,13 @@ class Partition:
             shares[rows[:, None], cells] = F.threshold((densities / softness).softmax(1), self.settings.least_share, 0)
         return shares
 
+    def memberships(self, white: Tensor, softness: float) -> Tensor:
+        """Return how likely rows without labels are of each cell and of each class, [rows, cells + classes]."""
+        widest = white[:, : self.settings.most_dimensions]
+        shares = (torch.cat([one.log_densities(widest) for one in self.gaussians], 1) / softness).softmax(1)
+        classes = [labels[:, None] == labels[labels >= 0].unique() for labels in self.strata[self.stratum_of, 1:].T]
+        return torch.cat([shares, *(shares @ of_cell.float() for of_cell in classes)], 1)
+
     def likeliest(self, white: Tensor, keys: Tensor) -> Tensor:
         """Return each row's likeliest cell, or `NO_CELL`."""
         found = white.new_full((len(white),), NO_CELL, dtype=torch.int16)

@@ -118,6 +118,20 @@ class WidthSettings:
 
 
 @dataclass(frozen=True)
+class EnrolledSettings:
+    """How the projection is aimed at the people of --enrolled."""
+
+    covariance_share: Share = 0.5  # of the way from the public covariance to theirs
+    least_variance: Rate = 0.15  # of the public one, along any direction
+    noise: Weight = 0.0  # its variance beside their sampling noise is this times the rank over the root of their number
+    softness: Rate = 4.0  # of a person's membership of the public cells
+    groupings: tuple[Count, Count] = (4, 8)  # one for each difference between classes, within these limits
+    mean_weight: Weight = 10.0
+    covariance_weight: Weight = 0.4
+    overshoot: Weight = 0.19  # how far below chance a grouping's gap may go, in units of what an attacker can notice
+
+
+@dataclass(frozen=True)
 class RefinementSettings:
     """The linear funnel's gradient steps, which follow a fit that ends without a fold."""
 
@@ -146,6 +160,8 @@ _AT_A_SHARE: Settings = {
 class CellsConfig(FitConfig):
     """The base of the methods that fold and project Gaussian cells: this one and the blinded funnel."""
 
+    takes_enrolled = True
+
     model: str = "mixture"
     alpha: Weight = 1.0
     release: Literal["sample", "mean"] = "mean"
@@ -158,6 +174,7 @@ class CellsConfig(FitConfig):
     fold: FoldSettings = field(default_factory=FoldSettings)
     projection: ProjectionSettings = field(default_factory=ProjectionSettings)
     width: WidthSettings = field(default_factory=WidthSettings)
+    enrolled: EnrolledSettings = field(default_factory=EnrolledSettings)
 
     @property
     def measures_width(self) -> bool:

@@ -7,20 +7,25 @@ sampling noise from meeting itself, and the result from depending on any one way
 
 import copy
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.methods.linear.projection import Subspaces, class_moments, moment_projection
+from dvpf.errors import DvpfError
+from dvpf.methods.linear.projection import Subspaces, class_moments, moment_projection, projected
 from dvpf.methods.mixture.cells import CellMoments, Partition, cell_sums, partitions_of
 from dvpf.methods.mixture.config import CellsConfig, ProjectionSettings
 from dvpf.methods.mixture.fold import resized, supported_cells
+from dvpf.methods.mixture.own_people import OwnPeople, groupings, per_person
 from dvpf.models.base import checksum_of
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import status
 from dvpf.statistics.moments import ROUNDING_NOISE, Axes, CellSums, ClassMoments, Moments
+from dvpf.training.enrolment import Enrolment
 from dvpf.training.run import Run
 
 _OF_THE_PROJECTION = ("linear.weight", "linear.bias", "log_variance")
@@ -55,15 +60,6 @@ def _moments_of_cells(
     ]
     overall = Moments.of(sums, torch.ones_like(sums.counts))
     return overall.mean, ClassMoments.of(overall.covariance, compared, settings.class_prior_rows)
-
-
-def projected(symmetric: Tensor, B: Tensor) -> Tensor:
-    """Return Bᵀ S B with a cheaper gradient: differentiate one B and double it.
-
-    This is right only if S and the loss's gradient are symmetric.
-    """
-    once = B.T @ (symmetric @ B.detach())
-    return 2 * once - once.detach()
 
 
 def class_contrasts(strata: Tensor, cells: CellMoments) -> Tensor:
@@ -121,13 +117,22 @@ class Summary:
     moments: ClassMoments
     center: Tensor | None = None
     partitions: tuple[tuple[Tensor, CellMoments], ...] = ()  # the w_k and the cells of each
-    solved: dict[tuple[int, float], Tensor] = field(default_factory=dict)  # the projections found, by width and alpha
+    solved: dict[Hashable, Tensor] = field(default_factory=dict)  # the projections found, by what they were asked
 
 
 def mixture_projection(
-    summary: Summary, latent_dim: int, alpha: float, seed: int, settings: ProjectionSettings, earlier: Tensor | None
+    summary: Summary,
+    latent_dim: int,
+    alpha: float,
+    seed: int,
+    settings: ProjectionSettings,
+    earlier: Tensor | None = None,
+    further_loss: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
-    """Return the projection [latent_dim, rank]. The descent starts from `earlier`, if that is given."""
+    """Return the projection [latent_dim, rank]. The descent starts from `earlier`, if that is given.
+
+    `further_loss` takes directions [rank, latent_dim] that span the projection.
+    """
     if summary.center is None:
         return moment_projection(summary.moments, latent_dim, settings)
     subspaces = Subspaces(summary.moments, latent_dim, settings)
@@ -137,7 +142,8 @@ def mixture_projection(
     def loss(B: Tensor) -> Tensor:
         first, second = torch.randperm(len(mixtures), generator=generator)[:2].tolist()
         weight = alpha * settings.mixture_weight
-        return subspaces.moment_loss(B) + weight * mixtures[first].distance(mixtures[second], B, settings)
+        total = subspaces.moment_loss(B) + weight * mixtures[first].distance(mixtures[second], B, settings)
+        return total if further_loss is None else total + further_loss(subspaces.frame @ B)
 
     if earlier is not None:
         start = torch.linalg.qr(subspaces.frame.T @ summary.moments.covariance @ earlier.T)[0]
@@ -155,6 +161,7 @@ class Projector:
     def __init__(self, config: CellsConfig, run: Run) -> None:
         self.config = config
         self.run = run
+        self.enrolled = run.data.enrolled
 
     def can_match(self, partition: Partition) -> bool:
         """Whether the partition holds all that is to be matched."""
@@ -207,16 +214,46 @@ class Projector:
             memo[Summary] = {key: self._summarise(funnel)}
         return memo[Summary][key]
 
+    def _own_people(self, funnel: FunnelBase, summary: Summary, enrolled: Enrolment) -> OwnPeople:
+        """Return the enrolled people behind the funnel's fold, grouped by the public cells that they resemble."""
+        data, settings = self.run.data, self.config.enrolled
+        partitions = self._partitions(funnel.prepared_shape[0])
+        if not partitions:
+            raise DvpfError(
+                "--enrolled needs a cell for every class of --data, and its rows are too few or too wide for that. "
+                "Add rows, merge rare classes, or train with --blind."
+            )
+        x, people = (torch.from_numpy(values).to(data.device) for values in (enrolled.x, enrolled.people))
+        x = funnel.as_trained(x)
+        white = data.principal.whitened(x)
+        memberships = torch.cat([one.memberships(white, settings.softness) for one in partitions], 1)
+        count = int(np.clip(data.contrasts, *settings.groupings))
+        groups = groupings(per_person(memberships, people), count)
+        folded = funnel.before_projection(funnel.prepare(x))
+        seed = enrolled.secret_seed(self.run.seed)
+        return OwnPeople.of(folded, people, groups, summary.moments.covariance, self.config, seed)
+
     def project(self, funnel: FunnelBase, width: int, continues: bool = False) -> FunnelBase:
         """Return a funnel with this one's scaling and fold, at this width. It may continue from its own projection."""
-        config = self.config
+        config, blocks = self.config, funnel.config.blocks
         is_as_wide = funnel.config.latent_dim == width
         funnel = copy.deepcopy(funnel) if is_as_wide else resized(funnel, type(funnel), latent_dim=width)
-        summary, key = self._summary(funnel), (width, config.alpha)
+        summary = self._summary(funnel)
+        own = self.enrolled and self._own_people(funnel, summary, self.enrolled)
+        key = (width, config.alpha, own and (self.enrolled, blocks))
         if key not in summary.solved:
-            own = funnel.projection() if continues else None
-            earlier = None if own is None else own.detach()
+            # A start from the earlier projection would keep a trace of whoever has left the gallery since.
+            earlier = funnel.projection() if continues and not own else None
             with status(f"Fitting the projection to width {width}"):
-                summary.solved[key] = mixture_projection(summary, *key, self.run.seed, config.projection, earlier)
-        funnel.set_projection(self.axes(summary.solved[key], summary.moments.covariance, funnel), summary.center)
+                summary.solved[key] = mixture_projection(
+                    summary,
+                    width,
+                    config.alpha,
+                    self.run.seed,
+                    config.projection,
+                    None if earlier is None else earlier.detach(),
+                    own and partial(own.loss, blocks=blocks, alpha=config.alpha),
+                )
+        center, covariance = (own.center, own.covariance) if own else (summary.center, summary.moments.covariance)
+        funnel.set_projection(self.axes(summary.solved[key], covariance, funnel), center)
         return funnel
