@@ -1,6 +1,7 @@
 """`dvpf gallery`. It imports NumPy late, and `dvpf` with torch only for photos and the less usual tables."""
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -15,17 +16,19 @@ from dvpf_cli.options import option
 from dvpf_cli.terminal import show, show_table
 
 if TYPE_CHECKING:
-    from dvpf_gallery import Gallery
+    from dvpf_gallery import Gallery, LeftOut
     from dvpf_gallery.files import Rows
     from dvpf_gallery.funnel import Funnel
 
 _NO_MATCH = 3
+_PEOPLE_MISSING = 3
 
 Store = Annotated[str, Argument(help="An SQLite file, or a postgresql:// URL.", metavar="STORE")]
 Data = Annotated[str, Argument(help="Embeddings, the output of `dvpf apply`, a photo or a folder.", metavar="INPUT")]
 FunnelFile = Annotated[Path, option("The file that `dvpf export` wrote.", "FILE")]
 Backbone = Annotated[str | None, option("For photos, the backbone that the funnel was trained behind.", "NAME|PATH")]
 Released = Annotated[bool, Option("--released", help="The rows are this funnel's releases, but lost their stamp.")]
+PersonFolders = Annotated[bool, Option("--person-folders", help="Each photo's folder names its person.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value a line.")]
 
 
@@ -35,7 +38,14 @@ def _open(store: str, funnel: Path | None = None) -> "Gallery":
     return Gallery(store, funnel)
 
 
-def _read(source: str, graph: "Funnel", column: str | None, identity: str | None = None, **others: Any) -> "Rows":
+def _read(
+    source: str,
+    graph: "Funnel",
+    column: str | None,
+    identity: str | None = None,
+    on_demand: bool = False,
+    **others: Any,
+) -> "Rows":
     from dvpf_gallery import GalleryError
     from dvpf_gallery.files import read_plain
 
@@ -50,7 +60,7 @@ def _read(source: str, graph: "Funnel", column: str | None, identity: str | None
         )
     from dvpf.commands.gallery_rows import read_rows
 
-    return read_rows(source, graph, column, identity, **others)
+    return read_rows(source, graph, column, identity, on_demand=on_demand, **others)
 
 
 def _identity_meant(gallery: "Gallery", name: str) -> str | int:
@@ -72,13 +82,19 @@ def _show_records(records: Sequence[Mapping[str, object]], as_json: bool) -> Non
         show_table([list(records[0]), *([cell(value) for value in record.values()] for record in records)])
 
 
+def _show_left_out(photos: list["LeftOut"], rows: "Rows") -> None:
+    for photo in photos:
+        file = f" ({rows.files[photo.row]})" if rows.files else ""
+        show(f"Left out: index {photo.row}{file}, given as {photo.identity!r}, {photo.reason}.")
+
+
 def enrol(
     store: Store,
     data: Data,
     funnel: FunnelFile,
     name: Annotated[str | None, option("The person that all the rows are of.", "IDENTITY")] = None,
     identity: o.Identity = None,
-    person_folders: Annotated[bool, Option("--person-folders", help="Each photo's folder names its person.")] = False,
+    person_folders: PersonFolders = False,
     labels: o.Labels = None,
     column: o.Column = None,
     backbone: Backbone = None,
@@ -100,9 +116,7 @@ def enrol(
         else:
             done = gallery.enrol(rows.one_person(name), iter(rows.chunks), released=released, force=force)
         total = len(gallery)
-    for photo in done.left_out:
-        file = f" ({rows.files[photo.row]})" if rows.files else ""
-        show(f"Left out: index {photo.row}{file}, given as {photo.identity!r}, {photo.reason}.")
+    _show_left_out(done.left_out, rows)
     show(f"Photos enrolled: {done.photos:,}. People they are of: {done.people:,}. People in all: {total:,}.")
 
 
@@ -180,6 +194,49 @@ def delete(store: Store, names: Annotated[list[str], Argument(help="Whom to dele
         show(f"Deleted {name!r}.")
 
 
+def move(
+    old: Annotated[str, Argument(help="The store to move from. It is never changed.", metavar="OLD_STORE")],
+    new: Annotated[str, Argument(help="A new SQLite file, or a postgresql:// URL.", metavar="NEW_STORE")],
+    data: Annotated[str, Argument(help="The people's raw embeddings, or their photos.", metavar="INPUT")],
+    funnel: Annotated[Path, option("The new funnel, as `dvpf export` wrote it.", "FILE")],
+    old_funnel: Annotated[Path | None, option("The old funnel, to check each row against its person.", "FILE")] = None,
+    unchecked: Annotated[bool, Option("--unchecked", help="Trust the identities, as with a new face model.")] = False,
+    identity: o.Identity = None,
+    person_folders: PersonFolders = False,
+    labels: o.Labels = None,
+    column: o.Column = None,
+    backbone: Backbone = None,
+    detector: o.Detector = None,
+    as_json: Json = False,
+) -> None:
+    """Fill a new store under a new funnel. Run it again to resume. Exits with 3 while anybody is missing."""
+    from dvpf_gallery import GalleryError
+    from dvpf_gallery.funnel import Funnel
+
+    _open(old).close()  # or a mistyped path would start a gallery
+    if old_funnel is None and not unchecked:
+        raise GalleryError("Give --old-funnel, so that each row is checked against its person, or else --unchecked.")
+    graph = Funnel(funnel)
+    photos = {"backbone": backbone, "detector": detector, "person_folders": person_folders}
+    rows = _read(data, graph, column, identity, on_demand=True, labels=labels, **photos)
+    if rows.are_released(graph):
+        raise GalleryError(f"{rows.name} holds releases. A move needs the raw embeddings, or the photos.")
+    people = rows.people(identity or "identity")
+    with _open(old, old_funnel) as source, _open(new, funnel) as target:
+        done = source.move_to(target, people, rows.embed or iter(rows.chunks), unchecked=unchecked)
+    if as_json:
+        print(json.dumps(asdict(done)))
+    else:
+        _show_left_out(done.left_out, rows)
+        for person in done.missing:
+            show(f"Missing: {person!r}")
+        show(f"Rows ignored, since the old gallery does not hold their people: {done.ignored:,}.")
+        show(f"People moved: {done.moved:,}. Deletions carried over: {done.deleted:,}.")
+        show(f"People in the new gallery: {done.people:,}. Missing: {len(done.missing):,}.")
+    if done.missing:
+        raise Exit(_PEOPLE_MISSING)
+
+
 def list_(
     store: Store,
     duplicates: Annotated[bool, Option("--duplicates", help="List the pairs that seem to be one person.")] = False,
@@ -196,13 +253,20 @@ def list_(
 
 
 def info(store: Store, as_json: Json = False) -> None:
-    """Show the gallery's size, funnel and thresholds."""
+    """Show the gallery's size, funnel and thresholds, and whom the funnel was fitted on."""
     with _open(store) as gallery:
         facts = asdict(gallery.info())
     if as_json:
         print(json.dumps(facts))
         return
     thresholds = {f"threshold for {rate}": f"{value:.4f}" for rate, value in facts.pop("thresholds").items()}
+    if fitted := facts.pop("fitted"):
+        facts |= {
+            "people fitted on": f"{fitted['people']} ({math.floor(1000 * fitted['share']) / 1000:.1%})",
+            "people fitted on, with other photos added": fitted["partly"],
+            "people not known to be fitted on": fitted["unknown"],
+            "people with a trace in the funnel and no fitted row here, as after deletion": fitted["absent"],
+        }
     for name, value in (facts | thresholds).items():
         if value is not None:
             show(f"{name}: {value}")
@@ -226,4 +290,4 @@ def index(store: Store) -> None:
     show("Searches now use the index." if is_kept else "The index missed too many people, so searches stay exact.")
 
 
-COMMANDS = (enrol, verify, identify, delete, list_, info, calibrate, index)
+COMMANDS = (enrol, verify, identify, delete, move, list_, info, calibrate, index)

@@ -233,6 +233,14 @@ def threshold_for(
     return threshold
 
 
+def unstored_threshold(store: Store, fmr: float) -> float:
+    """Return a threshold for comparing with one person, without writing to the store, and without refusing."""
+    header = store.header()
+    own = _measure(store, header, FMR, fmr)
+    threshold = _supported(header, FMR, fmr, own, own.gain)
+    return max(own.value, header.space.beyond_chance) if threshold is None else threshold
+
+
 def stored_thresholds(header: Header) -> dict[str, float]:
     """Return the thresholds that are supported and need no renewal."""
     thresholds = {}

@@ -13,7 +13,7 @@ from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.funnel import SAME_MODEL, Releases
 from dvpf_gallery.identities import Identity, identity_of, spelling_of, stands_for_unknown
 from dvpf_gallery.scores import NOWHERE, scores, summed
-from dvpf_gallery.stores.records import Person, Records
+from dvpf_gallery.stores.records import History, Person, Records
 from dvpf_gallery.thresholds import Finding
 
 # The share of strangers' photos that may pass. A lower one would leave out more of a person's own poor photos.
@@ -28,11 +28,11 @@ _LEAST_WEIGHT = 1e-3
 _PEOPLE_PER_STEP = 8192
 _MOST_NEWCOMERS = 4096
 _SHOWN_PHOTOS = 5
-_ANOTHER_PERSON = "seems to show another person"
+ANOTHER_PERSON = "seems to show another person"
 _NO_MAJORITY = "is one of several that seem to show different people, and nothing tells which is meant"
 _NOBODY = "is of nobody known, as that identity says"
 _FORCE = "If a photo does show that person, add it with force=True, or --force. Another person needs another identity."
-_REMEDIES = {_ANOTHER_PERSON: _FORCE, _NO_MAJORITY: _FORCE, _NOBODY: "Give each person an identity of their own."}
+_REMEDIES = {ANOTHER_PERSON: _FORCE, _NO_MAJORITY: _FORCE, _NOBODY: "Give each person an identity of their own."}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Enrolment:
     left_out: list[LeftOut]
 
 
-def _pooling_threshold(records: Records, newcomers: np.ndarray) -> float:
+def pooling_threshold(records: Records, newcomers: np.ndarray) -> float:
     """Return the score that a photo must exceed to join a template. `newcomers` has a photo of each new person."""
     header = records.header
 
@@ -83,7 +83,7 @@ def _faces(pair_scores: np.ndarray, sizes: np.ndarray, threshold: float) -> np.n
     return faces
 
 
-def _of_one_person(
+def of_one_person(
     photos: np.ndarray, enrolled: Person | None, threshold: float, blocks: int, first_wins: bool
 ) -> np.ndarray:
     """Say which photos show the enrolled face or, for someone new, the most common face.
@@ -107,7 +107,7 @@ def _of_one_person(
     return passes[-len(photos) :]
 
 
-def _with_photos(key: bytes, before: Person | None, photos: np.ndarray, blocks: int) -> Person:
+def with_photos(key: bytes, before: Person | None, photos: np.ndarray, blocks: int, history: History | None) -> Person:
     count = len(photos)
     if before:
         key = before.key
@@ -117,7 +117,7 @@ def _with_photos(key: bytes, before: Person | None, photos: np.ndarray, blocks: 
     weight = float(np.linalg.norm(total))
     if weight < _LEAST_WEIGHT:
         raise GalleryError(f"The embeddings of {identity_of(key)!r} cancel out. Give photos of one person.")
-    return Person(key, total / weight, count, weight, before.slot if before else NOWHERE)
+    return Person(key, total / weight, count, weight, before.slot if before else NOWHERE, history)
 
 
 def _by_person(
@@ -147,28 +147,28 @@ def add_photos(
 
     @cache
     def threshold() -> float:
-        return _pooling_threshold(records, releases.z[[rows[0] for rows in groups[:_MOST_NEWCOMERS]]])
+        return pooling_threshold(records, releases.z[[rows[0] for rows in groups[:_MOST_NEWCOMERS]]])
 
     people = 0
     for start in range(0, len(groups), _PEOPLE_PER_STEP):
         step = groups[start : start + _PEOPLE_PER_STEP]
         enrolled = records.find({keys[row] for rows in step for row in rows})
-        changed = []
+        changed, replaced = [], []
         for before, rows in chain.from_iterable(_by_person(group, keys, enrolled) for group in step):
             if not force and (before or len(rows) > 1):
-                passes = _of_one_person(releases.z[rows], before, threshold(), blocks, first_wins=is_import)
-                reason = _ANOTHER_PERSON if before or passes.any() else _NO_MAJORITY
+                passes = of_one_person(releases.z[rows], before, threshold(), blocks, first_wins=is_import)
+                reason = ANOTHER_PERSON if before or passes.any() else _NO_MAJORITY
                 reasons |= dict.fromkeys(compress(rows, ~passes), reason)
             if kept := [row for row in rows if row not in reasons]:
-                changed.append(_with_photos(keys[kept[0]], before, releases.z[kept], blocks))
-        header.people += sum(person.slot == NOWHERE for person in changed)
-        header.changes += len(changed)
-        records.put(changed)
+                fitted = int(releases.is_fitted[kept].sum()) + (before.fitted_photos if before else 0)
+                history = History(fitted) if header.keeps_history else None
+                changed.append(with_photos(keys[kept[0]], before, releases.z[kept], blocks, history))
+                replaced += [before] if before else []
+        records.keep(changed, replaced)
         people += len(changed)
     left_out = [LeftOut(row, identity_of(keys[row]), reasons[row]) for row in sorted(reasons)]
     if left_out and not people:
         raise GalleryError(f"Nothing was enrolled. {describe(left_out)}")
-    header.photos += len(keys) - len(left_out)
     return Enrolment(len(keys) - len(left_out), people, left_out)
 
 

@@ -5,7 +5,7 @@ The limits on a file's size hold for `dvpf`'s readers too.
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -35,6 +35,7 @@ class Rows:
     identities: list | None = None
     files: list | None = None
     stamp: Mapping = field(default_factory=dict)  # which backbone or funnel made them
+    embed: Callable[[np.ndarray], Iterator[np.ndarray]] | None = None  # for photos: those of a mask, NaN if one fails
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -49,8 +50,8 @@ class Rows:
     def people(self, column: str) -> list[Identity]:
         if self.identities is None:
             raise GalleryError(
-                f"{self.name} has no column {column!r}. Name the column with --identity or the person with --name, or "
-                "pass --person-folders for photos."
+                f"{self.name} has no column {column!r}. Name the column with --identity, pass --person-folders for "
+                "photos, or enrol one person with --name."
             )
         for row, identity in enumerate(self.identities):
             try:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from dvpf_gallery.errors import GalleryError
+from dvpf_gallery.fitted import fingerprints_in, row_fingerprints
 from dvpf_gallery.forks import holding_forks_back
 from dvpf_gallery.scores import blinded, unit
 from dvpf_gallery.stores.records import Space
@@ -31,7 +32,9 @@ _LEAST_TOLERANCE = 1.15
 _SPREADS_OF_ROOM = 1.5  # for a population whose lengths differ from the training rows'
 _DEEPEST = 4  # a list of photos, each a list of faces, each a record, which holds an array
 _NUMBERS_PER_RUN = 2**19
+_ROWS_PER_HASH = 4096
 _MOST_THREADS = 8
+_STATED = ("impostors", "thresholds", "lengths", "enrolled", "enrolled_rows")
 _REMEDY = "Give the .onnx file that `dvpf export` writes."
 _UNFAMILIAR = "is unlike the rows that trained the funnel, as one from another face model is"
 
@@ -94,18 +97,22 @@ def as_rows(given: Embeddings, shape: tuple[int, ...]) -> np.ndarray:
     return rows.reshape(-1, *shape)
 
 
+def are_failed(rows: np.ndarray) -> np.ndarray:
+    """Say which rows are zeros, or not finite in float32, as failed embeddings are."""
+    numbers = tuple(range(1, rows.ndim))
+    with np.errstate(over="ignore"):
+        rows = np.asarray(rows, np.float32)
+    return np.asarray(~np.isfinite(rows).all(numbers) | ~rows.any(numbers))
+
+
 def usable(rows: np.ndarray, first_row: int = 0) -> np.ndarray:
     """Return the rows as float32. Failed embeddings, of zeros or NaN, are refused: they would match one another."""
-    with np.errstate(over="ignore"):
-        rows = np.ascontiguousarray(rows, np.float32)
-    numbers = tuple(range(1, rows.ndim))
-    failed = np.flatnonzero(~np.isfinite(rows).all(numbers) | ~rows.any(numbers))
-    if len(failed):
+    if len(failed := np.flatnonzero(are_failed(rows))):
         raise GalleryError(
             f"The embedding at index {first_row + failed[0]} is all zeros, or holds NaN or an infinite number, as "
             "failed embeddings do. Embed that photo again, or leave it out."
         )
-    return rows
+    return np.ascontiguousarray(rows, np.float32)
 
 
 def accepted_lengths(low: float, typical: float, high: float) -> tuple[float, float]:
@@ -146,7 +153,8 @@ class Funnel:
         try:
             width = int(self._session.get_outputs()[0].shape[1])
             self.space = Space(metadata["fingerprint"], width, int(metadata.get("blocks", 0)))
-            stated = {name: json.loads(metadata.get(name, "null")) for name in ("impostors", "thresholds", "lengths")}
+            stated = {name: json.loads(metadata.get(name, "null")) for name in _STATED}
+            self._fitted_rows = fingerprints_in(stated["enrolled_rows"] or "")
             self.evidence = Evidence.from_json(stated)
             self.backbone = json.loads(metadata.get("backbone", "null"))
             self._lengths = stated["lengths"] and _typical_and_accepted(stated["lengths"])
@@ -177,6 +185,14 @@ class Funnel:
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
             parts = list(threads.map(release_from, range(0, len(rows), size)))
         return released, {row: reason for part in parts for row, reason in part.items()}
+
+    def were_fitted(self, rows: np.ndarray) -> np.ndarray:
+        """Say which rows are, to the last bit, among the gallery's rows that the funnel was fitted on."""
+        found = np.zeros(len(rows), bool)
+        for start in range(0, len(rows), _ROWS_PER_HASH) if self._fitted_rows else ():
+            hashes = row_fingerprints(rows[start : start + _ROWS_PER_HASH].astype(np.float32)).tolist()
+            found[start : start + _ROWS_PER_HASH] = [one in self._fitted_rows for one in hashes]
+        return found
 
     def _off_scale(self, x: np.ndarray) -> Refusals:
         if not self._lengths or x.ndim > 2:
@@ -224,6 +240,7 @@ class Releases:
 
     z: np.ndarray  # of unit length; NaN where refused
     refused: Refusals
+    is_fitted: np.ndarray  # never so for rows that came released
 
     @property
     def accepted(self) -> np.ndarray:
@@ -248,6 +265,7 @@ def _joined(parts: list[np.ndarray], width: int) -> np.ndarray:
 def releases_of(rows: Embeddings, funnel: Funnel | None, space: Space, are_released: bool) -> Releases:
     """Release rows, or an iterator over chunks. If the funnel refuses most it raises: the rest only slipped through."""
     parts = []
+    is_fitted = [np.zeros(0, bool)]
     refused: Refusals = {}
     count = 0
     for chunk in rows if isinstance(rows, Iterator) else [rows]:
@@ -255,16 +273,19 @@ def releases_of(rows: Embeddings, funnel: Funnel | None, space: Space, are_relea
             z = unit(usable(as_rows(chunk, (space.width,)), count))
             if not np.array_equal(blinded(z, blocks=space.blocks), z):
                 raise GalleryError("These rows are not blinded, so the gallery's funnel did not release them.")
+            is_fitted.append(np.zeros(len(z), bool))
         elif funnel is None:
             raise GalleryError(
                 "Raw embeddings need the gallery's funnel. Give the .onnx file that it was started with."
             )
         else:
-            z, refused_here = funnel.release(chunk, count)
+            x = as_rows(chunk, funnel.input_shape)
+            z, refused_here = funnel.release(x, count)
+            is_fitted.append(funnel.were_fitted(x))
             refused |= refused_here
         parts.append(z)
         count += len(z)
-    releases = Releases(_joined(parts, space.width), refused)
+    releases = Releases(_joined(parts, space.width), refused, np.concatenate(is_fitted))
     if 2 * len(refused) > count:
         share = f" The funnel refuses {len(refused):,} of the {count:,} rows, so none is used." if count > 1 else ""
         raise GalleryError(f"{releases.first_refusal()}{share} {SAME_MODEL}")

@@ -9,8 +9,10 @@ from typing import Self
 from dvpf_gallery.calibration import FALSE_ALARMS, FMR, find_duplicates, stored_thresholds, threshold_for
 from dvpf_gallery.enrolment import Enrolment, add_photos, describe
 from dvpf_gallery.errors import GalleryError, NotEnrolledError, warn
+from dvpf_gallery.fitted import UNTIL_A_REFIT, Fitted, trace_of
 from dvpf_gallery.funnel import SAME_MODEL, Embeddings, Funnel, Releases, releases_of
 from dvpf_gallery.identities import Identity, identity_of, key_of, keys_of
+from dvpf_gallery.moving import Move, Mover, Reader
 from dvpf_gallery.scores import paired_scores, too_many_hits
 from dvpf_gallery.stores import open_store
 from dvpf_gallery.thresholds import is_score
@@ -48,6 +50,7 @@ class Info:
     photos: int
     thresholds: dict[str, float]  # those that are stored and need no renewal, by a name such as "false_alarms=0.01"
     indexed: bool
+    fitted: Fitted | None  # None unless the funnel was trained with `--enrolled`
 
 
 def _rate(name: str, rate: float) -> float:
@@ -237,6 +240,7 @@ class Gallery:
         keys = list(dict.fromkeys(keys_of(identities)))
         with self._store.transaction() as records:  # first, so that a mistyped name neither upgrades nor rewrites
             people = records.find(keys)
+        leaves_a_trace = records.header.evidence.enrolled
         if len(people) == len(keys):
             self._store.prepare_to_delete()
             with self._store.transaction(write=True) as records:
@@ -248,6 +252,48 @@ class Gallery:
         if staying:
             names = ", ".join(repr(identity_of(person.key)) for person in staying)
             warn(f"Still enrolled under a like name, with another face: {names}.")
+        if leaves_a_trace and people:
+            warn(trace_of(people.values()))
+
+    def move_to(
+        self, new: "Gallery", identities: Iterable[Identity], rows: Embeddings | Reader, *, unchecked: bool = False
+    ) -> Move:
+        """Fill a new gallery, under another funnel, with this one's people. This one is never changed.
+
+        Call it again to resume, to give rows for those who are missing, or to carry later deletions over. Rows of
+        anybody whom this gallery does not hold are ignored. A row must match its person's template here.
+
+        Args:
+            new: A gallery with the new funnel, which nothing but this move has filled.
+            identities: One for each row. Give all the rows of one person in one call.
+            rows: Raw embeddings, or an iterator over chunks of them. To embed no photo needlessly, give a function
+                that takes a mask over the rows, and returns the embeddings of those that it selects.
+            unchecked: Trust the identities, as you must if the rows are from another face model than this gallery's.
+
+        Returns:
+            How many people were moved, who is missing, and which rows were left out.
+
+        Example:
+            >>> old.move_to(Gallery("new.db", funnel="new.onnx"), identities, rows).missing
+        """
+        if not isinstance(new, Gallery) or new._funnel is None:
+            raise GalleryError("Open the gallery to move to with its funnel, as Gallery(store, funnel).")
+        if not unchecked and (self._funnel is None or self._funnel.input_shape != new._funnel.input_shape):
+            raise GalleryError(
+                "Rows are checked against the old templates, which needs the old gallery's funnel (--old-funnel) and "
+                "one face model for both funnels. Otherwise give unchecked=True, or --unchecked."
+            )
+        keys = keys_of(identities)
+        move = Mover(self._store, None if unchecked else self._funnel, new._store, new._funnel).run(keys, rows)
+        if move.missing:
+            shown = ", ".join(map(repr, move.missing[:_SHOWN_IDENTITIES]))
+            warn(f"People not moved, for want of a usable row: {len(move.missing):,}, such as {shown}.")
+        if (fitted := Fitted.of(new._store.header())) and fitted.absent:
+            warn(
+                f"People whom the new funnel holds a trace of, and the new gallery has no fitted row of: "
+                f"{fitted.absent:,}. If any of them were deleted: {UNTIL_A_REFIT}"
+            )
+        return move
 
     def calibrate(self, false_alarms: float = 0.01) -> float:
         """Renew the threshold of `identify` now, so that no request has to wait for it, and return it."""
@@ -263,7 +309,7 @@ class Gallery:
         return self._store.build_index()
 
     def info(self) -> Info:
-        """Describe the gallery: its size, its funnel and its stored thresholds."""
+        """Describe the gallery: its size, its funnel, its stored thresholds, and whom the funnel was fitted on."""
         is_indexed = self._store.is_indexed()
         header = self._store.header()
         return Info(
@@ -277,6 +323,7 @@ class Gallery:
             photos=header.photos,
             thresholds=stored_thresholds(header),
             indexed=is_indexed,
+            fitted=Fitted.of(header),
         )
 
     def close(self) -> None:

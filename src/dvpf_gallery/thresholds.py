@@ -1,6 +1,7 @@
 """From impostors' scores, as a funnel's makers and a gallery measured them, to the threshold that keeps a rate."""
 
 import math
+import operator
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
@@ -110,9 +111,10 @@ class Evidence:
 
     impostors: Impostors | None = None
     audited: dict[float, float] = field(default_factory=dict)  # the attached audit's thresholds by false match rate
+    enrolled: int = 0  # how many people of a gallery the funnel was fitted on
 
     def __bool__(self) -> bool:
-        return bool(self.impostors or self.audited)
+        return bool(self.impostors or self.audited or self.enrolled)
 
     @classmethod
     def from_json(cls, stated: Mapping[str, Any]) -> Self:
@@ -120,13 +122,17 @@ class Evidence:
         impostors = None
         if fitted := stated.get("impostors"):
             impostors = Impostors(_by_rate(fitted["thresholds"]), fitted["mean"], fitted["deviation"], fitted["pairs"])
-        return cls(impostors, _by_rate(stated.get("thresholds")))
+        enrolled = operator.index(stated["enrolled"]["people"]) if stated.get("enrolled") else 0
+        return cls(impostors, _by_rate(stated.get("thresholds")), enrolled)
 
     def to_json(self) -> dict[str, Any]:
-        return {"impostors": self.impostors and asdict(self.impostors), "thresholds": self.audited}
+        enrolled = {"enrolled": {"people": self.enrolled}} if self.enrolled else {}
+        return {"impostors": self.impostors and asdict(self.impostors), "thresholds": self.audited, **enrolled}
 
     def filled_from(self, other: "Evidence") -> "Evidence":
-        return Evidence(self.impostors or other.impostors, self.audited or other.audited)
+        return Evidence(
+            self.impostors or other.impostors, self.audited or other.audited, self.enrolled or other.enrolled
+        )
 
     def beyond_strangers(self, people: int, width: int) -> float:
         """Return a score that probably no two of so many different people reach, or 1 if none is known."""

@@ -33,6 +33,8 @@ from dvpf.models.funnel_with_backbone import FunnelWithBackbone
 from dvpf.models.parts import ENCODER
 from dvpf.models.release import FunnelBase
 from dvpf.publishing.attachment import attached_audit, check_gate
+from dvpf.training.run_folder import enrolled_rows_of
+from dvpf_gallery.fitted import fingerprints_as_text
 from dvpf_gallery.scores import aligned, in_blocks
 
 _OPSET = 20
@@ -164,7 +166,7 @@ def _onnx_model(funnel: FunnelBase, embedder: Embedder | None, normalize: bool) 
     return _trace(graph, {"x": torch.rand(2, 3, *embedder.image_size), **_noise(funnel)}, "z", _OPSET)
 
 
-def _metadata(funnel: FunnelBase) -> dict[str, str]:
+def _metadata(funnel: FunnelBase, enrolled_rows: np.ndarray | None) -> dict[str, str]:
     """Return all that a program without torch must know to check the graph's inputs and compare its outputs."""
     return {
         "fingerprint": funnel.fingerprint(),
@@ -173,7 +175,21 @@ def _metadata(funnel: FunnelBase) -> dict[str, str]:
         "blocks": str(funnel.config.blocks),
         "backbone": json.dumps((funnel.config.provenance or {}).get("backbone")),
         "lengths": json.dumps(length_limits(funnel)),
+        "enrolled": json.dumps(funnel.config.enrolled),
+        "enrolled_rows": json.dumps(None if enrolled_rows is None else fingerprints_as_text(enrolled_rows)),
     }
+
+
+def _warn_of_enrolled(output: Path, people: int, knows_rows: bool) -> None:
+    warn(
+        f"This funnel was fitted on {people:,} people of a gallery, and tells who they are. Only you can read "
+        f"{output}. Guard it as you guard the gallery, and do not ship it to clients."
+    )
+    if not knows_rows:
+        warn(
+            "A gallery on this graph will count all its people as unknown, and none as fitted. To have them counted, "
+            "export the run's own folder, without a backbone."
+        )
 
 
 def _measure_on(funnel: FunnelBase, data: Data, column: str | None, identity: str | None) -> None:
@@ -286,7 +302,8 @@ def export(
         if embedder is not None:  # the graph sees each crop once, without its mirror image
             embedder = replace(embedder, record={**embedder.record, "mirror": False})
         graph = _onnx_model(model, embedder, normalize)
-        onnx.helper.set_model_props(graph, _metadata(model))
+        enrolled_rows = enrolled_rows_of(model) if model.config.enrolled and embedder is None else None
+        onnx.helper.set_model_props(graph, _metadata(model, enrolled_rows))
         tolerance = _TOLERANCE if embedder is None else _BACKBONE_TOLERANCE
         difference = _difference(graph, model, embedder, normalize, tolerance)
         if not difference <= tolerance:
@@ -299,6 +316,8 @@ def export(
             "No impostor scores were measured on this funnel's weights, so a small gallery will refuse to decide. Give "
             "the training rows as --data."
         )
+    if enrolled := model.config.enrolled:
+        _warn_of_enrolled(target, enrolled["people"], enrolled_rows is not None)
     for message in measure_notice(model):
         warn(message)
     return difference

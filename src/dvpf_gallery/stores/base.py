@@ -12,7 +12,7 @@ import numpy as np
 
 from dvpf_gallery.errors import GalleryError, StoreError, warn
 from dvpf_gallery.forks import PerProcess
-from dvpf_gallery.stores.records import FORMAT_VERSION, Header, Measurement, Person, Records, Space
+from dvpf_gallery.stores.records import UPGRADED_VERSION, Header, Measurement, Person, Records, Space
 from dvpf_gallery.thresholds import Evidence, Finding
 
 WAIT_SECONDS = 60.0  # for another writer
@@ -75,7 +75,7 @@ class Store(ABC, Generic[R]):
             self._read_header(records)
             if records.header.is_outdated:  # another process may have been quicker
                 records.upgrade()
-                records.header.format_version = FORMAT_VERSION
+                records.header.format_version = UPGRADED_VERSION
                 records.write_header(records.header.encode())
 
     def header(self) -> Header:

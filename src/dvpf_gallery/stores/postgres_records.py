@@ -12,7 +12,7 @@ from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.identities import filed_under
 from dvpf_gallery.scores import NOWHERE
 from dvpf_gallery.stores.base import ROWS_PER_READ
-from dvpf_gallery.stores.records import Header, Person, Records, Space, have_unit_length
+from dvpf_gallery.stores.records import Header, History, Person, Records, Space, have_unit_length
 
 _CREATION_LOCK = 0x64767066
 _WIDEST_IN_A_ROW = 1500  # wider templates do not fit a page beside the longest key
@@ -90,12 +90,14 @@ class PostgresRecords(Records):
         self.connection.execute(f"SET LOCAL search_path = {self.search_path()}")
         parts = parts_of(space)
         vectors = ", ".join(f"{part} vector({space.width // len(parts)}) NOT NULL" for part in parts)
+        history = ", ".join(f"{column} bigint NOT NULL" for column in History._fields)
         self.run("CREATE TABLE @dvpf_gallery (header text NOT NULL)")
         self.run("INSERT INTO @dvpf_gallery VALUES (%s)", Header(space).encode())
         self.run(
             "CREATE TABLE @dvpf_people (slot bigint GENERATED ALWAYS AS IDENTITY, photos bigint NOT NULL, "
-            f"weight float8 NOT NULL, {vectors}, identity bytea PRIMARY KEY)"
+            f"weight float8 NOT NULL, {history}, {vectors}, identity bytea PRIMARY KEY)"
         )
+        self.run("ALTER TABLE @dvpf_people ALTER moved_from SET STATISTICS 0")
         for column in ("identity", *parts):
             # No sample of names or templates goes into the planner's statistics, which a deletion would miss.
             self.run(f"ALTER TABLE @dvpf_people ALTER {column} SET STATISTICS 0")
@@ -126,12 +128,17 @@ class PostgresRecords(Records):
         parts = parts_of(self.header.space)
         return " || ".join(f"substr(vector_send({part}), {_VECTOR_HEAD.size + 1})" for part in parts)
 
+    @property
+    def _history(self) -> tuple[str, ...]:
+        return History._fields if self.header.keeps_history else ()
+
     def _people(self, condition: str, *values: object) -> list[Person]:
         checksums = "NULL" if self.header.is_outdated else "checksum"
-        columns = f"identity, {self._template}, photos, weight, slot, {checksums}"
+        columns = ", ".join(["identity", self._template, "photos, weight, slot", checksums, *self._history])
+        rows = self.run(f"SELECT {columns} FROM @dvpf_people {condition}", *values)
         people = []
-        for key, numbers, *counts, checksum in self.run(f"SELECT {columns} FROM @dvpf_people {condition}", *values):
-            people.append(Person(key, _floats(numbers), *counts))
+        for key, numbers, photos, weight, slot, checksum, *history in rows:
+            people.append(Person(key, _floats(numbers), photos, weight, slot, History(*history) if history else None))
             if not people[-1].is_intact(checksum):
                 raise self.damaged_person()
         return people
@@ -170,19 +177,21 @@ class PostgresRecords(Records):
     def put(self, people: Sequence[Person]) -> None:
         self.remove([person for person in people if person.slot != NOWHERE])
         parts = parts_of(self.header.space)
-        table = f"@dvpf_people (identity, spelling, checksum, photos, weight, {', '.join(parts)})"
+        table = f"@dvpf_people (identity, spelling, checksum, photos, weight, {', '.join([*self._history, *parts])})"
+        types = ["bytea", "bytea", "int8", "int8", "float8", *["int8"] * len(self._history)]
         rows = []
         for person in people:
             row = [person.key, _spelling(person.key), person.checksum, person.photos, person.weight]
+            row += person.history or ()
             rows.append((row, person.template.astype(_FLOAT).reshape(len(parts), -1)))
         cursor = self.connection.cursor()
         row_security = "SELECT 1 WHERE row_security_active(format('%%I.dvpf_people', %s::text))"
         if self.run(row_security, self._schema).fetchone():  # which rules COPY out
-            insert = f"INSERT INTO {table} VALUES (%s, %s, %s, %s, %s{', %s::vector' * len(parts)})"
+            insert = f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(types))}{', %s::vector' * len(parts)})"
             cursor.executemany(self.sql(insert), [[*row, *map(str, blocks.tolist())] for row, blocks in rows])
             return
         with cursor.copy(self.sql(f"COPY {table} FROM STDIN (FORMAT BINARY)")) as copy:
-            copy.set_types(["bytea", "bytea", "int8", "int8", "float8", *["bytea"] * len(parts)])
+            copy.set_types([*types, *["bytea"] * len(parts)])
             for row, blocks in rows:
                 copy.write_row([*row, *(_VECTOR_HEAD.pack(len(block), 0) + block.tobytes() for block in blocks)])
 

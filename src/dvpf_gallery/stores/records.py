@@ -1,7 +1,8 @@
 """What a store holds: its people, its header, and the `Records` through which one transaction reaches them.
 
 A store of format 1 has no checksums, and may hold namesakes: people with one spelling, as 7 and "7". Reading leaves it
-as it is. The first write calls `Records.upgrade`, after which only the namesakes remain.
+as it is. The first write calls `Records.upgrade`, after which only the namesakes remain, and it has format 2.
+Format 3 adds each person's `History`. A store of format 2 stays as it is, since that cannot be told afterwards.
 """
 
 import json
@@ -12,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -21,15 +22,23 @@ from dvpf_gallery.identities import places_to_look, spelling_of
 from dvpf_gallery.scores import NOWHERE, paired_scores
 from dvpf_gallery.thresholds import Evidence, Finding, score_beyond_chance
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+UPGRADED_VERSION = 2
 FLOAT = np.dtype("<f4")
 _COUNTS = struct.Struct("<qdH")  # after the template: photos, weight, and the length of the key that follows
+_HISTORY = struct.Struct("<qq")  # after the key
+_HEADER_OF_FORMAT_3 = ("fitted", "partly_fitted", "moved_from", "changes_by_move")
 _KEY_ROOM = 64  # keys are padded to multiples of this, so that most people fit any free slot
 _ROUNDING = 1e-4
 _RENEWAL_SHARE = 0.1  # false alarms grow with the gallery, so they drift by no more than this
 _MOST_MEASUREMENTS = 64
 _BEYOND_CHANCE = 1e-5
 _ERRORS_BEHIND_A_THRESHOLD = 5
+
+
+class History(NamedTuple):
+    fitted_photos: int = 0  # rows of theirs that the funnel was fitted on
+    moved_from: int = -1  # the checksum of their record in the store that they were moved from
 
 
 @dataclass(frozen=True)
@@ -39,16 +48,25 @@ class Person:
     photos: int
     weight: float  # the length of the sum of their photos' releases
     slot: int = NOWHERE  # the store's number for them, once they are stored
+    history: History | None = None  # from format 3 on
 
     @classmethod
     def unpack(cls, record: bytes, width: int, slot: int) -> "Person":
         photos, weight, length = _COUNTS.unpack_from(record, width * FLOAT.itemsize)
         key_start = width * FLOAT.itemsize + _COUNTS.size
-        return cls(record[key_start : key_start + length], np.frombuffer(record, FLOAT, width), photos, weight, slot)
+        key, rest = record[key_start : key_start + length], record[key_start + length + -length % _KEY_ROOM :]
+        history = History(*_HISTORY.unpack(rest)) if rest else None
+        return cls(key, np.frombuffer(record, FLOAT, width), photos, weight, slot, history)
 
     def pack(self) -> bytes:
         key = self.key + bytes(-len(self.key) % _KEY_ROOM)
-        return self.template.astype(FLOAT).tobytes() + _COUNTS.pack(self.photos, self.weight, len(self.key)) + key
+        counts = _COUNTS.pack(self.photos, self.weight, len(self.key))
+        history = _HISTORY.pack(*self.history) if self.history else b""
+        return self.template.astype(FLOAT).tobytes() + counts + key + history
+
+    @property
+    def fitted_photos(self) -> int:
+        return self.history.fitted_photos if self.history else 0
 
     @property
     def checksum(self) -> int:
@@ -127,10 +145,25 @@ class Header:
     measurements: dict[str, Measurement] = field(default_factory=dict)
     evidence: Evidence = field(default_factory=Evidence)  # the funnel's, for callers who have no funnel
     exact_spellings: list[int] = field(default_factory=list)  # hashes of those that name nobody by likeness
+    fitted: int = 0  # people all of whose photos the funnel was fitted on
+    partly_fitted: int = 0
+    moved_from: str | None = None  # the serial of the gallery that a move filled this one from
+    changes_by_move: int = 0
 
     @property
     def is_outdated(self) -> bool:
-        return self.format_version < FORMAT_VERSION
+        return self.format_version < UPGRADED_VERSION
+
+    @property
+    def keeps_history(self) -> bool:
+        return self.format_version > UPGRADED_VERSION
+
+    def count(self, people: Collection[Person], sign: int) -> None:
+        """Add the people to the totals, or with a sign of -1 take them off."""
+        self.people += sign * len(people)
+        self.photos += sign * sum(person.photos for person in people)
+        self.fitted += sign * sum(person.fitted_photos == person.photos for person in people)
+        self.partly_fitted += sign * sum(0 < person.fitted_photos < person.photos for person in people)
 
     def still_holds(self, measurement: Measurement) -> bool:
         return 0 <= self.changes - measurement.changes <= _RENEWAL_SHARE * measurement.people
@@ -148,6 +181,8 @@ class Header:
             "measurements": {name: vars(one) for name, one in self.measurements.items()},
             "evidence": self.evidence.to_json(),
         }
+        if not self.keeps_history:  # so that the release which started it still reads it
+            record = {name: value for name, value in record.items() if name not in _HEADER_OF_FORMAT_3}
         return json.dumps({**record, "checksum": _checksum(record)})
 
     @classmethod
@@ -210,11 +245,21 @@ class Records(ABC):
         staying = [twin for spelling in spellings for twin in namesakes[spelling] if twin.key not in leaving]
         exact = set(header.exact_spellings) - set(map(zlib.crc32, spellings))
         header.exact_spellings = sorted(exact | {zlib.crc32(spelling_of(twin.key)) for twin in staying})
-        header.people -= len(leaving)
-        header.photos -= sum(person.photos for person in leaving.values())
-        header.changes += len(leaving)
-        self.remove(list(leaving.values()))
+        self.drop(list(leaving.values()))
         return staying
+
+    def drop(self, people: Sequence[Person]) -> None:
+        """Remove exactly these people, and count that in the header."""
+        self.header.count(people, -1)
+        self.header.changes += len(people)
+        self.remove(people)
+
+    def keep(self, people: Sequence[Person], replaced: Collection[Person]) -> None:
+        """Store the people, and count that in the header. `replaced` are the former records of any of them."""
+        self.header.count(replaced, -1)
+        self.header.count(people, 1)
+        self.header.changes += len(people)
+        self.put(people)
 
     def damaged_person(self) -> StoreError:
         return damaged(self.store, "a person's record has changed since it was written")
@@ -252,4 +297,4 @@ class Records(ABC):
 
     @abstractmethod
     def upgrade(self) -> None:
-        """Bring the tables from format 1 to today's: add checksums, and file untidy names under their spelling."""
+        """Bring the tables from format 1 to 2: add checksums, and file untidy names under their spelling."""
