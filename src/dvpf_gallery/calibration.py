@@ -26,6 +26,7 @@ from dvpf_gallery.thresholds import (
 
 FMR = "fmr"
 FALSE_ALARMS = "false_alarms"
+_FMR_OF_LATER_PEOPLE = "fmr_of_later_people"
 _EXPORT_AGAIN = "`dvpf export RUN funnel.onnx --data TRAINING_ROWS --overwrite`"
 _SHOWN_DUPLICATES = 5
 _ERRORS_TO_CALIBRATE_ON = 20  # the rate is then right to within about a quarter
@@ -176,14 +177,23 @@ def find_duplicates(store: Store) -> list[tuple[Identity, Identity, float]]:
     return _named(store, _search_store(store, everyone, 0, header)[1], everyone)
 
 
+def _not_fitted(people: list[Person]) -> list[Person]:
+    """Return who can stand in for strangers behind a funnel with fitted people, whose scores are narrower."""
+    return [person for person in people if not person.fitted_photos]
+
+
 def _measure(store: Store, header: Header, kind: str, rate: float) -> Finding:
     if kind == FALSE_ALARMS:
         people = store.sample(searches_wanted(rate, header.people))
         finding, found = _search_store(store, people, rate, header)
+        if len(later := _not_fitted(people)) < len(people):
+            by_later = _search_store(store, later, rate, header)[0]
+            finding = replace(finding, value=max(finding.value, by_later.value)) if by_later.is_enough else finding
         gain = max((person.gain for person in people), default=1.0)
     else:
         wanted = math.ceil(math.sqrt(2 * _ERRORS_TO_CALIBRATE_ON / rate))
         people = store.sample(min(max(wanted, _FEWEST_PEOPLE_TO_PAIR), _MOST_PEOPLE_TO_PAIR))
+        people = _not_fitted(people) if kind == _FMR_OF_LATER_PEOPLE else people
         templates = np.array([person.template for person in people])
         finding, found = calibrate_pairs(templates, np.array([person.slot for person in people]), rate, header)
         gain = 1.0
@@ -224,8 +234,10 @@ def threshold_for(
     store: Store, header: Header, kind: str, rate: float, person: Person | None = None, renew: bool = False
 ) -> float:
     """Return the threshold that keeps a rate: `FALSE_ALARMS` for a search, or `FMR` against one `person`."""
-    name = f"{kind}={rate!r}"
-    measure = partial(_measure, store, header, kind, rate)
+    is_later = person and person.fitted_photos < person.photos and (header.fitted or header.partly_fitted)
+    measured = _FMR_OF_LATER_PEOPLE if is_later else kind
+    name = f"{measured}={rate!r}"
+    measure = partial(_measure, store, header, measured, rate)
     own = store.keep(name, header, measure()) if renew else store.measurement(name, header, measure)
     threshold = _supported(header, kind, rate, own, person.gain if person else own.gain)
     if threshold is None:
@@ -236,7 +248,7 @@ def threshold_for(
 def unstored_threshold(store: Store, fmr: float) -> float:
     """Return a threshold for comparing with one person, without writing to the store, and without refusing."""
     header = store.header()
-    own = _measure(store, header, FMR, fmr)
+    own = replace(_measure(store, header, FMR, fmr), mean=None)  # that of a handful could put it beyond every score
     threshold = _supported(header, FMR, fmr, own, own.gain)
     return max(own.value, header.space.beyond_chance) if threshold is None else threshold
 
@@ -246,6 +258,6 @@ def stored_thresholds(header: Header) -> dict[str, float]:
     thresholds = {}
     for name, own in header.measurements.items():
         kind, _, rate = name.partition("=")
-        if kind in (FMR, FALSE_ALARMS) and header.still_holds(own):
+        if kind in (FMR, _FMR_OF_LATER_PEOPLE, FALSE_ALARMS) and header.still_holds(own):
             thresholds[name] = _supported(header, kind, float(rate), own, own.gain)
     return {name: value for name, value in thresholds.items() if value is not None}

@@ -287,7 +287,10 @@ class Gallery:
         move = Mover(self._store, None if unchecked else self._funnel, new._store, new._funnel).run(keys, rows)
         if move.missing:
             shown = ", ".join(map(repr, move.missing[:_SHOWN_IDENTITIES]))
-            warn(f"People not moved, for want of a usable row: {len(move.missing):,}, such as {shown}.")
+            warn(
+                f"People not moved, for want of a usable row: {len(move.missing):,}, such as {shown}. Run it again "
+                "with other rows of theirs, or enrol them after the switch."
+            )
         if (fitted := Fitted.of(new._store.header())) and fitted.absent:
             warn(
                 f"People whom the new funnel holds a trace of, and the new gallery has no fitted row of: "

@@ -114,7 +114,7 @@ class Evidence:
     enrolled: int = 0  # how many people of a gallery the funnel was fitted on
 
     def __bool__(self) -> bool:
-        return bool(self.impostors or self.audited or self.enrolled)
+        return bool(self.impostors or self.audited)
 
     @classmethod
     def from_json(cls, stated: Mapping[str, Any]) -> Self:

@@ -21,10 +21,10 @@ import dvpf
 from dvpf.data.readers import read_table
 from dvpf.data.writers import Vectors, write_vectors
 from dvpf.models.blinded_funnel import BlindedFunnel, BlindedFunnelConfig
-from dvpf_gallery import Gallery
-from gallery_support import WIDTH, faces, photos_of, write_funnel
+from dvpf_gallery import Fitted, Gallery
+from gallery_support import WIDTH, faces, fitted_on, photos_of, write_funnel
 from on_device import on_device
-from support import ROOT, python
+from support import ROOT, SHORT_FIT, frame, of_one_model, python
 
 pytestmark = pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
 PEOPLE = faces(40)
@@ -156,6 +156,47 @@ def test_photos_are_enrolled_and_identified(gallery, tmp_path, backbone):
     assert code == 0 and "a/2.png" in printed and list(Gallery("people.db")) == ["a", "b"]
     best, _ = records(gallery("identify", "photos/b/1.png", "--backbone", backbone, "--json")[1])
     assert (best["file"], best["identity"], best["score"]) == ("photos/b/1.png", "b", pytest.approx(1, abs=1e-4))
+    write_funnel("new.onnx", 4, width=96)
+    move = ["new.db", "photos", "--person-folders", "--backbone", backbone, "--funnel", "new.onnx"]
+    gallery("delete", "b")
+    (tmp_path / "photos/b/1.png").write_text("no image either, but a deleted person's photo is never opened")
+    code, printed = gallery("move", *move, "--old-funnel", "funnel.onnx")
+    assert code == 0 and "a/2.png" in printed and "b/1.png" not in printed and list(Gallery("new.db")) == ["a"]
+
+
+def test_a_move_names_the_missing_and_ends_with_0_once_there_are_none(gallery, tmp_path):
+    gallery("enrol", "people.parquet")
+    write_funnel("new.onnx", **fitted_on(PEOPLE[:30]))
+    pd.read_parquet("people.parquet")[2:].to_parquet("most.parquet")
+    funnels = ["--funnel", "new.onnx", "--old-funnel", "funnel.onnx"]
+    code, printed = gallery("move", "new.db", "most.parquet", *funnels[:2])
+    assert code == 1 and "--old-funnel" in printed and not (tmp_path / "new.db").exists()
+    code, printed = gallery("move", "new.db", "most.parquet", *funnels)
+    assert code == 3 and "Missing: 0\nMissing: 1\n" in printed and "People moved: 38." in printed
+    gallery("delete", 5)
+    code, printed = gallery("move", "new.db", "people.parquet", *funnels, "--json")
+    expected = {"moved": 2, "people": 39, "deleted": 1, "missing": [], "ignored": 1, "left_out": []}
+    assert code == 0 and records(printed) == [expected]
+    (tmp_path / "new.db").replace("people.db")
+    assert "people fitted on: 29 (74.3%)" in gallery("info")[1] and "after deletion: 1" in gallery("info")[1]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("always:This funnel was fitted on")
+def test_an_exported_funnel_tells_the_gallery_whom_it_was_fitted_on(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = frame(of_one_model(700))
+    rows[:600].to_parquet("public.parquet")
+    own = rows[600:][["embedding"]].assign(identity=range(100))
+    own[:80].to_parquet("own.parquet")
+    own.to_parquet("all.parquet")
+    recipe = {**SHORT_FIT, "cells": 2, "refinement_updates": 0}
+    dvpf.train("public.parquet", "group", enrolled="own.parquet", recipe=recipe, latent_dim=12, output_dir="run")
+    assert "Leave out --data" in cli("export", "run", "funnel.onnx", "--data", "own.parquet")[1]
+    assert "Guard it as you guard the gallery" in cli("export", "run", "funnel.onnx")[1]
+    assert (tmp_path / "funnel.onnx").stat().st_mode & 0o777 == 0o600
+    assert cli("gallery", "enrol", "people.db", "all.parquet", "--funnel", "funnel.onnx")[0] == 0
+    assert Gallery("people.db").info().fitted == Fitted(share=0.8, people=80, partly=0, unknown=20, absent=0)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoModel
 
 import dvpf
-from dvpf_gallery import Gallery, GalleryError, GalleryWarning, NotEnrolledError
+from dvpf_gallery import Fitted, Gallery, GalleryError, GalleryWarning, Move, NotEnrolledError
 from gallery_support import restore, write_funnel
 from support import ROOT
 
@@ -19,7 +19,7 @@ def test_a_newer_format_is_refused(store, tmp_path, monkeypatch):
     funnel = write_funnel(tmp_path / "funnel.onnx")
     Gallery(store, funnel)
     monkeypatch.setattr("dvpf_gallery.stores.records.FORMAT_VERSION", 1)
-    with pytest.raises(GalleryError, match=r"has format 2.*Upgrade"):
+    with pytest.raises(GalleryError, match=r"has format 3.*Upgrade"):
         Gallery(store, funnel)
 
 
@@ -71,6 +71,44 @@ def test_a_store_of_format_2_opens_whole_with_its_graph(store):
     assert gallery.info().thresholds == pytest.approx(expected["thresholds"])
     best = [hits[0] for hits in gallery.identify(expected["x"])]
     assert [hit.score for hit in best] == pytest.approx(expected["scores"], abs=1e-5) and all(best)
+
+
+def test_a_store_of_format_2_keeps_its_format_and_can_be_moved(store, tmp_path):
+    folder = FIXTURES / "format_4"
+    restore(folder, store)
+    x = np.float32(json.loads((folder / "expected.json").read_text())["x"])
+    gallery = Gallery(store, folder / "funnel.onnx")
+    names = [hits[0].identity for hits in gallery.identify(x)]
+    gallery.enrol(names[0], x[0])
+    gallery.delete(7)
+    assert (gallery.info().format_version, gallery.info().fitted) == (2, None)
+    new = Gallery(tmp_path / "new.db", folder / "funnel.onnx")
+    assert gallery.move_to(new, names, x).missing == [] and set(new) == {"Ada ", "Zoë"}
+    with pytest.raises(GalleryError, match="started by an earlier release"):
+        new.move_to(gallery, names, x)
+
+
+def test_a_move_from_format_1_keeps_namesakes_apart_and_a_deleted_one_out(store, tmp_path):
+    folder = FIXTURES / "format_3/gallery_with_twins"
+    restore(folder, store)
+    x = np.load(folder / "faces.npy")
+    old, new = (Gallery(place, folder / "funnel.onnx") for place in (store, tmp_path / "new.db"))
+    names = list(old)
+    assert old.move_to(new, names, x).moved == 5 and old.info().format_version == 1
+    assert all(new.verify(name, face, threshold=0.99) for name, face in zip(names, x, strict=True))
+    old.delete("8")
+    assert old.move_to(new, names, x).deleted == 1 and 8 in new and "8" not in new
+
+
+def test_a_store_of_format_3_knows_its_fitted_people_and_its_move(store):
+    folder = FIXTURES / "format_6/gallery"
+    restore(folder, store)
+    gallery = Gallery(store, folder / "funnel.onnx")
+    assert gallery.info().fitted == Fitted(share=1 / 3, people=1, partly=1, unknown=1, absent=1)
+    with Gallery(folder / "old.db") as old:
+        assert old.move_to(gallery, [], [], unchecked=True) == Move(0, 3, 0, [], 0, [])
+    gallery.enrol("Cy", np.load(folder / "faces.npy")[2])
+    assert gallery.info().fitted == Fitted(share=0.5, people=2, partly=1, unknown=1, absent=0)
 
 
 def test_a_funnel_and_its_stamp_keep_their_evidence():

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper, save
 
+from dvpf_gallery.fitted import fingerprints_as_text, row_fingerprints
 from dvpf_gallery.scores import scores, unit
 
 WIDTH = 64
@@ -50,6 +51,12 @@ def write_funnel(path, blocks=0, noise=0.0, width=WIDTH, fingerprint=None, **met
     helper.set_model_props(model, {"fingerprint": fingerprint or f"funnel-{blocks}", "blocks": str(blocks), **stated})
     save(model, path)
     return path
+
+
+def fitted_on(rows):
+    """The metadata of a funnel that was fitted on these rows, each of another person."""
+    counts = {"rows": len(rows), "people": len(rows)}
+    return {"enrolled": counts, "enrolled_rows": fingerprints_as_text(row_fingerprints(rows))}
 
 
 def faces(count, seed=0):

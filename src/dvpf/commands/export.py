@@ -194,6 +194,11 @@ def _warn_of_enrolled(output: Path, people: int, knows_rows: bool) -> None:
 
 def _measure_on(funnel: FunnelBase, data: Data, column: str | None, identity: str | None) -> None:
     """Measure the funnel's evidence. Rows unlike its training rows are refused, or it would vouch for another model."""
+    if funnel.config.enrolled and funnel.measured("impostors"):
+        raise DvpfError(
+            "This funnel has its impostor scores. Those among the rows that it was fitted on are lower, and would let "
+            "strangers match. Leave out --data."
+        )
     table = read_joined(data, column)
     if table is None or len(table) < _LEAST_ROWS:
         raise DvpfError(f"--data needs at least {_LEAST_ROWS} rows, and ideally the thousands that trained the funnel.")
@@ -269,7 +274,8 @@ def export(
 
     The graph works in float32. It takes `x` and, if the funnel is random, `noise`: new numbers from `secure_noise`
     for every call. It gives a row of NaN, which matches nothing, for a failed embedding and for one that the funnel
-    does not accept.
+    does not accept. The graph of a funnel that was trained with `enrolled` tells who those people are, so guard it as
+    you guard their gallery.
 
     Args:
         funnel: A run folder, a Hub id or a loaded funnel. A model from `with_backbone` brings its backbone.
