@@ -106,7 +106,7 @@ def enrol(
     from dvpf_gallery.funnel import Funnel
 
     graph = Funnel(funnel)
-    photos = {"backbone": backbone, "detector": detector, "person_folders": person_folders}
+    photos: dict[str, Any] = {"backbone": backbone, "detector": detector, "person_folders": person_folders}
     rows = _read(data, graph, column, identity, labels=labels, **photos)
     released = rows.are_released(graph) or released
     people = rows.people(identity or "identity") if name is None else []
@@ -217,7 +217,7 @@ def move(
     if old_funnel is None and not unchecked:
         raise GalleryError("Give --old-funnel, so that each row is checked against its person, or else --unchecked.")
     graph = Funnel(funnel)
-    photos = {"backbone": backbone, "detector": detector, "person_folders": person_folders}
+    photos: dict[str, Any] = {"backbone": backbone, "detector": detector, "person_folders": person_folders}
     rows = _read(data, graph, column, identity, on_demand=True, labels=labels, **photos)
     if rows.are_released(graph):
         raise GalleryError(f"{rows.name} holds releases. A move needs the raw embeddings, or the photos.")

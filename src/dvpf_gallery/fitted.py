@@ -15,7 +15,7 @@ import numpy as np
 from dvpf_gallery.stores.records import Header, Person
 
 _HASH = np.dtype("<u8")
-UNTIL_A_REFIT = "Fit a new funnel without their rows, run `dvpf gallery move`, and destroy this funnel and its run."
+UNTIL_A_REFIT = "until you refit without their rows, run `dvpf gallery move`, and destroy this funnel and its run"
 
 
 def row_fingerprints(x: np.ndarray) -> np.ndarray:
@@ -65,8 +65,8 @@ def trace_of(deleted: Collection[Person]) -> str:
     whom = "this person" if len(deleted) == 1 else f"{fitted or len(deleted):,} of those deleted"
     if not fitted:
         return (
-            f"The funnel may still hold a trace of {whom}, if another of their rows was among those that it was "
-            f"fitted on. In that case: {UNTIL_A_REFIT}"
+            f"The funnel may still hold a trace of {whom}, if it was fitted on another row of theirs. That stays "
+            f"{UNTIL_A_REFIT}."
         )
     others = ", and may of the others" if fitted < len(deleted) else ""
-    return f"The funnel was fitted on {whom}, so it still holds a trace of them{others}. {UNTIL_A_REFIT}"
+    return f"The funnel was fitted on {whom}, so it still holds a trace of them{others}, {UNTIL_A_REFIT}."

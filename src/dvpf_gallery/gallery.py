@@ -294,7 +294,7 @@ class Gallery:
         if (fitted := Fitted.of(new._store.header())) and fitted.absent:
             warn(
                 f"People whom the new funnel holds a trace of, and the new gallery has no fitted row of: "
-                f"{fitted.absent:,}. If any of them were deleted: {UNTIL_A_REFIT}"
+                f"{fitted.absent:,}. If they were deleted, their trace stays {UNTIL_A_REFIT}."
             )
         return move
 

@@ -62,7 +62,7 @@ class Store(ABC, Generic[R]):
         if self._expected not in (None, header.space):
             raise GalleryError(
                 f"{self.name} was filled by another funnel, with the fingerprint {header.space.fingerprint}. Releases "
-                "of two funnels do not match. Give that funnel, or enrol everyone into a new gallery."
+                "of two funnels do not match. Give that funnel, or fill a new gallery with `dvpf gallery move`."
             )
         self._is_outdated = header.is_outdated
 
