@@ -13,6 +13,7 @@ from dvpf.audit.verification import FalseMatches, GroupErrors, VerificationRates
 REPEATS = 10  # releases of each row, for the attacker that averages them
 
 ForeignKind = Literal["function", "onnx", "table"]
+Group = Literal["enrolled", "later"]  # the rows of a gallery that the funnel was fitted on, or people it never saw
 
 
 class Figure(Result):
@@ -42,6 +43,16 @@ class FunnelMetadata(Result, extra="allow"):
         return self.release != "mean" or self.epsilon is not None
 
 
+class Guesser(Result):
+    """The classifier that labelled the audit's rows. Its accuracies are balanced ones."""
+
+    attribute: str
+    reference: str  # the rows that it learnt from
+    chance: float
+    accuracy: float  # on reference rows that it did not learn from
+    least_accuracy: float  # on the audit's rows, by a cautious estimate; the intervals allow for this
+
+
 class DataMetadata(Result):
     names: dict[str, str]
     rows: dict[str, int]
@@ -55,6 +66,10 @@ class DataMetadata(Result):
     other_columns: list[str] = []  # the label columns that were not named
     skipped_columns: dict[str, str] = {}  # those that may hold labels and were not attacked, each with the reason
     left_out_of_headline: dict[str, str] = {}  # the same, if no attribute was named and so every label was meant
+    model_labelled: dict[str, Guesser] = {}  # by the name of the figures, such as "gender (model-labelled)"
+    enrolled_rows: int = 0  # of a gallery, that the funnel was fitted on
+    group: Group = "later"  # whom the test rows show
+    attackers_lacked: list[Literal["own_rows", "weights"]] = []  # that a real attacker of enrolled rows may hold
 
 
 class _Epoch(Result):
@@ -200,13 +215,15 @@ class Utility(Result, extra="allow"):
     similarity: Similarity | None = None
     verification: VerificationRates | None = None  # of all pairs of rows with identities
     protocol: VerificationRates | None = None  # of a standard list of pairs
+    enrolled: VerificationRates | None = None  # of the rows that the funnel was fitted on; see its `protocol`
     false_matches: FalseMatchesByGroup | None = None
     groups_to_compare: dict[str, list[str] | None] = {}  # by column; None if it has too many classes
     unpaired_columns: list[str] = []  # those that were not named, and that the verification table does not have
 
     def scored_pairs(self) -> dict[str, VerificationRates]:
-        both = {"verification": self.verification, "protocol": self.protocol}
-        return {key: scored for key, scored in both.items() if scored}
+        """Return the sets of pairs, by the part of the rows that they were scored on."""
+        every = {"verification": self.verification, "protocol": self.protocol, "enrolled": self.enrolled}
+        return {key: scored for key, scored in every.items() if scored}
 
     def group_errors(self) -> dict[str, dict[str, GroupErrors]]:
         return (self.verification.groups if self.verification else None) or {}
@@ -243,6 +260,16 @@ class Findings(Result):
     raw: Measurements | None
     released: Measurements | None
     training: Training | None
+    enrolled: "Findings | None" = None  # the leakage of the enrolled rows, if the test rows are later people
+
+    @property
+    def groups(self) -> dict[Group, "Findings"]:
+        """The findings for each group whose leakage was measured. With no label to attack there are none."""
+        return {one.data.group: one for one in (self.enrolled, self) if one and one.final.attacked}
+
+    def whose(self, subject: str) -> str:
+        """Name a figure of leakage after its group, if there are two to tell apart."""
+        return f"{subject}, {self.data.group} people" if self.data.enrolled_rows else subject
 
     @property
     def sides(self) -> dict[str, Measurements]:
