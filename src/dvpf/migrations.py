@@ -20,7 +20,8 @@ _ONE_SEED_SWEEP_FORMAT = 1  # which every release can read
 DATASET_FORMAT = 1
 GENERATION_FORMAT = 1
 POLICY_FORMAT = 1
-METRICS_FORMAT = 1  # an earlier metrics.json only lacks keys, for which the audit's result classes have defaults
+METRICS_FORMAT = 2  # an earlier metrics.json only lacks keys, for which the audit's result classes have defaults
+PLAIN_METRICS_FORMAT = 1  # of leakage by true labels, of a funnel that was fitted on no gallery; every release reads it
 STAMP_FORMAT = 2
 _PLAIN_STAMP_FORMAT = 1  # of vectors that are not blinded, which every release can read
 

@@ -292,6 +292,12 @@ def audit(
     system: Annotated[str | None, option("The system's name, for the report's first sheet.", "TEXT")] = None,
     purpose: Annotated[str | None, option("What the system is for.", "TEXT")] = None,
     owner: Annotated[str | None, option("Who is responsible for it.", "TEXT")] = None,
+    reference: Annotated[
+        list[str] | None, option("Labelled rows, from which to guess the labels that yours lack. Repeatable.", "PATH")
+    ] = None,
+    enrolled: Annotated[
+        list[str] | None, option("The rows that the funnel was fitted on, to score apart. Repeatable.", "PATH")
+    ] = None,
 ) -> None:
     """Measure what still leaks, and what is kept."""
     metrics = _dvpf().audit(**locals())

@@ -5,7 +5,7 @@ The gate and --max-leakage both judge by it. docs/gate.md describes it.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Annotated
 
@@ -23,6 +23,7 @@ _MOST_TIMES_CHANCE = 10  # with many classes, a few points above chance are alre
 _CLASS_READ_OUTRIGHT = 0.5  # recall minus false positive rate
 _MOST_ROWS_IN_RARE_COMBINATIONS = 0.05
 FEWER_COMBINATIONS = "give more rows, merge classes, or name fewer attributes at a time"
+TRUE_LABELS = "give true labels for these rows"
 _LEAST_ROWS_OF_A_COMBINATION = 60  # rarer ones are left out, since they could never be judged
 _MOST_ATTRIBUTES = 6
 
@@ -48,6 +49,7 @@ class Estimate:
     verb: str = "is"
     show: Callable[[float], str] = _percent
     is_share: bool = True
+    is_model_labelled: bool = False
 
     @property
     def less_is_better(self) -> bool:
@@ -79,6 +81,8 @@ def _times_as_many(found: Estimate, limit: float) -> float:
 
 def _too_wide(found: Estimate, limit: float) -> UnmetPrecondition:
     end = found.unfavourable_end
+    if found.is_model_labelled:  # more rows would mend little
+        return UnmetPrecondition(f"guessed labels cannot rule out {found.show(end)}", TRUE_LABELS)
     finding = "the rows are too few to " + (f"rule out {found.show(end)}" if math.isfinite(end) else "bound it")
     factor = _times_as_many(found, limit)
     if found.people is None:
@@ -154,7 +158,8 @@ def allowed_score(limit: float, chance: float) -> float:
 
 def _estimate(found: AttackResult, verb: str, who: str) -> Estimate:
     interval = (found.at_least, found.at_most)
-    return Estimate(found.strongest, interval, best=found.chance, worst=1, people=found.test_people, who=who, verb=verb)
+    estimate = Estimate(found.strongest, interval, found.chance, 1, found.test_people, who, verb)
+    return replace(estimate, is_model_labelled=found.is_model_labelled)
 
 
 def _allowed_advantage(limit: float, chance: float) -> float:
@@ -172,9 +177,10 @@ def _about_worst_class(found: AttackResult, limit: float, who: str) -> Iterator[
     worst = found.worst_class
     if worst is None or worst.advantage_at_least <= 0 or not 1 / MANY_CLASSES <= found.chance < 1 / 2:
         return
-    if worst.recall - worst.false_positive_rate > _allowed_advantage(limit, found.chance):
+    if (worst.advantage_at_most or worst.recall - worst.false_positive_rate) > _allowed_advantage(limit, found.chance):
         finding = f"an attacker may tell the class {worst.name!r} from the rest, of which it finds {worst.recall:.0%}"
-        yield UnmetPrecondition(finding, f"give several times as many {who} of that class")
+        remedy = TRUE_LABELS if found.is_model_labelled else f"give several times as many {who} of that class"
+        yield UnmetPrecondition(finding, remedy)
 
 
 def judge_attack(

@@ -28,6 +28,7 @@ class WorstClass(Result):
     recall: float
     false_positive_rate: float
     advantage_at_least: float  # recall minus false positive rate, allowing for chance and for having picked the worst
+    advantage_at_most: float | None = None  # by true labels, if these are model-labelled
 
 
 class AttackResult(Result):
@@ -48,6 +49,7 @@ class AttackResult(Result):
     unseen_classes: list[str] = []  # among the test rows, and not among the attack rows
     thin_classes: list[str] = []  # with too few people on one side to judge
     people_lacking: dict[str, int] = {}  # in those classes, by "attack" and "test"
+    is_model_labelled: bool = False  # then `strongest` is against guessed labels, and the bounds allow for that
 
     @property
     def excess(self) -> float:

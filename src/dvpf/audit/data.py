@@ -8,7 +8,9 @@ import numpy as np
 from dvpf.attacks.limits import joint_labels
 from dvpf.attacks.linkage import linkable_rows
 from dvpf.attacks.scoring import people_per_class
+from dvpf.audit.enrolment import Role, people_of, roles_of
 from dvpf.audit.label_columns import MOST_OTHER_COLUMNS, other_columns
+from dvpf.audit.measurements import FURTHER_ROWS, Group, Guesser
 from dvpf.data.importers.protocols import Protocol
 from dvpf.data.labels import (
     IDENTITY,
@@ -24,10 +26,10 @@ from dvpf.data.labels import (
 )
 from dvpf.data.names import column_key, locate
 from dvpf.data.screening import not_failed, refused_rows
-from dvpf.data.splits import groups_of, hold_out, subsample
+from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.table import Table, check_alike, concatenate
 from dvpf.errors import DvpfError, listing
-from dvpf.statistics.matching import verification_rows
+from dvpf.statistics.matching import PHOTOS_PER_PERSON, verification_rows
 
 _MOST_ROWS = 150_000
 _MOST_BYTES = 2**30
@@ -37,6 +39,8 @@ _LEAST_ROWS = 10
 MOST_SUBGROUPS = 12
 _LEAST_BLANKS_FOR_A_SUBGROUP = 30
 _MOST_SECOND_ROWS = 12_000
+_LEAST_ROWS_OF_A_GROUP = 60
+_MOST_ENROLLED_PAIR_ROWS = 6000  # of the fitted rows, and as many new photos
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,17 @@ class Rows:
     def groups(self) -> np.ndarray:
         return groups_of(self.identities, len(self.rows))
 
+    @property
+    def roles(self) -> np.ndarray:
+        return np.asarray(roles_of(self.table)[self.rows])
+
 
 @dataclass(frozen=True)
 class AuditData:
-    """`parts` holds "attack" and "test", and where they exist "unlabelled", "second", "verification" and "protocol"."""
+    """`parts` holds "attack" and "test", and where they exist "unlabelled", "second", "verification" and "protocol".
+
+    It may also hold "reference", and for a funnel that was fitted on a gallery "enrolled" and "enrolled_pairs".
+    """
 
     parts: dict[str, Rows]
     sensitive: list[str]
@@ -76,6 +87,19 @@ class AuditData:
     hidden_people: str | None = None  # the identity column, if it is judged by linking
     skipped_columns: dict[str, str] = field(default_factory=dict)  # with the reason
     left_out_of_headline: dict[str, str] = field(default_factory=dict)  # if every label column was to be in it
+    model_labelled: dict[str, Guesser] = field(default_factory=dict)
+    only_read: Sequence[Table] = ()  # inputs of which no part need hold a row
+    enrolled_rows: int = 0  # how many of a gallery the funnel was fitted on
+
+    @property
+    def group(self) -> Group:
+        return "enrolled" if (self.test.roles == Role.FITTED).all() else "later"
+
+    def of_enrolled(self) -> "tuple[AuditData, dict[str, str]]":
+        """Return the data with the enrolled rows as its test rows, and the name here of each of its parts."""
+        names = {part: part for part in ("attack", *FURTHER_ROWS) if part in self.parts} | {"test": "enrolled"}
+        parts = {part: self.parts[name] for part, name in names.items()}
+        return replace(self, parts=parts, protocol=None, hidden_people=None), names
 
     @property
     def attack(self) -> Rows:
@@ -171,6 +195,10 @@ def _protocol_rows(protocol: Protocol, table: Table, is_usable: np.ndarray) -> R
     return Rows(table, rows)
 
 
+def _has_a_group_of_later_people(table: Table) -> bool:
+    return bool((roles_of(table) == Role.LATER).sum() >= _LEAST_ROWS_OF_A_GROUP)
+
+
 def _most_rows(table: Table) -> int:
     return min(_MOST_ROWS, _MOST_BYTES // table.row_bytes)
 
@@ -200,10 +228,49 @@ class _Steps:
             raise DvpfError(f"{rows.table.name} has too few rows left: {is_used.sum()}. {' '.join(self.notes)}")
         return rows.of(np.flatnonzero(is_used))
 
+    def by_group(self, people: Rows, last: Table) -> tuple[Rows, Rows | None]:
+        """Return the rows to split, and the enrolled rows if they are scored beside those.
+
+        If later people are too few to test, the enrolled rows are the test rows. They are attack rows only if nothing
+        else is left.
+        """
+        roles = people.roles
+        later, fitted = (np.flatnonzero(roles == role) for role in (Role.LATER, Role.FITTED))
+        if len(fitted) < _LEAST_ROWS_OF_A_GROUP:
+            if len(later) < len(roles):
+                if (roles_of(last) == Role.LATER).sum() < _LEAST_ROWS:
+                    raise DvpfError(
+                        f"{last.name} has too few enrolled rows and too few others. Give hundreds at least."
+                    )
+                self.notes.append(f"{len(fitted)} enrolled rows are too few to attack, so they were left out.")
+            return people.of(later), None
+        if _has_a_group_of_later_people(last) and len(later) >= _LEAST_ROWS_OF_A_GROUP:
+            return people.of(later), people.of(fitted)
+        return people.of(np.union1d(later, fitted) if len(later) >= _LEAST_ROWS_OF_A_GROUP else fitted), None
+
+    def enrolled_pairs(self, table: Table) -> dict[str, Rows]:
+        """Return the fitted rows with new photos of their people, or without any those that have pairs of their own."""
+        roles = roles_of(table)
+        if Role.FITTED not in roles:
+            return {}
+        people = np.where(self.screen(table), people_of(table), MISSING)
+        fitted, new = (np.flatnonzero((roles == role) & (people != MISSING)) for role in (Role.FITTED, Role.NEW_PHOTO))
+        fitted = fitted[subsample(len(fitted), _MOST_ENROLLED_PAIR_ROWS, self.seed)]
+        new = new[np.isin(people[new], people[fitted])]
+        new = new[place_in_group(people[new]) < PHOTOS_PER_PERSON]
+        if len(new) and len(np.unique(people[fitted])) > 1:
+            rows = np.union1d(fitted, new[subsample(len(new), _MOST_ENROLLED_PAIR_ROWS, self.seed)])
+        else:
+            rows = verification_rows(np.where(roles == Role.FITTED, people, MISSING))
+        return {"enrolled_pairs": Rows(table, rows, identities=people[rows])} if len(rows) else {}
+
     def split(self, tables: Sequence[Table], everyone: Rows, named: Sequence[str]) -> tuple[np.ndarray, str]:
         """Mark the test rows, and say how they were chosen."""
         groups = everyone.groups
-        if len(tables) == 1:
+        is_fitted = everyone.roles == Role.FITTED
+        if is_fitted.any() and not is_fitted.all():
+            return is_fitted, "by enrolment"
+        if len(tables) == 1 or is_fitted.any():
             is_test = hold_out(groups, _TEST_SHARE, self.seed, everyone.labels[named[0]].codes if named else None)
             return is_test, "by row" if everyone.identities is None else "by identity"
         is_test = everyone.rows >= len(everyone.table) - len(tables[-1])
@@ -243,10 +310,11 @@ class _Steps:
     def verification(self, table: Table, protocol: Protocol | None, first: Rows) -> dict[str, Rows]:
         is_usable = self.usable(table)
         parts = {} if protocol is None else {"protocol": _protocol_rows(protocol, table, is_usable)}
-        given = self.outside(table, is_usable, first)
-        if given.identities is not None and len(rows := verification_rows(given.identities)):
+        roles = roles_of(table)
+        given = self.outside(table, is_usable & (roles == Role.LATER), first)
+        if given.identities is not None and len(given.rows) and len(rows := verification_rows(given.identities)):
             parts["verification"] = given.of(rows)
-        if not parts:
+        if not parts and (roles == Role.LATER).all():
             table.column(self.identity or IDENTITY)
             raise DvpfError(f"{table.name} gives no pairs. It needs two people or more, and someone with two rows.")
         return parts
@@ -278,6 +346,8 @@ def assemble(
     protocol: Protocol | None = None,
     second: Table | None = None,
     unlabelled: Table | None = None,
+    reference: Table | None = None,
+    enrolled: Table | None = None,
     hidden_people: str | None = None,
     seed: int = 0,
     screen: Callable[[Table], np.ndarray] = not_failed,
@@ -286,6 +356,7 @@ def assemble(
 
     `hidden_people` is the identity column, if people are to be linked. It is no part of `sensitive`.
     Rows that `screen` marks false, and rows without a named label, are left out. Either kind would dilute a leak.
+    The `reference` has labelled rows for attackers. It stands in for the attack rows if all others are `enrolled`.
     """
     identity = hidden_people or identity
     if hidden_people is not None:
@@ -294,8 +365,13 @@ def assemble(
             raise DvpfError(f"{utility!r} is both --utility and --sensitive. Name another column to keep.")
     steps = _Steps(sensitive, identity, seed, screen)
     named = [*sensitive, *([utility] if utility else [])]
+    to_split = tables
+    tables = [*([enrolled] if enrolled else []), *tables]
+    has_fitted_rows = any(Role.FITTED in roles_of(table) for table in tables)
+    if reference is not None and has_fitted_rows and not any(map(_has_a_group_of_later_people, tables)):
+        tables, reference = [reference, *tables], None
     labels, numbers = _read_named(tables, named)
-    check_alike([*tables, *(table for table in (verification, second, unlabelled) if table is not None)])
+    check_alike([*tables, *(table for table in (verification, second, unlabelled, reference) if table is not None)])
     joined = concatenate(tables, " and ".join(table.name for table in tables))
     others, skipped = other_columns(joined, [*named, identity or IDENTITY])
     if skipped and len(others) == MOST_OTHER_COLUMNS:
@@ -305,18 +381,26 @@ def assemble(
     is_elsewhere = identity and verification is not None and verification.find(identity) and not joined.find(identity)
     identities = None if is_elsewhere else read_identities(tables, identity)
     people = Rows(joined, np.arange(len(joined)), labels | others | joint, identities, numbers)
-    people = steps.labelled(tables, people, is_usable, named)
+    people, fitted = steps.by_group(steps.labelled(tables, people, is_usable, named), tables[-1])
 
     # When identity is itself a label, attackers have to know each person, so rows are split and not people.
     is_label = joined.find(identity or IDENTITY) in map(joined.find, named)
     everyone = replace(people, identities=None) if is_label else people
-    is_test, split = steps.split(tables, everyone, named)
+    is_test, split = steps.split(to_split, everyone, named)
+    if (rows_of_a_side := min(is_test.sum(), (~is_test).sum())) < _LEAST_ROWS and not named and not hidden_people:
+        raise DvpfError(f"{joined.name} has too few rows: {rows_of_a_side} on one side. Give hundreds at least.")
     for name in named:
         steps.notes.extend(_check_sides(name, everyone.labels[name], is_test, joined.name))
     parts = steps.capped(everyone, is_test, max((len(one.classes) for one in labels.values()), default=1))
     if hidden_people is not None:
         _check_linkable(parts)
+    if fitted is not None and sensitive:
+        parts["enrolled"] = fitted.of(subsample(len(fitted.rows), _most_rows(joined) // 3, seed))
+    parts |= steps.enrolled_pairs(joined if verification is None else concatenate([joined, verification], joined.name))
 
+    if reference is not None:
+        given = steps.outside(reference, steps.usable(reference), everyone)
+        parts["reference"] = given.of(subsample(len(given.rows), _most_rows(joined) * 2 // 3, seed))
     if unlabelled is not None:
         rows = np.flatnonzero(steps.usable(unlabelled))
         parts["unlabelled"] = Rows(unlabelled, rows[subsample(len(rows), _most_rows(joined) * 2 // 3, seed)])
@@ -325,7 +409,8 @@ def assemble(
     elif protocol is not None:
         parts["protocol"] = _protocol_rows(protocol, joined, is_usable)
     if verification is None and not hidden_people and people.identities is not None:
-        rows = verification_rows(np.where(is_test, people.identities, MISSING))
+        is_paired = (is_test | (not named) | (split == "by enrolment")) & (people.roles == Role.LATER)
+        rows = verification_rows(np.where(is_paired, people.identities, MISSING))
         if len(rows):
             parts["verification"] = people.of(rows)
     if second is not None:

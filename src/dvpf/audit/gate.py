@@ -11,10 +11,13 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
 
 from dvpf.arguments import explain
-from dvpf.attacks.limits import unmeasured, worst_of
+from dvpf.attacks.limits import TRUE_LABELS, undecided, unmeasured, worst_of
+from dvpf.attacks.preconditions import UnmetPrecondition
 from dvpf.attacks.results import Check
 from dvpf.audit.measurements import Findings
+from dvpf.audit.preconditions import HOW_TO_MEASURE, missing_groups
 from dvpf.audit.results import Gate
+from dvpf.audit.section import Limit, Section
 from dvpf.audit.sections import SECTIONS
 from dvpf.data.importers.yaml_files import read_yaml
 from dvpf.errors import DvpfError
@@ -23,6 +26,8 @@ from dvpf.migrations import POLICY_FORMAT
 _LIMITS = [limit for section in SECTIONS for limit in section.limits]
 _GROUPS = list(dict.fromkeys(limit.group for limit in _LIMITS))
 _HEADLINE = "leakage.headline"
+_OF_NEITHER_GROUP = ("leakage.second_data", "utility.tmr", "utility.open_set")  # these have rows of their own
+_GUESSED_GROUPS = UnmetPrecondition("the groups are model-labelled, which blurs a gap", TRUE_LABELS)
 _TITLES = {
     "passed": "Gate passed, on these checks only.",
     "failed": "Gate failed.",
@@ -71,16 +76,34 @@ def read_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
     return policy
 
 
+def _held_to(findings: Findings, section: Section[Any], limit: Limit[Any], value: object) -> Iterator[Check]:
+    """Judge one limit. One on leakage holds for enrolled and later people alike."""
+    if limit.group == "leakage" and limit.name not in _OF_NEITHER_GROUP:
+        for group in findings.groups.values():
+            for check in limit.checks(section.results_in(group), value):
+                yield check.replace(subject=group.whose(check.subject))
+        return
+    for check in limit.checks(section.results_in(findings), value):
+        is_blurred = limit.group == "gaps" and findings.data.model_labelled and check.outcome == "passed"
+        yield undecided(check.subject, check.reason, [_GUESSED_GROUPS]) if is_blurred else check
+
+
 def _checks(findings: Findings, policy: Policy) -> Iterator[Check]:
     limits = [(section, limit) for section in SECTIONS for limit in section.limits if limit.name in policy]
     checked = set()
     for section, limit in sorted(limits, key=lambda entry: _GROUPS.index(entry[1].group)):
-        for check in limit.checks(section.results_in(findings), policy[limit.name]):
+        for check in _held_to(findings, section, limit, policy[limit.name]):
             checked.add(limit.name)
             yield check
     for name in policy:
         if name not in checked:
-            yield unmeasured(name, "give the data that it needs, and leave out --quick")
+            lacks_labels = not findings.groups and not name.startswith("utility.")
+            yield unmeasured(
+                name, HOW_TO_MEASURE if lacks_labels else "give the data that it needs, and leave out --quick"
+            )
+    if findings.groups and policy.keys() - set(_OF_NEITHER_GROUP):
+        for group, remedy in missing_groups(findings).items():
+            yield unmeasured(f"the group of {group} people", remedy)
 
 
 def _not_covered(findings: Findings, policy: Policy) -> list[str]:

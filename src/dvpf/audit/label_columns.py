@@ -60,14 +60,16 @@ def label_columns(tables: Sequence[Table], taken: Sequence[str]) -> tuple[list[s
             left_out[name] = "the test rows have only one of its classes"
         else:
             attacked.append(name)
-    if not attacked:
-        reasons = "".join(f" {name!r} cannot be attacked, as {why}." for name, why in left_out.items())
-        columns = _candidates(joined, ())
-        raise DvpfError(
-            f"{joined.name} has no label column to attack; its columns are {listing(columns)}.{reasons} "
-            "Give labels with --labels, or name a column with --sensitive."
-        )
     return attacked, left_out
+
+
+def nothing_to_measure(table: Table, left_out: dict[str, str]) -> DvpfError:
+    reasons = "".join(f" {name!r} cannot be attacked, as {why}." for name, why in left_out.items())
+    return DvpfError(
+        f"{table.name} has no label column to attack, and no person with two rows to match; its columns are "
+        f"{listing(_candidates(table, ()))}.{reasons} Give labelled rows of the same face model as --reference, give "
+        "labels with --labels, or name a column with --sensitive."
+    )
 
 
 def other_columns(table: Table, named: Sequence[str]) -> tuple[dict[str, Labels], dict[str, str]]:

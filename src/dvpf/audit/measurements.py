@@ -11,6 +11,7 @@ from dvpf.attacks.results import AsNumber, AttackResult, Headline, Linkage, Repe
 from dvpf.audit.verification import FalseMatches, GroupErrors, VerificationRates
 
 REPEATS = 10  # releases of each row, for the attacker that averages them
+FURTHER_ROWS = ("unlabelled", "reference")  # the parts that some attackers learn from beside the attack rows
 
 ForeignKind = Literal["function", "onnx", "table"]
 Group = Literal["enrolled", "later"]  # the rows of a gallery that the funnel was fitted on, or people it never saw
@@ -70,6 +71,11 @@ class DataMetadata(Result):
     enrolled_rows: int = 0  # of a gallery, that the funnel was fitted on
     group: Group = "later"  # whom the test rows show
     attackers_lacked: list[Literal["own_rows", "weights"]] = []  # that a real attacker of enrolled rows may hold
+
+    @property
+    def learnt_from(self) -> list[str]:
+        """The parts that attackers learnt from."""
+        return [part for part in ("attack", *FURTHER_ROWS) if part in self.rows]
 
 
 class _Epoch(Result):
@@ -215,14 +221,14 @@ class Utility(Result, extra="allow"):
     similarity: Similarity | None = None
     verification: VerificationRates | None = None  # of all pairs of rows with identities
     protocol: VerificationRates | None = None  # of a standard list of pairs
-    enrolled: VerificationRates | None = None  # of the rows that the funnel was fitted on; see its `protocol`
+    enrolled_pairs: VerificationRates | None = None  # of the rows that the funnel was fitted on
     false_matches: FalseMatchesByGroup | None = None
     groups_to_compare: dict[str, list[str] | None] = {}  # by column; None if it has too many classes
     unpaired_columns: list[str] = []  # those that were not named, and that the verification table does not have
 
     def scored_pairs(self) -> dict[str, VerificationRates]:
         """Return the sets of pairs, by the part of the rows that they were scored on."""
-        every = {"verification": self.verification, "protocol": self.protocol, "enrolled": self.enrolled}
+        every = {"verification": self.verification, "protocol": self.protocol, "enrolled_pairs": self.enrolled_pairs}
         return {key: scored for key, scored in every.items() if scored}
 
     def group_errors(self) -> dict[str, dict[str, GroupErrors]]:

@@ -39,6 +39,8 @@ class TrainingProvenance:
     training: Training | None = None
     kept_label: str | None = None  # the column that it was trained to keep
     hidden_labels: tuple[str, ...] = ()  # those that it was trained to hide
+    enrolled_rows: int = 0  # how many of a gallery it was fitted on
+    enrolled: np.ndarray | None = None  # their fingerprints
 
 
 class Mechanism(ABC):
@@ -52,6 +54,11 @@ class Mechanism(ABC):
     def blocks(self) -> int:
         """In how many blocks its releases are blinded, which sets their score; 0 if they are not."""
         return self.stated_blocks or 0
+
+    @property
+    def weights(self) -> FunnelBase | None:
+        """The funnel whose Z its releases are, for the attackers that read one."""
+        return None
 
     def as_input(self, table: Table) -> Table:
         """Return the table as the mechanism takes it, or raise an error that says why it cannot."""
@@ -96,6 +103,10 @@ class OwnFunnel(Mechanism):
     @property
     def blocks(self) -> int:
         return int(self.funnel.config.blocks)
+
+    @property
+    def weights(self) -> FunnelBase | None:
+        return self.funnel if self.decoder is None else None
 
     def as_input(self, table: Table) -> Table:
         return releasing.as_input_of(self.funnel, table)

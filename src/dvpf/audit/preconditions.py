@@ -5,10 +5,32 @@ from collections.abc import Iterator
 from dvpf.attacks.limits import judge_number
 from dvpf.attacks.preconditions import UnmetPrecondition, about_coding, about_power, about_raw_rows, about_training_rows
 from dvpf.attacks.views import MOST_BLOCKS_TO_UNDO
-from dvpf.audit.measurements import Findings
+from dvpf.audit.measurements import Findings, Group
 
 _MOST_COPIES = 0.3  # short codes coincide nearly this often by chance
 _MOST_COPIES_IN_PAIRS = 0.05
+HOW_TO_MEASURE = "give labelled rows of the same face model as --reference, or your own labels with --labels"
+_HOW_TO_MEASURE_GROUP: dict[Group, str] = {
+    "enrolled": "give the rows that it was fitted on as --enrolled",
+    "later": "add rows of a few hundred people or more whom it was not fitted on",
+}
+_LACKING = {
+    "own_rows": UnmetPrecondition(
+        "the attackers learnt only from rows that fitted the funnel or are of another population",
+        "give thousands of other people like yours as --attack-data",
+    ),
+    "weights": UnmetPrecondition("no attacker read the funnel's weights", "audit Z, with the run folder as --funnel"),
+}
+
+
+def missing_groups(audit: Findings) -> dict[Group, str]:
+    """Return the groups that a funnel fitted on a gallery has and the audit did not attack, each with the remedy."""
+    remedies = _HOW_TO_MEASURE_GROUP if audit.data.enrolled_rows else {}
+    return {group: remedy for group, remedy in remedies.items() if group not in audit.groups}
+
+
+def about_attackers_of_enrolled(audit: Findings) -> list[UnmetPrecondition]:
+    return [_LACKING[what] for what in audit.data.attackers_lacked]
 
 
 def about_rows(audit: Findings, *parts: str) -> Iterator[UnmetPrecondition]:
@@ -16,7 +38,8 @@ def about_rows(audit: Findings, *parts: str) -> Iterator[UnmetPrecondition]:
     for part in parts:
         kind = "second data set" if part == "second" else part
         # Verification rows that come from another part's table are recorded under that part.
-        yield from about_training_rows(next((seen[key] for key in (part, "second", "test") if key in seen), 0), kind)
+        keys = (part, "second", "test") if part == "verification" else (part,)
+        yield from about_training_rows(next((seen[key] for key in keys if key in seen), 0), kind)
         copies = audit.data.copies.get(part, 0)
         if copies > (_MOST_COPIES_IN_PAIRS if part == "verification" else _MOST_COPIES):
             yield UnmetPrecondition(f"{copies:.0%} of the {kind} rows are exact copies of others", "drop the copies")
@@ -39,7 +62,8 @@ def about_attack(audit: Findings, rows: int | None = None) -> list[UnmetPrecondi
     every_row = audit.data.rows["attack"]
     rows = rows or every_row
     people = round(audit.data.people["attack"] * rows / every_row)
-    return [*about_rows(audit, "attack", "test"), *about_power(rows, people, audit.final.width), *_about_signs(audit)]
+    unmet = [*about_rows(audit, "attack", "test"), *about_power(rows, people, audit.final.width), *_about_signs(audit)]
+    return unmet + about_attackers_of_enrolled(audit)
 
 
 def about_attribute(audit: Findings, name: str, limit: float) -> list[UnmetPrecondition]:

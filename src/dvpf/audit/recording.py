@@ -108,8 +108,8 @@ class Inputs:
     def __init__(self, data: AuditData, releases: Sequence[Source] = ()) -> None:
         self._protocol = data.protocol
         self._tables: dict[object, tuple[Table, Holds]] = {}
-        for part in data.parts.values():
-            for source in part.table.sources or _sources_of(part):
+        for table in (*(part.table for part in data.parts.values()), *data.only_read):
+            for source in table.sources or (Source(table),):
                 self._tables.setdefault(_key(source.rows), (source.rows, "rows"))
                 for labels in source.labels:
                     self._tables.setdefault(_key(labels), (labels, "labels"))
@@ -140,8 +140,8 @@ class Inputs:
 
 
 def _measured_on(findings: Findings) -> list[FigureSource]:
-    known: list[str] = [part for part in ("attack", "unlabelled") if part in findings.data.rows]
-    usual = FigureSource(figures="Leakage, and every figure that is not named below", fitted_on=known, scored_on="test")
+    figures = f"{'Leakage, and every' if findings.groups else 'Every'} figure that is not named below"
+    usual = FigureSource(figures=figures, fitted_on=findings.data.learnt_from, scored_on="test")
     return [usual, *(source for section in SECTIONS for source in section.measured_on(section.results_in(findings)))]
 
 

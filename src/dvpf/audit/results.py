@@ -1,13 +1,13 @@
 """A whole audit as metrics.json holds it, and its verdict, which the terminal, the page and the card share."""
 
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import Field, JsonValue, ValidationError, field_validator
 
 from dvpf.attacks.results import Check, Result, Word
 from dvpf.audit.measurements import Findings, Measurements
-from dvpf.audit.section import FigureSource, Line, Topic
+from dvpf.audit.section import FigureSource, Line, Section, Topic
 from dvpf.audit.sections import SECTIONS
 from dvpf.data.atomic import read_json
 from dvpf.errors import DvpfError
@@ -98,9 +98,19 @@ def read_audit(path: Path) -> Audit:
     return as_audit(read_json(file, METRICS_FORMAT), file)
 
 
+def _of_group(line: Line, section: Section[Any], group: Findings) -> Line:
+    if not (section.is_by_group and group.data.enrolled_rows and group.groups):
+        return line
+    return line.replace(title=f"{group.data.group.capitalize()} people: {line.title[0].lower()}{line.title[1:]}")
+
+
 def verdict(findings: Findings) -> list[Line]:
     sections = sorted(SECTIONS, key=lambda section: section.line_order or section.order)
-    lines = [line for section in sections for line in section.lines(section.results_in(findings))]
+    lines = []
+    for group in filter(None, (findings.enrolled, findings)):
+        for section in sections:
+            if group is findings or section.is_by_group:
+                lines += [_of_group(line, section, group) for line in section.lines(section.results_in(group))]
     return sorted(lines, key=lambda line: get_args(Topic).index(line.topic))
 
 
@@ -108,4 +118,8 @@ def summary_rows(findings: Findings) -> list[list[str]]:
     """Return a header, and then one row for each headline figure."""
     is_decoded = findings.funnel is not None and findings.funnel.decoded_from is not None
     header = ["", *("decoded" if is_decoded and side == "released" else side for side in findings.sides), "chance"]
-    return [header, *(row for section in SECTIONS for row in section.rows(section.results_in(findings)))]
+    groups = filter(None, (findings.enrolled, findings))
+    return [
+        header,
+        *(row for group in groups for section in SECTIONS for row in section.rows(section.results_in(group))),
+    ]

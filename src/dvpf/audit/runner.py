@@ -7,34 +7,58 @@ import numpy as np
 
 from dvpf.attacks.attribute_inference.classifiers import KERNEL_ROWS
 from dvpf.attacks.base import MANY_CLASSES
-from dvpf.attacks.preconditions import unreadable_labels
+from dvpf.attacks.preconditions import STRAY_TRAINING_ROWS, unreadable_labels
 from dvpf.attacks.views import IMAGE_SIDE, MOST_BLOCKS_TO_UNDO, Blinding, Views
 from dvpf.audit.data import AuditData
-from dvpf.audit.measurements import DataMetadata, Findings, Leakage, Measurements, Utility
+from dvpf.audit.enrolment import Role
+from dvpf.audit.guessing import allowing_for_guesses
+from dvpf.audit.measurements import FURTHER_ROWS, DataMetadata, Findings, Leakage, Measurements, Utility
 from dvpf.audit.mechanisms import Arrays, Mechanism, TrainingProvenance
 from dvpf.audit.recording import Inputs
 from dvpf.audit.section import Section
-from dvpf.audit.sections import SECTIONS
+from dvpf.audit.sections import BY_GROUP, SECTIONS
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import subsample
 from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import warn
-from dvpf.migrations import METRICS_FORMAT
+from dvpf.migrations import METRICS_FORMAT, PLAIN_METRICS_FORMAT
 from dvpf.runtime import status
 from dvpf.statistics.matching import FIXED_SAME_PERSON_CUT, nearest, seem_one_person
 
 _FEW_ATTACK_ROWS = 1000
 _NEAR_COPY = 0.95
+_ANOTHER_POPULATION = 0.5  # the squared distance of two means, in whitened rows, beyond what luck gives
 _WIDE = 64  # below this many dimensions, unrelated rows reach a cosine of 0.5 by chance
 
 
 def _seen_in_training(given: AuditedVectors, training_rows: np.ndarray) -> dict[str, float]:
     seen = {part: float(np.isin(row_fingerprints(x), training_rows).mean()) for part, x in given.arrays.items()}
     parts = given.data.parts
-    if "verification" in parts and parts.get("second", parts["test"]).table is parts["verification"].table:
+    # An attacker may well hold the training rows, and enrolled rows are meant to be among them.
+    expected = (*FURTHER_ROWS, "enrolled", "enrolled_pairs", *(["test"] if given.data.group == "enrolled" else []))
+    seen = {part: share for part, share in seen.items() if part not in expected}
+    other = "second" if "second" in parts else "test"
+    if "verification" in parts and other in seen and parts[other].table is parts["verification"].table:
         del seen["verification"]  # the same rows need only one warning
-    seen.pop("unlabelled", None)  # an attacker may well hold the training rows
     return seen
+
+
+def _are_of_two_populations(views: Views) -> bool:
+    known, query = views.white
+    by_luck = float(query.var(0).sum()) * (1 / len(known) + 1 / len(query))
+    return float((query.mean(0) - known.mean(0)).square().sum()) - by_luck > _ANOTHER_POPULATION
+
+
+def _with_enrolment(metadata: DataMetadata, given: AuditedVectors, mechanism: Mechanism) -> DataMetadata:
+    data = given.data
+    metadata = metadata.replace(enrolled_rows=data.enrolled_rows, group=data.group)
+    if data.group == "later":
+        return metadata
+    are_fitted = (
+        Role.FITTED in data.attack.roles or (metadata.seen_in_training or {}).get("attack", 0) > STRAY_TRAINING_ROWS
+    )
+    lacks = {"own_rows": are_fitted or _are_of_two_populations(given.views), "weights": mechanism.weights is None}
+    return metadata.replace(attackers_lacked=[what for what, is_lacking in lacks.items() if is_lacking])
 
 
 def _copies_among(x: np.ndarray, labels: np.ndarray) -> int:
@@ -67,10 +91,11 @@ def _near_duplicates(views: Views) -> tuple[float, float]:
     return float(is_copy.float().mean()), float(is_same.float().mean()) if rank >= _WIDE else 0.0
 
 
-def _describe_data(given: AuditedVectors, inputs: Inputs, training_rows: np.ndarray | None) -> DataMetadata:
+def _describe_data(given: AuditedVectors, inputs: Inputs, mechanism: Mechanism | None) -> DataMetadata:
     data = given.data
+    training_rows = mechanism.provenance.rows if mechanism else None
     near_copies, same_person = _near_duplicates(given.views)
-    return DataMetadata(
+    found = DataMetadata(
         names={name: ", ".join(inputs.behind(part)) for name, part in data.parts.items()},
         rows={name: len(part.rows) for name, part in data.parts.items()},
         split=data.split,
@@ -84,17 +109,22 @@ def _describe_data(given: AuditedVectors, inputs: Inputs, training_rows: np.ndar
         left_out_of_headline=data.left_out_of_headline,
         skipped_columns=data.skipped_columns,
     )
+    if data.model_labelled:
+        found = found.replace(model_labelled=data.model_labelled)
+    return _with_enrolment(found, given, mechanism) if mechanism and data.enrolled_rows else found
 
 
 def _data_warnings(data: AuditData, metadata: DataMetadata, keeps_identity: bool) -> list[str]:
     found = list(data.notes)
     may_share_people = data.split != "by identity" and data.test.table.images is None
     for part, share in (metadata.seen_in_training or {}).items():
-        if share > 0:
+        if share > 0 and not (part == "attack" and metadata.attackers_lacked):  # the verdict says that
             found.append(
                 f"{share:.1%} of the {part} rows were used to train the funnel or choose its checkpoint. It hides "
                 "those better than new rows, and may match them worse, so audit on rows that it never saw."
             )
+    if not (data.sensitive or data.hidden_people or data.utility):  # no figure rests on the split
+        return found
     if metadata.near_copies > 0.005:
         found.append(
             f"Near-duplicates cross the split: {metadata.near_copies:.1%} of the test rows have one among "
@@ -127,7 +157,7 @@ def _shortcuts(data: AuditData) -> list[str]:
     """Say where the audit did less than it could, to stay quick."""
     attack = data.attack
     found = []
-    if len(attack.rows) > KERNEL_ROWS:
+    if len(attack.rows) > KERNEL_ROWS and (data.sensitive or data.hidden_people or data.utility):
         found.append(
             f"The SVC and kernel ridge were fitted on {KERNEL_ROWS:,} of the {len(attack.rows):,} attack rows; "
             "the other attackers on all."
@@ -167,8 +197,21 @@ def measure(vectors: AuditedVectors, attributes: Sequence[str]) -> Measurements:
         for section in sections:
             if section.measure is not None:
                 found = found.replace(**{section.key: section.measure(vectors, found)})
-    vectors.measured[key] = found
-    return found
+    vectors.measured[key] = allowing_for_guesses(found, vectors.data.model_labelled)
+    return vectors.measured[key]
+
+
+def _of_enrolled(findings: Findings, vectors: AuditedVectors, inputs: Inputs, attributes: Sequence[str]) -> Findings:
+    """Return the findings for the enrolled rows, beside those for later people."""
+    final = vectors.of_enrolled(BY_GROUP)
+    return findings.replace(
+        data=_describe_data(final.raw, inputs, final.release.mechanism if final.release else None),
+        warnings=[],
+        shortcuts=[],
+        raw=measure(final.raw, attributes),
+        released=measure(final, attributes),
+        training=None,
+    )
 
 
 def run_audit(
@@ -177,7 +220,7 @@ def run_audit(
     """Return the findings, and the mechanism's releases, or without one the given vectors."""
     provenance = mechanism.provenance if mechanism else TrainingProvenance()
     inputs = Inputs(given.data, mechanism.sources if mechanism else ())
-    metadata = _describe_data(given, inputs, provenance.rows)
+    metadata = _describe_data(given, inputs, mechanism)
     warnings = _data_warnings(given.data, metadata, keeps_identity=not provenance.kept_label)
     final = given
     if mechanism is not None:
@@ -192,8 +235,9 @@ def run_audit(
     for message in unreadable_labels(raw.leakage) if raw else ():
         warn(message)
         warnings.append(message)
+    is_plain = (attributes or given.data.hidden_people) and not (metadata.model_labelled or metadata.enrolled_rows)
     findings = Findings(
-        format_version=METRICS_FORMAT,
+        format_version=PLAIN_METRICS_FORMAT if is_plain else METRICS_FORMAT,
         funnel=funnel,
         data=metadata,
         warnings=[inputs.without_paths(message) for message in warnings],
@@ -202,4 +246,6 @@ def run_audit(
         released=measure(final, attributes) if final.name == "released" else None,
         training=provenance.training,
     )
+    if "enrolled" in given.data.parts:
+        findings = findings.replace(enrolled=_of_enrolled(findings, final, inputs, attributes))
     return findings, final

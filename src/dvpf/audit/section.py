@@ -85,6 +85,7 @@ class Section(Generic[R]):
     line_order: int | None = None  # the place of its lines in their part of the verdict, if that is another
     result: Any = Any  # its type, unless `Measurements` has a field for it
     is_slow: bool = False  # then --quick skips it
+    is_by_group: bool = False  # then it is measured for enrolled and for later people, and its lines say for which
     applies: Callable[[AuditedVectors], bool] = lambda vectors: True
     measure: Callable[[AuditedVectors, Measurements], R] | None = None
     measure_attribute: Callable[[AuditedVectors, str, Scores, Leakage], Leakage] | None = None

@@ -7,6 +7,7 @@ import numpy as np
 
 from dvpf.attacks.attribute_inference.blinded import with_guessed_signs
 from dvpf.attacks.base import Scores
+from dvpf.attacks.fitted_rows import Holdings, Labelled, calibrated
 from dvpf.attacks.inversion import with_recovered_signs
 from dvpf.attacks.linkage import seem_strangers
 from dvpf.attacks.results import AttackResult, Headline
@@ -14,14 +15,13 @@ from dvpf.attacks.scoring import examined, summarise
 from dvpf.attacks.suite import ROW_HUNGRY, SIDE, AttackSuite, attack, label_scores
 from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.audit.data import AuditData
-from dvpf.audit.measurements import REPEATS, FunnelMetadata, Measurements
+from dvpf.audit.measurements import FURTHER_ROWS, REPEATS, FunnelMetadata, Measurements
 from dvpf.audit.mechanisms import Arrays, Mechanism
 from dvpf.data.labels import MISSING
 from dvpf.data.stamps import blocks_of
 from dvpf.statistics.matching import Compare, comparison_for
 from dvpf_gallery.scores import summed
 
-WITH_UNLABELLED = "_with_unlabelled"  # ends the name of an attacker that also used the rows it labelled itself
 _LABELLERS = ("mixture_and_neighbours", "weighted_neighbours")  # the better one first
 
 
@@ -56,7 +56,7 @@ class AuditedVectors:
         self.release: Release | None = None  # how they were made, if the audit made them
         self.measured: dict[tuple[str, ...], Measurements] = {}  # by the attributes that were attacked
         self._suites: dict[str, AttackSuite] = {}
-        self._self_labelled_suites: dict[str, AttackSuite] = {}
+        self._further_suites: dict[tuple[str, str], AttackSuite] = {}
 
     def through(self, mechanism: Mechanism, seed: int) -> "AuditedVectors":
         rng = np.random.default_rng(seed)  # these releases never leave the audit, so a known seed does no harm
@@ -66,6 +66,22 @@ class AuditedVectors:
         released = AuditedVectors(self.data, self.scope, "released", arrays)
         released.release = Release(mechanism, metadata, self, rng, signed)
         return released
+
+    def of_enrolled(self, sections: frozenset[str]) -> "AuditedVectors":
+        """Return these vectors with the enrolled rows as the test rows, before the same attackers."""
+        data, names = self.data.of_enrolled()
+
+        def renamed(arrays: Arrays) -> Arrays:
+            return {part: arrays[name] for part, name in names.items()}
+
+        scope = replace(self.scope, sections=self.scope.sections & sections)
+        found = AuditedVectors(data, scope, self.name, renamed(self.arrays))
+        found._suites = self._suites
+        found._further_suites = self._further_suites
+        if release := self.release:
+            unblinded = release.unblinded and renamed(release.unblinded)
+            found.release = replace(release, raw=release.raw.of_enrolled(sections), unblinded=unblinded)
+        return found
 
     @property
     def raw(self) -> "AuditedVectors":
@@ -100,9 +116,13 @@ class AuditedVectors:
     def views(self) -> Views:
         return Views(self.for_attackers["attack"], self.for_attackers["test"], self.blinding)
 
-    def _views_with_unlabelled(self) -> Views:
+    @property
+    def _further_parts(self) -> list[str]:
+        return [part for part in FURTHER_ROWS if part in self.data.parts]
+
+    def _views_with(self, *parts: str) -> Views:
         rows = self.for_attackers
-        return Views(np.concatenate([rows["attack"], rows["unlabelled"]]), rows["test"], self.blinding)
+        return Views(np.concatenate([rows[part] for part in ("attack", *parts)]), rows["test"], self.blinding)
 
     @cached_property
     def averaged_releases(self) -> Views | None:
@@ -127,8 +147,8 @@ class AuditedVectors:
         is_stranger = np.ones(len(data.test.rows), bool)
         if data.knows_identities:
             is_stranger = ~np.isin(np.asarray(data.test.identities), np.asarray(data.attack.identities))
-        if "unlabelled" in data.parts or not data.knows_identities:
-            views = self._views_with_unlabelled() if "unlabelled" in data.parts else self.views
+        if self._further_parts or not data.knows_identities:
+            views = self._views_with(*self._further_parts) if self._further_parts else self.views
             known, query = views.white
             is_stranger &= seem_strangers(query, known[len(data.attack.rows) :] if data.knows_identities else known)
         return is_stranger
@@ -148,16 +168,46 @@ class AuditedVectors:
             )
         return self.raw._suites[name]
 
-    def _self_labelled_suite(self, name: str) -> AttackSuite:
-        if name not in self._self_labelled_suites:
+    def _labels_of(self, part: str, name: str) -> np.ndarray:
+        """Return a part's labels, with MISSING where a row has none, or one of a class that is not attacked."""
+        rows = self.data.parts[part]
+        codes = rows.labels[name].codes if name in rows.labels else np.full(len(rows.rows), MISSING)
+        return np.where(codes < len(self.data.attack.labels[name].classes), codes, MISSING)
+
+    def _further_suite(self, part: str, name: str) -> AttackSuite:
+        """Return attackers who also hold a further part, and label for themselves the rows that need it."""
+        if (part, name) not in self._further_suites:
             first = self.suite(name)
-            guessed = label_scores(first, self.features["unlabelled"], _LABELLERS).argmax(1)
-            labels = np.concatenate([first.labels, guessed])
-            suite = AttackSuite(
-                given=self._views_with_unlabelled(), labels=labels, classes=first.classes, thorough=True
+            labels = self._labels_of(part, name)
+            if (is_blank := labels == MISSING).any():
+                labels[is_blank] = label_scores(first, self.features[part][is_blank], _LABELLERS).argmax(1)
+            self._further_suites[part, name] = AttackSuite(
+                given=self._views_with(part),
+                labels=np.concatenate([first.labels, labels]),
+                classes=first.classes,
+                thorough=part == "unlabelled",
             )
-            self._self_labelled_suites[name] = suite
-        return self._self_labelled_suites[name]
+        return self._further_suites[part, name]
+
+    def _with_readings(self, name: str, scores: Scores, views: Views) -> Scores:
+        """Add the attackers of fitted rows, if the test rows are such."""
+        if self.release is None or self.data.group != "enrolled":
+            return scores
+        raw = self.raw.arrays
+        labelled = {
+            part: Labelled(raw[part], self._labels_of(part, name)) for part in raw.keys() & {"attack", "reference"}
+        }
+        labels = self.data.test.labels[name]
+        holdings = Holdings(
+            funnel=self.release.mechanism.weights,
+            releases=views.query,
+            known=labelled["attack"],
+            public=labelled.get("reference"),
+            classes=len(labels.classes),
+            raw=raw["test"],
+            people=self.data.test.groups,
+        )
+        return calibrated(holdings, scores, labels.codes)
 
     def with_guessed_signs(self, query: np.ndarray) -> np.ndarray:
         """Return blinded rows under their likeliest signs. Any label's cells will serve, and so will none."""
@@ -168,14 +218,13 @@ class AuditedVectors:
     def scores(self, name: str) -> Scores:
         """Run the headline's attackers against a label, and return their scores for the test rows."""
         if self.scope.attackers is not None:
-            return self.suite(name).scores(self.views, self.scope.attackers)
+            return self._with_readings(name, self.suite(name).scores(self.views, self.scope.attackers), self.views)
         funnel_cells = self.release.mechanism.cells_of(self.raw.arrays["attack"]) if self.release else None
         scores = self.suite(name).scores(self.views, funnel_cells=funnel_cells)
-        if "unlabelled" in self.data.parts:
-            suite = self.raw._self_labelled_suite(name)
-            more = suite.scores(self._views_with_unlabelled(), (*ROW_HUNGRY, "whitened_mlp"))
-            scores |= {attacker + WITH_UNLABELLED: values for attacker, values in more.items()}
-        return scores
+        for part in self._further_parts:
+            more = self.raw._further_suite(part, name).scores(self._views_with(part), (*ROW_HUNGRY, "whitened_mlp"))
+            scores |= {f"{attacker}_with_{part}": values for attacker, values in more.items()}
+        return self._with_readings(name, scores, self.views)
 
     def headline(self, name: str, scores: Scores) -> Headline:
         labels = self.data.test.labels[name]
@@ -184,7 +233,7 @@ class AuditedVectors:
     def side_attack(self, name: str, views: Views) -> AttackResult:
         """Run the quicker attackers against a label, in these views of the attack and test rows."""
         labels = self.data.test.labels[name]
-        scores = self.suite(name).scores(views, SIDE)
+        scores = self._with_readings(name, self.suite(name).scores(views, SIDE), views)
         return examined(labels.codes, scores, labels.classes, self.data.test.groups, self.data.known_people(name))
 
     def partial_headline(self, name: str) -> Headline | None:
@@ -200,5 +249,6 @@ class AuditedVectors:
             return None
         views, raw = (one.views.knowing(has).asking(one.features["test"][asked]) for one in (self, self.raw))
         scores = attack(views, labels, len(classes), (*SIDE, "full_rank_linear"), groups=known.groups[has], raw=raw)
+        scores = self._with_readings(name, scores, self.views)
         found = summarise(truth, scores, classes, test.groups[asked], self.data.known_people(name, has))
         return found.replace(unlabelled_rows=int((~asked).sum()), attack_rows=int(has.sum()))

@@ -19,6 +19,8 @@ from dvpf_gallery.scores import aligned
 
 FALSE_MATCH_RATES = ("1e-1", "1e-3", "1e-4", "1e-5")
 FALSE_ALARMS = 0.01
+FITTED_AND_NEW = "a fitted row and a new photo"
+BOTH_FITTED = "two fitted rows"
 _ROUGH_BELOW = 30  # false matches
 _ALIGNMENT_ROUNDS = 2
 _ANY_SHARE = (0.0, 1.0)  # an interval that says nothing, which the page does not show
@@ -119,8 +121,6 @@ def summarise_pairs(scores: MatchScores) -> PairScores:
 def open_set(z: np.ndarray, identities: np.ndarray, compare: Compare = cosine) -> OpenSet | None:
     """Search among people's first rows. Leaving a row's own person out makes it a stranger, who sets the threshold."""
     people, enrolled, own = np.unique(identities, return_index=True, return_inverse=True)
-    if len(z) < 1 / FALSE_ALARMS:
-        return None
     genuine = np.empty(len(z), np.float32)
     best_other = np.empty(len(z), np.float32)
     for start, block in score_blocks(z, z[enrolled], compare):
@@ -129,19 +129,46 @@ def open_set(z: np.ndarray, identities: np.ndarray, compare: Compare = cosine) -
         genuine[rows] = block.numpy()[places]
         block.numpy()[places] = -np.inf
         best_other[rows] = block.amax(1)
-    owners = np.delete(own, enrolled)
+    return _searched(genuine, best_other, np.delete(np.arange(len(z)), enrolled), own, len(people))
+
+
+def _searched(
+    genuine: np.ndarray, best_other: np.ndarray, probes: np.ndarray, people: np.ndarray, gallery: int
+) -> OpenSet | None:
+    """Summarise a search from each row's score with its own person and with the best other. Only `probes` seek one."""
+    if len(genuine) < 1 / FALSE_ALARMS:
+        return None
+    owners = people[probes]
     # A probe that another person outscores is missed at any threshold.
-    searches = MatchScores(np.delete(np.where(genuine > best_other, genuine, -np.inf), enrolled), best_other, owners)
+    searches = MatchScores(np.where(genuine > best_other, genuine, -np.inf)[probes], best_other, owners)
     threshold = searches.threshold_at(FALSE_ALARMS)
     return OpenSet(
         identified=(searches.genuine > threshold).mean(),
         false_alarms=FALSE_ALARMS,
         threshold=threshold,
-        gallery=len(people),
+        gallery=gallery,
         probes=len(owners),
         interval=searches.tmr_interval(FALSE_ALARMS),
         people=len(np.unique(owners)),
     )
+
+
+def verify_enrolled(z: np.ndarray, people: np.ndarray, is_fitted: np.ndarray, compare: Compare) -> VerificationRates:
+    """Score new photos against the rows that the funnel was fitted on, or without any, those rows against each other.
+
+    The fit shaped both rows of such a pair, so their thresholds would not hold in use, and none are given.
+    """
+    if is_fitted.all():
+        summary = summarise_pairs(matching.all_pairs(z, people, compare=compare))
+        at_fmr = {fmr: point.replace(threshold=None) for fmr, point in summary.at_fmr.items()}
+        return VerificationRates(protocol=BOTH_FITTED, **summary.replace(at_fmr=at_fmr).measured())
+    scores = torch.cat([block for _, block in score_blocks(z[~is_fitted], z[is_fitted], compare)]).numpy()
+    owners = people[~is_fitted]
+    is_same = owners[:, None] == people[is_fitted]
+    pairs = MatchScores(scores[is_same], scores[~is_same], np.repeat(owners, is_same.sum(1)))
+    genuine, best_other = (np.where(side, scores, -np.inf).max(1) for side in (is_same, ~is_same))
+    search = _searched(genuine, best_other, np.arange(len(owners)), owners, len(np.unique(people)))
+    return VerificationRates(protocol=FITTED_AND_NEW, **summarise_pairs(pairs).measured(), open_set=search)
 
 
 def pool_templates(z: np.ndarray, templates: Templates, blocks: int = 0) -> np.ndarray:

@@ -15,7 +15,7 @@ from dvpf.audit.sections import FULL, QUICK
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.commands.audit_inputs import AuditTables, MechanismLike, open_mechanism
 from dvpf.data.outputs import output_folder
-from dvpf.data.readers import Data, as_sources, read_table, read_tables
+from dvpf.data.readers import Data, as_sources, read_joined, read_table, read_tables
 from dvpf.data.screening import not_failed
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, explaining_memory, listing
@@ -31,9 +31,10 @@ def _is_array_of_labels(sensitive: Any) -> bool:
 
 
 def _check_data_arguments(
-    data: Data, attack_data: Data, test_data: Data, test_labels: Data, fail_above: float | None
+    data: Data, attack_data: Data, test_data: Data, test_labels: Data, fail_above: float | None, has_others: bool
 ) -> None:
-    if (data is None) != bool(as_sources(attack_data)) or (data is None) == (test_data is None):
+    given = (data is not None, bool(as_sources(attack_data)), test_data is not None)
+    if given not in ((True, False, False), (False, True, True)) and (any(given) or not has_others):
         raise DvpfError("Give either --data, or both --attack-data and --test-data.")
     if test_labels is not None and test_data is None:
         raise DvpfError("--test-labels goes with --test-data. With --data, give all the labels as --labels.")
@@ -52,6 +53,16 @@ def _check_mechanism_arguments(
         raise DvpfError("--key pairs the rows of --released with the raw ones. Give that too.")
     if decoded and attach:
         raise DvpfError("--attach stores the thresholds of Z, which do not hold for decoded vectors. Leave one out.")
+
+
+def _attributes(
+    sensitive: list[str], mechanism: Mechanism | None, tables: Sequence[Table], has_reference: bool
+) -> list[str]:
+    """Return the attributes that were named, or with a reference those that the funnel is to hide."""
+    hidden = list(mechanism.provenance.hidden_labels if mechanism else ())
+    if not sensitive and not has_reference and any(table.find(name) for table in tables for name in hidden):
+        raise DvpfError(f"Name the column to attack with --sensitive. This funnel is to hide {listing(hidden)}.")
+    return sensitive or (hidden if has_reference else [])
 
 
 def _kept_column(mechanism: Mechanism | None, tables: Sequence[Table], sensitive: list[str]) -> str | None:
@@ -90,13 +101,16 @@ def audit(
     system: str | None = None,
     purpose: str | None = None,
     owner: str | None = None,
+    reference: Data = None,
+    enrolled: Data = None,
 ) -> dict[str, Any]:
     """Measure what fresh attackers read, and what utility is left.
 
     Args:
         data: Rows to split into attack and test rows.
         sensitive: The column or columns to attack. The identity column is judged by how well unseen people link.
-            Without it, a mechanism that names no attribute is attacked on every label column.
+            Without it, a mechanism that names no attribute is attacked on every label column. Rows with identities
+            alone give the cost and the thresholds, and no leakage.
         funnel: With one, the rows are its inputs, and both they and their releases are measured. It may also be an
             .onnx file, or a function from an array of rows to an array of vectors.
         attack_data: In place of `data`, the rows that attackers learn from. It may be a list of sources.
@@ -123,6 +137,10 @@ def audit(
         system: The name of the system that is assessed, for the report's first sheet.
         purpose: What that system is for.
         owner: Who is responsible for it.
+        reference: Labelled rows of the same face model, from which the attributes that the rows lack are guessed.
+            Their figures are named as in "gender (model-labelled)", and their intervals allow for wrong guesses.
+        enrolled: The rows that the funnel was fitted on, which are scored apart from later people. With its run folder,
+            they are also recognised among the other rows.
 
     Returns:
         What metrics.json holds. With a limit, `["gate"]["passed"]` says whether it was met.
@@ -137,9 +155,15 @@ def audit(
     sensitive = as_names(sensitive)
     check_seed(seed)
     has_releases = bool(as_sources(released))
-    if not sensitive and funnel is None and not has_releases:
+    has_reference = bool(as_sources(reference))
+    has_enrolled = bool(as_sources(enrolled))
+    if funnel is None and not has_releases and has_enrolled:
+        raise DvpfError("--enrolled names the rows that a funnel was fitted on. Give that as --funnel.")
+    if not sensitive and funnel is None and not has_releases and not has_reference:
         raise DvpfError("Name the column to attack with --sensitive.")
-    _check_data_arguments(data, attack_data, test_data, test_labels, fail_above)
+    _check_data_arguments(
+        data, attack_data, test_data, test_labels, fail_above, has_enrolled or bool(as_sources(verification))
+    )
     _check_mechanism_arguments(funnel, has_releases, key, decoded, attach)
     limits = None if policy is None else read_policy(policy)
     with nullcontext() if output_dir is None else output_folder(output_dir, METRICS, overwrite) as folder:
@@ -147,23 +171,34 @@ def audit(
         home = run_folder_of(mechanism.funnel) if isinstance(mechanism, OwnFunnel) else None
         if attach and home is None:
             raise DvpfError("--attach stores the result with a funnel. Give its local folder as --funnel.")
-        if not sensitive and mechanism is not None and (hidden := mechanism.provenance.hidden_labels):
-            raise DvpfError(f"Name the column to attack with --sensitive. This funnel is to hide {listing(hidden)}.")
 
         label_name = sensitive[0] if sensitive else _UNNAMED_LABEL
         if data is not None:
             attacked = read_tables([read_table(data, column=column)], column, labels, label_name)
+        elif test_data is None:
+            if labels is not None:
+                raise DvpfError("--labels goes with --data or --attack-data. Give the rows that it labels as --data.")
+            attacked = []
         else:
             attacked = read_tables(attack_data, column, labels, label_name)
             attacked.append(read_table(test_data, column=column, labels=test_labels, label_name=label_name))
-        tables = AuditTables(attacked, verification, second_data, unlabelled, column)
+        tables = AuditTables(
+            attacked, verification, column, second=second_data, unlabelled=unlabelled, enrolled=enrolled
+        )
+        sensitive = _attributes(sensitive, mechanism, tables.own, has_reference)
         if has_releases:
             mechanism = tables.pair_with(released, key, column)
         is_released = ("funnel" in common_stamp(tables.everything) or bool(blocks)) and mechanism is None
         tables.prepare_for(mechanism, blocks)
-        utility = utility or _kept_column(mechanism, tables.attacked, sensitive)
+        utility = utility or _kept_column(mechanism, tables.own, sensitive)
+        if (labelled := read_joined(reference, column)) is not None:
+            if is_released:
+                raise DvpfError(
+                    "--reference guesses labels from raw rows, and these are releases. Give the raw rows and --funnel."
+                )
+            sensitive = tables.guess(labelled, sensitive, mechanism, identity=identity, utility=utility, key=key)
         screen = not_failed if mechanism is None else mechanism.screen
-        rows = tables.rows(sensitive, key, utility=utility, identity=identity, seed=seed, screen=screen)
+        rows = tables.rows(sensitive, key, mechanism, utility=utility, identity=identity, seed=seed, screen=screen)
 
         given = AuditedVectors(rows, QUICK if quick else FULL, "released" if is_released else "raw")
         findings, vectors = run_audit(given, mechanism, rows.sensitive, seed)

@@ -1,24 +1,28 @@
 """Open what `audit` and `sweep` are given: verification inputs, and the mechanism with what is known of it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from dvpf.audit.data import AuditData, TooFewToLink, assemble
+from dvpf.audit.enrolment import fingerprints_of, marked
 from dvpf.audit.foreign_mechanisms import FinishedRows, Foreign, Function, Graph
-from dvpf.audit.label_columns import label_columns
-from dvpf.audit.measurements import Training
+from dvpf.audit.guessing import for_attackers, guess_labels, model_labelled
+from dvpf.audit.label_columns import label_columns, nothing_to_measure
+from dvpf.audit.measurements import Guesser, Training
 from dvpf.audit.mechanisms import Mechanism, OwnFunnel, TrainingProvenance
 from dvpf.data.importers.protocols import Protocol, read_protocol
 from dvpf.data.labels import IDENTITY, person_column
 from dvpf.data.readers import Data, as_sources, read_joined, read_table
 from dvpf.data.screening import agreed_blocks, as_blinded, refuse_unstated_blinding, stamped_blocks
-from dvpf.data.table import Table, concatenate
-from dvpf.errors import DvpfError
+from dvpf.data.table import Table, check_comparable, concatenate
+from dvpf.errors import DvpfError, listing
 from dvpf.inference.loading import FunnelLike, best_device, load_funnel, run_folder_of
 from dvpf.inference.releasing import load_decoder
 from dvpf.models.release import FunnelBase
@@ -30,6 +34,7 @@ _LOST_WITHOUT = {
     "verification": "the cost to verification on them",
     "second": "the leak in that population",
     "unlabelled": "what an attacker gains from them",
+    "enrolled": "the leak of the enrolled rows",
 }
 
 
@@ -65,7 +70,10 @@ def with_its_run(funnel: FunnelBase) -> OwnFunnel:
     rows, has_every_row = run_folder.training_rows_of(funnel)
     labels = funnel.config.provenance or {}
     hidden = tuple(labels.get("sensitive") or ())
-    return OwnFunnel(funnel, TrainingProvenance(rows, has_every_row, training, labels.get("utility"), hidden))
+    provenance = TrainingProvenance(rows, has_every_row, training, labels.get("utility"), hidden)
+    if enrolled := funnel.config.enrolled:
+        provenance = replace(provenance, enrolled_rows=enrolled["rows"], enrolled=run_folder.enrolled_rows_of(funnel))
+    return OwnFunnel(funnel, provenance)
 
 
 def open_mechanism(funnel: MechanismLike, decoded: bool) -> Mechanism:
@@ -104,19 +112,79 @@ def _read_released(source: Data, column: str | None) -> Table:
 class AuditTables:
     """An audit's tables, on their way to the mechanism and to `assemble`."""
 
-    def __init__(
-        self, attacked: list[Table], verification: Data, second: Data, unlabelled: Data, column: str | None
-    ) -> None:
-        self.attacked = attacked  # one to split, or the attack tables and then the test table
+    def __init__(self, attacked: list[Table], verification: Data, column: str | None, **sources: Data) -> None:
+        """`sources` are the "second", "unlabelled" and "enrolled" rows."""
         pairs, self.protocol = verification_inputs(verification, column)
-        further = {
-            "verification": pairs,
-            "second": read_joined(second, column),
-            "unlabelled": read_joined(unlabelled, column),
-        }
+        further = {"verification": pairs, **{part: read_joined(source, column) for part, source in sources.items()}}
         self.further = {part: table for part, table in further.items() if table is not None}
+        self._named_as_enrolled = self.further.get("enrolled")
+        if not attacked:
+            if not self.further.keys() & {"enrolled", "verification"}:
+                raise DvpfError("A list of pairs needs the rows that it names. Give their table as --verification too.")
+            attacked = [self.further.pop("enrolled" if "enrolled" in self.further else "verification")]
+        self.attacked = attacked  # one to split, or the attack tables and then the test table
         self.everything = [*attacked, *self.further.values()]  # as they were given
         self.notes: list[str] = []
+        self._guessers: dict[str, Guesser] = {}
+        self._references: list[Table] = []
+        self._enrolled_rows = 0
+
+    @property
+    def own(self) -> list[Table]:
+        """The tables that need the attributes."""
+        return [*([self.further["enrolled"]] if "enrolled" in self.further else []), *self.attacked]
+
+    def _replace(self, parts: Sequence[str], change: Callable[[list[Table]], list[Table]]) -> None:
+        """Change the attacked tables and these further ones together."""
+        present = [part for part in parts if part in self.further]
+        changed = change([*self.attacked, *(self.further[part] for part in present)])
+        self.further |= dict(zip(present, changed[len(self.attacked) :], strict=True))
+        self.attacked = changed[: len(self.attacked)]
+
+    def _mark_enrolled(self, provenance: TrainingProvenance, identity: str | None) -> None:
+        """Mark the rows that the funnel was fitted on: those on its record, and those that were named as such."""
+        fitted = provenance.enrolled
+        if self._named_as_enrolled is not None:
+            named = np.unique(fingerprints_of(self._named_as_enrolled))
+            if fitted is not None and (unknown := len(np.setdiff1d(named, fitted))):
+                self.notes.append(
+                    f"{unknown:,} rows of --enrolled are not on the funnel's record of enrolled rows, and count as "
+                    "enrolled all the same. If it was not fitted on them, give them as --data."
+                )
+            fitted = named if fitted is None else np.union1d(named, fitted)
+        self._enrolled_rows = provenance.enrolled_rows or (0 if fitted is None else len(fitted))
+        if fitted is not None:
+            self._replace(("enrolled", "verification"), lambda tables: marked(tables, fitted, identity, self.notes))
+
+    def guess(
+        self, reference: Table, sensitive: list[str], mechanism: Mechanism | None, **taken: str | None
+    ) -> list[str]:
+        """Guess the attributes that the rows lack, and return the names under which all are attacked."""
+        self._references = [reference]
+        can_be_released = not isinstance(mechanism, FinishedRows)
+        if mechanism is not None and can_be_released:
+            reference = mechanism.as_input(reference)
+        check_comparable([reference, *self.attacked, *self.further.values()])
+        if not sensitive:
+            sensitive, left_out = label_columns([reference], [IDENTITY, *filter(None, taken.values())])
+            self.notes += [f"{name!r} of the reference was not guessed, as {why}." for name, why in left_out.items()]
+        if not sensitive:
+            raise DvpfError(f"{reference.name} has no label column. Give a --reference with labels, such as FairFace.")
+        person = person_column(sensitive, taken["identity"])
+        lacking = [name for name in sensitive if name != person and not all(table.find(name) for table in self.own)]
+        for name in lacking:
+            self._replace(("enrolled", "verification", "second"), partial(self._guessed, reference, name))
+        names = {name: model_labelled(name) if name in lacking else name for name in sensitive}
+        # An attacker who held the very rows under attack would only look them up.
+        is_other = ~np.isin(fingerprints_of(reference), np.concatenate([*map(fingerprints_of, self.own)]))
+        if can_be_released and is_other.any():
+            kept = {taken["utility"]: taken["utility"]} if taken["utility"] else {}
+            self.further["reference"] = for_attackers(reference, names | kept).select(is_other)
+        return list(names.values())
+
+    def _guessed(self, reference: Table, name: str, tables: list[Table]) -> list[Table]:
+        tables, self._guessers[model_labelled(name)] = guess_labels(reference, name, tables)
+        return tables
 
     def pair_with(self, released: Data, key: str | None, column: str | None) -> FinishedRows:
         """Pair the rows with their releases. Leave out the tables that have none, and say what is then not measured."""
@@ -147,13 +215,21 @@ class AuditTables:
         self.attacked = [mechanism.as_input(table) for table in self.attacked]
         self.further = {part: mechanism.as_input(table) for part, table in self.further.items()}
 
-    def rows(self, sensitive: list[str], key: str | None, **options: Any) -> AuditData:
-        """Choose the rows, by `assemble` with its `options`. With nothing `sensitive`, every label is attacked."""
+    def rows(self, sensitive: list[str], key: str | None, mechanism: Mechanism | None, **options: Any) -> AuditData:
+        """Choose the rows, by `assemble` with its `options`. With nothing `sensitive`, any label is attacked."""
         left_out: dict[str, str] = {}
         if not sensitive:
             taken = [name for name in (options["identity"] or IDENTITY, options["utility"], key) if name]
-            sensitive, left_out = label_columns(self.attacked, taken)
+            sensitive, left_out = label_columns(self.own, taken)
         person = person_column(sensitive, options["identity"])
+        for table in self.own:
+            if lacking := [name for name in sensitive if name != person and not table.find(name)]:
+                raise DvpfError(
+                    f"{table.name} has no column {lacking[0]!r}. Its columns are {listing(table.columns)}. Give "
+                    "its labels with --labels, or labelled rows of the same face model as --reference."
+                )
+        if mechanism is not None:
+            self._mark_enrolled(mechanism.provenance, options["identity"])
         options |= {"protocol": self.protocol, **self.further}
         try:
             attributes = [name for name in sensitive if name != person]
@@ -161,10 +237,18 @@ class AuditTables:
         except TooFewToLink as error:
             data = assemble(self.attacked, sensitive, **options)
             data.notes.append(f"{error} So each person was attacked as a class, which says nothing about new people.")
+        if not (sensitive or data.utility or data.parts.keys() & {"verification", "protocol", "enrolled_pairs"}):
+            raise nothing_to_measure(self.attacked[-1], left_out)
         data.notes.extend(self.notes)
         data.notes.extend(f"The verdict on leakage leaves out {name!r}, as {why}." for name, why in left_out.items())
         if len({"funnel" in table.stamp for table in self.everything}) > 1:
             data.notes.append(
                 "Only some of these files say which funnel released them. Check that one funnel made all."
             )
-        return replace(data, left_out_of_headline=left_out)
+        return replace(
+            data,
+            left_out_of_headline=left_out,
+            model_labelled=self._guessers,
+            only_read=self._references,
+            enrolled_rows=self._enrolled_rows,
+        )

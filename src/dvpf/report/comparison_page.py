@@ -42,14 +42,15 @@ def _draw_point(axes: Axes, side: Measurements, leak: str, kept: str, label: str
 
 def trade_off(audits: Audits, kept: str) -> Figure:
     raw = side_by_side.shared_raw(audits)
-    leaks = list(dict.fromkeys(title for audit in audits.values() for title in headline_leakage(audit.final)))
+    sides = side_by_side.final_sides(audits)
+    leaks = list(dict.fromkeys(title for side in sides.values() for title in headline_leakage(side)))
     columns = min(len(leaks), _PANELS_IN_A_ROW)
     figure, grid = panels(columns, math.ceil(len(leaks) / columns), width=6.4 if columns == 1 else 4.4, height=4)
     for axes, leak in zip(grid.flat, leaks, strict=False):
         if raw is not None:
             _draw_point(axes, raw, leak, kept, "raw", _RAW_MARKER, SIDE_COLOURS["raw"])
-        for number, ((name, audit), marker) in enumerate(zip(audits.items(), cycle(_MARKERS))):
-            _draw_point(axes, audit.final, leak, kept, f" {name}", marker, f"C{number}")  # a leading _ would hide it
+        for number, ((name, side), marker) in enumerate(zip(sides.items(), cycle(_MARKERS))):
+            _draw_point(axes, side, leak, kept, f" {name}", marker, f"C{number}")  # a leading _ would hide it
         axes.set(xlabel=f"{without_middle(leak, 45)} (%); lower is better", ylabel=f"{without_middle(kept, 45)} (%)")
         axes.margins(0.12)
         axes.set_ylim(top=min(axes.get_ylim()[1], 100.5))
@@ -67,7 +68,7 @@ def trade_off(audits: Audits, kept: str) -> Figure:
 def write_comparison(folder: Path, audits: Audits, warnings: list[str]) -> None:
     kept = _plotted_utility(audits)
     with atomic_files(folder, last=COMPARISON_PAGE) as staged, plot_style():
-        figure = trade_off(audits, kept) if kept else None
+        figure = trade_off(audits, kept) if kept and any(audit.groups for audit in audits.values()) else None
         if figure is None:
             remove(folder / _PLOT)  # of the comparison that this one replaces
         else:

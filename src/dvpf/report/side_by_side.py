@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from dvpf.attacks.preconditions import about_training_rows
-from dvpf.audit.measurements import Measurements
+from dvpf.audit.measurements import FURTHER_ROWS, Findings, Measurements
+from dvpf.audit.preconditions import about_attackers_of_enrolled
 from dvpf.audit.results import Audit, Record
 from dvpf.audit.sections.utility import utility_headlines
 from dvpf.errors import listing
@@ -38,7 +39,7 @@ def _differing_parts(first: Audit, second: Audit) -> list[str]:
     found = []
     for part in first.data.rows | second.data.rows:
         counts = [audit.data.rows.get(part) for audit in (first, second)]
-        if None in counts and part != "unlabelled":
+        if None in counts and part not in FURTHER_ROWS:
             continue
         if counts[0] != counts[1] or (records[0] and records[1] and not _are_alike(records[0], records[1], part)):
             found.append(part)
@@ -70,14 +71,29 @@ def have_same_rows(audits: Audits) -> bool:
     return not any(row_warnings(audits))
 
 
+def _attributes(audit: Audit) -> list[str]:
+    guessers = audit.data.model_labelled
+    return [guessers[name].attribute if name in guessers else name for name in audit.final.attacked]
+
+
 def method_warnings(audits: Audits) -> Iterator[str]:
     versions = {audit.record.version for audit in audits.values() if audit.record}
     if len(versions) > 1:
         yield f"These audits were made by the versions {listing(sorted(versions))} of dvpf, whose attackers may differ."
-    for attribute in dict.fromkeys(name for audit in audits.values() for name in audit.final.attacked):
-        if lacking := [name for name, audit in audits.items() if attribute not in audit.final.attacked]:
+    attacked = {name: _attributes(audit) for name, audit in audits.items() if audit.groups}
+    for attribute in dict.fromkeys(name for names in attacked.values() for name in names):
+        if lacking := [name for name, names in attacked.items() if attribute not in names]:
             yield f"{attribute!r} was not named in {listing(lacking)}. It may leak there."
     for name, audit in audits.items():
+        if not audit.groups:
+            yield f"{name!r} did not measure leakage. Anything may leak there."
+        for figure, guesser in audit.data.model_labelled.items():
+            yield (
+                f"{name!r} scored {figure} against guesses, which were right on {guesser.accuracy:.1%} of held-out "
+                "reference rows. True labels often give more, so read its interval."
+            )
+        for unmet in about_attackers_of_enrolled(audit.groups["enrolled"]) if "enrolled" in audit.groups else ():
+            yield f"{name!r} may understate the leakage of enrolled people: {unmet.finding}."
         for doubt in audit.funnel.doubts if audit.funnel else ():
             yield f"{name!r}: {doubt}"
         seen = audit.data.seen_in_training or {}
@@ -101,6 +117,20 @@ class Share:
     @property
     def ends(self) -> str:
         return " to ".join(f"{100 * end:.{self._digits}f}" for end in self.interval or ())
+
+
+def with_both_groups(audit: Findings, side: str) -> Measurements:
+    """Return a side's results, with the leakage of any enrolled rows under names of its own."""
+    leakage = {
+        findings.whose(name) if group == "enrolled" else name: found
+        for group, findings in audit.groups.items()
+        for name, found in findings.sides[side].leakage.items()
+    }
+    return audit.sides[side].replace(leakage=leakage)
+
+
+def final_sides(audits: Audits) -> dict[str, Measurements]:
+    return {name: with_both_groups(audit, list(audit.sides)[-1]) for name, audit in audits.items()}
 
 
 def headline_leakage(side: Measurements) -> dict[str, Share]:
@@ -143,7 +173,7 @@ def _facts(audit: Audit) -> dict[str, str | int]:
 
 def shared_raw(audits: Audits) -> Measurements | None:
     """Return the raw rows' figures, from the audit that has most, if all are known to have the same rows."""
-    measured = [audit.before for audit in audits.values() if audit.before and have_same_rows(audits)]
+    measured = [with_both_groups(audit, "raw") for audit in audits.values() if audit.before and have_same_rows(audits)]
     return max(measured, key=lambda side: len(_figures([side])), default=None)
 
 
@@ -152,7 +182,7 @@ def table_rows(audits: Audits) -> list[list[str]]:
     raw = shared_raw(audits)
     before = [raw] if raw else []
     rows = [["", *("raw" for _ in before), *audits, "chance"]]
-    for title, shares in _figures([*before, *(audit.final for audit in audits.values())]).items():
+    for title, shares in _figures([*before, *final_sides(audits).values()]).items():
         chances = dict.fromkeys(f"{one.chance:.1%}" for one in shares if one and one.chance is not None)
         rows.append([title, *(str(one or _NOT_MEASURED) for one in shares), " or ".join(chances)])
         if any(one and one.interval for one in shares):
@@ -165,7 +195,7 @@ def table_rows(audits: Audits) -> list[list[str]]:
 
 
 def as_frame(audits: Audits) -> pd.DataFrame:
-    figures = _figures([audit.final for audit in audits.values()])
+    figures = _figures(list(final_sides(audits).values()))
     values = pd.DataFrame({title: [one and one.value for one in shares] for title, shares in figures.items()})
     facts = pd.DataFrame([_facts(audit) for audit in audits.values()])
     return pd.concat([pd.Series(list(audits), name="audit"), values, facts], axis=1)

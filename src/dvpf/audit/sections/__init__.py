@@ -12,4 +12,5 @@ _FOUND = {value.name: value for module in _MODULES for value in vars(module).val
 
 SECTIONS: list[Section[Any]] = sorted(_FOUND.values(), key=lambda section: section.order)
 FULL = Scope(frozenset(_FOUND))
+BY_GROUP = frozenset(section.name for section in SECTIONS if section.is_by_group)
 QUICK = FULL.without(*(section.name for section in SECTIONS if section.is_slow))

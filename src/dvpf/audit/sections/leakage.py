@@ -16,10 +16,10 @@ from dvpf.attacks.results import Check, Headline
 from dvpf.attacks.scoring import strongest
 from dvpf.attacks.suite import SIDE, attack
 from dvpf.audit.data import exact_values_of
-from dvpf.audit.measurements import CurvePoint, Leakage
+from dvpf.audit.measurements import FURTHER_ROWS, CurvePoint, Guesser, Leakage
 from dvpf.audit.preconditions import about_attack
 from dvpf.audit.section import CLEAR_LEAK, ONE_ROW, ByAttribute, Level, Limit, Line, Section
-from dvpf.audit.vectors import WITH_UNLABELLED, AuditedVectors
+from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import hold_out
 
 _CURVE_SHARES = (0.01, 0.03, 0.1, 0.3)
@@ -57,7 +57,7 @@ def _measure_curve(vectors: AuditedVectors, name: str, scores: Scores, found: Le
         views, raw = (one.views.knowing(has) for one in (vectors, vectors.raw))
         own = attack(views, known.codes[has], len(known.classes), SIDE, groups=vectors.data.attack.groups[has], raw=raw)
         curve.append(CurvePoint(share=share, rows=int(has.sum()), strongest=strongest(truth, own)[1]))
-    labelled = {attacker: values for attacker, values in scores.items() if not attacker.endswith(WITH_UNLABELLED)}
+    labelled = {attacker: values for attacker, values in scores.items() if not attacker.endswith(FURTHER_ROWS)}
     curve.append(CurvePoint(share=1.0, rows=len(known.codes), strongest=strongest(truth, labelled)[1]))
     return found.replace(by_rows=curve, still_rising=is_rising(curve, found))
 
@@ -91,8 +91,9 @@ def _level(name: str, found: Leakage, is_after: bool, outcome: str) -> tuple[Lev
 
 def score_sentence(found: Headline) -> str:
     low, high = found.interval
+    interval = "by true labels, probably" if found.is_model_labelled else "95% interval"
     text = (
-        f"The strongest attacker scores {found.strongest:.1%} (95% interval {low:.1%} to {high:.1%}) where "
+        f"The strongest attacker scores {found.strongest:.1%} ({interval} {low:.1%} to {high:.1%}) where "
         f"guessing scores {found.chance:.1%}"
     )
     if found.chance < 0.05 and low > 2 * found.chance:
@@ -100,9 +101,14 @@ def score_sentence(found: Headline) -> str:
     return f"{text}."
 
 
-def _sentences(found: Leakage, before: Leakage | None) -> Iterator[str]:
+def _sentences(found: Leakage, before: Leakage | None, guesser: Guesser | None) -> Iterator[str]:
     """Give the score, and then what that average conceals."""
     yield score_sentence(found)
+    if guesser:
+        yield (
+            f"The labels are a model's guesses, right on {guesser.accuracy:.1%} of held-out reference rows and perhaps "
+            f"on only {guesser.least_accuracy:.0%} of these."
+        )
     if before:
         yield f"On the raw rows it scores {before.strongest:.1%}."
     for unmet in (*about_coding(found), *about_thin_classes(found)):
@@ -139,7 +145,7 @@ def _lines(found: ByAttribute) -> Iterator[Line]:
         before = found.before[name] if found.before else None
         check = _judged(name, found, CLEAR_LEAK)
         level, title = _level(name, leakage, before is not None, check.outcome)
-        sentences = list(_sentences(leakage, before))
+        sentences = list(_sentences(leakage, before, found.audit.data.model_labelled.get(name)))
         if level == "unknown" and check.remedy:
             sentences.append(f"To tell, {check.remedy}.")
         yield Line(level=level, topic="hidden", title=title, text=" ".join(sentences))
@@ -148,11 +154,15 @@ def _lines(found: ByAttribute) -> Iterator[Line]:
 def _rows(found: ByAttribute) -> Iterator[list[str]]:
     for name, final in found.final.items():
         both = [side[name] for side in found.sides.values()]
-        yield [f"{name}: strongest attacker", *(f"{one.strongest:.1%}" for one in both), f"{final.chance:.1%}"]
+        subject = found.audit.whose(name)
+        yield [f"{subject}: strongest attacker", *(f"{one.strongest:.1%}" for one in both), f"{final.chance:.1%}"]
+        if guesser := found.audit.data.model_labelled.get(name):
+            spans = (f"{100 * one.interval[0]:.0f} to {one.interval[1]:.0%}" for one in both)
+            yield [f"{found.audit.whose(guesser.attribute)}: likely by true labels", *spans, f"{final.chance:.1%}"]
         strangers = [one.strangers for one in both if one.strangers]
         if strangers and final.known_people:
             scores = (f"{one.strongest:.1%}" for one in strangers)
-            yield [f"{name}: on strangers alone", *scores, f"{strangers[0].chance:.1%}"]
+            yield [f"{subject}: on strangers alone", *scores, f"{strangers[0].chance:.1%}"]
 
 
 def _checks(found: ByAttribute, limit: float) -> Iterator[Check]:
@@ -165,11 +175,12 @@ def _checks(found: ByAttribute, limit: float) -> Iterator[Check]:
 LEAKAGE = Section(
     name="leakage",
     order=20,
+    is_by_group=True,
     lines=_lines,
     rows=_rows,
     limits=[Limit("leakage.headline", limits.ABOVE_CHANCE, _checks, ONE_ROW)],
 )
-NUMBERS = Section[Any](name="numbers", inside="leakage", order=35, measure_attribute=_measure_number)
+NUMBERS = Section[Any](name="numbers", inside="leakage", order=35, is_by_group=True, measure_attribute=_measure_number)
 LEARNING_CURVE = Section[Any](
     name="learning_curve",
     inside="leakage",

@@ -73,6 +73,7 @@ def _other_checks(found: ByColumn, limit: float) -> Iterator[Check]:
 JOINT = Section(
     name="joint",
     order=30,
+    is_by_group=True,
     measure=_measure_joint,
     lines=_joint_lines,
     limits=[Limit("leakage.headline", limits.ABOVE_CHANCE, _joint_checks)],
@@ -82,6 +83,7 @@ OTHER_ATTRIBUTES = Section(
     order=80,
     line_order=45,
     is_slow=True,
+    is_by_group=True,
     measure=_measure_others,
     lines=_other_lines,
     limits=[Limit("leakage.other_attributes", limits.ABOVE_CHANCE, _other_checks, "attributes that were not named")],

@@ -180,7 +180,8 @@ def _lines(found: ByAttribute) -> Iterator[Line]:
     results = {name: one.second_data for name, one in found.final.items() if one.second_data}
     scores = "; ".join(f"{name} is read at {one.strongest:.1%}" for name, one in results.items())
     text = f"In the second data set, {scores}." if scores else "None was measured. Expect more to leak there."
-    yield not_hidden("Other populations.", text)
+    if scores or found.audit.data.group == "later":
+        yield not_hidden("Other populations.", text)
     yield not_hidden("Several records of one person.", " ".join(_several_records(found)) or _NOT_MEASURED)
 
 
@@ -233,6 +234,7 @@ BETTER_PLACED = Section(
     inside="leakage",
     order=50,
     is_slow=True,
+    is_by_group=True,
     measure_attribute=_measure,
     lines=_lines,
     measured_on=_measured_on,

@@ -173,6 +173,7 @@ BREAKDOWN = Section(
     name="breakdown",
     inside="leakage",
     order=40,
+    is_by_group=True,
     measure_attribute=_measure_breakdown,
     limits=[Limit("leakage.strangers", ABOVE_CHANCE, _stranger_checks)],
 )
@@ -180,6 +181,7 @@ SUBGROUPS = Section(
     name="subgroups",
     inside="leakage",
     order=45,
+    is_by_group=True,
     measure_attribute=_measure_subgroups,
     limits=[Limit("leakage.worst_subgroup", ABOVE_CHANCE, _subgroup_checks, SCENARIOS["worst_subgroup"])],
 )

@@ -10,6 +10,7 @@ from dvpf.attacks.preconditions import UnmetPrecondition, roughly
 from dvpf.attacks.results import Check
 from dvpf.attacks.scoring import strongest
 from dvpf.attacks.suite import attack
+from dvpf.audit.enrolment import Role
 from dvpf.audit.information import posterior_information
 from dvpf.audit.measurements import Measurements, Similarity, TaskUtility, Utility
 from dvpf.audit.preconditions import about_rows
@@ -17,9 +18,12 @@ from dvpf.audit.section import FigureSource, Limit, Line, Section, SectionResult
 from dvpf.audit.sections.information import mine_figures
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.audit.verification import (
+    BOTH_FITTED,
     FALSE_ALARMS,
     FALSE_MATCH_RATES,
+    FITTED_AND_NEW,
     VerificationRates,
+    verify_enrolled,
     verify_identities,
     verify_protocol,
 )
@@ -33,6 +37,7 @@ _FALSE_MATCHES_FOR_A_BOUND = 3  # with fewer expected, even the strictest thresh
 _PAIRED_PEOPLE = "people with several rows"
 _CLASSIFIERS = ("linear", "svc", "kernel_ridge", "mlp")
 _MOST_NEAR_COPIES = 0.05
+_NEW_PHOTOS = "give new photos of enrolled people, with their identities, beside the enrolled rows"
 _NEIGHBOURS = 10
 NEIGHBOURS_KEPT = f"{_NEIGHBOURS} nearest neighbours kept"
 
@@ -47,7 +52,17 @@ def _measure_matching(vectors: AuditedVectors, found: Measurements) -> Utility:
         utility = utility.replace(verification=scored)
     if data.protocol is not None:
         utility = utility.replace(protocol=verify_protocol(vectors.features["protocol"], data.protocol, vectors.blocks))
+    if part := data.parts.get("enrolled_pairs"):
+        z = vectors.features["enrolled_pairs"]
+        scored = verify_enrolled(z, part.groups, part.roles == Role.FITTED, vectors.compare)
+        utility = utility.replace(enrolled_pairs=scored)
     return utility
+
+
+def _lacks_new_photos(found: SectionResults[Utility]) -> bool:
+    """Say whether the funnel was fitted on a gallery, and its rows were not matched as they will be in use."""
+    scored = found.final.enrolled_pairs
+    return bool(found.audit.data.enrolled_rows) and (scored is None or scored.protocol != FITTED_AND_NEW)
 
 
 def _shown_rates(scored: VerificationRates) -> list[str]:
@@ -62,18 +77,25 @@ def _matching_sentences(found: Utility, before: Utility | None) -> Iterator[str]
     pairs = found.scored_pairs()
     if not pairs:
         return
-    key = max(pairs, key=lambda key: pairs[key].impostor_pairs)
-    scored = pairs[key]
-    raw = before.scored_pairs()[key] if before else None
+    yield (
+        "The true match rate (TMR) is how often two records of one person are accepted; the false match rate "
+        "(FMR) is how often those of two people are."
+    )
+    raw = before.scored_pairs() if before else {}
+    if enrolled := pairs.pop("enrolled_pairs", None):
+        yield from _rate_sentences(f"Between {enrolled.protocol}, TMR", enrolled, raw.get("enrolled_pairs"))
+    if pairs:
+        key = max(pairs, key=lambda key: pairs[key].impostor_pairs)
+        yield from _rate_sentences("Among other people, TMR" if enrolled else "TMR", pairs[key], raw.get(key))
+
+
+def _rate_sentences(subject: str, scored: VerificationRates, raw: VerificationRates | None) -> Iterator[str]:
     rates = [
         f"{with_raw(scored.at_fmr[fmr].tmr, raw.at_fmr[fmr].tmr if raw else None)} at {one_in(float(fmr))}"
         for fmr in _shown_rates(scored)
     ]
     if rates:
-        yield (
-            "The true match rate (TMR) is how often two records of one person are accepted; the false match rate "
-            f"(FMR) is how often those of two people are. TMR is {' and '.join(rates)} false matches."
-        )
+        yield f"{subject} is {' and '.join(rates)} false matches."
     if search := scored.open_set:
         identified = with_raw(search.identified, raw.open_set.identified if raw and raw.open_set else None)
         yield (
@@ -120,23 +142,36 @@ def _tmr_check(found: SectionResults[Utility], part: str, fmr: str, floor: float
 def _tmr_checks(found: SectionResults[Utility], floors: Mapping[str, float]) -> Iterator[Check]:
     pairs = found.final.scored_pairs()
     for fmr, floor in floors.items():
+        if _lacks_new_photos(found):
+            yield unmeasured(f"TMR at FMR {fmr} between {FITTED_AND_NEW}", _NEW_PHOTOS)
         if not pairs:
             yield unmeasured(f"TMR at FMR {fmr}", "give rows with identities as --verification")
             continue
         checks = {part: _tmr_check(found, part, fmr, floor) for part in pairs}
         # A standard list of pairs cannot grow, so it counts only at the rates that it is long enough for.
         able = [part for part in pairs if pairs[part].at_fmr[fmr].interval or checks[part].outcome == "over"]
+        if able and "enrolled_pairs" in pairs:  # no other pairs can stand in for these
+            able.append("enrolled_pairs")
         yield worst_of([qualified(checks[part], f"({pairs[part].protocol})") for part in able or pairs])
 
 
 def _open_set_checks(found: SectionResults[Utility], floor: float) -> Iterator[Check]:
     subject = "open-set identification"
-    search = found.final.verification.open_set if found.final.verification else None
-    if search is None or (search.interval is None and search.identified >= floor):
-        yield unmeasured(subject, f"give {_FALSE_MATCHES_FOR_A_BOUND / FALSE_ALARMS:.0f} rows with identities or more")
-    else:
-        unmet = about_rows(found.audit, "verification")
-        yield judge_floor(subject, search.identified, floor, search.interval, search.people, unmet, _PAIRED_PEOPLE)
+    if _lacks_new_photos(found):
+        yield unmeasured(f"{subject} of enrolled people", _NEW_PHOTOS)
+    searches = {part: scored.open_set for part, scored in found.final.scored_pairs().items() if part != "protocol"}
+    checks = []
+    for part, search in (searches or {"verification": None}).items():
+        if search is None or (search.interval is None and search.identified >= floor):
+            rows = _FALSE_MATCHES_FOR_A_BOUND / FALSE_ALARMS
+            check = unmeasured(subject, f"give {rows:.0f} rows with identities or more")
+        else:
+            unmet = about_rows(found.audit, part)
+            check = judge_floor(
+                subject, search.identified, floor, search.interval, search.people, unmet, _PAIRED_PEOPLE
+            )
+        checks.append(qualified(check, "of enrolled people") if part == "enrolled_pairs" else check)
+    yield worst_of(checks)
 
 
 def _measured_on(found: SectionResults[Utility]) -> Iterator[FigureSource]:
@@ -196,7 +231,8 @@ def utility_headlines(found: Utility, always_neighbours: bool = False) -> dict[s
         for fmr in _shown_rates(scored):
             figures[f"TMR at FMR {fmr} ({scored.protocol})"] = scored.at_fmr[fmr].tmr or 0.0
         if search := scored.open_set:
-            figures[f"found by a search at {search.false_alarms:.0%} false alarms"] = search.identified
+            who = "enrolled people " if scored is found.enrolled_pairs else ""
+            figures[f"{who}found by a search at {search.false_alarms:.0%} false alarms"] = search.identified
         if scored.folds:
             figures[f"{scored.folds}-fold accuracy ({scored.protocol})"] = scored.accuracy
     if found.task:
@@ -216,6 +252,9 @@ def _lines(found: SectionResults[Utility]) -> Iterator[Line]:
             f"A row keeps {similarity.neighbours_kept:.1%} of its {_NEIGHBOURS} nearest neighbours. The cost to "
             "matching was not measured: that needs rows with identities."
         )
+    if _lacks_new_photos(found):
+        misleads = f", and {BOTH_FITTED} give neither its rate nor its thresholds" if found.final.enrolled_pairs else ""
+        sentences.append(f"Matching between {FITTED_AND_NEW} was not measured{misleads}: {_NEW_PHOTOS}.")
     if sentences:
         title = "What it costs." if found.before else "What these vectors can do."
         yield Line(level="utility", topic="cost", title=title, text=" ".join(sentences))

@@ -1,0 +1,193 @@
+"""Attribute inference on the very rows that a funnel was fitted on, by an attacker who also reads its weights.
+
+Each of `READINGS` turns what the attacker holds into features of every enrolled row. `calibrated` learns what those say
+from the labels of other enrolled people, which stands for an attacker who has rehearsed on funnels of their own.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import scale
+from torch import Tensor
+from torch.nn import functional as F
+
+from dvpf.attacks.base import MANY_CLASSES, Scores
+from dvpf.attacks.scoring import balanced_accuracy
+from dvpf.data.labels import MISSING
+from dvpf.data.splits import folds
+from dvpf.inference.releasing import cells_of
+from dvpf.models.mixture_funnel import MixtureFunnel
+from dvpf.models.release import FunnelBase
+
+_FOLDS = 5
+_MOST_PATTERNS = 128  # of signs; with over eight blocks these are a sample
+_CELL_STEPS = 60
+_CELL_PENALTY = 0.003  # on each cell's departure from the weights that all share
+_FREE_FEATURES = 15  # more are held back in proportion to their number
+_LOWEST_SCORE = -30.0
+
+
+@dataclass(frozen=True)
+class Labelled:
+    x: np.ndarray  # raw rows
+    labels: np.ndarray  # MISSING where a row has none
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holdings:
+    """What the attacker of a leaked gallery holds."""
+
+    funnel: FunnelBase | None  # None if its weights cannot be read
+    releases: np.ndarray  # of all the enrolled rows, as the gallery stores them
+    known: Labelled  # the attack rows
+    public: Labelled | None  # the reference, which may have trained the funnel
+    classes: int
+    # Only for rehearsal: what is learnt from these two may score a row only if it came from the other folds.
+    raw: np.ndarray  # the enrolled rows
+    people: np.ndarray
+
+    @cached_property
+    def held_out(self) -> list[np.ndarray]:
+        """A mask for each fold."""
+        fold_of = folds(self.people, _FOLDS, 0)
+        return [fold_of == fold for fold in np.unique(fold_of)]
+
+    @cached_property
+    def leanings(self) -> Tensor | None:
+        has_cells = isinstance(self.funnel, MixtureFunnel) and self.funnel.config.cells > 1
+        return _leanings(self.funnel, self.releases) if has_cells and self.funnel is not None else None
+
+
+def _sign_patterns(blocks: int) -> Tensor:
+    """Return [patterns, blocks]. The first sign is fixed, since turning all of them changes no square."""
+    if 2 ** (blocks - 1) <= _MOST_PATTERNS:
+        bits = 2 * torch.arange(2 ** (blocks - 1))[:, None] >> torch.arange(blocks) & 1
+    else:
+        bits = torch.randint(2, (_MOST_PATTERNS, blocks), generator=torch.Generator().manual_seed(0))
+    return 1.0 - 2.0 * bits
+
+
+@torch.no_grad()
+def _leanings(funnel: MixtureFunnel, releases: np.ndarray) -> Tensor:
+    """Say how each release lies to each cell's axes and mean, as [rows, cells, features].
+
+    A row stretches its own cell along itself and pulls the mean its way, and the release still points that way.
+    """
+    weights = {name: getattr(funnel, name).cpu().float() for name in ("deviations", "roots", "shifts")}
+    rank = len(weights["deviations"])
+    blocks = funnel.config.blocks or 1
+    inverse = torch.linalg.pinv(funnel.projection().cpu().float() * weights["deviations"])
+    by_block = torch.from_numpy(releases).unflatten(1, (blocks, -1))
+    folded = torch.einsum("nbw,rbw->nbr", by_block, inverse.unflatten(1, (blocks, -1)))
+    folded /= folded.sum(1).norm(dim=1).clamp_min(1e-12)[:, None, None]
+    patterns = _sign_patterns(blocks)
+    by_cell = []
+    for root, shift in zip(weights["roots"].split(rank, 1), weights["shifts"].split(rank), strict=True):
+        narrowness, axes = torch.linalg.eigh(root)
+        stretch = -narrowness.clamp_min(1e-12).log()
+        stretch -= stretch.mean()
+        along = folded @ axes
+        pull = folded @ shift
+        features = [pull.abs().sum(1) if funnel.config.blocks else pull[:, 0]]
+        for emphasis in (stretch, stretch.square() - stretch.square().mean()):
+            squares = torch.einsum("nab,pa,pb->np", (along * emphasis) @ along.mT, patterns, patterns)
+            features += [squares.amin(1), squares.mean(1), squares.amax(1)]
+        by_cell.append(torch.stack(features, 1))
+    found = torch.stack(by_cell, 1)
+    found = (found - found.mean(0)) / found.std(0).clamp_min(1e-12)
+    return torch.cat([found, found.square()], 2)
+
+
+def cell_shapes(holdings: Holdings) -> np.ndarray | None:
+    return None if holdings.leanings is None else holdings.leanings.flatten(1).numpy()
+
+
+def _cell_finder(leanings: Tensor, cells: Tensor) -> Callable[[Tensor], Tensor]:
+    """Fit a map from rows' leanings to the probability of each cell."""
+    _, count, features = leanings.shape
+    shared, departures, bias = (torch.zeros(size, requires_grad=True) for size in (features, (count, features), count))
+    optimizer = torch.optim.LBFGS([shared, departures, bias], max_iter=_CELL_STEPS, line_search_fn="strong_wolfe")
+
+    def logits(rows: Tensor) -> Tensor:
+        return (rows * (shared + departures)).sum(2) + bias
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = F.cross_entropy(logits(leanings), cells) + _CELL_PENALTY * departures.square().sum()
+        value.backward()
+        return value.detach()
+
+    optimizer.step(loss)
+    return lambda rows: logits(rows).detach().softmax(1)
+
+
+def likely_cells(holdings: Holdings) -> np.ndarray | None:
+    """Find each row's cell from its leanings, and return the classes' shares among the known rows of that cell."""
+    leanings = holdings.leanings
+    if leanings is None or holdings.funnel is None:
+        return None
+    cells, known_cells = (torch.as_tensor(cells_of(holdings.funnel, x)) for x in (holdings.raw, holdings.known.x))
+    beliefs = torch.zeros(leanings.shape[:2])
+    for held in holdings.held_out:
+        beliefs[held] = _cell_finder(leanings[~held], cells[~held])(leanings[held])
+    has_label = holdings.known.labels != MISSING
+    counts = np.full((beliefs.shape[1], holdings.classes), 1 / holdings.classes)
+    np.add.at(counts, (known_cells.numpy()[has_label], holdings.known.labels[has_label]), 1)
+    return np.asarray(beliefs.numpy() @ (counts / counts.sum(1, keepdims=True)))
+
+
+# Each returns [enrolled rows, features], or None if it does not apply to this funnel.
+READINGS: list[Callable[[Holdings], np.ndarray | None]] = [cell_shapes, likely_cells]
+
+
+def _cross_validated(features: np.ndarray, truth: np.ndarray, classes: int, held_out: list[np.ndarray]) -> np.ndarray:
+    """Return each row's log posterior, by a model of the other folds' labels."""
+    scores = np.full((len(truth), classes), _LOWEST_SCORE, np.float32)
+    model = LogisticRegression(C=min(_FREE_FEATURES / features.shape[1], 1), max_iter=300, class_weight="balanced")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a constant feature does no harm, and a model that has not converged counts
+        features = scale(features.astype(np.float64))
+        for held in held_out:
+            if held.any() and len(np.unique(truth[~held])) > 1:
+                fitted = model.fit(features[~held], truth[~held])
+                scores[np.ix_(held, fitted.classes_)] = fitted.predict_log_proba(features[held]).clip(_LOWEST_SCORE)
+    return scores
+
+
+def _readings(holdings: Holdings) -> Iterator[tuple[str, np.ndarray]]:
+    for read in READINGS:
+        if (features := read(holdings)) is not None:
+            yield read.__name__, features
+
+
+def calibrated(holdings: Holdings, ordinary: Scores, labels: np.ndarray) -> Scores:
+    """Return all attackers' scores for the enrolled rows that have `labels`. `ordinary` has the usual ones for those.
+
+    A fit can push its own rows beyond even, so an attacker that scores below chance is calibrated too.
+    """
+    if holdings.classes > MANY_CLASSES:  # each has too few rows to learn from
+        return ordinary
+    is_asked = labels != MISSING
+    truth = labels[is_asked]
+
+    def learnt(*features: np.ndarray) -> np.ndarray:
+        held_out = [held[is_asked] for held in holdings.held_out]
+        return _cross_validated(np.hstack(features), truth, holdings.classes, held_out)
+
+    margins = {name: (values - values.mean(1, keepdims=True))[:, 1:] for name, values in ordinary.items()}
+    chance = 1 / len(np.unique(truth))
+    scores = {
+        name: learnt(margins[name]) if balanced_accuracy(truth, values.argmax(1)) < chance else values
+        for name, values in ordinary.items()
+    }
+    scores["calibrated"] = usual = learnt(*margins.values())
+    readings = {name: features[is_asked] for name, features in _readings(holdings)}
+    scores |= {f"calibrated_with_{name}": learnt(*margins.values(), features) for name, features in readings.items()}
+    if readings:  # each is boiled down first, so that one with many features does not drown the others
+        scores["calibrated_with_all_readings"] = learnt(usual, *map(learnt, readings.values()))
+    return scores
