@@ -44,8 +44,8 @@ class Holdings:
 
     funnel: FunnelBase | None  # None if its weights cannot be read
     releases: np.ndarray  # of all the enrolled rows, as the gallery stores them
-    known: Labelled  # the attack rows
-    public: Labelled | None  # the reference, which may have trained the funnel
+    known: Labelled  # the attack rows, which are the reference if there are no others
+    public: Labelled | None  # the reference or else the unlabelled rows, which may have trained the funnel
     classes: int
     # Only for rehearsal: what is learnt from these two may score a row only if it came from the other folds.
     raw: np.ndarray  # the enrolled rows
@@ -59,8 +59,9 @@ class Holdings:
 
     @cached_property
     def leanings(self) -> Tensor | None:
-        has_cells = isinstance(self.funnel, MixtureFunnel) and self.funnel.config.cells > 1
-        return _leanings(self.funnel, self.releases) if has_cells and self.funnel is not None else None
+        if isinstance(self.funnel, MixtureFunnel) and self.funnel.config.cells > 1:
+            return _leanings(self.funnel, self.releases)
+        return None
 
 
 def _sign_patterns(blocks: int) -> Tensor:

@@ -237,7 +237,7 @@ class _Steps:
         roles = people.roles
         later, fitted = (np.flatnonzero(roles == role) for role in (Role.LATER, Role.FITTED))
         if len(fitted) < _LEAST_ROWS_OF_A_GROUP:
-            if len(later) < len(roles):
+            if len(fitted):
                 if (roles_of(last) == Role.LATER).sum() < _LEAST_ROWS:
                     raise DvpfError(
                         f"{last.name} has too few enrolled rows and too few others. Give hundreds at least."
@@ -270,10 +270,10 @@ class _Steps:
         is_fitted = everyone.roles == Role.FITTED
         if is_fitted.any() and not is_fitted.all():
             return is_fitted, "by enrolment"
-        if len(tables) == 1 or is_fitted.any():
+        is_test = everyone.rows >= len(everyone.table) - len(tables[-1])
+        if len(tables) == 1 or is_fitted.any() or (is_test.all() and Role.FITTED in roles_of(everyone.table)):
             is_test = hold_out(groups, _TEST_SHARE, self.seed, everyone.labels[named[0]].codes if named else None)
             return is_test, "by row" if everyone.identities is None else "by identity"
-        is_test = everyone.rows >= len(everyone.table) - len(tables[-1])
         if shared := len(np.intersect1d(groups[is_test], groups[~is_test])):
             self.notes.append(
                 f"{shared:,} identities are in both the attack and the test rows, so attackers can recognise people."

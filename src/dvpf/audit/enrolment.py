@@ -44,8 +44,8 @@ def people_of(table: Table) -> np.ndarray:
     return _marks(table, _PERSON, MISSING)
 
 
-def fingerprints_of(table: Table) -> np.ndarray:
-    return np.concatenate([row_fingerprints(x) for x in table.chunks()])
+def fingerprints_of(*tables: Table) -> np.ndarray:
+    return np.concatenate([row_fingerprints(x) for table in tables for x in table.chunks()])
 
 
 def _are_namesakes(everyone: Table, people: np.ndarray, photos: np.ndarray, fitted: np.ndarray) -> bool:

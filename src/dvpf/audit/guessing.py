@@ -29,7 +29,7 @@ _MOST_ROWS = 40_000
 _HELD_OUT_SHARE = 0.15  # half to weigh the classifiers, and half to measure the result
 _LEAST_ROWS = 200
 _LEAST_ROWS_TO_ESTIMATE_ON = 100
-_KEPT_ELSEWHERE = 0.85  # of the guesser's lead over chance, since it does not notice all that it gets wrong there
+_READ_AMONG_ERRORS = 0.2  # the least gain allowed for, as a share of the trust that the guesser lacks
 
 
 def model_labelled(name: str) -> str:
@@ -104,7 +104,7 @@ def guess_labels(reference: Table, name: str, tables: Sequence[Table]) -> tuple[
         reference=Path(reference.name).name,
         chance=found.chance,
         accuracy=found.strongest,
-        least_accuracy=found.chance + _KEPT_ELSEWHERE * max(lead, 0),
+        least_accuracy=found.chance + max(lead, 0),
     )
     return labelled, guesser
 
@@ -115,10 +115,16 @@ def _trust(guesser: Guesser) -> float:
 
 
 def _widened(interval: tuple[float, float], chance: float, trust: float) -> tuple[float, float]:
-    """Wrong guesses dilute a lead, or inflate it where the attacker errs as the guesser does."""
-    low, high = interval
-    highest = max(high, chance + abs(high - chance) / trust) if trust else 1.0
-    return min(low, chance + (low - chance) * trust), min(highest, 1.0)
+    """Return the interval by true labels.
+
+    Wrong guesses dilute a lead by up to `trust`, and a funnel may hide just what the guesser sees. They also inflate a
+    lead, the more so the nearer the attacker comes to being the guesser.
+    """
+    room = 1 - chance
+    low, high = ((end - chance) / room for end in interval)
+    lowest = low - (1 - trust) * low**2
+    highest = max(abs(high) / trust, high + _READ_AMONG_ERRORS * (1 - trust) / room) if trust else 1
+    return max(chance + room * lowest, 0), min(chance + room * highest, 1)
 
 
 def _allowing(found: Any, trust: float) -> Any:
@@ -141,7 +147,10 @@ def _allowing(found: Any, trust: float) -> Any:
             name: score.replace(interval=_widened(score.interval, found.chance, trust))
             for name, score in found.attackers.items()
         }
-        found = found.replace(attackers=attackers, interval=attackers[found.strongest_attacker].interval)
+        # Attackers who learnt from the guesser's own rows share its errors, so they do not vouch for the lower end.
+        of_own_rows = max(score.interval[0] for name, score in attackers.items() if not name.endswith("reference"))
+        low, high = attackers[found.strongest_attacker].interval
+        found = found.replace(attackers=attackers, interval=(min(low, of_own_rows), high))
     return found
 
 

@@ -12,7 +12,7 @@ _MOST_COPIES_IN_PAIRS = 0.05
 HOW_TO_MEASURE = "give labelled rows of the same face model as --reference, or your own labels with --labels"
 _HOW_TO_MEASURE_GROUP: dict[Group, str] = {
     "enrolled": "give the rows that it was fitted on as --enrolled",
-    "later": "add rows of a few hundred people or more whom it was not fitted on",
+    "later": "add to --data a few hundred people or more whom it was not fitted on",
 }
 _LACKING = {
     "own_rows": UnmetPrecondition(

@@ -1,12 +1,13 @@
 """A whole audit as metrics.json holds it, and its verdict, which the terminal, the page and the card share."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from pydantic import Field, JsonValue, ValidationError, field_validator
 
 from dvpf.attacks.results import Check, Result, Word
-from dvpf.audit.measurements import Findings, Measurements
+from dvpf.audit.measurements import Findings, Group, Measurements
 from dvpf.audit.section import FigureSource, Line, Section, Topic
 from dvpf.audit.sections import SECTIONS
 from dvpf.data.atomic import read_json
@@ -98,19 +99,26 @@ def read_audit(path: Path) -> Audit:
     return as_audit(read_json(file, METRICS_FORMAT), file)
 
 
-def _of_group(line: Line, section: Section[Any], group: Findings) -> Line:
-    if not (section.is_by_group and group.data.enrolled_rows and group.groups):
-        return line
-    return line.replace(title=f"{group.data.group.capitalize()} people: {line.title[0].lower()}{line.title[1:]}")
+def _of_group(line: Line, group: Group) -> Line:
+    return line.replace(title=f"{group.capitalize()} people: {line.title[0].lower()}{line.title[1:]}")
+
+
+def _lines(section: Section[Any], findings: Findings) -> Iterator[Line]:
+    """Yield a section's lines, and say whom they are about where enrolled and later people may differ."""
+    own = list(section.lines(section.results_in(findings)))
+    if not (section.is_by_group and findings.data.enrolled_rows):
+        yield from own
+        return
+    of_enrolled = section.lines(section.results_in(findings.enrolled)) if findings.enrolled else ()
+    differing = {line.title: line for line in of_enrolled if line.topic == "hidden" or line not in own}
+    yield from (_of_group(line, "enrolled") for line in differing.values())
+    for line in own:
+        yield _of_group(line, findings.data.group) if line.topic == "hidden" or line.title in differing else line
 
 
 def verdict(findings: Findings) -> list[Line]:
     sections = sorted(SECTIONS, key=lambda section: section.line_order or section.order)
-    lines = []
-    for group in filter(None, (findings.enrolled, findings)):
-        for section in sections:
-            if group is findings or section.is_by_group:
-                lines += [_of_group(line, section, group) for line in section.lines(section.results_in(group))]
+    lines = [line for section in sections for line in _lines(section, findings)]
     return sorted(lines, key=lambda line: get_args(Topic).index(line.topic))
 
 

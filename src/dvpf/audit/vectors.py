@@ -194,15 +194,13 @@ class AuditedVectors:
         if self.release is None or self.data.group != "enrolled":
             return scores
         raw = self.raw.arrays
-        labelled = {
-            part: Labelled(raw[part], self._labels_of(part, name)) for part in raw.keys() & {"attack", "reference"}
-        }
+        labelled = {part: Labelled(raw[part], self._labels_of(part, name)) for part in ("attack", *self._further_parts)}
         labels = self.data.test.labels[name]
         holdings = Holdings(
             funnel=self.release.mechanism.weights,
             releases=views.query,
             known=labelled["attack"],
-            public=labelled.get("reference"),
+            public=labelled.get("reference") or labelled.get("unlabelled"),
             classes=len(labels.classes),
             raw=raw["test"],
             people=self.data.test.groups,

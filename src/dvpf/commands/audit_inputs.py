@@ -117,7 +117,8 @@ class AuditTables:
         pairs, self.protocol = verification_inputs(verification, column)
         further = {"verification": pairs, **{part: read_joined(source, column) for part, source in sources.items()}}
         self.further = {part: table for part, table in further.items() if table is not None}
-        self._named_as_enrolled = self.further.get("enrolled")
+        self._only_read: list[Table] = []
+        self._named_as_enrolled = self._fingerprints_of_enrolled(attacked)
         if not attacked:
             if not self.further.keys() & {"enrolled", "verification"}:
                 raise DvpfError("A list of pairs needs the rows that it names. Give their table as --verification too.")
@@ -126,8 +127,18 @@ class AuditTables:
         self.everything = [*attacked, *self.further.values()]  # as they were given
         self.notes: list[str] = []
         self._guessers: dict[str, Guesser] = {}
-        self._references: list[Table] = []
         self._enrolled_rows = 0
+
+    def _fingerprints_of_enrolled(self, attacked: list[Table]) -> np.ndarray | None:
+        """Return those of --enrolled. If it only names rows of the attacked tables, those stand for it."""
+        if (table := self.further.get("enrolled")) is None:
+            return None
+        if any(one.images is not None for one in (table, *attacked)):
+            raise DvpfError("--enrolled takes vectors, as the other rows then must. Run `dvpf embed` on the images.")
+        named = np.unique(fingerprints_of(table))
+        if attacked and np.isin(named, fingerprints_of(*attacked)).all():
+            self._only_read.append(self.further.pop("enrolled"))
+        return named
 
     @property
     def own(self) -> list[Table]:
@@ -144,8 +155,7 @@ class AuditTables:
     def _mark_enrolled(self, provenance: TrainingProvenance, identity: str | None) -> None:
         """Mark the rows that the funnel was fitted on: those on its record, and those that were named as such."""
         fitted = provenance.enrolled
-        if self._named_as_enrolled is not None:
-            named = np.unique(fingerprints_of(self._named_as_enrolled))
+        if (named := self._named_as_enrolled) is not None:
             if fitted is not None and (unknown := len(np.setdiff1d(named, fitted))):
                 self.notes.append(
                     f"{unknown:,} rows of --enrolled are not on the funnel's record of enrolled rows, and count as "
@@ -160,7 +170,7 @@ class AuditTables:
         self, reference: Table, sensitive: list[str], mechanism: Mechanism | None, **taken: str | None
     ) -> list[str]:
         """Guess the attributes that the rows lack, and return the names under which all are attacked."""
-        self._references = [reference]
+        self._only_read.append(reference)
         can_be_released = not isinstance(mechanism, FinishedRows)
         if mechanism is not None and can_be_released:
             reference = mechanism.as_input(reference)
@@ -176,7 +186,7 @@ class AuditTables:
             self._replace(("enrolled", "verification", "second"), partial(self._guessed, reference, name))
         names = {name: model_labelled(name) if name in lacking else name for name in sensitive}
         # An attacker who held the very rows under attack would only look them up.
-        is_other = ~np.isin(fingerprints_of(reference), np.concatenate([*map(fingerprints_of, self.own)]))
+        is_other = ~np.isin(fingerprints_of(reference), fingerprints_of(*self.own))
         if can_be_released and is_other.any():
             kept = {taken["utility"]: taken["utility"]} if taken["utility"] else {}
             self.further["reference"] = for_attackers(reference, names | kept).select(is_other)
@@ -216,11 +226,14 @@ class AuditTables:
         self.further = {part: mechanism.as_input(table) for part, table in self.further.items()}
 
     def rows(self, sensitive: list[str], key: str | None, mechanism: Mechanism | None, **options: Any) -> AuditData:
-        """Choose the rows, by `assemble` with its `options`. With nothing `sensitive`, any label is attacked."""
+        """Choose the rows, by `assemble` with its `options`. With nothing `sensitive`, any label is attacked.
+
+        A funnel that is to hide certain labels is not judged by others.
+        """
         left_out: dict[str, str] = {}
-        if not sensitive:
+        if not sensitive and not (mechanism and mechanism.provenance.hidden_labels):
             taken = [name for name in (options["identity"] or IDENTITY, options["utility"], key) if name]
-            sensitive, left_out = label_columns(self.own, taken)
+            sensitive, left_out = label_columns(self.attacked, taken)
         person = person_column(sensitive, options["identity"])
         for table in self.own:
             if lacking := [name for name in sensitive if name != person and not table.find(name)]:
@@ -249,6 +262,6 @@ class AuditTables:
             data,
             left_out_of_headline=left_out,
             model_labelled=self._guessers,
-            only_read=self._references,
+            only_read=self._only_read,
             enrolled_rows=self._enrolled_rows,
         )
