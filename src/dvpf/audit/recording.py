@@ -108,7 +108,7 @@ class Inputs:
     def __init__(self, data: AuditData, releases: Sequence[Source] = ()) -> None:
         self._protocol = data.protocol
         self._tables: dict[object, tuple[Table, Holds]] = {}
-        for table in (*(part.table for part in data.parts.values()), *data.only_read):
+        for table in (*data.only_read, *(part.table for part in data.parts.values())):
             for source in table.sources or (Source(table),):
                 self._tables.setdefault(_key(source.rows), (source.rows, "rows"))
                 for labels in source.labels:
