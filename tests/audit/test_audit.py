@@ -137,6 +137,6 @@ def test_metrics_of_format_1_open_and_newer_ones_are_refused(tmp_path):
     path = ROOT / "tests/fixtures/format_1/metrics.json"
     audit, metrics = read_audit(path), json.loads(path.read_text())
     assert audit.to_json() == metrics and audit.verdict[0].title in render_report(audit)
-    (tmp_path / "metrics.json").write_text(json.dumps({**metrics, "format_version": 2}))
+    (tmp_path / "metrics.json").write_text(json.dumps({**metrics, "format_version": 3}))
     with pytest.raises(dvpf.DvpfError, match="Upgrade"):
         read_audit(tmp_path)
