@@ -5,7 +5,7 @@ from the labels of other enrolled people, which stands for an attacker who has r
 """
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,6 +56,10 @@ class Holdings:
         """A mask for each fold."""
         fold_of = folds(self.people, _FOLDS, 0)
         return [fold_of == fold for fold in np.unique(fold_of)]
+
+    @cached_property
+    def readings(self) -> dict[str, np.ndarray]:
+        return {read.__name__: features for read in READINGS if (features := read(self)) is not None}
 
     @cached_property
     def leanings(self) -> Tensor | None:
@@ -160,12 +164,6 @@ def _cross_validated(features: np.ndarray, truth: np.ndarray, classes: int, held
     return scores
 
 
-def _readings(holdings: Holdings) -> Iterator[tuple[str, np.ndarray]]:
-    for read in READINGS:
-        if (features := read(holdings)) is not None:
-            yield read.__name__, features
-
-
 def calibrated(holdings: Holdings, ordinary: Scores, labels: np.ndarray) -> Scores:
     """Return all attackers' scores for the enrolled rows that have `labels`. `ordinary` has the usual ones for those.
 
@@ -187,7 +185,7 @@ def calibrated(holdings: Holdings, ordinary: Scores, labels: np.ndarray) -> Scor
         for name, values in ordinary.items()
     }
     scores["calibrated"] = usual = learnt(*margins.values())
-    readings = {name: features[is_asked] for name, features in _readings(holdings)}
+    readings = {name: features[is_asked] for name, features in holdings.readings.items()}
     scores |= {f"calibrated_with_{name}": learnt(*margins.values(), features) for name, features in readings.items()}
     if readings:  # each is boiled down first, so that one with many features does not drown the others
         scores["calibrated_with_all_readings"] = learnt(usual, *map(learnt, readings.values()))

@@ -16,7 +16,7 @@ from dvpf.attacks.results import AttackResult, Headline
 from dvpf.attacks.scoring import attack_result
 from dvpf.attacks.suite import attack
 from dvpf.attacks.views import Views
-from dvpf.audit.measurements import Guesser, Measurements
+from dvpf.audit.measurements import WITH_REFERENCE, Guesser, Measurements
 from dvpf.data.labels import MISSING, Labels, read_attribute, read_identities, read_in_ranges
 from dvpf.data.screening import not_failed
 from dvpf.data.splits import groups_of, hold_out, subsample
@@ -148,7 +148,7 @@ def _allowing(found: Any, trust: float) -> Any:
             for name, score in found.attackers.items()
         }
         # Attackers who learnt from the guesser's own rows share its errors, so they do not vouch for the lower end.
-        of_own_rows = max(score.interval[0] for name, score in attackers.items() if not name.endswith("reference"))
+        of_own_rows = max(score.interval[0] for name, score in attackers.items() if not name.endswith(WITH_REFERENCE))
         low, high = attackers[found.strongest_attacker].interval
         found = found.replace(attackers=attackers, interval=(min(low, of_own_rows), high))
     return found

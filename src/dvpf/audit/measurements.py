@@ -12,6 +12,7 @@ from dvpf.audit.verification import FalseMatches, GroupErrors, VerificationRates
 
 REPEATS = 10  # releases of each row, for the attacker that averages them
 FURTHER_ROWS = ("unlabelled", "reference")  # the parts that some attackers learn from beside the attack rows
+WITH_REFERENCE = "_with_reference"  # ends the name of an attacker that learnt from that part
 
 ForeignKind = Literal["function", "onnx", "table"]
 Group = Literal["enrolled", "later"]  # the rows of a gallery that the funnel was fitted on, or people it never saw

@@ -15,7 +15,7 @@ from dvpf.attacks.scoring import examined, summarise
 from dvpf.attacks.suite import ROW_HUNGRY, SIDE, AttackSuite, attack, label_scores
 from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.audit.data import AuditData
-from dvpf.audit.measurements import FURTHER_ROWS, REPEATS, FunnelMetadata, Measurements
+from dvpf.audit.measurements import FURTHER_ROWS, REPEATS, WITH_REFERENCE, FunnelMetadata, Measurements
 from dvpf.audit.mechanisms import Arrays, Mechanism
 from dvpf.data.labels import MISSING
 from dvpf.data.stamps import blocks_of
@@ -205,7 +205,14 @@ class AuditedVectors:
             raw=raw["test"],
             people=self.data.test.groups,
         )
-        return calibrated(holdings, scores, labels.codes)
+        # Whatever builds on the reference must say so in its name, since it shares a guesser's errors.
+        of_own_rows = {attacker: values for attacker, values in scores.items() if not attacker.endswith(WITH_REFERENCE)}
+        found = calibrated(holdings, of_own_rows, labels.codes)
+        if len(of_own_rows) < len(scores):
+            for attacker, values in calibrated(holdings, scores, labels.codes).items():
+                if attacker not in of_own_rows:
+                    found[attacker.removesuffix(WITH_REFERENCE) + WITH_REFERENCE] = values
+        return found
 
     def with_guessed_signs(self, query: np.ndarray) -> np.ndarray:
         """Return blinded rows under their likeliest signs. Any label's cells will serve, and so will none."""
