@@ -218,6 +218,6 @@ def test_a_reading_is_one_function_and_the_calibrator_finds_only_what_is_there(m
 
 
 def test_a_stored_audit_of_guessed_labels_and_enrolled_rows_opens():
-    audit = read_audit(ROOT / "tests/fixtures/format_6/audit")
+    audit = read_audit(ROOT / "tests/fixtures/format_6/enrolled_audit")
     assert list(audit.groups) == ["enrolled", "later"] and audit.data.model_labelled[GUESSED].attribute == "group"
     assert audit.enrolled.final.leakage[GUESSED].is_model_labelled
