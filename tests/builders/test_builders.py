@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from PIL import Image
 
 import dvpf
 from dvpf.builders import BUILDERS, base
 from dvpf.data.readers import read_table
 from dvpf.data.writers import Vectors, write_vectors
+from dvpf.faces import embedding
 from dvpf.faces.detection import TEMPLATE
+from dvpf.statistics.matching import unit
+from published_stand_ins import SFACE, portrait, publish
 from support import ROOT, save_photo
 
 
@@ -258,16 +260,36 @@ def test_a_script_describes_its_data_set_and_writes_it_as_the_command_does(scrip
         script("fairface", "--source", fairface, "--races", 3)
 
 
-def test_fairface_from_the_hub(tmp_path, monkeypatch):
-    names = {"age": ["0-2", "3-9"], "gender": ["Male", "Female"], "race": ["East Asian", "Indian"]}
-    features = datasets.Features(
-        {"image": datasets.Image(), **{key: datasets.ClassLabel(names=v) for key, v in names.items()}}
-    )
-    rows = datasets.Dataset.from_dict(
-        {"image": [Image.new("RGB", (4, 4))] * 2, **{key: [1, 0] for key in names}}, features
-    )
-    monkeypatch.setattr(base, "load_hub_dataset", lambda *_: {"train": rows, "validation": rows})
-    assert columns(dvpf.dataset("fairface", output_dir=tmp_path)["test"]).iloc[1].tolist() == ["0-2", "Male", "Asian"]
+@pytest.mark.slow
+def test_fairface_from_the_hub_is_aligned_as_photos_are_and_resumes(hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(embedding, "CHUNK_IMAGES", 4)
+    x = unit(np.random.default_rng(0).normal(size=(7, 32))).numpy()
+    rows = {"embedding": x, "age": range(2, 9), "gender": [0, 1, 1, 1, 1, 1, 1], "race": range(7)}
+    publish(hub, monkeypatch, tmp_path / "hf", rows, rows)
+    starts = []
+
+    def interrupted_once(embedder, cropper, start, *rest, **options):
+        starts.append(start)
+        if len(starts) == 2:
+            raise KeyboardInterrupt
+        return embedding.embed_chunk(embedder, cropper, start, *rest, **options)
+
+    monkeypatch.setattr(base, "embed_chunk", interrupted_once)
+    with pytest.raises(KeyboardInterrupt, match="Repeat the command"):
+        dvpf.dataset("fairface", backbone="sface", output_dir="public")
+    files = dvpf.dataset("fairface", "hf://HuggingFaceM4/FairFace", backbone=f"hf://{SFACE}", output_dir="public")
+    assert starts == [0, 4, 4, 0, 4] and not list(tmp_path.rglob(".dvpf*"))
+    found = columns(files["test"])
+    assert found.iloc[0].tolist() == ["10-19", "Male", "Asian"]
+    assert found.race.tolist()[1:] == ["Indian", "Black", "White", "Middle Eastern", "Latino_Hispanic", "Asian"]
+
+    (tmp_path / "photos").mkdir()
+    portrait(x[0], margin=90).save("photos/wide.png")
+    dvpf.embed("photos", "own.parquet", backbone=SFACE)
+    own, public = read_table("own.parquet"), read_table(files["train"])
+    assert own.stamp["backbone"] == public.stamp["backbone"] and own.stamp["backbone"]["pixels"]["range"] == [0, 255]
+    assert (public.load() * x).sum(1).min() > 0.98 and own.load()[0] @ public.load()[0] > 0.99
 
 
 def test_morph_keeps_people_apart_settles_conflicts_and_is_never_pushed(tmp_path, script):

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageDraw
-from scipy import ndimage
 
 import dvpf
 from dvpf.commands import embed as embed_command
@@ -13,6 +12,7 @@ from dvpf.data.readers import read_table
 from dvpf.faces import embedding
 from dvpf.faces.detection import TEMPLATE, align
 from onnx_stand_in import save_mean_colour
+from published_stand_ins import BrightSquares
 from support import save_photo
 
 
@@ -113,20 +113,6 @@ def test_folders_name_people(tmp_path):
         save_photo(tmp_path / "photos" / name, size=(112, 112))
     dvpf.embed(tmp_path / "photos", tmp_path / "x.parquet", backbone=corner, person_folders=True)
     assert pd.read_parquet(tmp_path / "x.parquet").identity.tolist() == ["ann", "ann", "bo"]
-
-
-class BrightSquares:
-    """In YuNet's place: a bright square of 10 to 300 pixels is a face."""
-
-    def setInputSize(self, size): ...
-
-    def detect(self, pixels):
-        boxes = [
-            (x.start, y.start, x.stop - x.start, y.stop - y.start)
-            for y, x in ndimage.find_objects(ndimage.label(pixels[..., 0] > 128)[0])
-        ]
-        rows = [[*box, *(TEMPLATE / 112 * box[2] + box[:2]).ravel(), 0.95] for box in boxes if 10 <= box[2] <= 300]
-        return 1, np.float32(rows) if rows else None
 
 
 @pytest.mark.slow

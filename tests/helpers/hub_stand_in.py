@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import parse_qs, unquote
 
 import yaml
 
@@ -33,6 +34,14 @@ class Hub(ThreadingHTTPServer):
         self.files, self.private, self.blobs, self.fault = {}, {}, {}, None
         self.commits = 0
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def entries(self, repo):
+        files = self.files.get(repo, {})
+        folders = sorted({name.rpartition("/")[0] for name in files} - {""})
+        return [
+            *({"type": "directory", "path": name, "oid": COMMIT} for name in folders),
+            *({"type": "file", "path": name, "size": len(content), "oid": COMMIT} for name, content in files.items()),
+        ]
 
 
 class XetStorage:
@@ -87,6 +96,8 @@ class Handler(BaseHTTPRequestHandler):
         elif path == "/api/validate-yaml":
             errors = card_errors(json.loads(body)["content"])
             self.reply({"errors": [{"message": message} for message in errors]}, 400 if errors else 200)
+        elif asked := re.fullmatch(r"/api/\w+/(.+)/paths-info/\w+", path):
+            self.reply([entry for entry in hub.entries(asked[1]) if entry["path"] in parse_qs(body.decode())["paths"]])
         elif "/preupload/" in path:
             modes = [(f["path"], f["path"].endswith((".safetensors", ".parquet"))) for f in json.loads(body)["files"]]
             self.reply(
@@ -118,13 +129,14 @@ class Handler(BaseHTTPRequestHandler):
             self.reply({})
 
     def do_GET(self):
-        hub, path = self.server, self.path.split("?")[0]
-        info, file = re.match(r"/api/\w+/([^/]+/[^/]+)(/tree)?", path), re.fullmatch(r"/(.+)/resolve/\w+/(.+)", path)
+        hub, path = self.server, unquote(self.path.split("?")[0])
+        info = re.match(r"/api/\w+/([^/]+/[^/]+)(/tree/\w+/?(.*))?", path)
+        file = re.fullmatch(r"(?:/datasets)?/(.+)/resolve/\w+/(.+)", path)
         if path == "/api/whoami-v2":
             self.reply({"name": OWNER})
         elif info and info[1] in hub.private:
             names = list(hub.files.get(info[1], {}))
-            listing = [{"type": "file", "path": name, "size": 0, "oid": COMMIT} for name in names]
+            listing = [entry for entry in hub.entries(info[1]) if entry["path"].startswith(info[3] or "")]
             facts = {
                 "id": info[1],
                 "sha": COMMIT,

@@ -14,10 +14,11 @@ import pyarrow as pa
 from datasets.features.features import FeatureType
 
 from dvpf.data.importers.arrow import as_column
-from dvpf.data.importers.huggingface import HUB_PREFIX, from_dataset, hub_name, load_hub_dataset
+from dvpf.data.importers.huggingface import from_dataset, hub_name, load_hub_dataset
 from dvpf.data.importers.images import ImageRef, UnreadableImageError, content_of, decode, encode_png, readable_formats
 from dvpf.data.labels import MISSING, read_classes
 from dvpf.data.names import Choice, locate
+from dvpf.data.outputs import Parts
 from dvpf.data.readers import every_split, read_joined
 from dvpf.data.stamps import Stamp, blocks_of, description_with, file_digest
 from dvpf.data.table import Table, with_spans
@@ -46,6 +47,13 @@ def require_file(folder: Path, *patterns: str) -> Path:
     if (path := find_file(folder, *patterns)) is None:
         raise DvpfError(f"{folder} has no {patterns[0]}. Give the data set's own folder as --source.")
     return path
+
+
+def _local_folder(source: str | Path | None) -> Path | None:
+    # `datasets` patches Path in a builder's module, so that it would ask the Hub about hf://, or hf:/ as a Path has it.
+    if source is None or str(source).startswith("hf:") or not Path(source).is_dir():
+        return None
+    return Path(source)
 
 
 def _encoded(ref: ImageRef, row: int, aligner: Cropper | None) -> bytes | str:
@@ -100,44 +108,52 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         align: bool = False,
         seed: int = 0,
         cache_dir: str | None = None,
+        parts_dir: Path | None = None,
         **options: Any,
     ) -> None:
+        """Embedded chunks wait in `parts_dir`, or else in the cache, so that an interrupted build goes on."""
         if unknown := sorted(options.keys() - inspect.signature(self.finish).parameters.keys()):
             raise DvpfError(f"{self.slug} has no option {listing('--' + name for name in unknown)}. Leave it out.")
         self.options = {"seed": seed, **options}
         self.skipped: list[list[Any]] = []
         self._vectors = read_joined(every_split(embeddings), None)
+        # Before the source, which may be a long download.
+        self._embedder = load_embedder(backbone) if backbone is not None and self._vectors is None else None
+        if landmarks is None and (folder := _local_folder(source)) and (folder / "landmarks.csv").is_file():
+            landmarks = folder / "landmarks.csv"
+        if self._embedder is not None:
+            self._detector = self._embedder.detector(detector, self.shows_faces and landmarks is None)
+        else:
+            self._detector = Detector(detector) if detector else None
+        self._aligns = align
+        if align and self._detector is None and landmarks is None:
+            raise DvpfError("--align needs --landmarks or --detector yunet.")
         self._splits = self.finish(self._read(source), seed, **options)
         self.stamp = Stamp(dataset=self.slug)
         if self._vectors is not None:
             self._keep_embedded_splits(self._vectors)
             self._stamp_as(self._vectors, backbone)
         tables = list(self._splits.values())
-        if landmarks is None and source is not None and Path(source, "landmarks.csv").is_file():
-            landmarks = Path(source, "landmarks.csv")
         landmark_file = Path(landmarks) if landmarks else None
         self._landmarks = {split: landmarks_of(table, landmark_file) for split, table in self._splits.items()}
-        self._detector = Detector(detector) if detector else None
-        self._aligns = align
-        if align and detector is None and landmarks is None:
-            raise DvpfError("--align needs --landmarks or --detector yunet.")
-        self._embedder = load_embedder(backbone) if backbone is not None and self._vectors is None else None
         if self._embedder is not None:
             self.stamp["backbone"] = self._embedder.record
         names = [name for name in tables[0].columns if name not in ("file", "identity")]
         self._classes = {name: read_classes(tables, name, self.class_order.get(name, ())).classes for name in names}
-        super().__init__(cache_dir=cache_dir, dataset_name=self.slug, config_name="default", config_id=self._digest())
+        digest = self._digest()
+        super().__init__(cache_dir=cache_dir, dataset_name=self.slug, config_name="default", config_id=digest)
+        self._parts = Parts(parts_dir / self.slug if parts_dir else Path(self.cache_dir), digest)
 
     def _read(self, source: str | Path | None) -> dict[str, Table]:
         if source is None and self._vectors is not None and (splits := self.read_embeddings(self._vectors)):
             return splits
-        # `datasets` patches Path in a builder's module, so that it would ask the Hub about such a name.
-        if source is not None and not str(source).startswith(HUB_PREFIX) and Path(source).is_dir():
-            return self.read_folder(Path(source))
+        if folder := _local_folder(source):
+            return self.read_folder(folder)
         if not self.may_be_shared or (repo := self.hub_id if source is None else hub_name(source)) is None:
             remedy = f"Give your copy of {self.title} as --source."
             raise DvpfError(f"{source or self.title}: there is no such folder. {remedy}")
-        loaded = load_hub_dataset(repo, self.hub_config if repo == self.hub_id else None, None)
+        repo, _, config = repo.partition(":")
+        loaded = load_hub_dataset(repo, config or (self.hub_config if repo == self.hub_id else None), None)
         return self.read_hub({split: from_dataset(f"{repo} ({split})", loaded[split], Choice()) for split in loaded})
 
     def _keep_embedded_splits(self, vectors: Table) -> None:
@@ -208,8 +224,9 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(name, {"split": name}) for name in self._splits]
 
-    def _chunks(self, table: Table, points: np.ndarray | None) -> Iterator[_Chunk]:
+    def _chunks(self, split: str) -> Iterator[_Chunk]:
         """Yield the given vectors, those of the backbone, or else the images."""
+        table, points = self._splits[split], self._landmarks[split]
         if self._vectors is not None:
             rows = locate(table.files(), self._vectors.files(), self._vectors.name)
             reasons = np.where(rows < 0, "no embedding with this file name", "")
@@ -218,8 +235,9 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
             expects_faces = embedder.is_for_faces and self.shows_faces
             cropper = Cropper(embedder.image_size, expects_faces, points, self._detector, embedder.crop_share)
             for start, refs in chunks_of(table):
-                embedded = embed_chunk(embedder, cropper, start, refs, batch_size=32)
-                yield embedded.reasons, list(embedded.vectors)
+                if not self._parts.has(key := f"{split}-{start}"):
+                    self._parts.save(key, **vars(embed_chunk(embedder, cropper, start, refs, batch_size=32)))
+                yield self._parts.load(key, "reasons"), list(self._parts.load(key, "vectors"))
         else:
             aligner = Cropper((TEMPLATE_SIDE, TEMPLATE_SIDE), True, points, self._detector) if self._aligns else None
             for start, refs in chunks_of(table):
@@ -241,7 +259,7 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         skipped = []
         start = 0
         with track(f"Building {split}", len(table)) as advance:
-            for reasons, cells in self._chunks(table, points):
+            for reasons, cells in self._chunks(split):
                 skipped += [[split, names[start + n], reasons[n]] for n in np.flatnonzero(reasons != "")]
                 if len(rows := start + np.flatnonzero(reasons == "")):
                     columns = {name: column.take(rows) for name, column in labels.items()} | {x_column: cells}
@@ -261,13 +279,15 @@ class ImageSetBuilder(datasets.ArrowBasedBuilder):
         had_bars = datasets.is_progress_bar_enabled()
         datasets.disable_progress_bars()
         try:
-            self.download_and_prepare()
+            with self._parts.resumable():
+                self.download_and_prepare()
             splits = self.as_dataset()
         except datasets.exceptions.DatasetGenerationError as error:
             raise error.__cause__ or error from None
         finally:
             if had_bars:
                 datasets.enable_progress_bars()
+        self._parts.discard()
         self.skipped = json.loads(Path(self.cache_dir, _SKIPPED).read_text())
         for split, table in self._splits.items():
             if skipped := [row for row in self.skipped if row[0] == split]:

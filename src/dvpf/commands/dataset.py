@@ -126,7 +126,7 @@ def dataset(
     overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Path]:
-    """Build a data set as one Parquet file per split, with a card.
+    """Build a data set as one Parquet file per split, with a card. Interrupted while it embeds, a repeat goes on.
 
     Args:
         name: "fairface", "morph", "celeba", "lfw" or "colored-mnist".
@@ -149,7 +149,7 @@ def dataset(
     cache_dir = options.pop("cache_dir", None)
     with output_folder(output_dir, DATASET_RECORD, overwrite, list(options.values()), "*.parquet") as folder:
         with scratch_in(folder, folder) if cache_dir is None else _private_cache(cache_dir) as cache:
-            builder = _builder(name, source, seed, cache, options)
+            builder = _builder(name, source, seed, cache, {**options, "parts_dir": folder})
             splits = builder.load()
             _write(folder, builder, splits)
         if push_to_hub:

@@ -24,7 +24,7 @@ from dvpf.data.table import Table
 from dvpf.data.writers import Vectors, check_format, write_list, write_vectors
 from dvpf.errors import DvpfError, explaining_memory, warn
 from dvpf.faces.backbones import BackboneLike, load_embedder
-from dvpf.faces.detection import LANDMARKS, Detector, landmarks_of
+from dvpf.faces.detection import LANDMARKS, landmarks_of
 from dvpf.faces.embedding import Cropper, Embedder, Pixels, chunks_of, embed_chunk
 from dvpf.runtime import process_state, track
 
@@ -65,17 +65,14 @@ def _embed_parts(table: Table, embedder: Embedder, cropper: Cropper, batch_size:
     """Embed this rank's chunks, unless an interrupted run left them. Return the keys of all the chunks."""
     ranks = process_state()
     keys = []
-    try:
-        with track("Embedding", len(table)) as advance:
-            for number, (start, refs) in enumerate(chunks_of(table)):
-                # Named by content, so that an image changed since the interruption is embedded anew.
-                digest = hashlib.sha256(b"".join(hashlib.sha256(content_of(ref)).digest() for ref in refs))
-                keys.append(f"{number}-{digest.hexdigest()[:16]}")
-                if number % ranks.num_processes == ranks.process_index and not parts.has(keys[-1]):
-                    parts.save(keys[-1], **vars(embed_chunk(embedder, cropper, start, refs, batch_size)))
-                advance(count=len(refs))
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt("Repeat the command to go on from here.") from None
+    with parts.resumable(), track("Embedding", len(table)) as advance:
+        for number, (start, refs) in enumerate(chunks_of(table)):
+            # Named by content, so that an image changed since the interruption is embedded anew.
+            digest = hashlib.sha256(b"".join(hashlib.sha256(content_of(ref)).digest() for ref in refs))
+            keys.append(f"{number}-{digest.hexdigest()[:16]}")
+            if number % ranks.num_processes == ranks.process_index and not parts.has(keys[-1]):
+                parts.save(keys[-1], **vars(embed_chunk(embedder, cropper, start, refs, batch_size)))
+            advance(count=len(refs))
     return keys
 
 
@@ -155,10 +152,10 @@ def embed(
     Args:
         data: An image folder, or a table with images.
         output: The file to write. Its ending sets the format.
-        backbone: A face checkpoint, an .onnx face model, a timm name, or a function from a batch of 112x112
-            crops to their vectors.
+        backbone: "sface", a face checkpoint, an .onnx face model, a timm name, or a function from a batch of
+            112x112 crops to their vectors.
         landmarks: A file with five landmarks for each image.
-        detector: "yunet", or the path of its ONNX file, to find landmarks with.
+        detector: "yunet", or the path of its ONNX file, to find landmarks with. "sface" needs no such argument.
         labels: Labels for data that has none: a file, a table or an array.
         column: The column that holds X, if it is not "embedding" or "image".
         batch_size: Images per forward pass.
@@ -191,8 +188,8 @@ def embed(
             table = with_folders_as_people(table)
         points = landmarks_of(table, None if landmarks is None else Path(landmarks))
         embedder = load_embedder(backbone, pixels).with_options(mirror=mirror, keep_length=keep_length)
-        finder = None if detector is None else Detector(detector)
         expects_faces = embedder.is_for_faces and _may_show_faces(table)
+        finder = embedder.detector(detector, expects_faces and points is None)
         cropper = Cropper(embedder.image_size, expects_faces, points, finder, embedder.crop_share, faces)
         parts = Parts(target, _job(embedder, cropper))
         keys = _embed_parts(table, embedder, cropper, batch_size, parts)

@@ -92,7 +92,7 @@ def verify(
         b: The same.
         funnel: A run folder, a Hub id or a loaded funnel.
         backbone: For photos, the backbone that the funnel was trained behind.
-        detector: "yunet", or the path of its ONNX file. Without one, photos must be aligned crops.
+        detector: "yunet", or the path of its ONNX file. Without one, or "sface", photos must be aligned crops.
         fmr: The false match rate, among those for which an attached audit found a threshold.
         threshold: Use this score instead.
 
@@ -110,7 +110,7 @@ def verify(
     except ValueError as error:
         raise DvpfError(f"{error} Or pass `threshold`.") from error
     embedder = None if backbone is None else embedder_for(model, backbone)
-    finder = None if detector is None else Detector(detector)
+    finder = embedder and embedder.detector(detector)
     first = unit(_release("first", a, model, embedder, finder))
     second = unit(_release("second", b, model, embedder, finder))
     score = float(paired_scores(first[0], second[0], blocks=model.config.blocks))

@@ -156,5 +156,15 @@ class Parts:
         with np.load(self._path(key), allow_pickle=False) as part:
             return np.asarray(part[name])
 
+    @contextmanager
+    def resumable(self) -> Iterator[None]:
+        """Tell whoever interrupts the block that its finished parts are not lost."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            if not self.folder.exists():
+                raise
+            raise KeyboardInterrupt("Repeat the command to go on from here.") from None
+
     def discard(self) -> None:
         atomic.remove(self.folder)

@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -25,6 +25,7 @@ from dvpf.data.stamps import BackboneRecord, is_same_backbone
 from dvpf.errors import DvpfError, refusing, warn
 from dvpf.faces.embedding import USUAL_PIXELS, Embedder, Pixels, describe_backbone, from_callable
 from dvpf.faces.onnx_models import onnx_embedder
+from dvpf.faces.published import SFACE, YUNET
 from dvpf.inference.loading import load_network
 from dvpf.migrations import UNRECORDED_PIXELS
 from dvpf.models.backbone import BLOCKS_PER_STAGE, Backbone, BackboneConfig
@@ -184,7 +185,7 @@ def _from_timm(name: str, source: str) -> tuple[Backbone, float]:
     import timm
 
     problem = f"The backbone {name!r} is not a file here, and timm could not load it"
-    remedy = "Give a checkpoint, an .onnx file, or a name such as timm/resnet18.a1_in1k."
+    remedy = "Give a checkpoint, an .onnx file, or a name such as sface or timm/resnet18.a1_in1k."
     with refusing(problem, remedy, Exception):  # timm passes on whatever the Hub client raises
         network: Any = timm.create_model(source, pretrained=True, num_classes=0).eval()
     return as_timm_made_it(network)
@@ -248,7 +249,7 @@ def load_trainable_backbone(
 ) -> tuple[Backbone, BackboneRecord]:
     """Return a backbone to fine-tune, cut after `last_layer`, and the record of where it came from."""
     name = _expanded(source)
-    if name.endswith(".onnx"):
+    if name.endswith(".onnx") or SFACE.find(name):
         remedy = "Run `dvpf embed` with it, and train on the vectors."
         raise DvpfError(f"{name}: an ONNX model cannot be fine-tuned. {remedy}")
     whole = _open(name)[0]
@@ -271,6 +272,8 @@ def load_embedder(source: BackboneLike, pixels: Pixels | None = None) -> Embedde
     if callable(source):
         return from_callable(source, pixels)
     name = _expanded(source)
+    if sface := SFACE.find(name):
+        return replace(onnx_embedder(sface, pixels), own_detector=YUNET.name)
     if name.lower().endswith(".onnx") and Path(name).is_file():
         return onnx_embedder(Path(name), pixels)
     return _torch_embedder(name, *_open(name, pixels), pixels)

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from dvpf.data.importers.huggingface import download
 from dvpf.data.importers.text import is_number
 from dvpf.data.importers.vectors import to_matrix
 from dvpf.data.names import locate
 from dvpf.data.readers import read_labels
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, missing_extra
+from dvpf.faces.published import YUNET
 
 # Eyes, nose and mouth corners, left to right in a 112x112 crop.
 TEMPLATE = np.array(
@@ -23,7 +23,6 @@ TEMPLATE_SIDE = 112
 LANDMARKS = "landmarks"
 _COORDINATES = [f"{axis}{point}" for point in range(1, 6) for axis in "xy"]
 _MOST_MISFIT = 0.2  # a face in half profile is at about 0.1
-_HUB_FILE = ("opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx")
 # YuNet finds faces of about 10 to 300 pixels, so a large photo is searched at several sizes.
 _FINEST_SIDE = 2048
 _COARSEST_SIDE = 480
@@ -161,12 +160,12 @@ def _distinct(faces: list[Face]) -> list[Face]:
 
 class Detector:
     def __init__(self, model: str) -> None:
-        """`model` is "yunet", to fetch it from the Hub, or the path of its ONNX file."""
+        """`model` is "yunet" or its Hub id, to fetch it, or the path of its ONNX file."""
         try:
             import cv2
         except ImportError as error:
             raise missing_extra("The face detector", "detect") from error
-        self.path = download(*_HUB_FILE) if model == "yunet" else Path(model).expanduser()
+        self.path = YUNET.find(model) or Path(model).expanduser()
         # OpenCV 5 warns about its own default settings.
         level = cv2.utils.logging.getLogLevel()
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)

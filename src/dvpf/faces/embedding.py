@@ -97,10 +97,16 @@ class Embedder:
     crop_share: float = 1.0  # of an unaligned image's shorter side
     pixels: Pixels = USUAL_PIXELS
     source: torch.nn.Module | Path | None = None  # to export: a network that takes RGB from 0 to 1, or an ONNX file
+    own_detector: str | None = None  # the one that it was published with
 
     @property
     def gives_unit_vectors(self) -> bool:
         return self.is_for_faces and not self.record.get("keep_length")
+
+    def detector(self, asked: str | None, needs_landmarks: bool = True) -> Detector | None:
+        """Return the detector that was asked for, or else its own for photos that need landmarks."""
+        name = asked or (self.own_detector if needs_landmarks else None)
+        return None if name is None else Detector(name)
 
     def with_options(self, *, mirror: bool, keep_length: bool) -> "Embedder":
         """Return the embedder with the options that are on added to its record."""
