@@ -15,7 +15,7 @@ from dvpf.audit.results import read_audit
 from dvpf.audit.section import Line
 from dvpf.data.readers import read_table
 from dvpf.data.table import concatenate
-from dvpf.report.first_page import first_page, in_full
+from dvpf.report.first_page import first_page
 from dvpf.report.page import TEMPLATES, render_report
 from narrow_audit import auditing_only
 from support import ROOT, frame, people
@@ -110,18 +110,19 @@ def crowded(audit, count, name):
     return audit.replace(
         gate=audit.gate.replace(checks=checks, passed=False, over=[checks[-1].subject]),
         verdict=[*findings, *audit.verdict],
-        warnings=[f"The raw rows show no clear sign of {name}. Check the labels."] * count,
+        warnings=[f"The raw rows show no clear sign of {name} {n}. Check the labels." for n in range(count)],
     )
 
 
 def test_a_crowded_first_page_keeps_the_worst_and_counts_the_rest(folder):
     audit = read_audit(folder / "audit")
-    assert first_page(audit) == in_full(audit)
+    whole = first_page(audit)
+    assert not whole.is_shortened
     audit = crowded(audit, 60, LONG)
     page = first_page(audit)
     assert [entry.level for entry in page.checks.entries[:2]] == ["failed", "undecided"]
     assert len(page.checks.entries) + page.checks.left_out == 62 and "1 failed, 1 undecided, 60" in page.gate.text
-    assert page.findings.entries[0].level == "clear" and page.not_covered == in_full(audit).not_covered
+    assert page.findings[0].level == "clear" and page.gate.text.endswith(whole.gate.text.partition("Not covered")[2])
     html = render_report(audit)
     assert page.is_shortened and all(str(check) in html for check in audit.gate.checks)
 

@@ -1,75 +1,76 @@
-"""The report's first page, shortened until it fits on one printed sheet with the lines for sign-off.
+"""The report's first sheet, shortened until it fits on one printed page with the lines for sign-off.
 
 Whatever it shortens or leaves out is said there, and follows in full.
 """
 
 import math
-import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 from dvpf.audit.gate import gate_sentences
-from dvpf.audit.results import Audit, Gate, summary_rows
+from dvpf.audit.results import Audit, Gate
+from dvpf.report import sheet_figures, sheet_words
+from dvpf.report.sheet_figures import Reading, Use
+from dvpf.report.sheet_words import SENTENCE_END, Entry
+
+T = TypeVar("T")
 
 # What a sheet of A4 or Letter holds in the style sheet's type, beside the headings and the sign-off.
-_LINES = 55
-_LINE_WIDTH = 146  # in lower-case letters
-_PADDING = 0.5  # of an entry, in lines
-_TABLE_ROW = 1.2
+_LINES = 53
+_LINE_WIDTH = 150  # in lower-case letters
+_PADDING = 0.3  # of an entry or a table's row, in lines
+_TITLES_IN_TABLES = 0.65  # their share of a line
+_CONCLUSION_SIZE = 1.2
 _WIDEST_WORD = 44
-_WIDEST_TITLE = 110
+_WIDEST_TITLE = 130
 _WORST_FIRST = ("failed", "clear", "undecided", "unknown", "some", "none", "passed")
 
 
 @dataclass(frozen=True)
 class _Room:
-    """How many entries each list may have, and how wide the text of one may be."""
+    """How many entries each list may have, and how wide the text of one may be. Warnings give way last."""
 
     checks: int
-    findings: int
     warnings: int
     figures: int
     width: int
+    has_peaks: bool = True
 
 
 _ROOMS = (
-    _Room(checks=30, findings=20, warnings=10, figures=20, width=2000),
-    _Room(checks=12, findings=8, warnings=6, figures=10, width=2000),
-    _Room(checks=8, findings=6, warnings=5, figures=8, width=2000),
-    _Room(checks=5, findings=6, warnings=4, figures=8, width=520),
-    _Room(checks=5, findings=5, warnings=4, figures=6, width=380),
-    _Room(checks=4, findings=4, warnings=3, figures=6, width=330),
-    _Room(checks=3, findings=4, warnings=3, figures=4, width=250),
-    _Room(checks=2, findings=3, warnings=2, figures=4, width=200),
-    _Room(checks=1, findings=3, warnings=1, figures=3, width=100),
+    _Room(checks=30, warnings=12, figures=20, width=2000),
+    _Room(checks=6, warnings=12, figures=12, width=600),
+    _Room(checks=3, warnings=10, figures=8, width=450),
+    _Room(checks=3, warnings=8, figures=8, width=450, has_peaks=False),
+    _Room(checks=2, warnings=6, figures=6, width=300, has_peaks=False),
+    _Room(checks=1, warnings=4, figures=4, width=290, has_peaks=False),
+    _Room(checks=1, warnings=2, figures=3, width=200, has_peaks=False),
+    _Room(checks=1, warnings=1, figures=2, width=100, has_peaks=False),
 )
 
 
 @dataclass(frozen=True)
-class Entry:
-    level: str  # its class in the style sheet
-    title: str
-    text: str
-
-
-@dataclass(frozen=True)
-class Block:
-    entries: list[Entry]
+class Block(Generic[T]):
+    entries: list[T]
     left_out: int = 0
 
 
 @dataclass(frozen=True)
 class FirstPage:
+    system: list[Entry]  # an entry without text is a blank to fill in
+    about: list[Entry]
+    findings: list[Entry]
+    readings: Block[Reading]
+    uses: Block[Use]
+    who_pays: list[Entry]
+    warnings: Block[Entry]
+    limits: list[Entry]
     gate: Entry
-    checks: Block
-    figures: list[list[str]]  # a header, and then rows
-    findings: Block
-    costs: Block
-    not_covered: Block  # by the gate; it is never cut
-    not_hidden: Block
-    warnings: Block
+    checks: Block[Entry]
+    conclusion: str
     is_shortened: bool = False
 
 
@@ -94,96 +95,108 @@ def _opening(text: str, widest: float) -> str:
     """Shorten a text to whole sentences where one fits, since half of one may say the opposite."""
     if _width(text) <= widest:
         return text
-    ends = [stop.end() for stop in re.finditer(r"\. (?=[A-Z])", text) if _width(text[: stop.end()]) <= widest]
+    ends = [stop.end() for stop in SENTENCE_END.finditer(text) if _width(text[: stop.end()]) <= widest]
     return f"{text[: ends[-1]]}[…]" if ends else without_middle(text, widest)
+
+
+def _worst_first(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: (*_WORST_FIRST, entry.level).index(entry.level))
 
 
 def _gate_entry(gate: Gate | None) -> Entry:
     if gate is None:
-        return Entry("no-gate", "No gate.", "No limit was set, so this audit neither passes nor fails.")
-    title, sentences = gate_sentences(gate)
+        return Entry("limit", "No pass mark.", "No limit was set, so this audit neither passes nor fails.")
     counts = Counter(check.word for check in gate.checks)
     tally = ", ".join(f"{counts[word]} {word}" for word in ("failed", "undecided", "passed") if word in counts)
-    return Entry(gate.word, title, f"Checks: {tally}." if tally else " ".join(sentences))
+    title, sentences = gate_sentences(gate.replace(not_covered=[]))
+    text = f"A gate is a set of pass marks. Checks: {tally}." if tally else " ".join(sentences)
+    return Entry(gate.word, title, text + (f" Not covered: {'; '.join(gate.not_covered)}." if gate.not_covered else ""))
 
 
-def _not_hidden(audit: Audit) -> Iterator[Entry]:
-    text = "These figures are lower bounds. A better attacker, or one with more rows, may read more."
-    yield Entry("limit", "Better attackers.", text)
-    if audit.final.linkage:
-        text = "A label that is kept still narrows down who it is. Among a few candidates, that may be enough."
-        yield Entry("limit", "Small groups.", text)
-    else:
-        text = (
-            "Vectors that keep identity cannot hide an attribute from someone who already has that person labelled, "
-            "and they are still personal data."
-        )
-        yield Entry("limit", "Known people.", text)
-    yield from _verdict_on(audit, "not_hidden")
+def _findings(audit: Audit) -> list[Entry]:
+    """Return the verdict's headlines as one entry. The table has their figures, and the warnings the undecided."""
+    lines = [line for line in audit.verdict if line.topic == "hidden" and line.level != "unknown"]
+    found = _worst_first(Entry(line.level, line.title, "") for line in lines)
+    return [Entry(found[0].level, "", " ".join(entry.title for entry in found))] if found else []
 
 
-def _verdict_on(audit: Audit, *topics: str) -> list[Entry]:
-    return [Entry(line.level, line.title, line.text) for line in audit.verdict if line.topic in topics]
-
-
-def _worst_first(entries: Sequence[Entry]) -> Block:
-    rank = {level: number for number, level in enumerate(_WORST_FIRST)}
-    return Block(sorted(entries, key=lambda entry: rank.get(entry.level, len(rank))))
-
-
-def in_full(audit: Audit) -> FirstPage:
+def _whole(audit: Audit) -> FirstPage:
+    named = {"System": "system", "Purpose": "purpose", "Responsible": "owner"}
     checks = audit.gate.checks if audit.gate else []
-    uncovered = "; ".join(audit.gate.not_covered if audit.gate else ())
     return FirstPage(
+        system=[
+            Entry("", title, " ".join((getattr(audit.record, key, "") or "").split())) for title, key in named.items()
+        ],
+        about=list(sheet_words.about(audit)),
+        findings=_findings(audit),
+        readings=Block(list(sheet_figures.readings(audit))),
+        uses=Block(list(sheet_figures.uses(audit))),
+        who_pays=[Entry(line.level, line.title, line.text) for line in audit.verdict if line.topic == "who_pays"],
+        warnings=Block(list(sheet_words.warnings(audit))),
+        limits=list(sheet_words.limits(audit)),
         gate=_gate_entry(audit.gate),
-        checks=_worst_first([Entry(check.word, f"{check.word.capitalize()}:", f"{check}.") for check in checks]),
-        figures=summary_rows(audit),
-        findings=_worst_first(_verdict_on(audit, "hidden")),
-        costs=Block(_verdict_on(audit, "cost", "who_pays")),
-        not_covered=Block([Entry("limit", "Not covered by the gate:", f"{uncovered}.")] if uncovered else []),
-        not_hidden=Block(list(_not_hidden(audit))),
-        warnings=Block([Entry("warning", "Warning.", message) for message in audit.warnings]),
+        checks=Block(
+            _worst_first(Entry(c.word, f"{c.word.capitalize()}:", f"{c.subject} {c.reason}.") for c in checks)
+        ),
+        conclusion=sheet_figures.conclusion(audit),
     )
 
 
-def _cut(block: Block, widest: int, most: int | None = None) -> Block:
-    entries = []
-    for entry in block.entries[:most]:
-        title = without_middle(_with_short_names(entry.title), _WIDEST_TITLE)
-        entries.append(Entry(entry.level, title, _opening(_with_short_names(entry.text), widest)))
-    return Block(entries, len(block.entries) - len(entries))
+def _title(text: str) -> str:
+    return without_middle(_with_short_names(text), _WIDEST_TITLE)
 
 
-def _cut_figures(rows: list[list[str]], most: int) -> list[list[str]]:
-    """Cut leakage and utility apart, so that the cost always stays. Only leakage has a figure for chance."""
-    header, *figures = rows
-    leakage = [row for row in figures if row[-1]]
-    utility = [row for row in figures if not row[-1]]
-    return [header, *([without_middle(title), *cells] for title, *cells in leakage[:most] + utility[:most])]
+def _cut(block: Block[T], most: int, shorten: Callable[[T], T]) -> Block[T]:
+    return Block([shorten(entry) for entry in block.entries[:most]], max(len(block.entries) - most, 0))
+
+
+def _most_exposed(block: Block[Reading], most: int) -> Block[Reading]:
+    """Put the rows that must go at the end."""
+    kept = sorted(block.entries, key=lambda one: -one.exposure)[:most]
+    return Block(sorted(block.entries, key=lambda one: one not in kept))
 
 
 def _shortened(page: FirstPage, room: _Room) -> FirstPage:
+    def short(entry: Entry, widest: float = room.width) -> Entry:
+        return Entry(entry.level, _title(entry.title), _opening(_with_short_names(entry.text), widest))
+
+    def short_reading(one: Reading) -> Reading:
+        return replace(one, title=_title(one.title), peaks=_with_short_names(one.peaks) * room.has_peaks)
+
     return replace(
         page,
-        checks=_cut(page.checks, 2 * room.width, room.checks),  # a check is one long sentence
-        figures=_cut_figures(page.figures, room.figures),
-        findings=_cut(page.findings, room.width, room.findings),
-        costs=_cut(page.costs, room.width),
-        not_hidden=_cut(page.not_hidden, room.width),
-        warnings=_cut(page.warnings, room.width, room.warnings),
+        system=[short(entry, min(room.width, 2 * _LINE_WIDTH)) for entry in page.system],
+        about=[short(entry, max(room.width, 4 * _LINE_WIDTH)) for entry in page.about],
+        findings=list(map(short, page.findings)),
+        readings=_cut(_most_exposed(page.readings, room.figures), room.figures, short_reading),
+        uses=_cut(page.uses, room.figures, lambda one: replace(one, title=_title(one.title))),
+        who_pays=list(map(short, page.who_pays)),
+        warnings=_cut(page.warnings, room.warnings, short),
+        limits=[short(entry, max(room.width, 2 * _LINE_WIDTH)) for entry in page.limits],
+        checks=_cut(page.checks, room.checks, lambda entry: short(entry, 2 * room.width)),  # one long sentence
+        conclusion=without_middle(_with_short_names(page.conclusion), 5 * _LINE_WIDTH),
     )
 
 
+def _lines(widths: Iterable[float]) -> float:
+    return sum(math.ceil(width / _LINE_WIDTH) + _PADDING for width in widths if width)
+
+
 def _height(page: FirstPage) -> float:
-    blocks = (page.checks, page.findings, page.costs, page.not_covered, page.not_hidden, page.warnings)
-    entries = [page.gate, *(entry for block in blocks for entry in block.entries)]
-    lines = sum(math.ceil((1.1 * _width(entry.title) + _width(entry.text)) / _LINE_WIDTH) for entry in entries)
-    notices = sum(block.left_out > 0 for block in blocks)
-    return lines + _PADDING * len(entries) + notices + _TABLE_ROW * len(page.figures)
+    entries = [*page.system, *page.about, *page.findings, *page.who_pays, *page.limits, page.gate]
+    entries += [*page.warnings.entries, *page.checks.entries]
+    rows: Sequence[Reading | Use] = [*page.readings.entries, *page.uses.entries]
+    return (
+        _lines(1.1 * _width(entry.title) + _width(entry.text) for entry in entries)
+        + _lines(_width(row.title) / _TITLES_IN_TABLES for row in rows)
+        + _lines(_width(one.peaks) for one in page.readings.entries)
+        + _CONCLUSION_SIZE * _lines([_CONCLUSION_SIZE * _width(page.conclusion)])
+        + sum(block.left_out > 0 for block in (page.readings, page.uses, page.warnings, page.checks))
+    )
 
 
 def first_page(audit: Audit) -> FirstPage:
-    whole = in_full(audit)
+    whole = _whole(audit)
     pages = [_shortened(whole, room) for room in _ROOMS]
     page = next((page for page in pages if _height(page) <= _LINES), pages[-1])
     return replace(page, is_shortened=page != whole)

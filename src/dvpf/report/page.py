@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from dvpf.audit.results import METRICS, Audit
+from dvpf.audit.results import METRICS, Audit, summary_rows
 from dvpf.audit.section import Section
 from dvpf.audit.sections import SECTIONS
 from dvpf.audit.vectors import AuditedVectors
@@ -16,7 +16,7 @@ from dvpf.data.atomic import atomic_files
 from dvpf.inference.threshold_notice import score_name
 from dvpf.report import plots
 from dvpf.report.figures import data_uri, number, percent, plot_style
-from dvpf.report.first_page import first_page, in_full, without_middle
+from dvpf.report.first_page import first_page, without_middle
 from dvpf.runtime import status
 
 TEMPLATES = Environment(
@@ -53,9 +53,9 @@ def render_report(audit: Audit, vectors: AuditedVectors | None = None) -> str:
         return TEMPLATES.get_template("report.html.jinja").render(
             audit=audit,
             final=final,
-            subject=", ".join(final.attacked),
+            subject=", ".join(final.attacked) or "leakage not measured",
             first_page=first_page(audit),
-            in_full=in_full(audit),
+            headlines=summary_rows(audit),
             sections=[section for section in SECTIONS if section.inside is None],
             render=partial(_render_section, audit),
             maps=plots.maps(vectors) if vectors and has_colours else None,

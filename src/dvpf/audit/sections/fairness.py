@@ -125,13 +125,21 @@ def _false_rejects(found: Utility, raw: Utility | None) -> Iterator[str]:
             f"{with_raw(groups[name].fnmr, before[name].fnmr if name in before else None)} for {name!r}"
             for name in (order[-1], order[0])
         )
-        yield f"By {column}, at FMR {fmr}, the right person is rejected {worst} and {best}."
+        yield f"By {column}, the right person is rejected {worst} and {best}, when {fmr} wrong ones is accepted."
 
 
 def _false_matches_within(found: Utility) -> dict[tuple[str, str], FalseMatches]:
     """Return them by column and class: among the test rows if that was measured, and otherwise among the pairs."""
     by_column = found.false_matches.groups if found.false_matches else found.group_errors()
     return {(column, name): group for column, groups in by_column.items() for name, group in groups.items()}
+
+
+def _change(after: FalseMatches, before: FalseMatches) -> str:
+    if after.fmr_interval[1] < before.fmr_interval[0]:
+        return "That group is better off with the funnel"
+    if after.fmr_interval[0] > before.fmr_interval[1]:
+        return "That group is worse off with the funnel"
+    return "The funnel makes no clear difference to that"
 
 
 def _false_matches(found: Utility, raw: Utility | None) -> Iterator[str]:
@@ -141,12 +149,13 @@ def _false_matches(found: Utility, raw: Utility | None) -> Iterator[str]:
         return
     worst = max(groups, key=lambda key: groups[key].fmr_interval[0])
     if groups[worst].fmr > 0:
-        earlier = f" (raw {one_in(before[worst].fmr)})" if worst in before else ""
         overall = f", against {one_in(found.false_matches.overall.fmr)} overall" if found.false_matches else ""
         yield (
-            f"Two different people are confused most within {worst[0]} {worst[1]!r}: "
-            f"{one_in(groups[worst].fmr)}{earlier}{overall}."
+            f"Two different people are mistaken for each other most within {worst[0]} {worst[1]!r}: "
+            f"{one_in(groups[worst].fmr)} pairs{overall}."
         )
+        if worst in before:
+            yield f"{_change(groups[worst], before[worst])}: on raw rows it is {one_in(before[worst].fmr)}."
 
 
 def _lines(found: SectionResults[Utility]) -> Iterator[Line]:
@@ -154,9 +163,8 @@ def _lines(found: SectionResults[Utility]) -> Iterator[Line]:
     if not sentences:
         return
     if not found.final.group_errors():
-        sentences.append("False rejects by group were not measured: they need rows with identities and the attribute.")
-    title = "Who bears the cost." if found.before else "Who bears the errors."
-    yield Line(level="utility", topic="who_pays", title=title, text=" ".join(sentences))
+        sentences.append("Whether some groups are wrongly rejected more often was not measured.")
+    yield Line(level="utility", topic="who_pays", title="Who bears the errors.", text=" ".join(sentences))
 
 
 def _about_groups(
