@@ -12,13 +12,15 @@ import torch
 
 import dvpf
 from dvpf.builders import BUILDERS, base
+from dvpf.data.importers.arrow import as_column
 from dvpf.data.readers import read_table
 from dvpf.data.writers import Vectors, write_vectors
 from dvpf.faces import embedding
 from dvpf.faces.detection import TEMPLATE
 from dvpf.statistics.matching import unit
+from narrow_audit import auditing_only
 from published_stand_ins import SFACE, portrait, publish
-from support import ROOT, save_photo
+from support import ROOT, frame, people, save_photo
 
 
 def columns(path):
@@ -258,6 +260,19 @@ def test_a_script_describes_its_data_set_and_writes_it_as_the_command_does(scrip
     assert "1.57 bits, of which the digit tells 1.57" in script("colored_mnist", "--source", mnist, "--correlation", 1)
     with pytest.raises(SystemExit, match="--races is 7"):
         script("fairface", "--source", fairface, "--races", 3)
+
+
+def test_an_audit_knows_when_all_its_rows_are_of_a_built_in_data_set(tmp_path):
+    rows = frame(people(60))
+    columns = {name: as_column(rows[name].to_numpy()) for name in ("group", "identity")}
+    x = np.stack(rows.embedding)
+    write_vectors(tmp_path / "public.parquet", Vectors([x], x.shape, columns, {"dataset": "fairface"}))
+    with auditing_only():
+        alone, mixed = (
+            dvpf.audit(tmp_path / "public.parquet", "group", verification=own, quick=True)["data"]
+            for own in (None, people(30, seed=1))
+        )
+    assert alone["public_data"] == ["fairface"] and "public_data" not in mixed
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import yaml
 from dvpf_cli.main import app
 from dvpf_gallery import Gallery
 from published_stand_ins import portrait, publish
-from support import BRIEF, ROOT, SHORT_FIT, frame, only_attackers, people
+from support import BRIEF, ROOT, SHORT_FIT, frame, people
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -78,24 +78,25 @@ def test_the_blinded_guide_runs_and_its_index_finds_the_best_score(cli, tmp_path
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_attacks")
 @pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
-def test_the_guide_leads_from_photos_to_a_signed_page_and_a_gallery(cli, hub, tmp_path, monkeypatch):
+def test_the_guide_leads_from_photos_to_a_page_to_sign(cli, hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    train, validation, own = (people(*size, 32, seed) for seed, size in enumerate(((300, 1), (150, 1), (60, 2))))
+    train, validation, own = (people(*size, 32, seed) for seed, size in enumerate(((150, 1), (350, 1), (60, 3))))
     for rows in (train, validation, own):
+        rows["embedding"][:, 4:8] = rows["embedding"][:, :1] + rows["embedding"][:, 4:8] / 2  # plain to a guesser
         same = np.zeros(len(rows["group"]), int)
         rows |= {"embedding": rows["embedding"] / 7, "gender": same + (rows["group"] == "a"), "age": same, "race": same}
     publish(hub, monkeypatch, tmp_path / "hf", train, validation)
     for number, (x, person) in enumerate(zip(own["embedding"], own["identity"], strict=True)):
-        (tmp_path / "photos" / person).mkdir(parents=True, exist_ok=True)
-        portrait(x, margin=9).save(f"photos/{person}/{number}.png")
+        (folder := tmp_path / ("photos" if number % 3 else "new_photos") / person).mkdir(parents=True, exist_ok=True)
+        portrait(x, margin=9).save(folder / f"{number}.png")
     (tmp_path / "brief.yaml").write_text(yaml.safe_dump(SHORT_FIT))
     shortcuts = {"train": ["--recipe", "brief.yaml", "--latent-dim", 16], "audit": ["--quick", "--sensitive", "gender"]}
-    with only_attackers("linear"):
-        for arguments in commands_in(ROOT / "docs/own-people.md")[:6]:  # the rest repeats them
-            code, printed = cli(*arguments, *shortcuts.get(arguments[0], []))
-            assert code == 0, printed
+    for arguments in commands_in(ROOT / "docs/own-people.md")[:5]:  # the gallery's guide covers the rest
+        code, printed = cli(*arguments, *shortcuts.get(arguments[0], []))
+        assert code == 0, printed
     sheet = (tmp_path / "audits/people/report.html").read_text().partition('id="in-full"')[0]
     for words in ("Door access", "Rows of fairface, and 120 rows of the enrolled", "gender (model-labelled), enrolled"):
         assert words in sheet
-    assert "on your people" not in sheet and len(Gallery("people.db", "funnel.onnx")) == 60
+    assert "on your people" not in sheet and "genuine attempts may be refused" in sheet

@@ -7,6 +7,7 @@ import pytest
 
 from dvpf.audit.measurements import Guesser, SeveralPhotos
 from dvpf.audit.results import read_audit
+from dvpf.audit.verification import BOTH_FITTED
 from dvpf.report.first_page import first_page
 from dvpf.report.page import TEMPLATES
 from dvpf.report.sheet_figures import conclusion
@@ -51,6 +52,16 @@ def test_a_low_score_in_doubt_is_not_called_a_reduction(audit, doubt):
     assert "does not show" in conclusion(audit.replace(data=audit.data.replace(**doubt)))
 
 
+def test_a_combination_counts_only_where_it_tells_more_than_its_parts(audit):
+    def with_joint(score):
+        joint = audit.released.leakage["group"].replace(
+            strongest=score, at_most=score, chance=0.25, interval=(0, score)
+        )
+        return conclusion(audit.replace(released=audit.released.replace(joint={"a & b": joint})))
+
+    assert "a & b at 50% (guessing 25%)" in with_joint(0.5) and "a & b" not in with_joint(0.35)
+
+
 def test_the_worse_of_enrolled_and_later_people_decides(audit):
     later = audit.replace(data=audit.data.replace(enrolled_rows=700), released=read_at(audit.raw, 0.7, 0.75, 0.8))
     enrolled = audit.replace(data=later.data.replace(group="enrolled"))
@@ -67,6 +78,16 @@ def test_guessed_labels_and_unmeasured_leakage_are_said(audit):
     assert "only 78% for sex" in sheet(guessed) and "sex at 64%" in conclusion(guessed)
     unlabelled = audit.replace(raw=audit.raw.replace(leakage={}), released=audit.released.replace(leakage={}))
     assert "leakage was not measured" in conclusion(unlabelled) and "reduce" not in conclusion(unlabelled)
+
+
+def test_the_cost_is_rounded_up_and_never_taken_from_fitted_rows_alone():
+    stored = read_audit(ROOT / "tests/fixtures/format_6/audit")
+    pairs = stored.released.utility.enrolled_pairs
+    assert pairs.at_fmr["1e-3"].interval[0] == pytest.approx(0.964, abs=0.003)
+    assert "4% of genuine attempts may be refused" in conclusion(stored) and "did not pass" in conclusion(stored)
+    utility = stored.released.utility.replace(enrolled_pairs=pairs.replace(protocol=BOTH_FITTED))
+    fitted = stored.replace(released=stored.released.replace(utility=utility))
+    assert "new photo was not measured" in conclusion(fitted) and "refused" not in conclusion(fitted)
 
 
 def test_only_public_rows_are_said_to_be_nobody_of_yours(audit):

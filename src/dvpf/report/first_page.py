@@ -13,20 +13,20 @@ from typing import Generic, TypeVar
 from dvpf.audit.gate import gate_sentences
 from dvpf.audit.results import Audit, Gate
 from dvpf.report import sheet_figures, sheet_words
-from dvpf.report.sheet_figures import Reading, Use
+from dvpf.report.sheet_figures import Reading, Use, plainly
 from dvpf.report.sheet_words import SENTENCE_END, Entry
 
 T = TypeVar("T")
 
 # What a sheet of A4 or Letter holds in the style sheet's type, beside the headings and the sign-off.
-_LINES = 53
-_LINE_WIDTH = 150  # in lower-case letters
+_LINES = 54
+_LINE_WIDTH = 138  # in lower-case letters
 _PADDING = 0.3  # of an entry or a table's row, in lines
 _TITLES_IN_TABLES = 0.65  # their share of a line
 _CONCLUSION_SIZE = 1.2
 _WIDEST_WORD = 44
 _WIDEST_TITLE = 130
-_WORST_FIRST = ("failed", "clear", "undecided", "unknown", "some", "none", "passed")
+_WORST_FIRST = ("failed", "undecided", "passed")
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,22 @@ class _Room:
 
     checks: int
     warnings: int
-    figures: int
+    readings: int
+    uses: int
     width: int
     has_peaks: bool = True
 
 
 _ROOMS = (
-    _Room(checks=30, warnings=12, figures=20, width=2000),
-    _Room(checks=6, warnings=12, figures=12, width=600),
-    _Room(checks=3, warnings=10, figures=8, width=450),
-    _Room(checks=3, warnings=8, figures=8, width=450, has_peaks=False),
-    _Room(checks=2, warnings=6, figures=6, width=300, has_peaks=False),
-    _Room(checks=1, warnings=4, figures=4, width=290, has_peaks=False),
-    _Room(checks=1, warnings=2, figures=3, width=200, has_peaks=False),
-    _Room(checks=1, warnings=1, figures=2, width=100, has_peaks=False),
+    _Room(checks=30, warnings=12, readings=20, uses=12, width=2000),
+    _Room(checks=6, warnings=12, readings=12, uses=6, width=600),
+    _Room(checks=3, warnings=10, readings=8, uses=4, width=600),
+    _Room(checks=3, warnings=8, readings=8, uses=4, width=600, has_peaks=False),
+    _Room(checks=2, warnings=8, readings=6, uses=2, width=450, has_peaks=False),
+    _Room(checks=1, warnings=6, readings=6, uses=2, width=290, has_peaks=False),
+    _Room(checks=1, warnings=4, readings=3, uses=2, width=200, has_peaks=False),
+    _Room(checks=1, warnings=2, readings=2, uses=1, width=130, has_peaks=False),
+    _Room(checks=1, warnings=1, readings=1, uses=1, width=100, has_peaks=False),
 )
 
 
@@ -99,45 +101,42 @@ def _opening(text: str, widest: float) -> str:
     return f"{text[: ends[-1]]}[…]" if ends else without_middle(text, widest)
 
 
-def _worst_first(entries: Iterable[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda entry: (*_WORST_FIRST, entry.level).index(entry.level))
-
-
 def _gate_entry(gate: Gate | None) -> Entry:
     if gate is None:
         return Entry("limit", "No pass mark.", "No limit was set, so this audit neither passes nor fails.")
     counts = Counter(check.word for check in gate.checks)
-    tally = ", ".join(f"{counts[word]} {word}" for word in ("failed", "undecided", "passed") if word in counts)
+    tally = ", ".join(f"{counts[word]} {word}" for word in _WORST_FIRST if word in counts)
     title, sentences = gate_sentences(gate.replace(not_covered=[]))
     text = f"A gate is a set of pass marks. Checks: {tally}." if tally else " ".join(sentences)
     return Entry(gate.word, title, text + (f" Not covered: {'; '.join(gate.not_covered)}." if gate.not_covered else ""))
 
 
-def _findings(audit: Audit) -> list[Entry]:
-    """Return the verdict's headlines as one entry. The table has their figures, and the warnings the undecided."""
-    lines = [line for line in audit.verdict if line.topic == "hidden" and line.level != "unknown"]
-    found = _worst_first(Entry(line.level, line.title, "") for line in lines)
-    return [Entry(found[0].level, "", " ".join(entry.title for entry in found))] if found else []
+def _clear_leaks(audit: Audit) -> list[Entry]:
+    """Return them as one entry. Milder verdicts are left to the table, since its cautious end may not be mild."""
+    titles = [line.title for line in audit.verdict if line.level == "clear"]
+    return [Entry("clear", "", plainly(" ".join(titles), audit))] if titles else []
+
+
+def _who_pays(audit: Audit) -> list[Entry]:
+    return [Entry("about", one.title, plainly(one.text, audit)) for one in audit.verdict if one.topic == "who_pays"]
 
 
 def _whole(audit: Audit) -> FirstPage:
     named = {"System": "system", "Purpose": "purpose", "Responsible": "owner"}
-    checks = audit.gate.checks if audit.gate else []
+    checks = sorted(audit.gate.checks if audit.gate else [], key=lambda check: _WORST_FIRST.index(check.word))
     return FirstPage(
         system=[
             Entry("", title, " ".join((getattr(audit.record, key, "") or "").split())) for title, key in named.items()
         ],
         about=list(sheet_words.about(audit)),
-        findings=_findings(audit),
+        findings=_clear_leaks(audit),
         readings=Block(list(sheet_figures.readings(audit))),
         uses=Block(list(sheet_figures.uses(audit))),
-        who_pays=[Entry(line.level, line.title, line.text) for line in audit.verdict if line.topic == "who_pays"],
+        who_pays=_who_pays(audit),
         warnings=Block(list(sheet_words.warnings(audit))),
         limits=list(sheet_words.limits(audit)),
         gate=_gate_entry(audit.gate),
-        checks=Block(
-            _worst_first(Entry(c.word, f"{c.word.capitalize()}:", f"{c.subject} {c.reason}.") for c in checks)
-        ),
+        checks=Block([Entry(one.word, f"{one.word.capitalize()}:", f"{one.subject} {one.reason}.") for one in checks]),
         conclusion=sheet_figures.conclusion(audit),
     )
 
@@ -146,14 +145,11 @@ def _title(text: str) -> str:
     return without_middle(_with_short_names(text), _WIDEST_TITLE)
 
 
-def _cut(block: Block[T], most: int, shorten: Callable[[T], T]) -> Block[T]:
-    return Block([shorten(entry) for entry in block.entries[:most]], max(len(block.entries) - most, 0))
-
-
-def _most_exposed(block: Block[Reading], most: int) -> Block[Reading]:
-    """Put the rows that must go at the end."""
-    kept = sorted(block.entries, key=lambda one: -one.exposure)[:most]
-    return Block(sorted(block.entries, key=lambda one: one not in kept))
+def _cut(block: Block[T], most: int, shorten: Callable[[T], T], rank: Callable[[T], float] = lambda _: 0) -> Block[T]:
+    """Keep the entries of the lowest rank, in their order."""
+    entries = block.entries
+    kept = sorted(sorted(range(len(entries)), key=lambda place: rank(entries[place]))[:most])
+    return Block([shorten(entries[place]) for place in kept], len(entries) - len(kept))
 
 
 def _shortened(page: FirstPage, room: _Room) -> FirstPage:
@@ -163,15 +159,18 @@ def _shortened(page: FirstPage, room: _Room) -> FirstPage:
     def short_reading(one: Reading) -> Reading:
         return replace(one, title=_title(one.title), peaks=_with_short_names(one.peaks) * room.has_peaks)
 
+    def short_use(one: Use) -> Use:
+        return replace(one, title=_title(one.title))
+
     return replace(
         page,
         system=[short(entry, min(room.width, 2 * _LINE_WIDTH)) for entry in page.system],
         about=[short(entry, max(room.width, 4 * _LINE_WIDTH)) for entry in page.about],
         findings=list(map(short, page.findings)),
-        readings=_cut(_most_exposed(page.readings, room.figures), room.figures, short_reading),
-        uses=_cut(page.uses, room.figures, lambda one: replace(one, title=_title(one.title))),
+        readings=_cut(page.readings, room.readings, short_reading, lambda one: -one.exposure),
+        uses=_cut(page.uses, room.uses, short_use, lambda one: one.failure is None),
         who_pays=list(map(short, page.who_pays)),
-        warnings=_cut(page.warnings, room.warnings, short),
+        warnings=_cut(page.warnings, room.warnings, lambda entry: short(entry, 2 * room.width)),
         limits=[short(entry, max(room.width, 2 * _LINE_WIDTH)) for entry in page.limits],
         checks=_cut(page.checks, room.checks, lambda entry: short(entry, 2 * room.width)),  # one long sentence
         conclusion=without_middle(_with_short_names(page.conclusion), 5 * _LINE_WIDTH),

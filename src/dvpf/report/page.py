@@ -17,6 +17,7 @@ from dvpf.inference.threshold_notice import score_name
 from dvpf.report import plots
 from dvpf.report.figures import data_uri, number, percent, plot_style
 from dvpf.report.first_page import first_page, without_middle
+from dvpf.report.sheet_figures import plainly
 from dvpf.runtime import status
 
 TEMPLATES = Environment(
@@ -53,7 +54,7 @@ def render_report(audit: Audit, vectors: AuditedVectors | None = None) -> str:
         return TEMPLATES.get_template("report.html.jinja").render(
             audit=audit,
             final=final,
-            subject=", ".join(final.attacked) or "leakage not measured",
+            subject=plainly(", ".join(final.attacked), audit) or "leakage not measured",
             first_page=first_page(audit),
             headlines=summary_rows(audit),
             sections=[section for section in SECTIONS if section.inside is None],

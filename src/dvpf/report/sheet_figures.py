@@ -8,11 +8,25 @@ from dvpf.attacks.limits import is_class_exposed
 from dvpf.attacks.preconditions import about_coding, about_raw_rows, about_thin_classes
 from dvpf.attacks.results import AttackResult, Headline, Linkage
 from dvpf.audit.measurements import Findings, Leakage, Measurements, Utility
-from dvpf.audit.preconditions import about_attack
+from dvpf.audit.preconditions import about_attack, missing_groups
 from dvpf.audit.results import Audit
 from dvpf.audit.section import CLEAR_LEAK, one_in
+from dvpf.audit.verification import FITTED_AND_NEW
 
 _MOST_NAMED = 3  # attributes in the conclusion
+_USUAL_FMR = 1e-3  # a stricter rate is shown too, unless a note says that too few pairs set it
+
+
+def _lead(score: float, chance: float) -> float:
+    """Return how far a score is on the way from guessing to certainty."""
+    return (score - chance) / (1 - chance)
+
+
+def plainly(text: str, audit: Findings) -> str:
+    """Call model-labelled attributes by their own names, where the sheet has said already that they are guessed."""
+    for name, guesser in audit.data.model_labelled.items():
+        text = text.replace(name, guesser.attribute)
+    return text
 
 
 @dataclass(frozen=True)
@@ -25,13 +39,17 @@ class Reading:
     raw: float | None
     score: float
     at_worst: float  # the top of the interval of the best-placed attacker
-    is_reduced: bool  # even from the bottom of the raw rows' interval to `at_worst`
+    raw_at_least: float  # the bottom of the raw rows' interval, or 0 without them
+    doubts: list[str]  # clauses that say why a low score may mean little
     peaks: str  # where the attacker does better than on average
 
     @property
+    def is_reduced(self) -> bool:
+        return self.at_worst < self.raw_at_least and not self.doubts
+
+    @property
     def exposure(self) -> float:
-        """How far `at_worst` is on the way from guessing to certainty."""
-        return (self.at_worst - self.chance) / (1 - self.chance)
+        return _lead(self.at_worst, self.chance)
 
 
 @dataclass(frozen=True)
@@ -50,7 +68,7 @@ def joined(words: Sequence[str]) -> str:
 
 
 def _attacks(side: Measurements) -> dict[str, AttackResult]:
-    return {**side.linkage, **side.leakage, **side.other_attributes}
+    return {**side.linkage, **side.leakage, **side.joint, **side.other_attributes}
 
 
 def _scenarios(found: AttackResult) -> dict[str, AttackResult]:
@@ -79,29 +97,32 @@ def _top(found: AttackResult) -> float:
     return max(found.at_most, found.interval[1]) if isinstance(found, Headline | Linkage) else found.at_most
 
 
-def _is_sound(group: Findings, found: AttackResult, raw: AttackResult) -> bool:
-    """Whether a low score means anything. An audit that did not count its people cannot show that."""
-    doubts = [*about_coding(found), *about_thin_classes(found), *about_raw_rows(raw)]
-    return bool(group.data.people) and not doubts and not about_attack(group, found.attack_rows)
+def _doubts(group: Findings, found: AttackResult, raw: AttackResult | None) -> list[str]:
+    if not group.data.people:
+        return ["this audit did not count the people that its attackers learnt from"]
+    unmet = [*about_attack(group, found.attack_rows), *about_coding(found), *about_thin_classes(found)]
+    return [one.finding for one in (*unmet, *about_raw_rows(raw))]
 
 
 def readings(audit: Findings) -> Iterator[Reading]:
     for group in audit.groups.values():
         before = _attacks(group.before) if group.before else {}
+        most = max((_lead(one.strongest, one.chance) for one in group.final.leakage.values()), default=0)
         for name, found in _attacks(group.final).items():
+            if name in group.final.joint and _lead(found.strongest, found.chance) <= most:
+                continue  # a combination counts where it tells more than its parts
             raw = before.get(name)
             at_worst = max(map(_top, (found, *_scenarios(found).values())))
-            guesser = group.data.model_labelled.get(name)
-            attribute = guesser.attribute if guesser else name
             yield Reading(
-                attribute=attribute,
+                attribute=plainly(name, group),
                 title=group.whose(f"{name}: one person's rows are linked" if isinstance(found, Linkage) else name),
                 chance=found.chance,
                 raw=raw.strongest if raw else None,
                 score=found.strongest,
                 at_worst=at_worst,
-                is_reduced=raw is not None and at_worst < raw.at_least and _is_sound(group, found, raw),
-                peaks="; ".join(_peaks(found)),
+                raw_at_least=raw.at_least if raw else 0,
+                doubts=_doubts(group, found, raw),
+                peaks=plainly("; ".join(_peaks(found)), group),
             )
 
 
@@ -109,11 +130,18 @@ def _matching(found: Utility, before: Utility | None) -> Iterator[Use]:
     pairs = found.scored_pairs()
     for part, scored in pairs.items():
         raw = before.scored_pairs()[part] if before else None
-        which = f", for {scored.protocol}" if part != "verification" else ", for other pairs" * (len(pairs) > 1)
-        if (fmr := scored.usual_rate) and (tmr := (point := scored.at_fmr[fmr]).tmr) is not None:
-            title = f"The right person is accepted (TMR) when {one_in(float(fmr))} wrong ones is (FMR){which}"
-            low = point.interval and point.interval[0]
-            yield Use(title, raw.at_fmr[fmr].tmr if raw else None, tmr, low, "comparisons of the right person")
+        which = f": {scored.protocol}" if part != "verification" or len(pairs) > 1 else ""
+        strict = [fmr for fmr, point in scored.at_fmr.items() if float(fmr) < _USUAL_FMR and not point.note]
+        for fmr in [scored.usual_rate, *strict[-1:]] if scored.usual_rate else []:
+            point = scored.at_fmr[fmr]
+            setting = f"when {one_in(float(fmr))} impostors gets in"
+            yield Use(
+                title=f"The right person is accepted (TMR) {setting} (FMR){which}",
+                raw=raw.at_fmr[fmr].tmr if raw else None,
+                score=point.tmr or 0,
+                at_worst=point.interval and point.interval[0],
+                failure=f"genuine attempts may be refused {setting}" if fmr == scored.usual_rate else None,
+            )
         if search := scored.open_set:
             title = f"A search among {search.gallery:,} finds the person, at {search.false_alarms:.0%} false alarms"
             unprotected = raw.open_set.identified if raw and raw.open_set else None
@@ -126,7 +154,15 @@ def uses(audit: Findings) -> Iterator[Use]:
     if task := found.task:
         raw = before.task.accuracy if before and before.task else None
         low = task.interval and task.interval[0]
-        yield Use(f"{task.column} is told correctly", raw, task.accuracy, low, f"answers about {task.column}")
+        yield Use(
+            f"{task.column} is told correctly", raw, task.accuracy, low, f"answers about {task.column} may be wrong"
+        )
+
+
+def lacks_new_photos(audit: Findings) -> bool:
+    """Whether the funnel was fitted on a gallery whose rows were not matched as they will be in use."""
+    scored = audit.final.utility.enrolled_pairs
+    return bool(audit.data.enrolled_rows) and (scored is None or scored.protocol != FITTED_AND_NEW)
 
 
 def _rounded_up(share: float) -> str:
@@ -139,7 +175,7 @@ def _effect(found: Sequence[Reading]) -> str:
     if not reduced:
         return "this audit does not show that the funnel reduces leakage"
     if reduced == attributes:
-        return "the funnel reduces the leakage that was measured, and does not end it"
+        return "the funnel reduces leakage without ending it"
     return f"the funnel is shown to reduce leakage for only {len(reduced)} of {len(attributes)} attributes"
 
 
@@ -152,15 +188,18 @@ def _exposure(found: Sequence[Reading]) -> str:
         for name, one in list(worst.items())[:_MOST_NAMED]
     ]
     others = ["further attributes"] * (len(worst) > _MOST_NAMED)
-    return f"from which the attackers that were tried may read {joined(named + others)}, and better ones more"
+    return f"from which even the attackers that were tried may read {joined(named + others)}"
 
 
-def _cost(found: Sequence[Use]) -> str:
+def _cost(audit: Findings) -> str:
+    if lacks_new_photos(audit):
+        return "how well enrolled people match a new photo was not measured"
+    found = list(uses(audit))
     floors = {(one.score if one.at_worst is None else one.at_worst, one.failure) for one in found if one.failure}
     if not floors:
         return "how well they still work was not measured"
     floor, failure = min(floors)
-    return f"{_rounded_up(1 - floor)} of {failure} may fail"
+    return f"{_rounded_up(1 - floor)} of {failure}"
 
 
 def conclusion(audit: Audit) -> str:
@@ -171,13 +210,13 @@ def conclusion(audit: Audit) -> str:
     else:
         effect = _effect(found) if audit.before else "no protection was compared with the raw rows"
         exposure = _exposure(found)
-    unmeasured = [group for group in ("enrolled", "later") if found and group not in audit.groups]
-    if audit.data.enrolled_rows and unmeasured:
-        effect += f", and nothing was measured for {unmeasured[0]} people"
+    if found and (unmeasured := list(missing_groups(audit))):
+        effect += f", and nothing was measured for {joined(unmeasured)} people"
+    labels = ", with model-labelled attributes" if audit.data.model_labelled else ""
     utility = audit.final.utility
     kind = "personal data" if utility.task and not utility.scored_pairs() else "biometric data"
     gate = "; and the audit did not pass its gate" if audit.gate and not audit.gate.passed else ""
     return (
-        f"On the rows named above, {effect}, so the templates must be guarded as {kind} {exposure}; "
-        f"{_cost(list(uses(audit)))}{gate}."
+        f"On the rows named above{labels}, {effect}, so the templates must be guarded as {kind} {exposure}; "
+        f"{_cost(audit)}{gate}."
     )

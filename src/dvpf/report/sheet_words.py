@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dvpf.audit.measurements import Findings, FunnelMetadata
 from dvpf.audit.results import Audit
 from dvpf.audit.sections.inversion import INVERSION
-from dvpf.report.sheet_figures import joined
+from dvpf.report.sheet_figures import joined, lacks_new_photos, plainly, readings
 
 SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 _FLAG_OR_CODE = re.compile(r"(?<!\S)--[a-z]|`")
@@ -54,8 +54,8 @@ def _training(funnel: FunnelMetadata, enrolled_rows: int) -> Entry:
     text = f"Rows of {joined(sources)}" if sources else "Rows that are not on record"
     if enrolled_rows:
         text += (
-            f", and {enrolled_rows:,} rows of the enrolled people. The funnel therefore tells who is enrolled, even "
-            "after they are deleted, and must be guarded as the templates are."
+            f", and {enrolled_rows:,} rows of the enrolled people (the fitted rows). The funnel therefore tells who "
+            "is enrolled, even after they are deleted, and must be guarded as the templates are."
         )
     else:
         text += ". A funnel can tell whose rows trained it, so it must be kept as private as they are."
@@ -74,24 +74,26 @@ def _rows_of(found: Findings, part: str) -> str:
 
 
 def _whose_rows(audit: Audit) -> Entry:
-    whom = {"enrolled": " (the enrolled people)", "later": " (later people, whom the funnel never saw)"}
+    whom = {"enrolled": " (the enrolled people)", "later": " (later people, not enrolled at the fit)"}
     leakage = [
         _rows_of(found, "test") + (whom[group] if audit.data.enrolled_rows else "")
         for group, found in audit.groups.items()
     ]
     if any(one.second_data for one in audit.final.leakage.values()):
         leakage.append(f"a second data set, {audit.data.names['second']}")
-    matching = list(dict.fromkeys(audit.data.names[part] for part in audit.final.utility.scored_pairs()))
+    matching = [
+        f"{one.protocol} of {audit.data.names[part]}" for part, one in audit.final.utility.scored_pairs().items()
+    ]
     text = f"Leakage: {joined(leakage) or 'not measured'}. Matching: {joined(matching) or 'not measured'}."
     if guessers := list(audit.data.model_labelled.values()):
         accuracies = joined([f"{one.least_accuracy:.0%} for {one.attribute}" for one in guessers])
         text += (
-            f" Model-labelled figures rest on a model's guesses, which may be right on only {accuracies}. True labels "
-            "often give higher figures, and “at worst” allows for that."
+            f" The labels are a model's guesses (model-labelled), right perhaps only {accuracies}. True labels "
+            "often give higher figures; “at worst” allows for that."
         )
     if public := audit.data.public_data:
         title = "None of these figures was measured on your people."
-        return Entry("warning", title, f"All the rows are from public data ({joined(public)}). {text}")
+        return Entry("warning", title, f"The rows are research data ({joined(public)}). {text}")
     return Entry("about", "Whose rows were measured.", text)
 
 
@@ -106,16 +108,19 @@ def about(audit: Audit) -> Iterator[Entry]:
 
 
 def warnings(audit: Audit) -> Iterator[Entry]:
-    for line in audit.verdict:
-        if line.level == "unknown":
-            is_headline = line.text.startswith("The strongest attacker")  # whose figures the table has
-            yield Entry("warning", line.title, "" if is_headline else without_advice(line.text))
+    unknown = [line.title for line in audit.verdict if line.level == "unknown"]
+    if lacks_new_photos(audit):
+        unknown.append("Matching an enrolled person with a new photo was not measured, and may be worse.")
+    if unknown:
+        yield Entry("warning", "Not known.", plainly(" ".join(unknown), audit))
+    if doubts := dict.fromkeys(doubt for reading in readings(audit) for doubt in reading.doubts):
+        yield Entry("warning", "Why leakage may be higher:", f"{'; '.join(doubts)}.")
     for message in dict.fromkeys(map(without_advice, audit.warnings)):
         yield Entry("warning", "Warning.", message)
 
 
 def _inversion(audit: Audit) -> str:
-    text = "Whoever holds the funnel can turn a template back into much of the raw row"
+    text = "Whoever holds the funnel can usually turn a template back into much of the raw row"
     found = INVERSION.of(audit.final)
     if found is None or found.tmr_against_raw is None:
         return f"{text}."

@@ -115,17 +115,16 @@ def _measure(vectors: AuditedVectors, found: Measurements) -> Utility:
 def _false_rejects(found: Utility, raw: Utility | None) -> Iterator[str]:
     if found.verification is None or found.verification.usual_rate is None:
         return
-    fmr = one_in(float(found.verification.usual_rate))
+    worst = []
     for column, groups in found.group_errors().items():
         if len(groups) < 2:
             continue
-        order = sorted(groups, key=lambda name: groups[name].fnmr)
-        before = raw.group_errors().get(column, {}) if raw else {}
-        worst, best = (
-            f"{with_raw(groups[name].fnmr, before[name].fnmr if name in before else None)} for {name!r}"
-            for name in (order[-1], order[0])
-        )
-        yield f"By {column}, the right person is rejected {worst} and {best}, when {fmr} wrong ones is accepted."
+        name = max(groups, key=lambda name: groups[name].fnmr)
+        before = raw.group_errors().get(column, {}).get(name) if raw else None
+        worst.append(f"{column} {name!r}, at {with_raw(groups[name].fnmr, before.fnmr if before else None)}")
+    if worst:
+        setting = f"When {one_in(float(found.verification.usual_rate))} impostors gets in"
+        yield f"{setting}, the right person is refused most often within {'; '.join(worst)}."
 
 
 def _false_matches_within(found: Utility) -> dict[tuple[str, str], FalseMatches]:
