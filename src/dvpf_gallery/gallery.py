@@ -287,11 +287,14 @@ class Gallery:
         move = Mover(self._store, None if unchecked else self._funnel, new._store, new._funnel).run(keys, rows)
         if move.missing:
             shown = ", ".join(map(repr, move.missing[:_SHOWN_IDENTITIES]))
-            warn(f"People not moved, for want of a usable row: {len(move.missing):,}, such as {shown}.")
+            warn(
+                f"People not moved, for want of a usable row: {len(move.missing):,}, such as {shown}. Run it again "
+                "with other rows of theirs, or enrol them after the switch."
+            )
         if (fitted := Fitted.of(new._store.header())) and fitted.absent:
             warn(
                 f"People whom the new funnel holds a trace of, and the new gallery has no fitted row of: "
-                f"{fitted.absent:,}. If any of them were deleted: {UNTIL_A_REFIT}"
+                f"{fitted.absent:,}. If they were deleted, their trace stays {UNTIL_A_REFIT}."
             )
         return move
 
