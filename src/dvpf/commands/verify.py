@@ -110,7 +110,7 @@ def verify(
     except ValueError as error:
         raise DvpfError(f"{error} Or pass `threshold`.") from error
     embedder = None if backbone is None else embedder_for(model, backbone)
-    finder = embedder and embedder.detector(detector)
+    finder = embedder.detector(detector) if embedder else None
     first = unit(_release("first", a, model, embedder, finder))
     second = unit(_release("second", b, model, embedder, finder))
     score = float(paired_scores(first[0], second[0], blocks=model.config.blocks))

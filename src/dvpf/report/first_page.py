@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from dvpf.attacks.results import Word
 from dvpf.audit.gate import gate_sentences
 from dvpf.audit.results import Audit, Gate
 from dvpf.report import sheet_figures, sheet_words
@@ -26,7 +27,7 @@ _TITLES_IN_TABLES = 0.65  # their share of a line
 _CONCLUSION_SIZE = 1.2
 _WIDEST_WORD = 44
 _WIDEST_TITLE = 130
-_WORST_FIRST = ("failed", "undecided", "passed")
+_WORST_FIRST: tuple[Word, ...] = ("failed", "undecided", "passed")
 
 
 @dataclass(frozen=True)
