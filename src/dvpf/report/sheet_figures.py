@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dvpf.attacks.limits import is_class_exposed
-from dvpf.attacks.preconditions import about_coding, about_raw_rows, about_thin_classes
+from dvpf.attacks.preconditions import about_coding, about_linkers, about_raw_rows, about_thin_classes
 from dvpf.attacks.results import AttackResult, Headline, Linkage
 from dvpf.audit.measurements import Findings, Leakage, Measurements, Utility
 from dvpf.audit.preconditions import about_attack, missing_groups
@@ -19,7 +19,7 @@ _USUAL_FMR = 1e-3  # a stricter rate is shown too, unless a note says that too f
 
 def _lead(score: float, chance: float) -> float:
     """Return how far a score is on the way from guessing to certainty."""
-    return (score - chance) / (1 - chance)
+    return (score - chance) / (1 - chance) if chance < 1 else 0
 
 
 def plainly(text: str, audit: Findings) -> str:
@@ -90,6 +90,7 @@ def _peaks(found: AttackResult) -> Iterator[str]:
     if (worst := found.worst_class) and len(found.classes) > 2 and is_class_exposed(found, CLEAR_LEAK):
         yield f"finds {worst.recall:.0%} of {worst.name!r}, wrongly flagging {worst.false_positive_rate:.0%} of others"
     if number := found.as_number:
+        yield f"{number.above_median.strongest:.0%} as above or below the median"
         yield f"off by {number.mean_absolute_error:.3g} as a number (guessing: {number.error_of_guessing:.3g})"
 
 
@@ -101,6 +102,7 @@ def _doubts(group: Findings, found: AttackResult, raw: AttackResult | None) -> l
     if not group.data.people:
         return ["this audit did not count the people that its attackers learnt from"]
     unmet = [*about_attack(group, found.attack_rows), *about_coding(found), *about_thin_classes(found)]
+    unmet += about_linkers(found) if isinstance(found, Linkage) else ()
     return [one.finding for one in (*unmet, *about_raw_rows(raw))]
 
 
@@ -175,7 +177,7 @@ def _effect(found: Sequence[Reading]) -> str:
     if not reduced:
         return "this audit does not show that the funnel reduces leakage"
     if reduced == attributes:
-        return "the funnel reduces leakage without ending it"
+        return "the funnel reduces the measured leakage without ending it"
     return f"the funnel is shown to reduce leakage for only {len(reduced)} of {len(attributes)} attributes"
 
 
