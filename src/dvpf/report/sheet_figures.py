@@ -132,7 +132,7 @@ def _matching(found: Utility, before: Utility | None) -> Iterator[Use]:
     pairs = found.scored_pairs()
     for part, scored in pairs.items():
         raw = before.scored_pairs()[part] if before else None
-        which = f": {scored.protocol}" if part != "verification" or len(pairs) > 1 else ""
+        which = f": {scored.protocol}" if len(pairs) > 1 else ""
         strict = [fmr for fmr, point in scored.at_fmr.items() if float(fmr) < _USUAL_FMR and not point.note]
         for fmr in [scored.usual_rate, *strict[-1:]] if scored.usual_rate else []:
             point = scored.at_fmr[fmr]

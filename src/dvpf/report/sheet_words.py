@@ -82,7 +82,7 @@ def _whose_rows(audit: Audit) -> Entry:
     if any(one.second_data for one in audit.final.leakage.values()):
         leakage.append(f"a second data set, {audit.data.names['second']}")
     matching = [
-        f"{one.protocol} of {audit.data.names[part]}" for part, one in audit.final.utility.scored_pairs().items()
+        f"{one.protocol}, from {audit.data.names[part]}" for part, one in audit.final.utility.scored_pairs().items()
     ]
     text = f"Leakage: {joined(leakage) or 'not measured'}. Matching: {joined(matching) or 'not measured'}."
     if guessers := list(audit.data.model_labelled.values()):
