@@ -81,7 +81,7 @@ def test_guessed_labels_and_unmeasured_leakage_are_said(audit):
 
 
 def test_the_cost_is_rounded_up_and_never_taken_from_fitted_rows_alone():
-    stored = read_audit(ROOT / "tests/fixtures/format_6/audit")
+    stored = read_audit(ROOT / "tests/fixtures/format_6/enrolled_audit")
     pairs = stored.released.utility.enrolled_pairs
     assert pairs.at_fmr["1e-3"].interval[0] == pytest.approx(0.964, abs=0.003)
     assert "4% of genuine attempts may be refused" in conclusion(stored) and "did not pass" in conclusion(stored)

@@ -135,7 +135,7 @@ def test_the_first_page_fits_on_one_sheet(folder):
 
     audit = read_audit(folder / "audit")
     audits = [audit, crowded(audit, 4, "gender"), crowded(audit, 60, LONG), crowded(audit, 9, "WM wm " * 30)]
-    own = read_audit(ROOT / "tests/fixtures/format_6/audit")
+    own = read_audit(ROOT / "tests/fixtures/format_6/enrolled_audit")
     audits += [crowded(own.replace(record=own.record.replace(system=LONG, purpose="Wm " * 400)), 3, "age")]
     a4_width, letter_height = (round(millimetres / 25.4 * 96) for millimetres in (210 - 28, 279 - 26))
     with sync_playwright() as playwright:
