@@ -12,7 +12,7 @@ from dvpf_cli import options as o
 from dvpf_cli.options import option
 from dvpf_cli.terminal import beside_chance, show, show_audit, show_run, show_table
 
-_BACKBONE = "An ArcFace, AdaFace, MagFace or EdgeFace checkpoint, an .onnx face model, or a timm name."
+_BACKBONE = "sface, an ArcFace, AdaFace, MagFace or EdgeFace checkpoint, an .onnx face model, or a timm name."
 
 _GATE_FAILED = 3
 

@@ -65,6 +65,7 @@ class DataMetadata(Result):
     same_person: float
     people: dict[str, int] = {}  # by part; a row without an identity counts as one
     copies: dict[str, float] = {}  # by part: the share of rows that only repeat another
+    public_data: list[str] = []  # the built-in data sets that the figures were scored on, if on those alone
     other_columns: list[str] = []  # the label columns that were not named
     skipped_columns: dict[str, str] = {}  # those that may hold labels and were not attacked, each with the reason
     left_out_of_headline: dict[str, str] = {}  # the same, if no attribute was named and so every label was meant

@@ -10,7 +10,7 @@ import numpy as np
 
 from dvpf.audit.data import AuditData, Rows
 from dvpf.audit.gate import Policy
-from dvpf.audit.measurements import Findings
+from dvpf.audit.measurements import FURTHER_ROWS, Findings
 from dvpf.audit.results import Holds, Input, Part, Record
 from dvpf.audit.section import FigureSource
 from dvpf.audit.sections import SECTIONS
@@ -102,6 +102,14 @@ def _sources_of(part: Rows) -> list[Source]:
         return [Source(part.table)]
     ends = np.cumsum([len(source.rows) for source in sources])
     return [sources[number] for number in np.unique(np.searchsorted(ends, part.rows, "right"))]
+
+
+def public_data(data: AuditData) -> list[str]:
+    """Return the built-in data sets that every scored row is from, or none if some row may be the user's own."""
+    scored = [part for name, part in data.parts.items() if name not in ("attack", *FURTHER_ROWS)]
+    names = {source.rows.stamp.get("dataset", "") for part in scored for source in _sources_of(part)}
+    is_gallery = data.group == "enrolled" or "enrolled" in data.parts
+    return [] if "" in names or is_gallery else sorted(names)
 
 
 class Inputs:

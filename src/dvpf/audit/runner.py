@@ -14,7 +14,7 @@ from dvpf.audit.enrolment import Role
 from dvpf.audit.guessing import allowing_for_guesses
 from dvpf.audit.measurements import FURTHER_ROWS, DataMetadata, Findings, Leakage, Measurements, Utility
 from dvpf.audit.mechanisms import Arrays, Mechanism, TrainingProvenance
-from dvpf.audit.recording import Inputs
+from dvpf.audit.recording import Inputs, public_data
 from dvpf.audit.section import Section
 from dvpf.audit.sections import BY_GROUP, SECTIONS
 from dvpf.audit.vectors import AuditedVectors
@@ -109,6 +109,8 @@ def _describe_data(given: AuditedVectors, inputs: Inputs, mechanism: Mechanism |
         left_out_of_headline=data.left_out_of_headline,
         skipped_columns=data.skipped_columns,
     )
+    if public := public_data(data):
+        found = found.replace(public_data=public)
     if data.model_labelled:
         found = found.replace(model_labelled=data.model_labelled)
     return _with_enrolment(found, given, mechanism) if mechanism and data.enrolled_rows else found

@@ -131,8 +131,9 @@ def _sentences(found: Leakage, before: Leakage | None, guesser: Guesser | None) 
             f"{worst.false_positive_rate:.0%} of the rest."
         )
     leaks = found.interval[0] > found.chance
+    rows = "released rows" if before else "rows"
     if leaks and (surest := found.most_confident) and surest.accuracy > found.strongest + _NOTABLE_GAIN:
-        yield f"On the {surest.share:.0%} of rows where it is surest, it is right {surest.accuracy:.0%} of the time."
+        yield f"On the {surest.share:.0%} of {rows} where it is surest, it is right {surest.accuracy:.0%} of the time."
     if leaks and found.still_rising:
         yield "Its score was still rising with its number of rows, so an attacker with more will read more."
     subgroup = found.worst_subgroup

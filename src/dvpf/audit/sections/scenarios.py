@@ -179,7 +179,7 @@ def _several_records(found: ByAttribute) -> Iterator[str]:
 def _lines(found: ByAttribute) -> Iterator[Line]:
     results = {name: one.second_data for name, one in found.final.items() if one.second_data}
     scores = "; ".join(f"{name} is read at {one.strongest:.1%}" for name, one in results.items())
-    text = f"In the second data set, {scores}." if scores else "None was measured. Expect more to leak there."
+    text = f"In the second data set, {scores}." if scores else "No second data set was attacked. Expect more to leak."
     if scores or found.audit.data.group == "later":
         yield not_hidden("Other populations.", text)
     yield not_hidden("Several records of one person.", " ".join(_several_records(found)) or _NOT_MEASURED)
