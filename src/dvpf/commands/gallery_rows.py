@@ -16,7 +16,7 @@ from dvpf.data.stamps import BackboneRecord
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import embedder_behind
-from dvpf.faces.detection import Detector, landmarks_of
+from dvpf.faces.detection import LANDMARKS, Detector, landmarks_of
 from dvpf.faces.embedding import Cropper, Embedder, chunks_of, embed_chunk
 from dvpf.runtime import track
 from dvpf_gallery.files import Rows
@@ -86,7 +86,7 @@ def read_rows(
     if table.images is None:
         return Rows(table.name, table.chunks(), identities, files, table.stamp)
     embedder = _embedder(table, funnel, backbone)
-    finder = None if detector is None else Detector(detector)
+    finder = embedder.detector(detector, not table.find(LANDMARKS))
     embed = partial(_embedded, table, embedder, finder, funnel.input_shape[0])
     if on_demand:
         return Rows(table.name, (), identities, files, embed=embed)
