@@ -9,7 +9,6 @@ from dvpf.data.labels import read_identities
 from dvpf.data.readers import Data, read_joined, training_splits
 from dvpf.data.screening import is_unit, not_failed, row_lengths
 from dvpf.data.splits import groups_of
-from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import DvpfError, refusing
 from dvpf.faces.backbones import BackboneLike
 from dvpf.faces.joining import backbone_for
@@ -24,6 +23,7 @@ from dvpf.training.config import RankSettings
 from dvpf.training.run_folder import UNSAVED_TRAINING_ROWS
 from dvpf.training.run_models import model_of_run
 from dvpf.training.scaling import scale_model
+from dvpf_gallery.fitted import row_fingerprints
 
 __all__ = ["fit_scaling", "model_of_run", "with_backbone"]
 

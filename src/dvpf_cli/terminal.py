@@ -85,6 +85,17 @@ def show_run(folder: Path) -> None:
         for found in validation.get("linkage", {}).values():
             show(f"Validation: unseen people link at a TMR of {found['strongest']:.2%} (FMR 1e-3).")
         show(f"Validation: {validation['utility_measure']} {validation['utility']:.1%}.")
-    if membership := json.loads((folder.expanduser() / "config.json").read_text(encoding="utf-8")).get("membership"):
+    config = json.loads((folder.expanduser() / "config.json").read_text(encoding="utf-8"))
+    if enrolled := config.get("enrolled"):
+        show(
+            f"Saved the funnel in {folder}. It tells who its {enrolled['people']:,} people are, so guard it as you "
+            "guard their gallery."
+        )
+        show(
+            "No leakage was measured on your people. Measure it with "
+            f"`dvpf audit --funnel {folder} --data PEOPLE --reference LABELLED_ROWS`."
+        )
+        return
+    if membership := config.get("membership"):
         show(f"The weights tell training rows from others with an AUC of {membership['auc']:.2f}. Keep them private.")
     show(f"Saved the funnel in {folder}. Measure it on new rows with `dvpf audit --funnel {folder}`.")

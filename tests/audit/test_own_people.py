@@ -10,9 +10,9 @@ import dvpf
 from dvpf.attacks import fitted_rows
 from dvpf.audit.results import as_audit, read_audit, summary_rows
 from dvpf.data.atomic import read_json
-from dvpf.data.stamps import row_fingerprints
 from dvpf.inference.loading import load_funnel
 from dvpf.training import run_folder
+from dvpf_gallery.fitted import row_fingerprints
 from narrow_audit import auditing_only
 from support import ROOT, frame, of_one_model, only_attackers, people
 

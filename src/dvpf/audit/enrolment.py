@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from dvpf.data.labels import IDENTITY, MISSING, read_classes
 from dvpf.data.splits import subsample
-from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, concatenate, with_spans
 from dvpf.statistics.matching import nearest
+from dvpf_gallery.fitted import row_fingerprints
 
 _ROLE = "\0role"
 _PERSON = "\0person"

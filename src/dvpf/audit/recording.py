@@ -18,9 +18,9 @@ from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.importers.images import content_of
 from dvpf.data.importers.protocols import Protocol
 from dvpf.data.labels import MISSING, Labels, class_key
-from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Source, Table
 from dvpf_gallery import __version__
+from dvpf_gallery.fitted import row_fingerprints
 
 
 def _sha256(pieces: Iterable[bytes]) -> str:

@@ -19,11 +19,11 @@ from dvpf.audit.section import Section
 from dvpf.audit.sections import BY_GROUP, SECTIONS
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.splits import subsample
-from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import warn
 from dvpf.migrations import METRICS_FORMAT, PLAIN_METRICS_FORMAT
 from dvpf.runtime import status
 from dvpf.statistics.matching import FIXED_SAME_PERSON_CUT, nearest, seem_one_person
+from dvpf_gallery.fitted import row_fingerprints
 
 _FEW_ATTACK_ROWS = 1000
 _NEAR_COPY = 0.95

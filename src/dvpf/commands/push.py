@@ -57,6 +57,11 @@ def push(
     funnel = funnel_in(model, source)
     if isinstance(model, FunnelWithBackbone):
         check_backbone(model)
+    if public and funnel.config.enrolled:
+        raise DvpfError(
+            "Nothing was pushed. This funnel was fitted to a gallery's people and tells who they are, so it is never "
+            "made public. Keep the repository private, or publish a funnel that was trained without --enrolled."
+        )
     if public and not public_training_rows:
         raise DvpfError(
             f"Nothing was pushed. {membership_sentence(funnel)} If everyone may know whose rows trained it, add "

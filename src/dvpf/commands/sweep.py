@@ -30,7 +30,6 @@ from dvpf.data.labels import person_column, read_attribute, read_classes, read_i
 from dvpf.data.outputs import output_folder
 from dvpf.data.readers import Data, read_table, read_tables
 from dvpf.data.splits import groups_of, hold_out, subsample
-from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, common_stamp
 from dvpf.errors import DvpfError, explaining_memory, listing, warn
 from dvpf.inference.loading import load_funnel, load_network
@@ -45,6 +44,7 @@ from dvpf.training.hiding import HidesTooLittleError
 from dvpf.training.recipes import InputKind
 from dvpf.training.request import Request
 from dvpf.training.run_folder import BEST_FOUND, check_same_settings
+from dvpf_gallery.fitted import row_fingerprints
 
 _DECODER_ROWS = 5000
 _RECORD = "sweep.json"

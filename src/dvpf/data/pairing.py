@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from dvpf.data.labels import plain_text
 from dvpf.data.names import names_a_key
-from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing
+from dvpf_gallery.fitted import row_fingerprints
 
 _IN_ORDER = (
     "Make the keys unique over all the files, or give one --released for each set of raw rows, in this order: "

@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-import numpy as np
-
 from dvpf.data.atomic import atomic_path, read_json, remove, write_json
 from dvpf.errors import DvpfError, refusing, warn
 from dvpf.migrations import STAMP_FORMAT, matches_older_fingerprint, stored_stamp, upgrade_stamp
@@ -150,12 +148,3 @@ def stamped_path(target: Path, stamp: Stamp) -> Iterator[Path]:
         write_json(sidecar(target), record)
     else:
         remove(sidecar(target))
-
-
-def row_fingerprints(x: np.ndarray) -> np.ndarray:
-    """Return one 64-bit hash per row, to tell later whether a funnel has seen that row."""
-    flat = x.reshape(len(x), -1)
-    if flat.dtype != np.uint8:
-        flat = flat + np.float32(0)  # -0.0 and 0.0 are the same number
-    digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in flat)
-    return np.frombuffer(b"".join(digests), dtype="<u8")

@@ -50,7 +50,8 @@ class PopulationCheck:
             caveat = " This funnel has no input check, so first make sure that its face model made them."
         return [
             f"{subject} from the population that the funnel was fitted on, and it can hide far less on such rows. "
-            f"Train it again with rows like these as --unlabelled; they need no labels.{caveat}"
+            "Train it again with a gallery's own rows as --enrolled, or other rows like these as --unlabelled; they "
+            f"need no labels.{caveat}"
         ]
 
 

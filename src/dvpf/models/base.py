@@ -19,7 +19,8 @@ from torch import nn
 from transformers import PreTrainedModel
 
 LOWEST_TRANSFORMERS = "4.57"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # of a funnel that was fitted to a gallery, which an earlier release would publish
+GUARDED_VERSION = 2
 _PLAIN_VERSION = 1  # of a network that every release reads rightly: one without an input check or a unit release
 _PUSHED_WITH_ITS_FUNNEL = (  # transformers would make the repository public
     "This is one part of a run, and may tell who trained it. Push the funnel with `dvpf push`, and name further "

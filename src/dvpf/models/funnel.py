@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .base import FORMAT_VERSION
+from .base import GUARDED_VERSION
 from .layers import LOG_VARIANCE_RANGE, hidden_layers
 from .release import INPUT_CHECK, FunnelBase, ReleaseConfig
 
@@ -112,7 +112,7 @@ class VectorFunnel(FunnelBase):
     def set_input_check(self, check: InputCheck | None) -> None:
         self.input_check = None if check is None else check.to(self.device)
         self.config.checked_rank = None if check is None else check.axes.shape[1]
-        self.config.format_version = FORMAT_VERSION
+        self.config.format_version = max(self.config.format_version, GUARDED_VERSION)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         # transformers.Trainer would resume without the guard, and without the settings that go with the scaling.

@@ -72,6 +72,10 @@ class MixtureFunnel(VectorFunnel):
         """Return each row's log density in each cell, [n, cells], for an attacker to use."""
         return torch.cat([self._views(block)[1] for block in self._blocks(self.prepare(x))])
 
+    def cells_of(self, x: Tensor) -> Tensor:
+        """Return each row's likeliest cell."""
+        return self.cell_densities(x).argmax(1)
+
     def posterior(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
         mean = self.linear(self.before_projection(prepared))
         return mean, self.log_variance.clamp(*LOG_VARIANCE_RANGE).expand_as(mean)

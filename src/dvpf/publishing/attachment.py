@@ -29,7 +29,10 @@ def _thresholds_to_keep(audit: Audit, stored: dict[str, float] | None) -> dict[s
     scored = audit.final.utility.scored_pairs().values()
     of_rows = [one for one in scored if not one.compares_templates and _thresholds_of(one)]
     if of_rows:
-        return _thresholds_of(max(of_rows, key=lambda one: one.impostor_pairs))
+        largest = _thresholds_of(max(of_rows, key=lambda one: one.impostor_pairs))
+        # A gallery holds both enrolled and later people, who score differently, so the stricter serves both.
+        every = [_thresholds_of(one) for one in of_rows if audit.final.utility.enrolled_pairs]
+        return {rate: max([value, *(one.get(rate, value) for one in every)]) for rate, value in largest.items()}
     of_templates = [_thresholds_of(one) for one in scored if one.compares_templates]
     kept = thresholds_of_rows(stored, of_templates)
     if of_templates and not kept:

@@ -10,6 +10,7 @@ import yaml
 from jinja2 import Environment, StrictUndefined
 
 from dvpf.audit.gate import gate_sentences
+from dvpf.audit.measurements import Measurements
 from dvpf.audit.results import Audit, summary_rows
 from dvpf.audit.sections.utility import utility_headlines
 from dvpf.inference.releasing import may_name_people, method_of
@@ -66,8 +67,9 @@ def _model_index(name: str, metrics: Audit) -> list[object]:
     released = metrics.final
     data = metrics.data.names["test"]
     figures = [
-        ("balanced_accuracy", f"Strongest attacker on {attribute} (lower is better)", found.strongest)
-        for attribute, found in released.leakage.items()
+        ("balanced_accuracy", f"Strongest attacker on {group.whose(attribute)} (lower is better)", found.strongest)
+        for group in metrics.groups.values()
+        for attribute, found in group.final.leakage.items()
     ]
     figures += [
         ("tmr", f"Strongest linker of {column}, TMR at FMR 1e-3 (lower is better)", found.strongest)
@@ -82,9 +84,7 @@ def _model_index(name: str, metrics: Audit) -> list[object]:
     return [{"name": name, "results": [result]}]
 
 
-def _public_verdict(audit: Audit) -> list[dict[str, str]]:
-    """Return the verdict without the names of classes that may be people."""
-    final = audit.final
+def _personal_classes(final: Measurements) -> list[str]:
     columns = {name: found.classes for name, found in final.leakage.items()}
     for table in (final.utility.group_errors(), final.utility.group_false_matches()):
         columns = {name: list(groups) for name, groups in table.items()} | columns
@@ -93,7 +93,12 @@ def _public_verdict(audit: Audit) -> list[dict[str, str]]:
         for found in final.leakage.values()
         if found.worst_subgroup
     }
-    personal = [label for name, classes in columns.items() if may_name_people(name, classes) for label in classes]
+    return [label for name, classes in columns.items() if may_name_people(name, classes) for label in classes]
+
+
+def _public_verdict(audit: Audit) -> list[dict[str, str]]:
+    """Return the verdict without the names of classes that may be people."""
+    personal = [label for one in (audit, audit.enrolled) if one for label in _personal_classes(one.final)]
     lines = []
     for line in audit.verdict:
         text = line.text

@@ -2,20 +2,20 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dvpf.data.labels import read_identities
 from dvpf.data.screening import row_lengths
 from dvpf.data.splits import groups_of, hold_out, place_in_group
-from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.evidence import Sample, acceptance
 from dvpf.models.release import are_mostly_foreign
 from dvpf.runtime import say
 from dvpf.statistics.matching import PHOTOS_PER_PERSON
+from dvpf_gallery.fitted import row_fingerprints
 
 LEAST_PEOPLE = 100
 _MOST_ROWS = 100_000  # they are held in memory, and so many describe their population well
@@ -31,6 +31,18 @@ class Enrolment:
     def counts(self) -> dict[str, int]:
         return {"rows": len(self.fingerprints), "people": int(self.people.max()) + 1}
 
+    @property
+    def is_new(self) -> np.ndarray:
+        """Every second photo of a person, which can play a new one."""
+        return place_in_group(self.people) % 2 == 1
+
+    def without_new_photos(self) -> "Enrolment":
+        return replace(self, x=self.x[~self.is_new], people=self.people[~self.is_new])
+
+    def like_strangers(self, public: np.ndarray) -> np.ndarray:
+        """Move public rows to these people's mean, to stand in for others of their population."""
+        return public - public.mean(0) + self.x.mean(0)
+
     def secret_seed(self, seed: int) -> int:
         """Return a seed that only the holder of the raw rows can repeat. Their fingerprints do not give it."""
         return int.from_bytes(hashlib.sha256(self.x.tobytes() + str(seed).encode()).digest()[:8])
@@ -38,8 +50,8 @@ class Enrolment:
 
 def _checked(tables: Sequence[Table], like: Table) -> Table:
     for table in tables:
-        if table.images is not None or like.images is not None:
-            raise DvpfError("--enrolled and its --data take vectors. Run `dvpf embed` on the images first.")
+        if table.images is not None:
+            raise DvpfError(f"{table.name}: --enrolled takes vectors. Run `dvpf embed` on the images first.")
         if table.shape != like.shape:
             raise DvpfError(
                 f"{table.name} has rows of width {table.shape[0]}, and {like.name} of width {like.shape[0]}. Embed "

@@ -1,15 +1,17 @@
 """Turn a fitted encoder into the funnel that is released, with what was measured on it."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from dvpf.data.screening import is_unit
-from dvpf.data.splits import groups_of
-from dvpf.inference.evidence import Sample, add_evidence
+from dvpf.data.splits import groups_of, place_in_group
+from dvpf.inference.evidence import Sample, add_evidence, add_input_check
 from dvpf.inference.releasing import code_lengths, may_name_people, release_array
-from dvpf.models.base import FORMAT_VERSION
+from dvpf.models.base import FORMAT_VERSION, GUARDED_VERSION
 from dvpf.models.release import FunnelBase
 from dvpf.statistics import population
 from dvpf.training.planning import Plan
@@ -27,6 +29,9 @@ def _population(funnel: FunnelBase, plan: Plan) -> dict[str, Any]:
     prepared = funnel.prepare(sample.x.to(funnel.device)).cpu()
     parts = [prepared[sample.source == source] for source in sample.source.unique()]
     parts = [part for part in (parts if len(parts) == 1 else [*parts, prepared]) if len(part) >= population.LEAST_ROWS]
+    if (own := plan.data.enrolled) is not None:
+        one_each = torch.from_numpy(own.x[place_in_group(own.people) == 0])
+        parts.append(funnel.prepare(one_each.to(funnel.device)).cpu())
     return {
         "lengths": plan.data.lengths,
         "sources": [{"rows": len(part), **population.describe(part)} for part in parts],
@@ -59,7 +64,7 @@ def _set_lengths(funnel: FunnelBase, plan: Plan) -> None:
         config.unit_release = plan.config.projects and plan.data.task.utility is None and config.latent_dim > 1
         config.decoder_scale = float(np.median(code_lengths(funnel, x))) if config.unit_release else 1.0
     if config.unit_release:
-        config.format_version = FORMAT_VERSION
+        config.format_version = max(config.format_version, GUARDED_VERSION)
     config.clip_norm = max(float(np.median(np.linalg.norm(release_array(funnel, x, seed=0), axis=1))), 1e-6)
 
 
@@ -70,9 +75,21 @@ def _membership(funnel: FunnelBase, plan: Plan) -> dict | None:
     return found.to_json() if found else None
 
 
+def _add_evidence(funnel: FunnelBase, plan: Plan) -> None:
+    data, held = plan.data, plan.data.validation
+    sample = Sample.of(data.table, data.source.rows, data.people)
+    if (own := data.enrolled) is None:
+        add_evidence(funnel, sample, held and Sample(held.x, groups_of(held.identities, len(held.x))))
+        return
+    # Enrolled rows may only raise the thresholds, since they score unlike new photos. They stay out of the input
+    # check too, which would show their exact covariance.
+    add_input_check(funnel, sample)
+    add_evidence(funnel, replace(sample, x=own.like_strangers(sample.x)), Sample(own.x, own.people))
+
+
 def for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
     """Return a copy of the funnel with its noise, its provenance, and what guards and galleries need to know."""
-    funnel = copy.deepcopy(fitted).eval()
+    funnel, data = copy.deepcopy(fitted).eval(), plan.data
     _set_lengths(funnel, plan)
     funnel.config.epsilon, funnel.config.delta = plan.privacy or (None, None)
     if not funnel.takes_images:
@@ -80,11 +97,10 @@ def for_release(fitted: FunnelBase, plan: Plan) -> FunnelBase:
         if plan.earlier is None and is_unit(np.array(plan.data.lengths)).all():
             funnel.config.normalizes_input = True
     funnel.config.trained_on = _who_was_seen(plan)
-    if rows := sum(map(len, plan.sources.enrolled)):
-        funnel.config.enrolled = {"rows": rows, "people": rows}
+    if data.enrolled is not None:
+        funnel.config.enrolled = data.enrolled.counts
+        funnel.config.format_version = FORMAT_VERSION
     funnel.config.provenance = plan.provenance()
-    data, held = plan.data, plan.data.validation
-    held_out = None if held is None else Sample(held.x, groups_of(held.identities, len(held.x)))
-    add_evidence(funnel, Sample.of(data.table, data.source.rows, data.people), held_out)
+    _add_evidence(funnel, plan)
     funnel.record("membership", _membership(funnel, plan))
     return funnel

@@ -24,7 +24,7 @@ from dvpf.data.labels import (
 from dvpf.data.names import column_key
 from dvpf.data.screening import check_one_scale, length_range, refuse_as_input, refuse_wild_rows, row_lengths, zero_rows
 from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
-from dvpf.data.stamps import Stamp, row_fingerprints
+from dvpf.data.stamps import Stamp
 from dvpf.data.table import Table, common_stamp, concatenate
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.evidence import Sample
@@ -32,10 +32,11 @@ from dvpf.models.batch import Task
 from dvpf.runtime import say, statistics_device
 from dvpf.training.config import FitConfig
 from dvpf.training.enrolment import read_enrolment
-from dvpf.training.genuine_pairs import RealPairs, TmrEvaluator, read_real_pairs
+from dvpf.training.genuine_pairs import NewPhotoPairs, RealPairs, TmrEvaluator, read_real_pairs
 from dvpf.training.request import Request
 from dvpf.training.training_data import TrainingData
 from dvpf.training.validation import Validation
+from dvpf_gallery.fitted import row_fingerprints
 
 _LEAST_ROWS = 20
 _MOST_VALIDATION_BYTES = 2**28
@@ -266,7 +267,7 @@ def _with_given_pairs(data: TrainingData, pairs: RealPairs) -> TrainingData:
     return _with_further_rows(data, fingerprints, pairs.people).verified_by(TmrEvaluator.measured(pairs))
 
 
-def _with_enrolled(data: TrainingData, tables: Sequence[Table], identity: str | None) -> TrainingData:
+def _with_enrolled(data: TrainingData, tables: Sequence[Table], identity: str | None, least_pairs: int) -> TrainingData:
     """Add the --enrolled rows. They are no source, since cells of their own would tell their classes."""
     public = Sample.of(data.table, data.source.rows, data.people)
     enrolled = read_enrolment(tables, data.table, public, identity)
@@ -275,7 +276,9 @@ def _with_enrolled(data: TrainingData, tables: Sequence[Table], identity: str | 
             f"{repeated:.0%} of the --enrolled rows are also training rows, whose cells would show in the weights. "
             "Give them as --enrolled alone, and other people's rows as --data."
         )
-    return replace(_with_further_rows(data, enrolled.fingerprints, enrolled.people), enrolled=enrolled)
+    data = replace(_with_further_rows(data, enrolled.fingerprints, enrolled.people), enrolled=enrolled)
+    pairs = NewPhotoPairs.of(enrolled)
+    return data.verified_by(TmrEvaluator.measured(pairs)) if pairs.count >= least_pairs else data
 
 
 def _split(
@@ -325,7 +328,7 @@ def gather(
     data = _split(_read_rows(sources, request, config, image_size), sources, request, config, spool)
     least_pairs = config.attackers.least_genuine_pairs
     if sources.enrolled:
-        data = _with_enrolled(data, sources.enrolled, request.identity)
+        data = _with_enrolled(data, sources.enrolled, request.identity, least_pairs)
     if sources.verification:
         data = _with_given_pairs(data, read_real_pairs(sources.verification, data.table, request.identity, least_pairs))
     if request.min_tmr is not None and (data.validation is None or data.validation.real_pairs is None):

@@ -16,8 +16,16 @@ from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.releasing import release_array
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import from_main_rank
-from dvpf.statistics.matching import all_pairs, comparison_for, pair_scores, verification_rows
+from dvpf.statistics.matching import (
+    MatchScores,
+    all_pairs,
+    comparison_for,
+    pair_scores,
+    score_blocks,
+    verification_rows,
+)
 from dvpf.statistics.moments import Principal, Projection
+from dvpf.training.enrolment import Enrolment
 
 TMR = "TMR at FMR 1e-3"
 ESTIMATED_TMR = f"estimated {TMR}"
@@ -55,6 +63,31 @@ class RealPairs:
     def standard_error(self, share: float) -> float:
         """Return that of a share measured on these pairs. One person's pairs count as one draw."""
         return (share * (1 - share) / (self._photos > 1).sum()) ** 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewPhotoPairs(RealPairs):
+    """Pairs of an enrolled row and a photo that the fit has not seen. Two fitted rows would match differently."""
+
+    is_new: np.ndarray
+
+    @classmethod
+    def of(cls, enrolled: Enrolment) -> "NewPhotoPairs":
+        rows = verification_rows(enrolled.people)
+        return cls(enrolled.x[rows], enrolled.people[rows], is_new=enrolled.is_new[rows])
+
+    @property
+    def _is_genuine(self) -> np.ndarray:
+        return np.asarray(self.people[self.is_new, None] == self.people[~self.is_new])
+
+    @property
+    def count(self) -> int:
+        return int(self._is_genuine.sum())
+
+    def tmr(self, z: np.ndarray, blocks: int) -> float:
+        found = score_blocks(z[self.is_new], z[~self.is_new], comparison_for(blocks))
+        scores, is_genuine = torch.cat([block for _, block in found]).numpy(), self._is_genuine
+        return MatchScores(scores[is_genuine], scores[~is_genuine]).tmr_at(_FMR)
 
 
 @dataclass(frozen=True)
@@ -111,6 +144,7 @@ class TmrEvaluator:
 
     pairs: RealPairs | SimulatedPairs
     raw_tmr: float
+    unseen_loss: float = 0.0  # what a funnel is known to lose beyond what these pairs show
 
     @classmethod
     def measured(cls, pairs: RealPairs) -> "TmrEvaluator":
@@ -123,7 +157,8 @@ class TmrEvaluator:
         return cls(pairs, from_main_rank(pairs.tmr(raw.cpu().numpy(), blocks=0)))
 
     def tmr_of(self, funnel: FunnelBase) -> float:
-        return self.pairs.tmr(release_array(funnel, self.pairs.x, seed=1), funnel.config.blocks)
+        found = self.pairs.tmr(release_array(funnel, self.pairs.x, seed=1), funnel.config.blocks)
+        return max(found - self.unseen_loss, 0.0)
 
 
 def read_real_pairs(tables: Sequence[Table], like: Table, identity: str | None, least_pairs: int) -> RealPairs:

@@ -11,7 +11,6 @@ from accelerate import Accelerator
 from dvpf.data.labels import class_key, read_classes
 from dvpf.data.readers import Data, read_tables
 from dvpf.data.screening import is_unit
-from dvpf.data.stamps import row_fingerprints
 from dvpf.data.table import Table
 from dvpf.errors import DvpfError, listing
 from dvpf.inference.releasing import as_input_of
@@ -28,6 +27,7 @@ from dvpf.training.run import Run
 from dvpf.training.run_folder import training_rows_of
 from dvpf.training.training_arguments import FunnelTrainingArguments
 from dvpf.training.training_data import TrainingData
+from dvpf_gallery.fitted import row_fingerprints
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,13 +18,13 @@ from dvpf.attacks.scoring import summarise
 from dvpf.attacks.views import Blinding, as_features
 from dvpf.data.labels import MISSING, Labels, Numbers
 from dvpf.data.splits import groups_of
-from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import listing
 from dvpf.inference.releasing import cells_of
 from dvpf.models.release import FunnelBase
 from dvpf.training.hiding import barely_hidden
 from dvpf.training.scores import Score
 from dvpf.training.validation import FOLDS, Releases, Target, Validation
+from dvpf_gallery.fitted import row_fingerprints
 
 _FOLDS_FOR_A_LIMIT = 4
 _WHO = "validation people"

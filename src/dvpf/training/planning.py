@@ -232,6 +232,23 @@ class Plan:
         return provenance
 
 
+def _check_enrolled(request: Request, config: FitConfig, sources: Sources, earlier: FunnelBase | None) -> None:
+    is_refitted = earlier is None or config.epochs != 0
+    if not sources.enrolled:
+        if earlier is not None and earlier.config.enrolled and config.takes_enrolled and is_refitted:
+            raise DvpfError("--init-from was fitted to a gallery's people. Give them as --enrolled again.")
+    elif not config.takes_enrolled or not is_refitted:
+        raise DvpfError(
+            "--enrolled is for a fit of the default or the blinded funnel on vectors. Leave out --utility, --model, "
+            "--recipe or --epochs 0, and run `dvpf embed` on any images first."
+        )
+    elif request.max_leakage is not None:
+        raise DvpfError(
+            "--max-leakage would judge the rows of --data, and say nothing of the enrolled people. Leave it out, and "
+            "gate the funnel with `dvpf audit --reference --fail-above`."
+        )
+
+
 def make_plan(
     request: Request,
     choice: Choice,
@@ -242,6 +259,7 @@ def make_plan(
 ) -> Plan:
     """Gather and check the rows, and let the method settle its config on them. `spool` makes a folder for shards."""
     config, earlier = choice.config, initialisation.earlier
+    _check_enrolled(request, config, sources, earlier)
     if earlier is not None:
         width = earlier.config.latent_dim
         if request.flags.get("latent_dim", width) != width:

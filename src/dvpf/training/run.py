@@ -24,6 +24,7 @@ from dvpf.training.run_folder import CHECKPOINT, FITTED, RECIPE
 from dvpf.training.training_data import TrainingData
 
 UNMEASURED_LEAK = "unmeasured_leak"  # in the notes: findings about a funnel that no labels can check
+TMR_ON_NEW_PHOTOS = "tmr_on_new_photos"  # in the notes: measured before the fit saw those photos
 _NOTES = "notes.json"
 
 

@@ -48,6 +48,7 @@ ENROLLED_ROWS = "enrolled_rows.npy"
 
 # Of the funnels whose folder was not kept. They are no attribute of a funnel, so that a pickle does not carry them off.
 UNSAVED_TRAINING_ROWS: WeakKeyDictionary[Any, tuple[np.ndarray | None, bool]] = WeakKeyDictionary()
+_UNSAVED_ENROLLED_ROWS: WeakKeyDictionary[Any, np.ndarray | None] = WeakKeyDictionary()
 
 
 def is_finished(folder: Path) -> bool:
@@ -128,7 +129,7 @@ def save_run(
     funnel: FunnelBase,
     model: VariationalModel | None,
     record: dict[str, Any],
-    fingerprints: np.ndarray,
+    fingerprints: Mapping[str, np.ndarray],
     card: str,
 ) -> None:
     """Save the funnel, and beside it the other networks of the model that trained it."""
@@ -138,15 +139,16 @@ def save_run(
             record = record | _save_other_parts(model, staged)
         (staged / RECORD).write_text(json.dumps({"format_version": RUN_FORMAT, **record}, indent=2))
         (staged / CARD).write_text(card, encoding="utf-8")
-        np.save(staged / TRAINING_ROWS, fingerprints)
+        for name, rows in fingerprints.items():
+            np.save(staged / name, rows)
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
     return read_json(folder / RECORD, RUN_FORMAT) if (folder / RECORD).exists() else None
 
 
-def read_training_rows(folder: Path) -> np.ndarray | None:
-    return np.array(map_npy(folder / TRAINING_ROWS)) if (folder / TRAINING_ROWS).exists() else None
+def read_training_rows(folder: Path, name: str = TRAINING_ROWS) -> np.ndarray | None:
+    return np.array(map_npy(folder / name)) if (folder / name).exists() else None
 
 
 def write_limits(folder: Path, limits: Mapping[str, float | None]) -> None:
@@ -164,6 +166,7 @@ def read_limits(folder: Path) -> dict[str, Any]:
 def keep_training_rows(funnel: Any, folder: Path) -> None:
     """Remember the training rows of a funnel that leaves its folder, so that an audit still recognises them."""
     UNSAVED_TRAINING_ROWS[funnel] = (read_training_rows(folder), knows_all_training_rows(folder))
+    _UNSAVED_ENROLLED_ROWS[funnel] = read_training_rows(folder, ENROLLED_ROWS)
 
 
 def training_rows_of(funnel: FunnelBase) -> tuple[np.ndarray | None, bool]:
@@ -178,8 +181,9 @@ def training_rows_of(funnel: FunnelBase) -> tuple[np.ndarray | None, bool]:
 
 def enrolled_rows_of(funnel: FunnelBase) -> np.ndarray | None:
     """Return the fingerprints of the gallery's rows that the funnel was fitted on, if its run has kept any."""
-    folder = run_folder_of(funnel)
-    return np.array(map_npy(folder / ENROLLED_ROWS)) if folder and (folder / ENROLLED_ROWS).exists() else None
+    if funnel in _UNSAVED_ENROLLED_ROWS or (folder := run_folder_of(funnel)) is None:
+        return _UNSAVED_ENROLLED_ROWS.get(funnel)
+    return read_training_rows(folder, ENROLLED_ROWS)
 
 
 def knows_all_training_rows(folder: Path) -> bool:

@@ -12,7 +12,6 @@ import torch
 from accelerate import Accelerator
 
 from dvpf.data.atomic import remove
-from dvpf.data.stamps import row_fingerprints
 from dvpf.errors import warn
 from dvpf.inference.releasing import unblinded_array
 from dvpf.migrations import upgrade_run_settings
@@ -29,7 +28,7 @@ from dvpf.training.logs import Tracker
 from dvpf.training.loop import DivergedError
 from dvpf.training.planning import Plan
 from dvpf.training.recipes import Settings, merged, without_unused
-from dvpf.training.run import UNMEASURED_LEAK, Run
+from dvpf.training.run import TMR_ON_NEW_PHOTOS, UNMEASURED_LEAK, Run
 from dvpf.training.run_folder import BEST_FOUND, CHECKPOINT, LOSS_LOG
 from dvpf.training.scores import Score, TradeOff
 from dvpf.training.stepper import seed_torch
@@ -37,20 +36,24 @@ from dvpf.training.stepper import seed_torch
 _REFUSAL = "refusal"  # in the run.json of a fit that hides too little, for every rank to raise
 
 
-def _seen_rows(plan: Plan) -> np.ndarray:
-    before = plan.initialisation.earlier_rows()
-    return plan.data.fingerprints if before is None else np.union1d(before, plan.data.fingerprints)
+def _seen_rows(plan: Plan) -> dict[str, np.ndarray]:
+    """Return the fingerprints that the run keeps, by the name of their file."""
+    data, start = plan.data, plan.initialisation
+    before = start.earlier_rows()
+    seen = {run_folder.TRAINING_ROWS: data.fingerprints if before is None else np.union1d(before, data.fingerprints)}
+    if data.enrolled is not None:
+        seen[run_folder.ENROLLED_ROWS] = data.enrolled.fingerprints
+    elif plan.learns_nothing and plan.earlier and (kept := run_folder.enrolled_rows_of(plan.earlier)) is not None:
+        seen[run_folder.ENROLLED_ROWS] = kept
+    return seen
 
 
-def _enrolled(plan: Plan) -> np.ndarray:
-    return np.unique(np.concatenate([row_fingerprints(x) for table in plan.sources.enrolled for x in table.chunks()]))
-
-
-def _attack(funnel: FunnelBase, plan: Plan) -> tuple[dict[str, object], list[str]]:
+def _attack(funnel: FunnelBase, plan: Plan, run: Run) -> tuple[dict[str, object], list[str]]:
     """Return the entries of run.json that say what the funnel leaks, and the findings of what it barely hides."""
     if plan.data.validation is not None:
         with status("Attacking the validation rows"):
             score = judge(plan.data.validation, funnel, plan.request.max_leakage, plan.initialisation.earlier_rows())
+        score = score.replace(utility=run.notes.get(TMR_ON_NEW_PHOTOS, score.utility))
         return {"validation": score.to_json()}, list(score.barely_hidden)
     # A projection over-corrects its own rows, so they say nothing about new ones.
     if (sample := plan.data.sample) is None or plan.config.projects:
@@ -146,7 +149,7 @@ class Runner:
 
     def _save(self, funnel: FunnelBase, plan: Plan, run: Run) -> None:
         """Attack the funnel and save the run. One that hides next to nothing goes to `best_found`, unfinished."""
-        measured, findings = _attack(funnel, plan)
+        measured, findings = _attack(funnel, plan, run)
         record = _record(plan, run) | measured
         findings += run.notes.get(UNMEASURED_LEAK, [])
         if findings:
@@ -161,8 +164,6 @@ class Runner:
         elif findings and not run.is_trial:
             warn(f"This funnel hides little: {'; '.join(findings)}.")
         run_folder.save_run(target, funnel, run.model, record, _seen_rows(plan), model_card(funnel))
-        if plan.sources.enrolled:
-            np.save(target / run_folder.ENROLLED_ROWS, _enrolled(plan))
         if not run.has_stopped_early:
             remove(run.folder / CHECKPOINT)
         remove(run.folder / run_folder.FITTED)

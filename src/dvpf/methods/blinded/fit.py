@@ -13,7 +13,7 @@ from dvpf.errors import DvpfError
 from dvpf.methods.blinded.config import BlindedConfig, BlindingSettings
 from dvpf.methods.linear.projection import refuse_more_than_the_rank
 from dvpf.methods.mixture.cells import CellMoments, Partition
-from dvpf.methods.mixture.fold import fold, resized
+from dvpf.methods.mixture.fold import fold, fold_cells, resized
 from dvpf.methods.mixture.projection import Projector, class_contrasts, on_principal_axes
 from dvpf.methods.mixture.width import measure_width, narrowed, tabulate, with_a_tmr
 from dvpf.models.blinded_funnel import BlindedFunnel
@@ -34,13 +34,14 @@ def settle(config: BlindedConfig, plan: Plan) -> tuple[BlindedConfig, TrainingDa
     data = _stratified(config, data)
     if plan.earlier is None:
         _check_blocks(config.block_counts(data)[0], config.usual_width(data), data)
+        _check_rows_for_a_fold(config, data)
     return config, data
 
 
 def fit(config: BlindedConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
     data, projector = run.data, GaussianProjector(config, run)
     if run.earlier is not None:  # it keeps its scaling, its fold and its blocks
-        return funnel if config.epochs == 0 else projector.project(funnel, funnel.config.latent_dim, continues=True)
+        return funnel if config.epochs == 0 else projector.again(funnel)
 
     # 1. Scale and fold, as the mixture funnel does.
     funnel.set_scaling(data.principal.center, data.principal.basis)
@@ -67,7 +68,7 @@ def fit(config: BlindedConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
 
     # 4. Measure wider and narrower funnels too, for the table with which training ends.
     tabulate(config, funnel, projector.project, run)
-    return funnel
+    return projector.with_all_photos(funnel)
 
 
 def _stratified(config: BlindedConfig, data: TrainingData) -> TrainingData:
@@ -79,6 +80,19 @@ def _stratified(config: BlindedConfig, data: TrainingData) -> TrainingData:
     for name in list(data.task.sensitive)[len(names) :]:
         say(f"The rows fill too few cells to give each class of {name} its own, so its labels only check the funnel.")
     return replace(data, stratifying=names)
+
+
+def _check_rows_for_a_fold(config: BlindedConfig, data: TrainingData) -> None:
+    """Refuse a fit whose signs would be easy to guess, unless labels can show that or the user has set the width."""
+    if fold_cells(config, data) or data.task.sensitive or config.latent_dim is not None or config.cells is not None:
+        return
+    needed = config.sizes.least_cells * config.sizes.rows_per_cell_and_dimension * data.rank
+    raise DvpfError(
+        f"{data.table.name} gives {data.independent_rows:,.0f} independent training rows, and a blinded funnel needs "
+        f"{needed:,.0f} for its fold. Without one it hides little, and there are no labels to notice. Embed a public "
+        "set such as FairFace with the same face model, and give that as --data and your own people as --enrolled "
+        "(docs/own-people.md). To fit on these rows all the same, give --latent-dim."
+    )
 
 
 def _check_blocks(blocks: int, width: int, data: TrainingData) -> None:

@@ -8,6 +8,7 @@ a value between them.
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from dvpf.arguments import Count, Rate, Share, Weight, Whole
@@ -121,14 +122,20 @@ class WidthSettings:
 class EnrolledSettings:
     """How the projection is aimed at the people of --enrolled."""
 
-    covariance_share: Share = 0.5  # of the way from the public covariance to theirs
-    least_variance: Rate = 0.15  # of the public one, along any direction
-    noise: Weight = 0.0  # its variance beside their sampling noise is this times the rank over the root of their number
-    softness: Rate = 4.0  # of a person's membership of the public cells
+    covariance_share: Share = 0.5  # of the way from the public rows' covariance to theirs
+    least_variance: Rate = 0.15  # of the public rows', along any direction
+    noise: Weight = 0.0  # on that covariance. Its variance is that of sampling, times this and rank / √people
+    softness: Rate = 16.0  # of a person's membership of the public cells
     groupings: tuple[Count, Count] = (4, 8)  # one for each difference between classes, within these limits
-    mean_weight: Weight = 10.0
-    covariance_weight: Weight = 0.4
-    overshoot: Weight = 0.19  # how far below chance a grouping's gap may go, in units of what an attacker can notice
+    mean_weight: Weight = 30.0
+    covariance_weight: Weight = 0.3
+    overshoot: Weight = 0.25  # how far below chance a grouping's gap may go, in units of what an attacker can notice
+    # A fitted row matches a new photo less well than made-up sightings show, by this TMR for so many people.
+    people: tuple[Count, Count] = (100, 2000)
+    unseen_loss: tuple[Share, Share] = (0.0, 0.0)
+
+    def unseen_loss_with(self, people: int) -> float:
+        return float(np.interp(np.log(people), np.log(self.people), self.unseen_loss))
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def fit(config: MixtureConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
 def _fit_encoder(config: MixtureConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
     data, projector = run.data, Projector(config, run)
     if run.earlier is not None:  # it keeps its scaling and its fold
-        return projector.project(funnel, funnel.config.latent_dim, continues=True) if config.epochs else funnel
+        return projector.again(funnel) if config.epochs else funnel
 
     # 1. Centre X, and keep the working rank's directions.
     funnel.set_scaling(data.principal.center, data.principal.basis)
@@ -67,7 +67,7 @@ def _fit_encoder(config: MixtureConfig, funnel: FunnelBase, run: Run) -> FunnelB
     # 4. Measure wider and narrower funnels too, for the table with which training ends.
     is_baseline = run.notes.get("contest", {}).get("chosen") == _BASELINE
     tabulate(config, funnel, partial(_baseline, config, run) if is_baseline else projector.project, run)
-    return funnel
+    return projector.with_all_photos(funnel)
 
 
 def _baseline(config: MixtureConfig, run: Run, funnel: FunnelBase, width: int) -> FunnelBase:
@@ -83,6 +83,8 @@ def _refined(
     With too few rows for a fold, the neighbour vote is the strongest attacker, and cells say little about it.
     """
     validation = run.data.validation
+    if run.data.enrolled:  # the steps see only the public rows, and would undo the aim at these
+        return funnel
     if not (config.refinement_updates and config.epochs) or funnel.linear_map() is None or validation is None:
         return funnel
     # The linear funnel's own start is the bar, so that the result neither keeps nor hides less than that funnel.
@@ -127,7 +129,7 @@ def _best_at_a_share(
             return _baseline(config, run, scaled, scaled.config.latent_dim)
         return projector.project(*designs[name])
 
-    if validation is None or not (challengers or guards_utility):
+    if validation is None or run.data.enrolled or not (challengers or guards_utility):
         return fitted(next(iter(designs)))
     selector = Selector[str](lambda name: validation.informed_score(fitted(name)))
     baseline, chosen = selector.score(_BASELINE), last

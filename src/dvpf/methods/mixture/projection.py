@@ -26,7 +26,8 @@ from dvpf.models.release import FunnelBase
 from dvpf.runtime import status
 from dvpf.statistics.moments import ROUNDING_NOISE, Axes, CellSums, ClassMoments, Moments
 from dvpf.training.enrolment import Enrolment
-from dvpf.training.run import Run
+from dvpf.training.genuine_pairs import NewPhotoPairs
+from dvpf.training.run import TMR_ON_NEW_PHOTOS, Run
 
 _OF_THE_PROJECTION = ("linear.weight", "linear.bias", "log_variance")
 
@@ -161,7 +162,11 @@ class Projector:
     def __init__(self, config: CellsConfig, run: Run) -> None:
         self.config = config
         self.run = run
-        self.enrolled = run.data.enrolled
+        self.enrolled = enrolled = run.data.enrolled
+        # The photos on which TMR is measured stay out of every candidate, until `with_all_photos`.
+        self._evaluator = run.data.validation and run.data.validation.evaluator
+        if enrolled and self._evaluator and isinstance(self._evaluator.pairs, NewPhotoPairs):
+            self.enrolled = enrolled.without_new_photos()
 
     def can_match(self, partition: Partition) -> bool:
         """Whether the partition holds all that is to be matched."""
@@ -257,3 +262,15 @@ class Projector:
         center, covariance = (own.center, own.covariance) if own else (summary.center, summary.moments.covariance)
         funnel.set_projection(self.axes(summary.solved[key], covariance, funnel), center)
         return funnel
+
+    def with_all_photos(self, chosen: FunnelBase) -> FunnelBase:
+        """Return the chosen funnel, projected again if some of the enrolled photos were kept back from it."""
+        if self._evaluator is None or self.enrolled is self.run.data.enrolled:
+            return chosen
+        self.run.notes[TMR_ON_NEW_PHOTOS] = self._evaluator.tmr_of(chosen)
+        self.enrolled = self.run.data.enrolled
+        return self.project(chosen, chosen.config.latent_dim)
+
+    def again(self, earlier: FunnelBase) -> FunnelBase:
+        """Return an earlier run's funnel with its projection fitted to this run's rows."""
+        return self.with_all_photos(self.project(earlier, earlier.config.latent_dim, continues=True))

@@ -54,9 +54,14 @@ def _find_evaluator(config: CellsConfig, data: TrainingData, checks_for_topics: 
     mean_cosine = float(np.interp(rank, width.ranks, width.sighting_cosines))
     if data.strata >= config.sizes.many_strata:
         mean_cosine -= width.cosine_lost_to_many_strata
-    cosine, others = (mean_cosine, width.sighting_deviation), validation.training_rows.x.numpy()
-    simulated = SimulatedPairs.of(validation.x, others, width.sightings, cosine, width.tail_deviations)
-    estimate = TmrEvaluator.estimated(simulated, data.principal)
+    x, others, unseen_loss = validation.x, validation.training_rows.x.numpy(), 0.0
+    if (enrolled := data.enrolled) is not None:
+        cause = "Verification was not measured, since too few of the enrolled people have several photos"
+        x, others = enrolled.like_strangers(x), enrolled.like_strangers(others)
+        unseen_loss = config.enrolled.unseen_loss_with(enrolled.counts["people"])
+    cosine = mean_cosine, width.sighting_deviation
+    simulated = SimulatedPairs.of(x, others, width.sightings, cosine, width.tail_deviations)
+    estimate = replace(TmrEvaluator.estimated(simulated, data.principal), unseen_loss=unseen_loss)
     if (checks_for_topics and validation.has_topics(rank)) or estimate.raw_tmr < width.least_raw_tmr:
         warn(f"{cause}. They are too unlike a face model's for an estimate. {_REMEDY}")
         return None
