@@ -212,7 +212,7 @@ def test_a_reading_is_one_function_and_the_calibrator_finds_only_what_is_there(m
         return holdings.releases[:, :1] - 3 * labels[:, None]
 
     monkeypatch.setattr(fitted_rows, "READINGS", [noise, telling])
-    scores = fitted_rows.calibrated(holdings, {"linear": x[:, 1:3]}, labels)
+    scores = fitted_rows.calibrated(holdings, {"linear": x[:, 1:3]})
     accuracy = {name: (values.argmax(1) == labels).mean() for name, values in scores.items()}
     assert accuracy["calibrated_with_noise"] < 0.55 and accuracy["calibrated_with_all_readings"] > 0.9
 

@@ -16,15 +16,19 @@ from sklearn.preprocessing import scale
 from torch import Tensor
 from torch.nn import functional as F
 
+from dvpf.attacks import whole_gallery
 from dvpf.attacks.base import MANY_CLASSES, Scores
 from dvpf.attacks.scoring import balanced_accuracy
+from dvpf.attacks.suite import ROW_HUNGRY, attack
+from dvpf.attacks.views import Blinding, Views
 from dvpf.data.labels import MISSING
-from dvpf.data.splits import folds
-from dvpf.inference.releasing import cells_of
+from dvpf.data.splits import folds, subsample
+from dvpf.inference.releasing import cells_of, unblinded_array
 from dvpf.models.mixture_funnel import MixtureFunnel
 from dvpf.models.release import FunnelBase
 
 _FOLDS = 5
+_MOST_ROWS = 8000  # for the attacks on a whole gallery
 _MOST_PATTERNS = 128  # of signs; with over eight blocks these are a sample
 _CELL_STEPS = 60
 _CELL_PENALTY = 0.003  # on each cell's departure from the weights that all share
@@ -44,12 +48,14 @@ class Holdings:
 
     funnel: FunnelBase | None  # None if its weights cannot be read
     releases: np.ndarray  # of all the enrolled rows, as the gallery stores them
+    blocks: int  # of their blinding, or 0
     known: Labelled  # the attack rows, which are the reference if there are no others
     public: Labelled | None  # the reference or else the unlabelled rows, which may have trained the funnel
     classes: int
-    # Only for rehearsal: what is learnt from these two may score a row only if it came from the other folds.
+    # Only for rehearsal: what is learnt from these three may score a row only if it came from the other folds.
     raw: np.ndarray  # the enrolled rows
     people: np.ndarray
+    labels: np.ndarray  # MISSING where a row has none
 
     @cached_property
     def held_out(self) -> list[np.ndarray]:
@@ -66,6 +72,18 @@ class Holdings:
         if isinstance(self.funnel, MixtureFunnel) and self.funnel.config.cells > 1:
             return _leanings(self.funnel, self.releases)
         return None
+
+    @cached_property
+    def kernel(self) -> Tensor | None:
+        """The releases' `product_kernel`. In a larger gallery, the rows far outnumber the equations about them."""
+        if len(self.releases) > _MOST_ROWS:
+            return None
+        views = Views(self.releases, self.releases[:1], Blinding(self.blocks))
+        return whole_gallery.product_kernel((views.blockwise[0] if self.blocks else views.white[0][:, None]).cpu())
+
+
+def _margins(scores: np.ndarray) -> np.ndarray:
+    return np.asarray(scores - scores.mean(1, keepdims=True))[:, 1:]
 
 
 def _sign_patterns(blocks: int) -> Tensor:
@@ -146,8 +164,62 @@ def likely_cells(holdings: Holdings) -> np.ndarray | None:
     return np.asarray(beliefs.numpy() @ (counts / counts.sum(1, keepdims=True)))
 
 
+def _signed(funnel: FunnelBase, x: np.ndarray) -> Tensor:
+    return torch.from_numpy(unblinded_array(funnel, x[subsample(len(x), _MOST_ROWS, 0)], seed=0))
+
+
+def _as_the_weights_expect(funnel: MixtureFunnel) -> Tensor:
+    """Return releases, with their signs, of rows that the fold has made one Gaussian, as it does its training rows."""
+    normal = torch.randn(_MOST_ROWS, len(funnel.deviations), generator=torch.Generator().manual_seed(0))
+    mean = funnel.linear(normal.to(funnel.deviations) * funnel.deviations).detach().cpu()
+    return F.normalize(mean.unflatten(1, (funnel.config.blocks, -1)), dim=2).flatten(1) / funnel.config.blocks**0.5
+
+
+def recovered_signs(holdings: Holdings) -> np.ndarray | None:
+    """Work the signs out from the whole gallery, and return what the attackers of unblinded rows then read."""
+    funnel, known = holdings.funnel, holdings.known
+    if not isinstance(funnel, MixtureFunnel) or not 0 < funnel.config.blocks <= whole_gallery.MOST_BLOCKS:
+        return None
+    if len(holdings.releases) > _MOST_ROWS:
+        return None
+    look_alikes = [_signed(funnel, one.x) for one in (known, holdings.public) if one is not None]
+    signed = whole_gallery.with_likeliest_signs(
+        torch.from_numpy(holdings.releases),
+        funnel.config.blocks,
+        [*look_alikes, _as_the_weights_expect(funnel)],
+        _signed(funnel, holdings.raw),
+    )
+    has_label = known.labels != MISSING
+    views = Views(unblinded_array(funnel, known.x[has_label], seed=0), signed.numpy())
+    scores = attack(views, known.labels[has_label], holdings.classes, ("linear", "quadratic", *ROW_HUNGRY))
+    return np.hstack([_margins(one) for one in scores.values()])
+
+
+def even_groupings(holdings: Holdings) -> np.ndarray | None:
+    kernel = holdings.kernel
+    return None if kernel is None else whole_gallery.evenest_groupings(kernel, _FREE_FEATURES).numpy()
+
+
+def others_labels(holdings: Holdings) -> np.ndarray | None:
+    """Score each row by the labels of the other folds, as one who knows most of the gallery's people can."""
+    if holdings.kernel is None:
+        return None
+    scores = torch.zeros(len(holdings.labels), holdings.classes)
+    for held in holdings.held_out:
+        is_known = ~held & (holdings.labels != MISSING)
+        labels = F.one_hot(torch.from_numpy(holdings.labels[is_known]).long(), holdings.classes).float()
+        scores[held] = whole_gallery.completed_labels(holdings.kernel, labels, is_known)[held[~is_known]]
+    return _margins(scores.numpy())
+
+
 # Each returns [enrolled rows, features], or None if it does not apply to this funnel.
-READINGS: list[Callable[[Holdings], np.ndarray | None]] = [cell_shapes, likely_cells]
+READINGS: list[Callable[[Holdings], np.ndarray | None]] = [
+    cell_shapes,
+    likely_cells,
+    recovered_signs,
+    even_groupings,
+    others_labels,
+]
 
 
 def _cross_validated(features: np.ndarray, truth: np.ndarray, classes: int, held_out: list[np.ndarray]) -> np.ndarray:
@@ -164,21 +236,21 @@ def _cross_validated(features: np.ndarray, truth: np.ndarray, classes: int, held
     return scores
 
 
-def calibrated(holdings: Holdings, ordinary: Scores, labels: np.ndarray) -> Scores:
-    """Return all attackers' scores for the enrolled rows that have `labels`. `ordinary` has the usual ones for those.
+def calibrated(holdings: Holdings, ordinary: Scores) -> Scores:
+    """Return all attackers' scores for the enrolled rows that have labels. `ordinary` has the usual ones for those.
 
     A fit can push its own rows beyond even, so an attacker that scores below chance is calibrated too.
     """
     if holdings.classes > MANY_CLASSES:  # each has too few rows to learn from
         return ordinary
-    is_asked = labels != MISSING
-    truth = labels[is_asked]
+    is_asked = holdings.labels != MISSING
+    truth = holdings.labels[is_asked]
 
     def learnt(*features: np.ndarray) -> np.ndarray:
         held_out = [held[is_asked] for held in holdings.held_out]
         return _cross_validated(np.hstack(features), truth, holdings.classes, held_out)
 
-    margins = {name: (values - values.mean(1, keepdims=True))[:, 1:] for name, values in ordinary.items()}
+    margins = {name: _margins(values) for name, values in ordinary.items()}
     chance = 1 / len(np.unique(truth))
     scores = {
         name: learnt(margins[name]) if balanced_accuracy(truth, values.argmax(1)) < chance else values

@@ -199,17 +199,19 @@ class AuditedVectors:
         holdings = Holdings(
             funnel=self.release.mechanism.weights,
             releases=views.query,
+            blocks=views.blinding.blocks,
             known=labelled["attack"],
             public=labelled.get("reference") or labelled.get("unlabelled"),
             classes=len(labels.classes),
             raw=raw["test"],
             people=self.data.test.groups,
+            labels=labels.codes,
         )
         # Whatever builds on the reference must say so in its name, since it shares a guesser's errors.
         of_own_rows = {attacker: values for attacker, values in scores.items() if not attacker.endswith(WITH_REFERENCE)}
-        found = calibrated(holdings, of_own_rows, labels.codes)
+        found = calibrated(holdings, of_own_rows)
         if len(of_own_rows) < len(scores):
-            for attacker, values in calibrated(holdings, scores, labels.codes).items():
+            for attacker, values in calibrated(holdings, scores).items():
                 if attacker not in of_own_rows:
                     found[attacker.removesuffix(WITH_REFERENCE) + WITH_REFERENCE] = values
         return found

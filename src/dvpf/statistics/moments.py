@@ -169,7 +169,7 @@ class Axes:
         keep = self.variances > floor
         return Axes(self.variances[keep], self.directions[:, keep])
 
-    def raised_to(self, floor: Tensor) -> "Axes":
+    def raised_to(self, floor: Tensor | float) -> "Axes":
         """Raise the variances to a floor, for a caller that needs every axis and must not divide by zero."""
         return Axes(self.variances.clamp_min(floor), self.directions)
 

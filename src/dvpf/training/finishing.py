@@ -79,7 +79,8 @@ def _add_evidence(funnel: FunnelBase, plan: Plan) -> None:
     data, held = plan.data, plan.data.validation
     sample = Sample.of(data.table, data.source.rows, data.people)
     if (own := data.enrolled) is None:
-        add_evidence(funnel, sample, held and Sample(held.x, groups_of(held.identities, len(held.x))))
+        held_out = None if held is None else Sample(held.x, groups_of(held.identities, len(held.x)))
+        add_evidence(funnel, sample, held_out)
         return
     # Enrolled rows may only raise the thresholds, since they score unlike new photos. They stay out of the input
     # check too, which would show their exact covariance.

@@ -126,10 +126,11 @@ class EnrolledSettings:
     least_variance: Rate = 0.15  # of the public rows', along any direction
     noise: Weight = 0.0  # on that covariance. Its variance is that of sampling, times this and rank / √people
     softness: Rate = 16.0  # of a person's membership of the public cells
-    groupings: tuple[Count, Count] = (4, 8)  # one for each difference between classes, within these limits
+    least_grouping: Weight = 0.007  # of the memberships' variance along it; matching one of a few people costs TMR
+    groupings: tuple[Count, Count] = (4, 8)  # as many as are that large, within these limits
     mean_weight: Weight = 30.0
     covariance_weight: Weight = 0.3
-    overshoot: Weight = 0.25  # how far below chance a grouping's gap may go, in units of what an attacker can notice
+    overshoot: Weight = 0.35  # how far below chance a grouping's gap may go, in units of what an attacker can notice
     # A fitted row matches a new photo less well than made-up sightings show, by this TMR for so many people.
     people: tuple[Count, Count] = (100, 2000)
     unseen_loss: tuple[Share, Share] = (0.0, 0.0)

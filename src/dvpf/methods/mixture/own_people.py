@@ -14,8 +14,6 @@ from dvpf.methods.linear.projection import projected, width_reward
 from dvpf.methods.mixture.config import CellsConfig, EnrolledSettings
 from dvpf.statistics.moments import ROUNDING_NOISE, Axes, shrunk
 
-_LEAST_GROUPING = 1e-3  # of the first grouping's variance; a smaller one is rounding noise
-
 
 def templates(rows: Tensor, people: Tensor) -> Tensor:
     """Return each person's mean row as a gallery would hold it: centred, and as long as that person's rows are."""
@@ -54,11 +52,11 @@ def noisy_covariance(centered: Tensor, public: Tensor, settings: EnrolledSetting
     return scale * half.T @ half
 
 
-def groupings(memberships: Tensor, count: int) -> Tensor:
-    """Return the main ways in which the people's memberships differ, [people, at most count], as white columns."""
+def groupings(memberships: Tensor, settings: EnrolledSettings) -> Tensor:
+    """Return the main ways in which the people's memberships differ, [people, groupings], as white columns."""
     directions, sizes, _ = linalg.svd(memberships - memberships.mean(0), full_matrices=False)
-    found = int((sizes.square() > _LEAST_GROUPING * sizes[0].square()).sum())
-    return directions[:, : min(count, found)] * len(memberships) ** 0.5
+    large = (sizes.square() / len(memberships) > settings.least_grouping).sum()
+    return directions[:, : large.clamp(*settings.groupings)] * len(memberships) ** 0.5
 
 
 def excess(gaps: Tensor, allowed: Tensor) -> Tensor:

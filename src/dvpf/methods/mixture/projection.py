@@ -26,7 +26,7 @@ from dvpf.models.release import FunnelBase
 from dvpf.runtime import status
 from dvpf.statistics.moments import ROUNDING_NOISE, Axes, CellSums, ClassMoments, Moments
 from dvpf.training.enrolment import Enrolment
-from dvpf.training.genuine_pairs import NewPhotoPairs
+from dvpf.training.genuine_pairs import NewPhotoPairs, TmrEvaluator
 from dvpf.training.run import TMR_ON_NEW_PHOTOS, Run
 
 _OF_THE_PROJECTION = ("linear.weight", "linear.bias", "log_variance")
@@ -162,11 +162,16 @@ class Projector:
     def __init__(self, config: CellsConfig, run: Run) -> None:
         self.config = config
         self.run = run
-        self.enrolled = enrolled = run.data.enrolled
-        # The photos on which TMR is measured stay out of every candidate, until `with_all_photos`.
-        self._evaluator = run.data.validation and run.data.validation.evaluator
-        if enrolled and self._evaluator and isinstance(self._evaluator.pairs, NewPhotoPairs):
-            self.enrolled = enrolled.without_new_photos()
+        self.enrolled = run.data.enrolled
+        if self.enrolled is not None and self._on_new_photos is not None:
+            self.enrolled = self.enrolled.without_new_photos()  # until `with_all_photos`
+
+    @property
+    def _on_new_photos(self) -> TmrEvaluator | None:
+        """The run's evaluator, if it uses enrolled photos. No candidate may then be fitted to those."""
+        validation = self.run.data.validation
+        evaluator = None if validation is None else validation.evaluator
+        return evaluator if evaluator and isinstance(evaluator.pairs, NewPhotoPairs) else None
 
     def can_match(self, partition: Partition) -> bool:
         """Whether the partition holds all that is to be matched."""
@@ -229,11 +234,9 @@ class Projector:
                 "Add rows, merge rare classes, or train with --blind."
             )
         x, people = (torch.from_numpy(values).to(data.device) for values in (enrolled.x, enrolled.people))
-        x = funnel.as_trained(x)
         white = data.principal.whitened(x)
         memberships = torch.cat([one.memberships(white, settings.softness) for one in partitions], 1)
-        count = int(np.clip(data.contrasts, *settings.groupings))
-        groups = groupings(per_person(memberships, people), count)
+        groups = groupings(per_person(memberships, people) / len(partitions) ** 0.5, settings)
         folded = funnel.before_projection(funnel.prepare(x))
         seed = enrolled.secret_seed(self.run.seed)
         return OwnPeople.of(folded, people, groups, summary.moments.covariance, self.config, seed)
@@ -244,8 +247,8 @@ class Projector:
         is_as_wide = funnel.config.latent_dim == width
         funnel = copy.deepcopy(funnel) if is_as_wide else resized(funnel, type(funnel), latent_dim=width)
         summary = self._summary(funnel)
-        own = self.enrolled and self._own_people(funnel, summary, self.enrolled)
-        key = (width, config.alpha, own and (self.enrolled, blocks))
+        own = None if self.enrolled is None else self._own_people(funnel, summary, self.enrolled)
+        key = (width, config.alpha, self.enrolled, blocks if own else 0)
         if key not in summary.solved:
             # A start from the earlier projection would keep a trace of whoever has left the gallery since.
             earlier = funnel.projection() if continues and not own else None
@@ -257,7 +260,7 @@ class Projector:
                     self.run.seed,
                     config.projection,
                     None if earlier is None else earlier.detach(),
-                    own and partial(own.loss, blocks=blocks, alpha=config.alpha),
+                    partial(own.loss, blocks=blocks, alpha=config.alpha) if own else None,
                 )
         center, covariance = (own.center, own.covariance) if own else (summary.center, summary.moments.covariance)
         funnel.set_projection(self.axes(summary.solved[key], covariance, funnel), center)
@@ -265,9 +268,9 @@ class Projector:
 
     def with_all_photos(self, chosen: FunnelBase) -> FunnelBase:
         """Return the chosen funnel, projected again if some of the enrolled photos were kept back from it."""
-        if self._evaluator is None or self.enrolled is self.run.data.enrolled:
+        if self._on_new_photos is None:
             return chosen
-        self.run.notes[TMR_ON_NEW_PHOTOS] = self._evaluator.tmr_of(chosen)
+        self.run.notes[TMR_ON_NEW_PHOTOS] = self._on_new_photos.tmr_of(chosen)
         self.enrolled = self.run.data.enrolled
         return self.project(chosen, chosen.config.latent_dim)
 
