@@ -202,7 +202,15 @@ def test_a_reading_is_one_function_and_the_calibrator_finds_only_what_is_there(m
     x = rng.standard_normal((600, 40)).astype(np.float32)
     known = fitted_rows.Labelled(x, labels)
     holdings = fitted_rows.Holdings(
-        funnel=None, releases=x, known=known, public=None, classes=2, raw=x, people=np.arange(600)
+        funnel=None,
+        releases=x,
+        blocks=0,
+        labels=labels,
+        known=known,
+        public=None,
+        classes=2,
+        raw=x,
+        people=np.arange(600),
     )
 
     def noise(holdings):

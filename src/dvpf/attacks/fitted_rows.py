@@ -26,6 +26,7 @@ from dvpf.data.splits import folds, subsample
 from dvpf.inference.releasing import cells_of, unblinded_array
 from dvpf.models.mixture_funnel import MixtureFunnel
 from dvpf.models.release import FunnelBase
+from dvpf_gallery.scores import aligned
 
 _FOLDS = 5
 _MOST_ROWS = 8000  # for the attacks on a whole gallery
@@ -53,7 +54,7 @@ class Holdings:
     public: Labelled | None  # the reference or else the unlabelled rows, which may have trained the funnel
     classes: int
     # Only for rehearsal: what is learnt from these three may score a row only if it came from the other folds.
-    raw: np.ndarray  # the enrolled rows
+    raw: np.ndarray  # an enrolled row for each release
     people: np.ndarray
     labels: np.ndarray  # MISSING where a row has none
 
@@ -178,17 +179,15 @@ def _as_the_weights_expect(funnel: MixtureFunnel) -> Tensor:
 def recovered_signs(holdings: Holdings) -> np.ndarray | None:
     """Work the signs out from the whole gallery, and return what the attackers of unblinded rows then read."""
     funnel, known = holdings.funnel, holdings.known
-    if not isinstance(funnel, MixtureFunnel) or not 0 < funnel.config.blocks <= whole_gallery.MOST_BLOCKS:
+    if not isinstance(funnel, MixtureFunnel) or not 0 < holdings.blocks <= whole_gallery.MOST_BLOCKS:
         return None
     if len(holdings.releases) > _MOST_ROWS:
         return None
     look_alikes = [_signed(funnel, one.x) for one in (known, holdings.public) if one is not None]
-    signed = whole_gallery.with_likeliest_signs(
-        torch.from_numpy(holdings.releases),
-        funnel.config.blocks,
-        [*look_alikes, _as_the_weights_expect(funnel)],
-        _signed(funnel, holdings.raw),
-    )
+    releases, blocks = torch.from_numpy(holdings.releases), holdings.blocks
+    rehearsal = aligned(releases, _signed(funnel, holdings.raw), blocks=blocks)
+    look_alikes.append(_as_the_weights_expect(funnel))
+    signed = whole_gallery.with_likeliest_signs(releases, blocks, look_alikes, rehearsal)
     has_label = known.labels != MISSING
     views = Views(unblinded_array(funnel, known.x[has_label], seed=0), signed.numpy())
     scores = attack(views, known.labels[has_label], holdings.classes, ("linear", "quadratic", *ROW_HUNGRY))

@@ -23,6 +23,7 @@ from dvpf.statistics.matching import Compare, comparison_for
 from dvpf_gallery.scores import summed
 
 _LABELLERS = ("mixture_and_neighbours", "weighted_neighbours")  # the better one first
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -189,8 +190,8 @@ class AuditedVectors:
             )
         return self._further_suites[part, name]
 
-    def _with_readings(self, name: str, scores: Scores, views: Views) -> Scores:
-        """Add the attackers of fitted rows, if the test rows are such."""
+    def with_readings(self, name: str, scores: Scores, views: Views, rows: np.ndarray | slice = _ALL) -> Scores:
+        """Add the attackers of fitted rows, if the test rows are such. Each query stands for one of their `rows`."""
         if self.release is None or self.data.group != "enrolled":
             return scores
         raw = self.raw.arrays
@@ -199,13 +200,13 @@ class AuditedVectors:
         holdings = Holdings(
             funnel=self.release.mechanism.weights,
             releases=views.query,
-            blocks=views.blinding.blocks,
+            blocks=self.blocks,
             known=labelled["attack"],
             public=labelled.get("reference") or labelled.get("unlabelled"),
             classes=len(labels.classes),
-            raw=raw["test"],
-            people=self.data.test.groups,
-            labels=labels.codes,
+            raw=raw["test"][rows],
+            people=self.data.test.groups[rows],
+            labels=labels.codes[rows],
         )
         # Whatever builds on the reference must say so in its name, since it shares a guesser's errors.
         of_own_rows = {attacker: values for attacker, values in scores.items() if not attacker.endswith(WITH_REFERENCE)}
@@ -225,13 +226,14 @@ class AuditedVectors:
     def scores(self, name: str) -> Scores:
         """Run the headline's attackers against a label, and return their scores for the test rows."""
         if self.scope.attackers is not None:
-            return self._with_readings(name, self.suite(name).scores(self.views, self.scope.attackers), self.views)
+            scores = self.suite(name).scores(self.views, self.scope.attackers)
+            return self.with_readings(name, scores, self.views)
         funnel_cells = self.release.mechanism.cells_of(self.raw.arrays["attack"]) if self.release else None
         scores = self.suite(name).scores(self.views, funnel_cells=funnel_cells)
         for part in self._further_parts:
             more = self.raw._further_suite(part, name).scores(self._views_with(part), (*ROW_HUNGRY, "whitened_mlp"))
             scores |= {f"{attacker}_with_{part}": values for attacker, values in more.items()}
-        return self._with_readings(name, scores, self.views)
+        return self.with_readings(name, scores, self.views)
 
     def headline(self, name: str, scores: Scores) -> Headline:
         labels = self.data.test.labels[name]
@@ -240,7 +242,7 @@ class AuditedVectors:
     def side_attack(self, name: str, views: Views) -> AttackResult:
         """Run the quicker attackers against a label, in these views of the attack and test rows."""
         labels = self.data.test.labels[name]
-        scores = self._with_readings(name, self.suite(name).scores(views, SIDE), views)
+        scores = self.with_readings(name, self.suite(name).scores(views, SIDE), views)
         return examined(labels.codes, scores, labels.classes, self.data.test.groups, self.data.known_people(name))
 
     def partial_headline(self, name: str) -> Headline | None:

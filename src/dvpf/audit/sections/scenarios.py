@@ -149,6 +149,7 @@ def _measure(vectors: AuditedVectors, name: str, scores: Scores, found: Leakage)
     if albums and vectors.arrays["test"].ndim == 2:  # no gallery pools pixels
         templates = vectors.views.asking(albums.templates(vectors.features["test"], vectors.blocks))
         of_templates = vectors.suite(name).scores(templates, SIDE)
+        of_templates = vectors.with_readings(name, of_templates, templates, albums.first)
         found = found.replace(template=albums.read_as_templates(of_templates, scores, found.classes, known_people))
     if "second" in data.parts and name in data.parts["second"].labels:
         found = found.replace(second_data=_second_data_set(vectors, name, known_people))

@@ -5,7 +5,7 @@ from typing import Self
 
 from dvpf.arguments import Count, Weight
 from dvpf.errors import DvpfError
-from dvpf.methods.mixture.config import CellsConfig, EnrolledSettings, ProjectionSettings, SizeSettings, WidthSettings
+from dvpf.methods.mixture.config import CellsConfig, OwnPeopleSettings, ProjectionSettings, SizeSettings, WidthSettings
 from dvpf.models.release import FunnelBase
 from dvpf.training.recipes import Situation
 from dvpf.training.request import Request
@@ -42,7 +42,7 @@ class BlindedConfig(CellsConfig):
     # At full rank, simulated pairs lose about 0.7 points more to blinding than real ones do.
     width: WidthSettings = WidthSettings(roomy_share=0.82, fallback_share=0.8, usual_estimated_loss=0.038)
     # Their covariance tells the signs, so Z follows it more closely, and the weights must not show it exactly.
-    enrolled: EnrolledSettings = EnrolledSettings(covariance_share=0.95, noise=0.07, unseen_loss=(0.012, 0.001))
+    own_people: OwnPeopleSettings = OwnPeopleSettings(covariance_share=0.85, noise=0.07, unseen_loss=(0.012, 0.001))
 
     def block_counts(self, data: TrainingData) -> list[int]:
         """Return the numbers of blocks that the funnel may have, most private first. Each has two numbers or more."""

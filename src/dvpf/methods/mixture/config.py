@@ -119,7 +119,7 @@ class WidthSettings:
 
 
 @dataclass(frozen=True)
-class EnrolledSettings:
+class OwnPeopleSettings:
     """How the projection is aimed at the people of --enrolled."""
 
     covariance_share: Share = 0.5  # of the way from the public rows' covariance to theirs
@@ -130,6 +130,7 @@ class EnrolledSettings:
     groupings: tuple[Count, Count] = (4, 8)  # as many as are that large, within these limits
     mean_weight: Weight = 30.0
     covariance_weight: Weight = 0.3
+    width_weight: Weight = 2.3  # of the reward for their wide directions, beside that for the public rows'
     overshoot: Weight = 0.35  # how far below chance a grouping's gap may go, in units of what an attacker can notice
     # A fitted row matches a new photo less well than made-up sightings show, by this TMR for so many people.
     people: tuple[Count, Count] = (100, 2000)
@@ -182,7 +183,7 @@ class CellsConfig(FitConfig):
     fold: FoldSettings = field(default_factory=FoldSettings)
     projection: ProjectionSettings = field(default_factory=ProjectionSettings)
     width: WidthSettings = field(default_factory=WidthSettings)
-    enrolled: EnrolledSettings = field(default_factory=EnrolledSettings)
+    own_people: OwnPeopleSettings = field(default_factory=OwnPeopleSettings)
 
     @property
     def measures_width(self) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor, linalg
 from torch.nn import functional as F
 
 from dvpf.methods.linear.projection import projected, width_reward
-from dvpf.methods.mixture.config import CellsConfig, EnrolledSettings
+from dvpf.methods.mixture.config import CellsConfig, OwnPeopleSettings
 from dvpf.statistics.moments import ROUNDING_NOISE, Axes, shrunk
 
 
@@ -31,7 +31,7 @@ def _axes(covariance: Tensor) -> Axes:
     return axes.raised_to(ROUNDING_NOISE * axes.largest)
 
 
-def noisy_covariance(centered: Tensor, public: Tensor, settings: EnrolledSettings, secret_seed: int) -> Tensor:
+def noisy_covariance(centered: Tensor, public: Tensor, settings: OwnPeopleSettings, secret_seed: int) -> Tensor:
     """Return the people's covariance under secret noise, moved towards the public one as far as that noise asks.
 
     What it misses of their true covariance is then uncorrelated with what the weights show of it.
@@ -52,7 +52,7 @@ def noisy_covariance(centered: Tensor, public: Tensor, settings: EnrolledSetting
     return scale * half.T @ half
 
 
-def groupings(memberships: Tensor, settings: EnrolledSettings) -> Tensor:
+def groupings(memberships: Tensor, settings: OwnPeopleSettings) -> Tensor:
     """Return the main ways in which the people's memberships differ, [people, groupings], as white columns."""
     directions, sizes, _ = linalg.svd(memberships - memberships.mean(0), full_matrices=False)
     large = (sizes.square() / len(memberships) > settings.least_grouping).sum()
@@ -76,7 +76,7 @@ class OwnPeople:
     mean_gaps: Tensor  # [groupings, rank]
     covariance_gaps: Tensor  # [groupings, rank, rank]
     reward: Tensor  # [rank], for keeping each of these people's principal directions
-    settings: EnrolledSettings
+    settings: OwnPeopleSettings
 
     @classmethod
     def of(
@@ -85,7 +85,7 @@ class OwnPeople:
         """`groups` are the people's `groupings`, and `public` is the covariance of the public rows behind the fold."""
         centered = templates(folded, people)
         count, rank = centered.shape
-        covariance = noisy_covariance(centered, public, config.enrolled, secret_seed)
+        covariance = noisy_covariance(centered, public, config.own_people, secret_seed)
         axes = _axes(covariance)
         white = F.normalize(centered @ axes.whitener()) * rank**0.5
         return cls(
@@ -97,7 +97,7 @@ class OwnPeople:
             mean_gaps=groups.T @ white / count,
             covariance_gaps=torch.stack([(white.T * group) @ white for group in groups.T]) / count,
             reward=width_reward(axes, config.projection),
-            settings=config.enrolled,
+            settings=config.own_people,
         )
 
     def loss(self, directions: Tensor, blocks: int, alpha: float) -> Tensor:
@@ -112,4 +112,4 @@ class OwnPeople:
         means = excess(self.mean_gaps @ B, squared_length / self.count)
         covariances = excess(projected(self.covariance_gaps, B).flatten(1), share * squared_length**2 / self.count)
         leakage = settings.mean_weight * means + settings.covariance_weight * covariances
-        return alpha * leakage - self.reward @ B.square().sum(1)
+        return alpha * leakage - settings.width_weight * self.reward @ B.square().sum(1)

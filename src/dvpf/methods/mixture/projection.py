@@ -226,7 +226,7 @@ class Projector:
 
     def _own_people(self, funnel: FunnelBase, summary: Summary, enrolled: Enrolment) -> OwnPeople:
         """Return the enrolled people behind the funnel's fold, grouped by the public cells that they resemble."""
-        data, settings = self.run.data, self.config.enrolled
+        data, settings = self.run.data, self.config.own_people
         partitions = self._partitions(funnel.prepared_shape[0])
         if not partitions:
             raise DvpfError(
