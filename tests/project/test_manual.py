@@ -64,7 +64,7 @@ def test_the_gallery_guide_runs(cli, tmp_path, monkeypatch):
 def test_the_blinded_guide_runs_and_its_index_finds_the_best_score(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(("train", "held_out", "gallery", "probes")):
-        frame(people(150 if seed else 600, width=32, seed=seed)).to_parquet(f"{name}.parquet")
+        frame(people(150 if seed else 1300, width=32, seed=seed)).to_parquet(f"{name}.parquet")
     page = ROOT / "docs/blinded.md"
     (tmp_path / "brief.yaml").write_text(yaml.safe_dump(BRIEF))
     shortcuts = {"train": ["--recipe", "brief.yaml"], "audit": ["--quick"]}
@@ -82,7 +82,7 @@ def test_the_blinded_guide_runs_and_its_index_finds_the_best_score(cli, tmp_path
 @pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
 def test_the_guide_leads_from_photos_to_a_page_to_sign(cli, hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    train, validation, own = (people(*size, 32, seed) for seed, size in enumerate(((150, 1), (350, 1), (60, 3))))
+    train, validation, own = (people(*size, 32, seed) for seed, size in enumerate(((150, 1), (350, 1), (100, 3))))
     for rows in (train, validation, own):
         rows["embedding"][:, 4:8] = rows["embedding"][:, :1] + rows["embedding"][:, 4:8] / 2  # plain to a guesser
         same = np.zeros(len(rows["group"]), int)
@@ -97,6 +97,6 @@ def test_the_guide_leads_from_photos_to_a_page_to_sign(cli, hub, tmp_path, monke
         code, printed = cli(*arguments, *shortcuts.get(arguments[0], []))
         assert code == 0, printed
     sheet = (tmp_path / "audits/people/report.html").read_text().partition('id="in-full"')[0]
-    for words in ("Door access", "Rows of fairface, and 120 rows of the enrolled", "gender (model-labelled), enrolled"):
+    for words in ("Door access", "Rows of fairface, and 200 rows of the enrolled", "gender (model-labelled), enrolled"):
         assert words in sheet
     assert "on your people" not in sheet and "genuine attempts may be refused" in sheet

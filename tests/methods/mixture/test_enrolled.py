@@ -67,9 +67,9 @@ def test_a_template_is_as_long_as_its_rows_and_each_person_counts_once():
 def test_what_the_noisy_covariance_misses_cannot_be_told_from_what_it_shows(seed):
     rows, public = torch.randn(400, 60, generator=torch.Generator().manual_seed(seed)), 2 * torch.eye(60)
     exact = rows.T @ rows / 400
-    without = OwnPeopleSettings(covariance_share=1.0)
+    without = OwnPeopleSettings(covariance_share=(1, 1, 1))
     torch.testing.assert_close(own_people.noisy_covariance(rows, public, without, 10), exact, atol=1e-4, rtol=0)
-    noisy = OwnPeopleSettings(covariance_share=1.0, noise=0.3)
+    noisy = OwnPeopleSettings(covariance_share=(1, 1, 1), noise=(0.3, 0.3, 0.3))
     shown, other = (own_people.noisy_covariance(rows, public, noisy, secret) for secret in (10, 11))
     missed, seen = (exact - shown).flatten(), (shown - exact.diag().mean() * torch.eye(60)).flatten()
     assert abs(torch.cosine_similarity(missed, seen, 0)) < 0.01
@@ -103,7 +103,7 @@ def test_the_secret_noise_keeps_the_signs_from_an_attacker_who_holds_the_public_
         signs = np.sign((found[0] * one.unblinded(x).numpy()).reshape(200, 4, -1).sum(2))
         return (signs[:, 1:] == signs[:, :1]).mean()
 
-    exposed = blind({"own_people": {"noise": 0.0, "covariance_share": 0.5}}, enrolled=PEOPLE)
+    exposed = blind({"own_people": {"noise": [0] * 3, "covariance_share": [0.5] * 3}}, enrolled=PEOPLE)
     assert recovered(exposed) > 0.9 and recovered(funnel) < 0.7
 
 

@@ -41,8 +41,10 @@ class BlindedConfig(CellsConfig):
     )
     # At full rank, simulated pairs lose about 0.7 points more to blinding than real ones do.
     width: WidthSettings = WidthSettings(roomy_share=0.82, fallback_share=0.8, usual_estimated_loss=0.038)
-    # Their covariance tells the signs, so Z follows it more closely, and the weights must not show it exactly.
-    own_people: OwnPeopleSettings = OwnPeopleSettings(covariance_share=0.85, noise=0.07, unseen_loss=(0.012, 0.001))
+    # Their covariance tells the signs, so Z follows it closely. The fewer they are, the less the weights may show it.
+    own_people: OwnPeopleSettings = OwnPeopleSettings(
+        covariance_share=(0.85, 0.85, 0.65), noise=(0.07, 0.07, 0.02), unseen_loss=(0.02, 0.006, 0.004)
+    )
 
     def block_counts(self, data: TrainingData) -> list[int]:
         """Return the numbers of blocks that the funnel may have, most private first. Each has two numbers or more."""

@@ -120,11 +120,15 @@ class WidthSettings:
 
 @dataclass(frozen=True)
 class OwnPeopleSettings:
-    """How the projection is aimed at the people of --enrolled."""
+    """How the projection is aimed at the people of --enrolled. Three values are for the three numbers of `people`."""
 
-    covariance_share: Share = 0.5  # of the way from the public rows' covariance to theirs
+    people: tuple[Count, Count, Count] = (100, 1000, 2000)
+    covariance_share: tuple[Share, Share, Share] = (0.5, 0.5, 0.5)  # of the way from the public covariance to theirs
+    # On that covariance. Its variance is that of sampling, times this and the rank, over the root of their number.
+    noise: tuple[Weight, Weight, Weight] = (0.0, 0.0, 0.0)
+    # The TMR by which a fitted row matches a new photo less well than made-up sightings show.
+    unseen_loss: tuple[Share, Share, Share] = (0.0, 0.0, 0.0)
     least_variance: Rate = 0.15  # of the public rows', along any direction
-    noise: Weight = 0.0  # on that covariance. Its variance is that of sampling, times this and rank / √people
     softness: Rate = 16.0  # of a person's membership of the public cells
     least_grouping: Weight = 0.007  # of the memberships' variance along it; matching one of a few people costs TMR
     groupings: tuple[Count, Count] = (4, 8)  # as many as are that large, within these limits
@@ -132,12 +136,9 @@ class OwnPeopleSettings:
     covariance_weight: Weight = 0.3
     width_weight: Weight = 2.3  # of the reward for their wide directions, beside that for the public rows'
     overshoot: Weight = 0.35  # how far below chance a grouping's gap may go, in units of what an attacker can notice
-    # A fitted row matches a new photo less well than made-up sightings show, by this TMR for so many people.
-    people: tuple[Count, Count] = (100, 2000)
-    unseen_loss: tuple[Share, Share] = (0.0, 0.0)
 
-    def unseen_loss_with(self, people: int) -> float:
-        return float(np.interp(np.log(people), np.log(self.people), self.unseen_loss))
+    def for_people(self, values: tuple[float, ...], people: int) -> float:
+        return float(np.interp(np.log(people), np.log(self.people), values))
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def _axes(covariance: Tensor) -> Axes:
 def noisy_covariance(centered: Tensor, public: Tensor, settings: OwnPeopleSettings, secret_seed: int) -> Tensor:
     """Return the people's covariance under secret noise, moved towards the public one as far as that noise asks.
 
-    What it misses of their true covariance is then uncorrelated with what the weights show of it.
+    At a `covariance_share` of 1, what it misses of their true covariance is uncorrelated with what it shows.
     """
     people, rank = centered.shape
     whitener = _axes(public).whitener()
@@ -44,9 +44,9 @@ def noisy_covariance(centered: Tensor, public: Tensor, settings: OwnPeopleSettin
     gap = white.T @ white / people / scale - eye
     normal = torch.randn(rank, rank, generator=torch.Generator().manual_seed(secret_seed)).to(white.device)
     root = linalg.cholesky(eye + gap / 2)  # sampling noise is larger along wide directions, and so is this
-    variance = settings.noise * rank / people**1.5
+    variance = settings.for_people(settings.noise, people) * rank / people**1.5
     noisy = gap + root @ (normal + normal.T) @ root.T * (variance / 2) ** 0.5
-    share = settings.covariance_share * (gap * noisy).sum() / noisy.square().sum()
+    share = settings.for_people(settings.covariance_share, people) * (gap * noisy).sum() / noisy.square().sum()
     axes = Axes.of_covariance(shrunk(noisy + eye, share, eye)).raised_to(settings.least_variance)
     half = axes.variances.sqrt()[:, None] * axes.directions.T @ linalg.inv(whitener)
     return scale * half.T @ half

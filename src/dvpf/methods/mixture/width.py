@@ -58,7 +58,7 @@ def _find_evaluator(config: CellsConfig, data: TrainingData, checks_for_topics: 
     if (enrolled := data.enrolled) is not None:
         cause = "Verification was not measured, since too few of the enrolled people have several photos"
         x, others = enrolled.like_strangers(x), enrolled.like_strangers(others)
-        unseen_loss = config.own_people.unseen_loss_with(enrolled.counts["people"])
+        unseen_loss = config.own_people.for_people(config.own_people.unseen_loss, enrolled.counts["people"])
     cosine = mean_cosine, width.sighting_deviation
     simulated = SimulatedPairs.of(x, others, width.sightings, cosine, width.tail_deviations)
     estimate = replace(TmrEvaluator.estimated(simulated, data.principal), unseen_loss=unseen_loss)
