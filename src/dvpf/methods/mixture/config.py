@@ -131,7 +131,7 @@ class OwnPeopleSettings:
     least_variance: Rate = 0.15  # of the public rows', along any direction
     softness: Rate = 16.0  # of a person's membership of the public cells
     least_grouping: Weight = 0.007  # of the memberships' variance along it; matching one of a few people costs TMR
-    groupings: tuple[Count, Count] = (4, 8)  # as many as are that large, within these limits
+    groupings: tuple[Count, Count] = (2, 8)  # as many as are that large, within these limits
     mean_weight: Weight = 30.0
     covariance_weight: Weight = 0.3
     width_weight: Weight = 2.3  # of the reward for their wide directions, beside that for the public rows'
