@@ -89,7 +89,7 @@ def measure(data: Path, job: Job, runs: Path) -> dict[str, object]:
     blocks, probes = funnel.config.blocks, others.drop(stored.index).query("identity in @chosen")
     if len(probes):
         templates = pooled(release(enrolled).reshape(job.people, job.photos, -1), blocks=blocks)
-        is_genuine = probes.identity.to_numpy()[:, None] == enrolled.identity.unique()
+        is_genuine = probes.identity.to_numpy()[:, None] == np.unique(enrolled.identity)
         strangers = release(known.groupby("identity").head(1))
         genuine, impostor = (scores(z, templates, blocks=blocks) for z in (release(probes), strangers))
         found["TMR at 1e-3"] = 100 * MatchScores(genuine[is_genuine], impostor.ravel()).tmr_at(1e-3)
