@@ -45,7 +45,7 @@ class Enrolment:
 
     def secret_seed(self, seed: int) -> int:
         """Return a seed that only the holder of the raw rows can repeat. Their fingerprints do not give it."""
-        return int.from_bytes(hashlib.sha256(self.x.tobytes() + str(seed).encode()).digest()[:8])
+        return int.from_bytes(hashlib.sha256(self.x.tobytes() + str(seed).encode()).digest())
 
 
 def _checked(tables: Sequence[Table], like: Table) -> Table:

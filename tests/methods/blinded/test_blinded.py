@@ -10,7 +10,7 @@ import dvpf
 from dvpf.methods.blinded.config import BlindingSettings
 from dvpf.methods.blinded.fit import dealt, gaussian_contrasts
 from dvpf.methods.mixture.cells import CellMoments
-from dvpf.methods.mixture.projection import Projector
+from dvpf.methods.mixture.projector import Projector
 from dvpf.statistics.matching import all_pairs, comparison_for
 from support import ROOT, SHORT_FIT, faces, frame, record, same_weights
 

@@ -12,7 +12,7 @@ from dvpf.attacks import fitted_rows
 from dvpf.methods.blinded.config import BlindedConfig
 from dvpf.methods.mixture import own_people
 from dvpf.methods.mixture.config import OwnPeopleSettings
-from dvpf.methods.mixture.projection import Projector
+from dvpf.methods.mixture.projector import Projector
 from dvpf.statistics.matching import all_pairs, comparison_for
 from dvpf.training.run_folder import enrolled_rows_of, training_rows_of
 from dvpf_gallery.fitted import row_fingerprints
@@ -70,7 +70,7 @@ def test_what_the_noisy_covariance_misses_cannot_be_told_from_what_it_shows(seed
     without = OwnPeopleSettings(covariance_share=(1, 1, 1))
     torch.testing.assert_close(own_people.noisy_covariance(rows, public, without, 10), exact, atol=1e-4, rtol=0)
     noisy = OwnPeopleSettings(covariance_share=(1, 1, 1), noise=(0.3, 0.3, 0.3))
-    shown, other = (own_people.noisy_covariance(rows, public, noisy, secret) for secret in (10, 11))
+    shown, other = (own_people.noisy_covariance(rows, public, noisy, secret) for secret in (10, 10 + 2**200))
     missed, seen = (exact - shown).flatten(), (shown - exact.diag().mean() * torch.eye(60)).flatten()
     assert abs(torch.cosine_similarity(missed, seen, 0)) < 0.01
     assert missed.norm() > 0.7 * seen.norm() and (shown - other).norm() > 0.5 * seen.norm()

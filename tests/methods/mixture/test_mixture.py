@@ -13,8 +13,9 @@ import dvpf
 from dvpf.attacks.scoring import strongest
 from dvpf.attacks.suite import attack
 from dvpf.attacks.views import Views
+from dvpf.methods.linear.projection import projected
 from dvpf.methods.mixture import cells
-from dvpf.methods.mixture.projection import Projector, projected
+from dvpf.methods.mixture.projector import Projector
 from dvpf.models.mixture_funnel import MixtureFunnel, MixtureFunnelConfig
 from dvpf.report.cards import model_card
 from dvpf.statistics.moments import CellSums

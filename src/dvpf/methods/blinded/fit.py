@@ -14,7 +14,8 @@ from dvpf.methods.blinded.config import BlindedConfig, BlindingSettings
 from dvpf.methods.linear.projection import refuse_more_than_the_rank
 from dvpf.methods.mixture.cells import CellMoments, Partition
 from dvpf.methods.mixture.fold import fold, fold_cells, resized
-from dvpf.methods.mixture.projection import Projector, class_contrasts, on_principal_axes
+from dvpf.methods.mixture.projection import class_contrasts, on_principal_axes
+from dvpf.methods.mixture.projector import Projector
 from dvpf.methods.mixture.width import measure_width, narrowed, tabulate, with_a_tmr
 from dvpf.models.blinded_funnel import BlindedFunnel
 from dvpf.models.release import FunnelBase

@@ -9,7 +9,7 @@ from dvpf.methods.linear.fit import refine
 from dvpf.methods.linear.projection import check_width, project
 from dvpf.methods.mixture.config import MixtureConfig
 from dvpf.methods.mixture.fold import fold, fold_cells, resized
-from dvpf.methods.mixture.projection import Projector
+from dvpf.methods.mixture.projector import Projector
 from dvpf.methods.mixture.width import measure_width, narrowed, tabulate, with_a_tmr
 from dvpf.methods.variational.fit import train
 from dvpf.models.release import FunnelBase

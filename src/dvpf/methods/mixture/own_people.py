@@ -6,6 +6,7 @@ even. So these people get no cells, and no moment of theirs is matched more clos
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, linalg
 from torch.nn import functional as F
@@ -42,7 +43,8 @@ def noisy_covariance(centered: Tensor, public: Tensor, settings: OwnPeopleSettin
     eye = torch.eye(rank, device=white.device)
     scale = white.square().mean()
     gap = white.T @ white / people / scale - eye
-    normal = torch.randn(rank, rank, generator=torch.Generator().manual_seed(secret_seed)).to(white.device)
+    # Not torch's generator, which keeps only 32 bits of a seed.
+    normal = torch.from_numpy(np.random.default_rng(secret_seed).standard_normal((rank, rank))).to(white)
     root = linalg.cholesky(eye + gap / 2)  # sampling noise is larger along wide directions, and so is this
     variance = settings.for_people(settings.noise, people) * rank / people**1.5
     noisy = gap + root @ (normal + normal.T) @ root.T * (variance / 2) ** 0.5

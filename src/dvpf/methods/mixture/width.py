@@ -9,7 +9,7 @@ import numpy as np
 
 from dvpf.errors import listing, warn
 from dvpf.methods.mixture.config import CellsConfig, WidthSettings
-from dvpf.methods.mixture.projection import Projector
+from dvpf.methods.mixture.projector import Projector
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import from_main_rank, status
 from dvpf.training.genuine_pairs import RealPairs, SimulatedPairs, TmrEvaluator
