@@ -43,7 +43,13 @@ class BlindedConfig(CellsConfig):
     width: WidthSettings = WidthSettings(roomy_share=0.82, fallback_share=0.8, usual_estimated_loss=0.038)
     # Their covariance tells the signs, so Z follows it closely. The fewer they are, the less the weights may show it.
     own_people: OwnPeopleSettings = OwnPeopleSettings(
-        covariance_share=(0.85, 0.85, 0.65), noise=(0.07, 0.07, 0.02), unseen_loss=(0.016, 0.006, 0.004)
+        covariance_share=(0.85, 0.85, 0.65),
+        noise=(0.07, 0.07, 0.02),
+        unseen_loss=(0.018, 0.009, 0.008),
+        softening=2.5,
+        more_steps=1.6,
+        covariance_weight=0.5,
+        overshoot=0.4,
     )
 
     def block_counts(self, data: TrainingData) -> list[int]:

@@ -129,6 +129,10 @@ class OwnPeopleSettings:
     # The TMR by which a fitted row matches a new photo less well than made-up sightings show.
     unseen_loss: tuple[Share, Share, Share] = (0.0, 0.0, 0.0)
     least_variance: Rate = 0.15  # of the public rows', along any direction
+    softening: Rate = (
+        1.0  # times `temperature`; the public cells fit these people less well, so a hard choice gains less
+    )
+    more_steps: Rate = 1.0  # times the projection's
     softness: Rate = 16.0  # of a person's membership of the public cells
     least_grouping: Weight = 0.007  # of the memberships' variance along it; matching one of a few people costs TMR
     groupings: tuple[Count, Count] = (2, 8)  # as many as are that large, within these limits

@@ -81,6 +81,7 @@ def fold(config: CellsConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
     if not len(cells.counts):
         return funnel
     maps = fit_fold(cells)
-    folded = resized(funnel, MixtureFunnel, cells=len(cells.counts), temperature=config.temperature)
+    temperature = config.temperature * (config.own_people.softening if data.enrolled else 1)
+    folded = resized(funnel, MixtureFunnel, cells=len(cells.counts), temperature=temperature)
     folded.set_fold(data.principal.deviations, maps.roots, maps.shifts, maps.offsets)
     return folded

@@ -1,6 +1,8 @@
 """Give a funnel its projection: summarise the rows behind its fold, solve for a width, and choose Z's axes."""
 
 import copy
+import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -116,6 +118,16 @@ class Projector:
         seed = enrolled.secret_seed(self.run.seed)
         return OwnPeople.of(folded, people, groups, summary.moments.covariance, self.config, seed)
 
+    def _solve(self, summary: Summary, funnel: FunnelBase, own: OwnPeople | None, continues: bool) -> Tensor:
+        config, settings = self.config, self.config.projection
+        solve = partial(mixture_projection, summary, funnel.config.latent_dim, config.alpha, self.run.seed)
+        if own is None:
+            earlier = funnel.projection() if continues else None
+            return solve(settings, None if earlier is None else earlier.detach())
+        # It never continues, since the earlier projection holds a trace of whoever has left the gallery since.
+        longer = replace(settings, mixture_steps=math.ceil(settings.mixture_steps * config.own_people.more_steps))
+        return solve(longer, further_loss=partial(own.loss, blocks=funnel.config.blocks, alpha=config.alpha))
+
     def project(self, funnel: FunnelBase, width: int, continues: bool = False) -> FunnelBase:
         """Return a funnel with this one's scaling and fold, at this width. It may continue from its own projection."""
         config, blocks = self.config, funnel.config.blocks
@@ -125,18 +137,8 @@ class Projector:
         own = None if self.enrolled is None else self._own_people(funnel, summary, self.enrolled)
         key = (width, config.alpha, self.enrolled, blocks if own else 0)
         if key not in summary.solved:
-            # A start from the earlier projection would keep a trace of whoever has left the gallery since.
-            earlier = funnel.projection() if continues and not own else None
             with status(f"Fitting the projection to width {width}"):
-                summary.solved[key] = mixture_projection(
-                    summary,
-                    width,
-                    config.alpha,
-                    self.run.seed,
-                    config.projection,
-                    None if earlier is None else earlier.detach(),
-                    partial(own.loss, blocks=blocks, alpha=config.alpha) if own else None,
-                )
+                summary.solved[key] = self._solve(summary, funnel, own, continues)
         center, covariance = (own.center, own.covariance) if own else (summary.center, summary.moments.covariance)
         funnel.set_projection(self.axes(summary.solved[key], covariance, funnel), center)
         return funnel
