@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ from dvpf_gallery.scores import pooled, scores
 from faces import print_table
 
 _SCOPE = Scope(frozenset({"leakage", "scenarios"}), (*QUICK, *ROW_HUNGRY))
-_FUNNELS = {"blinded": {"blind": True}, "default": {"sensitive": "gender"}}
+_FUNNELS: dict[str, dict[str, Any]] = {"blinded": {"blind": True}, "default": {"sensitive": "gender"}}
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def measure(data: Path, job: Job, runs: Path) -> dict[str, object]:
     for group, findings in audit.groups.items():
         for side, measured in findings.sides.items():
             leakage = measured.leakage["gender"]
-            found[f"{group}, {side}"] = 100 * (leakage.template if job.photos > 1 else leakage).strongest
+            found[f"{group}, {side}"] = 100 * (leakage.template or leakage).strongest
     return found
 
 

@@ -229,3 +229,13 @@ def test_a_stored_audit_of_guessed_labels_and_enrolled_rows_opens():
     audit = read_audit(ROOT / "tests/fixtures/format_6/enrolled_audit")
     assert list(audit.groups) == ["enrolled", "later"] and audit.data.model_labelled[GUESSED].attribute == "group"
     assert audit.enrolled.final.leakage[GUESSED].is_model_labelled
+
+
+def test_a_column_that_cannot_be_guessed_is_left_out_unless_it_was_named():
+    reference = without(PUBLIC, "task") | {"lot": np.random.default_rng(0).choice(["x", "y"], 600)}
+    options = {"funnel": lambda x: x[:, :32], "reference": reference, "quick": True}
+    with pytest.warns(dvpf.DvpfWarning, match="leaves out 'lot', as a model of the reference does not guess it"):
+        metrics = dvpf.audit(unlabelled(LATER), **options)
+    assert list(metrics["released"]["leakage"]) == [GUESSED]
+    with pytest.raises(dvpf.DvpfError, match="does not guess 'lot'"):
+        dvpf.audit(unlabelled(LATER), ["group", "lot"], **options)

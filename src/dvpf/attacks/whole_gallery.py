@@ -58,7 +58,8 @@ def with_likeliest_signs(releases: Tensor, blocks: int, look_alikes: list[Tensor
     lengths = z.square() @ in_block
     own = lengths[:, :, None] * lengths[:, None] * (1 - torch.eye(blocks + 1))
     parts = [(z[:, inside], inside) for inside in in_block.T.bool()]
-    believed, residual, evidence, variance = torch.zeros_like(own), torch.zeros_like(expected), 0.0, 1.0
+    believed = evidence = torch.zeros_like(own)  # for each row and two blocks, that their signs agree
+    residual, variance = torch.zeros_like(expected), 1.0
     for _ in range(_ROUNDS):
         found = torch.cat([part.T @ (z * believed[:, k, block_of]) for k, (part, _) in enumerate(parts)]) / rows
         doubt = float(((1 - believed.square()) * own).sum() / own.sum())

@@ -32,6 +32,10 @@ _LEAST_ROWS_TO_ESTIMATE_ON = 100
 _READ_AMONG_ERRORS = 0.2  # the least gain allowed for, as a share of the trust that the guesser lacks
 
 
+class CannotGuess(DvpfError):
+    """The reference does not teach an attribute."""
+
+
 def model_labelled(name: str) -> str:
     """Name a guessed column. Every figure takes its name from there, so none can pass for one by true labels."""
     return f"{name} (model-labelled)"
@@ -72,7 +76,7 @@ def guess_labels(reference: Table, name: str, tables: Sequence[Table]) -> tuple[
     is_held = hold_out(people, _HELD_OUT_SHARE, 0, y)
     truth = y[is_held]
     is_judged = hold_out(people[is_held], 0.5, 0, truth)
-    too_weak = DvpfError(
+    too_weak = CannotGuess(
         f"A model of {reference.name} does not guess {name!r} clearly better than chance. Check that its labels belong "
         "to its rows, or give a larger --reference."
     )

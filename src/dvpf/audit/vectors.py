@@ -258,6 +258,6 @@ class AuditedVectors:
             return None
         views, raw = (one.views.knowing(has).asking(one.features["test"][asked]) for one in (self, self.raw))
         scores = attack(views, labels, len(classes), (*SIDE, "full_rank_linear"), groups=known.groups[has], raw=raw)
-        scores = self._with_readings(name, scores, self.views)
+        scores = self.with_readings(name, scores, self.views)
         found = summarise(truth, scores, classes, test.groups[asked], self.data.known_people(name, has))
         return found.replace(unlabelled_rows=int((~asked).sum()), attack_rows=int(has.sum()))

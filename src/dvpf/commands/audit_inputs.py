@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from dvpf.audit.data import AuditData, TooFewToLink, assemble
 from dvpf.audit.enrolment import fingerprints_of, marked
 from dvpf.audit.foreign_mechanisms import FinishedRows, Foreign, Function, Graph
-from dvpf.audit.guessing import for_attackers, guess_labels, model_labelled
+from dvpf.audit.guessing import CannotGuess, for_attackers, guess_labels, model_labelled
 from dvpf.audit.label_columns import label_columns, nothing_to_measure
 from dvpf.audit.measurements import Guesser, Training
 from dvpf.audit.mechanisms import Mechanism, OwnFunnel, TrainingProvenance
@@ -127,6 +127,7 @@ class AuditTables:
         self.everything = [*attacked, *self.further.values()]  # as they were given
         self.notes: list[str] = []
         self._guessers: dict[str, Guesser] = {}
+        self._unguessed: dict[str, str] = {}  # the reference's columns that were not attacked, and why
         self._enrolled_rows = 0
 
     def _fingerprints_of_enrolled(self, attacked: list[Table]) -> np.ndarray | None:
@@ -175,7 +176,8 @@ class AuditTables:
         if mechanism is not None and can_be_released:
             reference = mechanism.as_input(reference)
         check_comparable([reference, *self.attacked, *self.further.values()])
-        if not sensitive:
+        are_named = bool(sensitive)
+        if not are_named:
             sensitive, left_out = label_columns([reference], [IDENTITY, *filter(None, taken.values())])
             self.notes += [f"{name!r} of the reference was not guessed, as {why}." for name, why in left_out.items()]
         if not sensitive:
@@ -183,7 +185,13 @@ class AuditTables:
         person = person_column(sensitive, taken["identity"])
         lacking = [name for name in sensitive if name != person and not all(table.find(name) for table in self.own)]
         for name in lacking:
-            self._replace(("enrolled", "verification", "second"), partial(self._guessed, reference, name))
+            try:
+                self._replace(("enrolled", "verification", "second"), partial(self._guessed, reference, name))
+            except CannotGuess:
+                sensitive = [other for other in sensitive if other != name]
+                if are_named or not sensitive:
+                    raise
+                self._unguessed[name] = "a model of the reference does not guess it clearly better than chance"
         names = {name: model_labelled(name) if name in lacking else name for name in sensitive}
         # An attacker who held the very rows under attack would only look them up.
         is_other = ~np.isin(fingerprints_of(reference), fingerprints_of(*self.own))
@@ -230,7 +238,7 @@ class AuditTables:
 
         A funnel that is to hide certain labels is not judged by others.
         """
-        left_out: dict[str, str] = {}
+        left_out = self._unguessed
         if not sensitive and not (mechanism and mechanism.provenance.hidden_labels):
             taken = [name for name in (options["identity"] or IDENTITY, options["utility"], key) if name]
             sensitive, left_out = label_columns(self.attacked, taken)

@@ -102,7 +102,7 @@ def test_unlabelled_rows_all_train_it(tmp_path):
 
 def test_blocks_are_given_up_before_seven_points_are(tmp_path):
     pairs = faces(300, 3, width=48, seed=1)
-    options = {"data": unlabelled(800, width=48), "blind": True, "verification": pairs, "recipe": SHORT}
+    options = {"data": unlabelled(800, width=48), "blind": True, "verification": pairs, "recipe": SHORT | {"cells": 0}}
     with pytest.raises(dvpf.DvpfError, match="drops a single sign"):
         dvpf.train(**options, output_dir=tmp_path)
     assert AutoModel.from_pretrained(tmp_path / "best_found").config.blocks == 1

@@ -88,11 +88,14 @@ def _check_rows_for_a_fold(config: BlindedConfig, data: TrainingData) -> None:
     if fold_cells(config, data) or data.task.sensitive or config.latent_dim is not None or config.cells is not None:
         return
     needed = config.sizes.least_cells * config.sizes.rows_per_cell_and_dimension * data.rank
+    remedy = (
+        "Embed a public set such as FairFace with the same face model, and give that as --data and your own people "
+        "as --enrolled (docs/own-people.md)."
+    )
     raise DvpfError(
         f"{data.table.name} gives {data.independent_rows:,.0f} independent training rows, and a blinded funnel needs "
-        f"{needed:,.0f} for its fold. Without one it hides little, and there are no labels to notice. Embed a public "
-        "set such as FairFace with the same face model, and give that as --data and your own people as --enrolled "
-        "(docs/own-people.md). To fit on these rows all the same, give --latent-dim."
+        f"{needed:,.0f} for its fold. Without one it hides little, and there are no labels to notice. "
+        f"{'Give more public rows.' if data.enrolled else remedy} To fit on these all the same, give --latent-dim."
     )
 
 
