@@ -51,7 +51,7 @@ def _jobs(data: Path) -> Iterator[Job]:
         ("lfw", "default", 1, (2000,)),
     ]
     if (data / "utkface").is_dir():
-        series += [("utkface", "blinded", 1, (500, 2000))]
+        series += [("utkface", "blinded", 1, (2000,))]
     for population, funnel, photos, sizes in series:
         yield Job(population, funnel, sizes[-1], photos, is_fitted=False)
         yield from (Job(population, funnel, people, photos) for people in sizes)
