@@ -185,10 +185,10 @@ def test_a_move_names_the_missing_and_ends_with_0_once_there_are_none(gallery, t
 @pytest.mark.filterwarnings("always:This funnel was fitted on")
 def test_an_exported_funnel_tells_the_gallery_whom_it_was_fitted_on(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rows = frame(of_one_model(700))
+    rows = frame(of_one_model(725))
     rows[:600].to_parquet("public.parquet")
-    own = rows[600:][["embedding"]].assign(identity=range(100))
-    own[:80].to_parquet("own.parquet")
+    own = rows[600:][["embedding"]].assign(identity=range(125))
+    own[:100].to_parquet("own.parquet")
     own.to_parquet("all.parquet")
     recipe = {**SHORT_FIT, "cells": 2, "refinement_updates": 0}
     dvpf.train("public.parquet", "group", enrolled="own.parquet", recipe=recipe, latent_dim=12, output_dir="run")
@@ -196,7 +196,7 @@ def test_an_exported_funnel_tells_the_gallery_whom_it_was_fitted_on(cli, tmp_pat
     assert "Guard it as you guard the gallery" in cli("export", "run", "funnel.onnx")[1]
     assert (tmp_path / "funnel.onnx").stat().st_mode & 0o777 == 0o600
     assert cli("gallery", "enrol", "people.db", "all.parquet", "--funnel", "funnel.onnx")[0] == 0
-    assert Gallery("people.db").info().fitted == Fitted(share=0.8, people=80, partly=0, unknown=20, absent=0)
+    assert Gallery("people.db").info().fitted == Fitted(share=0.8, people=100, partly=0, unknown=25, absent=0)
 
 
 @pytest.mark.slow

@@ -144,7 +144,7 @@ def test_a_damaged_funnel_is_refused(run, tmp_path, damage):
         weights.write_bytes(weights.read_bytes()[:-40])
     elif damage == "newer":
         (folder / "config.json").write_text(
-            (run / "config.json").read_text().replace('"format_version": 2', '"format_version": 3')
+            (run / "config.json").read_text().replace('"format_version": 2', '"format_version": 4')
         )
     else:
         weights.unlink()
