@@ -16,12 +16,13 @@ import typer
 import dvpf
 from dvpf.attacks.suite import QUICK, ROW_HUNGRY
 from dvpf.audit.data import assemble
-from dvpf.audit.enrolment import fingerprints_of, marked
+from dvpf.audit.enrolment import marked
 from dvpf.audit.mechanisms import OwnFunnel
 from dvpf.audit.runner import run_audit
 from dvpf.audit.vectors import AuditedVectors, Scope
 from dvpf.data.atomic import write_json
 from dvpf.data.readers import read_table
+from dvpf.data.table import fingerprints_of
 from dvpf.statistics.matching import MatchScores
 from dvpf_gallery.scores import pooled, scores
 from faces import print_table

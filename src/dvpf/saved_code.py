@@ -9,6 +9,7 @@ from dvpf.data.labels import read_identities
 from dvpf.data.readers import Data, read_joined, training_splits
 from dvpf.data.screening import is_unit, not_failed, row_lengths
 from dvpf.data.splits import groups_of
+from dvpf.data.table import fingerprints_of
 from dvpf.errors import DvpfError, refusing
 from dvpf.faces.backbones import BackboneLike
 from dvpf.faces.joining import backbone_for
@@ -23,7 +24,6 @@ from dvpf.training.config import RankSettings
 from dvpf.training.run_folder import UNSAVED_TRAINING_ROWS
 from dvpf.training.run_models import model_of_run
 from dvpf.training.scaling import scale_model
-from dvpf_gallery.fitted import row_fingerprints
 
 __all__ = ["fit_scaling", "model_of_run", "with_backbone"]
 
@@ -46,7 +46,7 @@ def fit_scaling(model: Any, rows: Data) -> None:
     funnel.config.normalizes_input = bool(is_unit(row_lengths(sample.x)).all())
     add_input_check(funnel, sample)
     funnel.config.provenance = {"backbone": table.stamp.get("backbone"), **(funnel.config.provenance or {})}
-    fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in table.chunks()])
+    fingerprints = fingerprints_of(table)
     UNSAVED_TRAINING_ROWS[funnel] = (np.unique(fingerprints), False)
 
 

@@ -12,9 +12,8 @@ import pyarrow as pa
 
 from dvpf.data.labels import IDENTITY, MISSING, read_classes
 from dvpf.data.splits import subsample
-from dvpf.data.table import Table, concatenate, with_spans
+from dvpf.data.table import Table, concatenate, fingerprints_of, with_spans
 from dvpf.statistics.matching import nearest
-from dvpf_gallery.fitted import row_fingerprints
 
 _ROLE = "\0role"
 _PERSON = "\0person"
@@ -42,10 +41,6 @@ def roles_of(table: Table) -> np.ndarray:
 def people_of(table: Table) -> np.ndarray:
     """Return numbers for the people, which hold across all the tables that were marked together."""
     return _marks(table, _PERSON, MISSING)
-
-
-def fingerprints_of(*tables: Table) -> np.ndarray:
-    return np.concatenate([row_fingerprints(x) for table in tables for x in table.chunks()])
 
 
 def _are_namesakes(everyone: Table, people: np.ndarray, photos: np.ndarray, fitted: np.ndarray) -> bool:

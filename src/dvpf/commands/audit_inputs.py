@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from dvpf.audit.data import AuditData, TooFewToLink, assemble
-from dvpf.audit.enrolment import fingerprints_of, marked
+from dvpf.audit.enrolment import marked
 from dvpf.audit.foreign_mechanisms import FinishedRows, Foreign, Function, Graph
 from dvpf.audit.guessing import CannotGuess, for_attackers, guess_labels, model_labelled
 from dvpf.audit.label_columns import label_columns, nothing_to_measure
@@ -21,7 +21,7 @@ from dvpf.data.importers.protocols import Protocol, read_protocol
 from dvpf.data.labels import IDENTITY, person_column
 from dvpf.data.readers import Data, as_sources, read_joined, read_table
 from dvpf.data.screening import agreed_blocks, as_blinded, refuse_unstated_blinding, stamped_blocks
-from dvpf.data.table import Table, check_comparable, concatenate
+from dvpf.data.table import Table, check_comparable, concatenate, fingerprints_of
 from dvpf.errors import DvpfError, listing
 from dvpf.inference.loading import FunnelLike, best_device, load_funnel, run_folder_of
 from dvpf.inference.releasing import load_decoder

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from dvpf.data.labels import plain_text
 from dvpf.data.names import names_a_key
-from dvpf.data.table import Table
+from dvpf.data.table import Table, fingerprints_of
 from dvpf.errors import DvpfError, listing
-from dvpf_gallery.fitted import row_fingerprints
 
 _IN_ORDER = (
     "Make the keys unique over all the files, or give one --released for each set of raw rows, in this order: "
@@ -82,7 +81,7 @@ def _refuse_shared_releases(table_positions: Iterable[tuple[Table, np.ndarray]],
     """Refuse two different rows with one release. The same row may be in several tables."""
     owners: dict[int, tuple[int, Table, int]] = {}
     for table, positions in table_positions:
-        fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in table.chunks()])
+        fingerprints = fingerprints_of(table)
         for row, (position, fingerprint) in enumerate(zip(positions.tolist(), fingerprints.tolist(), strict=True)):
             first, other, other_row = owners.setdefault(position, (fingerprint, table, row))
             if first != fingerprint:

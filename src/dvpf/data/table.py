@@ -13,6 +13,7 @@ from dvpf.data.importers.images import ImageRef, LeftOut, image_chunks
 from dvpf.data.names import FILE_COLUMNS, best_match, column_key, is_file_name
 from dvpf.data.stamps import Stamp, is_same_backbone
 from dvpf.errors import DvpfError, listing, warn
+from dvpf_gallery.fitted import row_fingerprints
 
 CHUNK_ROWS = 4096
 IN_MEMORY_BYTES = 384 * 2**20
@@ -253,3 +254,8 @@ def concatenate(tables: Sequence[Table], name: str) -> Table:
         joins=tuple(join for table in tables for join in table.joins),
         sources=tuple(source for table in tables for source in table.sources or (Source(table),)),
     )
+
+
+def fingerprints_of(*tables: Table) -> np.ndarray:
+    """Return a hash of each row of the tables, in order."""
+    return np.concatenate([row_fingerprints(x) for table in tables for x in table.chunks()])

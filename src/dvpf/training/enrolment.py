@@ -9,13 +9,12 @@ import numpy as np
 from dvpf.data.labels import read_identities
 from dvpf.data.screening import row_lengths
 from dvpf.data.splits import groups_of, hold_out, place_in_group
-from dvpf.data.table import Table, concatenate
+from dvpf.data.table import Table, concatenate, fingerprints_of
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.evidence import Sample, acceptance
 from dvpf.models.release import are_mostly_foreign
 from dvpf.runtime import say
 from dvpf.statistics.matching import PHOTOS_PER_PERSON
-from dvpf_gallery.fitted import row_fingerprints
 
 LEAST_PEOPLE = 100
 _MOST_ROWS = 100_000  # they are held in memory, and so many describe their population well
@@ -82,7 +81,7 @@ def _usable(table: Table, public: Sample) -> np.ndarray:
 def read_enrolment(tables: Sequence[Table], like: Table, public: Sample, identity: str | None) -> Enrolment:
     """Read the tables of `--enrolled`. `like` holds the public rows, and `public` is a sample of them."""
     table = _checked(tables, like)
-    fingerprints = np.concatenate([row_fingerprints(chunk) for chunk in table.chunks()])
+    fingerprints = fingerprints_of(table)
     is_first_copy = place_in_group(fingerprints) == 0
     rows = np.flatnonzero(_usable(table, public) & is_first_copy)
     people = groups_of(read_identities(tables, identity), len(table))[rows]

@@ -25,7 +25,7 @@ from dvpf.data.names import column_key
 from dvpf.data.screening import check_one_scale, length_range, refuse_as_input, refuse_wild_rows, row_lengths, zero_rows
 from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
 from dvpf.data.stamps import Stamp
-from dvpf.data.table import Table, common_stamp, concatenate
+from dvpf.data.table import Table, common_stamp, concatenate, fingerprints_of
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.inference.evidence import Sample
 from dvpf.models.batch import Task
@@ -109,7 +109,7 @@ def _read_column(
 def _screen(tables: Sequence[Table], joined: Table) -> tuple[np.ndarray, np.ndarray]:
     """Check every vector, and return the rows' fingerprints and lengths. An image counts as of length 1."""
     if joined.images is not None:
-        return np.concatenate([row_fingerprints(chunk) for chunk in joined.chunks()]), np.ones(len(joined))
+        return fingerprints_of(joined), np.ones(len(joined))
     fingerprints, lengths = [], []
     for table in tables:
         typical, distances, own = np.median(next(table.chunks()), 0), [], []
