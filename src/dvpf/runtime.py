@@ -64,6 +64,14 @@ def statistics_device() -> "torch.device":
     return torch.device("cpu") if device.type == "mps" else device
 
 
+def search_dtype(half_precision: bool, device: "torch.device") -> "torch.dtype":
+    """Return bfloat16 if it is allowed and the processor has instructions for it. Emulated, it would be slower."""
+    import torch
+
+    is_faster = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if half_precision and is_faster else torch.float32
+
+
 def _is_silent() -> bool:
     return not is_main_rank() or os.environ.get("DVPF_QUIET", "0") != "0"
 

@@ -1,7 +1,7 @@
 """Run a funnel, and its decoder, over arrays. Nothing here refuses a row: `input_checks` screens a user's rows."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,12 +15,13 @@ from dvpf.data.table import CHUNK_ROWS, Table
 from dvpf.errors import DvpfError
 from dvpf.inference.loading import has_part, load_funnel, load_network, run_folder_of
 from dvpf.migrations import method_in
-from dvpf.models.base import fingerprint_of
+from dvpf.models.base import checksum_of, fingerprint_of
 from dvpf.models.mixture_funnel import MixtureFunnel
 from dvpf.models.parts import DECODER
 from dvpf.models.release import FunnelBase, Seed, noise_source
 
 KNOWN_SEED = "Whoever knows or guesses --seed can subtract the release noise. Leave it out for a real release."
+_OF_THE_PROJECTION = ("linear.weight", "linear.bias", "log_variance")
 _PIXELS_PER_BATCH = 2**19
 _MOST_PUBLIC_CLASSES = 10
 _PERSONAL = re.compile(r"identity|person|name|subject|speaker|user|(\b|_)id\b", re.IGNORECASE)
@@ -64,6 +65,32 @@ def unblinded_array(funnel: FunnelBase, x: np.ndarray, seed: Seed = None) -> np.
     """Return what `release_array` gives for the same seed, before the blocks lose their signs."""
     source = noise_source(seed)
     return _over_batches(funnel, x, lambda batch: funnel.unguarded(batch, source))
+
+
+def fold_key(funnel: FunnelBase) -> Hashable:
+    """Return a key that two funnels share if they differ only in their projection and what follows it."""
+    weights = {name: one for name, one in funnel.state_dict().items() if name not in _OF_THE_PROJECTION}
+    return checksum_of(weights), *(getattr(funnel.config, name, None) for name in ("normalizes_input", "temperature"))
+
+
+class RepeatedRows:
+    """Rows that one candidate after another releases. The fold is nearly all of that work, so the latest is kept."""
+
+    def __init__(self, x: np.ndarray) -> None:
+        self._x = x
+        self._folded: dict[Hashable, np.ndarray] = {}
+
+    def unblinded(self, funnel: FunnelBase, seed: Seed) -> np.ndarray:
+        """Return what `unblinded_array` gives for these rows."""
+        if not isinstance(funnel, MixtureFunnel):
+            return unblinded_array(funnel, self._x, seed)
+        key, device, source = fold_key(funnel), funnel.device, noise_source(seed)
+        if key not in self._folded:
+            folded = _over_batches(funnel, self._x, lambda x: funnel.before_projection(funnel.prepare(x.to(device))))
+            self._folded = {key: folded}
+        return _over_batches(
+            funnel, self._folded[key], lambda x: funnel.sample(*funnel.posterior_of_folded(x.to(device)), source)
+        )
 
 
 def cell_densities(funnel: FunnelBase, x: np.ndarray) -> torch.Tensor | None:

@@ -77,5 +77,8 @@ class MixtureFunnel(VectorFunnel):
         return self.cell_densities(x).argmax(1)
 
     def posterior(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
-        mean = self.linear(self.before_projection(prepared))
+        return self.posterior_of_folded(self.before_projection(prepared))
+
+    def posterior_of_folded(self, folded: Tensor) -> tuple[Tensor, Tensor]:
+        mean = self.linear(folded)
         return mean, self.log_variance.clamp(*LOG_VARIANCE_RANGE).expand_as(mean)

@@ -4,7 +4,7 @@ Everything here expects whitened rows, so that the identity is the natural covar
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -19,12 +19,13 @@ _BAND = 64
 
 @dataclass(frozen=True)
 class ClusterSettings:
-    """Recipes store these, so a default here never changes."""
+    """The attackers run on these defaults, and stored recipes choose funnels by them, so they never change."""
 
     k_means_rounds: Count = 8
     em_rounds: Count = 4
     prior_rows: Rate = 2.0  # per dimension
     least_rows: Count = 6  # of a cell
+    dtype: torch.dtype = torch.float32  # of the product that whitens a row for every cell
 
 
 USUAL_CLUSTERING = ClusterSettings()
@@ -62,7 +63,8 @@ class Gaussians:
     def of_cells(cls, rows: Tensor, cell: Tensor, settings: ClusterSettings) -> "Gaussians":
         sizes = torch.bincount(cell)
         numbers = (sizes >= min(settings.least_rows, int(sizes.max()))).nonzero()[:, 0].tolist()
-        return cls.fit(((n, rows[cell == n], rows.new_ones(int(sizes[n]))) for n in numbers), settings.prior_rows)
+        fitted = cls.fit(((n, rows[cell == n], rows.new_ones(int(sizes[n]))) for n in numbers), settings.prior_rows)
+        return replace(fitted, whiteners=fitted.whiteners.to(settings.dtype), centers=fitted.centers.to(settings.dtype))
 
     def to(self, device: torch.device) -> "Gaussians":
         return Gaussians(*(values.to(device) for values in (self.numbers, self.offsets, self.whiteners, self.centers)))
@@ -71,6 +73,7 @@ class Gaussians:
         """Return [rows, cells], each weighted by its cell's size, up to a constant."""
         rank, cells = rows.shape[1], len(self.numbers)
         distances = rows.new_zeros(len(rows), cells)
+        rows = rows.to(self.whiteners.dtype)
         # The whiteners are triangular, so a band of their columns reads only the coordinates up to its end.
         for start in range(0, rank, _BAND):
             end = min(start + _BAND, rank)
@@ -79,7 +82,7 @@ class Gaussians:
             block_rows = max(_NUMBERS_PER_BLOCK // len(centers), 64)
             for part, total in zip(rows[:, :end].split(block_rows), distances.split(block_rows), strict=True):
                 whitened = torch.addmm(centers, part, whiteners, beta=-1).view(len(part), cells, end - start)
-                total += torch.linalg.vector_norm(whitened, dim=2).square()
+                total += torch.linalg.vector_norm(whitened, dim=2).to(total.dtype).square()
         return self.offsets - distances / 2
 
 

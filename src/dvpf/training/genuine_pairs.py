@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from dvpf.data.screening import row_lengths
 from dvpf.data.splits import subsample
 from dvpf.data.table import Table, concatenate
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.inference.releasing import release_array
+from dvpf.inference.releasing import RepeatedRows
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import from_main_rank
 from dvpf.statistics.matching import (
@@ -156,8 +157,13 @@ class TmrEvaluator:
         raw = working.whitened(torch.from_numpy(pairs.x).to(working.center.device))
         return cls(pairs, from_main_rank(pairs.tmr(raw.cpu().numpy(), blocks=0)))
 
+    @cached_property
+    def _rows(self) -> RepeatedRows:
+        return RepeatedRows(self.pairs.x)
+
     def tmr_of(self, funnel: FunnelBase) -> float:
-        found = self.pairs.tmr(release_array(funnel, self.pairs.x, seed=1), funnel.config.blocks)
+        z = funnel.blind(torch.from_numpy(self._rows.unblinded(funnel, seed=1)))
+        found = self.pairs.tmr(z.numpy(), funnel.config.blocks)
         return max(found - self.unseen_loss, 0.0)
 
 

@@ -24,7 +24,7 @@ from dvpf.attacks.suite import (
 from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.data.labels import MISSING, Labels, Numbers
 from dvpf.data.splits import groups_of
-from dvpf.inference.releasing import release_array, unblinded_array
+from dvpf.inference.releasing import RepeatedRows, release_array
 from dvpf.models.batch import Batch, Task
 from dvpf.models.release import FunnelBase
 from dvpf.statistics.matching import comparison_for, verification_rows
@@ -68,7 +68,11 @@ class Releases:
 
     funnel: FunnelBase
     validation: np.ndarray
-    training: np.ndarray
+    training_rows: RepeatedRows
+
+    @cached_property
+    def training(self) -> np.ndarray:
+        return self.training_rows.unblinded(self.funnel, seed=2)
 
     @property
     def blinding(self) -> Blinding:
@@ -190,9 +194,13 @@ class Validation:
                 if len(np.unique(column.codes[rows])) > 1 and len(rows) >= self.settings.least_rows:
                     yield self._targets.setdefault((name, number), Target(self, name, column, rows))
 
+    @cached_property
+    def _rows(self) -> tuple[RepeatedRows, RepeatedRows]:
+        return RepeatedRows(self.x), RepeatedRows(self.training_rows.x.numpy())
+
     def release(self, funnel: FunnelBase) -> Releases:
-        training = unblinded_array(funnel, self.training_rows.x.numpy(), seed=2)
-        return Releases(funnel, unblinded_array(funnel, self.x, seed=0), training)
+        held_out, training = self._rows
+        return Releases(funnel, held_out.unblinded(funnel, seed=0), training)
 
     def training_labels(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Return which of the sampled training rows have this label, and their classes."""

@@ -33,7 +33,6 @@ class BlindedConfig(CellsConfig):
     sizes: SizeSettings = SizeSettings(working_ranks=(256, 320), cells_to_fill=21)
     projection: ProjectionSettings = ProjectionSettings(
         partitions=(8, 4),
-        mixture_steps=150,
         mixture_weight=20.0,
         damping=0.3,
         mixture_step_length=0.4,

@@ -19,12 +19,12 @@ _SMALLEST_MEAN_GAP = 1e-4  # of the largest; the others are sums of these
 
 
 def projected(symmetric: Tensor, B: Tensor) -> Tensor:
-    """Return Bᵀ S B with a cheaper gradient: differentiate one B and double it.
+    """Return Bᵀ S B in the precision of S, with a cheaper gradient: differentiate one B and double it.
 
     This is right only if S and the loss's gradient are symmetric.
     """
-    once = B.T @ (symmetric @ B.detach())
-    return 2 * once - once.detach()
+    twice = (2 * B - B.detach()).to(symmetric.dtype)
+    return twice.T @ (symmetric @ twice.detach())
 
 
 def width_reward(axes: Axes, settings: MomentSettings) -> Tensor:
@@ -61,10 +61,17 @@ class Subspaces:
         """Return the squared gaps between the classes' covariances, less a reward for X's wide directions."""
         return (B.T @ self._gaps @ B).square().sum() - (B * (self._reward @ B)).sum()
 
-    def best(self, loss: Callable[[Tensor], Tensor], start: Tensor, steps: int, step_length: float) -> Tensor:
+    def best(
+        self,
+        loss: Callable[[Tensor], Tensor],
+        start: Tensor,
+        steps: int,
+        step_length: float,
+        betas: tuple[float, float] = (0.9, 0.999),
+    ) -> Tensor:
         """Descend `loss`, and return orthonormal rows [latent_dim, rank], so that Z keeps the cosines of X's shadow."""
         free = start.clone().requires_grad_()
-        optimizer = torch.optim.Adam([free], step_length / self.rank**0.5)
+        optimizer = torch.optim.Adam([free], step_length / self.rank**0.5, betas)
         decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         with torch.enable_grad():
             for _ in range(steps):

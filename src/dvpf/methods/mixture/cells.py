@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from dvpf.data.batches import Batch
 from dvpf.methods.mixture.config import PartitionSettings
-from dvpf.runtime import from_main_rank, track
+from dvpf.runtime import from_main_rank, search_dtype, track
 from dvpf.statistics.cells import ClusterSettings, Gaussians, cell_count, cluster
 from dvpf.statistics.moments import CellSums, trust
 from dvpf.training.run import Run
@@ -119,7 +119,10 @@ def find_partitions(
     parts = [white[stratum == number, : settings.most_dimensions] for number in kept]
     is_whole = _has_every_class(strata[kept], strata)
     independence = torch.from_numpy(data.independence).float().to(data.device)
-    clustering = ClusterSettings(settings.k_means_rounds, em_rounds, settings.em_prior_rows, settings.least_em_rows)
+    dtype = search_dtype(settings.half_precision, data.device)
+    clustering = ClusterSettings(
+        settings.k_means_rounds, em_rounds, settings.em_prior_rows, settings.least_em_rows, dtype
+    )
     found = []
     with track("Finding the cells", count) as advance:
         for own_seed in torch.randint(2**31, (count,), generator=torch.Generator().manual_seed(seed)).tolist():

@@ -49,6 +49,7 @@ class PartitionSettings:
     least_cell_rows: Count = 20
     least_share: Share = 0.02  # of a row in a cell; smaller ones cost time and change nothing
     most_dimensions: Count | None = 256  # cells are found in the widest directions, where the clusters lie
+    half_precision: bool = True  # for finding a row's cell, on a processor where that is faster
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,11 @@ class FoldSettings:
 @dataclass(frozen=True)
 class ProjectionSettings(MomentSettings):
     moment_steps: Count = 100
-    mixture_steps: Count = 200
+    mixture_steps: Count = 72
     mixture_step_length: Rate = 0.55
+    # Adam's. The gradient shrinks quickly, so its usual long memory would need three times the steps.
+    mixture_betas: tuple[Share, Share] = (0.25, 0.6)
+    half_precision: bool = True  # for the largest products of a step, on a processor where that is faster
     mixture_weight: Weight = 40.0  # of the mixtures' distance beside the moments', at alpha 1
     damping: Rate = 0.45  # of the exponent, whose second-order form overstates the largest terms
     largest_exponent: Rate = 6.0  # beyond this the distance grows linearly, or one outlying cell would be all

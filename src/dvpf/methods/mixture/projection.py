@@ -16,6 +16,7 @@ from torch import Tensor
 from dvpf.methods.linear.projection import Subspaces, moment_projection, projected
 from dvpf.methods.mixture.cells import CellMoments, Partition
 from dvpf.methods.mixture.config import ProjectionSettings
+from dvpf.runtime import search_dtype
 from dvpf.statistics.moments import ROUNDING_NOISE, Axes, CellSums, ClassMoments, Moments
 
 
@@ -69,21 +70,22 @@ class Mixture:
     gaps: Tensor  # the D_k
 
     @classmethod
-    def of(cls, weights: Tensor, cells: CellMoments, center: Tensor, frame: Tensor) -> "Mixture":
+    def of(cls, weights: Tensor, cells: CellMoments, center: Tensor, frame: Tensor, dtype: torch.dtype) -> "Mixture":
         eye = torch.eye(frame.shape[1], device=frame.device)
         gaps = (frame.T @ cells.covariances @ frame - eye) * cells.trust[:, None, None]
-        return cls(weights, cells.counts / cells.counts.sum(), (cells.means - center) @ frame, gaps)
+        return cls(weights, cells.counts / cells.counts.sum(), (cells.means - center) @ frame, gaps.to(dtype))
 
     def squared_gaps(self) -> Tensor:
         """Return [rank, rank]: how far the cells' covariances are from the identity, along each direction."""
-        return torch.tensordot(self.shares, self.gaps @ self.gaps, 1)
+        return torch.tensordot(self.shares, (self.gaps @ self.gaps).float(), 1)
 
-    def features(self, B: Tensor) -> Tensor:
-        """Return vectors whose products are the exponents."""
-        return torch.cat([self.means @ B, projected(self.gaps, B).flatten(1) / 2**0.5], 1)
+    def exponents(self, other: "Mixture", B: Tensor) -> Tensor:
+        """Return [cells, the other's cells]."""
+        of_gaps = projected(self.gaps, B).flatten(1) @ projected(other.gaps, B).flatten(1).T
+        return (self.means @ B) @ (other.means @ B).T + of_gaps / 2
 
     def distance(self, other: "Mixture", B: Tensor, settings: ProjectionSettings) -> Tensor:
-        exponent = settings.damping * self.features(B) @ other.features(B).T
+        exponent = settings.damping * self.exponents(other, B)
         capped = exponent.clamp_max(settings.largest_exponent)
         return (self.weights * ((capped.exp() * (1 + exponent - capped)) @ other.weights)).sum() / settings.damping
 
@@ -122,7 +124,8 @@ def mixture_projection(
     if summary.center is None:
         return moment_projection(summary.moments, latent_dim, settings)
     subspaces = Subspaces(summary.moments, latent_dim, settings)
-    mixtures = [Mixture.of(weights, cells, summary.center, subspaces.frame) for weights, cells in summary.partitions]
+    dtype = search_dtype(settings.half_precision, subspaces.frame.device)
+    mixtures = [Mixture.of(*partition, summary.center, subspaces.frame, dtype) for partition in summary.partitions]
     generator = torch.Generator().manual_seed(seed)
 
     def loss(B: Tensor) -> Tensor:
@@ -138,4 +141,4 @@ def mixture_projection(
     else:
         start = subspaces.start()
     steps = math.ceil(settings.mixture_steps * np.interp(subspaces.rank, settings.ranks, settings.step_shares))
-    return subspaces.best(loss, start, steps, settings.mixture_step_length)
+    return subspaces.best(loss, start, steps, settings.mixture_step_length, settings.mixture_betas)

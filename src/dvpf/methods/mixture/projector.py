@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dvpf.errors import DvpfError
+from dvpf.inference.releasing import fold_key
 from dvpf.methods.linear.projection import class_moments
 from dvpf.methods.mixture.cells import CellMoments, Partition, cell_sums, partitions_of
 from dvpf.methods.mixture.config import CellsConfig
@@ -23,14 +24,11 @@ from dvpf.methods.mixture.projection import (
     moments_of_cells,
     on_principal_axes,
 )
-from dvpf.models.base import checksum_of
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import status
 from dvpf.training.enrolment import Enrolment
 from dvpf.training.genuine_pairs import NewPhotoPairs, TmrEvaluator
 from dvpf.training.run import TMR_ON_NEW_PHOTOS, Run
-
-_OF_THE_PROJECTION = ("linear.weight", "linear.bias", "log_variance")
 
 
 class Projector:
@@ -95,7 +93,7 @@ class Projector:
     def _summary(self, funnel: FunnelBase) -> Summary:
         """Return the summary behind the funnel's fold. The data keeps the latest for further widths and trials."""
         memo = self.run.data.memo
-        key = checksum_of({name: one for name, one in funnel.state_dict().items() if name not in _OF_THE_PROJECTION})
+        key = fold_key(funnel)
         if key not in memo.get(Summary, {}):
             memo.pop(Summary, None)  # it is large
             memo[Summary] = {key: self._summarise(funnel)}
