@@ -18,6 +18,12 @@ Candidate = TypeVar("Candidate")
 
 @dataclass(frozen=True)
 class CheckSettings:
+    """Which rows validate a fit, and how its candidates are compared.
+
+    `held_out_share` of each source is held out: up to `held_out_to_check` rows for a mixture, and `held_out_to_tune`
+    for checkpoints or a search. `later_checkpoints` face the attackers, beside the start.
+    """
+
     held_out_share: Share = 0.15
     # Rows held out of each source. A mixture gains from every row, and its candidates differ by far more than noise.
     held_out_to_check: Count = 1000

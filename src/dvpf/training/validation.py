@@ -38,7 +38,11 @@ FOLDS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class ValidationSettings(AttackSettings):
-    """How a fit judges funnels. That decides which funnel it keeps, so the recipe stores it."""
+    """How a fit judges funnels. That decides which funnel it keeps, so the recipe stores it.
+
+    The four lists name the attackers that compare checkpoints, that compare closed-form fits, that score the label to
+    keep, and that label unlabelled rows. Where rows have topics, utility is the share of their `neighbours` kept.
+    """
 
     checkpoint_attackers: tuple[str, ...] = ("linear", "quadratic", "weighted_neighbours", "kernel_ridge")
     # These hold the training rows, and gain most from them.

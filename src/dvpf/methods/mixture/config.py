@@ -25,6 +25,8 @@ from dvpf.training.training_data import TrainingData
 
 @dataclass(frozen=True)
 class SizeSettings(RankSettings):
+    """A cell takes `rows_per_cell_and_dimension`, and rows that fill fewer than `least_cells` get no fold."""
+
     # The working rank is the one at which the rows fill `cells_to_fill` cells, within these limits. None keeps all.
     working_ranks: tuple[Count, Count] | None = (256, 384)
     cells_to_fill: Count = 24
@@ -41,6 +43,12 @@ class SizeSettings(RankSettings):
 
 @dataclass(frozen=True)
 class PartitionSettings:
+    """How cells are found: by k-means and then EM, in at most `most_strata` strata.
+
+    EM keeps a cell of `least_em_rows`, and the fit models one of `least_cell_rows`. Here and in the other groups, a
+    prior is the number of rows per dimension at which a covariance is half believed.
+    """
+
     sample_rows: Count = 32_000  # cells are found on these; their statistics come from all rows
     most_strata: Count = 64
     k_means_rounds: Count = 8
@@ -64,6 +72,8 @@ class FoldSettings:
 
 @dataclass(frozen=True)
 class ProjectionSettings(MomentSettings):
+    """The descents on the classes' moments and then on their mixtures, whose `partitions` take `em_rounds` each."""
+
     moment_steps: Count = 100
     mixture_steps: Count = 200
     mixture_step_length: Rate = 0.55
@@ -85,7 +95,12 @@ class ProjectionSettings(MomentSettings):
 
 @dataclass(frozen=True)
 class WidthSettings:
-    """How Z's width follows from verification. A loss is a difference in TMR at FMR 1e-3."""
+    """How Z's width follows from verification. A loss is a difference in TMR at FMR 1e-3.
+
+    The search tries up to `most_fits` widths, from `least_share` of the working rank. It first expects the loss to
+    fall with the width to the power `loss_exponent`. The cosines of simulated pairs have the mean `sighting_cosines`
+    and the spread `sighting_deviation`.
+    """
 
     usual_loss: Share = 0.03
     most_loss: Share = 0.07
@@ -120,7 +135,10 @@ class WidthSettings:
 
 @dataclass(frozen=True)
 class OwnPeopleSettings:
-    """How the projection is aimed at the people of --enrolled. Three values are for the three numbers of `people`."""
+    """How the projection is aimed at the people of --enrolled. Three values are for the three numbers of `people`.
+
+    `mean_weight` and `covariance_weight` multiply the gaps between the groupings.
+    """
 
     people: tuple[Count, Count, Count] = (100, 1000, 2000)
     covariance_share: tuple[Share, Share, Share] = (0.5, 0.5, 0.5)  # of the way from the public covariance to theirs
