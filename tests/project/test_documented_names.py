@@ -90,10 +90,7 @@ def test_the_manual_lists_exactly_the_settings_of_a_recipe():
     known = known_settings()
     top = {name for row in cells(RECIPES, "Setting") for name in re.findall(r"`(\w+)`", row[0])}
     assert top == {name for name, value in known.items() if not isinstance(value, dict)}
-    shown, group = {}, None
-    for title, names, _ in cells(RECIPES, "Group"):
-        group = title.strip("`") or group
-        shown.setdefault(group, set()).update(re.findall(r"`(\w+)`", names))
+    shown = {group.strip("`"): set(re.findall(r"`(\w+)`", names)) for group, names in cells(RECIPES, "Group")}
     assert shown == {name: set(value) for name, value in known.items() if isinstance(value, dict) and name != "weights"}
     assert {name for row in cells(RECIPES, "Under `weights`") for name in re.findall(r"`(\w+)`", row[0])} <= set(
         known["weights"]

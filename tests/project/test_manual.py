@@ -23,15 +23,24 @@ def commands_in(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("dvpf ")]
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
-)
+def anchors_of(page):
+    """The anchors that GitHub makes of the headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    return [re.sub(r"[^\w -]", "", title).replace(" ", "-").lower() for title in re.findall(r"^#+ (.*)", prose, re.M)]
+
+
+@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name)
 def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
     for name, *arguments in commands_in(page):
         COMMANDS[name].make_context(name, arguments)
-    assert [
-        link for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()) if not (page.parent / link).exists()
-    ] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), f"{file}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    linked = re.findall(r"\]\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text().split("## Manual")[1])
+    assert sorted(linked) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
 
 
 @pytest.mark.slow
