@@ -11,7 +11,7 @@ from torch.distributions import Normal, kl_divergence
 from transformers import AutoModel, set_seed
 
 import dvpf
-from dvpf.models import NETWORKS
+from dvpf.inference.registration import NETWORKS
 from dvpf.models.divergences import F_DIVERGENCES, gaussian_kl
 from dvpf.models.funnel import Funnel, FunnelConfig
 from dvpf.models.own_parts import HoldsOwnParts

@@ -9,8 +9,8 @@ import typer.main
 import dvpf
 import dvpf_gallery
 from dvpf.inference.loading import load_funnel
+from dvpf.inference.registration import NETWORKS
 from dvpf.methods import known_settings, setting_names
-from dvpf.models import NETWORKS
 from dvpf_cli.main import app
 from support import ROOT
 

@@ -17,7 +17,7 @@ from transformers.utils import cached_file, logging
 
 from dvpf.data.importers.huggingface import hub_name
 from dvpf.errors import DvpfError
-from dvpf.models import NETWORKS
+from dvpf.inference.registration import NETWORKS
 from dvpf.models.base import checksum_of, weights_under
 from dvpf.models.holder import FunnelHolder
 from dvpf.models.own_parts import MissingPartError, part_from

@@ -8,9 +8,9 @@ from typing import Any, Self
 import torch
 
 from .base import DvpfModel, LayeredConfig
+from .parts import ATTACHED_AUDIT
 
 CARD_SIGNATURE = "A privacy funnel made with `dvpf`."
-ATTACHED_AUDIT = "audit.json"
 _MEASUREMENTS = ("impostors", "membership", "audit")
 
 

@@ -12,3 +12,5 @@ LABEL_DISCRIMINATOR = "label_discriminator"  # τ
 AUXILIARY = (DECODER, CLASSIFIER, GENERATOR, PRIOR, LATENT_DISCRIMINATOR, OUTPUT_DISCRIMINATOR, LABEL_DISCRIMINATOR)
 
 LEAKAGE_LOSS = "leakage_loss"  # a user's own: a function, or a module that may have weights
+
+ATTACHED_AUDIT = "audit.json"  # the file beside them that `dvpf audit --attach` writes

@@ -10,8 +10,8 @@ from pydantic import ConfigDict, Field, TypeAdapter
 
 from dvpf.arguments import Count, Rate, Share, Weight, Whole
 from dvpf.errors import DvpfError, listing, warn
+from dvpf.inference.registration import NETWORKS
 from dvpf.migrations import RECIPE_FORMAT
-from dvpf.models import NETWORKS
 from dvpf.models.release import FunnelBase
 from dvpf.training.recipes import Settings, Situation, merged
 from dvpf.training.request import Request

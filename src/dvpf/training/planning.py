@@ -17,8 +17,8 @@ from dvpf.data.table import Table
 from dvpf.errors import DvpfError, warn
 from dvpf.faces.backbones import load_trainable_backbone
 from dvpf.inference.input_checks import screen
+from dvpf.inference.registration import NETWORKS
 from dvpf.inference.releasing import as_input_of, method_of
-from dvpf.models import NETWORKS
 from dvpf.models.backbone import Backbone
 from dvpf.models.funnel import Funnel
 from dvpf.models.image_funnel import ImageFunnel
