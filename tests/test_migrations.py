@@ -12,7 +12,7 @@ from transformers import AutoModel
 
 import dvpf
 from building_blocks import Encoder, batch_for, small
-from dvpf.audit.results import read_audit
+from dvpf.audit.results import Audit
 from dvpf.methods import choose
 from dvpf.training.request import Request
 from support import ROOT, SHORT_FIT, faces, people, record
@@ -187,7 +187,7 @@ def test_a_sweep_of_format_5_gives_its_seeds_without_running_them_again(tmp_path
 
 
 def test_an_audit_of_format_2_opens_with_its_strangers_and_its_gate():
-    audit = read_audit(FIXTURES / "format_2/metrics.json")
+    audit = Audit.read(FIXTURES / "format_2/metrics.json")
     assert audit.released.leakage["group"].strangers.told_by == "identity" and audit.gate.checks
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,17 +21,17 @@ FunnelArgument = Annotated[str, Argument(help="A run folder or Hub id.", metavar
 AllowFailedGate = Annotated[bool, Option("--allow-failed-gate", help="Go on although the audit's gate did not pass.")]
 
 
-def _dvpf() -> Any:
-    """Import `dvpf`. Its libraries make a million lasting objects, which take seconds to search for garbage."""
-    if "dvpf" not in sys.modules:
-        if find_spec("dvpf") is None:
-            raise SystemExit("Error: Only `dvpf gallery` is installed here. In the dvpf checkout, run: pip install .")
-        gc.disable()
-        import dvpf  # noqa: F401
-
-        gc.freeze()
-        gc.enable()
-    return sys.modules["dvpf"]
+def _function(name: str) -> Any:
+    """Import one of `dvpf`. Its libraries make a million lasting objects, which take seconds to search for garbage."""
+    if "dvpf" in sys.modules:
+        return getattr(sys.modules["dvpf"], name)
+    if find_spec("dvpf") is None:
+        raise SystemExit("Error: Only `dvpf gallery` is installed here. In the dvpf checkout, run: pip install .")
+    gc.disable()
+    function = getattr(import_module("dvpf"), name)
+    gc.freeze()
+    gc.enable()
+    return function
 
 
 def dataset(
@@ -51,7 +52,7 @@ def dataset(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Build a data set as train.parquet and test.parquet."""
-    show("Wrote " + ", ".join(map(str, _dvpf().dataset(**locals()).values())))
+    show("Wrote " + ", ".join(map(str, _function("dataset")(**locals()).values())))
 
 
 def embed(
@@ -75,7 +76,7 @@ def embed(
     layout: Annotated[str | None, option("For an ONNX model.", "nchw|nhwc")] = None,
 ) -> None:
     """Turn photos into embeddings. Run it again to resume."""
-    if summary := _dvpf().embed(**locals()):
+    if summary := _function("embed")(**locals()):
         show(f"Wrote {summary['rows']:,} vectors of width {summary['width']} to {output}")
 
 
@@ -140,7 +141,7 @@ def train(
     ] = None,
 ) -> None:
     """Train a funnel that hides the sensitive columns."""
-    _dvpf().train(**locals())
+    _function("train")(**locals())
     show_run(output_dir)
 
 
@@ -157,7 +158,7 @@ def apply(
     decoded: Annotated[bool, Option("--decoded", help="Release the decoder's output, at the input's width.")] = False,
 ) -> None:
     """Release one vector for each row."""
-    _dvpf().apply(**locals())
+    _function("apply")(**locals())
     show(f"Wrote {output}")
 
 
@@ -175,7 +176,7 @@ def search(
     funnel: Annotated[str | None, option("The funnel that released vectors without a stamp.", "RUN|ID")] = None,
 ) -> None:
     """Find each probe's nearest gallery rows, and say which of them match."""
-    found = _dvpf().search(**locals())
+    found = _function("search")(**locals())
     best = found[found["rank"] == 1]
     show(
         f"{best['match'].sum():,} of {len(best):,} probes match, at a threshold of "
@@ -207,7 +208,7 @@ def generate(
 ) -> None:
     """Draw synthetic rows, or re-render rows with a new sensitive class."""
     options = {**locals(), "odds": _parse_odds(odds or [])}
-    record = _dvpf().generate(**options)
+    record = _function("generate")(**options)
     for name, found in (record["leakage"] or {}).items():
         show(f"The strongest attacker reads the original {name} at {beside_chance(found)}.")
     if copies := record["copies"]:
@@ -231,7 +232,7 @@ def export(
     allow_failed_gate: AllowFailedGate = False,
 ) -> None:
     """Write a funnel as ONNX, checked against torch."""
-    difference = _dvpf().export(**locals())
+    difference = _function("export")(**locals())
     show(f"Wrote {output}; it agrees with torch to {difference:.1g}.")
 
 
@@ -248,12 +249,12 @@ def push(
     allow_failed_gate: AllowFailedGate = False,
 ) -> None:
     """Push a funnel or data set to the Hub, with its card."""
-    show(f"Pushed to {_dvpf().push(**locals())}")
+    show(f"Pushed to {_function('push')(**locals())}")
 
 
 def demo(output_dir: o.OutputDir = Path("runs/demo"), seed: o.Seed = 0, overwrite: o.Overwrite = False) -> None:
     """Hide the colour of digits and audit the result. Needs no download."""
-    show_audit(_dvpf().demo(output_dir, seed=seed, overwrite=overwrite), output_dir / "audit")
+    show_audit(_function("demo")(output_dir, seed=seed, overwrite=overwrite), output_dir / "audit")
 
 
 def audit(
@@ -300,7 +301,7 @@ def audit(
     ] = None,
 ) -> None:
     """Measure what still leaks, and what is kept."""
-    metrics = _dvpf().audit(**locals())
+    metrics = _function("audit")(**locals())
     show_audit(metrics, output_dir)
     if metrics["gate"] and not metrics["gate"]["passed"]:
         raise Exit(_GATE_FAILED)
@@ -313,7 +314,7 @@ def compare_audits(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Lay finished audits side by side: a table, and a plot of leakage against utility."""
-    _dvpf().compare_audits(audits, name=name or (), output_dir=output_dir, overwrite=overwrite)
+    _function("compare_audits")(audits, name=name or (), output_dir=output_dir, overwrite=overwrite)
     from dvpf.commands.compare_audits import read_audits
     from dvpf.report.side_by_side import COMPARISON_PAGE, table_rows
 
@@ -342,7 +343,7 @@ def sweep(
     quick: Annotated[bool, Option("--quick", help="Leave out the curve against the attacker's rows.")] = False,
 ) -> None:
     """Train and audit over a grid of settings. Run it again to resume or extend it."""
-    cells = _dvpf().sweep(**locals())
+    cells = _function("sweep")(**locals())
     from dvpf.report.sweep_results import summary_rows
 
     show_table(summary_rows(cells))

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
+import dvpf_cli
 from dvpf_cli import commands, gallery_commands
 from dvpf_cli.terminal import show_warning
 
@@ -72,4 +73,5 @@ app.add_typer(_gallery, name="gallery")
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name need not fit the terminal's encoding
+    dvpf_cli.is_running = True
     app(args=arguments, prog_name="dvpf")

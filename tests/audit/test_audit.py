@@ -7,7 +7,7 @@ import pytest
 import dvpf
 from dvpf.audit.data import assemble
 from dvpf.audit.gate import gate_sentences
-from dvpf.audit.results import as_audit, read_audit
+from dvpf.audit.results import Audit
 from dvpf.data.readers import read_table
 from dvpf.report.page import render_report
 from narrow_audit import auditing_only
@@ -28,7 +28,7 @@ def report(run, tmp_path_factory):
 
 @pytest.mark.slow
 def test_metrics_hold_every_part_of_the_audit(report):
-    metrics = read_audit(report).to_json()
+    metrics = Audit.read(report).to_json()
     raw, released = metrics["raw"]["leakage"]["group"], metrics["released"]["leakage"]["group"]
     assert raw["strongest"] == max(a["balanced_accuracy"] for a in raw["attackers"].values()) > 0.9
     assert raw["by_rows"][-1]["strongest"] == raw["strongest"] and raw["several_photos"]["mean_photos"] == 2
@@ -128,15 +128,15 @@ def test_a_damaged_training_history_is_refused_by_its_file(run, tmp_path, histor
 def test_a_gate_that_was_stored_without_its_checks_states_its_limit():
     metrics = json.loads((ROOT / "tests/fixtures/format_1/metrics.json").read_text())
     metrics["gate"] = {"limit": 0.2, "passed": True, "over": [], "undecided": []}
-    audit = as_audit(metrics, "It")
+    audit = Audit.of(metrics, "It")
     assert gate_sentences(audit.gate)[1] == ["The limit was 20.0 points above chance."] and audit.to_json() == metrics
 
 
 @pytest.mark.slow
 def test_metrics_of_format_1_open_and_newer_ones_are_refused(tmp_path):
     path = ROOT / "tests/fixtures/format_1/metrics.json"
-    audit, metrics = read_audit(path), json.loads(path.read_text())
+    audit, metrics = Audit.read(path), json.loads(path.read_text())
     assert audit.to_json() == metrics and audit.verdict[0].title in render_report(audit)
     (tmp_path / "metrics.json").write_text(json.dumps({**metrics, "format_version": 3}))
     with pytest.raises(dvpf.DvpfError, match="Upgrade"):
-        read_audit(tmp_path)
+        Audit.read(tmp_path)

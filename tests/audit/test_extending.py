@@ -35,7 +35,7 @@ SECTION = Section(
 AUDIT_WITH_IT = """
 from pathlib import Path
 import dvpf
-from dvpf.audit.results import read_audit
+from dvpf.audit.results import Audit
 from dvpf.audit.sections.signs import SECTION, Signs
 from narrow_audit import auditing_only
 from support import people
@@ -44,7 +44,7 @@ rows["embedding"] = abs(rows["embedding"]) * [1, 1, 1, -1, 1, 1, 1, -1, 1, 1, 1,
 with auditing_only("signs"):
     for folder, policy in (("without", {"leakage": {"headline": 0.1}}), ("with", "policy.yaml")):
         dvpf.audit(rows, "group", policy=policy, output_dir=folder, quick=True)
-assert SECTION.of(read_audit(Path("with")).final) == Signs(positive=0.75)
+assert SECTION.of(Audit.read(Path("with")).final) == Signs(positive=0.75)
 """
 
 

@@ -9,7 +9,7 @@ import torch
 
 import dvpf
 from dvpf.attacks.linkage import FMR, accepted_pairs, link
-from dvpf.audit.results import read_audit
+from dvpf.audit.results import Audit
 from dvpf.data.labels import MAX_CLASSES
 from dvpf.statistics.matching import all_pairs, comparing, rank_one, unit
 from support import people
@@ -81,7 +81,7 @@ def test_the_funnel_keeps_the_label_and_hides_unseen_people(hidden, tmp_path, cl
     common = ("audit", "--data", tmp_path / "rows.parquet", "--sensitive", "identity", "--quick", "--policy", policy)
     code, printed = cli(*common, "--funnel", hidden, "--output-dir", tmp_path / "audit")
     assert code == 0 and "TMR at FMR 1e-3" in printed and "rank-1" in printed
-    audit = read_audit(tmp_path / "audit")
+    audit = Audit.read(tmp_path / "audit")
     assert audit.raw.linkage["identity"].strongest > 0.9 and audit.released.linkage["identity"].at_most < 0.02
     assert audit.released.utility.task.accuracy > 0.9 and audit.released.width == 1
     assert audit.data.split == "by identity" and not audit.released.leakage

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import dvpf
 from dvpf.audit.data import assemble
 from dvpf.audit.foreign_mechanisms import Function
-from dvpf.audit.results import read_audit
+from dvpf.audit.results import Audit
 from dvpf.audit.runner import run_audit
 from dvpf.audit.sections import QUICK
 from dvpf.audit.vectors import AuditedVectors, Scope
@@ -97,7 +97,7 @@ def test_a_random_function_meets_the_attackers_that_need_raw_rows_or_repeat_it(t
     rng = np.random.default_rng(0)
     rows = people(900, 1)
     metrics = dvpf.audit(rows, "group", funnel=lambda x: x + 6 * rng.standard_normal(x.shape), output_dir=tmp_path)
-    found = read_audit(tmp_path).released.leakage["group"]
+    found = Audit.read(tmp_path).released.leakage["group"]
     assert metrics["funnel"]["release"] == "sample" and "mixture" in found.attackers
     assert found.repeated_releases.strongest > found.strongest + 0.08
     page = (tmp_path / "report.html").read_text()
@@ -211,9 +211,9 @@ def test_released_files_on_the_command_line(cli, tmp_path):
 
     assert "no release of any row of" in cli(*arguments, *released[2:])[1]
     assert cli(*arguments, *released[:4])[0] == 0
-    assert "no rows of pairs.parquet, so the cost to verification" in " ".join(read_audit(tmp_path / "out").warnings)
+    assert "no rows of pairs.parquet, so the cost to verification" in " ".join(Audit.read(tmp_path / "out").warnings)
     assert cli(*arguments, *released)[0] == 0
-    found = read_audit(tmp_path / "out")
+    found = Audit.read(tmp_path / "out")
     assert found.data.names["verification"] == "pairs.parquet" and found.released.utility.verification.rank_1 > 0.9
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import dvpf
 from dvpf.attacks import fitted_rows
-from dvpf.audit.results import as_audit, read_audit, summary_rows
+from dvpf.audit.results import Audit, summary_rows
 from dvpf.data.atomic import read_json
 from dvpf.inference.loading import load_funnel
 from dvpf.training import run_folder
@@ -71,7 +71,7 @@ def test_identities_alone_give_the_page_the_cost_and_the_thresholds(matching_run
         *("audit", "--funnel", run, "--verification", tmp_path / "rows.parquet", "--quick", "--attach"),
         *("--fail-above", 0.4, "--output-dir", tmp_path / "out"),
     )
-    audit = read_audit(tmp_path / "out")
+    audit = Audit.read(tmp_path / "out")
     assert code == 3 and audit.gate.undecided == ["leakage.headline"] and "--reference" in audit.gate.checks[0].remedy
     for text in (printed, (tmp_path / "out/report.html").read_text(), (run / "README.md").read_text()):
         assert "Leakage was not measured." in text
@@ -140,7 +140,7 @@ def test_enrolled_rows_are_found_anywhere_and_scored_apart(enrolled_run, tmp_pat
     assert not metrics["enrolled"]["data"]["attackers_lacked"] and "used to train" not in str(metrics["warnings"])
     scored = metrics["released"]["utility"]["enrolled_pairs"]
     assert (scored["genuine_pairs"], scored["impostor_pairs"]) == (200, 200 * 199) and scored["eer"] < 0.1
-    rows = [row[0] for row in summary_rows(read_audit(tmp_path))]
+    rows = [row[0] for row in summary_rows(Audit.read(tmp_path))]
     assert rows[1:3] == ["group, enrolled people: strongest attacker", "group, later people: strongest attacker"]
     assert "group, enrolled people: strongest attacker" in dvpf.compare_audits([metrics, metrics])
 
@@ -169,7 +169,7 @@ def test_a_team_with_only_its_enrolled_rows_is_told_what_was_not_measured(enroll
     policy = {"leakage": {"headline": 0.45}, "utility": {"tmr": {"1e-1": 0.5}}}
     metrics = dvpf.audit(unlabelled(ENROLLED), verification=unlabelled(NEW_PHOTOS), policy=policy, **options)
     assert metrics["data"]["rows"] == {"attack": 1500, "test": 200, "enrolled_pairs": 400}
-    assert list(as_audit(metrics, "").groups) == ["enrolled"]
+    assert list(Audit.of(metrics, "").groups) == ["enrolled"]
     assert {"Leakage was not measured for later people.", "The figures for enrolled people may be too low."} < set(
         titles(metrics)
     )
@@ -226,7 +226,7 @@ def test_a_reading_is_one_function_and_the_calibrator_finds_only_what_is_there(m
 
 
 def test_a_stored_audit_of_guessed_labels_and_enrolled_rows_opens():
-    audit = read_audit(ROOT / "tests/fixtures/format_6/enrolled_audit")
+    audit = Audit.read(ROOT / "tests/fixtures/format_6/enrolled_audit")
     assert list(audit.groups) == ["enrolled", "later"] and audit.data.model_labelled[GUESSED].attribute == "group"
     assert audit.enrolled.final.leakage[GUESSED].is_model_labelled
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from transformers import AutoModel, pipeline
 
 import dvpf
-from dvpf.audit.results import read_audit
+from dvpf.audit.results import Audit
 from dvpf.audit.verification import pool_templates
 from dvpf.commands.export import relative_difference
 from dvpf.data.importers.protocols import Templates
@@ -227,7 +227,7 @@ def test_a_stored_blinded_funnel_keeps_its_release_its_fingerprint_and_its_audit
     funnel = AutoModel.from_pretrained(STORED)
     expected = load_file(STORED / "expected.safetensors")
     torch.testing.assert_close(funnel(expected["x"]).z, expected["z"], atol=1e-4, rtol=1e-4)
-    audit = read_audit(STORED / "audit.json")
+    audit = Audit.read(STORED / "audit.json")
     assert funnel.fingerprint() == audit.funnel.fingerprint
     assert funnel.config.blocks == audit.released.blocks == 2
 

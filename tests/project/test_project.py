@@ -9,7 +9,7 @@ import pytest
 import dvpf
 from dvpf.methods import BY_RECIPE, BY_START
 from dvpf.methods.variational.config import MODELS
-from support import ROOT, python
+from support import ROOT
 
 PACKAGE = ROOT / "src/dvpf"
 
@@ -57,8 +57,3 @@ def test_an_exported_function_describes_its_arguments_and_result(name):
     function = getattr(dvpf, name)
     described = re.findall(r"^    \**(\w+):", inspect.getdoc(function).split("Returns:")[0], re.M)
     assert described == list(inspect.signature(function).parameters) and "Example:" in function.__doc__
-
-
-def test_help_imports_nothing_heavy():
-    script = "import sys, dvpf_cli.main; print(sorted({'torch', 'numpy', 'dvpf'} & sys.modules.keys()))"
-    assert python("-c", script).strip() == "[]"

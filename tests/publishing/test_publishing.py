@@ -12,7 +12,7 @@ from transformers import AutoModel
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 import dvpf
-from dvpf.audit.results import read_audit
+from dvpf.audit.results import Audit
 from dvpf.publishing import client, pushing
 from dvpf.publishing.attachment import take_results
 from dvpf.report.cards import as_text
@@ -314,7 +314,7 @@ def test_thresholds_of_pooled_templates_are_not_stored_for_single_photos(run, tm
     of_templates = {fmr: point["threshold"] for fmr, point in points.items() if point["threshold"] is not None}
     assert of_templates and json.loads((folder / "config.json").read_text())["thresholds"] is None
     assert "template threshold" in (tmp_path / "audit/report.html").read_text()
-    audit = read_audit(tmp_path / "audit")
+    audit = Audit.read(tmp_path / "audit")
     funnel = AutoModel.from_pretrained(folder)
     for stored, kept in ((of_templates, None), ({"1e-3": 0.5}, {"1e-3": 0.5})):
         funnel.config.thresholds = stored

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import dvpf
-from dvpf.audit.results import as_audit
+from dvpf.audit.results import Audit
 from dvpf.report.comparison_page import trade_off
 from narrow_audit import auditing_only
 from support import ROOT, people
@@ -41,7 +41,7 @@ def warnings_of(*audits):
 
 def test_the_table_and_the_plot_hold_each_audits_own_figures(hiding, leaking):
     table = dvpf.compare_audits([hiding, leaking], name=["_hiding", "leaking"]).set_index("audit")
-    (axes,) = trade_off({"_hiding": as_audit(hiding, ""), "leaking": as_audit(leaking, "")}, TMR).axes
+    (axes,) = trade_off({"_hiding": Audit.of(hiding, ""), "leaking": Audit.of(leaking, "")}, TMR).axes
     points = {line.get_label().strip(): line.get_xydata()[0] for line in axes.get_legend_handles_labels()[0]}
     for name, metrics in (("_hiding", hiding), ("leaking", leaking)):
         side = metrics["released"]

@@ -6,7 +6,7 @@ from html import unescape
 import pytest
 
 from dvpf.audit.measurements import Guesser, SeveralPhotos
-from dvpf.audit.results import read_audit
+from dvpf.audit.results import Audit
 from dvpf.audit.verification import BOTH_FITTED
 from dvpf.report.first_page import first_page
 from dvpf.report.page import TEMPLATES
@@ -29,8 +29,8 @@ def read_at(side, low, score, high, **further):
 @pytest.fixture(scope="module")
 def audit():
     """Of a funnel behind which ample attackers read 60 % in place of 90 %."""
-    stored = read_audit(ROOT / "tests/fixtures/format_3/audit")
-    funnel = read_audit(ROOT / "tests/fixtures/format_2/metrics.json").funnel
+    stored = Audit.read(ROOT / "tests/fixtures/format_3/audit")
+    funnel = Audit.read(ROOT / "tests/fixtures/format_2/metrics.json").funnel
     ample = {"attack": 9000, "test": 3000}
     data = stored.data.replace(rows=stored.data.rows | ample, people=stored.data.people | ample)
     sides = {"raw": read_at(stored.raw, 0.88, 0.9, 0.92), "released": read_at(stored.raw, 0.57, 0.6, 0.632)}
@@ -81,7 +81,7 @@ def test_guessed_labels_and_unmeasured_leakage_are_said(audit):
 
 
 def test_the_cost_is_rounded_up_and_never_taken_from_fitted_rows_alone():
-    stored = read_audit(ROOT / "tests/fixtures/format_6/enrolled_audit")
+    stored = Audit.read(ROOT / "tests/fixtures/format_6/enrolled_audit")
     pairs = stored.released.utility.enrolled_pairs
     assert pairs.at_fmr["1e-3"].interval[0] == pytest.approx(0.964, abs=0.003)
     assert "4% of genuine attempts may be refused" in conclusion(stored) and "did not pass" in conclusion(stored)
@@ -107,4 +107,4 @@ def test_the_system_is_text_and_warnings_lose_only_their_advice(audit):
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: path.parent.name)
 def test_every_stored_audit_has_a_sheet(path):
-    assert re.search(r"still biometric data.* Conclusion\. On the rows named above", sheet(read_audit(path)))
+    assert re.search(r"still biometric data.* Conclusion\. On the rows named above", sheet(Audit.read(path)))

@@ -11,12 +11,13 @@ import pytest
 
 import dvpf
 from dvpf.attacks.results import Check
-from dvpf.audit.results import read_audit
+from dvpf.audit.results import Audit
 from dvpf.audit.section import Line
 from dvpf.data.readers import read_table
 from dvpf.data.table import concatenate
 from dvpf.report.first_page import first_page
-from dvpf.report.page import TEMPLATES, render_report
+from dvpf.report.page import render_report
+from dvpf.report.templating import TEMPLATES
 from narrow_audit import auditing_only
 from support import ROOT, frame, people
 
@@ -56,7 +57,7 @@ def folder(tmp_path_factory):
 
 @pytest.mark.slow
 def test_the_record_names_and_hashes_every_input(folder):
-    audit = read_audit(folder / "audit")
+    audit = Audit.read(folder / "audit")
     record = audit.record
     counts = {"attack.npy": 300, "labels.csv": 300, "faces/test.parquet": 200, "pairs/test.parquet": 200}
     assert {one.name: one.rows for one in record.inputs} == counts
@@ -70,7 +71,7 @@ def test_the_record_names_and_hashes_every_input(folder):
 
 
 def test_each_figure_names_its_data_set(folder):
-    audit = read_audit(folder / "audit")
+    audit = Audit.read(folder / "audit")
     scored_on = {one.figures.split(",")[0]: audit.data.names[one.scored_on] for one in audit.record.measured_on}
     assert audit.data.names["attack"] == "attack.npy" and scored_on["Leakage"] == "faces/test.parquet"
     for figures in ("Matching (all pairs)", "Matching after inversion", "Leakage in the second data set"):
@@ -115,7 +116,7 @@ def crowded(audit, count, name):
 
 
 def test_a_crowded_first_page_keeps_the_worst_and_counts_the_rest(folder):
-    audit = read_audit(folder / "audit")
+    audit = Audit.read(folder / "audit")
     whole = first_page(audit)
     assert not whole.is_shortened
     audit = crowded(audit, 60, LONG)
@@ -133,9 +134,9 @@ def test_the_first_page_fits_on_one_sheet(folder):
         pytest.skip("needs chromium on PATH")
     from playwright.sync_api import sync_playwright
 
-    audit = read_audit(folder / "audit")
+    audit = Audit.read(folder / "audit")
     audits = [audit, crowded(audit, 4, "gender"), crowded(audit, 60, LONG), crowded(audit, 9, "WM wm " * 30)]
-    own = read_audit(ROOT / "tests/fixtures/format_6/enrolled_audit")
+    own = Audit.read(ROOT / "tests/fixtures/format_6/enrolled_audit")
     audits += [crowded(own.replace(record=own.record.replace(system=LONG, purpose="Wm " * 400)), 3, "age")]
     a4_width, letter_height = (round(millimetres / 25.4 * 96) for millimetres in (210 - 28, 279 - 26))
     with sync_playwright() as playwright:
@@ -153,12 +154,12 @@ def test_the_first_page_fits_on_one_sheet(folder):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/fixtures").glob("format_[12]/metrics.json")))
 def test_an_older_audit_says_that_it_has_no_record(path):
-    assert "stored without its date" in render_report(read_audit(path))
+    assert "stored without its date" in render_report(Audit.read(path))
 
 
 def test_a_stored_record_opens_whole_and_its_hashes_still_hold():
     path = ROOT / "tests/fixtures/format_3/audit/metrics.json"
-    stored = read_audit(path)
+    stored = Audit.read(path)
     assert stored.to_json() == json.loads(path.read_text())
     with auditing_only():
         again = dvpf.audit(people(100), "group", quick=True)["record"]

@@ -12,8 +12,6 @@ from torch import Tensor
 from dvpf.attacks.cells import AttackSettings, Clustering
 from dvpf.attacks.views import Views
 
-MANY_CLASSES = 50
-
 T = TypeVar("T")
 Scores = dict[str, np.ndarray]  # by attacker, [query rows, classes]
 

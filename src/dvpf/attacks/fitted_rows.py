@@ -17,7 +17,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dvpf.attacks import whole_gallery
-from dvpf.attacks.base import MANY_CLASSES, Scores
+from dvpf.attacks.base import Scores
+from dvpf.attacks.preconditions import MANY_CLASSES
 from dvpf.attacks.scoring import balanced_accuracy
 from dvpf.attacks.suite import ROW_HUNGRY, attack
 from dvpf.attacks.views import Blinding, Views

@@ -12,8 +12,14 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from dvpf.attacks.base import MANY_CLASSES
-from dvpf.attacks.preconditions import UnmetPrecondition, about_coding, about_raw_rows, about_thin_classes, roughly
+from dvpf.attacks.preconditions import (
+    MANY_CLASSES,
+    UnmetPrecondition,
+    about_coding,
+    about_raw_rows,
+    about_thin_classes,
+    roughly,
+)
 from dvpf.attacks.results import AttackResult, Check
 from dvpf.data.labels import MISSING, Labels
 

@@ -13,6 +13,8 @@ _LEAST_ATTACK_ROWS = 800
 _AMPLE_ATTACK_ROWS = 5000  # at any width
 _ROWS_THAT_ONE_PERSON_IS_WORTH = 2
 _HIGH_SCORE = 0.5  # of the way from chance to perfect
+MANY_CLASSES = 50  # with more, the costliest attackers do not run
+MOST_BLOCKS_TO_UNDO = 64
 STRAY_TRAINING_ROWS = 0.01  # public data sets repeat a few photos across their splits
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import stats
 
-from dvpf.attacks.base import MANY_CLASSES, Scores
+from dvpf.attacks.base import Scores
+from dvpf.attacks.preconditions import MANY_CLASSES
 from dvpf.attacks.results import AttackerScore, AttackResult, Headline, WorstClass
 from dvpf.statistics.intervals import interval_by_person, least_of_the_best, wilson
 from dvpf.statistics.matching import MatchScores

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dvpf.attacks.preconditions import MOST_BLOCKS_TO_UNDO
 from dvpf.runtime import statistics_device
 from dvpf.statistics.moments import ROUNDING_NOISE, Projection
 from dvpf_gallery.scores import blinded, in_blocks
@@ -15,7 +16,6 @@ from dvpf_gallery.scores import blinded, in_blocks
 _FLOAT32_NOISE = 1e-13
 _OUTLIER_FACTOR = 20
 _MOST_BLINDED_DIRECTIONS = 512
-MOST_BLOCKS_TO_UNDO = 64
 IMAGE_SIDE = 16
 
 View = tuple[Tensor, Tensor]  # the known rows and the query rows

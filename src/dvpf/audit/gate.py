@@ -16,9 +16,9 @@ from dvpf.attacks.preconditions import UnmetPrecondition
 from dvpf.attacks.results import Check
 from dvpf.audit.measurements import Findings
 from dvpf.audit.preconditions import HOW_TO_MEASURE, missing_groups
-from dvpf.audit.results import Gate
 from dvpf.audit.section import Limit, Section
 from dvpf.audit.sections import SECTIONS
+from dvpf.audit.stored import Gate
 from dvpf.data.importers.yaml_files import read_yaml
 from dvpf.errors import DvpfError
 from dvpf.migrations import POLICY_FORMAT

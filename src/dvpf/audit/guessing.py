@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from sklearn.linear_model import LogisticRegression
 
-from dvpf.attacks.base import MANY_CLASSES
 from dvpf.attacks.limits import combinations_of
+from dvpf.attacks.preconditions import MANY_CLASSES
 from dvpf.attacks.results import AttackResult, Headline
 from dvpf.attacks.scoring import attack_result
 from dvpf.attacks.suite import attack

@@ -9,7 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional as F
 
-from dvpf.attacks.base import MANY_CLASSES, Scores
+from dvpf.attacks.base import Scores
+from dvpf.attacks.preconditions import MANY_CLASSES
 from dvpf.audit.measurements import Figure
 from dvpf.data.splits import folds
 from dvpf.models.divergences import F_DIVERGENCES, f_information, gaussian_kl

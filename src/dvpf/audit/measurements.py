@@ -8,11 +8,13 @@ from typing import Literal
 from pydantic import JsonValue, field_validator
 
 from dvpf.attacks.results import AsNumber, AttackResult, Headline, Linkage, RepeatedReleases, Result
-from dvpf.audit.verification import FalseMatches, GroupErrors, VerificationRates
+from dvpf.audit.rates import FalseMatches, GroupErrors, VerificationRates
 
 REPEATS = 10  # releases of each row, for the attacker that averages them
 FURTHER_ROWS = ("unlabelled", "reference")  # the parts that some attackers learn from beside the attack rows
 WITH_REFERENCE = "_with_reference"  # ends the name of an attacker that learnt from that part
+NEIGHBOURS = 10
+NEIGHBOURS_KEPT = f"{NEIGHBOURS} nearest neighbours kept"
 
 ForeignKind = Literal["function", "onnx", "table"]
 Group = Literal["enrolled", "later"]  # the rows of a gallery that the funnel was fitted on, or people it never saw
@@ -232,6 +234,23 @@ class Utility(Result, extra="allow"):
         """Return the sets of pairs, by the part of the rows that they were scored on."""
         every = {"verification": self.verification, "protocol": self.protocol, "enrolled_pairs": self.enrolled_pairs}
         return {key: scored for key, scored in every.items() if scored}
+
+    def headlines(self, always_neighbours: bool = False) -> dict[str, float]:
+        """Return the main figures by title, the most telling first. Neighbours stand in for want of better."""
+        figures = {}
+        for scored in self.scored_pairs().values():
+            for fmr in scored.shown_rates:
+                figures[f"TMR at FMR {fmr} ({scored.protocol})"] = scored.at_fmr[fmr].tmr or 0.0
+            if search := scored.open_set:
+                who = "enrolled people " if scored is self.enrolled_pairs else ""
+                figures[f"{who}found by a search at {search.false_alarms:.0%} false alarms"] = search.identified
+            if scored.folds:
+                figures[f"{scored.folds}-fold accuracy ({scored.protocol})"] = scored.accuracy
+        if self.task:
+            figures[f"accuracy on {self.task.column}"] = self.task.accuracy
+        if self.similarity and (always_neighbours or not figures):
+            figures[NEIGHBOURS_KEPT] = self.similarity.neighbours_kept
+        return figures
 
     def group_errors(self) -> dict[str, dict[str, GroupErrors]]:
         return (self.verification.groups if self.verification else None) or {}

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dvpf.attacks.base import MANY_CLASSES
+from dvpf.attacks.preconditions import MANY_CLASSES
 from dvpf.attacks.probes import fit_probe, held_out_of, private_seed
 from dvpf.audit.information import BITS_PER_NAT, LOWER_BOUND, entropy, figure
 from dvpf.audit.measurements import Figure

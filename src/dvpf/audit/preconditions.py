@@ -3,8 +3,14 @@
 from collections.abc import Iterator
 
 from dvpf.attacks.limits import judge_number
-from dvpf.attacks.preconditions import UnmetPrecondition, about_coding, about_power, about_raw_rows, about_training_rows
-from dvpf.attacks.views import MOST_BLOCKS_TO_UNDO
+from dvpf.attacks.preconditions import (
+    MOST_BLOCKS_TO_UNDO,
+    UnmetPrecondition,
+    about_coding,
+    about_power,
+    about_raw_rows,
+    about_training_rows,
+)
 from dvpf.audit.measurements import Findings, Group
 
 _MOST_COPIES = 0.3  # short codes coincide nearly this often by chance

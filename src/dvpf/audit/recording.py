@@ -11,9 +11,9 @@ import numpy as np
 from dvpf.audit.data import AuditData, Rows
 from dvpf.audit.gate import Policy
 from dvpf.audit.measurements import FURTHER_ROWS, Findings
-from dvpf.audit.results import Holds, Input, Part, Record
 from dvpf.audit.section import FigureSource
 from dvpf.audit.sections import SECTIONS
+from dvpf.audit.stored import Holds, Input, Part, Record
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.importers.images import content_of
 from dvpf.data.importers.protocols import Protocol

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from dvpf.attacks.attribute_inference.classifiers import KERNEL_ROWS
-from dvpf.attacks.base import MANY_CLASSES
-from dvpf.attacks.preconditions import STRAY_TRAINING_ROWS, unreadable_labels
-from dvpf.attacks.views import IMAGE_SIDE, MOST_BLOCKS_TO_UNDO, Blinding, Views
+from dvpf.attacks.preconditions import MANY_CLASSES, MOST_BLOCKS_TO_UNDO, STRAY_TRAINING_ROWS, unreadable_labels
+from dvpf.attacks.views import IMAGE_SIDE, Blinding, Views
 from dvpf.audit.data import AuditData
 from dvpf.audit.enrolment import Role
 from dvpf.audit.guessing import allowing_for_guesses

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
-from dvpf.attacks.base import Scores
 from dvpf.attacks.results import Check, Result
 from dvpf.audit.measurements import Findings, Leakage, Measurements
-from dvpf.audit.vectors import AuditedVectors
+
+if TYPE_CHECKING:  # these load torch, which reading a stored audit does without
+    from dvpf.attacks.base import Scores
+    from dvpf.audit.vectors import AuditedVectors
 
 R = TypeVar("R")  # a section's result for the raw rows, or for their releases
 CLEAR_LEAK = 0.10  # above chance: from here the verdict says that an attribute can be read
@@ -86,9 +88,9 @@ class Section(Generic[R]):
     result: Any = Any  # its type, unless `Measurements` has a field for it
     is_slow: bool = False  # then --quick skips it
     is_by_group: bool = False  # then it is measured for enrolled and for later people, and its lines say for which
-    applies: Callable[[AuditedVectors], bool] = lambda vectors: True
-    measure: Callable[[AuditedVectors, Measurements], R] | None = None
-    measure_attribute: Callable[[AuditedVectors, str, Scores, Leakage], Leakage] | None = None
+    applies: Callable[["AuditedVectors"], bool] = lambda vectors: True
+    measure: Callable[["AuditedVectors", Measurements], R] | None = None
+    measure_attribute: Callable[["AuditedVectors", str, "Scores", Leakage], Leakage] | None = None
     lines: Callable[[SectionResults[R]], Iterable[Line]] = lambda found: ()  # of the verdict
     rows: Callable[[SectionResults[R]], Iterable[list[str]]] = lambda found: ()  # of the summary: title, sides, chance
     # Its figures that are not fitted on the attack rows and scored on the test rows.
@@ -112,7 +114,7 @@ class Section(Generic[R]):
 ByAttribute = SectionResults[dict[str, Leakage]]  # what "leakage" and the sections inside it are given
 
 
-def are_released(vectors: AuditedVectors) -> bool:
+def are_released(vectors: "AuditedVectors") -> bool:
     return vectors.release is not None
 
 

@@ -9,9 +9,10 @@ from dvpf.arguments import as_names, check_seed
 from dvpf.audit.gate import gate, read_policy
 from dvpf.audit.mechanisms import Mechanism, OwnFunnel
 from dvpf.audit.recording import make_record
-from dvpf.audit.results import METRICS, Audit, verdict
+from dvpf.audit.results import Audit, verdict
 from dvpf.audit.runner import run_audit
 from dvpf.audit.sections import FULL, QUICK
+from dvpf.audit.stored import METRICS
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.commands.audit_inputs import AuditTables, MechanismLike, open_mechanism
 from dvpf.data.outputs import output_folder

@@ -1,6 +1,7 @@
 """`dvpf.compare`, and which score holds for files of released vectors."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,12 +9,14 @@ from dvpf.data.readers import Data, read_releases
 from dvpf.data.screening import agreed_blocks, check_blocks, refuse_unstated_blinding, stamped_blocks
 from dvpf.data.table import Table, check_comparable
 from dvpf.errors import DvpfError, explaining_memory
-from dvpf.inference.loading import FunnelLike, load_funnel
-from dvpf.models.release import FunnelBase
 from dvpf.statistics.matching import comparison_for, unit
 
+if TYPE_CHECKING:
+    from dvpf.inference.loading import FunnelLike
+    from dvpf.models.release import FunnelBase
 
-def _check_released_by(funnel: FunnelBase, table: Table) -> None:
+
+def _check_released_by(funnel: "FunnelBase", table: Table) -> None:
     mark = table.stamp.get("funnel")
     if mark and funnel.fingerprint() != mark.get("decoded_from", mark["fingerprint"]):
         raise DvpfError(
@@ -27,11 +30,13 @@ def _check_released_by(funnel: FunnelBase, table: Table) -> None:
         )
 
 
-def blocks_to_score(tables: Sequence[Table], blocks: int | None = None, funnel: FunnelLike | None = None) -> int:
+def blocks_to_score(tables: Sequence[Table], blocks: int | None = None, funnel: "FunnelLike | None" = None) -> int:
     """Return the blocks of the tables' score, if they can be compared. `blocks` or `funnel` replaces a lost stamp."""
     check_comparable(tables)
     claims = {"--blocks": blocks, **stamped_blocks(tables)}
     if funnel is not None:
+        from dvpf.inference.loading import load_funnel  # `transformers` is slow to import
+
         model = load_funnel(funnel)
         claims["the funnel"] = model.config.blocks
         for table in tables:
@@ -51,7 +56,7 @@ def compare(
     gallery: Data,
     *,
     blocks: int | None = None,
-    funnel: FunnelLike | None = None,
+    funnel: "FunnelLike | None" = None,
     column: str | None = None,
 ) -> np.ndarray:
     """Score every probe against every gallery row. Files that different funnels or backbones made are refused.

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from dvpf.audit.results import METRICS, as_audit, read_audit
+from dvpf.audit.stored import METRICS, StoredAudit
 from dvpf.data.outputs import output_folder
 from dvpf.errors import DvpfError, listing, warn
-from dvpf.publishing.attachment import ATTACHED_AUDIT
+from dvpf.models.parts import ATTACHED_AUDIT
 from dvpf.report.side_by_side import COMPARISON_PAGE, Audits, as_frame, method_warnings, row_warnings
 
 AuditLike = str | os.PathLike[str] | Mapping[str, object]
@@ -50,7 +50,7 @@ def read_audits(sources: Sequence[AuditLike], name: str | Sequence[str]) -> Audi
     if len(names) != len(sources) or len(set(names)) != len(names):
         raise DvpfError(f"Give each of the {len(sources)} audits its own --name, in order, and not {listing(names)}.")
     return {
-        own: read_audit(source) if isinstance(source, Path) else as_audit(source, f"Audit {number}")
+        own: StoredAudit.read(source) if isinstance(source, Path) else StoredAudit.of(source, f"Audit {number}")
         for number, (own, source) in enumerate(zip(names, found, strict=True), 1)
     }
 

@@ -3,6 +3,7 @@
 import os
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,14 +18,14 @@ from dvpf.data.splits import groups_of, subsample
 from dvpf.data.table import Table, common_stamp, regrouped, with_spans
 from dvpf.data.writers import check_frame_format, write_frame
 from dvpf.errors import DvpfError, explaining_memory, warn
-from dvpf.inference.evidence import evidence_of
-from dvpf.inference.loading import FunnelLike, load_funnel
-from dvpf.models.release import FunnelBase
 from dvpf.runtime import process_device
 from dvpf.statistics.matching import unit
 from dvpf_gallery.calibration import calibrate_search, people_needed_to_search, searches_wanted
 from dvpf_gallery.scores import TopK, too_many_hits
 from dvpf_gallery.thresholds import Evidence, is_score
+
+if TYPE_CHECKING:
+    from dvpf.inference.loading import FunnelLike
 
 _PROBES_PER_PASS = 2**16
 _SHOWN_DUPLICATES = 5
@@ -62,12 +63,12 @@ def _report_duplicates(gallery: Table, places: np.ndarray, identity: str | None,
     )
 
 
-def _evidence(tables: list[Table], funnel: FunnelBase | None) -> Evidence:
+def _evidence(tables: list[Table], of_funnel: Evidence | None) -> Evidence:
     """Return the funnel's evidence, or a stamp's copy. Decoded vectors score otherwise than releases, and have none."""
     stamp = common_stamp(tables)
     if "decoded_from" in stamp.get("funnel", {}):
         return Evidence()
-    return (funnel is not None and evidence_of(funnel)) or Evidence.from_json(stamp.get("evidence", {}))
+    return of_funnel or Evidence.from_json(stamp.get("evidence", {}))
 
 
 def _unsupported(gallery: Table, rate: float, people: int, evidence: Evidence) -> DvpfError:
@@ -141,7 +142,7 @@ def search(
     identity: str | None = None,
     overwrite: bool = False,
     blocks: int | None = None,
-    funnel: FunnelLike | None = None,
+    funnel: "FunnelLike | None" = None,
 ) -> pd.DataFrame:
     """Find each probe's nearest gallery rows, exactly, and say which of them match.
 
@@ -177,15 +178,21 @@ def search(
     with nullcontext() if output is None else output_file(output, overwrite, [gallery, probes]) as target:
         enrolled, gallery_rows = _without_failed_rows(read_releases(gallery, column))
         asked, probe_rows = _without_failed_rows(read_releases(probes, column))
-        model = None if funnel is None else load_funnel(funnel)
-        blocks = blocks_to_score([enrolled, asked], blocks, model)
+        of_funnel = None
+        if funnel is not None:  # `transformers` is slow to import
+            from dvpf.inference.evidence import evidence_of
+            from dvpf.inference.loading import load_funnel
+
+            funnel = load_funnel(funnel)
+            of_funnel = evidence_of(funnel)
+        blocks = blocks_to_score([enrolled, asked], blocks, funnel)
         if identity is not None:
             enrolled.column(identity)  # refuses a misspelt name
         count = min(top_k, len(enrolled))
         if problem := too_many_hits(len(asked), count):
             raise DvpfError(problem)
         if threshold is None:
-            evidence = _evidence([enrolled, asked], model)
+            evidence = _evidence([enrolled, asked], of_funnel)
             threshold = _calibrate(enrolled, gallery_rows, identity, false_alarms, blocks, evidence)
         scores, rows = _best_matches(enrolled, asked, count, blocks)
         probe, rank = np.divmod(np.arange(len(rows)), count)

@@ -16,11 +16,10 @@ import torch
 from dvpf.arguments import as_names, check_seed
 from dvpf.audit.data import assemble
 from dvpf.audit.information import LOWER_BOUND_ESTIMATORS
-from dvpf.audit.measurements import Figure, Measurements
+from dvpf.audit.measurements import NEIGHBOURS_KEPT, Figure, Measurements
 from dvpf.audit.runner import run_audit
 from dvpf.audit.sections import FULL, QUICK
 from dvpf.audit.sections.information import COMPLEXITY
-from dvpf.audit.sections.utility import NEIGHBOURS_KEPT
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.commands.audit_inputs import verification_inputs, with_its_run
 from dvpf.commands.train import train

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from dvpf.data.atomic import restore
 from dvpf.data.importers import arrays, arrow, hdf5_matlab, huggingface, json_tables, kaldi, sqlite, text_tables
@@ -182,9 +181,9 @@ def _read_any(data: Data, choice: Choice) -> Table:
         return huggingface.from_dataset("the data set", data, choice)
     if huggingface.is_column(data):
         return huggingface.from_column(data, choice)
-    if isinstance(data, torch.utils.data.Dataset):
+    if arrays.is_torch(data, "utils.data.Dataset"):
         return from_torch("the torch data set", data, choice)
-    if isinstance(data, torch.utils.data.DataLoader):
+    if arrays.is_torch(data, "utils.data.DataLoader"):
         raise DvpfError("A DataLoader yields batches, and dvpf makes its own. Give its `dataset`.")
     if isinstance(data, Mapping):
         return arrays.from_arrays("the data", huggingface.with_class_names(data), choice)

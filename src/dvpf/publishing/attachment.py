@@ -4,15 +4,14 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 
-from dvpf.audit.results import Audit, read_audit
-from dvpf.audit.verification import VerificationRates
+from dvpf.audit.rates import VerificationRates
+from dvpf.audit.results import Audit
 from dvpf.data.atomic import FILE_MODE, atomic_path, json_text
 from dvpf.data.outputs import locked_folder
 from dvpf.errors import DvpfError, warn
 from dvpf.inference.loading import load_funnel
 from dvpf.migrations import has_unguarded_code, thresholds_of_rows
-from dvpf.models.measured import ATTACHED_AUDIT
-from dvpf.models.parts import ENCODER
+from dvpf.models.parts import ATTACHED_AUDIT, ENCODER
 from dvpf.models.release import FunnelBase
 from dvpf.report.cards import is_our_card, model_card
 from dvpf.training.run_folder import CARD, CONFIG
@@ -49,7 +48,7 @@ def _is_about(audit: Audit, funnel: FunnelBase) -> bool:
 
 def audit_of(funnel: FunnelBase, path: Path) -> Audit:
     """Read the audit at `path`, provided that it measured this very funnel."""
-    audit = read_audit(path)
+    audit = Audit.read(path)
     if not _is_about(audit, funnel):
         raise DvpfError(f"{path} is not an audit of this funnel. Run `dvpf audit --funnel` on it first.")
     return audit
@@ -67,7 +66,7 @@ def attached_audit(funnel: FunnelBase, run: Path | None) -> Audit | None:
         return None
     if (run / _UNFINISHED).exists():
         raise DvpfError(f"The last `dvpf audit --attach` on {run} did not finish. Run it again.")
-    audit = read_audit(run / ATTACHED_AUDIT) if (run / ATTACHED_AUDIT).exists() else None
+    audit = Audit.read(run / ATTACHED_AUDIT) if (run / ATTACHED_AUDIT).exists() else None
     return audit if audit is not None and _is_about(audit, funnel) else None
 
 

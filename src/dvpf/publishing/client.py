@@ -12,8 +12,7 @@ from dvpf import models
 from dvpf.data.atomic import atomic_files, scratch_in
 from dvpf.errors import DvpfError, listing, warn
 from dvpf.migrations import RETIRED_MODULES
-from dvpf.models.measured import ATTACHED_AUDIT
-from dvpf.models.parts import AUXILIARY
+from dvpf.models.parts import ATTACHED_AUDIT, AUXILIARY
 from dvpf.training.run_folder import CHECKPOINT, CONFIG, FITTED, LOSS_LOG, RECIPE, RECORD, TRAINING_ROWS
 
 HUB_FOLDER = "last-checkpoint"  # an unfinished run's state, so that another machine can go on with it

@@ -12,7 +12,6 @@ from jinja2 import Environment, StrictUndefined
 from dvpf.audit.gate import gate_sentences
 from dvpf.audit.measurements import Measurements
 from dvpf.audit.results import Audit, summary_rows
-from dvpf.audit.sections.utility import utility_headlines
 from dvpf.inference.releasing import may_name_people, method_of
 from dvpf.inference.threshold_notice import measure_notice
 from dvpf.models.base import LOWEST_TRANSFORMERS
@@ -75,7 +74,7 @@ def _model_index(name: str, metrics: Audit) -> list[object]:
         ("tmr", f"Strongest linker of {column}, TMR at FMR 1e-3 (lower is better)", found.strongest)
         for column, found in released.linkage.items()
     ]
-    figures += [("utility", title, value) for title, value in utility_headlines(released.utility).items()]
+    figures += [("utility", title, value) for title, value in released.utility.headlines().items()]
     result = {
         "task": {"type": "feature-extraction"},
         "dataset": {"name": data, "type": _dataset_id(data)},

@@ -13,9 +13,9 @@ from dvpf.data.atomic import atomic_files, remove
 from dvpf.data.writers import write_frame
 from dvpf.report import side_by_side
 from dvpf.report.figures import SIDE_COLOURS, data_uri, panels, plot_style, save
-from dvpf.report.first_page import without_middle
-from dvpf.report.page import TEMPLATES
 from dvpf.report.side_by_side import COMPARISON_PAGE, Audits, have_same_rows, headline_leakage, utility
+from dvpf.report.templating import TEMPLATES
+from dvpf.report.text import without_middle
 
 _PLOT = "tradeoff.png"
 _PANELS_IN_A_ROW = 3

@@ -4,7 +4,6 @@ Whatever it shortens or leaves out is said there, and follows in full.
 """
 
 import math
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +11,12 @@ from typing import Generic, TypeVar
 
 from dvpf.attacks.results import Word
 from dvpf.audit.gate import gate_sentences
-from dvpf.audit.results import Audit, Gate
+from dvpf.audit.results import Audit
+from dvpf.audit.stored import Gate
 from dvpf.report import sheet_figures, sheet_words
 from dvpf.report.sheet_figures import Reading, Use, plainly
 from dvpf.report.sheet_words import SENTENCE_END, Entry
+from dvpf.report.text import printed_width, without_middle
 
 T = TypeVar("T")
 
@@ -77,28 +78,15 @@ class FirstPage:
     is_shortened: bool = False
 
 
-def _width(text: str) -> float:
-    is_wide = (unicodedata.east_asian_width(letter) in "WF" or letter in "MWmw@%" for letter in text)
-    return len(text) + sum(is_wide) + 0.4 * sum(map(str.isupper, text))
-
-
-def without_middle(text: str, widest: float = 60) -> str:
-    """Shorten a text in its middle, since long names differ at their ends as often as at their starts."""
-    if _width(text) <= widest:
-        return text
-    kept = max(int(len(text) * widest / _width(text) / 2), 1)
-    return f"{text[:kept]}…{text[-kept:]}"
-
-
 def _with_short_names(text: str) -> str:
     return " ".join(without_middle(word, _WIDEST_WORD) for word in text.split(" "))
 
 
 def _opening(text: str, widest: float) -> str:
     """Shorten a text to whole sentences where one fits, since half of one may say the opposite."""
-    if _width(text) <= widest:
+    if printed_width(text) <= widest:
         return text
-    ends = [stop.end() for stop in SENTENCE_END.finditer(text) if _width(text[: stop.end()]) <= widest]
+    ends = [stop.end() for stop in SENTENCE_END.finditer(text) if printed_width(text[: stop.end()]) <= widest]
     return f"{text[: ends[-1]]}[…]" if ends else without_middle(text, widest)
 
 
@@ -187,10 +175,10 @@ def _height(page: FirstPage) -> float:
     entries += [*page.warnings.entries, *page.checks.entries]
     rows: Sequence[Reading | Use] = [*page.readings.entries, *page.uses.entries]
     return (
-        _lines(1.1 * _width(entry.title) + _width(entry.text) for entry in entries)
-        + _lines(_width(row.title) / _TITLES_IN_TABLES for row in rows)
-        + _lines(_width(one.peaks) for one in page.readings.entries)
-        + _CONCLUSION_SIZE * _lines([_CONCLUSION_SIZE * _width(page.conclusion)])
+        _lines(1.1 * printed_width(entry.title) + printed_width(entry.text) for entry in entries)
+        + _lines(printed_width(row.title) / _TITLES_IN_TABLES for row in rows)
+        + _lines(printed_width(one.peaks) for one in page.readings.entries)
+        + _CONCLUSION_SIZE * _lines([_CONCLUSION_SIZE * printed_width(page.conclusion)])
         + sum(block.left_out > 0 for block in (page.readings, page.uses, page.warnings, page.checks))
     )
 

@@ -1,34 +1,28 @@
-"""report.html: one file, with no scripts and nothing to fetch. Its templates escape whatever they are given."""
+"""report.html: one file, with no scripts and nothing to fetch."""
 
 import json
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from dvpf.audit.results import METRICS, Audit, summary_rows
+from dvpf.audit.results import Audit, summary_rows
 from dvpf.audit.section import Section
 from dvpf.audit.sections import SECTIONS
+from dvpf.audit.stored import METRICS
 from dvpf.audit.vectors import AuditedVectors
 from dvpf.data.atomic import atomic_files
 from dvpf.inference.threshold_notice import score_name
 from dvpf.report import plots
-from dvpf.report.figures import data_uri, number, percent, plot_style
-from dvpf.report.first_page import first_page, without_middle
+from dvpf.report.figures import plot_style
+from dvpf.report.first_page import first_page
 from dvpf.report.sheet_figures import plainly
+from dvpf.report.templating import TEMPLATES
 from dvpf.runtime import status
 
-TEMPLATES = Environment(
-    loader=ChoiceLoader([PackageLoader("dvpf.report"), PackageLoader("dvpf.report", "sections")]),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-TEMPLATES.filters.update(percent=percent, number=number, without_middle=without_middle, score_name=score_name)
-TEMPLATES.globals.update(plots=plots, data_uri=data_uri)
+TEMPLATES.filters.update(score_name=score_name)
+TEMPLATES.globals.update(plots=plots)
 
 
 def _render_section(audit: Audit, section: Section[Any], **further: object) -> Markup:

@@ -8,14 +8,13 @@ import pandas as pd
 from dvpf.attacks.preconditions import about_training_rows
 from dvpf.audit.measurements import FURTHER_ROWS, Findings, Measurements
 from dvpf.audit.preconditions import about_attackers_of_enrolled
-from dvpf.audit.results import Audit, Record
-from dvpf.audit.sections.utility import utility_headlines
+from dvpf.audit.stored import Record, StoredAudit
 from dvpf.errors import listing
 
 COMPARISON_PAGE = "comparison.html"
 _NOT_MEASURED = "n/a"
 
-Audits = Mapping[str, Audit]  # by the name under which each is shown
+Audits = Mapping[str, StoredAudit]  # by the name under which each is shown
 
 
 def _pair_lists(record: Record) -> list[str]:
@@ -33,7 +32,7 @@ def _are_alike(first: Record, second: Record, part: str) -> bool:
     )
 
 
-def _differing_parts(first: Audit, second: Audit) -> list[str]:
+def _differing_parts(first: StoredAudit, second: StoredAudit) -> list[str]:
     """List the parts whose rows differ. One that only one audit has counts only if attackers learnt from it."""
     records = [audit.record if audit.raw else None for audit in (first, second)]
     found = []
@@ -71,7 +70,7 @@ def have_same_rows(audits: Audits) -> bool:
     return not any(row_warnings(audits))
 
 
-def _attributes(audit: Audit) -> list[str]:
+def _attributes(audit: StoredAudit) -> list[str]:
     guessers = audit.data.model_labelled
     return [guessers[name].attribute if name in guessers else name for name in audit.final.attacked]
 
@@ -148,7 +147,7 @@ def _further_leakage(side: Measurements) -> Iterator[tuple[str, Share]]:
 
 
 def utility(side: Measurements) -> dict[str, Share]:
-    return {title: Share(value) for title, value in utility_headlines(side.utility, always_neighbours=True).items()}
+    return {title: Share(value) for title, value in side.utility.headlines(always_neighbours=True).items()}
 
 
 def _worst_groups(side: Measurements) -> Iterator[tuple[str, Share]]:
@@ -166,7 +165,7 @@ def _figures(sides: list[Measurements]) -> dict[str, list[Share | None]]:
     return found
 
 
-def _facts(audit: Audit) -> dict[str, str | int]:
+def _facts(audit: StoredAudit) -> dict[str, str | int]:
     gate = audit.gate.word if audit.gate else "none"
     return {"width": audit.final.width, "gate": gate, "warnings": len(audit.warnings)}
 

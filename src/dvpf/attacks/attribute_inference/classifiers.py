@@ -13,8 +13,9 @@ from sklearn.svm import SVC
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dvpf.attacks.base import MANY_CLASSES, AttackInput, attacker
+from dvpf.attacks.base import AttackInput, attacker
 from dvpf.attacks.cells import Clustering
+from dvpf.attacks.preconditions import MANY_CLASSES
 from dvpf.attacks.probes import fit_probe, private_seed
 from dvpf.attacks.views import View
 from dvpf.data.splits import subsample

@@ -6,7 +6,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dvpf.attacks.attribute_inference.classifiers import MOST_CLASSES
-from dvpf.attacks.base import MANY_CLASSES, AttackInput, attacker
+from dvpf.attacks.base import AttackInput, attacker
+from dvpf.attacks.preconditions import MANY_CLASSES
 from dvpf.data.splits import hold_out
 
 _STACKED = ("mixture", "weighted_neighbours", "tuned_neighbours", "kernel_ridge", "whitened_mlp")

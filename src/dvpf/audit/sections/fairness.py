@@ -14,9 +14,10 @@ from dvpf.attacks.results import Check
 from dvpf.audit.data import MOST_SUBGROUPS
 from dvpf.audit.measurements import FalseMatchesByGroup, Measurements, Utility
 from dvpf.audit.preconditions import about_rows, about_skipped_columns
+from dvpf.audit.rates import FalseMatches, GroupErrors, VerificationRates
 from dvpf.audit.section import FigureSource, Limit, Line, Section, SectionResults, one_in, with_raw
 from dvpf.audit.vectors import AuditedVectors
-from dvpf.audit.verification import FalseMatches, GroupErrors, PairCounts, VerificationRates, pairs_by_class
+from dvpf.audit.verification import PairCounts, pairs_by_class
 from dvpf.data.labels import Labels
 from dvpf.data.splits import subsample
 from dvpf.errors import listing

@@ -12,8 +12,9 @@ from dvpf.attacks.scoring import strongest
 from dvpf.attacks.suite import attack
 from dvpf.audit.enrolment import Role
 from dvpf.audit.information import posterior_information
-from dvpf.audit.measurements import Measurements, Similarity, TaskUtility, Utility
+from dvpf.audit.measurements import NEIGHBOURS, Measurements, Similarity, TaskUtility, Utility
 from dvpf.audit.preconditions import about_rows
+from dvpf.audit.rates import VerificationRates
 from dvpf.audit.section import FigureSource, Limit, Line, Section, SectionResults, are_released, one_in, with_raw
 from dvpf.audit.sections.information import mine_figures
 from dvpf.audit.vectors import AuditedVectors
@@ -22,7 +23,6 @@ from dvpf.audit.verification import (
     FALSE_ALARMS,
     FALSE_MATCH_RATES,
     FITTED_AND_NEW,
-    VerificationRates,
     verify_enrolled,
     verify_identities,
     verify_protocol,
@@ -32,14 +32,11 @@ from dvpf.statistics.intervals import interval_of_hits
 from dvpf.statistics.similarity import neighbours_kept, similarity_correlation
 
 _COST = "the cost to utility"
-_HEADLINE_RATES = ("1e-3", "1e-4", "1e-5")
 _FALSE_MATCHES_FOR_A_BOUND = 3  # with fewer expected, even the strictest threshold may let more through
 _PAIRED_PEOPLE = "people with several rows"
 _CLASSIFIERS = ("linear", "svc", "kernel_ridge", "mlp")
 _MOST_NEAR_COPIES = 0.05
 _NEW_PHOTOS = "give new photos of enrolled people, with their identities, beside the enrolled rows"
-_NEIGHBOURS = 10
-NEIGHBOURS_KEPT = f"{_NEIGHBOURS} nearest neighbours kept"
 
 
 def _measure_matching(vectors: AuditedVectors, found: Measurements) -> Utility:
@@ -65,14 +62,6 @@ def _lacks_new_photos(found: SectionResults[Utility]) -> bool:
     return bool(found.audit.data.enrolled_rows) and (scored is None or scored.protocol != FITTED_AND_NEW)
 
 
-def _shown_rates(scored: VerificationRates) -> list[str]:
-    """Return the usual false match rate, and the strictest that the pairs allow."""
-    measured = [fmr for fmr in _HEADLINE_RATES if scored.at_fmr[fmr].tmr is not None]
-    if measured:
-        return list(dict.fromkeys([measured[0], measured[-1]]))
-    return [scored.usual_rate] if scored.usual_rate else []
-
-
 def _matching_sentences(found: Utility, before: Utility | None) -> Iterator[str]:
     pairs = found.scored_pairs()
     if not pairs:
@@ -92,7 +81,7 @@ def _matching_sentences(found: Utility, before: Utility | None) -> Iterator[str]
 def _rate_sentences(subject: str, scored: VerificationRates, raw: VerificationRates | None) -> Iterator[str]:
     rates = [
         f"{with_raw(scored.at_fmr[fmr].tmr, raw.at_fmr[fmr].tmr if raw else None)} at {one_in(float(fmr))}"
-        for fmr in _shown_rates(scored)
+        for fmr in scored.shown_rates
     ]
     if rates:
         yield f"{subject} is {' and '.join(rates)} false matches."
@@ -219,27 +208,9 @@ def _task_check(found: SectionResults[Utility], floor: float) -> list[Check]:
 def _measure_similarity(vectors: AuditedVectors, found: Measurements) -> Utility:
     x = vectors.raw.features["test"]
     z = vectors.features["test"]
-    kept = neighbours_kept(x, z, _NEIGHBOURS, vectors.compare)
+    kept = neighbours_kept(x, z, NEIGHBOURS, vectors.compare)
     correlation = similarity_correlation(x, z, vectors.compare)
     return found.utility.replace(similarity=Similarity(similarity_correlation=correlation, neighbours_kept=kept))
-
-
-def utility_headlines(found: Utility, always_neighbours: bool = False) -> dict[str, float]:
-    """Return the main figures by title, the most telling first. Neighbours stand in if nothing better was measured."""
-    figures = {}
-    for scored in found.scored_pairs().values():
-        for fmr in _shown_rates(scored):
-            figures[f"TMR at FMR {fmr} ({scored.protocol})"] = scored.at_fmr[fmr].tmr or 0.0
-        if search := scored.open_set:
-            who = "enrolled people " if scored is found.enrolled_pairs else ""
-            figures[f"{who}found by a search at {search.false_alarms:.0%} false alarms"] = search.identified
-        if scored.folds:
-            figures[f"{scored.folds}-fold accuracy ({scored.protocol})"] = scored.accuracy
-    if found.task:
-        figures[f"accuracy on {found.task.column}"] = found.task.accuracy
-    if found.similarity and (always_neighbours or not figures):
-        figures[NEIGHBOURS_KEPT] = found.similarity.neighbours_kept
-    return figures
 
 
 def _lines(found: SectionResults[Utility]) -> Iterator[Line]:
@@ -249,7 +220,7 @@ def _lines(found: SectionResults[Utility]) -> Iterator[Line]:
         sentences.append(f"Accuracy on {task.column} is {with_raw(task.accuracy, before)}.")
     if not sentences and (similarity := found.final.similarity):
         sentences.append(
-            f"A row keeps {similarity.neighbours_kept:.1%} of its {_NEIGHBOURS} nearest neighbours. The cost to "
+            f"A row keeps {similarity.neighbours_kept:.1%} of its {NEIGHBOURS} nearest neighbours. The cost to "
             "matching was not measured: that needs rows with identities."
         )
     if _lacks_new_photos(found):
@@ -261,7 +232,7 @@ def _lines(found: SectionResults[Utility]) -> Iterator[Line]:
 
 
 def _rows(found: SectionResults[Utility]) -> Iterator[list[str]]:
-    both = [utility_headlines(side) for side in found.sides.values()]
+    both = [side.headlines() for side in found.sides.values()]
     for title in both[-1]:
         digits = 2 if "-fold" in title else 1
         yield [title, *(f"{one[title]:.{digits}%}" if title in one else "" for one in both), ""]

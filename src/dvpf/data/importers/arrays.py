@@ -4,6 +4,7 @@ import json
 import math
 import posixpath
 import re
+import sys
 import tokenize
 import zipfile
 import zlib
@@ -12,12 +13,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from safetensors import SafetensorError, safe_open
 
 from dvpf.data.importers.arrow import as_column, from_arrow, unwrap_vector
@@ -35,13 +36,19 @@ TEXT_COLUMNS_KEY = "dvpf_columns"  # safetensors holds only numbers, so text col
 _DAMAGE = (OSError, ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
+def is_torch(value: object, kind: str) -> bool:
+    """Whether it is of this class of torch, which is too slow to import just to ask."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, attrgetter(kind)(torch))
+
+
 def _holds_tensors(value: Any) -> bool:
     """Whether it is a tensor or a list of them, which NumPy cannot read if they have gradients or are on a GPU."""
-    return isinstance(value[0] if isinstance(value, list | tuple) and value else value, torch.Tensor)
+    return is_torch(value[0] if isinstance(value, list | tuple) and value else value, "Tensor")
 
 
 def to_numpy(values: Any, name: str) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
+    if is_torch(values, "Tensor"):
         values = values.detach().cpu()
         return np.asarray(values.float() if values.is_floating_point() else values)
     if isinstance(values, np.ndarray) and values.dtype != object:
@@ -102,7 +109,7 @@ def from_array(name: str, values: Any) -> Table:
 def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
     added = {}
     for name, values in columns.items():
-        values = to_numpy(values, name) if isinstance(values, torch.Tensor) else values
+        values = to_numpy(values, name) if is_torch(values, "Tensor") else values
         if len(values) != len(table):
             raise DvpfError(f"{table.name} has {len(table)} rows but {name!r} has {len(values)}. Give one per row.")
         added[name] = as_column(values)

@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from PIL import Image
 
-from dvpf.data.importers.arrays import image_table, matrix_shape, to_numpy
+from dvpf.data.importers.arrays import image_table, is_torch, matrix_shape, to_numpy
 from dvpf.data.importers.arrow import as_column, from_arrow
 from dvpf.data.importers.images import encode_png
 from dvpf.data.names import Choice
@@ -31,7 +30,7 @@ _ROWS_PER_BATCH = 256
 def _plain_cell(cell: Any, where: str) -> Any:
     if isinstance(cell, Image.Image):
         return {"bytes": encode_png(to_pixels(upright_rgb(cell)))}
-    if not isinstance(cell, torch.Tensor | np.ndarray):
+    if not (isinstance(cell, np.ndarray) or is_torch(cell, "Tensor")):
         return cell
     array = to_numpy(cell, where)
     if len(matrix_shape((1, *array.shape))) == 4:
@@ -88,7 +87,7 @@ class _TorchRows:
 
     def __iter__(self) -> Iterator[Row]:
         items = self._dataset
-        if not isinstance(items, torch.utils.data.IterableDataset):  # it need not raise IndexError at its end
+        if not is_torch(items, "utils.data.IterableDataset"):  # it need not raise IndexError at its end
             items = map(items.__getitem__, range(len(items)))
         for number, item in enumerate(items):
             yield item if isinstance(item, Mapping) else self._named(item, self._place(number))
