@@ -8,9 +8,11 @@ import numpy as np
 from dvpf.attacks.limits import joint_labels
 from dvpf.attacks.linkage import linkable_rows
 from dvpf.attacks.scoring import people_per_class
-from dvpf.audit.enrolment import Role, people_of, roles_of
+from dvpf.audit.enrolled_split import are_all_enrolled, by_group, enrolled_pairs
+from dvpf.audit.enrolment import Role, roles_of
 from dvpf.audit.label_columns import MOST_OTHER_COLUMNS, other_columns
 from dvpf.audit.measurements import FURTHER_ROWS, Group, Guesser
+from dvpf.audit.rows import LEAST_ROWS, Rows
 from dvpf.data.importers.protocols import Protocol
 from dvpf.data.labels import (
     IDENTITY,
@@ -26,47 +28,18 @@ from dvpf.data.labels import (
 )
 from dvpf.data.names import column_key, locate
 from dvpf.data.screening import not_failed, refused_rows
-from dvpf.data.splits import groups_of, hold_out, place_in_group, subsample
+from dvpf.data.splits import hold_out, subsample
 from dvpf.data.table import Table, check_alike, concatenate
 from dvpf.errors import DvpfError, listing
-from dvpf.statistics.matching import PHOTOS_PER_PERSON, verification_rows
+from dvpf.statistics.matching import verification_rows
 
 _MOST_ROWS = 150_000
 _MOST_BYTES = 2**30
 _MOST_SCORES = 2**25  # of one attacker: test rows times classes
 _TEST_SHARE = 1 / 3
-_LEAST_ROWS = 10
 MOST_SUBGROUPS = 12
 _LEAST_BLANKS_FOR_A_SUBGROUP = 30
 _MOST_SECOND_ROWS = 12_000
-_LEAST_ROWS_OF_A_GROUP = 60
-_MOST_ENROLLED_PAIR_ROWS = 6000  # of the fitted rows, and as many new photos
-
-
-@dataclass(frozen=True)
-class Rows:
-    table: Table
-    rows: np.ndarray
-    labels: dict[str, Labels] = field(default_factory=dict)
-    identities: np.ndarray | None = None
-    numbers: dict[str, np.ndarray] = field(default_factory=dict)  # of the attributes that are numbers
-
-    def of(self, rows: np.ndarray) -> "Rows":
-        return Rows(
-            self.table,
-            self.rows[rows],
-            {name: Labels(column.classes, column.codes[rows]) for name, column in self.labels.items()},
-            None if self.identities is None else self.identities[rows],
-            {name: values[rows] for name, values in self.numbers.items()},
-        )
-
-    @property
-    def groups(self) -> np.ndarray:
-        return groups_of(self.identities, len(self.rows))
-
-    @property
-    def roles(self) -> np.ndarray:
-        return np.asarray(roles_of(self.table)[self.rows])
 
 
 @dataclass(frozen=True)
@@ -171,14 +144,14 @@ def _check_sides(name: str, labels: Labels, is_test: np.ndarray, where: str) -> 
     """Raise an error if a label cannot be attacked across this split, and yield a note if some classes are rare."""
     sides = {"attack": labels.codes[~is_test], "test": labels.codes[is_test]}
     for side, codes in sides.items():
-        if len(codes) < _LEAST_ROWS:
+        if len(codes) < LEAST_ROWS:
             raise DvpfError(f"{where} has too few rows: {len(codes)} {side} rows. Give hundreds at least.")
         if len(np.unique(codes)) < 2:
             raise DvpfError(f"{where}: the {side} rows have only one class of {name!r}. Give rows of every class.")
     counts = np.minimum(*(np.bincount(codes, minlength=len(labels.classes)) for codes in sides.values()))
     if np.count_nonzero(counts) < 2:
         raise DvpfError(f"{where}: the attack and test rows share no two classes of {name!r}. Spell the classes alike.")
-    if rare := [label for label, count in zip(labels.classes, counts, strict=True) if count < _LEAST_ROWS]:
+    if rare := [label for label, count in zip(labels.classes, counts, strict=True) if count < LEAST_ROWS]:
         yield f"{name}: too few attack or test rows of {listing(rare, 5)} to tell whether those classes leak."
 
 
@@ -193,10 +166,6 @@ def _protocol_rows(protocol: Protocol, table: Table, is_usable: np.ndarray) -> R
     for message in refused_rows(table, is_usable | ~np.isin(np.arange(len(table)), rows), "Embed those photos again"):
         raise DvpfError(f"{message}, or take their pairs out of the {protocol.name} list.")
     return Rows(table, rows)
-
-
-def _has_a_group_of_later_people(table: Table) -> bool:
-    return bool((roles_of(table) == Role.LATER).sum() >= _LEAST_ROWS_OF_A_GROUP)
 
 
 def _most_rows(table: Table) -> int:
@@ -224,45 +193,9 @@ class _Steps:
         for name in named:
             self.notes.extend(missing_labels(tables, name, rows.labels[name], "Those rows are left out."))
             is_used &= rows.labels[name].codes != MISSING
-        if is_used.sum() < _LEAST_ROWS <= len(is_used):
+        if is_used.sum() < LEAST_ROWS <= len(is_used):
             raise DvpfError(f"{rows.table.name} has too few rows left: {is_used.sum()}. {' '.join(self.notes)}")
         return rows.of(np.flatnonzero(is_used))
-
-    def by_group(self, people: Rows, last: Table) -> tuple[Rows, Rows | None]:
-        """Return the rows to split, and the enrolled rows if they are scored beside those.
-
-        If later people are too few to test, the enrolled rows are the test rows. They are attack rows only if nothing
-        else is left.
-        """
-        roles = people.roles
-        later, fitted = (np.flatnonzero(roles == role) for role in (Role.LATER, Role.FITTED))
-        if len(fitted) < _LEAST_ROWS_OF_A_GROUP:
-            if len(fitted):
-                if (roles_of(last) == Role.LATER).sum() < _LEAST_ROWS:
-                    raise DvpfError(
-                        f"{last.name} has too few enrolled rows and too few others. Give hundreds at least."
-                    )
-                self.notes.append(f"{len(fitted)} enrolled rows are too few to attack, so they were left out.")
-            return people.of(later), None
-        if _has_a_group_of_later_people(last) and len(later) >= _LEAST_ROWS_OF_A_GROUP:
-            return people.of(later), people.of(fitted)
-        return people.of(np.union1d(later, fitted) if len(later) >= _LEAST_ROWS_OF_A_GROUP else fitted), None
-
-    def enrolled_pairs(self, table: Table) -> dict[str, Rows]:
-        """Return the fitted rows with new photos of their people, or without any those that have pairs of their own."""
-        roles = roles_of(table)
-        if Role.FITTED not in roles:
-            return {}
-        people = np.where(self.screen(table), people_of(table), MISSING)
-        fitted, new = (np.flatnonzero((roles == role) & (people != MISSING)) for role in (Role.FITTED, Role.NEW_PHOTO))
-        fitted = fitted[subsample(len(fitted), _MOST_ENROLLED_PAIR_ROWS, self.seed)]
-        new = new[np.isin(people[new], people[fitted])]
-        new = new[place_in_group(people[new]) < PHOTOS_PER_PERSON]
-        if len(new) and len(np.unique(people[fitted])) > 1:
-            rows = np.union1d(fitted, new[subsample(len(new), _MOST_ENROLLED_PAIR_ROWS, self.seed)])
-        else:
-            rows = verification_rows(np.where(roles == Role.FITTED, people, MISSING))
-        return {"enrolled_pairs": Rows(table, rows, identities=people[rows])} if len(rows) else {}
 
     def split(self, tables: Sequence[Table], everyone: Rows, named: Sequence[str]) -> tuple[np.ndarray, str]:
         """Mark the test rows, and say how they were chosen."""
@@ -329,7 +262,7 @@ class _Steps:
 
 
 def _check_linkable(parts: dict[str, Rows]) -> None:
-    if min(len(part.rows) for part in parts.values()) < _LEAST_ROWS or not len(rows_to_link(parts)):
+    if min(len(part.rows) for part in parts.values()) < LEAST_ROWS or not len(rows_to_link(parts)):
         raise TooFewToLink(
             f"{parts['test'].table.name} has too few people to link. The test rows need 50 people or more who are not "
             "in the attack rows, some of them with several rows."
@@ -367,8 +300,7 @@ def assemble(
     named = [*sensitive, *([utility] if utility else [])]
     to_split = tables
     tables = [*([enrolled] if enrolled else []), *tables]
-    has_fitted_rows = any(Role.FITTED in roles_of(table) for table in tables)
-    if reference is not None and has_fitted_rows and not any(map(_has_a_group_of_later_people, tables)):
+    if reference is not None and are_all_enrolled(tables):
         tables, reference = [reference, *tables], None
     labels, numbers = _read_named(tables, named)
     check_alike([*tables, *(table for table in (verification, second, unlabelled, reference) if table is not None)])
@@ -381,13 +313,13 @@ def assemble(
     is_elsewhere = identity and verification is not None and verification.find(identity) and not joined.find(identity)
     identities = None if is_elsewhere else read_identities(tables, identity)
     people = Rows(joined, np.arange(len(joined)), labels | others | joint, identities, numbers)
-    people, fitted = steps.by_group(steps.labelled(tables, people, is_usable, named), tables[-1])
+    people, fitted = by_group(steps.labelled(tables, people, is_usable, named), tables[-1], steps.notes)
 
     # When identity is itself a label, attackers have to know each person, so rows are split and not people.
     is_label = joined.find(identity or IDENTITY) in map(joined.find, named)
     everyone = replace(people, identities=None) if is_label else people
     is_test, split = steps.split(to_split, everyone, named)
-    if (rows_of_a_side := min(is_test.sum(), (~is_test).sum())) < _LEAST_ROWS and not named and not hidden_people:
+    if (rows_of_a_side := min(is_test.sum(), (~is_test).sum())) < LEAST_ROWS and not named and not hidden_people:
         raise DvpfError(f"{joined.name} has too few rows: {rows_of_a_side} on one side. Give hundreds at least.")
     for name in named:
         steps.notes.extend(_check_sides(name, everyone.labels[name], is_test, joined.name))
@@ -396,7 +328,8 @@ def assemble(
         _check_linkable(parts)
     if fitted is not None and sensitive:
         parts["enrolled"] = fitted.of(subsample(len(fitted.rows), _most_rows(joined) // 3, seed))
-    parts |= steps.enrolled_pairs(joined if verification is None else concatenate([joined, verification], joined.name))
+    paired = joined if verification is None else concatenate([joined, verification], joined.name)
+    parts |= enrolled_pairs(paired, screen, seed)
 
     if reference is not None:
         given = steps.outside(reference, steps.usable(reference), everyone)

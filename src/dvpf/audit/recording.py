@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dvpf.audit.data import AuditData, Rows
+from dvpf.audit.data import AuditData
 from dvpf.audit.gate import Policy
 from dvpf.audit.measurements import FURTHER_ROWS, Findings
+from dvpf.audit.rows import Rows
 from dvpf.audit.section import FigureSource
 from dvpf.audit.sections import SECTIONS
 from dvpf.audit.stored import Holds, Input, Part, Record
