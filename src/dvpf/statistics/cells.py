@@ -47,7 +47,7 @@ class Gaussians:
             scaled = (rows - mean) * weights.sqrt()[:, None]
             root = torch.linalg.cholesky(shrunk_covariance(scaled, count, prior))
             eye = torch.eye(len(root), device=root.device)
-            whiteners.append(torch.linalg.solve_triangular(root, eye, upper=False).T)
+            whiteners.append(torch.linalg.solve_triangular(root.T, eye, upper=True, left=False))  # the quickest form
             numbers.append(number)
             offsets.append(count.log() - root.diagonal().log().sum())
             centers.append(mean @ whiteners[-1])
