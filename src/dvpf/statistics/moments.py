@@ -13,6 +13,7 @@ from dvpf.models.divergences import whitened_columns
 
 ROUNDING_NOISE = 1e-5  # of the largest variance
 _NARROW = 2048
+_ROWS_AT_ONCE = 2048
 
 Number = TypeVar("Number", float, Tensor)
 
@@ -194,12 +195,12 @@ class Projection:
     @classmethod
     def fit(cls, z: np.ndarray, whiten: bool, floor: float = ROUNDING_NOISE) -> "Projection":
         """Project onto the principal directions that hold more than rounding noise."""
-        rows = torch.from_numpy(z).double()
+        rows = torch.from_numpy(z).to(torch.float64, copy=True)
         center, scale = rows.mean(0), torch.ones(z.shape[1], dtype=torch.float64)
         if whiten:  # standardising first keeps a tiny coordinate from being taken for noise
             scale = rows.std(0, correction=0)
             scale = scale.where(scale > 0, 1)
-        centered = (rows - center) / scale
+        centered = rows.sub_(center).div_(scale)
         if len(z) < z.shape[1]:
             axes = Axes.of_rows(centered, len(z))
         else:
@@ -210,7 +211,10 @@ class Projection:
         return cls(center, (axes.whitener() if whiten else axes.scaler()) / scale[:, None])
 
     def __call__(self, z: np.ndarray) -> Tensor:
-        return ((torch.from_numpy(z).double() - self.center) @ self.basis).float()
+        projected = torch.empty(len(z), self.basis.shape[1])
+        for rows, out in zip(torch.from_numpy(z).split(_ROWS_AT_ONCE), projected.split(_ROWS_AT_ONCE), strict=True):
+            out.copy_((rows.double() - self.center) @ self.basis)
+        return projected
 
 
 @dataclass(frozen=True)
