@@ -81,22 +81,26 @@ class Views:
         """Replace the query rows."""
         return Views(self.as_given, query, self.blinding)
 
-    def _projected(self, whiten: bool, floor: float = ROUNDING_NOISE) -> View:
-        projection = Projection.fit(self.known, whiten, floor)
+    def _projected(self, projection: Projection) -> View:
         return projection(self.known).to(self.device), projection(self.query).to(self.device)
 
     @cached_property
     def plain(self) -> View:
-        return self._projected(whiten=False)
+        return self._projected(Projection.fit(self.known, whiten=False))
 
     @cached_property
     def white(self) -> View:
-        return self._projected(whiten=True)
+        return self._projected(Projection.fit(self.known, whiten=True))
 
     @cached_property
+    def _full_rank_whitener(self) -> Projection:
+        return Projection.fit(self.known, whiten=True, floor=_FLOAT32_NOISE)
+
+    @property
     def full_rank(self) -> View:
         """Whitened with the faint directions too. Their noise drowns a neighbour vote, but S may lie in one."""
-        return self._projected(whiten=True, floor=_FLOAT32_NOISE)
+        whitener = self._full_rank_whitener  # the view is large and seldom read, so it is not kept
+        return self.white if whitener.basis.shape[1] == self.white[0].shape[1] else self._projected(whitener)
 
     @cached_property
     def blockwise(self) -> View:

@@ -15,16 +15,15 @@ from torch.nn import functional as F
 
 from dvpf.attacks.base import AttackInput, attacker
 from dvpf.attacks.cells import Clustering
+from dvpf.attacks.kernels import fill_kernel, kernel_blocks, kernel_regression
 from dvpf.attacks.preconditions import MANY_CLASSES
 from dvpf.attacks.probes import fit_probe, private_seed
 from dvpf.attacks.views import View
 from dvpf.data.splits import subsample
 from dvpf.statistics.cells import Gaussians
 from dvpf.statistics.matching import nearest, vote
-from dvpf.statistics.moments import shrunk, shrunk_covariance, trust
+from dvpf.statistics.moments import Axes, shrunk, shrunk_covariance, trust
 
-_QUERIES_PER_BLOCK = 2048
-_LOWEST_EXPONENT = -60  # below this, exp gives denormal numbers, which are slow
 KERNEL_ROWS = 10_000  # the SVC and kernel ridge grow faster than linearly, so they see at most this many
 MOST_CLASSES = 200  # beyond this a class has too few rows for several cells, and `quadratic` is the same attack
 _LOWEST_LOG_POSTERIOR = -30
@@ -37,19 +36,6 @@ _SHARPNESSES = (10, 20, 40, 160)
 def _as_class_scores(decision: np.ndarray) -> Tensor:
     """Return [rows, classes] from scikit-learn's decision function, which gives one score for two classes."""
     return torch.from_numpy(np.stack([-decision, decision], 1) / 2 if decision.ndim == 1 else decision).float()
-
-
-def _rbf(a: Tensor, b: Tensor, gamma: float) -> Tensor:
-    kernel = torch.addmm(-gamma * b.square().sum(1), a, b.T, alpha=2 * gamma)
-    return kernel.sub_(gamma * a.square().sum(1, keepdim=True)).clamp_(_LOWEST_EXPONENT, 0).exp_()
-
-
-def kernel_regression(known: Tensor, targets: Tensor, query: Tensor, gamma: float) -> Tensor:
-    """Fit kernel ridge regression to `targets`, [known rows, outputs], and predict the query rows."""
-    kernel = _rbf(known, known, gamma)
-    kernel.diagonal().add_(1)
-    weights = torch.cholesky_solve(targets, torch.linalg.cholesky(kernel))
-    return torch.cat([_rbf(part, known, gamma) @ weights for part in query.split(_QUERIES_PER_BLOCK)])
 
 
 def _kernel_inputs(view: View, y: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
@@ -92,9 +78,13 @@ def _class_gaussians(view: View, y: Tensor, prior_rows: float) -> Tensor:
         floor = 1 - share
         # The covariance is `floor` everywhere, and more along the class's own directions: few, for a small class.
         # In float32 the decomposition can fail where a class spans few directions, as one colour's pixels do.
-        _, singular, directions = torch.linalg.svd((rows - mean).double(), full_matrices=False)
-        directions = directions.to(rows.dtype)
-        variances = shrunk(singular.to(rows.dtype).square() / len(rows), share)
+        centered = (rows - mean).double()
+        if len(rows) < rank:
+            axes = Axes.of_rows(centered, len(rows))
+        else:
+            axes = Axes.of_covariance(centered.T @ centered / len(rows))
+        directions = axes.directions.T.to(rows.dtype)
+        variances = shrunk(axes.variances.to(rows.dtype), share)
         along = (query @ directions.T - directions @ mean).square() @ (1 / variances - 1 / floor)
         distances = (lengths - 2 * query @ mean + mean @ mean) / floor + along
         scores.append(-(distances + (variances / floor).log().sum() + rank * math.log(floor)) / 2)
@@ -125,11 +115,11 @@ def full_rank_quadratic(inputs: AttackInput) -> Tensor:
 @attacker(most_classes=MANY_CLASSES)
 def svc(inputs: AttackInput) -> Tensor:
     known, query, y, gamma = _kernel_inputs(inputs.views.plain, inputs.y)
-    # The kernel as one matrix product is ten times quicker than libsvm's own.
+    # The kernel as one matrix product is ten times quicker than libsvm's own. In float32, libsvm would copy it.
     model = SVC(kernel="precomputed", class_weight="balanced")
-    model.fit(_rbf(known, known, gamma).cpu().numpy(), y.cpu().numpy())
-    kernels = (_rbf(part, known, gamma).cpu().numpy() for part in query.split(_QUERIES_PER_BLOCK))
-    return torch.cat([_as_class_scores(model.decision_function(kernel)) for kernel in kernels])
+    model.fit(fill_kernel(torch.empty(len(y), len(y), dtype=torch.float64), known, gamma).numpy(), y.cpu().numpy())
+    blocks = kernel_blocks(query, known, gamma)
+    return torch.cat([_as_class_scores(model.decision_function(block.cpu().numpy())) for block in blocks])
 
 
 @attacker()

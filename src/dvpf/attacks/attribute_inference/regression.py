@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dvpf.attacks.attribute_inference.classifiers import KERNEL_ROWS, kernel_regression
+from dvpf.attacks.attribute_inference.classifiers import KERNEL_ROWS
 from dvpf.attacks.base import Scores
 from dvpf.attacks.cells import AUDIT_SETTINGS
+from dvpf.attacks.kernels import kernel_regression
 from dvpf.attacks.results import AsNumber
 from dvpf.attacks.scoring import attack_result
 from dvpf.attacks.views import Views
