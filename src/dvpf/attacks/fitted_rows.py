@@ -6,8 +6,9 @@ from the labels of other enrolled people, which stands for an attacker who has r
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -37,6 +38,9 @@ _CELL_PENALTY = 0.003  # on each cell's departure from the weights that all shar
 _FREE_FEATURES = 15  # more are held back in proportion to their number
 _LOWEST_SCORE = -30.0
 
+T = TypeVar("T")
+LabelFree = dict[object, Any]  # what was worked out about one gallery without labels, by the function that did it
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -58,6 +62,7 @@ class Holdings:
     raw: np.ndarray  # an enrolled row for each release
     people: np.ndarray
     labels: np.ndarray  # MISSING where a row has none
+    label_free: LabelFree = field(default_factory=dict)  # shared with the attacks on its other attributes
 
     @cached_property
     def held_out(self) -> list[np.ndarray]:
@@ -69,19 +74,17 @@ class Holdings:
     def readings(self) -> dict[str, np.ndarray]:
         return {read.__name__: features for read in READINGS if (features := read(self)) is not None}
 
-    @cached_property
-    def leanings(self) -> Tensor | None:
-        if isinstance(self.funnel, MixtureFunnel) and self.funnel.config.cells > 1:
-            return _leanings(self.funnel, self.releases)
-        return None
 
-    @cached_property
-    def kernel(self) -> Tensor | None:
-        """The releases' `product_kernel`. In a larger gallery, the rows far outnumber the equations about them."""
-        if len(self.releases) > _MOST_ROWS:
-            return None
-        views = Views(self.releases, self.releases[:1], Blinding(self.blocks))
-        return whole_gallery.product_kernel((views.blockwise[0] if self.blocks else views.white[0][:, None]).cpu())
+def _once_per_gallery(work: Callable[[Holdings], T]) -> Callable[[Holdings], T]:
+    """Keep the result of work that reads no label."""
+
+    @wraps(work)
+    def kept(holdings: Holdings) -> T:
+        if work not in holdings.label_free:
+            holdings.label_free[work] = work(holdings)
+        return cast(T, holdings.label_free[work])
+
+    return kept
 
 
 def _margins(scores: np.ndarray) -> np.ndarray:
@@ -97,17 +100,21 @@ def _sign_patterns(blocks: int) -> Tensor:
     return 1.0 - 2.0 * bits
 
 
+@_once_per_gallery
 @torch.no_grad()
-def _leanings(funnel: MixtureFunnel, releases: np.ndarray) -> Tensor:
+def _leanings(holdings: Holdings) -> Tensor | None:
     """Say how each release lies to each cell's axes and mean, as [rows, cells, features].
 
     A row stretches its own cell along itself and pulls the mean its way, and the release still points that way.
     """
+    funnel = holdings.funnel
+    if not isinstance(funnel, MixtureFunnel) or funnel.config.cells == 1:
+        return None
     weights = {name: getattr(funnel, name).cpu().float() for name in ("deviations", "roots", "shifts")}
     rank = len(weights["deviations"])
     blocks = funnel.config.blocks or 1
     inverse = torch.linalg.pinv(funnel.projection().cpu().float() * weights["deviations"])
-    by_block = torch.from_numpy(releases).unflatten(1, (blocks, -1))
+    by_block = torch.from_numpy(holdings.releases).unflatten(1, (blocks, -1))
     folded = torch.einsum("nbw,rbw->nbr", by_block, inverse.unflatten(1, (blocks, -1)))
     folded /= folded.sum(1).norm(dim=1).clamp_min(1e-12)[:, None, None]
     patterns = _sign_patterns(blocks)
@@ -129,7 +136,8 @@ def _leanings(funnel: MixtureFunnel, releases: np.ndarray) -> Tensor:
 
 
 def cell_shapes(holdings: Holdings) -> np.ndarray | None:
-    return None if holdings.leanings is None else holdings.leanings.flatten(1).numpy()
+    leanings = _leanings(holdings)
+    return None if leanings is None else leanings.flatten(1).numpy()
 
 
 def _cell_finder(leanings: Tensor, cells: Tensor) -> Callable[[Tensor], Tensor]:
@@ -151,15 +159,24 @@ def _cell_finder(leanings: Tensor, cells: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda rows: logits(rows).detach().softmax(1)
 
 
-def likely_cells(holdings: Holdings) -> np.ndarray | None:
-    """Find each row's cell from its leanings, and return the classes' shares among the known rows of that cell."""
-    leanings = holdings.leanings
+@_once_per_gallery
+def _cells(holdings: Holdings) -> tuple[Tensor, Tensor] | None:
+    """Return how likely each row's leanings make each cell, and the known rows' cells."""
+    leanings = _leanings(holdings)
     if leanings is None or holdings.funnel is None:
         return None
     cells, known_cells = (torch.as_tensor(cells_of(holdings.funnel, x)) for x in (holdings.raw, holdings.known.x))
     beliefs = torch.zeros(leanings.shape[:2])
     for held in holdings.held_out:
         beliefs[held] = _cell_finder(leanings[~held], cells[~held])(leanings[held])
+    return beliefs, known_cells
+
+
+def likely_cells(holdings: Holdings) -> np.ndarray | None:
+    """Find each row's cell from its leanings, and return the classes' shares among the known rows of that cell."""
+    if (found := _cells(holdings)) is None:
+        return None
+    beliefs, known_cells = found
     has_label = holdings.known.labels != MISSING
     counts = np.full((beliefs.shape[1], holdings.classes), 1 / holdings.classes)
     np.add.at(counts, (known_cells.numpy()[has_label], holdings.known.labels[has_label]), 1)
@@ -177,8 +194,8 @@ def _as_the_weights_expect(funnel: MixtureFunnel) -> Tensor:
     return F.normalize(mean.unflatten(1, (funnel.config.blocks, -1)), dim=2).flatten(1) / funnel.config.blocks**0.5
 
 
-def recovered_signs(holdings: Holdings) -> np.ndarray | None:
-    """Work the signs out from the whole gallery, and return what the attackers of unblinded rows then read."""
+@_once_per_gallery
+def _with_signs(holdings: Holdings) -> Tensor | None:
     funnel, known = holdings.funnel, holdings.known
     if not isinstance(funnel, MixtureFunnel) or not 0 < holdings.blocks <= whole_gallery.MOST_BLOCKS:
         return None
@@ -188,27 +205,44 @@ def recovered_signs(holdings: Holdings) -> np.ndarray | None:
     releases, blocks = torch.from_numpy(holdings.releases), holdings.blocks
     rehearsal = aligned(releases, _signed(funnel, holdings.raw), blocks=blocks)
     look_alikes.append(_as_the_weights_expect(funnel))
-    signed = whole_gallery.with_likeliest_signs(releases, blocks, look_alikes, rehearsal)
+    return whole_gallery.with_likeliest_signs(releases, blocks, look_alikes, rehearsal)
+
+
+def recovered_signs(holdings: Holdings) -> np.ndarray | None:
+    """Work the signs out from the whole gallery, and return what the attackers of unblinded rows then read."""
+    funnel, known = holdings.funnel, holdings.known
+    if funnel is None or (signed := _with_signs(holdings)) is None:
+        return None
     has_label = known.labels != MISSING
     views = Views(unblinded_array(funnel, known.x[has_label], seed=0), signed.numpy())
     scores = attack(views, known.labels[has_label], holdings.classes, ("linear", "quadratic", *ROW_HUNGRY))
     return np.hstack([_margins(one) for one in scores.values()])
 
 
+@_once_per_gallery
+def _kernel(holdings: Holdings) -> Tensor | None:
+    """Return the releases' `product_kernel`. In a larger gallery, the rows far outnumber the equations about them."""
+    if len(holdings.releases) > _MOST_ROWS:
+        return None
+    views = Views(holdings.releases, holdings.releases[:1], Blinding(holdings.blocks))
+    return whole_gallery.product_kernel((views.blockwise[0] if holdings.blocks else views.white[0][:, None]).cpu())
+
+
+@_once_per_gallery
 def even_groupings(holdings: Holdings) -> np.ndarray | None:
-    kernel = holdings.kernel
+    kernel = _kernel(holdings)
     return None if kernel is None else whole_gallery.evenest_groupings(kernel, _FREE_FEATURES).numpy()
 
 
 def others_labels(holdings: Holdings) -> np.ndarray | None:
     """Score each row by the labels of the other folds, as one who knows most of the gallery's people can."""
-    if holdings.kernel is None:
+    if (kernel := _kernel(holdings)) is None:
         return None
     scores = torch.zeros(len(holdings.labels), holdings.classes)
     for held in holdings.held_out:
         is_known = ~held & (holdings.labels != MISSING)
         labels = F.one_hot(torch.from_numpy(holdings.labels[is_known]).long(), holdings.classes).float()
-        scores[held] = whole_gallery.completed_labels(holdings.kernel, labels, is_known)[held[~is_known]]
+        scores[held] = whole_gallery.completed_labels(kernel, labels, is_known)[held[~is_known]]
     return _margins(scores.numpy())
 
 

@@ -4,6 +4,7 @@
 releases of the same rows.
 """
 
+import hashlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ ROW_HUNGRY = ("weighted_neighbours", "mixture", "mixture_and_neighbours")  # tho
 SIDE = ("linear", "quadratic", "kernel_ridge", "mlp", *ROW_HUNGRY)  # for the figures beside the headline
 SIGN_SUMS = ("signs_summed", "signs_summed_with_neighbours")  # the strongest against blinded rows, for one price
 
+FoundCells = dict[bytes, list[Clustering]]  # by a hash of all that they were found from
+
 
 def _with_companions(names: Sequence[str]) -> list[str]:
     """Add the attackers of blinded vectors that go with these, so that no list is blind against blinding."""
@@ -45,6 +48,7 @@ class AttackSuite:
     other_labels: Sequence[np.ndarray] = ()  # whatever else is known about those rows
     thorough: bool = False  # finds the cells several times over
     settings: AttackSettings = AUDIT_SETTINGS
+    found: FoundCells | None = None  # shared between suites, so that none seeks the same cells again
 
     @cached_property
     def _y(self) -> Tensor:
@@ -52,6 +56,16 @@ class AttackSuite:
 
     @cached_property
     def _clusterings(self) -> list[Clustering]:
+        if self.found is None:
+            return self._find_clusterings()
+        digest = hashlib.sha256(repr((self.given.blinding, self.thorough, self.settings)).encode())
+        for values in (self.given.as_given, self.labels, *self.other_labels):
+            digest.update(np.ascontiguousarray(values).data)
+        if (key := digest.digest()) not in self.found:
+            self.found[key] = self._find_clusterings()
+        return self.found[key]
+
+    def _find_clusterings(self) -> list[Clustering]:
         signed = Views(self.given.as_given, self.given.query) if self.given.blinding.has_signs else self.given
         return find_clusterings(signed.white[0], self._y, self.other_labels, self.thorough, self.settings)
 
@@ -93,9 +107,12 @@ def attack(
     *,
     groups: np.ndarray | None = None,
     raw: Views | None = None,
+    found: FoundCells | None = None,
 ) -> Scores:
     """Train the named attackers, or all, on the known rows and their `labels`, and return the query rows' scores."""
-    suite = AttackSuite(given=raw or views, labels=labels, classes=classes, groups=groups, thorough=names is None)
+    suite = AttackSuite(
+        given=raw or views, labels=labels, classes=classes, groups=groups, thorough=names is None, found=found
+    )
     return suite.scores(views, names)
 
 
@@ -112,6 +129,7 @@ def cross_validated(
     settings: AttackSettings = AUDIT_SETTINGS,
     blinding: Blinding = NOT_BLINDED,
     only_asked: np.ndarray | None = None,
+    found: FoundCells | None = None,
 ) -> Scores:
     """Score every row by attackers that saw neither it nor its group, in `count` folds.
 
@@ -126,11 +144,13 @@ def cross_validated(
         known = ~held if only_asked is None else ~held & ~only_asked
         views = Views(z[known], z[held], blinding)
         given = views if raw is None else Views(raw[known], raw[held])
-        suite = AttackSuite(given=given, labels=labels[known], classes=classes, groups=groups[known], settings=settings)
+        suite = AttackSuite(
+            given=given, labels=labels[known], classes=classes, groups=groups[known], settings=settings, found=found
+        )
         by_fold.append(suite.scores(views, names, funnel_cells=None if funnel_cells is None else funnel_cells[known]))
     order = np.argsort(np.concatenate([np.flatnonzero(held) for held in masks]))
-    in_every_fold = [name for name in by_fold[0] if all(name in found for found in by_fold)]
-    return {name: np.concatenate([found[name] for found in by_fold])[order] for name in in_every_fold}
+    in_every_fold = [name for name in by_fold[0] if all(name in fold for fold in by_fold)]
+    return {name: np.concatenate([fold[name] for fold in by_fold])[order] for name in in_every_fold}
 
 
 def votes_of_other_people(

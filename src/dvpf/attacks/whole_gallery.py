@@ -82,7 +82,7 @@ def product_kernel(blockwise: Tensor) -> Tensor:
 
 def evenest_groupings(kernel: Tensor, count: int) -> Tensor:
     """Return the splits of the rows whose sides differ least in their moments, [rows, count]. It needs no label."""
-    return torch.linalg.eigh(kernel + 1)[1][:, :count]  # the 1 puts the split that is none last
+    return torch.linalg.eigh(kernel + 1)[1][:, :count].clone()  # the 1 puts the split that is none last
 
 
 def completed_labels(kernel: Tensor, labels: Tensor, is_known: np.ndarray) -> Tensor:

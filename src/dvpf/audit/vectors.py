@@ -7,12 +7,12 @@ import numpy as np
 
 from dvpf.attacks.attribute_inference.blinded import with_guessed_signs
 from dvpf.attacks.base import Scores
-from dvpf.attacks.fitted_rows import Holdings, Labelled, calibrated
+from dvpf.attacks.fitted_rows import Holdings, LabelFree, Labelled, calibrated
 from dvpf.attacks.inversion import with_recovered_signs
 from dvpf.attacks.linkage import seem_strangers
 from dvpf.attacks.results import AttackResult, Headline
 from dvpf.attacks.scoring import examined, summarise
-from dvpf.attacks.suite import ROW_HUNGRY, SIDE, AttackSuite, attack, label_scores
+from dvpf.attacks.suite import ROW_HUNGRY, SIDE, AttackSuite, FoundCells, attack, label_scores
 from dvpf.attacks.views import Blinding, Views, as_features
 from dvpf.audit.data import AuditData
 from dvpf.audit.measurements import FURTHER_ROWS, REPEATS, WITH_REFERENCE, FunnelMetadata, Measurements
@@ -56,6 +56,8 @@ class AuditedVectors:
         self.arrays = arrays or {key: part.table.take(part.rows) for key, part in data.parts.items()}
         self.release: Release | None = None  # how they were made, if the audit made them
         self.measured: dict[tuple[str, ...], Measurements] = {}  # by the attributes that were attacked
+        self.found_cells: FoundCells = {}  # in these rows, for the attacks that have no suite here
+        self._of_gallery: LabelFree = {}
         self._suites: dict[str, AttackSuite] = {}
         self._further_suites: dict[tuple[str, str], AttackSuite] = {}
 
@@ -77,6 +79,7 @@ class AuditedVectors:
 
         scope = replace(self.scope, sections=self.scope.sections & sections)
         found = AuditedVectors(data, scope, self.name, renamed(self.arrays))
+        found.found_cells = self.found_cells
         found._suites = self._suites
         found._further_suites = self._further_suites
         if release := self.release:
@@ -207,6 +210,7 @@ class AuditedVectors:
             raw=raw["test"][rows],
             people=self.data.test.groups[rows],
             labels=labels.codes[rows],
+            label_free=self._of_gallery if views is self.views and rows is _ALL else {},
         )
         # Whatever builds on the reference must say so in its name, since it shares a guesser's errors.
         of_own_rows = {attacker: values for attacker, values in scores.items() if not attacker.endswith(WITH_REFERENCE)}
@@ -257,7 +261,8 @@ class AuditedVectors:
         if min(len(np.unique(labels)), len(np.unique(truth))) < 2:
             return None
         views, raw = (one.views.knowing(has).asking(one.features["test"][asked]) for one in (self, self.raw))
-        scores = attack(views, labels, len(classes), (*SIDE, "full_rank_linear"), groups=known.groups[has], raw=raw)
+        names, cells = (*SIDE, "full_rank_linear"), self.raw.found_cells
+        scores = attack(views, labels, len(classes), names, groups=known.groups[has], raw=raw, found=cells)
         scores = self.with_readings(name, scores, self.views)
         found = summarise(truth, scores, classes, test.groups[asked], self.data.known_people(name, has))
         return found.replace(unlabelled_rows=int((~asked).sum()), attack_rows=int(has.sum()))

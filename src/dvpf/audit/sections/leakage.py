@@ -55,7 +55,8 @@ def _measure_curve(vectors: AuditedVectors, name: str, scores: Scores, found: Le
         if len(np.unique(known.codes[has])) < 2:
             continue
         views, raw = (one.views.knowing(has) for one in (vectors, vectors.raw))
-        own = attack(views, known.codes[has], len(known.classes), SIDE, groups=vectors.data.attack.groups[has], raw=raw)
+        groups, cells = vectors.data.attack.groups[has], vectors.raw.found_cells
+        own = attack(views, known.codes[has], len(known.classes), SIDE, groups=groups, raw=raw, found=cells)
         curve.append(CurvePoint(share=share, rows=int(has.sum()), strongest=strongest(truth, own)[1]))
     labelled = {attacker: values for attacker, values in scores.items() if not attacker.endswith(FURTHER_ROWS)}
     curve.append(CurvePoint(share=1.0, rows=len(known.codes), strongest=strongest(truth, labelled)[1]))

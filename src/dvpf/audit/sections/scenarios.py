@@ -112,6 +112,7 @@ def _scores_in_second_data(
         raw=vectors.raw.features["second"][sources],
         blinding=vectors.blinding,
         only_asked=is_template,
+        found=vectors.raw.found_cells,
     )
     of_rows = {attacker: values[~is_template] for attacker, values in scores.items()}
     return of_rows, {attacker: values[is_template] for attacker, values in scores.items()}
