@@ -29,6 +29,10 @@ BEGUN_WITH = {
     "cells": 2,
     "batch_size": 64,
 }
+BEFORE_FORMAT_5 = {
+    "partitions": {"half_precision": False},
+    "projection": {"mixture_betas": [0.9, 0.999], "half_precision": False},
+}
 
 
 def settings_of(recipe, kind="vectors", **request):
@@ -63,7 +67,7 @@ def test_a_setting_that_an_earlier_recipe_leaves_out_has_the_value_of_its_releas
 
 @pytest.mark.parametrize(
     "path",
-    sorted([*FIXTURES.rglob("recipe.yaml"), *FIXTURES.glob("format_4/recipes/*")]),
+    sorted([*FIXTURES.rglob("recipe.yaml"), *FIXTURES.glob("format_*/recipes/*")]),
     ids=lambda path: str(path.relative_to(FIXTURES)),
 )
 def test_a_saved_recipe_gives_the_same_method_with_the_same_values(path):
@@ -79,7 +83,7 @@ def test_a_recipe_of_format_2_gets_the_values_of_its_release_and_still_folds():
     path = FIXTURES / "format_2/mixture/recipe.yaml"
     released = yaml.safe_load((FIXTURES / "format_3/unstated_settings.yaml").read_text())
     for group in ("sizes", "partitions", "fold", "projection", "check", "refinement"):
-        assert settings_of(path)[group] == released[group]
+        assert settings_of(path)[group] == released[group] | BEFORE_FORMAT_5.get(group, {})
     assert dvpf.train(people(600), "group", recipe=path).config.cells > 1
 
 
@@ -94,6 +98,22 @@ def test_a_recipe_that_was_written_for_a_share_of_the_rank_trains_as_it_did(reci
     assert settings_of({"extends": "default", "format_version": 2}, blind=True)["latent_share"] is None
 
 
+@pytest.mark.parametrize(("name", "steps"), [("mixture", 200), ("blinded", 150)])
+def test_a_recipe_or_a_run_of_format_4_searches_as_it_did(name, steps):
+    path = FIXTURES / f"format_4/recipes/{name}.yaml"
+    earlier = [
+        settings_of(path),
+        settings_of({"format_version": 4, "start": name}),
+        settings_of({"format_version": 4, "extends": name}),
+        settings_of("default", blind=name == "blinded", begun_with=yaml.safe_load(path.read_text())),
+    ]
+    for settings in earlier:
+        assert settings["projection"]["mixture_steps"] == steps
+        for group, values in BEFORE_FORMAT_5.items():
+            assert settings[group].items() >= values.items()
+    assert settings_of({"extends": name}) == settings_of(FIXTURES / f"format_7/recipes/{name}.yaml")
+
+
 def test_an_earlier_recipe_that_starts_a_mixture_on_another_base_has_the_values_of_its_release():
     settings = settings_of({"extends": "linear", "start": "mixture", "weights": {"leakage": {}}})
     assert (settings["refinement_updates"], settings["projection"]["whitening"]) == (0, 0)
@@ -106,7 +126,7 @@ def test_a_papers_name_on_a_projection_still_resumes_once_its_recipe_is_saved_an
 
 def test_a_recipe_of_a_later_format_is_refused():
     with pytest.raises(dvpf.DvpfError, match="needs a newer dvpf"):
-        settings_of({"extends": "default", "format_version": 5})
+        settings_of({"extends": "default", "format_version": 6})
 
 
 def resumed(name, tmp_path, *arguments, **options):

@@ -12,7 +12,7 @@ from dvpf.errors import DvpfError, warn
 
 Record = dict[str, Any]
 
-RECIPE_FORMAT = 4
+RECIPE_FORMAT = 5
 RUN_FORMAT = 1  # run.json and limits.json
 CHECKPOINT_FORMAT = 2
 SWEEP_FORMAT = 2
@@ -74,12 +74,18 @@ _OF_THE_MIXTURE = ("refinement_updates", "sizes", "partitions", "projection", "w
 _PAPERS_FUNNELS = ("dispf", "genpf")
 
 
-def _with_shared_defaults(settings: Record) -> Record:
-    filled = _SHARED_DEFAULTS | settings
-    for name, group in _SHARED_DEFAULTS.items():
+def _with_defaults(settings: Record, defaults: Record) -> Record:
+    filled = defaults | settings
+    for name, group in defaults.items():
         if isinstance(group, dict) and isinstance(filled[name], dict):
             filled[name] = group | filled[name]
     return filled
+
+
+def _with_search_of_format_4(settings: Record, blind: bool) -> Record:
+    """Up to format 4, the projection's descent was longer, and it and the cells' search ran in full precision."""
+    descent = {"mixture_steps": 150 if blind else 200, "mixture_betas": [0.9, 0.999], "half_precision": False}
+    return _with_defaults(settings, {"partitions": {"half_precision": False}, "projection": descent})
 
 
 def _with_fallback(recipe: Record, name: str, value: object, when: Record) -> Record:
@@ -97,26 +103,37 @@ def _on_default_of_format_2(recipe: Record) -> Record:
     return _with_fallback(recipe, "latent_share", 0.44, on_faces)
 
 
-def upgrade_recipe(stored: Record, blind: bool) -> Record:
-    """Return a recipe of any format as today's, without its version. One that states no version has format 3."""
-    recipe = dict(stored)
-    version = int(recipe.pop("format_version", 3))
-    if version > RECIPE_FORMAT:
-        raise ValueError(f"it has format {version}, so it needs a newer dvpf")
+def _as_format_4(recipe: Record, version: int, blind: bool) -> Record:
     if version >= 4:
         return recipe
     if recipe.get("extends") is None:
-        return _with_fallback(_with_shared_defaults(recipe), "model", "dispf", {"model": None})
+        return _with_fallback(_with_defaults(recipe, _SHARED_DEFAULTS), "model", "dispf", {"model": None})
     if recipe["extends"] in ("linear", "paper", "redraw") and recipe.get("start") in ("mixture", "blinded"):
-        filled = _with_shared_defaults(recipe)  # its base had none of the mixture funnel's values
+        filled = _with_defaults(recipe, _SHARED_DEFAULTS)  # its base had none of the mixture funnel's values
         return recipe | {name: filled[name] for name in _OF_THE_MIXTURE}
     if version < 3 and recipe["extends"] == "default" and not blind:
         return _on_default_of_format_2(recipe)
     return recipe
 
 
+def upgrade_recipe(stored: Record, blind: bool) -> Record:
+    """Return a recipe of any format as today's, without its version. One that states no version has format 3."""
+    recipe = dict(stored)
+    version = int(recipe.pop("format_version", 3))
+    if version > RECIPE_FORMAT:
+        raise ValueError(f"it has format {version}, so it needs a newer dvpf")
+    recipe = _as_format_4(recipe, version, blind)
+    # One without a version follows the recipe that it extends, unless it was written for a share of the rank.
+    follows = "format_version" not in stored and recipe.get("extends") and recipe.get("latent_share") is None
+    if version >= 5 or follows:
+        return recipe
+    return _with_search_of_format_4(recipe, blind or "blinded" in (recipe.get("start"), recipe.get("extends")))
+
+
 def recipe_as_begun(recipe: Record, model_flag: str | None, begun: Record) -> Record:
     """Return the recipe that means today what this one meant when a run saved `begun` as its recipe.yaml."""
+    if begun.get("format_version", RECIPE_FORMAT) < 5:
+        recipe = _with_search_of_format_4(recipe, begun.get("start") == "blinded")
     if recipe.get("extends") != "default":
         return recipe
     if begun.get("format_version") == 1:
@@ -131,11 +148,15 @@ def recipe_as_begun(recipe: Record, model_flag: str | None, begun: Record) -> Re
 
 def upgrade_run_settings(stored: Record, today: Record) -> Record:
     """Return the settings in a checkpoint or a run.json so that they compare with `today`'s, of the resumed run."""
-    if stored.get("format_version", RECIPE_FORMAT) >= 4:
+    version, is_blinded = stored.get("format_version", RECIPE_FORMAT), stored.get("start") == "blinded"
+    if version >= 5:
         return stored
-    # A change of bins that matters changes the data's digest, and a blinded fit stored epochs that it never ran.
-    uncompared = ["format_version", "bins", *(["epochs"] if stored["start"] == "blinded" else [])]
-    return _with_shared_defaults(stored) | {name: today[name] for name in uncompared}
+    uncompared = ["format_version"]
+    if version < 4:
+        # A change of bins that matters changes the data's digest, and a blinded fit stored epochs that it never ran.
+        uncompared += ["bins", *(["epochs"] if is_blinded else [])]
+        stored = _with_defaults(stored, _SHARED_DEFAULTS)
+    return _with_search_of_format_4(stored, is_blinded) | {name: today[name] for name in uncompared}
 
 
 def upgrade_progress(progress: Record, version: int, source: object) -> Record:
@@ -150,7 +171,7 @@ def model_settings_of_run(record: Record) -> Record:
     """Return the settings of the model that a run trained, among others. Earlier runs stored only their recipe's."""
     if "model_config" in record:
         return dict(record["model_config"])
-    settings = _with_shared_defaults(record["settings"])
+    settings = _with_defaults(record["settings"], _SHARED_DEFAULTS)
     task = settings["task"]
     kept = {task["utility"]: task["utility_classes"]} if task["utility"] else None
     return settings | {"model_type": settings["model"], "sensitive": task["sensitive"], "utility": kept}

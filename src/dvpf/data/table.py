@@ -17,6 +17,7 @@ from dvpf_gallery.fitted import row_fingerprints
 
 CHUNK_ROWS = 4096
 IN_MEMORY_BYTES = 384 * 2**20
+_FEW_VECTOR_BYTES = 128 * 2**20
 UNNAMED_LABEL = "label"
 
 
@@ -142,9 +143,12 @@ class Table:
         )
 
     def decoded(self) -> "Table":
-        """Return the table with its images decoded once and for all, if they fit in memory."""
-        if self.images is None or self.rows * int(np.prod(self.shape)) > IN_MEMORY_BYTES:
+        """Return the table with X decoded once and for all, if it is small. Vectors are cheap to read again."""
+        if self.rows * self.row_bytes > (_FEW_VECTOR_BYTES if self.images is None else IN_MEMORY_BYTES):
             return self
+        if self.images is None:
+            chunks = list(self.chunks())
+            return replace(self, vectors=lambda: iter(chunks))
         pixels = self.load().transpose(0, 2, 3, 1)
         return replace(self, images=lambda: iter(pixels))
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from dvpf.errors import DvpfError
 from dvpf.methods.linear.config import LinearConfig
-from dvpf.methods.linear.projection import check_width, class_moments, project
+from dvpf.methods.linear.projection import check_width, class_moments, project, projected
 from dvpf.methods.variational.fit import settle as settle_steps
 from dvpf.methods.variational.fit import train
 from dvpf.models.forward_pass import ForwardPass
@@ -61,6 +61,6 @@ def refinement_losses(moments: ClassMoments) -> dict[str, Callable[[ForwardPass]
     def moment_gaps(it: ForwardPass) -> Tensor:
         B = whitened_map(it)
         means = (moments.mean_gaps @ B.T).square().sum()
-        return (B @ moments.covariance_gaps @ B.T).square().sum() + it.weights.mean_gap * means
+        return projected(moments.covariance_gaps, B.T).square().sum() + it.weights.mean_gap * means
 
     return {"neighbours": neighbours, "moments": moment_gaps}

@@ -59,7 +59,7 @@ class Subspaces:
 
     def moment_loss(self, B: Tensor) -> Tensor:
         """Return the squared gaps between the classes' covariances, less a reward for X's wide directions."""
-        return (B.T @ self._gaps @ B).square().sum() - (B * (self._reward @ B)).sum()
+        return projected(self._gaps, B).square().sum() - (B * (self._reward @ B)).sum()
 
     def best(
         self,
