@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from dvpf.attacks.blocks import joined
+
 _ROWS_PER_BLOCK = 512
 _LOWEST_EXPONENT = -60  # below this, exp gives denormal numbers, which are slow
 _TOLERANCE = 1e-6  # of the residual, which is about what factorising leaves in float32
@@ -56,4 +58,4 @@ def kernel_regression(known: Tensor, targets: Tensor, query: Tensor, gamma: floa
     if weights is None:
         kernel = torch.linalg.cholesky(kernel)
         weights = torch.cholesky_solve(targets, kernel)
-    return torch.cat([block @ weights for block in kernel_blocks(query, known, gamma)])
+    return joined((block @ weights for block in kernel_blocks(query, known, gamma)), len(query))

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dvpf.attacks.blocks import joined
 from dvpf.attacks.preconditions import MANY_CLASSES
 from dvpf.attacks.probes import fit_probe, held_out_of, private_seed
 from dvpf.audit.information import BITS_PER_NAT, LOWER_BOUND, entropy, figure
@@ -152,7 +153,8 @@ def mine(
             patience=3,
         )
     is_held = held_out_of(groups)
-    parts = torch.cat([network(rows) for rows in torch.cat([known[is_held], query]).split(1024)])[:, :, None]
+    asking = torch.cat([known[is_held], query])
+    parts = joined(map(network, asking.split(1024)), len(asking))[:, :, None]
     parts = parts if hints is None else torch.cat([parts, hints], 2)
     held, asked = parts.split([int(is_held.sum()), len(query)])
     values = asked @ _part_weights(held, y[is_held], prior)
@@ -163,14 +165,14 @@ def mine(
 def _votes(known: Tensor, y: Tensor, asking: Tensor, classes: int, groups: np.ndarray, own: np.ndarray) -> Tensor:
     """Compare each class's share of the neighbours' weight with its share of rows. A row's `own` group has no vote."""
     shares = (torch.bincount(y, minlength=classes) / len(y)).clamp_min(1e-12)
-    blocks = []
+    votes = asking.new_empty(len(asking), classes, len(_VOTE_SHARPNESSES))
     for start, cosines in score_blocks(asking, known):
         is_own = torch.from_numpy(own[start : start + len(cosines), None] == groups).to(cosines.device)
         deviations = cosines.masked_fill_(is_own, _NO_VOTE).mul_(known.shape[1] ** 0.5)
         weights = ((sharpness * deviations).softmax(1) for sharpness in _VOTE_SHARPNESSES)
         ratios = [one.new_zeros(len(one), classes).index_add_(1, y, one) / shares for one in weights]
-        blocks.append((torch.stack(ratios, 2) + _LEAST_RATIO).log())
-    return torch.cat(blocks)
+        votes[start : start + len(cosines)] = (torch.stack(ratios, 2) + _LEAST_RATIO).log()
+    return votes
 
 
 def _gaussians(known: Tensor, y: Tensor, asking: Tensor, classes: int) -> Tensor:

@@ -20,9 +20,11 @@ from torch.nn import functional as F
 
 from dvpf.attacks.attribute_inference.classifiers import MOST_CLASSES
 from dvpf.attacks.base import AttackInput, attacker
+from dvpf.attacks.blocks import joined
 from dvpf.attacks.cells import Clustering
 from dvpf.attacks.views import Views
 from dvpf.data.splits import subsample
+from dvpf.data.table import with_spans
 from dvpf.statistics.moments import ROUNDING_NOISE, Axes, shrunk_covariance
 
 _SHARPNESS = 2.2  # times the root of the width, since strangers' cosines shrink with that
@@ -92,11 +94,11 @@ def class_densities(
 ) -> Tensor:
     """Return the log posterior, [query rows, classes], by each row's mean closeness to each class."""
     sizes = torch.bincount(y)
-    totals = [
+    totals = (
         part.new_zeros(len(part), len(sizes)).index_add_(1, y, part / sizes[y])
         for part in closeness(query, known, sharpness, groups)
-    ]
-    return _logarithm(torch.cat(totals)).log_softmax(1)
+    )
+    return _logarithm(joined(totals, len(query))).log_softmax(1)
 
 
 @attacker(needs_blocks=True, accompanies=("linear", "quadratic", "full_rank_linear"))
@@ -207,13 +209,11 @@ class NeighbourEvidence:
         self._query = unit_rows(query) * sharpness_for(known)
         one_hot = F.one_hot(y).float()
         self._shares = one_hot / one_hot.sum(0).clamp_min(1)  # each row's share of its class
-        closest = []
-        rest = []
-        for part in closeness(self._query, self._known, 1.0):
-            closest.append(part.topk(min(_CLOSEST_ROWS, len(known))).indices)
-            rest.append(part.scatter_(1, closest[-1], 0) @ self._shares)
-        self._closest = torch.cat(closest)
-        self._rest = torch.cat(rest)
+        self._closest = y.new_empty(len(query), min(_CLOSEST_ROWS, len(known)))
+        self._rest = query.new_empty(len(query), one_hot.shape[1])
+        for rows, part in with_spans(closeness(self._query, self._known, 1.0)):
+            self._closest[rows] = closest = part.topk(self._closest.shape[1]).indices
+            self._rest[rows] = part.scatter_(1, closest, 0) @ self._shares
 
     def _products(self, rows: slice) -> Tensor:
         """Return each block's product with the closest known rows, as [rows, closest rows, blocks]."""
@@ -292,15 +292,16 @@ def _sign_sum(inputs: AttackInput) -> SignSum:
     cells = [CellEvidence(known, inputs.y, one, inputs.settings.mixture_prior_rows) for one in clusterings]
     neighbours = NeighbourEvidence(known, inputs.y, query)
     generator = torch.Generator().manual_seed(0)
-    sums = []
+    every = SignSum(query.new_empty(len(query), 2, inputs.classes), query.new_empty(len(query), blocks))
     for start in range(0, len(query), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         models = _models([one.of(query[rows]) for one in cells], neighbours.of(rows))
         if blocks <= _MOST_BLOCKS_TO_LIST:
-            sums.append(listed(models, blocks, query.device))
+            own = listed(models, blocks, query.device)
         else:
-            sums.append(sampled(models, neighbours.patterns_of_closest(rows, _CHAINS), generator))
-    return SignSum(torch.cat([one.posteriors for one in sums]), torch.cat([one.likeliest for one in sums]))
+            own = sampled(models, neighbours.patterns_of_closest(rows, _CHAINS), generator)
+        every.posteriors[rows], every.likeliest[rows] = own.posteriors, own.likeliest
+    return every
 
 
 def with_guessed_signs(inputs: AttackInput) -> Views:

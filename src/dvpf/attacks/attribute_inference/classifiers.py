@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dvpf.attacks.base import AttackInput, attacker
+from dvpf.attacks.blocks import joined
 from dvpf.attacks.cells import Clustering
 from dvpf.attacks.kernels import fill_kernel, kernel_blocks, kernel_regression
 from dvpf.attacks.preconditions import MANY_CLASSES
@@ -119,7 +120,7 @@ def svc(inputs: AttackInput) -> Tensor:
     model = SVC(kernel="precomputed", class_weight="balanced")
     model.fit(fill_kernel(torch.empty(len(y), len(y), dtype=torch.float64), known, gamma).numpy(), y.cpu().numpy())
     blocks = kernel_blocks(query, known, gamma)
-    return torch.cat([_as_class_scores(model.decision_function(block.cpu().numpy())) for block in blocks])
+    return joined((_as_class_scores(model.decision_function(block.cpu().numpy())) for block in blocks), len(query))
 
 
 @attacker()

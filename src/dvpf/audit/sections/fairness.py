@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from dvpf.attacks.blocks import joined
 from dvpf.attacks.limits import SHARE, Estimate, judge, qualified, unmeasured
 from dvpf.attacks.preconditions import UnmetPrecondition
 from dvpf.attacks.results import Check
@@ -64,7 +65,9 @@ def _judge_ratio(subject: str, groups: Sequence[FalseMatches], highest: float, u
 
 def _likely_repeats(white: torch.Tensor, compare: Compare) -> np.ndarray:
     """Mark the whitened rows that probably show the same person as an earlier row."""
-    closest = torch.cat([block.tril(start - 1).amax(1) for start, block in score_blocks(white, white, compare)])
+    closest = joined(
+        (block.tril(start - 1).amax(1) for start, block in score_blocks(white, white, compare)), len(white)
+    )
     return seem_one_person(closest, white.shape[1]).numpy()
 
 
