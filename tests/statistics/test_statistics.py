@@ -35,6 +35,7 @@ def test_every_whitener_gives_the_identity(seed):
     covariance = rows.T @ rows / 40
     axes = Axes.of_covariance(covariance)
     torch.testing.assert_close(Axes.of_rows(rows, 40).variances, axes.variances)
+    torch.testing.assert_close(Axes.of_rows(rows.T, 40).variances, axes.variances)  # 4 rows of 40, so by SVD
     for white in (rows @ axes.whitener(), rows @ axes.symmetric_whitener(), whitened_columns(rows.T, covariance, 0).T):
         torch.testing.assert_close(white.T @ white / 40, torch.eye(4).double())
 

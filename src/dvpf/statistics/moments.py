@@ -157,7 +157,9 @@ class Axes:
 
     @classmethod
     def of_rows(cls, centered: Tensor, freedom: int) -> "Axes":
-        """Find the axes by SVD, for fewer rows than columns, where the covariance would be larger than the rows."""
+        """Find the axes that the rows span, and perhaps others. An SVD pays only for far fewer rows than columns."""
+        if 2 * len(centered) > centered.shape[1]:
+            return cls.of_covariance(centered.T @ centered / freedom)
         _, singular, directions = linalg.svd(centered, full_matrices=False)
         return cls(singular.square().flip(0) / freedom, directions.T.flip(1))
 
@@ -201,10 +203,7 @@ class Projection:
             scale = rows.std(0, correction=0)
             scale = scale.where(scale > 0, 1)
         centered = rows.sub_(center).div_(scale)
-        if len(z) < z.shape[1]:
-            axes = Axes.of_rows(centered, len(z))
-        else:
-            axes = Axes.of_covariance(centered.T @ centered / len(z))
+        axes = Axes.of_rows(centered, len(z))
         if axes.largest <= 0:
             return cls(center, torch.zeros(z.shape[1], 1, dtype=torch.float64))
         axes = axes.above(floor * axes.largest)

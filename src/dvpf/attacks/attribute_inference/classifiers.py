@@ -79,11 +79,7 @@ def _class_gaussians(view: View, y: Tensor, prior_rows: float) -> Tensor:
         floor = 1 - share
         # The covariance is `floor` everywhere, and more along the class's own directions: few, for a small class.
         # In float32 the decomposition can fail where a class spans few directions, as one colour's pixels do.
-        centered = (rows - mean).double()
-        if len(rows) < rank:
-            axes = Axes.of_rows(centered, len(rows))
-        else:
-            axes = Axes.of_covariance(centered.T @ centered / len(rows))
+        axes = Axes.of_rows((rows - mean).double(), len(rows))
         directions = axes.directions.T.to(rows.dtype)
         variances = shrunk(axes.variances.to(rows.dtype), share)
         along = (query @ directions.T - directions @ mean).square() @ (1 / variances - 1 / floor)
