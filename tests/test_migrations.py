@@ -29,10 +29,7 @@ BEGUN_WITH = {
     "cells": 2,
     "batch_size": 64,
 }
-BEFORE_FORMAT_5 = {
-    "partitions": {"half_precision": False},
-    "projection": {"mixture_betas": [0.9, 0.999], "half_precision": False},
-}
+SEARCH_OF_FORMAT_4 = {"mixture_betas": [0.9, 0.999], "half_precision": False}
 
 
 def settings_of(recipe, kind="vectors", **request):
@@ -83,7 +80,7 @@ def test_a_recipe_of_format_2_gets_the_values_of_its_release_and_still_folds():
     path = FIXTURES / "format_2/mixture/recipe.yaml"
     released = yaml.safe_load((FIXTURES / "format_3/unstated_settings.yaml").read_text())
     for group in ("sizes", "partitions", "fold", "projection", "check", "refinement"):
-        assert settings_of(path)[group] == released[group] | BEFORE_FORMAT_5.get(group, {})
+        assert settings_of(path)[group] == released[group] | (SEARCH_OF_FORMAT_4 if group == "projection" else {})
     assert dvpf.train(people(600), "group", recipe=path).config.cells > 1
 
 
@@ -108,9 +105,7 @@ def test_a_recipe_or_a_run_of_format_4_searches_as_it_did(name, steps):
         settings_of("default", blind=name == "blinded", begun_with=yaml.safe_load(path.read_text())),
     ]
     for settings in earlier:
-        assert settings["projection"]["mixture_steps"] == steps
-        for group, values in BEFORE_FORMAT_5.items():
-            assert settings[group].items() >= values.items()
+        assert settings["projection"].items() >= (SEARCH_OF_FORMAT_4 | {"mixture_steps": steps}).items()
     assert settings_of({"extends": name}) == settings_of(FIXTURES / f"format_7/recipes/{name}.yaml")
 
 

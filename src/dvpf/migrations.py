@@ -85,7 +85,7 @@ def _with_defaults(settings: Record, defaults: Record) -> Record:
 def _with_search_of_format_4(settings: Record, blind: bool) -> Record:
     """Up to format 4, the projection's descent was longer, and it and the cells' search ran in full precision."""
     descent = {"mixture_steps": 150 if blind else 200, "mixture_betas": [0.9, 0.999], "half_precision": False}
-    return _with_defaults(settings, {"partitions": {"half_precision": False}, "projection": descent})
+    return _with_defaults(settings, {"projection": descent})
 
 
 def _with_fallback(recipe: Record, name: str, value: object, when: Record) -> Record:

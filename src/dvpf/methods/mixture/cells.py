@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from dvpf.data.batches import Batch
 from dvpf.methods.mixture.config import PartitionSettings
-from dvpf.runtime import from_main_rank, search_dtype, track
+from dvpf.runtime import from_main_rank, track
 from dvpf.statistics.cells import ClusterSettings, Gaussians, cell_count, cluster
 from dvpf.statistics.moments import CellSums, trust
 from dvpf.training.run import Run
@@ -106,7 +106,7 @@ def _keys_of(data: TrainingData, batch: Batch) -> Tensor:
 
 
 def find_partitions(
-    data: TrainingData, count: int, cells: int, em_rounds: int, seed: int, settings: PartitionSettings
+    data: TrainingData, count: int, cells: int, seed: int, clustering: ClusterSettings, settings: PartitionSettings
 ) -> list[Partition]:
     """Return `count` partitions of about `cells` cells each, or none if no stratum fills a cell."""
     sample = data.source.sample(settings.sample_rows, data.device)
@@ -119,10 +119,6 @@ def find_partitions(
     parts = [white[stratum == number, : settings.most_dimensions] for number in kept]
     is_whole = _has_every_class(strata[kept], strata)
     independence = torch.from_numpy(data.independence).float().to(data.device)
-    dtype = search_dtype(settings.half_precision, data.device)
-    clustering = ClusterSettings(
-        settings.k_means_rounds, em_rounds, settings.em_prior_rows, settings.least_em_rows, dtype
-    )
     found = []
     with track("Finding the cells", count) as advance:
         for own_seed in torch.randint(2**31, (count,), generator=torch.Generator().manual_seed(seed)).tolist():
@@ -137,10 +133,10 @@ def find_partitions(
 
 
 def partitions_of(
-    run: Run, count: int, cells: int, em_rounds: int, seed: int, settings: PartitionSettings
+    run: Run, count: int, cells: int, seed: int, clustering: ClusterSettings, settings: PartitionSettings
 ) -> list[Partition]:
     """Return the main rank's partitions. They depend on no funnel, so every fit on the run's data shares them."""
-    data, key = run.data, (count, cells, em_rounds, seed, settings)
+    data, key = run.data, (count, cells, seed, clustering, settings)
     if key not in data.memo:
         # By way of the processor, or every rank would receive them on the main one's device.
         found = from_main_rank([partition.to(torch.device("cpu")) for partition in find_partitions(data, *key)])

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Annotated, Literal, Self
 
 import numpy as np
+import torch
 from pydantic import Field
 
 from dvpf.arguments import Count, Rate, Share, Weight, Whole
@@ -18,6 +19,7 @@ from dvpf.methods.mixture.decoders import Decoders
 from dvpf.methods.variational.config import MODELS, StepsConfig
 from dvpf.models.release import FunnelBase
 from dvpf.models.weights import Weights
+from dvpf.statistics.cells import ClusterSettings
 from dvpf.training.config import FitConfig, RankSettings
 from dvpf.training.recipes import Settings, Situation, merged
 from dvpf.training.training_data import TrainingData
@@ -57,7 +59,9 @@ class PartitionSettings:
     least_cell_rows: Count = 20
     least_share: Share = 0.02  # of a row in a cell; smaller ones cost time and change nothing
     most_dimensions: Count | None = 256  # cells are found in the widest directions, where the clusters lie
-    half_precision: bool = True  # for finding a row's cell, on a processor where that is faster
+
+    def clustering(self, em_rounds: int, dtype: torch.dtype = torch.float32) -> ClusterSettings:
+        return ClusterSettings(self.k_means_rounds, em_rounds, self.em_prior_rows, self.least_em_rows, dtype)
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class ProjectionSettings(MomentSettings):
     mixture_step_length: Rate = 0.55
     # Adam's. The gradient shrinks quickly, so its usual long memory would need three times the steps.
     mixture_betas: tuple[Share, Share] = (0.25, 0.6)
-    half_precision: bool = True  # for the largest products of a step, on a processor where that is faster
+    half_precision: bool = True  # for finding the partitions and for the descent, on a processor where that is faster
     mixture_weight: Weight = 40.0  # of the mixtures' distance beside the moments', at alpha 1
     damping: Rate = 0.45  # of the exponent, whose second-order form overstates the largest terms
     largest_exponent: Rate = 6.0  # beyond this the distance grows linearly, or one outlying cell would be all

@@ -71,7 +71,8 @@ def fold(config: CellsConfig, funnel: FunnelBase, run: Run) -> FunnelBase:
     data, settings = run.data, config.fold
     count = fold_cells(config, data)
     seed = run.seed + 1  # the projection's partitions take the run's own seed
-    partitions = partitions_of(run, 1, count, settings.em_rounds, seed, config.partitions) if count else []
+    clustering = config.partitions.clustering(settings.em_rounds)
+    partitions = partitions_of(run, 1, count, seed, clustering, config.partitions) if count else []
     if not partitions:
         return funnel
     softness = float(np.interp(data.rank, settings.ranks, settings.softness))

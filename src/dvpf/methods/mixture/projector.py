@@ -25,7 +25,7 @@ from dvpf.methods.mixture.projection import (
     on_principal_axes,
 )
 from dvpf.models.release import FunnelBase
-from dvpf.runtime import status
+from dvpf.runtime import search_dtype, status
 from dvpf.training.enrolment import Enrolment
 from dvpf.training.genuine_pairs import NewPhotoPairs, TmrEvaluator
 from dvpf.training.run import TMR_ON_NEW_PHOTOS, Run
@@ -74,7 +74,10 @@ class Projector:
         count = min(wanted, settings.most_cell_numbers // (max(cells, data.strata) * rank**2))
         if count < 2 or not cells:
             return []
-        found = partitions_of(self.run, count, cells, settings.em_rounds, self.run.seed, config.partitions)
+        clustering = config.partitions.clustering(
+            settings.em_rounds, search_dtype(settings.half_precision, data.device)
+        )
+        found = partitions_of(self.run, count, cells, self.run.seed, clustering, config.partitions)
         return found if found and self.can_match(found[0]) else []
 
     def _summarise(self, funnel: FunnelBase) -> Summary:
