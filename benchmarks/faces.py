@@ -34,15 +34,11 @@ def _jobs(data: Path, runs: Path) -> Iterator[Job]:
     train = read_table(data / "fairface/train.parquet")
     half = train.select(np.arange(len(train)) < len(train) // 2)
     yield Job("raw", None, ATTRIBUTES)
-    yield Job("default for gender", {"data": train, "sensitive": "gender"})
-    yield Job("default for race", {"data": train, "sensitive": "race"}, ("race",))
+    yield Job("default for gender", {"data": train, "sensitive": "gender"}, ATTRIBUTES)
+    yield Job("default for race", {"data": train, "sensitive": "race"}, ATTRIBUTES)
     yield Job("blinded", {"data": train, "blind": True}, ATTRIBUTES)
-    yield Job("blinded with labels", {"data": train, "sensitive": "gender", "blind": True})
+    yield Job("default on half", {"data": half, "sensitive": "gender"}, attacker="other half")
     yield Job("blinded on half", {"data": half, "blind": True}, attacker="other half")
-    if (data / "utkface").is_dir():
-        adapted = {"data": train, "blind": True, "unlabelled": data / "utkface/unlabelled.parquet"}
-        yield Job("blinded", {"data": train, "blind": True}, attacker="UTKFace")
-        yield Job("blinded with UTKFace rows", adapted, attacker="UTKFace")
     private = {"init_from": runs / "default for gender", "epochs": 0, "epsilon": 8, "delta": 1e-5}
     yield Job("epsilon 8", {"data": train, "sensitive": "gender", **private})
 
@@ -52,11 +48,8 @@ def _audit(data: Path, attacker: str) -> FaceAudit:
     """With many rows, only the attackers that gain most from rows are run."""
     if attacker == "8,000 rows":
         return FaceAudit.of_fairface(data, list(ATTRIBUTES))
-    if attacker == "UTKFace":
-        tables = [read_table(data / f"utkface/{name}.parquet") for name in ("attack", "test")]
-    else:
-        train, *others = (read_table(data / f"fairface/{n}.parquet") for n in ("train", "validation", "attack", "test"))
-        tables = [train.select(np.arange(len(train)) >= len(train) // 2), *others]
+    train, *others = (read_table(data / f"fairface/{n}.parquet") for n in ("train", "validation", "attack", "test"))
+    tables = [train.select(np.arange(len(train)) >= len(train) // 2), *others]
     return FaceAudit(tables, read_table(data / "lfw/test.parquet"), ["gender"], ROW_HUNGRY)
 
 

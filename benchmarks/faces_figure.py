@@ -10,26 +10,19 @@ from matplotlib.axes import Axes
 from dvpf.report.figures import panels, plot_style, save
 
 _COLOURS = {"raw": "#8a8f98", "default for gender": "#1f4fd8", "blinded": "#e8710a"}
-_ON_HALF = {"default for gender": "default on half", "blinded": "blinded on half"}
-_CHANCE = {"gender": 50, "race": 100 / 6, "age": 100 / 9, "gender,\nhalves": 50}
+_CHANCE = {"gender": 50, "race": 100 / 6, "age": 100 / 9}
 _BAR = 0.27
 
 
 def _draw(axes: Axes, found: pd.DataFrame) -> None:
-    usual = found[found.attacker == "8,000 rows"]
     for place, (funnel, colour) in enumerate(_COLOURS.items(), -1):
-        own = usual[usual.funnel == funnel]
-        heights = dict(zip(own.attribute, own.leakage, strict=True))
-        for value in found.leakage[found.funnel == _ON_HALF.get(funnel)]:
-            heights["gender,\nhalves"] = value
-        positions = [list(_CHANCE).index(group) + place * _BAR for group in heights]
+        own = found[found.funnel == funnel]
+        positions = [list(_CHANCE).index(attribute) + place * _BAR for attribute in own.attribute]
         label = f"{funnel}: TMR {own['TMR at 1e-3'].iloc[0]:.1f}"
-        axes.bar_label(axes.bar(positions, list(heights.values()), _BAR, color=colour, label=label), fmt="%.0f")
+        axes.bar_label(axes.bar(positions, own.leakage, _BAR, color=colour, label=label), fmt="%.0f")
     for position, chance in enumerate(_CHANCE.values()):
         axes.hlines(chance, position - 0.45, position + 0.45, "black", "dashed", linewidth=1)
     axes.set_xticks(range(len(_CHANCE)), list(_CHANCE))
-    last_group = len(_CHANCE) - 1 - usual.index.equals(found.index)  # an empty group would read as no leak
-    axes.set_xlim(-0.55, last_group + 0.52)
     axes.set(ylim=(0, 108), ylabel="strongest attacker (%); dashes are chance")
     axes.legend(loc="upper right")
 
