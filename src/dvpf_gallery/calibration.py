@@ -42,6 +42,7 @@ _FEWEST_FOR_A_SPREAD = 20
 _ALWAYS_A_DUPLICATE = 0.9999
 
 Chunks = Iterable[tuple[Array, np.ndarray, np.ndarray]]  # rows, the number of each row's person, and its position
+Neighbours = tuple[np.ndarray, np.ndarray]  # for each query the scores and positions of other people's nearest rows
 Duplicates = dict[tuple[int, int], float]  # scores by query and position, the highest first. No trial counts them
 
 
@@ -53,14 +54,14 @@ def searches_wanted(rate: float, rows: int) -> int:
     return min(max(math.ceil(_ERRORS_TO_CALIBRATE_ON / rate), _CHEAP_SCORES // max(rows, 1)), _MOST_SEARCHES)
 
 
-def _duplicate_cut(neighbours: TopK, width: int, blocks: int) -> float:
+def _duplicate_cut(neighbours: np.ndarray, width: int, blocks: int) -> float:
     """Return the score above which two rows count as one person: far beyond what the nearest strangers score here.
 
     A look-alike that is taken for a duplicate would make the threshold too lenient, while a duplicate that is missed
     only makes it stricter.
     """
     cut = score_beyond_chance(CHANCE_OF_SEEMING_ONE_PERSON, width, blocks)
-    farthest = np.where(np.isfinite(neighbours.scores), neighbours.scores, 1).min(1)
+    farthest = np.where(np.isfinite(neighbours), neighbours, 1).min(1)
     strangers = farthest[abs(farthest) < _ALWAYS_A_DUPLICATE]
     if len(strangers):
         low, middle = np.arctanh(np.quantile(strangers, [0.16, 0.5]))  # on this scale, 1 is beyond every spread
@@ -69,22 +70,25 @@ def _duplicate_cut(neighbours: TopK, width: int, blocks: int) -> float:
     return min(float(cut), _ALWAYS_A_DUPLICATE)
 
 
-def _neighbours(
-    queries: Array, askers: np.ndarray, chunks: Chunks, blocks: int, alike: float
-) -> tuple[TopK, np.ndarray, Duplicates]:
-    """Return other people's nearest rows, each query's score above which a row is its duplicate, and those rows."""
+def _neighbours(queries: Array, askers: np.ndarray, chunks: Chunks, blocks: int) -> Neighbours:
     nearest = TopK(queries, _NEIGHBOURS, blocks)
     for rows, people, positions in chunks:
         query = np.searchsorted(askers, people).clip(max=len(askers) - 1)
         nearest.update(rows, np.where(askers[query] == people, query, NOWHERE), positions=positions)
-    cut = _duplicate_cut(nearest, queries.shape[1], blocks)
-    is_lone_pair = (nearest.scores > alike).sum(1) == 1  # several who are so alike are a kind of face, and count
+    return nearest.scores, nearest.positions
+
+
+def _duplicates(neighbours: Neighbours, width: int, blocks: int, alike: float) -> tuple[np.ndarray, Duplicates]:
+    """Return each query's score above which a row is its duplicate, and those rows."""
+    nearest, positions = neighbours
+    cut = _duplicate_cut(nearest, width, blocks)
+    is_lone_pair = (nearest > alike).sum(1) == 1  # several who are so alike are a kind of face, and count
     cuts = np.where(is_lone_pair, min(alike, cut), cut)
     duplicates = {
-        (int(query), int(nearest.positions[query, place])): float(nearest.scores[query, place])
-        for query, place in np.argwhere(nearest.scores > cuts[:, None])
+        (int(query), int(positions[query, place])): float(nearest[query, place])
+        for query, place in np.argwhere(nearest > cuts[:, None])
     }
-    return nearest, cuts, dict(sorted(duplicates.items(), key=lambda duplicate: -duplicate[1]))
+    return cuts, dict(sorted(duplicates.items(), key=lambda duplicate: -duplicate[1]))
 
 
 def _mean_score(people: Array, cuts: np.ndarray, blocks: int) -> float | None:
@@ -116,8 +120,14 @@ def calibrate_search(
         people: How many the gallery holds.
         alike: Two people above this score, who are that like nobody else, count as duplicates.
     """
-    nearest, cuts, duplicates = _neighbours(queries, askers, chunks, blocks, alike)
-    best = np.where(nearest.scores > cuts[:, None], -np.inf, nearest.scores).max(1)
+    return _search_finding(queries, _neighbours(queries, askers, chunks, blocks), rate, blocks, people, alike)
+
+
+def _search_finding(
+    queries: Array, neighbours: Neighbours, rate: float, blocks: int, people: int, alike: float
+) -> tuple[Finding, Duplicates]:
+    cuts, duplicates = _duplicates(neighbours, queries.shape[1], blocks, alike)
+    best = np.where(neighbours[0] > cuts[:, None], -np.inf, neighbours[0]).max(1)
     best = best[np.isfinite(best)]
     repeats = 1 + min(len(queries) / people, 1)  # a look-alike who is among the queries repeats the same score
     errors = math.floor(errors_supporting(rate, len(best) / repeats) * repeats)
@@ -136,7 +146,7 @@ def calibrate_pairs(
     size = max(_SCORES_PER_BLOCK // len(templates), 1)
     starts = range(0, len(templates), size)
     chunks = ((templates[at : at + size], people[at : at + size], slots[at : at + size]) for at in starts)
-    _, cuts, duplicates = _neighbours(templates, people, chunks, blocks, alike)
+    cuts, duplicates = _duplicates(_neighbours(templates, people, chunks, blocks), header.space.width, blocks, alike)
     kept = math.ceil(rate * math.comb(len(templates), 2)) + 1
     highest = np.empty(0, np.float32)
     pairs = 0
@@ -161,14 +171,15 @@ def _named(store: Store, duplicates: Duplicates, asking: list[Person]) -> list[t
 
 
 def _search_store(store: Store, asking: list[Person], rate: float, header: Header) -> tuple[Finding, Duplicates]:
-    """Search the store for some of its people, given by rising slot, who may not find themselves."""
+    """Search the store for some of its people, who may not find themselves."""
     if len(asking) < 2:
         return NOTHING_FOUND, {}
     queries = np.stack([person.template for person in asking])
-    askers = np.array([person.slot for person in asking])
-    chunks = ((rows, slots, slots) for slots, rows in store.templates())
+    nearest, slots = store.nearest(queries, _NEIGHBOURS + 1, header)
+    others = np.argsort(slots == [[person.slot] for person in asking], kind="stable")[:, :_NEIGHBOURS]
+    neighbours = np.take_along_axis(nearest, others, 1), np.take_along_axis(slots, others, 1)
     alike = header.evidence.beyond_strangers(header.people, header.space.width)
-    return calibrate_search(queries, askers, chunks, rate, header.space.blocks, header.people, alike)
+    return _search_finding(queries, neighbours, rate, header.space.blocks, header.people, alike)
 
 
 def find_duplicates(store: Store) -> list[tuple[Identity, Identity, float]]:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, compress
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -107,17 +108,33 @@ def of_one_person(
     return passes[-len(photos) :]
 
 
-def with_photos(key: bytes, before: Person | None, photos: np.ndarray, blocks: int, history: History | None) -> Person:
-    count = len(photos)
-    if before:
-        key = before.key
-        photos = np.vstack([before.weight * before.template, photos])
-        count += before.photos
-    total = summed(photos, blocks=blocks) if len(photos) > 1 else photos[0]
-    weight = float(np.linalg.norm(total))
-    if weight < _LEAST_WEIGHT:
-        raise GalleryError(f"The embeddings of {identity_of(key)!r} cancel out. Give photos of one person.")
-    return Person(key, total / weight, count, weight, before.slot if before else NOWHERE, history)
+class Pool(NamedTuple):
+    """The photos that go into one person's template."""
+
+    key: bytes
+    before: Person | None
+    rows: Sequence[int]
+    history: History | None
+
+
+def pooled_people(pools: Sequence[Pool], z: np.ndarray, blocks: int) -> list[Person]:
+    """Return each person with their rows of `z` added."""
+    totals = z[[pool.rows[0] for pool in pools]]
+    for at, (_, before, rows, _) in enumerate(pools):
+        if before or len(rows) > 1:
+            photos = np.vstack([before.weight * before.template, z[rows]]) if before else z[rows]
+            totals[at] = summed(photos, blocks=blocks)
+    weights = np.sqrt(np.vecdot(totals, totals))
+    if len(cancelled := np.flatnonzero(weights < _LEAST_WEIGHT)):
+        identity = identity_of(pools[cancelled[0]].key)
+        raise GalleryError(f"The embeddings of {identity!r} cancel out. Give photos of one person.")
+    totals /= weights[:, None]
+    return [
+        Person(before.key, template, before.photos + len(rows), weight, before.slot, history)
+        if before
+        else Person(key, template, len(rows), weight, NOWHERE, history)
+        for (key, before, rows, history), template, weight in zip(pools, totals, weights.tolist(), strict=True)
+    ]
 
 
 def _by_person(
@@ -149,23 +166,26 @@ def add_photos(
     def threshold() -> float:
         return pooling_threshold(records, releases.z[[rows[0] for rows in groups[:_MOST_NEWCOMERS]]])
 
+    is_fitted = releases.is_fitted.tolist()
+    history = cache(History)
+    was_empty = not header.people  # and no two groups are of one person
     people = 0
     for start in range(0, len(groups), _PEOPLE_PER_STEP):
         step = groups[start : start + _PEOPLE_PER_STEP]
-        enrolled = records.find({keys[row] for rows in step for row in rows})
-        changed, replaced = [], []
-        for before, rows in chain.from_iterable(_by_person(group, keys, enrolled) for group in step):
-            if not force and (before or len(rows) > 1):
-                passes = of_one_person(releases.z[rows], before, threshold(), blocks, first_wins=is_import)
-                reason = ANOTHER_PERSON if before or passes.any() else _NO_MAJORITY
-                reasons |= dict.fromkeys(compress(rows, ~passes), reason)
-            if kept := [row for row in rows if row not in reasons]:
-                fitted = int(releases.is_fitted[kept].sum()) + (before.fitted_photos if before else 0)
-                history = History(fitted) if header.keeps_history else None
-                changed.append(with_photos(keys[kept[0]], before, releases.z[kept], blocks, history))
-                replaced += [before] if before else []
-        records.keep(changed, replaced)
-        people += len(changed)
+        enrolled = {} if was_empty else records.find({keys[row] for rows in step for row in rows})
+        pools = []
+        for group in step:
+            for before, rows in _by_person(group, keys, enrolled) if enrolled else [(None, group)]:
+                if not force and (before or len(rows) > 1):
+                    passes = of_one_person(releases.z[rows], before, threshold(), blocks, first_wins=is_import)
+                    reason = ANOTHER_PERSON if before or passes.any() else _NO_MAJORITY
+                    reasons |= dict.fromkeys(compress(rows, ~passes), reason)
+                    rows = list(compress(rows, passes))
+                if rows:
+                    fitted = sum(map(is_fitted.__getitem__, rows)) + (before.fitted_photos if before else 0)
+                    pools.append(Pool(keys[rows[0]], before, rows, history(fitted) if header.keeps_history else None))
+        records.keep(pooled_people(pools, releases.z, blocks), [pool.before for pool in pools if pool.before])
+        people += len(pools)
     left_out = [LeftOut(row, identity_of(keys[row]), reasons[row]) for row in sorted(reasons)]
     if left_out and not people:
         raise GalleryError(f"Nothing was enrolled. {describe(left_out)}")

@@ -3,11 +3,9 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Number
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,11 +13,10 @@ import numpy as np
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.fitted import fingerprints_in, row_fingerprints
 from dvpf_gallery.forks import holding_forks_back
+from dvpf_gallery.runtime import in_threads, open_session
 from dvpf_gallery.scores import blinded, unit
 from dvpf_gallery.stores.records import Space
 from dvpf_gallery.thresholds import Evidence
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read as the runtime loads, whoever loads it
 
 EMBEDDING = "embedding"
 SCALE_TOLERANCE = 1.5  # by which a graph's `usual` lengths go beyond the training rows'
@@ -31,9 +28,8 @@ SAME_MODEL = (
 _LEAST_TOLERANCE = 1.15
 _SPREADS_OF_ROOM = 1.5  # for a population whose lengths differ from the training rows'
 _DEEPEST = 4  # a list of photos, each a list of faces, each a record, which holds an array
-_NUMBERS_PER_RUN = 2**19
+_NUMBERS_PER_RUN = 2**17  # what the graph makes of them stays in the processor's cache
 _ROWS_PER_HASH = 4096
-_MOST_THREADS = 8
 _STATED = ("impostors", "thresholds", "lengths", "enrolled", "enrolled_rows")
 _REMEDY = "Give the .onnx file that `dvpf export` writes."
 _UNFAMILIAR = "is unlike the rows that trained the funnel, as one from another face model is"
@@ -124,28 +120,15 @@ def accepted_lengths(low: float, typical: float, high: float) -> tuple[float, fl
     return low / room(typical / low), high * room(high / typical)
 
 
-def import_onnxruntime() -> ModuleType:
-    """Import ONNX Runtime without the telemetry that its official builds send by default."""
-    import onnxruntime
-
-    if os.environ.get("ORT_DISABLE_TELEMETRY") != "0":
-        onnxruntime.disable_telemetry_events()  # in case it was loaded before this package
-    return onnxruntime
-
-
 class Funnel:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise GalleryError(f"A gallery's funnel is a file's path, not {type(path).__name__}. {_REMEDY}")
-        onnxruntime = import_onnxruntime()  # here, because listing and deleting need no funnel
         path = Path(path).expanduser()
         if not path.is_file():
             raise GalleryError(f"{path} is not a file. {_REMEDY}")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # a forked child would wait for ever for the runtime's own threads
         try:
-            with holding_forks_back():
-                self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session = open_session(path)
         except Exception as error:  # its errors share no other base
             raise GalleryError(f"{path} cannot be run ({str(error)[:200]}). {_REMEDY}") from error
         metadata = self._session.get_modelmeta().custom_metadata_map
@@ -180,10 +163,7 @@ class Funnel:
             released[start : start + size] = unit(z)
             return {first_row + start + row: refused[row] for row in sorted(refused)}
 
-        if len(rows) <= size:
-            return released, release_from(0) if len(rows) else {}
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
-            parts = list(threads.map(release_from, range(0, len(rows), size)))
+        parts = in_threads(release_from, range(0, len(rows), size))
         return released, {row: reason for part in parts for row, reason in part.items()}
 
     def were_fitted(self, rows: np.ndarray) -> np.ndarray:

@@ -227,7 +227,7 @@ class Gallery:
         if limit is None:
             limit = threshold_for(self._store, header, FALSE_ALARMS, rate)
         rows = releases.accepted
-        for row, found in zip(rows, self._store.search(releases.z[rows], count), strict=True):
+        for row, found in zip(rows, self._store.search(releases.z[rows], count, header), strict=True):
             hits[row] = [Hit(score > limit, score, limit, threshold is None, identity_of(key)) for key, score in found]
         return hits
 

@@ -7,7 +7,6 @@ import operator
 import re
 import unicodedata
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -20,6 +19,7 @@ _TEXT = b"s"
 _NUMBER = b"i"
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _UNKNOWN = {"-1", "unknown", "null", "n/a", "#n/a", "<na>", "?"}
+_PLAINLY_TIDY = re.compile(rb"s[!-~]+(?: [!-~]+)*")  # unless it is a number with decimals
 _WHOLE_NUMBER = re.compile(rb"0|-?[1-9][0-9]*")
 _DECIMAL_ZEROS = re.compile(r"^(-?[0-9]+)\.0+$")  # pandas writes 7 as 7.0 once a column has a gap
 
@@ -43,8 +43,10 @@ def key_of(identity: Any) -> bytes:
     if isinstance(identity, str) and identity.strip():
         key = _TEXT + identity.encode(errors="surrogatepass")
     elif not isinstance(identity, bool):
-        with suppress(TypeError):
+        try:  # noqa: SIM105, since `suppress` would take longer than all the rest
             key = _NUMBER + b"%d" % operator.index(identity)
+        except TypeError:
+            pass
     if key is None:
         raise GalleryError(f"{identity!r:.60} cannot name a person. Give a whole number, or text that is not blank.")
     if len(key[1:]) > _MOST_BYTES:
@@ -80,6 +82,8 @@ def spelling_of(key: bytes) -> bytes:
     """Return a key's spelling: one for 7 and "7", and for names that differ only in spaces or Unicode composition."""
     if key.startswith(_NUMBER):
         return _TEXT + key[1:]
+    if _PLAINLY_TIDY.fullmatch(key) and b".0" not in key:
+        return key
     return _TEXT + _tidy(key[1:].decode(errors="surrogatepass")).encode(errors="surrogatepass")
 
 

@@ -14,7 +14,7 @@ from itertools import chain, compress, pairwise
 import numpy as np
 
 from dvpf_gallery.calibration import unstored_threshold
-from dvpf_gallery.enrolment import ANOTHER_PERSON, LeftOut, of_one_person, pooling_threshold, with_photos
+from dvpf_gallery.enrolment import ANOTHER_PERSON, LeftOut, Pool, of_one_person, pooled_people, pooling_threshold
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.funnel import Embeddings, Funnel, Refusals, are_failed, as_rows
 from dvpf_gallery.identities import Identity, identity_of
@@ -173,7 +173,7 @@ class Mover:
                 if key not in there:
                     history = History(sum(photo.is_fitted for photo in own), checksums[key])
                     z = np.stack([photo.z for photo in own])
-                    people.append(with_photos(key, None, z, self._new.space.blocks, history))
+                    people += pooled_people([Pool(key, None, range(len(z)), history)], z, self._new.space.blocks)
             records.keep(people, replaced=[])
         return len(people)
 

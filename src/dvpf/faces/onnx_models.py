@@ -12,7 +12,7 @@ from dvpf.data.stamps import BackboneRecord, file_digest
 from dvpf.errors import DvpfError, refusing, warn
 from dvpf.faces.detection import TEMPLATE_SIDE
 from dvpf.faces.embedding import Embedder, Pixels, describe_backbone
-from dvpf_gallery.funnel import import_onnxruntime
+from dvpf_gallery.runtime import import_onnxruntime
 
 _OPENING_NODES = 8
 NUMBER_TYPES = {

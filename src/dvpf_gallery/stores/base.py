@@ -140,12 +140,12 @@ class Store(ABC, Generic[R]):
         """Return `Records.sample` in the order of the slots, without holding up other callers."""
 
     @abstractmethod
-    def search(self, queries: np.ndarray, count: int) -> list[list[tuple[bytes, float]]]:
-        """Return for each query the keys and scores of the best people, best first."""
+    def search(self, queries: np.ndarray, count: int, header: Header) -> list[list[tuple[bytes, float]]]:
+        """Return for each query the keys and scores of the best people, best first. `header` was just read."""
 
     @abstractmethod
-    def templates(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield all slots and their templates, in chunks."""
+    def nearest(self, queries: np.ndarray, count: int, header: Header) -> tuple[np.ndarray, np.ndarray]:
+        """Return many queries' best scores and their slots, found exactly, and padded with -inf and `NOWHERE`."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -13,10 +13,10 @@ from psycopg.conninfo import conninfo_to_dict
 
 from dvpf_gallery.errors import GalleryError, StoreError
 from dvpf_gallery.forks import PerProcess
-from dvpf_gallery.scores import unit
+from dvpf_gallery.scores import TopK, unit
 from dvpf_gallery.stores.base import WAIT_SECONDS, Store, no_gallery
 from dvpf_gallery.stores.postgres_records import PostgresRecords, first_schema, parts_of
-from dvpf_gallery.stores.records import Person, Space
+from dvpf_gallery.stores.records import Header, Person, Space
 from dvpf_gallery.thresholds import Finding
 
 # Without these, a server that stops answering would be waited for for hours. The URL may set others.
@@ -167,10 +167,13 @@ class PostgresStore(Store[PostgresRecords]):
         with self._scanning() as records:
             return records.sample(count)
 
-    def templates(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def nearest(self, queries: np.ndarray, count: int, header: Header) -> tuple[np.ndarray, np.ndarray]:
+        best = TopK(queries, count, self.space.blocks)
         with self._scanning() as records:
             records.check_whole()
-            yield from records.templates()
+            for slots, templates in records.templates():
+                best.update(templates, positions=slots)
+        return best.scores, best.positions
 
     def _search(self, queries: np.ndarray, count: int, breadth: int) -> list[list[tuple[bytes, float]]]:
         """Search through the index or, with a `breadth` of 0, exactly."""
@@ -211,7 +214,7 @@ class PostgresStore(Store[PostgresRecords]):
                 return 0
         return int(self.measurement(_BREADTH, records.header, self._measure_breadth).value)
 
-    def search(self, queries: np.ndarray, count: int) -> list[list[tuple[bytes, float]]]:
+    def search(self, queries: np.ndarray, count: int, header: Header) -> list[list[tuple[bytes, float]]]:
         self.check_whole()
         breadth = self._breadth() if count <= _BREADTHS[-1] else 0
         return self._search(queries, count, max(breadth, count) if breadth else 0)

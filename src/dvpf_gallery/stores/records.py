@@ -41,8 +41,7 @@ class History(NamedTuple):
     moved_from: int = -1  # the checksum of their record in the store that they were moved from
 
 
-@dataclass(frozen=True)
-class Person:
+class Person(NamedTuple):
     key: bytes
     template: np.ndarray  # of unit length
     photos: int
@@ -62,7 +61,7 @@ class Person:
         key = self.key + bytes(-len(self.key) % _KEY_ROOM)
         counts = _COUNTS.pack(self.photos, self.weight, len(self.key))
         history = _HISTORY.pack(*self.history) if self.history else b""
-        return self.template.astype(FLOAT).tobytes() + counts + key + history
+        return self.template.astype(FLOAT, copy=False).tobytes() + counts + key + history
 
     @property
     def fitted_photos(self) -> int:
@@ -162,8 +161,9 @@ class Header:
         """Add the people to the totals, or with a sign of -1 take them off."""
         self.people += sign * len(people)
         self.photos += sign * sum(person.photos for person in people)
-        self.fitted += sign * sum(person.fitted_photos == person.photos for person in people)
-        self.partly_fitted += sign * sum(0 < person.fitted_photos < person.photos for person in people)
+        fitted = [person.fitted_photos == person.photos for person in people if person.fitted_photos]
+        self.fitted += sign * sum(fitted)
+        self.partly_fitted += sign * (len(fitted) - sum(fitted))
 
     def still_holds(self, measurement: Measurement) -> bool:
         return 0 <= self.changes - measurement.changes <= _RENEWAL_SHARE * measurement.people

@@ -13,55 +13,13 @@ import numpy as np
 
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.forks import PerProcess
-from dvpf_gallery.scores import NOWHERE, TopK, paired_scores
+from dvpf_gallery.scores import NOWHERE, paired_scores
 from dvpf_gallery.stores.base import ROWS_PER_READ, WAIT_SECONDS, Store, no_gallery
+from dvpf_gallery.stores.pages import Pages
 from dvpf_gallery.stores.records import Header, Person, Space, damaged
-from dvpf_gallery.stores.sqlite_file import DIGEST_RANGE, SqliteFile, SqliteRecords
-
-_PAGE_ROWS = 4096
+from dvpf_gallery.stores.sqlite_file import SqliteFile, SqliteRecords
 
 T = TypeVar("T")
-
-
-def digest_of(slots: np.ndarray, checksums: np.ndarray) -> int:
-    """Sum the checksums, weighted by slot. A sum can follow each change; an empty slot has the checksum 0."""
-    return int(((2 * slots + 1).astype(np.uint64) * checksums.astype(np.uint64)).sum())
-
-
-class Pages:
-    """A store's templates in memory, each at its slot. Pages have one size, so that growing copies nothing."""
-
-    def __init__(self, width: int) -> None:
-        self.serial: str | None = None  # of the gallery that they were read from
-        self.last_read = (-1, -1)  # the change, and the slot that it changed
-        self.people = 0
-        self.digest = 0
-        self._width = width
-        self._pages: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-
-    def write(self, slots: np.ndarray, checksums: np.ndarray, templates: np.ndarray) -> None:
-        """Put templates into their slots. A template of zeros empties its slot."""
-        pages, rows = np.divmod(slots, _PAGE_ROWS)
-        while len(self._pages) <= pages.max():
-            empty = np.zeros((_PAGE_ROWS, self._width), np.float32)
-            self._pages.append((np.full(_PAGE_ROWS, NOWHERE), np.zeros(_PAGE_ROWS, np.uint32), empty))
-        positions = np.where(templates.any(1), slots, NOWHERE)
-        for page in np.unique(pages):
-            here = pages == page
-            page_slots, page_checksums, page_templates = self._pages[page]
-            self.people += int((positions[here] != NOWHERE).sum() - (page_slots[rows[here]] != NOWHERE).sum())
-            change = digest_of(slots[here], checksums[here]) - digest_of(slots[here], page_checksums[rows[here]])
-            self.digest = (self.digest + change) % DIGEST_RANGE
-            page_templates[rows[here]] = templates[here]
-            page_checksums[rows[here]] = checksums[here]
-            page_slots[rows[here]] = positions[here]
-
-    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield slots, which are `NOWHERE` where empty, and their templates."""
-        for slots, _, templates in self._pages:
-            slots = slots.copy()  # another thread may be writing
-            if len(filled := np.flatnonzero(slots != NOWHERE)):
-                yield slots[: filled[-1] + 1], templates[: filled[-1] + 1]
 
 
 class SqliteStore(Store[SqliteRecords]):
@@ -122,41 +80,38 @@ class SqliteStore(Store[SqliteRecords]):
             with self.transaction() as records:
                 changes = records.changes_after(pages.last_read)
             if changes is not None:
-                pages.write(changes.slots, changes.checksums, changes.templates)
-                pages.last_read = changes.last
+                pages.write(changes)
             if changes is None or len(changes.slots) < ROWS_PER_READ:
                 return records.header
 
-    def _current_pages(self) -> Pages:
-        """Return the pages. If they differ from the file, as they do once a backup is restored, read them anew."""
+    def _current_pages(self, header: Header) -> Pages:
+        """Return the pages, as recent as the header. If they differ from the file, as after a restore, read them anew."""
         with self._pages_lock.get():
             for _ in range(2):
-                pages = self._pages = self._pages or Pages(self.space.width)
-                header = self._catch_up(pages)
-                pages.serial = pages.serial or header.serial
-                is_same = (pages.serial, pages.people, pages.digest) == (header.serial, header.people, header.digest)
-                if is_same and pages.last_read[0] <= header.changes:  # format 1 has no digest
+                pages = self._pages = self._pages or Pages(self.space)
+                if header.is_outdated or not pages.agree_with(header):
+                    header = self._catch_up(pages)
+                    pages.serial = pages.serial or header.serial
+                if pages.agree_with(header):
+                    pages.publish()
                     return pages
                 self._pages = None
         raise damaged(self.name, "its people are not those that it should hold")
 
-    def search(self, queries: np.ndarray, count: int) -> list[list[tuple[bytes, float]]]:
-        best = TopK(queries, count, self.space.blocks)
-        for slots, templates in self._current_pages():
-            best.update(templates, positions=slots)
+    def nearest(self, queries: np.ndarray, count: int, header: Header) -> tuple[np.ndarray, np.ndarray]:
+        return self._current_pages(header).nearest(queries, count)
+
+    def search(self, queries: np.ndarray, count: int, header: Header) -> list[list[tuple[bytes, float]]]:
+        _, best = self.nearest(queries, count, header)
         # The search holds up no writer, so by now a slot may be empty or someone else's. Each is scored again.
-        people = self.people_at(np.setdiff1d(best.positions, NOWHERE).tolist())
+        people = self.people_at(sorted(set(best.ravel().tolist()) - {NOWHERE}))
         found = []
-        for query, slots in zip(queries, best.positions.tolist(), strict=True):
+        for query, slots in zip(queries, best.tolist(), strict=True):
             candidates = [people[slot] for slot in slots if slot in people]
             templates = np.reshape([person.template for person in candidates], (-1, self.space.width))
             scores = paired_scores(query, templates, blocks=self.space.blocks)
             found.append([(candidates[at].key, float(scores[at])) for at in np.argsort(-scores, kind="stable")])
         return found
-
-    def templates(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for slots, templates in self._current_pages():
-            yield slots[slots != NOWHERE], templates[slots != NOWHERE]
 
     def close(self) -> None:
         with self._pages_lock.get():

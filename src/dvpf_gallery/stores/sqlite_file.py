@@ -12,12 +12,15 @@ import sqlite3
 import struct
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dvpf_gallery.errors import GalleryError, StoreError
 from dvpf_gallery.forks import holding_forks_back
@@ -34,7 +37,10 @@ _SCHEMA = (
     "CREATE INDEX slots_by_tag ON slots (tag, size)",  # a free slot has no tag and no checksum
     "CREATE INDEX slots_by_change ON slots (changed)",
 )
+_PEOPLE = "slots LEFT JOIN records USING (slot)"  # so that a lost record shows as damage
 _TAG_BYTES = 3
+_FREE = -1  # in place of a checksum
+_ROWS_PER_INSERT = 128  # every SQLite takes 999 values
 DIGEST_RANGE = 2**64
 
 
@@ -42,10 +48,16 @@ def _tag(place: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(place, digest_size=_TAG_BYTES).digest())
 
 
+def digest_of(slots: np.ndarray, checksums: np.ndarray) -> int:
+    """Sum the checksums, weighted by slot. A sum can follow each change; an empty slot has the checksum 0."""
+    return int(((2 * slots + 1).astype(np.uint64) * checksums.astype(np.uint64)).sum())
+
+
 class Changes(NamedTuple):
     """Slots that have changed, as `Pages.write` takes them."""
 
     slots: np.ndarray
+    is_filled: np.ndarray
     checksums: np.ndarray
     templates: np.ndarray
     last: tuple[int, int]  # the change, and the slot that it changed
@@ -56,10 +68,12 @@ class SqliteRecords(Records):
         self.store = store
         self._connection = connection
 
-    def _rows(self, condition: str, *values: object) -> list[tuple[int, int | None, int | None, bytes, int]]:
-        checksum = "NULL" if self.header.is_outdated else "checksum"
-        tables = "slots LEFT JOIN records USING (slot)"  # so that a lost record shows as damage
-        query = f"SELECT slot, tag, {checksum}, record, changed FROM {tables} WHERE {condition}"
+    @property
+    def _checksum(self) -> str:
+        return "0" if self.header.is_outdated else "checksum"
+
+    def _rows(self, condition: str, *values: object) -> list[tuple[int, int | None, int | None, bytes]]:
+        query = f"SELECT slot, tag, {self._checksum}, record FROM {_PEOPLE} WHERE {condition}"
         return self._connection.execute(query, values).fetchall()
 
     def _checked(self, slot: int, tag: int | None, checksum: int | None, record: bytes) -> Person:
@@ -76,7 +90,7 @@ class SqliteRecords(Records):
         return person
 
     def _people(self, condition: str, *values: object) -> list[Person]:
-        return [self._checked(*row[:4]) for row in self._rows(f"tag IS NOT NULL AND {condition}", *values)]
+        return [self._checked(*row) for row in self._rows(f"tag IS NOT NULL AND {condition}", *values)]
 
     def filed_under(self, places: Collection[bytes]) -> list[Person]:
         return self._people("tag IN (SELECT value FROM json_each(?))", json.dumps(list(map(_tag, places))))
@@ -85,7 +99,7 @@ class SqliteRecords(Records):
         rows = self._rows("slot IN (SELECT value FROM json_each(?))", json.dumps(slots))
         if len(rows) != len(set(slots)):  # a slot is emptied, but never removed
             raise damaged(self.store, "a person's record is missing")
-        return [self._checked(*row[:4]) for row in rows if row[1] is not None]
+        return [self._checked(*row) for row in rows if row[1] is not None]
 
     def after(self, slot: int) -> list[Person]:
         """Return the next people, in the order of their slots."""
@@ -108,25 +122,41 @@ class SqliteRecords(Records):
         return [found for (found,) in self._connection.execute(query, (slot, ROWS_PER_READ))]
 
     def changes_after(self, last: tuple[int, int]) -> Changes | None:
-        """Return the next slots that have changed, in the order of their changes."""
-        rows = self._rows("(changed, slot) > (?, ?) ORDER BY changed, slot LIMIT ?", *last, ROWS_PER_READ)
-        if not rows:
-            return None
-        size = self.header.space.width * FLOAT.itemsize
-        templates = []
-        for slot, tag, checksum, record, _ in rows:
-            if tag is not None and (not isinstance(record, bytes) or zlib.crc32(record) != checksum):
-                self._checked(slot, tag, checksum, record)  # it passes only in format 1, which has no checksums
-            templates.append(bytes(size) if tag is None else record[:size])
-        reached = (rows[-1][-1], rows[-1][0])
-        if not isinstance(reached[0], int) or reached <= last:
-            raise damaged(self.store, "its list of changes is out of order")
-        return Changes(
-            np.array([row[0] for row in rows]),
-            np.array([0 if tag is None else checksum or 0 for _, tag, checksum, _, _ in rows], np.uint32),
-            np.frombuffer(b"".join(templates), FLOAT).reshape(len(rows), -1),
-            reached,
+        """Return the next slots that have changed, in the order of their changes. SQLite joins them far faster."""
+        changed = (
+            f"SELECT slot, changed, CASE WHEN tag IS NULL THEN {_FREE} ELSE {self._checksum} END AS checksum, record "
+            f"FROM {_PEOPLE} WHERE (changed, slot) > (?, ?) ORDER BY changed, slot LIMIT {ROWS_PER_READ}"
         )
+        lists = ", ".join(f"json_group_array({column})" for column in ("slot", "checksum", "length(record)"))
+        query = f"SELECT max(changed), CAST(group_concat(record, '') AS BLOB), {lists} FROM ({changed})"
+        change, joined, *columns = self._connection.execute(query, last).fetchone()
+        try:
+            slots, checksums, sizes = (np.array(json.loads(column), np.int64) for column in columns)
+        except (TypeError, ValueError, OverflowError):
+            raise self.damaged_person() from None
+        if not len(slots):
+            return None
+        if not isinstance(change, int) or (change, slots[-1]) <= last:
+            raise damaged(self.store, "its list of changes is out of order")
+        if len(joined) != sizes.sum():  # before version 3.37, SQLite stops joining at a zero byte
+            query = f"SELECT CAST(record AS BLOB) FROM ({changed})"
+            joined = b"".join(record for (record,) in self._connection.execute(query, last))
+        is_filled = checksums != _FREE
+        templates = self._checked_templates(joined, sizes, checksums)
+        templates[~is_filled] = 0
+        if self.header.is_outdated:
+            self.at(slots.tolist())  # which checks them without checksums
+        return Changes(slots, is_filled, checksums * is_filled, templates, (change, int(slots[-1])))
+
+    def _checked_templates(self, joined: bytes, sizes: np.ndarray, checksums: np.ndarray) -> np.ndarray:
+        size = self.header.space.width * FLOAT.itemsize
+        ends = sizes.cumsum()
+        starts = ends - sizes
+        records = map(joined.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+        is_intact = (np.fromiter(map(zlib.crc32, records), np.int64) == checksums) | (checksums == _FREE)
+        if ends[-1] != len(joined) or sizes.min() < size or not (self.header.is_outdated or is_intact.all()):
+            raise self.damaged_person()
+        return sliding_window_view(np.frombuffer(joined, np.uint8), size)[starts].view(FLOAT)
 
     def _count_in_digest(self, slot: int, change: int) -> None:
         self.header.digest = (self.header.digest + (2 * slot + 1) * change) % DIGEST_RANGE  # as `digest_of` sums
@@ -142,24 +172,39 @@ class SqliteRecords(Records):
         self._connection.execute(update, (tag, self.header.changes, checksum, slot))
         self._count_in_digest(slot, (checksum or 0) - (before[0] or 0))
 
-    def _add(self, record: bytes, tag: int) -> None:
-        query = "SELECT slot FROM slots WHERE tag IS NULL AND size = ? LIMIT 1"
-        if free := self._connection.execute(query, (len(record),)).fetchone():
-            self._overwrite(free[0], record, tag, is_free=True)
-            return
-        slot = self._connection.execute("INSERT INTO records (record) VALUES (?)", (record,)).lastrowid or 0
-        checksum = zlib.crc32(record)
-        entry = (slot, tag, len(record), self.header.changes, checksum)
-        self._connection.execute("INSERT INTO slots VALUES (?, ?, ?, ?, ?)", entry)
-        self._count_in_digest(slot, checksum)
+    def _free_slots(self, size: int, count: int) -> list[int]:
+        query = "SELECT slot FROM slots WHERE tag IS NULL AND size = ? LIMIT ?"
+        return [slot for (slot,) in self._connection.execute(query, (size, count))][::-1]
+
+    def _insert(self, table: str, *columns: Sequence[object]) -> None:
+        """Insert many rows with each statement, which is several times as fast as one."""
+        values = list(chain.from_iterable(zip(*columns, strict=True)))
+        step = len(columns) * _ROWS_PER_INSERT
+        for some in (values[start : start + step] for start in range(0, len(values), step)):
+            rows = ", ".join([f"({', '.join('?' * len(columns))})"] * (len(some) // len(columns)))
+            self._connection.execute(f"INSERT OR FAIL INTO {table} VALUES {rows}", some)
+
+    def _append(self, records: list[bytes], tags: list[int]) -> None:
+        (first,) = self._connection.execute("SELECT ifnull(max(slot), 0) + 1 FROM records").fetchone()
+        slots, checksums = range(first, first + len(records)), list(map(zlib.crc32, records))
+        self._insert("records", slots, records)
+        self._insert("slots", slots, tags, list(map(len, records)), [self.header.changes] * len(slots), checksums)
+        self.header.digest = (self.header.digest + digest_of(np.array(slots), np.array(checksums))) % DIGEST_RANGE
 
     def put(self, people: Sequence[Person]) -> None:
-        for person in people:
+        records = [person.pack() for person in people]
+        free = {size: self._free_slots(size, count) for size, count in Counter(map(len, records)).items()}
+        new_records, new_tags = [], []
+        for person, record in zip(people, records, strict=True):
             tag = _tag(filed_under(person.key))
-            if person.slot == NOWHERE:
-                self._add(person.pack(), tag)
+            if person.slot != NOWHERE:
+                self._overwrite(person.slot, record, tag, is_free=False)
+            elif free[len(record)]:
+                self._overwrite(free[len(record)].pop(), record, tag, is_free=True)
             else:
-                self._overwrite(person.slot, person.pack(), tag, is_free=False)
+                new_records.append(record)
+                new_tags.append(tag)
+        self._append(new_records, new_tags)
 
     def remove(self, people: Sequence[Person]) -> None:
         for person in people:
@@ -193,8 +238,8 @@ _SETTINGS = (
     "PRAGMA fullfsync = ON",  # on macOS too
     "PRAGMA trusted_schema = OFF",
     "PRAGMA cell_size_check = ON",
-    "PRAGMA cache_size = -65536",  # KiB; readers must wait once a write outgrows it
 )
+_CACHE_OF_A_WRITE = "PRAGMA cache_size = -65536"  # KiB; readers must wait once a write outgrows it
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "Free some disk space and try again.",
     sqlite3.SQLITE_IOERR: "Check the disk, its free space and your quota.",
@@ -224,7 +269,7 @@ class SqliteFile:
         uri = f"{self.path.as_uri()}?mode=rw"
         try:
             with holding_forks_back(), closing(sqlite3.connect(uri, wait, isolation_level=None, uri=True)) as opened:
-                for setting in _SETTINGS:
+                for setting in (_CACHE_OF_A_WRITE, *_SETTINGS) if write else _SETTINGS:
                     opened.execute(setting)
                 if write:
                     self._leave_write_ahead_log(opened)

@@ -1,0 +1,94 @@
+"""An SQLite store's templates in one process's memory. One thread may write while others search."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from dvpf_gallery.compact import TILE_ROWS, Compact, queries_per_run
+from dvpf_gallery.nearest import Nearest
+from dvpf_gallery.runtime import THREADS, in_threads
+from dvpf_gallery.scores import NOWHERE
+from dvpf_gallery.stores.records import Header, Space
+from dvpf_gallery.stores.sqlite_file import DIGEST_RANGE, Changes, digest_of
+
+_PAGE_TILES = 32
+_PAIRS_FOR_A_THREAD = 2**22
+_QUERIES_FOR_A_THREAD = 32  # fewer would wait for memory, which all threads share
+
+
+class Page:
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self.slots = np.full(_PAGE_TILES * TILE_ROWS, NOWHERE)
+        self.checksums = np.zeros(len(self.slots), np.uint32)
+        self.templates = np.zeros((len(self.slots), space.width), np.float32)
+        self.changed_tiles: set[int] = set()
+        self.searched: tuple[np.ndarray, np.ndarray, Compact, np.ndarray] | None = None  # as `Nearest.update` takes it
+
+    def publish(self) -> None:
+        """Bring what is searched up to date with what was written."""
+        filled = np.flatnonzero(self.slots != NOWHERE)
+        if not len(filled):
+            self.searched = None
+        else:
+            slots = self.slots[: filled[-1] + 1].copy()
+            tiles = sorted(self.changed_tiles)
+            changed = self.templates[tiles[0] * TILE_ROWS : (tiles[-1] + 1) * TILE_ROWS]
+            largest = max(changed.max(), -changed.min())
+            if self.searched and largest <= self.searched[2].limit:
+                compact = self.searched[2]
+            else:
+                compact = Compact(_PAGE_TILES, self._space.width, self._space.blocks, largest)
+                tiles = list(range(math.ceil(len(slots) / TILE_ROWS)))
+            compact.write(self.templates, tiles)
+            self.searched = (slots, self.templates, compact, np.flatnonzero(slots == NOWHERE))
+        self.changed_tiles.clear()
+
+
+class Pages:
+    """Each template lies at its slot. Pages have one size, so that growing copies nothing."""
+
+    def __init__(self, space: Space) -> None:
+        self.serial: str | None = None  # of the gallery that they were read from
+        self.last_read = (-1, -1)  # the change, and the slot that it changed
+        self._people = 0
+        self._digest = 0
+        self._space = space
+        self._pages: list[Page] = []
+
+    def agree_with(self, header: Header) -> bool:
+        is_same = (self.serial, self._people, self._digest) == (header.serial, header.people, header.digest)
+        return is_same and self.last_read[0] <= header.changes  # format 1 has no digest
+
+    def write(self, changes: Changes) -> None:
+        """Put templates into their slots. Searches see them after `publish`."""
+        numbers, all_rows = np.divmod(changes.slots, _PAGE_TILES * TILE_ROWS)
+        self._pages += [Page(self._space) for _ in range(len(self._pages), numbers.max() + 1)]
+        for number in (touched := np.unique(numbers)):
+            here = numbers == number if len(touched) > 1 else slice(None)  # a slice copies nothing
+            page, rows, slots = self._pages[number], all_rows[here], changes.slots[here]
+            self._people += int(changes.is_filled[here].sum() - (page.slots[rows] != NOWHERE).sum())
+            change = digest_of(slots, changes.checksums[here]) - digest_of(slots, page.checksums[rows])
+            self._digest = (self._digest + change) % DIGEST_RANGE
+            page.changed_tiles.update(np.unique(rows // TILE_ROWS).tolist())
+            page.templates[rows] = changes.templates[here]
+            page.checksums[rows] = changes.checksums[here]
+            page.slots[rows] = np.where(changes.is_filled[here], slots, NOWHERE)
+        self.last_read = changes.last
+
+    def publish(self) -> None:
+        in_threads(Page.publish, [page for page in self._pages if page.changed_tiles])
+
+    def _search(self, count: int, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nearest = Nearest(queries, count, self._space.blocks)
+        for page in self._pages:
+            if searched := page.searched:
+                nearest.update(*searched)
+        return nearest.best()
+
+    def nearest(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        worthwhile = min(len(queries) * self._people // _PAIRS_FOR_A_THREAD, len(queries) // _QUERIES_FOR_A_THREAD)
+        parts = max(min(worthwhile, THREADS), math.ceil(len(queries) / queries_per_run(self._space.blocks)))
+        scores, slots = zip(*in_threads(partial(self._search, count), np.array_split(queries, parts)), strict=True)
+        return np.concatenate(scores), np.concatenate(slots)
