@@ -5,7 +5,7 @@ exceeds half a step, and t has unit length, so that is at most |q'|₁ step / 2 
 score too, since it holds for each choice of the blocks' signs.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,9 @@ import numpy as np
 from dvpf_gallery.integer_product import integer_product
 from dvpf_gallery.scores import in_blocks
 
-TILE_ROWS = 512
+TILE_ROWS = 128  # so narrow that one query reads the memory in order
+_FEWEST_ROWS_PER_RUN = 512
+_TILES_PER_STEP = 8
 _TEMPLATE_STEPS = 127
 _QUERY_STEPS = 63  # either side of `_QUERY_ZERO`
 _QUERY_ZERO = 64
@@ -27,7 +29,7 @@ def rounding_of(width: int) -> float:
 
 
 def queries_per_run(blocks: int) -> int:
-    return max(_PRODUCTS_PER_RUN // (TILE_ROWS * (blocks or 1)), 1)
+    return max(_PRODUCTS_PER_RUN // (_FEWEST_ROWS_PER_RUN * (blocks or 1)), 1)
 
 
 class RoughQueries:
@@ -62,27 +64,31 @@ class Compact:
         self._codes = np.zeros((tiles, parts, width // parts, TILE_ROWS), np.int8)
         self._offsets = np.zeros((tiles, parts, 1, TILE_ROWS), np.int32)  # what a query of zeros gives
 
-    def write(self, templates: np.ndarray, tiles: Iterable[int]) -> None:
+    def write(self, templates: np.ndarray, tiles: np.ndarray) -> None:
         """Round these tiles of the templates. Rows that have not changed keep their bytes, so others may be reading."""
         zeros = np.full((1, self._codes.shape[2]), _QUERY_ZERO, np.uint8)
-        for tile in tiles:
-            steps = templates[tile * TILE_ROWS : (tile + 1) * TILE_ROWS] / self._step
-            self._codes[tile] = np.rint(steps, out=steps).astype(np.int8).T.reshape(self._codes.shape[1:])
-            self._offsets[tile] = integer_product(zeros, self._codes[tile], 0)
+        tiled = templates.reshape(len(self._codes), TILE_ROWS, *self._codes.shape[1:3])
+        for some in np.split(tiles, range(_TILES_PER_STEP, len(tiles), _TILES_PER_STEP)):
+            steps = tiled[some]
+            steps /= self._step
+            self._codes[some] = codes = np.rint(steps, out=steps).astype(np.int8).transpose(0, 2, 3, 1).copy()
+            self._offsets[some] = integer_product(zeros, codes, 0)
+
+    def _values(self, queries: np.ndarray, tiles: slice) -> np.ndarray:
+        codes = self._codes[tiles]
+        if queries.shape[1] == 1:  # the runtime is three times as fast for one query, but only if its zero is 0
+            products = integer_product(queries, codes, 0)
+            products -= self._offsets[tiles]
+        else:
+            products = integer_product(queries, codes.transpose(1, 2, 0, 3).reshape(*codes.shape[1:3], -1), _QUERY_ZERO)
+        values = np.abs(products, out=products).sum(-3, np.int32) if self._blocks else products
+        return values.reshape(queries.shape[1], -1)
 
     def scores(self, queries: RoughQueries, rows: int) -> Iterator[RoughScores]:
         """Score the first so many rows, a run of tiles at a time."""
-        count = len(queries.steps)
         units, errors = queries.steps * self._step, queries.errors + queries.sizes * (self._step / 2)
         tiles = -(-rows // TILE_ROWS)
-        size = max(queries_per_run(self._blocks) // count, 1)
+        size = max(_PRODUCTS_PER_RUN // (len(units) * (self._blocks or 1) * TILE_ROWS), 1)
         for start in range(0, tiles, size):
-            run = slice(start, min(start + size, tiles))
-            if count == 1:  # the runtime is three times as fast for one query, but only if its zero is 0
-                products = integer_product(queries.codes, self._codes[run], 0)
-                products -= self._offsets[run]
-            else:
-                products = integer_product(queries.codes, self._codes[run], _QUERY_ZERO)
-            values = np.abs(products, out=products).sum(1, np.int32) if self._blocks else products[:, 0]
-            first_row = start * TILE_ROWS
-            yield RoughScores(first_row, values.swapaxes(0, 1).reshape(count, -1)[:, : rows - first_row], units, errors)
+            values = self._values(queries.codes, slice(start, min(start + size, tiles)))
+            yield RoughScores(start * TILE_ROWS, values[:, : rows - start * TILE_ROWS], units, errors)

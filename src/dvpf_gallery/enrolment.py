@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 
 from dvpf_gallery.calibration import calibrate_pairs
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.funnel import SAME_MODEL, Releases
-from dvpf_gallery.identities import Identity, identity_of, spelling_of, stands_for_unknown
+from dvpf_gallery.identities import Identity, identity_of, names_nobody, spelling_of
 from dvpf_gallery.scores import NOWHERE, scores, summed
-from dvpf_gallery.stores.records import History, Person, Records
+from dvpf_gallery.stores.records import History, People, Person, Records
 from dvpf_gallery.thresholds import Finding
 
 # The share of strangers' photos that may pass. A lower one would leave out more of a person's own poor photos.
@@ -34,6 +33,8 @@ _NO_MAJORITY = "is one of several that seem to show different people, and nothin
 _NOBODY = "is of nobody known, as that identity says"
 _FORCE = "If a photo does show that person, add it with force=True, or --force. Another person needs another identity."
 _REMEDIES = {ANOTHER_PERSON: _FORCE, _NO_MAJORITY: _FORCE, _NOBODY: "Give each person an identity of their own."}
+
+Pool = tuple[Person | None, list[int]]  # who is enrolled already, and the rows that are given for them
 
 
 @dataclass(frozen=True)
@@ -108,40 +109,49 @@ def of_one_person(
     return passes[-len(photos) :]
 
 
-class Pool(NamedTuple):
-    """The photos that go into one person's template."""
-
-    key: bytes
-    before: Person | None
-    rows: Sequence[int]
-    history: History | None
-
-
-def pooled_people(pools: Sequence[Pool], z: np.ndarray, blocks: int) -> list[Person]:
-    """Return each person with their rows of `z` added."""
-    totals = z[[pool.rows[0] for pool in pools]]
-    for at, (_, before, rows, _) in enumerate(pools):
-        if before or len(rows) > 1:
-            photos = np.vstack([before.weight * before.template, z[rows]]) if before else z[rows]
-            totals[at] = summed(photos, blocks=blocks)
+def from_totals(keys: list[bytes], totals: np.ndarray, photos: np.ndarray, histories: np.ndarray) -> People:
+    """Return new people, given the sums of their photos' releases."""
     weights = np.sqrt(np.vecdot(totals, totals))
     if len(cancelled := np.flatnonzero(weights < _LEAST_WEIGHT)):
-        identity = identity_of(pools[cancelled[0]].key)
+        identity = identity_of(keys[cancelled[0]])
         raise GalleryError(f"The embeddings of {identity!r} cancel out. Give photos of one person.")
-    totals /= weights[:, None]
-    return [
-        Person(before.key, template, before.photos + len(rows), weight, before.slot, history)
-        if before
-        else Person(key, template, len(rows), weight, NOWHERE, history)
-        for (key, before, rows, history), template, weight in zip(pools, totals, weights.tolist(), strict=True)
-    ]
+    return People(keys, totals / weights[:, None], photos, weights, np.full(len(keys), NOWHERE), histories)
 
 
-def _by_person(
-    rows: list[int], keys: Sequence[bytes], enrolled: dict[bytes, Person]
-) -> list[tuple[Person | None, list[int]]]:
+def _pooled(
+    firsts: list[int], pools: dict[int, Pool], keys: Sequence[bytes], releases: Releases, blocks: int
+) -> People:
+    """Return a person for each of these rows. That is their only photo, unless it has an entry in `pools`."""
+    names, totals = [keys[row] for row in firsts], releases.z[firsts]
+    photos, slots = np.ones(len(firsts), int), np.full(len(firsts), NOWHERE)
+    histories = np.tile(History(), (len(firsts), 1))
+    histories[:, 0] = releases.is_fitted[firsts]
+    for at in np.flatnonzero(np.isin(firsts, list(pools))):
+        before, rows = pools[firsts[at]]
+        z = releases.z[rows]
+        photos[at], histories[at, 0] = len(rows), releases.is_fitted[rows].sum()
+        if before:
+            names[at], slots[at], z = before.key, before.slot, np.vstack([before.weight * before.template, z])
+            photos[at] += before.photos
+            histories[at, 0] += before.fitted_photos
+        totals[at] = summed(z, blocks=blocks) if len(z) > 1 else z[0]
+    return from_totals(names, totals, photos, histories)._replace(slots=slots)
+
+
+def _by_spelling(keys: Sequence[bytes], rows: np.ndarray) -> tuple[list[int], dict[int, list[int]], list[int]]:
+    """Return the first row of each spelling, the further rows that follow each of those, and the rows of nobody."""
+    first_of: dict[bytes, int] = {}
+    further: dict[int, list[int]] = {}
+    for row in rows.tolist():
+        if (first := first_of.setdefault(spelling_of(keys[row]), row)) != row:
+            further.setdefault(first, []).append(row)
+    nobodies = [first_of.pop(spelling) for spelling in list(filter(names_nobody, first_of))]
+    return list(first_of.values()), further, [row for first in nobodies for row in (first, *further.get(first, ()))]
+
+
+def _by_person(rows: list[int], keys: Sequence[bytes], enrolled: dict[bytes, Person]) -> list[Pool]:
     """Group rows of one spelling by person. There is one, unless the store holds namesakes from format 1."""
-    rows_of: dict[bytes | None, tuple[Person | None, list[int]]] = {}
+    rows_of: dict[bytes | None, Pool] = {}
     for row in rows:
         person = enrolled.get(keys[row])
         rows_of.setdefault(person.key if person else None, (person, []))[1].append(row)
@@ -152,40 +162,39 @@ def add_photos(
     records: Records, keys: Sequence[bytes], releases: Releases, *, force: bool, is_import: bool
 ) -> Enrolment:
     """Pool each release into the template of the person whose key stands in the same place."""
-    header = records.header
-    blocks = header.space.blocks
-    rows_of: dict[bytes, list[int]] = {}
-    for row in releases.accepted.tolist():
-        rows_of.setdefault(spelling_of(keys[row]), []).append(row)
-    reasons = dict(releases.refused)
-    for spelling in [one for one in rows_of if stands_for_unknown(str(identity_of(one)))]:
-        reasons |= dict.fromkeys(rows_of.pop(spelling), _NOBODY)
-    groups = list(rows_of.values())
+    blocks = records.header.space.blocks
+    spellings, further, nobodies = _by_spelling(keys, releases.accepted)
+    reasons = releases.refused | dict.fromkeys(nobodies, _NOBODY)
 
     @cache
     def threshold() -> float:
-        return pooling_threshold(records, releases.z[[rows[0] for rows in groups[:_MOST_NEWCOMERS]]])
+        return pooling_threshold(records, releases.z[spellings[:_MOST_NEWCOMERS]])
 
-    is_fitted = releases.is_fitted.tolist()
-    history = cache(History)
-    was_empty = not header.people  # and no two groups are of one person
+    def kept(before: Person | None, rows: list[int]) -> list[int]:
+        if force or not (before or len(rows) > 1):
+            return rows
+        passes = of_one_person(releases.z[rows], before, threshold(), blocks, first_wins=is_import)
+        reason = ANOTHER_PERSON if before or passes.any() else _NO_MAJORITY
+        reasons.update(dict.fromkeys(compress(rows, ~passes), reason))
+        return list(compress(rows, passes))
+
+    was_empty = not records.header.people  # then nobody can be found, since no spelling comes up twice
     people = 0
-    for start in range(0, len(groups), _PEOPLE_PER_STEP):
-        step = groups[start : start + _PEOPLE_PER_STEP]
-        enrolled = {} if was_empty else records.find({keys[row] for rows in step for row in rows})
-        pools = []
-        for group in step:
-            for before, rows in _by_person(group, keys, enrolled) if enrolled else [(None, group)]:
-                if not force and (before or len(rows) > 1):
-                    passes = of_one_person(releases.z[rows], before, threshold(), blocks, first_wins=is_import)
-                    reason = ANOTHER_PERSON if before or passes.any() else _NO_MAJORITY
-                    reasons |= dict.fromkeys(compress(rows, ~passes), reason)
-                    rows = list(compress(rows, passes))
-                if rows:
-                    fitted = sum(map(is_fitted.__getitem__, rows)) + (before.fitted_photos if before else 0)
-                    pools.append(Pool(keys[rows[0]], before, rows, history(fitted) if header.keeps_history else None))
-        records.keep(pooled_people(pools, releases.z, blocks), [pool.before for pool in pools if pool.before])
-        people += len(pools)
+    for start in range(0, len(spellings), _PEOPLE_PER_STEP):
+        step = spellings[start : start + _PEOPLE_PER_STEP]
+        given = (keys[row] for first in step for row in (first, *further.get(first, ())))
+        enrolled = {} if was_empty else records.find(set(given))
+        firsts, pools = [], {}
+        for first in step:
+            if first not in further and keys[first] not in enrolled:
+                firsts.append(first)
+                continue
+            for before, offered in _by_person([first, *further.get(first, ())], keys, enrolled):
+                if rows := kept(before, offered):
+                    firsts.append(rows[0])
+                    pools[rows[0]] = (before, rows)
+        records.keep(_pooled(firsts, pools, keys, releases, blocks), [one for one, _ in pools.values() if one])
+        people += len(firsts)
     left_out = [LeftOut(row, identity_of(keys[row]), reasons[row]) for row in sorted(reasons)]
     if left_out and not people:
         raise GalleryError(f"Nothing was enrolled. {describe(left_out)}")

@@ -14,7 +14,7 @@ from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.fitted import fingerprints_in, row_fingerprints
 from dvpf_gallery.forks import holding_forks_back
 from dvpf_gallery.runtime import in_threads, open_session
-from dvpf_gallery.scores import blinded, unit
+from dvpf_gallery.scores import in_blocks, unit
 from dvpf_gallery.stores.records import Space
 from dvpf_gallery.thresholds import Evidence
 
@@ -147,11 +147,13 @@ class Funnel:
         except (KeyError, ValueError, TypeError, AttributeError) as error:
             raise GalleryError(f"{path} does not describe a funnel ({error!r}). {_REMEDY}") from error
 
-    def release(self, given: Embeddings, first_row: int = 0) -> tuple[np.ndarray, Refusals]:
+    def release(
+        self, given: Embeddings, first_row: int = 0, out: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Refusals]:
         """Return releases of unit length, NaN where refused, and the refusals by row, counted from `first_row`."""
         rows = as_rows(given, self.input_shape)
         size = self._fixed_batch or max(_NUMBERS_PER_RUN // int(np.prod(self.input_shape)), 1)
-        released = np.empty((len(rows), self.space.width), np.float32)
+        released = np.empty((len(rows), self.space.width), np.float32) if out is None else out
 
         def release_from(start: int) -> Refusals:
             x = usable(rows[start : start + size], first_row + start)
@@ -231,41 +233,44 @@ class Releases:
         return f"The embedding at index {row} {reason}."
 
 
-def _joined(parts: list[np.ndarray], width: int) -> np.ndarray:
-    """Concatenate the parts, giving each up once it is copied, so that a large import is not held twice."""
-    joined = np.empty((sum(map(len, parts)), width), np.float32)
-    end = len(joined)
-    while parts:
-        part = parts.pop()
-        joined[end - len(part) : end] = part
-        end -= len(part)
-    return joined
+def _take_released(rows: np.ndarray, blocks: int, first_row: int, out: np.ndarray) -> None:
+    """Check rows that came released, and put them into `out` at unit length."""
+    size = max(_NUMBERS_PER_RUN // rows.shape[1], 1)
+
+    def check_from(start: int) -> None:
+        part = out[start : start + size] = unit(usable(rows[start : start + size], first_row + start))
+        if blocks and (in_blocks(part, blocks)[..., 0] < 0).any():
+            raise GalleryError("These rows are not blinded, so the gallery's funnel did not release them.")
+
+    in_threads(check_from, range(0, len(rows), size))
 
 
-def releases_of(rows: Embeddings, funnel: Funnel | None, space: Space, are_released: bool) -> Releases:
-    """Release rows, or an iterator over chunks. If the funnel refuses most it raises: the rest only slipped through."""
-    parts = []
+def releases_of(
+    rows: Embeddings, funnel: Funnel | None, space: Space, are_released: bool, expected: int = 0
+) -> Releases:
+    """Release rows, or an iterator over chunks. If the funnel refuses most it raises: the rest only slipped through.
+
+    If so many rows come as were `expected`, they are held only once.
+    """
+    if funnel is None and not are_released:
+        raise GalleryError("Raw embeddings need the gallery's funnel. Give the .onnx file that it was started with.")
+    funnel = None if are_released else funnel
+    z = np.empty((expected, space.width), np.float32)
     is_fitted = [np.zeros(0, bool)]
     refused: Refusals = {}
     count = 0
     for chunk in rows if isinstance(rows, Iterator) else [rows]:
-        if are_released:
-            z = unit(usable(as_rows(chunk, (space.width,)), count))
-            if not np.array_equal(blinded(z, blocks=space.blocks), z):
-                raise GalleryError("These rows are not blinded, so the gallery's funnel did not release them.")
-            is_fitted.append(np.zeros(len(z), bool))
-        elif funnel is None:
-            raise GalleryError(
-                "Raw embeddings need the gallery's funnel. Give the .onnx file that it was started with."
-            )
+        x = as_rows(chunk, funnel.input_shape if funnel else (space.width,))
+        if count + len(x) > len(z):
+            z, full = np.empty((2 * count + len(x), space.width), np.float32), z
+            z[:count] = full[:count]
+        if funnel:
+            refused |= funnel.release(x, count, z[count : count + len(x)])[1]
         else:
-            x = as_rows(chunk, funnel.input_shape)
-            z, refused_here = funnel.release(x, count)
-            is_fitted.append(funnel.were_fitted(x))
-            refused |= refused_here
-        parts.append(z)
-        count += len(z)
-    releases = Releases(_joined(parts, space.width), refused, np.concatenate(is_fitted))
+            _take_released(x, space.blocks, count, z[count : count + len(x)])
+        is_fitted.append(funnel.were_fitted(x) if funnel else np.zeros(len(x), bool))
+        count += len(x)
+    releases = Releases(z[:count], refused, np.concatenate(is_fitted))
     if 2 * len(refused) > count:
         share = f" The funnel refuses {len(refused):,} of the {count:,} rows, so none is used." if count > 1 else ""
         raise GalleryError(f"{releases.first_refusal()}{share} {SAME_MODEL}")

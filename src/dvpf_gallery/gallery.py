@@ -87,8 +87,8 @@ class Gallery:
         if self._funnel:
             self._store.evidence = self._funnel.evidence
 
-    def _releases(self, rows: Embeddings, released: bool) -> Releases:
-        return releases_of(rows, self._funnel, self._store.space, released)
+    def _releases(self, rows: Embeddings, released: bool, expected: int = 0) -> Releases:
+        return releases_of(rows, self._funnel, self._store.space, released, expected)
 
     def _not_enrolled(self, keys: list[bytes], outcome: str = "") -> NotEnrolledError:
         self._store.check_whole()  # or a person whom the store has lost would pass for one who was never there
@@ -144,7 +144,7 @@ class Gallery:
             How many photos were stored, and which were left out.
         """
         keys = keys_of(identities)
-        releases = self._releases(rows, released)  # first, so that other writers wait less
+        releases = self._releases(rows, released, len(keys))  # first, so that other writers wait less
         if len(releases.z) != len(keys):
             raise GalleryError(
                 f"There are {len(keys):,} identities for {len(releases.z):,} rows. Give one for each row."

@@ -36,6 +36,10 @@ def stands_for_unknown(text: str) -> bool:
     return text.casefold() in _UNKNOWN or text in ("nan", "NaN", "NAN")
 
 
+def names_nobody(spelling: bytes) -> bool:
+    return stands_for_unknown(spelling[1:].decode(errors="surrogatepass"))
+
+
 def key_of(identity: Any) -> bytes:
     if isinstance(identity, UUID):
         identity = str(identity)

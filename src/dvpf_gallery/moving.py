@@ -14,11 +14,11 @@ from itertools import chain, compress, pairwise
 import numpy as np
 
 from dvpf_gallery.calibration import unstored_threshold
-from dvpf_gallery.enrolment import ANOTHER_PERSON, LeftOut, Pool, of_one_person, pooled_people, pooling_threshold
+from dvpf_gallery.enrolment import ANOTHER_PERSON, LeftOut, from_totals, of_one_person, pooling_threshold
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.funnel import Embeddings, Funnel, Refusals, are_failed, as_rows
 from dvpf_gallery.identities import Identity, identity_of
-from dvpf_gallery.scores import paired_scores
+from dvpf_gallery.scores import paired_scores, summed
 from dvpf_gallery.stores.base import ROWS_PER_READ, Store
 from dvpf_gallery.stores.records import Header, History, Person, Records
 
@@ -168,14 +168,14 @@ class Mover:
         photos = {key: self._photos.pop(key) for key in checksums}
         with self._writing() as records:
             there = {person.key for person in records.find(photos).values()}  # if another run was quicker
-            people = []
-            for key, own in (photos if self._old_funnel else self._of_one_face(records, photos)).items():
-                if key not in there:
-                    history = History(sum(photo.is_fitted for photo in own), checksums[key])
-                    z = np.stack([photo.z for photo in own])
-                    people += pooled_people([Pool(key, None, range(len(z)), history)], z, self._new.space.blocks)
-            records.keep(people, replaced=[])
-        return len(people)
+            photos = photos if self._old_funnel else self._of_one_face(records, photos)
+            if new := {key: own for key, own in photos.items() if key not in there}:
+                blocks = self._new.space.blocks
+                totals = np.stack([summed(np.stack([photo.z for photo in own]), blocks=blocks) for own in new.values()])
+                counts = np.array([len(own) for own in new.values()])
+                histories = [History(sum(photo.is_fitted for photo in own), checksums[key]) for key, own in new.items()]
+                records.keep(from_totals(list(new), totals, counts, np.array(histories)), replaced=[])
+        return len(new)
 
     def run(self, keys: list[bytes], rows: Embeddings | Reader) -> Move:
         deleted, waiting = self._catch_up()

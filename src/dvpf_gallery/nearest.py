@@ -7,7 +7,7 @@ from dvpf_gallery.scores import NOWHERE, paired_scores, scores
 
 _BELOW_ALL = -(2**30)  # as a rough score
 _CROWD = 16  # scoring one pair by itself costs as much as scoring a few times so many in a matrix
-_FEWEST_TO_SCORE = 256
+_FEWEST_TO_MERGE = 256
 _PAIRS_PER_STEP = 1024
 
 
@@ -21,7 +21,7 @@ class Nearest:
         self._slots = np.full((len(queries), count), NOWHERE)
         self._floors = np.full(len(queries), -2.0)  # `count` people are known to score at least this
         self._waiting: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # pairs: query, slot and score
-        self._pairs_waiting = 0
+        self._pairs_scored = 0  # since the last merge
 
     def update(self, slots: np.ndarray, templates: np.ndarray, compact: Compact, empty: np.ndarray) -> None:
         """Search further templates, of which the rows in `empty` hold nobody."""
@@ -37,9 +37,10 @@ class Nearest:
             for at in range(0, len(rows), _PAIRS_PER_STEP):
                 some, their = queries[at : at + _PAIRS_PER_STEP], first + rows[at : at + _PAIRS_PER_STEP]
                 exact = paired_scores(self._queries[some], templates[their], blocks=self._blocks)
-                self._waiting.append((some, slots[their], exact))
-            self._pairs_waiting += len(rows)
-            if self._pairs_waiting > max(self._scores.size, _FEWEST_TO_SCORE):
+                stay = exact >= self._floors[some]
+                self._waiting.append((some[stay], slots[their[stay]], exact[stay]))
+            self._pairs_scored += len(rows)
+            if self._pairs_scored > max(self._scores.size, _FEWEST_TO_MERGE):
                 self._merge()
 
     def _candidates(self, rough: RoughScores, absent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +67,7 @@ class Nearest:
         best = order[np.searchsorted(queries[order], everyone)[:, None] + np.arange(self._count)]
         self._scores, self._slots = exact[best], slots[best]
         self._floors = np.maximum(self._floors, self._scores[:, -1])
-        self._waiting, self._pairs_waiting = [], 0
+        self._waiting, self._pairs_scored = [], 0
 
     def best(self) -> tuple[np.ndarray, np.ndarray]:
         """Return scores and slots, best first. Where there were too few people they hold -inf and `NOWHERE`."""

@@ -63,7 +63,7 @@ def test_the_threshold_is_stored_and_renewed_as_the_gallery_grows(gallery, store
     first = gallery.identify(people[0], false_alarms=0.1)[0][0].threshold
     gallery.enrol_many(range(200, 220), people[200:220])
     with monkeypatch.context() as patch:
-        patch.delattr("dvpf_gallery.calibration.calibrate_search")
+        patch.delattr("dvpf_gallery.calibration._search_finding")
         assert Gallery(store, funnel).identify(people[0], false_alarms=0.1)[0][0].threshold == first
     assert gallery.info().thresholds == {"false_alarms=0.1": first}
     gallery.enrol_many(range(220, 1000), people[220:])

@@ -12,7 +12,7 @@ from dvpf_gallery.scores import NOWHERE
 from dvpf_gallery.stores.records import Header, Space
 from dvpf_gallery.stores.sqlite_file import DIGEST_RANGE, Changes, digest_of
 
-_PAGE_TILES = 32
+_PAGE_TILES = 512
 _PAIRS_FOR_A_THREAD = 2**22
 _QUERIES_FOR_A_THREAD = 32  # fewer would wait for memory, which all threads share
 
@@ -33,14 +33,14 @@ class Page:
             self.searched = None
         else:
             slots = self.slots[: filled[-1] + 1].copy()
-            tiles = sorted(self.changed_tiles)
+            tiles = np.array(sorted(self.changed_tiles))
             changed = self.templates[tiles[0] * TILE_ROWS : (tiles[-1] + 1) * TILE_ROWS]
             largest = max(changed.max(), -changed.min())
             if self.searched and largest <= self.searched[2].limit:
                 compact = self.searched[2]
             else:
                 compact = Compact(_PAGE_TILES, self._space.width, self._space.blocks, largest)
-                tiles = list(range(math.ceil(len(slots) / TILE_ROWS)))
+                tiles = np.arange(math.ceil(len(slots) / TILE_ROWS))
             compact.write(self.templates, tiles)
             self.searched = (slots, self.templates, compact, np.flatnonzero(slots == NOWHERE))
         self.changed_tiles.clear()
@@ -65,17 +65,18 @@ class Pages:
         """Put templates into their slots. Searches see them after `publish`."""
         numbers, all_rows = np.divmod(changes.slots, _PAGE_TILES * TILE_ROWS)
         self._pages += [Page(self._space) for _ in range(len(self._pages), numbers.max() + 1)]
+        people, digest = self._people, self._digest
         for number in (touched := np.unique(numbers)):
             here = numbers == number if len(touched) > 1 else slice(None)  # a slice copies nothing
             page, rows, slots = self._pages[number], all_rows[here], changes.slots[here]
-            self._people += int(changes.is_filled[here].sum() - (page.slots[rows] != NOWHERE).sum())
-            change = digest_of(slots, changes.checksums[here]) - digest_of(slots, page.checksums[rows])
-            self._digest = (self._digest + change) % DIGEST_RANGE
+            people += int(changes.is_filled[here].sum() - (page.slots[rows] != NOWHERE).sum())
+            digest += digest_of(slots, changes.checksums[here]) - digest_of(slots, page.checksums[rows])
             page.changed_tiles.update(np.unique(rows // TILE_ROWS).tolist())
             page.templates[rows] = changes.templates[here]
             page.checksums[rows] = changes.checksums[here]
             page.slots[rows] = np.where(changes.is_filled[here], slots, NOWHERE)
-        self.last_read = changes.last
+        # These come last, so that half a write, as a forked child may inherit, does not agree with the file.
+        self._people, self._digest, self.last_read = people, digest % DIGEST_RANGE, changes.last
 
     def publish(self) -> None:
         in_threads(Page.publish, [page for page in self._pages if page.changed_tiles])

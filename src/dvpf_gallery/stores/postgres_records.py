@@ -2,7 +2,9 @@
 
 import re
 import struct
+import zlib
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 import psycopg
@@ -10,9 +12,9 @@ from psycopg import sql
 
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.identities import filed_under
-from dvpf_gallery.scores import NOWHERE
+from dvpf_gallery.scores import NOWHERE, in_blocks
 from dvpf_gallery.stores.base import ROWS_PER_READ
-from dvpf_gallery.stores.records import Header, History, Person, Records, Space, have_unit_length
+from dvpf_gallery.stores.records import Header, History, People, Person, Records, Space, have_unit_length
 
 _CREATION_LOCK = 0x64767066
 _WIDEST_IN_A_ROW = 1500  # wider templates do not fit a page beside the longest key
@@ -47,6 +49,12 @@ def first_schema(connection: psycopg.Connection, store: str) -> str:
 
 def _floats(numbers: bytes) -> np.ndarray:
     return np.frombuffer(numbers, _FLOAT).astype(np.float32)
+
+
+def _vectors(rows: np.ndarray) -> list[bytes]:
+    head = _VECTOR_HEAD.pack(rows.shape[1], 0)
+    numbers = rows.astype(_FLOAT, order="C")
+    return [head + row for row in numbers.view(f"V{rows.shape[1] * _FLOAT.itemsize}")[:, 0].tolist()]
 
 
 def _spelling(key: bytes) -> bytes | None:
@@ -174,29 +182,31 @@ class PostgresRecords(Records):
         self.header = Header.decode(text, self.store)
         self.check_count(people)
 
-    def put(self, people: Sequence[Person]) -> None:
-        self.remove([person for person in people if person.slot != NOWHERE])
+    def put(self, people: People) -> None:
+        self._delete(list(compress(people.keys, people.slots != NOWHERE)))
         parts = parts_of(self.header.space)
         table = f"@dvpf_people (identity, spelling, checksum, photos, weight, {', '.join([*self._history, *parts])})"
         types = ["bytea", "bytea", "int8", "int8", "float8", *["int8"] * len(self._history)]
-        rows = []
-        for person in people:
-            row = [person.key, _spelling(person.key), person.checksum, person.photos, person.weight]
-            row += person.history or ()
-            rows.append((row, person.template.astype(_FLOAT).reshape(len(parts), -1)))
+        checksums = map(zlib.crc32, people.pack(self.header.keeps_history))
+        numbers = (people.photos, people.weights, *people.histories.T[: len(self._history)])
+        rows = zip(people.keys, map(_spelling, people.keys), checksums, *(one.tolist() for one in numbers), strict=True)
+        blocks = in_blocks(people.templates, len(parts)).swapaxes(0, 1)
         cursor = self.connection.cursor()
         row_security = "SELECT 1 WHERE row_security_active(format('%%I.dvpf_people', %s::text))"
         if self.run(row_security, self._schema).fetchone():  # which rules COPY out
             insert = f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(types))}{', %s::vector' * len(parts)})"
-            cursor.executemany(self.sql(insert), [[*row, *map(str, blocks.tolist())] for row, blocks in rows])
+            texts = zip(rows, *(map(str, block.tolist()) for block in blocks), strict=True)
+            cursor.executemany(self.sql(insert), [[*row, *vectors] for row, *vectors in texts])
             return
         with cursor.copy(self.sql(f"COPY {table} FROM STDIN (FORMAT BINARY)")) as copy:
             copy.set_types([*types, *["bytea"] * len(parts)])
-            for row, blocks in rows:
-                copy.write_row([*row, *(_VECTOR_HEAD.pack(len(block), 0) + block.tobytes() for block in blocks)])
+            for row, *vectors in zip(rows, *map(_vectors, blocks), strict=True):
+                copy.write_row([*row, *vectors])
 
     def remove(self, people: Sequence[Person]) -> None:
-        keys = [person.key for person in people]
+        self._delete([person.key for person in people])
+
+    def _delete(self, keys: list[bytes]) -> None:
         if keys and self.run("DELETE FROM @dvpf_people WHERE identity = ANY(%b)", keys).rowcount != len(keys):
             raise GalleryError(
                 f"{self.store} did not let this user delete. Nothing was changed. Check its row policies."

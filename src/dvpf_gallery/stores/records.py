@@ -41,7 +41,8 @@ class History(NamedTuple):
     moved_from: int = -1  # the checksum of their record in the store that they were moved from
 
 
-class Person(NamedTuple):
+@dataclass(frozen=True)
+class Person:
     key: bytes
     template: np.ndarray  # of unit length
     photos: int
@@ -61,7 +62,7 @@ class Person(NamedTuple):
         key = self.key + bytes(-len(self.key) % _KEY_ROOM)
         counts = _COUNTS.pack(self.photos, self.weight, len(self.key))
         history = _HISTORY.pack(*self.history) if self.history else b""
-        return self.template.astype(FLOAT, copy=False).tobytes() + counts + key + history
+        return self.template.astype(FLOAT).tobytes() + counts + key + history
 
     @property
     def fitted_photos(self) -> int:
@@ -81,6 +82,32 @@ class Person(NamedTuple):
         if checksum is not None:
             return self.checksum == checksum
         return bool(have_unit_length(self.template)) and 0 < self.weight <= self.photos * (1 + _ROUNDING)
+
+
+class People(NamedTuple):
+    """Many people who are about to be stored, with a column for each field of `Person`."""
+
+    keys: list[bytes]
+    templates: np.ndarray
+    photos: np.ndarray
+    weights: np.ndarray
+    slots: np.ndarray
+    histories: np.ndarray  # [people, 2], as `History` orders them
+
+    def pack(self, with_history: bool) -> list[bytes]:
+        """Return what `Person.pack` gives for each."""
+        lengths = np.fromiter(map(len, self.keys), int)
+        rooms = lengths + -lengths % _KEY_ROOM
+        records = np.empty(len(rooms), object)
+        for room in (sizes := np.unique(rooms)):
+            here = rooms == room if len(sizes) > 1 else slice(None)  # a slice copies nothing
+            keys = np.array(self.keys, object)[here].astype(f"S{room}")
+            fields = [(self.templates, FLOAT), (self.photos, "<i8"), (self.weights, "<f8"), (lengths, "<u2")]
+            columns = [*(np.ascontiguousarray(field[here], kind) for field, kind in fields), keys]
+            columns += [self.histories[here].astype("<i8")] * with_history
+            packed = np.hstack([column.reshape(len(keys), -1).view(np.uint8) for column in columns])
+            records[here] = packed.view(f"V{packed.shape[1]}")[:, 0].astype(object)
+        return records.tolist()
 
 
 def have_unit_length(templates: np.ndarray) -> np.ndarray:
@@ -157,13 +184,15 @@ class Header:
     def keeps_history(self) -> bool:
         return self.format_version > UPGRADED_VERSION
 
-    def count(self, people: Collection[Person], sign: int) -> None:
-        """Add the people to the totals, or with a sign of -1 take them off."""
-        self.people += sign * len(people)
-        self.photos += sign * sum(person.photos for person in people)
-        fitted = [person.fitted_photos == person.photos for person in people if person.fitted_photos]
-        self.fitted += sign * sum(fitted)
-        self.partly_fitted += sign * (len(fitted) - sum(fitted))
+    def count(self, photos: np.ndarray, fitted_photos: np.ndarray, sign: int) -> None:
+        """Add people who have so many photos to the totals, or with a sign of -1 take them off."""
+        self.people += sign * len(photos)
+        self.photos += sign * int(photos.sum())
+        self.fitted += sign * int((fitted_photos == photos).sum())
+        self.partly_fitted += sign * int(((fitted_photos > 0) & (fitted_photos < photos)).sum())
+
+    def discount(self, people: Collection[Person]) -> None:
+        self.count(np.array([one.photos for one in people]), np.array([one.fitted_photos for one in people]), -1)
 
     def still_holds(self, measurement: Measurement) -> bool:
         return 0 <= self.changes - measurement.changes <= _RENEWAL_SHARE * measurement.people
@@ -250,15 +279,15 @@ class Records(ABC):
 
     def drop(self, people: Sequence[Person]) -> None:
         """Remove exactly these people, and count that in the header."""
-        self.header.count(people, -1)
+        self.header.discount(people)
         self.header.changes += len(people)
         self.remove(people)
 
-    def keep(self, people: Sequence[Person], replaced: Collection[Person]) -> None:
+    def keep(self, people: People, replaced: Collection[Person]) -> None:
         """Store the people, and count that in the header. `replaced` are the former records of any of them."""
-        self.header.count(replaced, -1)
-        self.header.count(people, 1)
-        self.header.changes += len(people)
+        self.header.discount(replaced)
+        self.header.count(people.photos, people.histories[:, 0] * self.header.keeps_history, 1)
+        self.header.changes += len(people.keys)
         self.put(people)
 
     def damaged_person(self) -> StoreError:
@@ -280,7 +309,7 @@ class Records(ABC):
         """Return people as if drawn at random, but the same on every call."""
 
     @abstractmethod
-    def put(self, people: Sequence[Person]) -> None:
+    def put(self, people: People) -> None:
         """Replace those who have a slot, and add the others."""
 
     @abstractmethod

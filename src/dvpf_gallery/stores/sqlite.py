@@ -85,7 +85,7 @@ class SqliteStore(Store[SqliteRecords]):
                 return records.header
 
     def _current_pages(self, header: Header) -> Pages:
-        """Return the pages, as recent as the header. If they differ from the file, as after a restore, read them anew."""
+        """Return pages as recent as the header. Read them anew if they differ from the file, as on a restore."""
         with self._pages_lock.get():
             for _ in range(2):
                 pages = self._pages = self._pages or Pages(self.space)

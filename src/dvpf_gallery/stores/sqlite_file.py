@@ -12,10 +12,9 @@ import sqlite3
 import struct
 import tempfile
 import zlib
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ from dvpf_gallery.forks import holding_forks_back
 from dvpf_gallery.identities import filed_under
 from dvpf_gallery.scores import NOWHERE
 from dvpf_gallery.stores.base import ROWS_PER_READ
-from dvpf_gallery.stores.records import FLOAT, Header, Person, Records, damaged
+from dvpf_gallery.stores.records import FLOAT, Header, People, Person, Records, damaged
 
 _SCHEMA = (
     "CREATE TABLE dvpf_gallery (header TEXT NOT NULL)",
@@ -172,10 +171,6 @@ class SqliteRecords(Records):
         self._connection.execute(update, (tag, self.header.changes, checksum, slot))
         self._count_in_digest(slot, (checksum or 0) - (before[0] or 0))
 
-    def _free_slots(self, size: int, count: int) -> list[int]:
-        query = "SELECT slot FROM slots WHERE tag IS NULL AND size = ? LIMIT ?"
-        return [slot for (slot,) in self._connection.execute(query, (size, count))][::-1]
-
     def _insert(self, table: str, *columns: Sequence[object]) -> None:
         """Insert many rows with each statement, which is several times as fast as one."""
         values = list(chain.from_iterable(zip(*columns, strict=True)))
@@ -191,20 +186,20 @@ class SqliteRecords(Records):
         self._insert("slots", slots, tags, list(map(len, records)), [self.header.changes] * len(slots), checksums)
         self.header.digest = (self.header.digest + digest_of(np.array(slots), np.array(checksums))) % DIGEST_RANGE
 
-    def put(self, people: Sequence[Person]) -> None:
-        records = [person.pack() for person in people]
-        free = {size: self._free_slots(size, count) for size, count in Counter(map(len, records)).items()}
-        new_records, new_tags = [], []
-        for person, record in zip(people, records, strict=True):
-            tag = _tag(filed_under(person.key))
-            if person.slot != NOWHERE:
-                self._overwrite(person.slot, record, tag, is_free=False)
-            elif free[len(record)]:
-                self._overwrite(free[len(record)].pop(), record, tag, is_free=True)
-            else:
-                new_records.append(record)
-                new_tags.append(tag)
-        self._append(new_records, new_tags)
+    def put(self, people: People) -> None:
+        records = people.pack(self.header.keeps_history)
+        tags = list(map(_tag, map(filed_under, people.keys)))
+        sizes = np.fromiter(map(len, records), int)
+        slots = people.slots.copy()
+        for size in np.unique(sizes).tolist():
+            homeless = np.flatnonzero((sizes == size) & (slots == NOWHERE))
+            query = "SELECT slot FROM slots WHERE tag IS NULL AND size = ? LIMIT ?"
+            free = [slot for (slot,) in self._connection.execute(query, (size, len(homeless)))]
+            slots[homeless[: len(free)]] = free
+        for at in np.flatnonzero(slots != NOWHERE).tolist():
+            self._overwrite(int(slots[at]), records[at], tags[at], is_free=bool(people.slots[at] == NOWHERE))
+        is_appended = (slots == NOWHERE).tolist()
+        self._append(list(compress(records, is_appended)), list(compress(tags, is_appended)))
 
     def remove(self, people: Sequence[Person]) -> None:
         for person in people:
