@@ -1,4 +1,4 @@
-"""Searching and serving a gallery. Times are beside a baseline from the same run, and need an idle machine."""
+"""Searching, serving and converting files of releases. Times are beside a baseline from the same run, and need an idle machine."""
 
 import tempfile
 import time
@@ -10,7 +10,7 @@ import typer
 
 import dvpf
 from dvpf.data.readers import Data, read_table
-from speed import peak_gigabytes, report, seconds
+from timing import peak_gigabytes, report, seconds
 
 app = typer.Typer()
 
@@ -22,8 +22,8 @@ def unit_rows(rows: int, width: int, seed: int) -> np.ndarray:
 
 
 @app.command()
-def search(rows: int = 1_000_000, probes: int = 1000, width: int = 128) -> None:
-    """Against building and searching FAISS's exact index.
+def search(rows: int = 1_000_000, probes: int = 1000, width: int = 224, blocks: int = 8) -> None:
+    """`dvpf.search` against building and searching FAISS's exact index, and its peak memory on files.
 
     FAISS's own OpenBLAS is four times slower on a processor that it does not recognise: set OPENBLAS_CORETYPE.
     """
@@ -34,38 +34,22 @@ def search(rows: int = 1_000_000, probes: int = 1000, width: int = 128) -> None:
         index.add(gallery)
         found["faiss"] = index.search(asked, 5)[1].ravel()
 
-    def ours(threshold: float | None) -> None:
-        found["ours"] = dvpf.search(gallery, asked, threshold=threshold).gallery_row.to_numpy()
+    def ours(threshold: float | None, blocks: int = 0) -> None:
+        found["ours"] = dvpf.search(gallery, asked, threshold=threshold, blocks=blocks).gallery_row.to_numpy()
 
     dvpf.search(gallery[:10], asked, threshold=0.5)  # so that imports are not timed
     baseline = seconds(flat, 2)
     report("search with a threshold", seconds(lambda: ours(0.5), 2), "FAISS", baseline)
     report("search that calibrates", seconds(lambda: ours(None)), "FAISS", baseline)
     print(f"same rows as FAISS: {np.mean(found['ours'] == found['faiss']):.2%}")
-
-
-@app.command()
-def blinded(rows: int = 1_000_000, probes: int = 1000, width: int = 208, blocks: int = 8) -> None:
-    """Against a plain search of the same rows, in processor time. The two take turns, and the best of three counts."""
-    gallery = unit_rows(rows, width, 0)
-    asked = unit_rows(probes, width, 1)
-    times: dict[int, list[float]] = {0: [], blocks: []}
-    for count in [0, blocks] * 3:
-        start = time.process_time()
-        dvpf.search(gallery, asked, threshold=0.5, blocks=count)
-        times[count].append(time.process_time() - start)
-    report("blinded search", min(times[blocks]), "plain search", min(times[0]))
-
-
-@app.command()
-def memory(width: int = 208, blocks: int = 8) -> None:
+    report("blinded search with a threshold", seconds(lambda: ours(0.5, blocks)), "FAISS", baseline)
     with tempfile.TemporaryDirectory() as folder:
-        for rows, probes in ((100_000, 200), (1_000_000, 2000)):
-            paths = [f"{folder}/gallery.npy", f"{folder}/probes.npy"]
-            np.save(paths[0], unit_rows(rows, width, 0))
-            np.save(paths[1], unit_rows(probes, width, 1))
+        paths = [f"{folder}/gallery.npy", f"{folder}/probes.npy"]
+        np.save(paths[1], asked)
+        for count in (rows // 10, rows):
+            np.save(paths[0], gallery[:count])
             peak = peak_gigabytes(f"import dvpf; dvpf.search(*{paths}, threshold=0.5, blocks={blocks})")
-            print(f"{probes:,} probes in {rows:,} rows: {peak:.2f} GB", flush=True)
+            print(f"peak memory of a blinded search in {count:,} rows: {peak:.2f} GB", flush=True)
 
 
 @app.command()

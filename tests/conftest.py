@@ -2,6 +2,7 @@
 
 import gc
 import os
+import secrets
 from pathlib import Path
 
 import pytest
@@ -120,6 +121,22 @@ def postgres():
 
     with scratch_database() as url:
         yield url
+
+
+@pytest.fixture
+def server(postgres):
+    from gallery_support import connect
+
+    with connect(postgres) as connection:
+        yield connection
+
+
+@pytest.fixture
+def role(server):
+    name = f"role_{secrets.token_hex(6)}"
+    server.execute(f"CREATE ROLE {name}")
+    yield name
+    server.execute(f"RESET ROLE; DROP OWNED BY {name}; DROP ROLE {name}")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -290,4 +290,11 @@ def index(store: Store) -> None:
     show("Searches now use the index." if is_kept else "The index missed too many people, so searches stay exact.")
 
 
-COMMANDS = (enrol, verify, identify, delete, move, list_, info, calibrate, index)
+def partition(store: Store, count: Annotated[int, Argument(help="How many partitions.", metavar="COUNT")]) -> None:
+    """Spread a large gallery in PostgreSQL over partitions. Enrolments and deletions wait meanwhile."""
+    with _open(store) as gallery:
+        gallery.partition(count)
+    show(f"Partitions: {count}.")
+
+
+COMMANDS = (enrol, verify, identify, delete, move, list_, info, calibrate, index, partition)

@@ -18,6 +18,7 @@ from dvpf_gallery.stores import open_store
 from dvpf_gallery.thresholds import is_score
 
 _SHOWN_IDENTITIES = 10
+_MOST_PARTITIONS = 256  # each lookup locks them all
 
 
 @dataclass(frozen=True)
@@ -310,6 +311,12 @@ class Gallery:
     def build_index(self) -> bool:
         """Index a plain funnel's gallery in PostgreSQL, and say whether the index finds enough to be kept."""
         return self._store.build_index()
+
+    def partition(self, count: int) -> None:
+        """Spread a PostgreSQL gallery over so many partitions. Enrolments and deletions wait while it is copied."""
+        if not isinstance(count, Integral) or not 1 <= int(count) <= _MOST_PARTITIONS:
+            raise GalleryError(f"A gallery has from 1 to {_MOST_PARTITIONS} partitions, not {count!r}.")
+        self._store.partition(int(count))
 
     def info(self) -> Info:
         """Describe the gallery: its size, its funnel, its stored thresholds, and whom the funnel was fitted on."""

@@ -1,6 +1,5 @@
 """What is particular to PostgreSQL: schemas, privileges, connections and the index."""
 
-import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,7 @@ import pytest
 
 from dvpf_gallery import Gallery, GalleryError, StoreError
 from dvpf_gallery.stores import postgres as postgres_store
-from gallery_support import connect, faces, photos_of, restore, write_funnel
+from gallery_support import connect, faces, photos_of, restore, with_options, write_funnel
 from support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
@@ -17,24 +16,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::dvpf_gallery.GalleryWarning")
 @pytest.fixture
 def funnel(tmp_path):
     return write_funnel(tmp_path / "funnel.onnx")
-
-
-@pytest.fixture
-def server(postgres):
-    with connect(postgres) as connection:
-        yield connection
-
-
-@pytest.fixture
-def role(server):
-    name = f"role_{secrets.token_hex(6)}"
-    server.execute(f"CREATE ROLE {name}")
-    yield name
-    server.execute(f"RESET ROLE; DROP OWNED BY {name}; DROP ROLE {name}")
-
-
-def with_options(url, **settings):
-    return f"{url}&options=" + "%20".join(f"-c{name}%3D{value}" for name, value in settings.items())
 
 
 def test_only_the_first_schema_of_the_path_is_opened(postgres, server, funnel, role):

@@ -93,6 +93,10 @@ def connect(url):
     return psycopg.connect(url, autocommit=True)
 
 
+def with_options(url, **settings):
+    return f"{url}&options=" + "%20".join(f"-c{name}%3D{value}" for name, value in settings.items())
+
+
 def restore(folder, store):
     """Put a stored fixture's people into an empty store."""
     if "://" in store:

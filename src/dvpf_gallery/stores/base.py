@@ -156,5 +156,8 @@ class Store(ABC, Generic[R]):
     def is_indexed(self) -> bool:
         return False
 
+    def partition(self, count: int) -> None:
+        raise GalleryError(f"{self.name} is one file. Only a PostgreSQL gallery can be partitioned.")
+
     def build_index(self) -> bool:
         raise GalleryError(f"{self.name} is searched exactly, in memory. Only a PostgreSQL gallery has an index.")

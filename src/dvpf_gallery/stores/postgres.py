@@ -15,6 +15,7 @@ from dvpf_gallery.errors import GalleryError, StoreError
 from dvpf_gallery.forks import PerProcess
 from dvpf_gallery.scores import TopK, unit
 from dvpf_gallery.stores.base import WAIT_SECONDS, Store, no_gallery
+from dvpf_gallery.stores.postgres_partitions import partition
 from dvpf_gallery.stores.postgres_records import PostgresRecords, first_schema, parts_of
 from dvpf_gallery.stores.records import Header, Person, Space
 from dvpf_gallery.thresholds import Finding
@@ -249,6 +250,24 @@ class PostgresStore(Store[PostgresRecords]):
         with self._begin(write=True) as records:
             records.run(f"DROP INDEX IF EXISTS @{_INDEX}")  # it would only slow enrolment down
         return False
+
+    def partition(self, count: int) -> None:
+        with self.transaction(write=True) as records:
+            had_index = records.exists(_INDEX)
+            try:
+                partition(records, count)
+            except psycopg.errors.InsufficientPrivilege as error:
+                raise GalleryError(
+                    f"Only the owner of its tables can partition {self.name}, with the right to create tables in its "
+                    "schema. Nothing was changed. Run this as that user."
+                ) from error
+            except psycopg.errors.DependentObjectsStillExist as error:
+                raise GalleryError(
+                    f"{self.name} cannot be partitioned: {error.diag.message_detail}. Nothing was changed. Drop that "
+                    "while you partition, and then create it again."
+                ) from error
+        if had_index:
+            self.build_index()
 
     def close(self) -> None:
         self._connections.close()

@@ -19,6 +19,7 @@ from dvpf_gallery.stores.records import Header, History, People, Person, Records
 _CREATION_LOCK = 0x64767066
 _WIDEST_IN_A_ROW = 1500  # wider templates do not fit a page beside the longest key
 _PATH_ENTRY = re.compile(r'"((?:[^"]|"")*)"|([^,\s]+)')
+_NUMBERS = ("slot", "photos", "weight", "fitted_photos")  # the columns that tell nobody's name or face
 _OWN_SCHEMA = "$user"
 _VECTOR_HEAD = struct.Struct(">HH")  # pgvector's binary form: the width, a zero, and the numbers
 _FLOAT = np.dtype(">f4")
@@ -105,30 +106,32 @@ class PostgresRecords(Records):
             "CREATE TABLE @dvpf_people (slot bigint GENERATED ALWAYS AS IDENTITY, photos bigint NOT NULL, "
             f"weight float8 NOT NULL, {history}, {vectors}, identity bytea PRIMARY KEY)"
         )
-        self.run("ALTER TABLE @dvpf_people ALTER moved_from SET STATISTICS 0")
-        for column in ("identity", *parts):
-            # No sample of names or templates goes into the planner's statistics, which a deletion would miss.
-            self.run(f"ALTER TABLE @dvpf_people ALTER {column} SET STATISTICS 0")
-            if space.width <= _WIDEST_IN_A_ROW:  # scored where it lies, without unpacking
+        if space.width <= _WIDEST_IN_A_ROW:  # scored where it lies, without unpacking
+            for column in ("identity", *parts):
                 self.run(f"ALTER TABLE @dvpf_people ALTER {column} SET STORAGE PLAIN")
         self._add_format_2()
-        self._revoke_default_grants()
+        self.revoke_default_grants("dvpf_gallery", "dvpf_people", "dvpf_people_slot_seq")
+
+    def keep_out_of_statistics(self, table: str) -> None:
+        """Let no sample of names or templates into the planner's statistics, which a deletion would miss."""
+        every_column = self.run(f"SELECT * FROM @{table} LIMIT 0").description or ()
+        columns = [_quoted(column.name) for column in every_column if column.name not in _NUMBERS]
+        self.run(f"ALTER TABLE @{table} {', '.join(f'ALTER {column} SET STATISTICS 0' for column in columns)}")
 
     def _add_format_2(self) -> None:
         self.run("ALTER TABLE @dvpf_gallery REPLICA IDENTITY FULL")  # or it could not be updated once it is published
         self.run("ALTER TABLE @dvpf_people ADD checksum bigint, ADD spelling bytea")  # only untidy names get a spelling
-        self.run("ALTER TABLE @dvpf_people ALTER checksum SET STATISTICS 0, ALTER spelling SET STATISTICS 0")
+        self.keep_out_of_statistics("dvpf_people")
         self.run("CREATE INDEX dvpf_people_by_spelling ON @dvpf_people (spelling) WHERE spelling IS NOT NULL")
 
-    def _revoke_default_grants(self) -> None:
+    def revoke_default_grants(self, *ours: str) -> None:
         """Close the new tables to other roles. Some hosts give every new table to the anonymous role of a web API."""
         query = (
             "SELECT DISTINCT relname::text, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END "
             "FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace, aclexplode(relacl) "
             "WHERE nspname = %s AND relname = ANY(%s) AND grantee <> relowner"
         )
-        ours = ["dvpf_gallery", "dvpf_people", "dvpf_people_slot_seq"]
-        for table, role in self.connection.execute(query, [self._schema, ours]).fetchall():
+        for table, role in self.connection.execute(query, [self._schema, list(ours)]).fetchall():
             self.connection.execute(f"REVOKE ALL ON {_quoted(self._schema)}.{table} FROM {role}")
 
     @property

@@ -1,0 +1,40 @@
+"""The steps of gallery_service.py that run in a new process, on this release or on an earlier one."""
+
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+
+from dvpf_gallery import Gallery
+
+CHUNK_ROWS = 10_000
+
+
+def fill(store: str, funnel: str, rows: str, people: int, released: bool) -> dict:
+    x = np.load(rows, mmap_mode="r")[:people]
+    names = [f"person {number}" for number in range(people)]
+    gallery = Gallery(store, funnel)
+    start = time.perf_counter()
+    gallery.enrol_many(names, (x[at : at + CHUNK_ROWS] for at in range(0, people, CHUNK_ROWS)), released=released)
+    return {"seconds": time.perf_counter() - start}
+
+
+def search(store: str, funnel: str, probes: str) -> dict:
+    """The first search loads the templates and calibrates."""
+    x = np.load(probes)
+    gallery = Gallery(store, funnel)
+    start = time.perf_counter()
+    gallery.identify(x[0])
+    seconds = time.perf_counter() - start
+    found = gallery.identify(x)
+    return {
+        "seconds": seconds,
+        "people": [[hit.identity for hit in hits] for hits in found],
+        "scores": [[hit.score for hit in hits] for hits in found],
+        "threshold": found[0][0].threshold,
+    }
+
+
+def run(step: str, arguments: list, output: str) -> None:
+    Path(output).write_text(json.dumps({"fill": fill, "search": search}[step](*arguments)))
