@@ -1,4 +1,4 @@
-"""Searching, serving and converting files of releases. Times are beside a baseline from the same run, and need an idle machine."""
+"""Searching, serving and converting files of releases. The times need an idle machine."""
 
 import tempfile
 import time

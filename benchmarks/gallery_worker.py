@@ -2,6 +2,7 @@
 
 import json
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dvpf_gallery import Gallery
 
 CHUNK_ROWS = 10_000
+warnings.filterwarnings("ignore", "Duplicate enrolments")  # LFW has a few
 
 
 def fill(store: str, funnel: str, rows: str, people: int, released: bool) -> dict:

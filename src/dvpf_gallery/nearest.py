@@ -6,7 +6,7 @@ from dvpf_gallery.compact import Compact, RoughQueries, RoughScores, rounding_of
 from dvpf_gallery.scores import NOWHERE, paired_scores, scores
 
 _BELOW_ALL = -(2**30)  # as a rough score
-_CROWD = 16  # scoring one pair by itself costs as much as scoring a few times so many in a matrix
+_CROWD = 16  # more candidates than so many for each hit, or than one in so many rows, are worth thinning out
 _FEWEST_TO_MERGE = 256
 _PAIRS_PER_STEP = 1024
 
@@ -29,7 +29,7 @@ class Nearest:
             first, last = rough.first_row, rough.first_row + rough.values.shape[1]
             absent = empty[(empty >= first) & (empty < last)] - first if len(empty) else empty
             queries, rows = self._candidates(rough, absent)
-            if len(rows) * _CROWD > rough.values.size + _CROWD * self._scores.size:  # bytes cannot tell these apart
+            if len(rows) > rough.values.size / _CROWD + _CROWD * self._scores.size:  # bytes cannot tell them apart
                 values = scores(self._queries, templates[first:last], blocks=self._blocks)
                 ones = np.ones(len(values))
                 finer = RoughScores(first, values, ones, ones * rounding_of(templates.shape[1]))

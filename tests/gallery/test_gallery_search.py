@@ -23,7 +23,7 @@ KINDS = st.sampled_from(["spread", "crowded", "near ties", "ties", "spiky", "sig
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
     """A few hundred people fill several pages and runs, and a few probes several threads."""
-    monkeypatch.setattr("dvpf_gallery.stores.pages._PAGE_TILES", 2)
+    monkeypatch.setattr("dvpf_gallery.stores.pages._MOST_TILES", 2)
     monkeypatch.setattr("dvpf_gallery.compact._PRODUCTS_PER_RUN", 2**13)
     monkeypatch.setattr("dvpf_gallery.nearest._FEWEST_TO_MERGE", 8)
     monkeypatch.setattr(sqlite_file, "_SETTINGS", ["PRAGMA synchronous = OFF"])

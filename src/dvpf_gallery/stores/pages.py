@@ -12,18 +12,20 @@ from dvpf_gallery.scores import NOWHERE
 from dvpf_gallery.stores.records import Header, Space
 from dvpf_gallery.stores.sqlite_file import DIGEST_RANGE, Changes, digest_of
 
-_PAGE_TILES = 512
+_NUMBERS_PER_PAGE = 2**24
+_MOST_TILES = 1024
 _PAIRS_FOR_A_THREAD = 2**22
 _QUERIES_FOR_A_THREAD = 32  # fewer would wait for memory, which all threads share
 
 
 class Page:
-    def __init__(self, space: Space) -> None:
+    def __init__(self, rows: int, space: Space) -> None:
         self._space = space
-        self.slots = np.full(_PAGE_TILES * TILE_ROWS, NOWHERE)
-        self.checksums = np.zeros(len(self.slots), np.uint32)
-        self.templates = np.zeros((len(self.slots), space.width), np.float32)
+        self.slots = np.full(rows, NOWHERE)
+        self.checksums = np.zeros(rows, np.uint32)
+        self.templates = np.zeros((rows, space.width), np.float32)
         self.changed_tiles: set[int] = set()
+        self.largest = 0.0  # of the numbers that were written since `publish`
         self.searched: tuple[np.ndarray, np.ndarray, Compact, np.ndarray] | None = None  # as `Nearest.update` takes it
 
     def publish(self) -> None:
@@ -34,16 +36,14 @@ class Page:
         else:
             slots = self.slots[: filled[-1] + 1].copy()
             tiles = np.array(sorted(self.changed_tiles))
-            changed = self.templates[tiles[0] * TILE_ROWS : (tiles[-1] + 1) * TILE_ROWS]
-            largest = max(changed.max(), -changed.min())
-            if self.searched and largest <= self.searched[2].limit:
+            if self.searched and self.largest <= self.searched[2].limit:
                 compact = self.searched[2]
             else:
-                compact = Compact(_PAGE_TILES, self._space.width, self._space.blocks, largest)
+                compact = Compact(len(self.slots) // TILE_ROWS, self._space.width, self._space.blocks, self.largest)
                 tiles = np.arange(math.ceil(len(slots) / TILE_ROWS))
             compact.write(self.templates, tiles)
             self.searched = (slots, self.templates, compact, np.flatnonzero(slots == NOWHERE))
-        self.changed_tiles.clear()
+        self.changed_tiles, self.largest = set(), 0.0
 
 
 class Pages:
@@ -55,6 +55,7 @@ class Pages:
         self._people = 0
         self._digest = 0
         self._space = space
+        self._page_rows = TILE_ROWS * min(math.ceil(_NUMBERS_PER_PAGE / (TILE_ROWS * space.width)), _MOST_TILES)
         self._pages: list[Page] = []
 
     def agree_with(self, header: Header) -> bool:
@@ -63,8 +64,8 @@ class Pages:
 
     def write(self, changes: Changes) -> None:
         """Put templates into their slots. Searches see them after `publish`."""
-        numbers, all_rows = np.divmod(changes.slots, _PAGE_TILES * TILE_ROWS)
-        self._pages += [Page(self._space) for _ in range(len(self._pages), numbers.max() + 1)]
+        numbers, all_rows = np.divmod(changes.slots, self._page_rows)
+        self._pages += [Page(self._page_rows, self._space) for _ in range(len(self._pages), numbers.max() + 1)]
         people, digest = self._people, self._digest
         for number in (touched := np.unique(numbers)):
             here = numbers == number if len(touched) > 1 else slice(None)  # a slice copies nothing
@@ -72,7 +73,8 @@ class Pages:
             people += int(changes.is_filled[here].sum() - (page.slots[rows] != NOWHERE).sum())
             digest += digest_of(slots, changes.checksums[here]) - digest_of(slots, page.checksums[rows])
             page.changed_tiles.update(np.unique(rows // TILE_ROWS).tolist())
-            page.templates[rows] = changes.templates[here]
+            page.templates[rows] = templates = changes.templates[here]
+            page.largest = max(page.largest, templates.max(), -templates.min())
             page.checksums[rows] = changes.checksums[here]
             page.slots[rows] = np.where(changes.is_filled[here], slots, NOWHERE)
         # These come last, so that half a write, as a forked child may inherit, does not agree with the file.
