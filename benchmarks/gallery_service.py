@@ -88,6 +88,11 @@ def milliseconds(work: Callable, inputs: Iterable) -> float:
     return 1000 * statistics.median(seconds(partial(work, given)) for given in inputs)
 
 
+def report_times(name: str, ours: dict, theirs: dict) -> None:
+    report(name, ours["seconds"], "before", theirs["seconds"])
+    report("  in processor time", ours["processor"], "before", theirs["processor"])
+
+
 def compare(ours: dict, theirs: dict) -> None:
     scores, earlier = np.array(ours["scores"]), np.array(theirs["scores"])
     print(f"same five people in the same order: {np.mean(np.equal(ours['people'], theirs['people']).all(1)):.2%}")
@@ -104,13 +109,13 @@ def import_and_first_search(inputs: Inputs, people: int, before: Path) -> str:
         for source, store in stores.items():
             Path(store).unlink(missing_ok=True)
             arguments = (store, inputs.funnel, rows, people, name == "releases")
-            taken.append(in_new_process(source, inputs.folder, "fill", *arguments)["seconds"])
-        report(f"import of {name}", taken[0], "before", taken[1])
+            taken.append(in_new_process(source, inputs.folder, "fill", *arguments))
+        report_times(f"import of {name}", *taken)
     ours, theirs = (
         in_new_process(source, inputs.folder, "search", store, inputs.funnel, inputs.probes)
         for source, store in stores.items()
     )
-    report("first search, in a new process", ours["seconds"], "before", theirs["seconds"])
+    report_times("first search, in a new process", ours, theirs)
     report("its peak memory", ours["peak"], "before", theirs["peak"], "GB")
     compare(ours, theirs)
     return stores[THIS_RELEASE]

@@ -3,6 +3,7 @@
 import json
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -13,25 +14,28 @@ CHUNK_ROWS = 10_000
 warnings.filterwarnings("ignore", "Duplicate enrolments")  # LFW has a few
 
 
+def timed(work: Callable[[], object]) -> dict:
+    wall, processor = time.perf_counter(), time.process_time()
+    work()
+    return {"seconds": time.perf_counter() - wall, "processor": time.process_time() - processor}
+
+
 def fill(store: str, funnel: str, rows: str, people: int, released: bool) -> dict:
     x = np.load(rows, mmap_mode="r")[:people]
     names = [f"person {number}" for number in range(people)]
     gallery = Gallery(store, funnel)
-    start = time.perf_counter()
-    gallery.enrol_many(names, (x[at : at + CHUNK_ROWS] for at in range(0, people, CHUNK_ROWS)), released=released)
-    return {"seconds": time.perf_counter() - start}
+    chunks = (x[at : at + CHUNK_ROWS] for at in range(0, people, CHUNK_ROWS))
+    return timed(lambda: gallery.enrol_many(names, chunks, released=released))
 
 
 def search(store: str, funnel: str, probes: str) -> dict:
     """The first search loads the templates and calibrates."""
     x = np.load(probes)
     gallery = Gallery(store, funnel)
-    start = time.perf_counter()
-    gallery.identify(x[0])
-    seconds = time.perf_counter() - start
+    times = timed(lambda: gallery.identify(x[0]))
     found = gallery.identify(x)
     return {
-        "seconds": seconds,
+        **times,
         "people": [[hit.identity for hit in hits] for hits in found],
         "scores": [[hit.score for hit in hits] for hits in found],
         "threshold": found[0][0].threshold,

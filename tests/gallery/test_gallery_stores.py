@@ -294,7 +294,7 @@ is_busy = False"""
 
 
 @pytest.mark.parametrize(
-    "held_up", ["dvpf_gallery.calibration._search_finding", "dvpf_gallery.stores.sqlite.Pages.write"]
+    "held_up", ["dvpf_gallery.calibration._search_finding", "dvpf_gallery.stores.pages.Page.write"]
 )
 def test_verify_and_enrol_go_on_while_another_caller_loads_or_calibrates(tmp_path, funnel, monkeypatch, held_up):
     gallery = Gallery(tmp_path / "people.db", funnel)

@@ -17,7 +17,7 @@ from dvpf_gallery.scores import NOWHERE, paired_scores
 from dvpf_gallery.stores.base import ROWS_PER_READ, WAIT_SECONDS, Store, no_gallery
 from dvpf_gallery.stores.pages import Pages
 from dvpf_gallery.stores.records import Header, Person, Space, damaged
-from dvpf_gallery.stores.sqlite_file import SqliteFile, SqliteRecords
+from dvpf_gallery.stores.sqlite_file import Changes, SqliteFile, SqliteRecords
 
 T = TypeVar("T")
 
@@ -74,6 +74,15 @@ class SqliteStore(Store[SqliteRecords]):
             self._upgrade()  # first, since it would call for a second rewrite
         self._file.drop_stale_copies(WAIT_SECONDS)
 
+    def _changes_in(self, slots: range) -> Changes | None:
+        with self.transaction() as records:
+            return records.changes_in(slots)
+
+    def _load(self) -> Pages:
+        with self.transaction() as records:
+            last_slot = records.last_slot()
+        return Pages(records.header, last_slot, self._changes_in)
+
     def _catch_up(self, pages: Pages) -> Header:
         """Apply the file's changes to the pages, and return the header of the state that they have then reached."""
         while True:
@@ -88,10 +97,9 @@ class SqliteStore(Store[SqliteRecords]):
         """Return pages as recent as the header. Read them anew if they differ from the file, as on a restore."""
         with self._pages_lock.get():
             for _ in range(2):
-                pages = self._pages = self._pages or Pages(self.space)
+                pages = self._pages = self._pages or self._load()
                 if header.is_outdated or not pages.agree_with(header):
                     header = self._catch_up(pages)
-                    pages.serial = pages.serial or header.serial
                 if pages.agree_with(header):
                     pages.publish()
                     return pages

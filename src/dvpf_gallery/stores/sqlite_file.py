@@ -53,13 +53,13 @@ def digest_of(slots: np.ndarray, checksums: np.ndarray) -> int:
 
 
 class Changes(NamedTuple):
-    """Slots that have changed, as `Pages.write` takes them."""
+    """Slots as they now are, for `Pages.write`."""
 
     slots: np.ndarray
     is_filled: np.ndarray
     checksums: np.ndarray
     templates: np.ndarray
-    last: tuple[int, int]  # the change, and the slot that it changed
+    latest: int  # of those changes
 
 
 class SqliteRecords(Records):
@@ -120,32 +120,44 @@ class SqliteRecords(Records):
         )
         return [found for (found,) in self._connection.execute(query, (slot, ROWS_PER_READ))]
 
+    def last_slot(self) -> int:
+        query = "SELECT ifnull(min((SELECT max(slot) FROM slots), (SELECT max(slot) FROM records)), 0)"
+        return self._connection.execute(query).fetchone()[0]
+
+    def changes_in(self, slots: range) -> Changes | None:
+        return self._changes("slot >= ? AND slot < ?", slots.start, slots.stop)
+
     def changes_after(self, last: tuple[int, int]) -> Changes | None:
-        """Return the next slots that have changed, in the order of their changes. SQLite joins them far faster."""
+        """Return the next slots in the order of their changes, given a change and the slot that it changed."""
+        changes = self._changes("(changed, slot) > (?, ?) ORDER BY changed, slot LIMIT ?", *last, ROWS_PER_READ)
+        if changes and not (isinstance(changes.latest, int) and (changes.latest, changes.slots[-1]) > last):
+            raise damaged(self.store, "its list of changes is out of order")
+        return changes
+
+    def _changes(self, condition: str, *values: object) -> Changes | None:
+        """Have SQLite join the rows, which is faster than fetching each and lets other threads run."""
         changed = (
             f"SELECT slot, changed, CASE WHEN tag IS NULL THEN {_FREE} ELSE {self._checksum} END AS checksum, record "
-            f"FROM {_PEOPLE} WHERE (changed, slot) > (?, ?) ORDER BY changed, slot LIMIT {ROWS_PER_READ}"
+            f"FROM {_PEOPLE} WHERE {condition}"
         )
         lists = ", ".join(f"json_group_array({column})" for column in ("slot", "checksum", "length(record)"))
         query = f"SELECT max(changed), CAST(group_concat(record, '') AS BLOB), {lists} FROM ({changed})"
-        change, joined, *columns = self._connection.execute(query, last).fetchone()
+        latest, joined, *columns = self._connection.execute(query, values).fetchone()
         try:
             slots, checksums, sizes = (np.array(json.loads(column), np.int64) for column in columns)
         except (TypeError, ValueError, OverflowError):
             raise self.damaged_person() from None
         if not len(slots):
             return None
-        if not isinstance(change, int) or (change, slots[-1]) <= last:
-            raise damaged(self.store, "its list of changes is out of order")
         if len(joined) != sizes.sum():  # before version 3.37, SQLite stops joining at a zero byte
             query = f"SELECT CAST(record AS BLOB) FROM ({changed})"
-            joined = b"".join(record for (record,) in self._connection.execute(query, last))
+            joined = b"".join(record for (record,) in self._connection.execute(query, values))
         is_filled = checksums != _FREE
         templates = self._checked_templates(joined, sizes, checksums)
         templates[~is_filled] = 0
         if self.header.is_outdated:
             self.at(slots.tolist())  # which checks them without checksums
-        return Changes(slots, is_filled, checksums * is_filled, templates, (change, int(slots[-1])))
+        return Changes(slots, is_filled, checksums * is_filled, templates, latest)
 
     def _checked_templates(self, joined: bytes, sizes: np.ndarray, checksums: np.ndarray) -> np.ndarray:
         size = self.header.space.width * FLOAT.itemsize
