@@ -146,7 +146,7 @@ def beside_faiss(gallery: Gallery, inputs: Inputs) -> None:
 def time_requests(gallery: Gallery, x: np.ndarray) -> None:
     names = [f"visitor {number}" for number in range(REPEATS)]
     gallery.verify("person 0", x)
-    requests = {
+    requests: dict[str, Callable] = {
         "enrol": partial(gallery.enrol, rows=x),
         "verify": partial(gallery.verify, x=x),
         "delete": gallery.delete,

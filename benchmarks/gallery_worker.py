@@ -43,4 +43,5 @@ def search(store: str, funnel: str, probes: str) -> dict:
 
 
 def run(step: str, arguments: list, output: str) -> None:
-    Path(output).write_text(json.dumps({"fill": fill, "search": search}[step](*arguments)))
+    steps: dict[str, Callable[..., dict]] = {"fill": fill, "search": search}
+    Path(output).write_text(json.dumps(steps[step](*arguments)))

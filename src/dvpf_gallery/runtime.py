@@ -1,6 +1,7 @@
 """ONNX Runtime and threads, used so that nothing is sent anywhere and a forked child still works."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -36,7 +37,7 @@ def open_session(graph: Path | bytes) -> Any:
 
 def in_threads(work: Callable[[T], U], parts: Sequence[T]) -> list[U]:
     """Do the work on each part. The threads end with the call, so that a fork inherits none."""
-    if len(parts) < 2:
+    if len(parts) < 2 or not threading.main_thread().is_alive():  # once that has ended, no pool takes work
         return list(map(work, parts))
     with ThreadPoolExecutor(THREADS) as threads:
         return list(threads.map(work, parts))

@@ -86,6 +86,16 @@ def test_an_earlier_releases_gallery_can_be_partitioned(postgres, stored, probes
     assert gallery.identify(x, threshold=0.5) == before and before[0][0]
 
 
+def test_a_dump_of_a_partitioned_gallery_opens(postgres):
+    earlier = ROOT / "tests/fixtures/format_6/gallery"
+    restore(ROOT / "tests/fixtures/format_7/partitioned_gallery", postgres)
+    gallery, x = Gallery(postgres, earlier / "funnel.onnx"), np.load(earlier / "faces.npy")
+    with connect(postgres) as server:
+        assert server.execute("SELECT count(DISTINCT tableoid) FROM dvpf_people").fetchone() == (2,)
+    best = gallery.identify(x[0], threshold=0.5)[0][0]
+    assert best and gallery.verify(best.identity, x[0], threshold=0.5).score == pytest.approx(best.score)
+
+
 def test_what_a_new_table_would_lose_is_refused(postgres, funnel, role, tmp_path):
     gallery = Gallery(postgres, funnel)
     gallery.enrol("ada", X[0])

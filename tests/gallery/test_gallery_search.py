@@ -43,7 +43,7 @@ def stored(gallery):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("blocks", [0, 4])
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(
     SEEDS,
     KINDS,

@@ -57,6 +57,16 @@ def test_threads_share_one_gallery(store, funnel):
         assert list(threads.map(enrol_and_find, range(24))) == list(range(24))
 
 
+def test_a_thread_that_outlives_the_main_one_can_still_enrol_many(tmp_path, funnel):
+    script = """
+import threading
+def enrol():
+    threading.main_thread().join()
+    print(gallery.enrol_many(range(3000), x[:3000]).people)
+threading.Thread(target=enrol).start()"""
+    assert start(script, tmp_path / "people.db", funnel).communicate()[0] == "3000\n"
+
+
 def test_a_kill_in_mid_write_loses_nothing_that_was_confirmed(store, funnel):
     script = """
 from dvpf_gallery.stores import records

@@ -102,7 +102,7 @@ class People(NamedTuple):
         for room in (sizes := np.unique(rooms)):
             here = rooms == room if len(sizes) > 1 else slice(None)  # a slice copies nothing
             keys = np.array(self.keys, object)[here].astype(f"S{room}")
-            fields = [(self.templates, FLOAT), (self.photos, "<i8"), (self.weights, "<f8"), (lengths, "<u2")]
+            fields = [(self.templates, FLOAT.str), (self.photos, "<i8"), (self.weights, "<f8"), (lengths, "<u2")]
             columns = [*(np.ascontiguousarray(field[here], kind) for field, kind in fields), keys]
             columns += [self.histories[here].astype("<i8")] * with_history
             packed = np.hstack([column.reshape(len(keys), -1).view(np.uint8) for column in columns])
