@@ -3,11 +3,9 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Number
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,11 +13,10 @@ import numpy as np
 from dvpf_gallery.errors import GalleryError
 from dvpf_gallery.fitted import fingerprints_in, row_fingerprints
 from dvpf_gallery.forks import holding_forks_back
-from dvpf_gallery.scores import blinded, unit
+from dvpf_gallery.runtime import in_threads, open_session
+from dvpf_gallery.scores import in_blocks, unit
 from dvpf_gallery.stores.records import Space
 from dvpf_gallery.thresholds import Evidence
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read as the runtime loads, whoever loads it
 
 EMBEDDING = "embedding"
 SCALE_TOLERANCE = 1.5  # by which a graph's `usual` lengths go beyond the training rows'
@@ -31,9 +28,8 @@ SAME_MODEL = (
 _LEAST_TOLERANCE = 1.15
 _SPREADS_OF_ROOM = 1.5  # for a population whose lengths differ from the training rows'
 _DEEPEST = 4  # a list of photos, each a list of faces, each a record, which holds an array
-_NUMBERS_PER_RUN = 2**19
+_NUMBERS_PER_RUN = 2**17  # what the graph makes of them stays in the processor's cache
 _ROWS_PER_HASH = 4096
-_MOST_THREADS = 8
 _STATED = ("impostors", "thresholds", "lengths", "enrolled", "enrolled_rows")
 _REMEDY = "Give the .onnx file that `dvpf export` writes."
 _UNFAMILIAR = "is unlike the rows that trained the funnel, as one from another face model is"
@@ -124,28 +120,15 @@ def accepted_lengths(low: float, typical: float, high: float) -> tuple[float, fl
     return low / room(typical / low), high * room(high / typical)
 
 
-def import_onnxruntime() -> ModuleType:
-    """Import ONNX Runtime without the telemetry that its official builds send by default."""
-    import onnxruntime
-
-    if os.environ.get("ORT_DISABLE_TELEMETRY") != "0":
-        onnxruntime.disable_telemetry_events()  # in case it was loaded before this package
-    return onnxruntime
-
-
 class Funnel:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise GalleryError(f"A gallery's funnel is a file's path, not {type(path).__name__}. {_REMEDY}")
-        onnxruntime = import_onnxruntime()  # here, because listing and deleting need no funnel
         path = Path(path).expanduser()
         if not path.is_file():
             raise GalleryError(f"{path} is not a file. {_REMEDY}")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # a forked child would wait for ever for the runtime's own threads
         try:
-            with holding_forks_back():
-                self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session = open_session(path)
         except Exception as error:  # its errors share no other base
             raise GalleryError(f"{path} cannot be run ({str(error)[:200]}). {_REMEDY}") from error
         metadata = self._session.get_modelmeta().custom_metadata_map
@@ -164,11 +147,13 @@ class Funnel:
         except (KeyError, ValueError, TypeError, AttributeError) as error:
             raise GalleryError(f"{path} does not describe a funnel ({error!r}). {_REMEDY}") from error
 
-    def release(self, given: Embeddings, first_row: int = 0) -> tuple[np.ndarray, Refusals]:
+    def release(
+        self, given: Embeddings, first_row: int = 0, out: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Refusals]:
         """Return releases of unit length, NaN where refused, and the refusals by row, counted from `first_row`."""
         rows = as_rows(given, self.input_shape)
         size = self._fixed_batch or max(_NUMBERS_PER_RUN // int(np.prod(self.input_shape)), 1)
-        released = np.empty((len(rows), self.space.width), np.float32)
+        released = np.empty((len(rows), self.space.width), np.float32) if out is None else out
 
         def release_from(start: int) -> Refusals:
             x = usable(rows[start : start + size], first_row + start)
@@ -180,10 +165,7 @@ class Funnel:
             released[start : start + size] = unit(z)
             return {first_row + start + row: refused[row] for row in sorted(refused)}
 
-        if len(rows) <= size:
-            return released, release_from(0) if len(rows) else {}
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
-            parts = list(threads.map(release_from, range(0, len(rows), size)))
+        parts = in_threads(release_from, range(0, len(rows), size))
         return released, {row: reason for part in parts for row, reason in part.items()}
 
     def were_fitted(self, rows: np.ndarray) -> np.ndarray:
@@ -251,41 +233,44 @@ class Releases:
         return f"The embedding at index {row} {reason}."
 
 
-def _joined(parts: list[np.ndarray], width: int) -> np.ndarray:
-    """Concatenate the parts, giving each up once it is copied, so that a large import is not held twice."""
-    joined = np.empty((sum(map(len, parts)), width), np.float32)
-    end = len(joined)
-    while parts:
-        part = parts.pop()
-        joined[end - len(part) : end] = part
-        end -= len(part)
-    return joined
+def _take_released(rows: np.ndarray, blocks: int, first_row: int, out: np.ndarray) -> None:
+    """Check rows that came released, and put them into `out` at unit length."""
+    size = max(_NUMBERS_PER_RUN // rows.shape[1], 1)
+
+    def check_from(start: int) -> None:
+        part = out[start : start + size] = unit(usable(rows[start : start + size], first_row + start))
+        if blocks and (in_blocks(part, blocks)[..., 0] < 0).any():
+            raise GalleryError("These rows are not blinded, so the gallery's funnel did not release them.")
+
+    in_threads(check_from, range(0, len(rows), size))
 
 
-def releases_of(rows: Embeddings, funnel: Funnel | None, space: Space, are_released: bool) -> Releases:
-    """Release rows, or an iterator over chunks. If the funnel refuses most it raises: the rest only slipped through."""
-    parts = []
+def releases_of(
+    rows: Embeddings, funnel: Funnel | None, space: Space, are_released: bool, expected: int = 0
+) -> Releases:
+    """Release rows, or an iterator over chunks. If the funnel refuses most it raises: the rest only slipped through.
+
+    If so many rows come as were `expected`, they are held only once.
+    """
+    if funnel is None and not are_released:
+        raise GalleryError("Raw embeddings need the gallery's funnel. Give the .onnx file that it was started with.")
+    funnel = None if are_released else funnel
+    z = np.empty((expected, space.width), np.float32)
     is_fitted = [np.zeros(0, bool)]
     refused: Refusals = {}
     count = 0
     for chunk in rows if isinstance(rows, Iterator) else [rows]:
-        if are_released:
-            z = unit(usable(as_rows(chunk, (space.width,)), count))
-            if not np.array_equal(blinded(z, blocks=space.blocks), z):
-                raise GalleryError("These rows are not blinded, so the gallery's funnel did not release them.")
-            is_fitted.append(np.zeros(len(z), bool))
-        elif funnel is None:
-            raise GalleryError(
-                "Raw embeddings need the gallery's funnel. Give the .onnx file that it was started with."
-            )
+        x = as_rows(chunk, funnel.input_shape if funnel else (space.width,))
+        if count + len(x) > len(z):
+            z, full = np.empty((2 * count + len(x), space.width), np.float32), z
+            z[:count] = full[:count]
+        if funnel:
+            refused |= funnel.release(x, count, z[count : count + len(x)])[1]
         else:
-            x = as_rows(chunk, funnel.input_shape)
-            z, refused_here = funnel.release(x, count)
-            is_fitted.append(funnel.were_fitted(x))
-            refused |= refused_here
-        parts.append(z)
-        count += len(z)
-    releases = Releases(_joined(parts, space.width), refused, np.concatenate(is_fitted))
+            _take_released(x, space.blocks, count, z[count : count + len(x)])
+        is_fitted.append(funnel.were_fitted(x) if funnel else np.zeros(len(x), bool))
+        count += len(x)
+    releases = Releases(z[:count], refused, np.concatenate(is_fitted))
     if 2 * len(refused) > count:
         share = f" The funnel refuses {len(refused):,} of the {count:,} rows, so none is used." if count > 1 else ""
         raise GalleryError(f"{releases.first_refusal()}{share} {SAME_MODEL}")

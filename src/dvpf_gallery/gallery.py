@@ -18,6 +18,7 @@ from dvpf_gallery.stores import open_store
 from dvpf_gallery.thresholds import is_score
 
 _SHOWN_IDENTITIES = 10
+_MOST_PARTITIONS = 256  # each lookup locks them all
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,8 @@ class Gallery:
         if self._funnel:
             self._store.evidence = self._funnel.evidence
 
-    def _releases(self, rows: Embeddings, released: bool) -> Releases:
-        return releases_of(rows, self._funnel, self._store.space, released)
+    def _releases(self, rows: Embeddings, released: bool, expected: int = 0) -> Releases:
+        return releases_of(rows, self._funnel, self._store.space, released, expected)
 
     def _not_enrolled(self, keys: list[bytes], outcome: str = "") -> NotEnrolledError:
         self._store.check_whole()  # or a person whom the store has lost would pass for one who was never there
@@ -144,7 +145,7 @@ class Gallery:
             How many photos were stored, and which were left out.
         """
         keys = keys_of(identities)
-        releases = self._releases(rows, released)  # first, so that other writers wait less
+        releases = self._releases(rows, released, len(keys))  # first, so that other writers wait less
         if len(releases.z) != len(keys):
             raise GalleryError(
                 f"There are {len(keys):,} identities for {len(releases.z):,} rows. Give one for each row."
@@ -227,7 +228,7 @@ class Gallery:
         if limit is None:
             limit = threshold_for(self._store, header, FALSE_ALARMS, rate)
         rows = releases.accepted
-        for row, found in zip(rows, self._store.search(releases.z[rows], count), strict=True):
+        for row, found in zip(rows, self._store.search(releases.z[rows], count, header), strict=True):
             hits[row] = [Hit(score > limit, score, limit, threshold is None, identity_of(key)) for key, score in found]
         return hits
 
@@ -310,6 +311,12 @@ class Gallery:
     def build_index(self) -> bool:
         """Index a plain funnel's gallery in PostgreSQL, and say whether the index finds enough to be kept."""
         return self._store.build_index()
+
+    def partition(self, count: int) -> None:
+        """Spread a PostgreSQL gallery over so many partitions. Enrolments and deletions wait while it is copied."""
+        if not isinstance(count, Integral) or not 1 <= int(count) <= _MOST_PARTITIONS:
+            raise GalleryError(f"A gallery has from 1 to {_MOST_PARTITIONS} partitions, not {count!r}.")
+        self._store.partition(int(count))
 
     def info(self) -> Info:
         """Describe the gallery: its size, its funnel, its stored thresholds, and whom the funnel was fitted on."""

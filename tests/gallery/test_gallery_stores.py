@@ -57,6 +57,16 @@ def test_threads_share_one_gallery(store, funnel):
         assert list(threads.map(enrol_and_find, range(24))) == list(range(24))
 
 
+def test_a_thread_that_outlives_the_main_one_can_still_enrol_many(tmp_path, funnel):
+    script = """
+import threading
+def enrol():
+    threading.main_thread().join()
+    print(gallery.enrol_many(range(3000), x[:3000]).people)
+threading.Thread(target=enrol).start()"""
+    assert start(script, tmp_path / "people.db", funnel).communicate()[0] == "3000\n"
+
+
 def test_a_kill_in_mid_write_loses_nothing_that_was_confirmed(store, funnel):
     script = """
 from dvpf_gallery.stores import records
@@ -294,7 +304,7 @@ is_busy = False"""
 
 
 @pytest.mark.parametrize(
-    "held_up", ["dvpf_gallery.calibration.calibrate_search", "dvpf_gallery.stores.sqlite.Pages.write"]
+    "held_up", ["dvpf_gallery.calibration._search_finding", "dvpf_gallery.stores.pages.Page.write"]
 )
 def test_verify_and_enrol_go_on_while_another_caller_loads_or_calibrates(tmp_path, funnel, monkeypatch, held_up):
     gallery = Gallery(tmp_path / "people.db", funnel)

@@ -140,12 +140,12 @@ class Store(ABC, Generic[R]):
         """Return `Records.sample` in the order of the slots, without holding up other callers."""
 
     @abstractmethod
-    def search(self, queries: np.ndarray, count: int) -> list[list[tuple[bytes, float]]]:
-        """Return for each query the keys and scores of the best people, best first."""
+    def search(self, queries: np.ndarray, count: int, header: Header) -> list[list[tuple[bytes, float]]]:
+        """Return for each query the keys and scores of the best people, best first. `header` was just read."""
 
     @abstractmethod
-    def templates(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield all slots and their templates, in chunks."""
+    def nearest(self, queries: np.ndarray, count: int, header: Header) -> tuple[np.ndarray, np.ndarray]:
+        """Return many queries' best scores and their slots, found exactly, and padded with -inf and `NOWHERE`."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -155,6 +155,9 @@ class Store(ABC, Generic[R]):
 
     def is_indexed(self) -> bool:
         return False
+
+    def partition(self, count: int) -> None:
+        raise GalleryError(f"{self.name} is one file. Only a PostgreSQL gallery can be partitioned.")
 
     def build_index(self) -> bool:
         raise GalleryError(f"{self.name} is searched exactly, in memory. Only a PostgreSQL gallery has an index.")
