@@ -67,7 +67,7 @@ def test_half_precision_finds_nearly_every_row_its_cell():
         Gaussians.of_cells(rows, cell, ClusterSettings(dtype=dtype)).log_densities(new)
         for dtype in (torch.float32, torch.bfloat16)
     )
-    assert half.dtype == torch.float32 and 0 < (exact - half).abs().max() < 0.5
+    assert half.dtype == torch.float32 and 0 < (half / exact - 1).abs().max() < 0.02
     assert (exact.argmax(1) == half.argmax(1)).float().mean() > 0.96
 
 

@@ -210,6 +210,7 @@ def test_a_plain_sentence_says_when_no_width_gives_both():
 @pytest.mark.parametrize("blind", [False, True])
 def test_the_statistics_run_on_the_device_and_give_the_same_funnel(blind):
     options = {"recipe": {**SHORT_FIT, "cells": 2, "width": {"table": True, "sightings": 200}}, "blind": blind}
+    options["recipe"]["projection"] = SHORT_FIT["projection"] | {"half_precision": False}  # as on any GPU
     options |= {"data": faces(300, width=64), "sensitive": "group", "latent_dim": 48}
     with on_device() as calls:
         there = dvpf.train(**options)
