@@ -1,6 +1,8 @@
 """The `dvpf` program."""
 
+import atexit
 import functools
+import gc
 import io
 import sys
 import warnings
@@ -74,4 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name need not fit the terminal's encoding
     dvpf_cli.is_running = True
+    # The libraries make a million objects that last. Searching them all for cycles, also at the exit, takes seconds.
+    gc.set_threshold(700, 10, 1000)
+    atexit.register(gc.freeze)
     app(args=arguments, prog_name="dvpf")

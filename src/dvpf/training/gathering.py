@@ -148,7 +148,7 @@ def _read_rows(sources: Sources, request: Request, config: FitConfig, image_size
     # When identity is itself the label, attackers have to know each person, so rows are split and not people.
     splits_people = identity not in map(column_key, named)
     identities = read_identities(tables, hidden_people or request.identity) if splits_people else None
-    fingerprints, lengths = _screen(tables, joined)
+    fingerprints, lengths = _screen(tables if len(tables) > 1 else [joined], joined)  # which may be in memory
     utility_classes = labels[request.utility].classes if request.utility else []
     return _Rows(
         tables=tables,
