@@ -96,7 +96,7 @@ def train(
     beta: Annotated[float | None, option("Weight of I(X;Z), for vib and club.")] = None,
     latent_dim: Annotated[int | None, option("Width of Z. Smaller hides more and keeps less.")] = None,
     epochs: o.Epochs = None,
-    batch_size: Annotated[int | None, option("Rows per batch and rank.")] = None,
+    batch_size: Annotated[int | None, option("Rows per batch and process.")] = None,
     seed: o.Seed = 0,
     max_leakage: Annotated[
         float | None, option("Find the most useful funnel within this of chance, such as 0.10.")
