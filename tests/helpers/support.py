@@ -46,6 +46,8 @@ SHORT_FIT = {  # the fit from statistics alone, with enough steps to hide a leak
     "projection": {"moment_steps": 5, "mixture_steps": 5, "partitions": [2, 2]},
     "attackers": {"checkpoint_attackers": ["linear"], "informed_attackers": ["linear"]},
 }
+# Two such fits agree although their sums were rounded differently.
+FULL_PRECISION_FIT = SHORT_FIT | {"projection": SHORT_FIT["projection"] | {"half_precision": False}}
 SLOW_ATTACKERS = (
     "boosted_trees",
     "mlp",

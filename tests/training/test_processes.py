@@ -24,7 +24,19 @@ from dvpf.inference.loading import best_device, load_funnel
 from dvpf.models.backbone import Backbone, BackboneConfig
 from dvpf.training import checkpoint, run_folder
 from dvpf.training.loop import Loop
-from support import BRIEF, FOLDED, ROOT, SHORT_FIT, TINY, faces, people, pictures, python, same_weights, write_job
+from support import (
+    BRIEF,
+    FOLDED,
+    FULL_PRECISION_FIT,
+    ROOT,
+    TINY,
+    faces,
+    people,
+    pictures,
+    python,
+    same_weights,
+    write_job,
+)
 
 # OpenMP reads its settings when torch loads, so the import is cut short at the next heavy library.
 UP_TO_TORCH = """
@@ -57,6 +69,7 @@ def test_two_ranks_end_with_the_same_weights_and_one_ranks_quality(tmp_path):
     for rank in (0, 1):
         torch.testing.assert_close(torch.load(tmp_path / f"fixed-{rank}.pt"), alone, atol=2e-5, rtol=0)
     np.testing.assert_array_equal(np.load(tmp_path / "weights-0.npy"), np.load(tmp_path / "weights-1.npy"))
+    np.testing.assert_allclose(*(np.load(tmp_path / f"projection-{rank}.npy") for rank in (0, 1)), atol=1e-5)
     np.testing.assert_allclose(
         np.load(tmp_path / "z.npy"), dvpf.apply(tmp_path / "genpf", np.ones((9000, 12)), seed=1), atol=1e-5
     )
@@ -83,7 +96,7 @@ def test_two_ranks_end_with_the_same_weights_and_one_ranks_quality(tmp_path):
 
     rows = faces(1500, width=32)
     with mock.patch.multiple(batches, IN_MEMORY_BYTES=0, SHARD_BYTES=40_000):
-        alone = dvpf.train(rows, blind=True, blocks=2, recipe=SHORT_FIT)
+        alone = dvpf.train(rows, blind=True, blocks=2, recipe=FULL_PRECISION_FIT)
     together, single = (dvpf.apply(funnel, rows["embedding"][:50]) for funnel in (tmp_path / "blinded", alone))
     np.testing.assert_allclose(*(dvpf.compare(z, z, blocks=2) for z in (together, single)), atol=0.02)
 

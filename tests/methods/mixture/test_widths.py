@@ -20,7 +20,7 @@ from dvpf.training.genuine_pairs import SimulatedPairs
 from dvpf.training.scores import Leak, Point, Score, TradeOff
 from dvpf.training.selection import Selector
 from on_device import on_device
-from support import SHORT_FIT, faces, frame, record, same_weights
+from support import FULL_PRECISION_FIT, SHORT_FIT, faces, frame, record, same_weights
 
 pytestmark = pytest.mark.usefixtures("brief_attacks")
 SETTINGS = WidthSettings()
@@ -210,7 +210,7 @@ def test_a_plain_sentence_says_when_no_width_gives_both():
 @pytest.mark.parametrize("blind", [False, True])
 def test_the_statistics_run_on_the_device_and_give_the_same_funnel(blind):
     options = {"recipe": {**SHORT_FIT, "cells": 2, "width": {"table": True, "sightings": 200}}, "blind": blind}
-    options["recipe"]["projection"] = SHORT_FIT["projection"] | {"half_precision": False}  # as on any GPU
+    options["recipe"]["projection"] = FULL_PRECISION_FIT["projection"]  # as on any GPU
     options |= {"data": faces(300, width=64), "sensitive": "group", "latent_dim": 48}
     with on_device() as calls:
         there = dvpf.train(**options)

@@ -25,7 +25,7 @@ from dvpf.methods.mixture.projection import (
     on_principal_axes,
 )
 from dvpf.models.release import FunnelBase
-from dvpf.runtime import search_dtype, status
+from dvpf.runtime import from_main_rank, search_dtype, status
 from dvpf.training.enrolment import Enrolment
 from dvpf.training.genuine_pairs import NewPhotoPairs, TmrEvaluator
 from dvpf.training.run import TMR_ON_NEW_PHOTOS, Run
@@ -139,7 +139,9 @@ class Projector:
         key = (width, config.alpha, self.enrolled, blocks if own else 0)
         if key not in summary.solved:
             with status(f"Fitting the projection to width {width}"):
-                summary.solved[key] = self._solve(summary, funnel, own, continues)
+                solved = self._solve(summary, funnel, own, continues)
+            # In half precision, another rank's rounding can lead to another projection that is as good.
+            summary.solved[key] = from_main_rank(solved.cpu()).to(solved.device)
         center, covariance = (own.center, own.covariance) if own else (summary.center, summary.moments.covariance)
         funnel.set_projection(self.axes(summary.solved[key], covariance, funnel), center)
         return funnel
