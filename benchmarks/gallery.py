@@ -74,30 +74,12 @@ def release(funnel: Path, data: Data) -> np.ndarray:
     return np.asarray(dvpf.apply(funnel, data))
 
 
-def enrolment(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """lfw/test's vectors and people, and which rows are a person's first."""
-    table = read_table(data / "lfw/test.parquet")
-    people = table.column("identity").to_numpy()
-    return table.load(), people, np.isin(np.arange(len(people)), np.unique(people, return_index=True)[1])
-
-
-@app.command()
-def alarms(data: Path, funnel: Path) -> None:
-    """lfw/test's people are enrolled, and lfw/train's are strangers."""
-    x, people, first = enrolment(data)
-    z, strangers = release(funnel, x), release(funnel, data / "lfw/train.parquet")
-    for name, rows in (("every photo", np.ones_like(first)), ("one photo each", first)):
-        gallery = {"embedding": z[rows], "identity": people[rows]}
-        print(f"{name} enrolled: {dvpf.search(gallery, strangers, top_k=1).match.mean():.2%} of strangers match")
-    found = dvpf.search(gallery, z[~first], top_k=1)
-    is_right = found.match & (people[first][found.gallery_row] == people[~first])
-    print(f"their other photos match the right person: {is_right.mean():.1%}")
-
-
 @app.command()
 def convert(data: Path, old: Path, new: Path, pairs: int = 1000) -> None:
     """Move a gallery by least squares, fitted on other people's rows that went through both funnels."""
-    x, people, first = enrolment(data)
+    table = read_table(data / "lfw/test.parquet")
+    x, people = table.load(), table.column("identity").to_numpy()
+    first = np.isin(np.arange(len(people)), np.unique(people, return_index=True)[1])
     others = read_table(data / "fairface/attack.parquet").load()[:pairs]
     for name, (source, target) in {"old to new": (old, new), "new to old": (new, old)}.items():
         linear_map = np.linalg.lstsq(release(source, others), release(target, others))[0]

@@ -29,7 +29,10 @@ from timing import peak_gigabytes, report, seconds
 app = typer.Typer()
 PROBES = 256
 REPEATS = 30
+ROWS_IN_ALL_TURNS = 3_000_000  # a short turn is easily disturbed, so a small gallery gets more
 PARTITIONS = 16
+SIZES = [100_000, 1_000_000]
+Sizes = Annotated[list[int], typer.Option()]
 THIS_RELEASE = Path(dvpf_gallery.__file__).parents[1]
 
 
@@ -135,7 +138,8 @@ def beside_faiss(gallery: Gallery, inputs: Inputs) -> None:
 
     some = slice(0, PROBES, PROBES // REPEATS)
     turns = [
-        [milliseconds(gallery.identify, x[some]), flat(cores, z[some, None]), flat(1, z[some, None])] for _ in range(3)
+        [milliseconds(gallery.identify, x[some]), flat(cores, z[some, None]), flat(1, z[some, None])]
+        for _ in range(max(ROWS_IN_ALL_TURNS // len(gallery), 3))
     ]
     ours, on_all_cores, on_one_core = np.median(turns, 0)
     report("one identify", ours, f"FAISS on {cores} cores", on_all_cores, "ms")
@@ -159,7 +163,7 @@ def on_postgres(url: str, inputs: Inputs, in_sqlite: Gallery) -> None:
     import psycopg
 
     people, x = len(in_sqlite), np.load(inputs.probes)[:: PROBES // 8]
-    expected = [[hit.identity for hit in hits] for hits in in_sqlite.identify(x)]
+    expected = [[hit.identity for hit in hits] for hits in in_sqlite.identify(x, threshold=0.5)]
     schema = f"benchmark_{secrets.token_hex(4)}"
 
     def store(workers: int) -> str:
@@ -193,13 +197,13 @@ def on_postgres(url: str, inputs: Inputs, in_sqlite: Gallery) -> None:
 
 
 @app.command()
-def scale(
+def sqlite(
     data: Path,
     funnel: Path,
     before: Annotated[Path, typer.Argument(help="The src folder of the release to compare with.")],
-    people: Annotated[list[int], typer.Option()] = [100_000, 1_000_000],  # noqa: B006
-    postgres: Annotated[str | None, typer.Option(envvar="DVPF_POSTGRES", help="A scratch server's URL.")] = None,
+    people: Sizes = SIZES,
 ) -> None:
+    """Importing and the first search beside an earlier release, and later searches beside FAISS."""
     if not (before / "dvpf_gallery").is_dir() or before.samefile(THIS_RELEASE):
         raise typer.BadParameter("It holds no other release of dvpf_gallery.", param_hint="BEFORE")
     with tempfile.TemporaryDirectory() as folder:
@@ -211,8 +215,24 @@ def scale(
             with Gallery(store, funnel) as gallery:
                 beside_faiss(gallery, inputs)
                 time_requests(gallery, np.load(inputs.probes)[0])
-                if postgres:
-                    on_postgres(postgres, inputs, gallery)
+
+
+@app.command()
+def postgres(
+    data: Path,
+    funnel: Path,
+    url: Annotated[str, typer.Option(envvar="DVPF_POSTGRES", help="A scratch server's URL.")],
+    people: Sizes = SIZES,
+) -> None:
+    """The server's scan on one core and on all, in one table and in partitions."""
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = write_inputs(data, funnel, max(people), Path(folder))
+        for count in people:
+            print(f"\n{count:,} people", flush=True)
+            store = f"{folder}/{count}.db"
+            fill(store, inputs.funnel, inputs.released, count, released=True)
+            with Gallery(store, funnel) as gallery:
+                on_postgres(url, inputs, gallery)
 
 
 if __name__ == "__main__":

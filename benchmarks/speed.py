@@ -54,14 +54,6 @@ def fit(data: Path, baseline: Path, turns: int = 3) -> None:
 
 
 @app.command()
-def audit(data: Path, funnel: Path, baseline: Path, turns: int = 1) -> None:
-    """The whole report on a funnel that both checkouts can open."""
-    arguments: list[object] = ["audit", "--funnel", funnel, "--sensitive", "gender"]
-    arguments += ["--attack-data", data / "fairface/attack.parquet", "--test-data", data / "fairface/test.parquet"]
-    _compare_command("the whole report", [*arguments, "--verification", data / "lfw/test.parquet"], baseline, turns)
-
-
-@app.command()
 def shapes(data: Path) -> None:
     """The default fit with many attributes, many classes and wide vectors, against the same rows with one attribute."""
     x = read_table(data / "fairface/train.parquet").load()

@@ -9,6 +9,15 @@ _BELOW_ALL = -(2**30)  # as a rough score
 _CROWD = 16  # more candidates than so many for each hit, or than one in so many rows, are worth thinning out
 _FEWEST_TO_MERGE = 256
 _PAIRS_PER_STEP = 1024
+_GROUPS_PER_HIT = 64  # two of the best then seldom share a group
+
+
+def _reached_by(count: int, values: np.ndarray) -> np.ndarray:
+    """Return for each query a value that `count` rows reach. Ranking the best of each group of rows is quicker."""
+    size = max(values.shape[1] // (_GROUPS_PER_HIT * count), 1)
+    groups = values.shape[1] // size
+    best = values[:, : size * groups].reshape(len(values), size, groups).max(1)
+    return np.partition(best, -count)[:, -count]
 
 
 class Nearest:
@@ -53,7 +62,7 @@ class Nearest:
         values = values if len(queries) == len(values) else values[queries]
         passes = values >= needed[queries, None]
         if np.count_nonzero(passes) > _CROWD * self._count * len(queries):  # these rows' own best raise the floor
-            assured = np.partition(values, -self._count)[:, -self._count] * units[queries] - errors[queries]
+            assured = _reached_by(self._count, values) * units[queries] - errors[queries]
             self._floors[queries] = np.maximum(self._floors[queries], assured)
             passes = values >= ((self._floors - errors) / units).astype(values.dtype)[queries, None]
         places, rows = np.divmod(np.flatnonzero(passes), values.shape[1])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from dvpf_gallery import Gallery, calibration
 from dvpf_gallery.compact import TILE_ROWS, Compact, RoughQueries
+from dvpf_gallery.nearest import _reached_by
 from dvpf_gallery.scores import blinded, paired_scores, scores, unit
 from dvpf_gallery.stores import sqlite_file
 from dvpf_gallery.stores.records import History, People, Person
@@ -68,6 +69,13 @@ def test_a_search_finds_what_scoring_everyone_finds(funnel, blocks, seed, asked,
                 best = np.argsort(-exact, kind="stable")[:top_k]
                 expected = [(identities[at], float(exact[at]), float(exact[at]) > 0.4) for at in best]
                 assert [(hit.identity, hit.score, hit.match) for hit in hits] == expected
+
+
+@given(SEEDS, st.integers(1, 9), st.integers(9, 5000))
+def test_a_floor_is_reached_by_enough_rows_and_by_few_more(seed, count, rows):
+    values = np.random.default_rng(seed).permutation(2 * rows).reshape(2, rows)
+    reaching = (values >= _reached_by(count, values)[:, None]).sum(1)
+    assert (count <= reaching).all() and (reaching <= count + 6).all()
 
 
 @given(SEEDS, KINDS, KINDS, st.sampled_from([0, 1, 4]), st.sampled_from([1, 3]))

@@ -6,6 +6,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -36,6 +38,7 @@ class Store(ABC, Generic[R]):
     def __init__(self, name: str, space: Space | None) -> None:
         self.name = name
         self._expected = space
+        self._decode_header = lru_cache(1)(Header.decode)  # every request reads it, and few change it
         self._is_outdated = False
         self._next_check = -math.inf
         self._locks = PerProcess(threading.Lock)  # only threads that need the same measurement wait for one another
@@ -58,7 +61,7 @@ class Store(ABC, Generic[R]):
                 records.write_header(records.header.encode())
 
     def _read_header(self, records: Records, lock: bool = False) -> None:
-        header = records.header = Header.decode(records.read_header(lock), self.name)
+        header = records.header = copy(self._decode_header(records.read_header(lock), self.name))
         if self._expected not in (None, header.space):
             raise GalleryError(
                 f"{self.name} was filled by another funnel, with the fingerprint {header.space.fingerprint}. Releases "

@@ -159,7 +159,7 @@ def _measurements_of_format_1(stored: dict[str, dict[str, Any]]) -> dict[str, di
 
 @dataclass
 class Header:
-    """What a store records about itself, as one JSON text."""
+    """What a store records about itself, as one JSON text. Copies share their fields, so replace one to change it."""
 
     space: Space
     format_version: int = FORMAT_VERSION
