@@ -30,11 +30,11 @@ COLOURS = {
     "LEACE": "#8c564b",
     "INLP": "#e377c2",
     "IVE": "#bcbd22",
-    "MMD projection": "#2ca02c",
-    "DisPF, paper recipe": "#ff7f0e",
-    "GenPF, paper recipe": "#d62728",
+    "LEOPARD": "#2ca02c",
+    "DisPF": "#ff7f0e",
+    "GenPF": "#d62728",
     "linear recipe": "#17becf",
-    "default (mixture)": "#1f4fd8",
+    "default": "#1f4fd8",
     "blinded": "#9467bd",
 }
 PANELS = {
@@ -54,16 +54,16 @@ def methods(table: Table, attribute: str, folder: Path, seed: int) -> Iterator[M
     x, s = table.load(), read_classes([table], attribute).codes
     rank = Projection.fit(x, whiten=False).basis.shape[1]
     yield "raw", "", lambda: None
-    for method, recipe, shares in (("default (mixture)", "default", (0.45, 0.75)), ("linear recipe", "linear", (0.6,))):
+    for method, recipe, shares in (("default", "default", (0.45, 0.75)), ("linear recipe", "linear", (0.6,))):
         for width in (None, *(round(share * rank) for share in shares)):
             setting = f"{width} dimensions" if width else "default width"
             yield method, setting, partial(trained, f"{recipe}-{width}", recipe=recipe, latent_dim=width)
     yield "blinded", "default width", partial(trained, "blinded", blind=True)
     for width in (round(share * rank) for share in (0.3, 0.5)):
-        yield "MMD projection", f"{width} dimensions", partial(baselines.mmd_projection, x, s, width, seed)
-    for model, alpha in product(("DisPF", "GenPF"), (1, 10)):
+        yield "LEOPARD", f"{width} dimensions", partial(baselines.mmd_projection, x, s, width, seed)
+    for model, alpha in product(("DisPF", "GenPF"), (0.1, 1, 10)):
         fit = partial(trained, f"{model}-{alpha}", model=model.lower(), recipe="paper", alpha=alpha)
-        yield f"{model}, paper recipe", f"alpha {alpha}", fit
+        yield model, f"alpha {alpha}", fit
     yield "noise", "3 dB", partial(baselines.noise, x, 3)
     yield "INLP", "20 rounds", partial(baselines.inlp, x, s, min(20, rank // (2 * s.max() + 2)), seed)
     yield "IVE", f"{rank // 2} kept", partial(baselines.ive, x, s, rank // 2, seed)
