@@ -103,6 +103,7 @@ def main(
                 found = audit(fit(), attribute)
                 leakage = {
                     "attacker": 100 * found.leakage[attribute].strongest,
+                    "linear attacker": 100 * found.leakage[attribute].attackers["linear"].balanced_accuracy,
                     "chance": 100 * found.leakage[attribute].chance,
                 }
                 write_json(path, {"method": method, "setting": setting, **leakage, **costs(found)})
