@@ -40,9 +40,11 @@ COLOURS = {
 PANELS = {
     "TMR at 1e-3": "TMR at FMR 1e-3 (%)",
     "TMR at 1e-5": "TMR at FMR 1e-5 (%)",
-    "open set": "found by a search at 1 % false alarms (%)",
+    "open set": "search at 1 % false alarms (%)",
 }
-_LOWEST_SHOWN = 50
+_MARKERS = {"LEACE": "x", "INLP": "+", "IVE": "1"}  # they lie on top of one another
+_LOWEST_SHOWN = 70
+_PAPER_WIDTH = 128  # the narrowest of the paper's three, which hides most
 
 Method = tuple[str, str, Callable[[], FunnelBase | None]]  # its name, its setting, and how to fit it
 
@@ -62,7 +64,7 @@ def methods(table: Table, attribute: str, folder: Path, seed: int) -> Iterator[M
     for width in (round(share * rank) for share in (0.3, 0.5)):
         yield "LEOPARD", f"{width} dimensions", partial(baselines.mmd_projection, x, s, width, seed)
     for model, alpha in product(("DisPF", "GenPF"), (0.1, 1, 10)):
-        fit = partial(trained, f"{model}-{alpha}", model=model.lower(), recipe="paper", alpha=alpha)
+        fit = partial(trained, f"{model}-{alpha}", model=model.lower(), alpha=alpha, latent_dim=_PAPER_WIDTH)
         yield model, f"alpha {alpha}", fit
     yield "noise", "3 dB", partial(baselines.noise, x, 3)
     yield "INLP", "20 rounds", partial(baselines.inlp, x, s, min(20, rank // (2 * s.max() + 2)), seed)
@@ -75,8 +77,10 @@ def draw(points: pd.DataFrame, attribute: str, path: Path) -> None:
         figure, (row,) = panels(len(PANELS), width=3.8, height=3.9)
         for axes, (key, title) in zip(row, PANELS.items(), strict=True):
             for method in [method for method in COLOURS if method in points.index]:
-                own, colour = points.loc[method].sort_values(key), COLOURS[method]
-                axes.plot(own["attacker"], own[key], "o-", color=colour, markersize=5, linewidth=1, label=method)
+                own, colour = points.loc[method].sort_values("attacker"), COLOURS[method]
+                axes.plot(
+                    own["attacker"], own[key], _MARKERS.get(method, "o-"), color=colour, linewidth=1, label=method
+                )
             axes.set(xlabel=f"strongest attacker on {attribute} (%)", ylabel=title, ylim=(_LOWEST_SHOWN, 101))
             axes.set_xlim(left=points["chance"].max())
             axes.grid(alpha=0.3)
