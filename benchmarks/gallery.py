@@ -1,7 +1,6 @@
-"""Searching, serving and converting files of releases. The times need an idle machine."""
+"""Searching and converting files of releases. The times need an idle machine."""
 
 import tempfile
-import time
 from pathlib import Path
 
 import faiss
@@ -50,24 +49,6 @@ def search(rows: int = 1_000_000, probes: int = 1000, width: int = 224, blocks: 
             np.save(paths[0], gallery[:count])
             peak = peak_gigabytes(f"import dvpf; dvpf.search(*{paths}, threshold=0.5, blocks={blocks})")
             print(f"peak memory of a blinded search in {count:,} rows: {peak:.2f} GB", flush=True)
-
-
-@app.command()
-def serve(funnel: Path) -> None:
-    """From starting Python to the first released vector. The funnel must be deterministic."""
-    with tempfile.TemporaryDirectory() as folder:
-        dvpf.export(funnel, f"{folder}/funnel.onnx")
-        scripts = {
-            "ONNX": f"import onnxruntime; s = onnxruntime.InferenceSession('{folder}/funnel.onnx'); "
-            "s.run(None, {'x': np.ones((1, s.get_inputs()[0].shape[1]), np.float32)})",
-            "torch": "from transformers import AutoModel; "
-            f"f = AutoModel.from_pretrained({str(funnel)!r}, trust_remote_code=True); "
-            "f(np.ones((1, f.config.input_dim)))",
-        }
-        for name, script in scripts.items():
-            start = time.perf_counter()
-            peak = peak_gigabytes(f"import numpy as np; {script}")
-            print(f"{name}: {time.perf_counter() - start:.1f} s, {peak * 1024:.0f} MB", flush=True)
 
 
 def release(funnel: Path, data: Data) -> np.ndarray:
