@@ -209,18 +209,18 @@ def test_a_gallery_put_in_the_place_of_an_open_one_is_noticed(tmp_path, funnel):
 
 @pytest.mark.parametrize("how", ["VACUUM", "dump"])
 def test_a_deletion_leaves_nothing_after_another_program_has_rewritten_the_file(tmp_path, funnel, how):
-    names = [f"person-{number:03d}" for number in range(40)]
+    names = [f"person-{number:03d}" for number in range(160)]
     path = tmp_path / "people.db"
-    Gallery(path, funnel).enrol_many(names, faces(40))
+    Gallery(path, funnel).enrol_many(names, faces(160))
     with closing(sqlite3.connect(path)) as other:
         script = "VACUUM" if how == "VACUUM" else "\n".join(other.iterdump())
     if how == "dump":
         path.unlink()
     with closing(sqlite3.connect(path)) as other:
         other.executescript(f"PRAGMA secure_delete = OFF; {script}")
-    assert path.read_bytes().count(b"person-") > 40
+    assert path.read_bytes().count(b"person-") > 160
     Gallery(path).delete_many(names[:-1])
-    assert path.read_bytes().count(b"person-") == 1 and Gallery(path, funnel).verify(names[-1], faces(40)[-1])
+    assert path.read_bytes().count(b"person-") == 1 and Gallery(path, funnel).verify(names[-1], faces(160)[-1])
 
 
 def test_a_write_ahead_log_that_cannot_be_left_is_named(tmp_path, funnel):

@@ -36,7 +36,7 @@ class Page:
         rows = slots % len(self._slots)
         people = self.people + int(is_filled.sum() - (self._slots[rows] != NOWHERE).sum())
         digest = self.digest + digest_of(slots, checksums) - digest_of(slots, self._checksums[rows])
-        self.changed_tiles.update((rows // TILE_ROWS).tolist())
+        self.changed_tiles.update(np.unique(rows // TILE_ROWS).tolist())
         self._largest = max(self._largest, templates.max(), -templates.min())
         self._templates[rows] = templates
         self._checksums[rows] = checksums

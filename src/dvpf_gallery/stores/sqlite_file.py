@@ -14,6 +14,7 @@ import tempfile
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from io import BytesIO
 from itertools import chain, compress
 from pathlib import Path
 from typing import NamedTuple
@@ -162,12 +163,11 @@ class SqliteRecords(Records):
     def _checked_templates(self, joined: bytes, sizes: np.ndarray, checksums: np.ndarray) -> np.ndarray:
         size = self.header.space.width * FLOAT.itemsize
         ends = sizes.cumsum()
-        starts = ends - sizes
-        records = map(joined.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+        records = map(BytesIO(joined).read, sizes.tolist())
         is_intact = (np.fromiter(map(zlib.crc32, records), np.int64) == checksums) | (checksums == _FREE)
         if ends[-1] != len(joined) or sizes.min() < size or not (self.header.is_outdated or is_intact.all()):
             raise self.damaged_person()
-        return sliding_window_view(np.frombuffer(joined, np.uint8), size)[starts].view(FLOAT)
+        return sliding_window_view(np.frombuffer(joined, np.uint8), size)[ends - sizes].view(FLOAT)
 
     def _count_in_digest(self, slot: int, change: int) -> None:
         self.header.digest = (self.header.digest + (2 * slot + 1) * change) % DIGEST_RANGE  # as `digest_of` sums
@@ -246,6 +246,7 @@ _SETTINGS = (
     "PRAGMA trusted_schema = OFF",
     "PRAGMA cell_size_check = ON",
 )
+_PAGE_BYTES = 16384  # SQLite's usual page holds only four or five records, and wastes the rest
 _CACHE_OF_A_WRITE = "PRAGMA cache_size = -65536"  # KiB; readers must wait once a write outgrows it
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "Free some disk space and try again.",
@@ -327,6 +328,7 @@ class SqliteFile:
                 staged = Path(folder, "gallery")
                 staged.touch(0o600)
                 with holding_forks_back(), closing(sqlite3.connect(staged)) as connection, connection:
+                    connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
                     connection.execute("BEGIN")
                     for statement in _SCHEMA:
                         connection.execute(statement)
