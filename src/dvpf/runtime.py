@@ -68,7 +68,7 @@ def search_dtype(half_precision: bool, device: "torch.device") -> "torch.dtype":
     """Return bfloat16 if it is allowed and the processor has instructions for it. Emulated, it would be slower."""
     import torch
 
-    is_faster = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    is_faster = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # torch 2.9 has no public way to ask
     return torch.bfloat16 if half_precision and is_faster else torch.float32
 
 

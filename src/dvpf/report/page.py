@@ -21,9 +21,6 @@ from dvpf.report.sheet_figures import plainly
 from dvpf.report.templating import TEMPLATES
 from dvpf.runtime import status
 
-TEMPLATES.filters.update(score_name=score_name)
-TEMPLATES.globals.update(plots=plots)
-
 
 def _render_section(audit: Audit, section: Section[Any], **further: object) -> Markup:
     """Render a template. It gets its own results as `sides` and `final`, and renders the sections `inside` it."""
@@ -34,6 +31,8 @@ def _render_section(audit: Audit, section: Section[Any], **further: object) -> M
         final=found.final,
         inside=[other for other in SECTIONS if other.inside == section.name],
         render=partial(_render_section, audit),
+        plots=plots,
+        score_name=score_name,
         **further,
     )
     return Markup(f"{text}\n")

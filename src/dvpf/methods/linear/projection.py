@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, linalg
 
 from dvpf.errors import DvpfError, listing, warn
+from dvpf.inference.releasing import fold_key
 from dvpf.methods.linear.config import MomentSettings
 from dvpf.models.release import FunnelBase
 from dvpf.runtime import status
@@ -109,9 +110,12 @@ def class_moments(funnel: FunnelBase, data: TrainingData, settings: MomentSettin
 
 def project(funnel: FunnelBase, data: TrainingData, settings: MomentSettings) -> FunnelBase:
     """Give the funnel the moment projection at its own width, and return it."""
-    with status("Matching the classes' moments"):
-        moments = class_moments(funnel, data, settings)
-        funnel.set_projection(moment_projection(moments, funnel.config.latent_dim, settings))
+    width = funnel.config.latent_dim
+    key = (moment_projection, fold_key(funnel), width, settings)
+    if key not in data.memo:  # a default fit asks twice, and wide rows make it slow
+        with status("Matching the classes' moments"):
+            data.memo[key] = moment_projection(class_moments(funnel, data, settings), width, settings)
+    funnel.set_projection(data.memo[key])
     return funnel
 
 

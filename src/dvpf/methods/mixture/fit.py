@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
-from dvpf.inference.releasing import fold_key
 from dvpf.methods.linear.fit import refine
-from dvpf.methods.linear.projection import check_width, class_moments, moment_projection
+from dvpf.methods.linear.projection import check_width, project
 from dvpf.methods.mixture.config import MixtureConfig
 from dvpf.methods.mixture.fold import fold, fold_cells, resized
 from dvpf.methods.mixture.projector import Projector
@@ -73,12 +72,7 @@ def _fit_encoder(config: MixtureConfig, funnel: FunnelBase, run: Run) -> FunnelB
 
 def _baseline(config: MixtureConfig, run: Run, funnel: FunnelBase, width: int) -> FunnelBase:
     """Return a copy of a funnel without a fold, projected to where only the classes' moments agree."""
-    made, memo = resized(funnel, type(funnel), latent_dim=width), run.data.memo
-    key = (_BASELINE, fold_key(funnel), width, config.projection)
-    if key not in memo:  # the contest and the refinement both ask, and wide rows make it slow
-        memo[key] = moment_projection(class_moments(made, run.data, config.projection), width, config.projection)
-    made.set_projection(memo[key])
-    return made
+    return project(resized(funnel, type(funnel), latent_dim=width), run.data, config.projection)
 
 
 def _refined(
