@@ -21,6 +21,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # long enough to bridge the gap between two operations
     os.environ.setdefault("KMP_BLOCKTIME", "0")  # the same for LLVM's and Intel's OpenMP
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # 2**16 cycles
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it as it loads, whoever loads it
 
 # How long ranks wait for each other. The first alone validates, writes and pushes, and NCCL allows only ten minutes.
 RANK_TIMEOUT = timedelta(days=1)

@@ -260,9 +260,10 @@ def test_a_connection_string_is_never_taken_for_a_path(tmp_path, funnel, monkeyp
     assert sorted(path.name for path in tmp_path.iterdir()) == ["funnel.onnx", "year=2026.db"]
 
 
-def test_telemetry_is_off_before_onnx_runtime_loads(monkeypatch):
+@pytest.mark.parametrize("package", ["dvpf_gallery", pytest.param("dvpf", marks=pytest.mark.slow)])
+def test_telemetry_is_off_before_onnx_runtime_loads(monkeypatch, package):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
-    script = "import os, sys, dvpf_gallery; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    script = f"import os, sys, {package}; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 False\n"
 
 
