@@ -98,15 +98,27 @@ def test_a_recipe_that_was_written_for_a_share_of_the_rank_trains_as_it_did(reci
 @pytest.mark.parametrize(("name", "steps"), [("mixture", 200), ("blinded", 150)])
 def test_a_recipe_or_a_run_of_format_4_searches_as_it_did(name, steps):
     path = FIXTURES / f"format_4/recipes/{name}.yaml"
+    begun = yaml.safe_load(path.read_text())
+    begun["projection"]["mixture_steps"] = steps  # as a run of the default recipe saved it
     earlier = [
         settings_of({"format_version": 4, "start": name}),
         settings_of({"format_version": 4, "extends": name}),
-        settings_of("default", blind=name == "blinded", begun_with=yaml.safe_load(path.read_text())),
+        settings_of("default", blind=name == "blinded", begun_with=begun),
     ]
     for settings in earlier:
         assert settings["projection"].items() >= (SEARCH_OF_FORMAT_4 | {"mixture_steps": steps}).items()
+    saved_anew = earlier[-1] | {"format_version": 5}  # as resuming does before the first checkpoint
+    assert settings_of("default", blind=name == "blinded", begun_with=saved_anew) == earlier[-1]
     assert settings_of(path)["projection"].items() >= SEARCH_OF_FORMAT_4.items()
     assert settings_of({"extends": name}) == settings_of(FIXTURES / f"format_7/recipes/{name}.yaml")
+
+
+def test_an_earlier_recipe_has_the_search_of_its_base():
+    blinded = AutoModel.from_pretrained(FIXTURES / "format_3/blinded_run")
+    recipe = {"format_version": 4, "extends": "default"}
+    assert choose(Request(recipe=recipe), earlier=blinded).config.projection.mixture_steps == 150
+    assert settings_of(recipe | {"start": "blinded"})["projection"]["mixture_steps"] == 200
+    assert settings_of(recipe | {"extends": "linear", "start": "blinded"})["projection"]["mixture_steps"] == 150
 
 
 def test_an_earlier_recipe_that_starts_a_mixture_on_another_base_has_the_values_of_its_release():

@@ -70,6 +70,8 @@ _SHARED_DEFAULTS: Record = {
     },
     "width": {"usual_estimated_loss": 0.03, "roomy_share": 0.65, "fallback_share": 0.44, "table": False},
 }
+# Up to format 4, the projection's descent was longer, and it and the cells' search ran in full precision.
+_SEARCH_OF_FORMAT_4: Record = {"mixture_steps": 200, "mixture_betas": [0.9, 0.999], "half_precision": False}
 _OF_THE_MIXTURE = ("refinement_updates", "sizes", "partitions", "projection", "width")
 _PAPERS_FUNNELS = ("dispf", "genpf")
 
@@ -83,9 +85,8 @@ def _with_defaults(settings: Record, defaults: Record) -> Record:
 
 
 def _with_search_of_format_4(settings: Record, blind: bool) -> Record:
-    """Up to format 4, the projection's descent was longer, and it and the cells' search ran in full precision."""
-    descent = {"mixture_steps": 150 if blind else 200, "mixture_betas": [0.9, 0.999], "half_precision": False}
-    return _with_defaults(settings, {"projection": descent})
+    search = _SEARCH_OF_FORMAT_4 | ({"mixture_steps": 150} if blind else {})
+    return _with_defaults(settings, {"projection": search})
 
 
 def _with_fallback(recipe: Record, name: str, value: object, when: Record) -> Record:
@@ -122,18 +123,24 @@ def upgrade_recipe(stored: Record, blind: bool) -> Record:
     version = int(recipe.pop("format_version", 3))
     if version > RECIPE_FORMAT:
         raise ValueError(f"it has format {version}, so it needs a newer dvpf")
-    recipe = _as_format_4(recipe, version, blind)
-    # One without a version follows the recipe that it extends, unless it was written for a share of the rank.
-    follows = "format_version" not in stored and recipe.get("extends") and recipe.get("latent_share") is None
-    if version >= 5 or follows:
-        return recipe
-    return _with_search_of_format_4(recipe, blind or "blinded" in (recipe.get("start"), recipe.get("extends")))
+    return _as_format_4(recipe, version, blind)
+
+
+def with_earlier_search(stated: Record, base: Record, recipe: Record, begun: Record) -> Record:
+    """Fill in the search for the projection as the stored `recipe` meant it, or as the run was `begun` with it."""
+    # A recipe without a version follows its base, unless it was written for a share of the rank.
+    follows = "format_version" not in recipe and base and recipe.get("latent_share") is None
+    if int(recipe.get("format_version", 3)) < 5 and not follows:
+        gives_the_steps = base if "mixture_steps" in base.get("projection", {}) else stated
+        stated = _with_search_of_format_4(stated, gives_the_steps.get("start") == "blinded")
+    if begun.get("format_version", RECIPE_FORMAT) < 5:
+        begun = _with_search_of_format_4(begun, begun.get("start") == "blinded")
+    search = {name: value for name, value in begun.get("projection", {}).items() if name in _SEARCH_OF_FORMAT_4}
+    return _with_defaults(stated, {"projection": search}) if search else stated
 
 
 def recipe_as_begun(recipe: Record, model_flag: str | None, begun: Record) -> Record:
     """Return the recipe that means today what this one meant when a run saved `begun` as its recipe.yaml."""
-    if begun.get("format_version", RECIPE_FORMAT) < 5:
-        recipe = _with_search_of_format_4(recipe, begun.get("start") == "blinded")
     if recipe.get("extends") != "default":
         return recipe
     if begun.get("format_version") == 1:

@@ -108,9 +108,11 @@ def _settings(request: Request, kind: InputKind, earlier: FunnelBase | None) -> 
 def choose(request: Request, kind: InputKind = "vectors", earlier: FunnelBase | None = None) -> Choice:
     """Return the method and the config that a request's recipe and flags give, without checking its other arguments."""
     try:
-        recipe = migrations.upgrade_recipe(read_recipe(request.recipe, BUILT_IN), request.blind)
+        stored = read_recipe(request.recipe, BUILT_IN)
+        recipe = migrations.upgrade_recipe(stored, request.blind)
         recipe = migrations.recipe_as_begun(recipe, request.flags.get("model"), request.begun_with)
         base, stated = _settings(replace(request, recipe=recipe), kind, earlier)
+        stated = migrations.with_earlier_search(stated, base, stored, request.begun_with)
         settings = merged(base, stated)
         if (method := BY_START.get(settings.get("start", ""))) is None:
             raise ValueError(f"start must be one of {listing(BY_START)}, not {settings.get('start')!r}")
