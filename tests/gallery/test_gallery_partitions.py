@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dvpf_gallery import Gallery, GalleryError
+from dvpf_gallery import Gallery, GalleryError, GalleryWarning
 from dvpf_gallery.stores import postgres as postgres_store
 from gallery_support import connect, faces, photos_of, restore, with_options
 from support import ROOT
@@ -72,6 +72,23 @@ def test_an_index_is_built_again_on_the_partitions(postgres, funnel, monkeypatch
     gallery.partition(2)
     assert plan_of_a_search(gallery, monkeypatch).count("Index Scan") == 2
     assert [hits[0].identity for hits in gallery.identify(X[:9], threshold=0.5)] == list(range(9))
+
+
+@pytest.mark.parametrize("blocks", [0])
+def test_an_index_is_not_lost_unnoticed(postgres, funnel, monkeypatch):
+    monkeypatch.setattr(postgres_store, "_RECALL_PROBES", 20)
+    monkeypatch.setattr(postgres_store, "_OLDEST_PGVECTOR_TO_INDEX", (0, 8))
+    gallery = Gallery(postgres, funnel)
+    gallery.enrol_many(range(100), X[:100])
+    assert gallery.build_index()
+    with monkeypatch.context() as patch, pytest.raises(GalleryError, match="can become corrupt"):
+        patch.setattr(postgres_store, "_OLDEST_PGVECTOR_TO_INDEX", (99,))
+        gallery.partition(2)
+    assert gallery.info().indexed
+    monkeypatch.setattr(postgres_store, "_RECALL", 2)
+    with pytest.warns(GalleryWarning, match="searches read every row"):
+        gallery.partition(2)
+    assert not gallery.info().indexed
 
 
 @pytest.mark.parametrize(("stored", "probes"), [("format_3", "expected.npz"), ("format_6", "faces.npy")])

@@ -11,7 +11,7 @@ import numpy as np
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from dvpf_gallery.errors import GalleryError, StoreError
+from dvpf_gallery.errors import GalleryError, StoreError, warn
 from dvpf_gallery.forks import PerProcess
 from dvpf_gallery.scores import TopK, unit
 from dvpf_gallery.stores.base import WAIT_SECONDS, Store, no_gallery
@@ -252,8 +252,11 @@ class PostgresStore(Store[PostgresRecords]):
         return False
 
     def partition(self, count: int) -> None:
-        with self.transaction(write=True) as records:
+        with self.transaction() as records:
             had_index = records.exists(_INDEX)
+        if had_index:
+            self._check_indexable()  # now, since the index goes with the old table
+        with self.transaction(write=True) as records:
             try:
                 partition(records, count)
             except psycopg.errors.InsufficientPrivilege as error:
@@ -266,8 +269,8 @@ class PostgresStore(Store[PostgresRecords]):
                     f"{self.name} cannot be partitioned: {error.diag.message_detail}. Nothing was changed. Drop that "
                     "while you partition, and then create it again."
                 ) from error
-        if had_index:
-            self.build_index()
+        if had_index and not self.build_index():
+            warn("On the partitions the index finds too little, so it is dropped, and searches read every row.")
 
     def close(self) -> None:
         self._connections.close()
