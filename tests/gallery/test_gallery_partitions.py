@@ -62,33 +62,33 @@ def test_partitions_keep_the_owner_and_grants_and_stay_closed_and_unsampled(post
     assert {name for (name,) in sampled} == {"slot", "photos", "weight", "fitted_photos"}
 
 
-@pytest.mark.parametrize("blocks", [0])
-def test_an_index_is_built_again_on_the_partitions(postgres, funnel, monkeypatch):
+@pytest.fixture
+def indexed(postgres, funnel, monkeypatch):
     monkeypatch.setattr(postgres_store, "_RECALL_PROBES", 20)
     monkeypatch.setattr(postgres_store, "_OLDEST_PGVECTOR_TO_INDEX", (0, 8))
     gallery = Gallery(postgres, funnel)
     gallery.enrol_many(range(100), X[:100])
     assert gallery.build_index()
-    gallery.partition(2)
-    assert plan_of_a_search(gallery, monkeypatch).count("Index Scan") == 2
-    assert [hits[0].identity for hits in gallery.identify(X[:9], threshold=0.5)] == list(range(9))
+    return gallery
 
 
 @pytest.mark.parametrize("blocks", [0])
-def test_an_index_is_not_lost_unnoticed(postgres, funnel, monkeypatch):
-    monkeypatch.setattr(postgres_store, "_RECALL_PROBES", 20)
-    monkeypatch.setattr(postgres_store, "_OLDEST_PGVECTOR_TO_INDEX", (0, 8))
-    gallery = Gallery(postgres, funnel)
-    gallery.enrol_many(range(100), X[:100])
-    assert gallery.build_index()
+def test_an_index_is_built_again_on_the_partitions(indexed, monkeypatch):
+    indexed.partition(2)
+    assert plan_of_a_search(indexed, monkeypatch).count("Index Scan") == 2
+    assert [hits[0].identity for hits in indexed.identify(X[:9], threshold=0.5)] == list(range(9))
+
+
+@pytest.mark.parametrize("blocks", [0])
+def test_an_index_is_not_lost_unnoticed(indexed, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(GalleryError, match="can become corrupt"):
         patch.setattr(postgres_store, "_OLDEST_PGVECTOR_TO_INDEX", (99,))
-        gallery.partition(2)
-    assert gallery.info().indexed
+        indexed.partition(2)
+    assert indexed.info().indexed
     monkeypatch.setattr(postgres_store, "_RECALL", 2)
     with pytest.warns(GalleryWarning, match="searches read every row"):
-        gallery.partition(2)
-    assert not gallery.info().indexed
+        indexed.partition(2)
+    assert not indexed.info().indexed
 
 
 @pytest.mark.parametrize(("stored", "probes"), [("format_3", "expected.npz"), ("format_6", "faces.npy")])
