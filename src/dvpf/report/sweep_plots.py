@@ -93,6 +93,9 @@ def _against_beta(path: Path, combinations: list[Combination]) -> None:
         return
     columns = grouped(shown, lambda one: (one["attribute"], one["model"], one.width, one["alpha"]))
     figure, grid = panels(len(columns), 2 + len(INFORMATION_TITLES), height=2.1)
+    for first, *others in grid:
+        for axes in others:
+            axes.sharey(first)  # so that the widths can be compared by eye
     for column, ((attribute, model, width, alpha), series) in zip(grid.T, columns.items(), strict=True):
         kept, leaked, *information = column
         for split in series[0]["decoder_accuracy"]:
@@ -109,10 +112,6 @@ def _against_beta(path: Path, combinations: list[Combination]) -> None:
         for axes in column if series[0]["beta"] > 0 else ():
             log_x(axes)
         column[-1].set_xlabel("β")
-    for row in grid:  # so that the widths can be compared by eye
-        limits = [limit for axes in row for limit in axes.get_ylim()]
-        for axes in row:
-            axes.set_ylim(min(limits), max(limits))
     _save(figure, path, shown)
 
 
