@@ -19,7 +19,7 @@ _TEXT = b"s"
 _NUMBER = b"i"
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _UNKNOWN = {"-1", "unknown", "null", "n/a", "#n/a", "<na>", "?"}
-_PLAINLY_TIDY = re.compile(rb"s[!-~]+(?: [!-~]+)*")  # unless it is a number with decimals
+_PLAINLY_TIDY = re.compile(rb"s(?![-0-9]+\.0)[!-~]+(?: [!-~]+)*")  # ASCII words, and no number with decimals
 _WHOLE_NUMBER = re.compile(rb"0|-?[1-9][0-9]*")
 _DECIMAL_ZEROS = re.compile(r"^(-?[0-9]+)\.0+$")  # pandas writes 7 as 7.0 once a column has a gap
 
@@ -84,10 +84,10 @@ def identity_of(key: bytes) -> Identity:
 
 def spelling_of(key: bytes) -> bytes:
     """Return a key's spelling: one for 7 and "7", and for names that differ only in spaces or Unicode composition."""
+    if _PLAINLY_TIDY.fullmatch(key):
+        return key
     if key.startswith(_NUMBER):
         return _TEXT + key[1:]
-    if _PLAINLY_TIDY.fullmatch(key) and b".0" not in key:
-        return key
     return _TEXT + _tidy(key[1:].decode(errors="surrogatepass")).encode(errors="surrogatepass")
 
 

@@ -103,6 +103,11 @@ def test_a_name_is_looked_for_wherever_its_other_spellings_are_filed(name, paddi
     assert filed_under(key) in places_to_look(padded) and filed_under(padded) in places_to_look(key)
 
 
+def test_only_a_whole_number_loses_its_decimal_zeros():
+    spellings = {"7.0": "7", "-7.00": "-7", "7.01": "7.01", "v7.0": "v7.0", "7.0 a": "7.0 a", "1-7.0": "1-7.0"}
+    assert {name: identity_of(spelling_of(key_of(name))) for name in spellings} == spellings
+
+
 def test_many_people_are_deleted_in_one_transaction(gallery, monkeypatch):
     gallery.enrol_many(range(5), faces(5))
     with pytest.raises(NotEnrolledError, match=r"2 people, among them 8, 9, are not enrolled.*Nobody was deleted"):
