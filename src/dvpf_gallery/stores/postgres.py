@@ -223,7 +223,7 @@ class PostgresStore(Store[PostgresRecords]):
     def is_indexed(self) -> bool:
         return self._breadth() > 0
 
-    def _check_indexable(self) -> None:
+    def _check_indexable(self, records: PostgresRecords) -> None:
         if self.space.blocks:
             raise GalleryError(
                 "pgvector's indexes cannot rank by the blinded score, so this gallery is searched exactly."
@@ -233,8 +233,7 @@ class PostgresStore(Store[PostgresRecords]):
                 f"pgvector indexes at most {_WIDEST_TO_INDEX:,} numbers and these templates have {self.space.width:,}, "
                 "so this gallery is searched exactly. For an index, train the funnel with a smaller --latent-dim."
             )
-        with self.transaction() as records:
-            (version,) = records.run("SELECT extversion FROM pg_extension WHERE extname = 'vector'").fetchall()[0]
+        (version,) = records.run("SELECT extversion FROM pg_extension WHERE extname = 'vector'").fetchall()[0]
         if tuple(map(int, version.split("."))) < _OLDEST_PGVECTOR_TO_INDEX:
             raise GalleryError(
                 f"The index of pgvector {version} can become corrupt, so this gallery is searched exactly. Install "
@@ -242,7 +241,8 @@ class PostgresStore(Store[PostgresRecords]):
             )
 
     def build_index(self) -> bool:
-        self._check_indexable()
+        with self.transaction() as records:
+            self._check_indexable(records)
         with self._begin(write=True) as records:
             records.run(f"CREATE INDEX IF NOT EXISTS {_INDEX} ON @dvpf_people USING hnsw (part_0 vector_ip_ops)")
         if self.keep(_BREADTH, self.header(), self._measure_breadth()).value:
@@ -252,11 +252,10 @@ class PostgresStore(Store[PostgresRecords]):
         return False
 
     def partition(self, count: int) -> None:
-        with self.transaction() as records:
-            had_index = records.exists(_INDEX)
-        if had_index:
-            self._check_indexable()  # now, since the index goes with the old table
         with self.transaction(write=True) as records:
+            had_index = records.exists(_INDEX)
+            if had_index:
+                self._check_indexable(records)  # now, since the index goes with the old table
             try:
                 partition(records, count)
             except psycopg.errors.InsufficientPrivilege as error:
