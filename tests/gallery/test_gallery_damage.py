@@ -48,7 +48,7 @@ def test_no_flipped_bit_and_no_cut_changes_an_answer(tmp_path, funnel):
     page_size = int.from_bytes(whole[16:18].tobytes())  # as SQLite's header states it
     pages = [np.flatnonzero(page) + page_size * number for number, page in enumerate(whole.reshape(-1, page_size))]
     damaged = [whole[:size] for size in (0, 50, page_size, len(whole) - page_size, len(whole) - 1)]
-    for place in np.concatenate([rng.choice(used, 30) for used in pages]):
+    for place in np.concatenate([rng.choice(used, 40) for used in pages]):
         damaged.append(whole.copy())
         damaged[-1][place] ^= 1 << rng.integers(8)
     noticed = 0
